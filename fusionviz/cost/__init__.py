@@ -1,0 +1,1 @@
+"""Prices a schedule in closed form. docs/cost-model.md states the rules."""

@@ -1,0 +1,184 @@
+"""What passes between a schedule's kernels: checks, aliases, residency and stores."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from fusionviz.ir.errors import ScheduleError, listing, unknown
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.op_table import Family
+from fusionviz.ir.schedule import Kernel, kernel_label
+
+
+class Boundary(NamedTuple):
+    """What a set of ops looks like from outside."""
+
+    reads: tuple[str, ...]
+    size: int
+    """The ops that count toward the fusion depth. With none, the kernel only renames and is free."""
+
+
+class Placement(NamedTuple):
+    """Where a kernel's tensors live. All names but `copies` are of storage, never aliases."""
+
+    stored: tuple[str, ...] = ()
+    resident: tuple[str, ...] = ()
+    """Everything that is whole in fast memory while the kernel runs."""
+    fetched: tuple[str, ...] = ()
+    """The part of `resident` that this kernel must load first."""
+    copies: tuple[str, ...] = ()
+    """Ops that an earlier kernel has computed too."""
+    aliases: tuple[tuple[str, str], ...] = ()
+    """The storage behind each tensor that the kernel knows by another name."""
+
+
+class Stay(NamedTuple):
+    """One unbroken residency of a tensor, from kernel `first` through kernel `last`."""
+
+    tensor: str
+    first: int
+    last: int
+
+
+def boundary_of(graph: Graph, ops: tuple[str, ...]) -> Boundary:
+    """Raises if these ops cannot form a kernel on any hardware."""
+    inside = set(ops)
+    if not ops:
+        raise ScheduleError("it has no ops")
+    if len(inside) < len(ops):
+        raise ScheduleError(f"it lists {listing(sorted({name for name in ops if ops.count(name) > 1}))} twice")
+    reads: dict[str, None] = {}
+    size = 0
+    for name in ops:
+        if (op := graph.op.get(name)) is None:
+            raise ScheduleError(unknown("op", name, graph.op))
+        if op.access.family is Family.OPAQUE and len(ops) > 1:
+            raise ScheduleError(f"{name!r} is opaque, so it must run alone")
+        size += not op.is_free_reshape
+        for source in op.inputs:
+            if source not in inside:
+                reads[source] = None
+    return Boundary(tuple(reads), size)
+
+
+class Dataflow:
+    """Follows every tensor through a list of kernels. Raises `ScheduleError` if they cannot run."""
+
+    def __init__(
+        self, graph: Graph, kernels: Sequence[Kernel], boundary: Callable[[tuple[str, ...]], Boundary]
+    ) -> None:
+        self.graph = graph
+        self.kernels = kernels
+        self.boundaries: list[Boundary] = []
+        self.home: dict[str, int] = {}
+        """The first kernel that computes each op."""
+        self.aliases: dict[str, str] = {}
+        self.readers: dict[str, list[int]] = {}
+        """By storage, the kernels that read it from outside. Free kernels read nothing."""
+        self.stays: dict[str, list[Stay]] = {}
+        self.warnings: list[str] = []
+        self._copies: dict[int, list[str]] = {}
+        for index, kernel in enumerate(kernels):
+            try:
+                self._follow(index, kernel, boundary(kernel.ops))
+            except ScheduleError as error:
+                raise ScheduleError(f"kernel {kernel_label(index)}: {error}") from None
+        if len(self.home) < len(graph.ops):
+            raise ScheduleError(f"no kernel computes {listing(name for name in graph.op if name not in self.home)}")
+        self._find_stays()
+
+    def storage(self, tensor: str) -> str:
+        """The tensor whose bytes `tensor` names: itself, unless a free kernel made it."""
+        return self.aliases.get(tensor, tensor)
+
+    def touches(self, index: int, tensor: str) -> bool:
+        """Whether the kernel computes or reads `tensor`, under any name."""
+        storage = self.storage(tensor)
+        names = (*self.kernels[index].ops, *self.boundaries[index].reads)
+        return any(self.storage(name) == storage for name in names)
+
+    def is_read_after(self, index: int, tensor: str) -> bool:
+        return self.readers.get(self.storage(tensor), [-1])[-1] > index
+
+    def stay_at(self, index: int, tensor: str) -> Stay | None:
+        storage = self.storage(tensor)
+        return next((stay for stay in self.stays.get(storage, ()) if stay.first <= index <= stay.last), None)
+
+    def placements(self) -> list[Placement]:
+        count = len(self.kernels)
+        resident: list[tuple[str, ...]] = [()] * count
+        fetched: list[tuple[str, ...]] = [()] * count
+        for tensor, first, last in chain.from_iterable(self.stays.values()):
+            for index in range(first, last + 1):
+                resident[index] += (tensor,)
+            if first in self.readers[tensor]:
+                fetched[first] += (tensor,)
+
+        stored: list[tuple[str, ...]] = [()] * count
+        outputs = {self.storage(name) for name in self.graph.outputs}
+        for tensor, home in self.home.items():
+            if tensor in outputs:
+                stored[home] += (tensor,)
+                continue
+            for index in self.readers.get(tensor, ()):
+                if tensor not in resident[index] or tensor in fetched[index]:
+                    stored[home] += (tensor,)
+                    break
+
+        copies: list[tuple[str, ...]] = [()] * count
+        for index, names in self._copies.items():
+            copies[index] = tuple(names)
+        renamed: list[tuple[tuple[str, str], ...]] = [()] * count
+        if aliases := self.aliases:
+            for index, boundary in enumerate(self.boundaries):
+                for name in boundary.reads:
+                    if name in aliases:
+                        renamed[index] += ((name, aliases[name]),)
+        return list(map(Placement._make, zip(stored, resident, fetched, copies, renamed, strict=True)))
+
+    def _follow(self, index: int, kernel: Kernel, boundary: Boundary) -> None:
+        self.boundaries.append(boundary)
+        ops, home, aliases = self.graph.op, self.home, self.aliases
+        for name in boundary.reads:
+            if name not in home and name in ops:
+                raise ScheduleError(f"it reads {name!r}, which no earlier kernel computes")
+            if boundary.size:
+                self.readers.setdefault(aliases.get(name, name), []).append(index)
+        for name in kernel.ops if boundary.size else self.graph.in_order(kernel.ops):
+            if name in home:
+                self._copies.setdefault(index, []).append(name)
+                continue
+            home[name] = index
+            if not boundary.size:
+                aliases[name] = self.storage(ops[name].inputs[0])
+
+    def _find_stays(self) -> None:
+        for index, kernel in enumerate(self.kernels):
+            for name in kernel.retain:
+                storage = self._retained_storage(index, name)
+                if storage is not None and self.stay_at(index, storage) is None:
+                    self.stays.setdefault(storage, []).append(Stay(storage, index, self.readers[storage][-1]))
+            for name in kernel.release:
+                self._check_known(index, name)
+                if stays := self.stays.get(self.storage(name)):
+                    stays[-1] = stays[-1]._replace(last=min(stays[-1].last, index))
+                else:
+                    self.warnings.append(f"{kernel_label(index)} releases {name!r}, which is not resident")
+
+    def _retained_storage(self, index: int, name: str) -> str | None:
+        """What retaining `name` keeps; None, with a warning, if it does nothing."""
+        label = kernel_label(index)
+        self._check_known(index, name)
+        if not self.touches(index, name):
+            raise ScheduleError(f"kernel {label}: it retains {name!r}, which it neither computes nor reads")
+        if not self.boundaries[index].size:
+            self.warnings.append(f"{label} only reshapes, so it does not retain {name!r}")
+        elif not self.is_read_after(index, name):
+            self.warnings.append(f"{label} retains {name!r}, which no later kernel reads")
+        else:
+            return self.storage(name)
+        return None
+
+    def _check_known(self, index: int, name: str) -> None:
+        if name not in self.graph.tensor:
+            raise ScheduleError(f"kernel {kernel_label(index)}: {unknown('tensor', name, self.graph.tensor)}")

@@ -1,0 +1,152 @@
+"""The default cost model: checks a schedule, places its tensors and prices each distinct kernel once."""
+
+from collections.abc import Collection, Hashable
+from functools import lru_cache
+from typing import NamedTuple
+
+from fusionviz.cost.body import Body, Program, Roles, number_kernel, signature
+from fusionviz.cost.dataflow import Boundary, Dataflow, Placement, boundary_of
+from fusionviz.cost.regions import Loops
+from fusionviz.cost.results import KernelCost, ScheduleCost, TensorUse
+from fusionviz.cost.tally import Tally
+from fusionviz.cost.tiles import choose_tile
+from fusionviz.ir.errors import ScheduleError
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.schedule import Kernel, Schedule, Tile, kernel_label
+from fusionviz.ir.tensor import Shape
+
+
+class _Priced(NamedTuple):
+    """The part of a kernel's cost that does not depend on its tensors' names."""
+
+    tile: Shape
+    depth: int | None
+    extents: Shape
+    uses: tuple[TensorUse, ...]
+    latency: float = 0.0
+    compute_time: float = 0.0
+    bytes_loaded: int = 0
+    bytes_stored: int = 0
+    buffer_bytes: int = 0
+    tiles: int = 0
+
+
+class TileModel:
+    """Prices schedules of one graph on one machine, and remembers what it has priced."""
+
+    def __init__(self, graph: Graph, hardware: Hardware) -> None:
+        self.graph = graph
+        self.hardware = hardware
+        self._bodies: dict[Hashable, Body] = {}
+        # Room for several whole schedules: a cache smaller than one would miss on every pass.
+        remember = lru_cache(maxsize=max(8 * len(graph.ops), 20_000))
+        self._boundary = remember(self._checked_boundary)
+        self._body = remember(self._shared_body)
+        self._program = remember(Program)
+        self._priced = remember(self._price_program)
+        self._cost = remember(self._price_placed)
+
+    def dataflow(self, schedule: Schedule) -> Dataflow:
+        return Dataflow(self.graph, schedule.kernels, self._boundary)
+
+    def price(self, schedule: Schedule) -> ScheduleCost:
+        flow = self.dataflow(schedule)
+        costs: list[KernelCost] = []
+        try:
+            for kernel, placement in zip(schedule.kernels, flow.placements(), strict=True):
+                costs.append(self._cost(kernel.ops, kernel.tile, kernel.depth, placement))
+        except ScheduleError as error:
+            error.kernel, error.args = len(costs), (f"kernel {kernel_label(len(costs))}: {error}",)
+            raise
+        return ScheduleCost(tuple(costs), self.hardware, tuple(flow.warnings))
+
+    def price_kernel(self, kernel: Kernel, resident: Collection[str] = ()) -> KernelCost:
+        graph, inside = self.graph, set(kernel.ops)
+        self._boundary(kernel.ops)
+        stored = tuple(
+            name for name in kernel.ops if name in graph.output_set or not inside.issuperset(graph.readers[name])
+        )
+        return self._cost(kernel.ops, kernel.tile, kernel.depth, Placement(stored, tuple(resident)))
+
+    def _checked_boundary(self, ops: tuple[str, ...]) -> Boundary:
+        boundary = boundary_of(self.graph, ops)
+        if boundary.size > (limit := self.hardware.max_fusion_depth):
+            raise ScheduleError(f"it holds {boundary.size} ops, but the hardware's max_fusion_depth is {limit}")
+        return boundary
+
+    def _shared_body(self, ops: tuple[str, ...]) -> tuple[tuple[str, ...], Body]:
+        names, body = number_kernel(self.graph, ops, self._boundary(ops).reads)
+        return names, self._bodies.setdefault(signature(body), body)
+
+    def _price_placed(self, ops: tuple[str, ...], tile: Tile, depth: int | None, placement: Placement) -> KernelCost:
+        hardware = self.hardware
+        names, body = self._body(ops)
+        held = sum([self.graph.tensor[name].nbytes for name in placement.resident])
+        if launched := self._boundary(ops).size:
+            room = hardware.fast_mem_capacity - held if tile is None else 0
+            priced = self._priced(self._program(body, _roles(names, len(ops), placement)), tile, depth, room)
+        else:
+            shape = body.ops[-1].result.shape
+            uses = tuple(TensorUse(each.nbytes, 0, 0, False, False, 0, 0, False) for each in body.tensors)
+            priced = _Priced(shape, None, shape, uses)
+        peak = held + priced.buffer_bytes
+        return KernelCost(
+            ops=ops,
+            tile=priced.tile,
+            depth=priced.depth,
+            latency=priced.latency,
+            launch_time=float(hardware.kernel_launch_cost if launched else 0),
+            compute_time=priced.compute_time,
+            memory_time=(priced.bytes_loaded + priced.bytes_stored) / hardware.slow_mem_bandwidth,
+            bytes_loaded=priced.bytes_loaded,
+            bytes_stored=priced.bytes_stored,
+            peak_fast_bytes=peak,
+            excess_bytes=max(peak - hardware.fast_mem_capacity, 0),
+            tiles=priced.tiles,
+            extents=priced.extents,
+            resident=placement.resident,
+            copies=placement.copies,
+            _names=names,
+            _uses=priced.uses,
+        )
+
+    def _price_program(self, program: Program, tile: Tile, depth: int | None, room: int) -> _Priced:
+        if tile is None:
+            extents, depth = choose_tile(program, self.hardware, room, depth)
+        else:
+            extents = program.full_tile(tile)
+            depth = depth or (tile if isinstance(tile, int) else None)
+        tally = Tally(program, self.hardware, Loops(), extents, depth)
+        body = program.body
+        uses = tuple(
+            TensorUse(
+                nbytes=tensor.nbytes,
+                buffer_bytes=counted.buffer_bytes,
+                loaded_bytes=counted.loaded_bytes,
+                stored=index in program.stored,
+                resident=index in program.resident,
+                passes=counted.passes,
+                work=body.ops[index].work if index < len(body.ops) else 0,
+                online=counted.online,
+            )
+            for index, (tensor, counted) in enumerate(zip(body.tensors, tally.tensors, strict=True))
+        )
+        loaded = sum(use.loaded_bytes for use in uses)
+        times = float(tally.latency), float(tally.compute_time)
+        sizes = loaded, tally.bytes_moved - loaded, tally.buffer_bytes
+        return _Priced(extents, depth, program.extents, uses, *times, *sizes, tally.tiles)
+
+
+_NONE: frozenset[int] = frozenset()
+
+
+def _roles(names: tuple[str, ...], op_count: int, placement: Placement) -> Roles:
+    stored = frozenset(map(names.index, placement.stored))
+    if not placement.resident:
+        return Roles(stored, _NONE, _NONE)
+    aliases = dict(placement.aliases)
+    storage = [aliases.get(name, name) for name in names]
+    resident = frozenset(index for index, name in enumerate(storage) if name in placement.resident)
+    # A tensor read under two names is still fetched once.
+    return Roles(stored, resident, frozenset(storage.index(name, op_count) for name in placement.fetched))

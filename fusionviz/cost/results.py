@@ -1,0 +1,134 @@
+"""What a cost model returns."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.tensor import Shape
+
+
+class TensorUse(NamedTuple):
+    """What one kernel does with one tensor."""
+
+    nbytes: int
+    buffer_bytes: int
+    loaded_bytes: int
+    stored: bool
+    resident: bool
+    passes: float
+    """Elements computed ÷ elements in the result; 0 for a tensor from outside or a view passed through."""
+    work: float
+    """Flops for one pass."""
+    online: bool
+    """A softmax that never holds a whole row."""
+
+
+@dataclass(frozen=True, slots=True)
+class KernelCost:
+    """The price of one kernel. Times are in cycles."""
+
+    ops: tuple[str, ...]
+    tile: Shape
+    depth: int | None
+    latency: float
+    launch_time: float
+    compute_time: float
+    memory_time: float
+    bytes_loaded: int
+    bytes_stored: int
+    peak_fast_bytes: int
+    excess_bytes: int
+    """How far the peak is over capacity; 0 if the kernel fits."""
+    tiles: int
+    extents: Shape
+    """The shape that the tile divides."""
+    resident: tuple[str, ...]
+    copies: tuple[str, ...]
+    """Ops that an earlier kernel computes too."""
+    _names: tuple[str, ...] = field(repr=False)
+    _uses: tuple[TensorUse, ...] = field(repr=False)
+
+    @property
+    def tensors(self) -> dict[str, TensorUse]:
+        """The kernel's results in topological order, then what it reads."""
+        return dict(zip(self._names, self._uses, strict=True))
+
+    @property
+    def fits(self) -> bool:
+        return self.excess_bytes == 0
+
+    @property
+    def is_free(self) -> bool:
+        """True for a kernel that only reshapes."""
+        return self.tiles == 0 and self.latency == 0
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.bytes_loaded + self.bytes_stored
+
+    @property
+    def buffer_bytes(self) -> int:
+        return sum(use.buffer_bytes for use in self._uses)
+
+    @property
+    def reread_bytes(self) -> int:
+        """Bytes loaded beyond one copy of each tensor."""
+        return sum(max(use.loaded_bytes - use.nbytes, 0) for use in self._uses)
+
+    @property
+    def recomputed_flops(self) -> float:
+        """Work done again: across this kernel's tiles, and on ops that an earlier kernel computed."""
+        return sum(
+            use.work * (use.passes if name in self.copies else max(use.passes - 1, 0))
+            for name, use in zip(self._names, self._uses, strict=True)
+        )
+
+    @property
+    def bound(self) -> str:
+        """The largest of "launch", "compute" and "memory"; "free" if the kernel takes no time."""
+        parts = {"memory": self.memory_time, "compute": self.compute_time, "launch": self.launch_time}
+        return max(parts, key=parts.__getitem__) if self.latency else "free"
+
+    def to_json(self) -> dict[str, Any]:
+        figures = ("latency", "compute_time", "memory_time", "bytes_loaded", "bytes_stored", "peak_fast_bytes")
+        head = {"ops": list(self.ops), "tile": list(self.tile), "depth": self.depth}
+        return head | {name: getattr(self, name) for name in figures}
+
+
+@dataclass(frozen=True)
+class ScheduleCost:
+    """The price of a schedule on some hardware."""
+
+    kernels: tuple[KernelCost, ...]
+    hardware: Hardware
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def latency(self) -> float:
+        """In cycles."""
+        return float(sum(kernel.latency for kernel in self.kernels))
+
+    @property
+    def seconds(self) -> float | None:
+        """None if the hardware has no clock."""
+        return self.hardware.seconds(self.latency)
+
+    @property
+    def feasible(self) -> bool:
+        return all(kernel.fits for kernel in self.kernels)
+
+    @property
+    def bytes_moved(self) -> int:
+        return sum(kernel.bytes_moved for kernel in self.kernels)
+
+    @property
+    def peak_fast_bytes(self) -> int:
+        return max(kernel.peak_fast_bytes for kernel in self.kernels)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "latency": self.latency,
+            "seconds": self.seconds,
+            "feasible": self.feasible,
+            "kernels": [kernel.to_json() for kernel in self.kernels],
+        }

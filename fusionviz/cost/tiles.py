@@ -1,0 +1,159 @@
+"""Automatic tile choice: price a coarse grid of candidates at once, then finer ones around the best."""
+
+from collections.abc import Iterable, Sequence
+from math import isqrt, prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fusionviz.cost.body import Program
+from fusionviz.cost.lanes import ceil_div, round_up
+from fusionviz.cost.regions import Loops
+from fusionviz.cost.tally import Tally, TooTangledError
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.op_table import CONVOLUTION, REDUCE, RESHAPE, Family
+from fusionviz.ir.tensor import Shape
+
+SQUARE_TILES = (32, 64, 128, 256)
+"""The one-number tiles that the page offers. The automatic choice is never slower than any that fits."""
+
+_COARSE_CANDIDATES = 8192
+_FINE_CANDIDATES = 2048
+_REFINEMENTS = 3
+_LATENCY, _MOVED, _STEPS, _BUFFERS = range(4)
+
+Candidates = NDArray[np.int64]
+"""A row for each candidate: its tile's extents, then its depth."""
+
+
+def choose_tile(program: Program, hardware: Hardware, room: int, depth: int | None) -> tuple[Shape, int | None]:
+    """The fastest tile and depth found whose buffers fit in `room` bytes, or else the smallest.
+
+    A `depth` that is given stays. Among equally fast tiles, fewer bytes win, then fewer steps.
+    """
+    if program.body.ops[0].family is Family.OPAQUE or _one_tile_is_best(program, hardware, room, depth):
+        return program.extents, depth
+    depths = _depth_extents(program)
+    deepest = max(depths, default=1)
+    extents = [*program.extents, deepest]
+    natural = _natural_sizes(program)
+    axes = [_coarse_sizes(extent, natural) for extent in program.extents]
+    axes.append(sorted({*_coarse_sizes(deepest, ()), *depths}) if depth is None else [min(depth, deepest)])
+    squares = [(*program.full_tile(size), min(depth or size, deepest)) for size in SQUARE_TILES]
+    grid = np.vstack([_grid(axes, _COARSE_CANDIDATES), np.array(squares, dtype=np.int64)])
+    best, score = _best(grid, price_candidates(program, hardware, grid), room)
+
+    multiples = {*hardware.native_tile, hardware.native_depth}
+    for _ in range(_REFINEMENTS if score[_BUFFERS] <= room else 0):
+        axes = [_sizes_near(size, extent, multiples) for size, extent in zip(best, extents, strict=True)]
+        axes[-1] = sorted({1, *axes[-1]}) if depth is None else [best[-1]]
+        grid = _grid(axes, _FINE_CANDIDATES)
+        near, near_score = _best(grid, price_candidates(program, hardware, grid), room)
+        if near_score[_BUFFERS] > room or near_score[_LATENCY] >= score[_LATENCY] * (1 - 1e-12):
+            break
+        best, score = near, near_score
+    return tuple(best[:-1]), depth or (best[-1] if best[-1] < deepest else None)
+
+
+def price_candidates(program: Program, hardware: Hardware, candidates: Candidates) -> NDArray[np.float64]:
+    """A row for each candidate: latency, bytes moved, steps and buffer bytes. Infinite if too tangled."""
+    scores = np.full((len(candidates), 4), np.inf)
+    # Which loops run only once decides most branches, so grouping by that first leaves few to redo.
+    group = np.searchsorted(_depth_extents(program), candidates[:, -1], side="right")
+    for axis, extent in enumerate(program.extents):
+        group = group * 2 + (candidates[:, axis] >= extent)
+    order = np.argsort(group, kind="stable")
+    pending = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+    with np.errstate(all="ignore"):  # Candidates that have left a branch may divide by zero.
+        while pending:
+            rows = pending.pop()
+            *tile, depth = np.ascontiguousarray(candidates[rows].T)
+            loops = Loops(len(rows))
+            try:
+                tally = Tally(program, hardware, loops, tile, depth)
+            except TooTangledError:
+                continue
+            for column, value in enumerate((tally.latency, tally.bytes_moved, tally.steps, tally.buffer_bytes)):
+                scores[rows[loops.live], column] = value[loops.live] if np.ndim(value) else value
+            if not loops.live.all():
+                pending.append(rows[~loops.live])
+    return scores
+
+
+def _one_tile_is_best(program: Program, hardware: Hardware, room: int, depth: int | None) -> bool:
+    """A single tile reads and computes everything once, so if it fits and all is needed, none is faster."""
+    if depth is not None or not program.reads_everything or len(program.tile_loops) > 1:
+        return False
+    return bool(Tally(program, hardware, Loops(), program.extents, None).buffer_bytes <= room)
+
+
+def _best(candidates: Candidates, scores: NDArray[np.float64], room: int) -> tuple[list[int], NDArray[np.float64]]:
+    rows = np.flatnonzero(scores[:, _BUFFERS] <= max(room, scores[:, _BUFFERS].min()))
+    for column in (_LATENCY, _MOVED, _STEPS, _BUFFERS):
+        values = scores[rows, column]
+        rows = rows[values <= values.min() * (1 + 1e-12)]
+    return candidates[rows[0]].tolist(), scores[rows[0]]
+
+
+def _depth_extents(program: Program) -> list[int]:
+    """The lengths that the kernel's depth could slice, in rising order."""
+    extents: set[int] = set()
+    for op, shapes in zip(program.body.ops, program.body.operand_shapes, strict=True):
+        if op.access is CONVOLUTION and not op.declared:
+            extents.add(shapes[1][1])
+        elif op.access is REDUCE and not op.declared:
+            extents.update(shapes[0][axis] for axis in op.attrs["axes"])
+        elif op.access.contracts or op.access is REDUCE:
+            extents.add(op.terms)
+    return sorted(extents - {0})
+
+
+def _natural_sizes(program: Program) -> set[int]:
+    """Sizes at which a tile lines up with a head, a row of a reshape or a convolution's group."""
+    sizes: set[int] = set()
+    for op, shapes in zip(program.body.ops, program.body.operand_shapes, strict=True):
+        if op.access is RESHAPE:
+            sizes.update(shapes[0], (prod(shapes[0][axis:]) for axis in range(len(shapes[0]))))
+        elif op.access is CONVOLUTION and op.attrs.get("group", 1) > 1:
+            sizes.add(shapes[1][0] // op.attrs["group"])
+    return sizes - {0}
+
+
+def _coarse_sizes(extent: int, natural: Iterable[int]) -> list[int]:
+    powers = (1 << exponent for exponent in range(extent.bit_length()))
+    return sorted({*powers, extent, *(size for size in natural if extent % size == 0)})
+
+
+def _sizes_near(size: int, extent: int, multiples: Iterable[int]) -> list[int]:
+    """Sizes within a factor of two of `size`: for each count of tiles, the least that gives it."""
+    low, high = ceil_div(size, 2), min(2 * size, extent)
+    if size <= isqrt(extent):
+        sizes = set(_thinned(range(low, high + 1), 48))
+    else:
+        sizes = {ceil_div(extent, count) for count in _thinned(range(ceil_div(extent, high), extent // low + 1), 48)}
+    sizes |= {min(round_up(each, multiple), extent) for each in sizes for multiple in multiples}
+    return sorted({size, *sizes})
+
+
+def _thinned(values: Sequence[int], count: int) -> list[int]:
+    """At most `count` of the values, evenly spread, with the first and the last."""
+    if len(values) <= count:
+        return list(values)
+    return [values[index * (len(values) - 1) // (count - 1)] for index in range(count)]
+
+
+def _grid(axes: list[list[int]], budget: int) -> Candidates:
+    counts = [len(sizes) for sizes in axes]
+    while prod(counts) > budget and max(counts) > 2:
+        counts[counts.index(max(counts))] -= 1
+    axes = [_thinned(sizes, count) for sizes, count in zip(axes, counts, strict=True)]
+    # With many axes even the choice of 1 or whole is too much; the leading ones then stay at their least.
+    for axis in range(len(axes)):
+        if prod(map(len, axes)) > budget:
+            axes[axis] = axes[axis][:1]
+    candidates = np.empty((prod(map(len, axes)), len(axes)), dtype=np.int64)
+    repeats = len(candidates)
+    for axis, sizes in enumerate(axes):
+        repeats //= len(sizes)
+        candidates[:, axis] = np.resize(np.repeat(sizes, repeats), len(candidates))
+    return candidates

@@ -1,0 +1,23 @@
+"""Edits: a schedule goes in and a valid one comes out, or `RefusedError` says why not."""
+
+from fusionviz.edits.arrange import RefusedError, WouldCycleError, fit_to_depth
+from fusionviz.edits.grouping import group, kernels_of, move, set_tile, split, ungroup
+from fusionviz.edits.passing import Passage, passage, recompute, release, retain, route
+
+__all__ = [
+    "Passage",
+    "RefusedError",
+    "WouldCycleError",
+    "fit_to_depth",
+    "group",
+    "kernels_of",
+    "move",
+    "passage",
+    "recompute",
+    "release",
+    "retain",
+    "route",
+    "set_tile",
+    "split",
+    "ungroup",
+]

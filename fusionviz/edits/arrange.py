@@ -1,0 +1,166 @@
+"""What every edit ends with: put the kernels in a valid order and drop what no longer applies."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import rustworkx
+
+from fusionviz.cost.dataflow import Dataflow
+from fusionviz.cost.protocol import CostModel
+from fusionviz.ir.errors import FusionvizError, ScheduleError, TileRankError
+from fusionviz.ir.graph import Graph, digraph, stable_order
+from fusionviz.ir.schedule import Kernel, Schedule
+
+
+class RefusedError(FusionvizError):
+    """An edit that cannot be made. Nothing has changed."""
+
+
+class WouldCycleError(RefusedError):
+    """The new kernel would need a result that depends on its own."""
+
+    def __init__(self, path: Sequence[str], between: Sequence[str]) -> None:
+        self.path = tuple(path)
+        """Ops from the new kernel, out of it, and back in."""
+        self.between = tuple(between)
+        """All that would have to join it for there to be no cycle."""
+        shown = path if len(path) <= 9 else [*path[:4], f"({len(path) - 8} more)", *path[-4:]]
+        super().__init__(f"That would make a cycle: {' → '.join(shown)} leaves the kernel and comes back.")
+
+
+def reorder(graph: Graph, kernels: Sequence[Kernel], changed: int) -> list[Kernel]:
+    """The nearest valid order. A cycle can only pass through the kernel at `changed`."""
+    links = _links(graph, kernels, changed)
+    dag = digraph(len(kernels), links)
+    order = stable_order(dag)
+    if len(order) == len(kernels):
+        return [kernels[index] for index in order]
+
+    between = (rustworkx.ancestors(dag, changed) & rustworkx.descendants(dag, changed)) - {changed}
+    routes = rustworkx.digraph_dijkstra_shortest_paths(dag, changed)
+    back = min((index for index in between if (index, changed) in links), key=lambda index: (len(routes[index]), index))
+    path = [name for link in pairwise([*routes[back], changed]) for name in links[link]]
+    ops = graph.in_order(name for index in between for name in kernels[index].ops)
+    raise WouldCycleError([name for name, following in pairwise([*path, ""]) if name != following], ops)
+
+
+def _links(graph: Graph, kernels: Sequence[Kernel], changed: int) -> dict[tuple[int, int], tuple[str, str]]:
+    """For each pair of kernels with a tensor between them, one producer and its reader."""
+    providers: dict[str, list[int]] = {}
+    for index, kernel in enumerate(kernels):
+        for name in kernel.ops:
+            providers.setdefault(name, []).append(index)
+    links: dict[tuple[int, int], tuple[str, str]] = {}
+    for index, kernel in enumerate(kernels):
+        for name in kernel.ops:
+            for source in graph.op[name].inputs:
+                if source in providers and source not in kernel.ops:
+                    # Of several copies, an earlier one outside the edit cannot be part of a cycle.
+                    earlier = [each for each in providers[source] if each < index and each != changed]
+                    links.setdefault(((earlier or providers[source])[0], index), (source, name))
+    return links
+
+
+def drop_unneeded_copies(graph: Graph, kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Remove each op from every kernel in which nothing uses it, but never from its last."""
+    homes: dict[str, list[int]] = {}
+    for index, kernel in enumerate(kernels):
+        for name in kernel.ops:
+            homes.setdefault(name, []).append(index)
+    members = [set(kernel.ops) for kernel in kernels]
+    for name in reversed(graph.in_order(name for name, places in homes.items() if len(places) > 1)):
+        reading = {index for reader in graph.readers[name] for index in homes[reader]}
+        needed = [index for index in homes[name] if index in reading]
+        outside = [index for index in reading if name not in members[index]]
+        # What leaves its kernel needs one copy ahead of the first reader; any kept copy there will do.
+        if not needed or (outside and min(outside) < needed[0]):
+            needed.insert(0, homes[name][0])
+        for index in set(homes[name]) - set(needed):
+            members[index].remove(name)
+        homes[name] = needed
+    return [with_ops(graph, kernel, ops) for kernel, ops in zip(kernels, members, strict=True) if ops]
+
+
+def with_ops(graph: Graph, kernel: Kernel, ops: Collection[str]) -> Kernel:
+    """The kernel with other ops. A tile given axis by axis survives only if the result keeps its shape."""
+    if set(ops) == set(kernel.ops):
+        return kernel
+    ordered = graph.in_order(ops)
+    if isinstance(kernel.tile, tuple) and graph.tensor[ordered[-1]].shape != graph.tensor[kernel.ops[-1]].shape:
+        kernel = replace(kernel, tile=None, depth=None)
+    return replace(kernel, ops=ordered)
+
+
+def finish(model: CostModel, kernels: Sequence[Kernel]) -> Schedule:
+    """Drop retentions, releases and tiles that an edit has left meaningless, and check the result."""
+    try:
+        flow = model.dataflow(Schedule(tuple(_without_retention(kernel) for kernel in kernels)))
+        tidied, retained = [], set()
+        for index, kernel in enumerate(kernels):
+            if kernel.retain or kernel.release:
+                retain = tuple(name for name in dict.fromkeys(kernel.retain) if can_retain(flow, index, name))
+                retained |= {flow.storage(name) for name in retain}
+                release = tuple(name for name in dict.fromkeys(kernel.release) if flow.storage(name) in retained)
+                retained -= {flow.storage(name) for name in release}
+                kernel = replace(kernel, retain=retain, release=release)
+            tidied.append(kernel)
+        return _priceable(model, Schedule(tuple(tidied)))
+    except ScheduleError as error:
+        raise RefusedError(f"That cannot run: {error}.") from None
+
+
+def _priceable(model: CostModel, schedule: Schedule) -> Schedule:
+    while True:
+        try:
+            model.price(schedule)
+        except TileRankError as error:
+            automatic = replace(schedule.kernels[error.kernel], tile=None, depth=None)
+            schedule = schedule.with_kernel(error.kernel, automatic)
+        else:
+            return schedule
+
+
+def _without_retention(kernel: Kernel) -> Kernel:
+    return Kernel(kernel.ops) if kernel.retain or kernel.release else kernel
+
+
+def can_retain(flow: Dataflow, index: int, tensor: str) -> bool:
+    return bool(flow.boundaries[index].size) and flow.touches(index, tensor) and flow.is_read_after(index, tensor)
+
+
+def fit_to_depth(model: CostModel, schedule: Schedule) -> Schedule:
+    """Cut every kernel that is too deep for the model's hardware into runs that are not."""
+    graph, kernels = model.graph, []
+    for kernel in schedule.kernels:
+        runs: list[list[str]] = [[]]
+        size = 0
+        for name in graph.in_order(kernel.ops):
+            size += not graph.op[name].is_free_reshape
+            if size > model.hardware.max_fusion_depth:
+                runs.append([])
+                size = 1
+            runs[-1].append(name)
+        kernels += divide(graph, kernel, runs)
+    return schedule if len(kernels) == len(schedule.kernels) else finish(model, kernels)
+
+
+def divide(graph: Graph, kernel: Kernel, parts: Sequence[Collection[str]]) -> list[Kernel]:
+    """A kernel's parts in order. A retention goes to the part that computes the tensor, or last reads it."""
+    parts = [part for part in parts if part]
+    if len(parts) == 1:
+        return [with_ops(graph, kernel, parts[0])]
+    owners = {}
+    for place, part in enumerate(parts):
+        owners |= {source: place for name in part for source in graph.op[name].inputs}
+    for place, part in enumerate(parts):
+        owners |= dict.fromkeys(part, place)
+    return [
+        replace(
+            with_ops(graph, kernel, part),
+            retain=tuple(name for name in kernel.retain if owners.get(name, place) == place),
+            release=kernel.release if place == len(parts) - 1 else (),
+            name=None,
+        )
+        for place, part in enumerate(parts)
+    ]

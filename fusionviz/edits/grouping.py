@@ -1,0 +1,121 @@
+"""Edits of which ops share a kernel, the kernels' order, and their tiles."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.edits.arrange import RefusedError, divide, drop_unneeded_copies, finish, reorder, with_ops
+from fusionviz.ir.errors import ScheduleError, unknown
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.op_table import Family
+from fusionviz.ir.schedule import Kernel, Schedule, Tile, kernel_label
+
+
+def kernels_of(schedule: Schedule, ops: Collection[str]) -> list[int]:
+    """The kernels that a selection of ops means. A recomputed op follows the others, or else its first copy."""
+    places: dict[str, list[int]] = {name: [] for name in ops}
+    for index, kernel in enumerate(schedule.kernels):
+        for name in kernel.ops:
+            if name in places:
+                places[name].append(index)
+    chosen: set[int] = set()
+    for name, indices in sorted(places.items(), key=lambda item: len(item[1])):
+        if not indices:
+            raise RefusedError(unknown("op", name, (each for kernel in schedule.kernels for each in kernel.ops)))
+        if chosen.isdisjoint(indices):
+            chosen.add(indices[0])
+    return sorted(chosen)
+
+
+def group(model: CostModel, schedule: Schedule, indices: Collection[int]) -> Schedule:
+    """Merge kernels into one, and reorder the others as far as that needs."""
+    graph, chosen = model.graph, sorted(indices)
+    if len(chosen) < 2:
+        raise RefusedError("Select ops from two or more kernels to group them.")
+    parts = [schedule.kernels[index] for index in chosen]
+    ops = graph.in_order(name for part in parts for name in part.ops)
+    check_members(model, ops)
+    # A tile that the user gave to every part stays; otherwise the new kernel gets the best one.
+    tiled = parts[-1] if len({(part.tile, part.depth) for part in parts}) == 1 else Kernel(ops)
+    merged = replace(
+        with_ops(graph, tiled, ops),
+        retain=tuple(name for part in parts for name in part.retain),
+        release=tuple(name for part in parts for name in part.release),
+        name=None,
+    )
+    kernels = [kernel for index, kernel in enumerate(schedule.kernels) if index not in chosen]
+    kernels.insert(chosen[0], merged)
+    return finish(model, drop_unneeded_copies(graph, reorder(graph, kernels, chosen[0])))
+
+
+def check_members(model: CostModel, ops: Sequence[str]) -> None:
+    members = [model.graph.op[name] for name in ops]
+    for op in members:
+        if op.family is Family.OPAQUE:
+            raise RefusedError(f"{op.name!r} is opaque ({op.label}), so it must run alone.")
+    size, limit = sum(not op.is_free_reshape for op in members), model.hardware.max_fusion_depth
+    if size > limit:
+        raise RefusedError(f"That kernel would hold {size} ops, but this hardware fuses at most {limit}.")
+
+
+def ungroup(model: CostModel, schedule: Schedule, indices: Collection[int]) -> Schedule:
+    """Give each op of these kernels a kernel of its own. Recomputed copies go."""
+    if all(len(schedule.kernels[index].ops) == 1 for index in indices):
+        raise RefusedError("Select a kernel of several ops to ungroup it.")
+    graph, kernels = model.graph, []
+    computed: set[str] = set()
+    for index, kernel in enumerate(schedule.kernels):
+        if index in indices:
+            kernels += divide(graph, kernel, [[name] for name in graph.in_order(kernel.ops) if name not in computed])
+        else:
+            kernels.append(kernel)
+        computed.update(kernel.ops)
+    return finish(model, kernels)
+
+
+def split(model: CostModel, schedule: Schedule, index: int, ops: Collection[str]) -> Schedule:
+    """Take `ops` out of a kernel into one of their own. The rest runs before or after, as it must."""
+    graph, kernel = model.graph, schedule.kernels[index]
+    taken = set(ops) & set(kernel.ops)
+    if not taken or len(taken) == len(kernel.ops):
+        raise RefusedError("Select some, but not all, of a kernel's ops to split them off.")
+    feeding = ancestors_within(graph, kernel.ops, taken) - taken
+    rest = set(kernel.ops) - taken
+    depends = bool(taken & ancestors_within(graph, kernel.ops, rest))
+    parts = [feeding, taken, rest - feeding] if depends else [rest, taken]
+    pieces = divide(graph, kernel, parts)
+    kernels = [*schedule.kernels[:index], *pieces, *schedule.kernels[index + 1 :]]
+    return finish(model, drop_unneeded_copies(graph, reorder(graph, kernels, index + bool(parts[0]))))
+
+
+def ancestors_within(graph: Graph, members: Collection[str], ops: Collection[str]) -> set[str]:
+    """`ops`, and all of `members` that they depend on inside the kernel."""
+    found = set(ops)
+    for name in reversed(graph.in_order(members)):
+        if name in found:
+            found.update(source for source in graph.op[name].inputs if source in members)
+    return found
+
+
+def move(model: CostModel, schedule: Schedule, index: int, later: bool) -> Schedule:
+    """Swap a kernel with its neighbour."""
+    first = index if later else index - 1
+    if not 0 <= first < len(schedule.kernels) - 1:
+        raise RefusedError(f"{kernel_label(index)} already runs {'last' if later else 'first'}.")
+    flow = model.dataflow(schedule)
+    for name in flow.boundaries[first + 1].reads:
+        if flow.home.get(name) == first:
+            raise RefusedError(f"{kernel_label(first + 1)} reads {name!r}, so it must run after {kernel_label(first)}.")
+    kernels = list(schedule.kernels)
+    kernels[first], kernels[first + 1] = kernels[first + 1], kernels[first]
+    return finish(model, kernels)
+
+
+def set_tile(model: CostModel, schedule: Schedule, indices: Collection[int], tile: Tile, depth: int | None) -> Schedule:
+    try:
+        for index in indices:
+            schedule = schedule.with_kernel(index, replace(schedule.kernels[index], tile=tile, depth=depth))
+        model.price(schedule)
+    except ScheduleError as error:
+        raise RefusedError(f"That tile cannot be used: {error}.") from None
+    return schedule

@@ -1,0 +1,134 @@
+"""Edits of how a tensor reaches its reader: through slow memory, retained, or computed again."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from enum import StrEnum
+
+from fusionviz.cost.dataflow import Dataflow, Stay
+from fusionviz.cost.protocol import CostModel
+from fusionviz.edits.arrange import RefusedError, can_retain, divide, drop_unneeded_copies, finish, with_ops
+from fusionviz.edits.grouping import ancestors_within, check_members
+from fusionviz.ir.errors import listing
+from fusionviz.ir.schedule import Kernel, Schedule, kernel_label
+
+
+class Passage(StrEnum):
+    FUSED = "fused"
+    SPILL = "spill"
+    RETAIN = "retain"
+    RECOMPUTE = "recompute"
+
+
+def passage(flow: Dataflow, tensor: str, index: int) -> Passage:
+    """How `tensor` reaches its readers in the kernel at `index`."""
+    if tensor in flow.kernels[index].ops:
+        return Passage.FUSED if flow.home[tensor] == index else Passage.RECOMPUTE
+    stay = flow.stay_at(index, tensor)
+    return Passage.RETAIN if stay and stay.first < index else Passage.SPILL
+
+
+def retain(model: CostModel, schedule: Schedule, index: int, tensors: Collection[str]) -> Schedule:
+    """Keep tensors that the kernel computes or reads in fast memory, through their last reader."""
+    flow = model.dataflow(schedule)
+    if not flow.boundaries[index].size:
+        # A free reshape's result is its input under another name, so the kernel before it must keep that.
+        for tensor in tensors:
+            schedule = retain(model, schedule, _last_holder(flow, tensor, index), [flow.storage(tensor)])
+        return schedule
+    useful = [tensor for tensor in tensors if can_retain(flow, index, tensor)]
+    if not useful:
+        raise RefusedError(f"No kernel after {kernel_label(index)} reads {listing(tensors)}, so retaining would not help.")
+    kernels = list(schedule.kernels)
+    for tensor in useful:
+        kernels[index:] = [_unreleased(flow, kernel, tensor) for kernel in kernels[index:]]
+        if flow.stay_at(index, tensor) is None:
+            kernels[index] = replace(kernels[index], retain=(*kernels[index].retain, tensor))
+    return finish(model, kernels)
+
+
+def release(model: CostModel, schedule: Schedule, index: int, tensors: Collection[str]) -> Schedule:
+    """Free resident tensors when this kernel ends. One that it retained itself is not retained at all."""
+    flow = model.dataflow(schedule)
+    stays = {flow.stay_at(index, tensor) for tensor in tensors} - {None}
+    if not stays:
+        raise RefusedError(f"{listing(tensors)} is not in fast memory during {kernel_label(index)}.")
+    kernels = list(schedule.kernels)
+    for stay in sorted(filter(None, stays)):
+        _end_stay(flow, kernels, stay, index)
+    return finish(model, kernels)
+
+
+def recompute(model: CostModel, schedule: Schedule, producer: str, indices: Collection[int]) -> Schedule:
+    """Copy an op into kernels that read its result, and drop any copy that nothing needs any more."""
+    graph = model.graph
+    if producer not in graph.op:
+        raise RefusedError(f"{producer!r} is not computed by an op, so it cannot be recomputed.")
+    flow, kernels = model.dataflow(schedule), list(schedule.kernels)
+    readers = [index for index in indices if producer in flow.boundaries[index].reads]
+    if not readers:
+        raise RefusedError(f"No selected kernel reads {producer!r} from another kernel.")
+    for index in readers:
+        kernels[index] = with_ops(graph, kernels[index], [producer, *kernels[index].ops])
+        check_members(model, kernels[index].ops)
+    return finish(model, drop_unneeded_copies(graph, kernels))
+
+
+def route(model: CostModel, schedule: Schedule, tensor: str, index: int, way: Passage) -> Schedule:
+    """Make `tensor` reach the kernel at `index` by `way`."""
+    flow = model.dataflow(schedule)
+    now = passage(flow, tensor, index)
+    if way is now or (now is Passage.FUSED and way is Passage.RECOMPUTE):
+        return schedule
+    if way in (Passage.RECOMPUTE, Passage.FUSED):
+        return recompute(model, schedule, tensor, [index])
+    if now in (Passage.FUSED, Passage.RECOMPUTE):
+        schedule, index = _take_out(model, flow, tensor, index)
+        return route(model, schedule, tensor, index, way)
+
+    kernels = list(schedule.kernels)
+    if way is Passage.SPILL:
+        stay = flow.stay_at(index, tensor)
+        assert stay is not None
+        earlier = [reader for reader in flow.readers[stay.tensor] if stay.first <= reader < index]
+        _end_stay(flow, kernels, stay, max(earlier, default=stay.first))
+        return finish(model, kernels)
+    return retain(model, schedule, _last_holder(flow, tensor, index), [flow.storage(tensor)])
+
+
+def _last_holder(flow: Dataflow, tensor: str, before: int) -> int:
+    """The kernel that should retain a tensor for a later one: its producer, or else an earlier reader."""
+    storage = flow.storage(tensor)
+    earlier = [index for index in range(before) if flow.boundaries[index].size and flow.touches(index, storage)]
+    if not earlier:
+        raise RefusedError(f"No earlier kernel has {tensor!r} at hand to retain.")
+    producers = [index for index in earlier if storage in flow.kernels[index].ops]
+    return producers[-1] if producers else earlier[0]
+
+
+def _take_out(model: CostModel, flow: Dataflow, tensor: str, index: int) -> tuple[Schedule, int]:
+    """Have another kernel compute `tensor`. Returns the reading kernel's new place too."""
+    graph, kernels = model.graph, list(flow.kernels)
+    members = kernels[index].ops
+    if flow.home[tensor] < index:
+        kernels[index] = with_ops(graph, kernels[index], set(members) - {tensor})
+    else:
+        feeding = ancestors_within(graph, members, [tensor])
+        kernels[index : index + 1] = divide(graph, kernels[index], [feeding, set(members) - feeding])
+        index += 1
+    return finish(model, kernels), index
+
+
+def _end_stay(flow: Dataflow, kernels: list[Kernel], stay: Stay, last: int) -> None:
+    for index in range(last, stay.last + 1):
+        kernel = _unreleased(flow, kernels[index], stay.tensor)
+        kernels[index] = replace(kernel, retain=_others(flow, kernel.retain, stay.tensor))
+    if last > stay.first:
+        kernels[last] = replace(kernels[last], release=(*kernels[last].release, stay.tensor))
+
+
+def _others(flow: Dataflow, names: tuple[str, ...], tensor: str) -> tuple[str, ...]:
+    return tuple(name for name in names if flow.storage(name) != flow.storage(tensor))
+
+
+def _unreleased(flow: Dataflow, kernel: Kernel, tensor: str) -> Kernel:
+    return replace(kernel, release=_others(flow, kernel.release, tensor)) if kernel.release else kernel

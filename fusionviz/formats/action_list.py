@@ -1,0 +1,69 @@
+"""The action list: a schedule as one decision for each op, in Kahn order."""
+
+from collections import deque
+from typing import Any
+
+from pydantic import Field
+
+from fusionviz.formats.schedule_file import TileEntry
+from fusionviz.formats.schema import Record, Whole, check
+from fusionviz.ir.errors import ScheduleError, located
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.schedule import Kernel, Schedule
+
+
+class Action(Record):
+    fuse_with_prev: bool = False
+    tile: TileEntry = None
+    retain: list[Whole] = Field(default_factory=list)
+
+
+class ActionList(Record):
+    actions: list[Action]
+
+
+def op_ids(graph: Graph) -> dict[str, int]:
+    """A node list's own ids; for any other graph, positions in its file."""
+    ops = graph.listed_ops
+    if all(op.declared and op.name.removeprefix("-").isdecimal() for op in ops):
+        return {op.name: int(op.name) for op in ops}
+    return {op.name: position for position, op in enumerate(ops)}
+
+
+def kahn_order(graph: Graph) -> list[str]:
+    """First in, first out; ops that become ready together enter by id."""
+    by_id = op_ids(graph).__getitem__
+    waiting = {op.name: len({name for name in op.inputs if name in graph.op}) for op in graph.ops}
+    ready = deque(sorted((name for name, count in waiting.items() if not count), key=by_id))
+    order = []
+    while ready:
+        order.append(ready.popleft())
+        for reader in sorted(graph.readers[order[-1]], key=by_id):
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                ready.append(reader)
+    return order
+
+
+def read_action_list(data: list[Any], graph: Graph) -> Schedule:
+    actions = check(ActionList, {"actions": data}).actions
+    if len(actions) != len(graph.ops):
+        raise ScheduleError(f"it has {len(actions)} action(s), but the graph has {len(graph.ops)} op(s)")
+    order = kahn_order(graph)
+    names = {id_: name for name, id_ in op_ids(graph).items()}
+    starts = [index for index, action in enumerate(actions) if not (index and action.fuse_with_prev)]
+    kernels = []
+    resident: list[str] = []
+    for start, stop in zip(starts, [*starts[1:], len(actions)], strict=True):
+        ops, last = tuple(order[start:stop]), actions[stop - 1]
+        at_hand = {*resident, *ops, *(source for name in ops for source in graph.op[name].inputs)}
+        with located(f"actions[{stop - 1}]"):
+            for id_ in last.retain:
+                if names.get(id_) not in at_hand:
+                    raise ScheduleError(f"it retains {id_}, which its kernel neither holds, reads nor computes")
+            after = [names[id_] for id_ in dict.fromkeys(last.retain)]
+            retain = tuple(name for name in after if name not in resident)
+            release = tuple(name for name in resident if name not in after)
+            kernels.append(Kernel(ops, last.tile, retain=retain, release=release))
+        resident = after
+    return Schedule(tuple(kernels))

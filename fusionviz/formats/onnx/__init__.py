@@ -1,0 +1,1 @@
+"""Reads ONNX models: `skim` parses without weights, `values` infers and folds, `translate` maps the ops."""

@@ -1,0 +1,121 @@
+"""Builds a graph from an ONNX model."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from math import isnan
+from typing import BinaryIO
+
+import onnx
+
+from fusionviz.formats.onnx.skim import skim
+from fusionviz.formats.onnx.translate import Draft, Node, UnsupportedError, as_opaque, translate
+from fusionviz.formats.onnx.values import Values
+from fusionviz.ir.errors import FormatError, GraphError, located
+from fusionviz.ir.graph import Graph, build_graph
+from fusionviz.ir.op import OpSpec, infer_op
+from fusionviz.ir.tensor import DTYPE_BITS, Tensor
+
+KEPT_VALUES = 16
+"""Constants up to this size carry their values in the graph; larger ones stay in the model file."""
+
+
+def read_onnx(stream: BinaryIO, name: str, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> Graph:
+    model = skim(stream)
+    if model.functions:
+        from onnx.inliner import inline_local_functions
+
+        with suppress(RuntimeError, onnx.checker.ValidationError):  # Calls that stay become opaque ops.
+            model = inline_local_functions(model)
+    values = Values(model, dims, shapes)
+    nodes = []
+    for position, node in enumerate(model.graph.node):
+        with located(f"node {node.name or position!r} ({node.op_type})"):
+            if not values.visit(node):
+                nodes.append(node)
+    outputs = [each.name for each in model.graph.output]
+    for output in outputs:
+        if output not in values:
+            raise FormatError(f"no node computes the output {output!r}")
+    graph = _assemble(name, values, nodes, outputs)
+    return replace(graph, import_warnings=tuple(values.warnings))
+
+
+def _assemble(name: str, values: Values, nodes: list[onnx.NodeProto], outputs: list[str]) -> Graph:
+    names = _op_names(values, nodes)
+    specs = []
+    for proto in nodes:
+        node, scope = Node(proto, values), _scope(proto)
+        for position, result in enumerate(proto.output):
+            if result in names:
+                draft = _draft(node, position, _tensor(values, result))
+                inputs = [names.get(source, source) for source in draft.inputs]
+                specs.append(OpSpec(names[result], draft.kind, inputs, draft.attrs, scope=scope))
+    renamed = set(names.values())
+    read = dict.fromkeys([*(source for spec in specs for source in spec.inputs if source not in renamed), *outputs])
+    weights = [_tensor(values, source) for source in read if values[source].constant]
+    inputs_ = [_tensor(values, source) for source in values.inputs]
+    return build_graph(name, inputs_, weights, specs, [names.get(output, output) for output in outputs])
+
+
+def _draft(node: Node, position: int, result: Tensor) -> Draft:
+    """The node's translation if it gives the shape that ONNX infers, else an opaque op."""
+    with suppress(UnsupportedError, GraphError):
+        draft = translate(node, position)
+        if all(source in node.values for source in draft.inputs):
+            operands = [_tensor(node.values, source) for source in draft.inputs]
+            inferred = infer_op(OpSpec(result.name, draft.kind, draft.inputs, draft.attrs), operands).result
+            if inferred.shape == result.shape:
+                return draft if inferred.dtype == result.dtype else _typed(draft, result)
+    return _typed(as_opaque(node, result.shape), result)
+
+
+def _typed(draft: Draft, result: Tensor) -> Draft:
+    return draft._replace(attrs=draft.attrs | {"dtype": result.dtype})
+
+
+def _op_names(values: Values, nodes: list[onnx.NodeProto]) -> dict[str, str]:
+    """By ONNX result, the name of the op that makes it: the node's own wherever that is free."""
+    taken = {*values.inputs, *(name for name, value in values.items() if value.constant)}
+    names = {}
+    for node in nodes:
+        for position, result in enumerate(node.output):
+            if result in values:
+                own = f"{node.name}:{position}" if position and node.name else node.name
+                numbered = (f"{result}_{number}" for number in count(2))
+                free = [name for name in (own, result) if name and name not in taken]
+                names[result] = free[0] if free else next(name for name in numbered if name not in taken)
+                taken.add(names[result])
+    return names
+
+
+def _tensor(values: Values, name: str) -> Tensor:
+    value = values[name]
+    small = None
+    if value.array is not None and 0 < value.array.size <= KEPT_VALUES and value.array.dtype.kind in "biuf":
+        numbers = tuple(number + 0 for number in value.array.ravel().tolist())
+        small = None if any(map(isnan, numbers)) else numbers
+    with located(f"tensor {name!r}"):
+        return Tensor(name, value.shape, _dtype(value.element_type), values=small, source=value.source)
+
+
+def _dtype(element_type: int) -> str:
+    known = element_type in onnx.TensorProto.DataType.values()
+    name = onnx.TensorProto.DataType.Name(element_type).lower() if known else ""
+    if name in DTYPE_BITS:
+        return name
+    # Every flavour of a narrow float has one size; what has no entry takes the entry of its width.
+    by_prefix = {"float8": "float8", "float4": "float4", "double": "float64", "complex": "float64"}
+    by_prefix |= {"int2": "int4", "uint2": "uint4"}
+    return next((dtype for prefix, dtype in by_prefix.items() if name.startswith(prefix)), "float32")
+
+
+def _scope(node: onnx.NodeProto) -> str:
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            with suppress(ValueError, SyntaxError, TypeError, IndexError, RecursionError, MemoryError):
+                # The modules from the outermost in, each by its dotted path, then the node itself.
+                return str(ast.literal_eval(entry.value)[-2]).replace(".", "/")
+    return node.name.rpartition("/")[0].strip("/")

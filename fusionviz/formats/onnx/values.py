@@ -1,0 +1,233 @@
+"""Gives every value of a model a shape, node by node, and folds what does not depend on the inputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper, shape_inference
+
+from fusionviz.formats.unbound import SizesNeededError
+from fusionviz.ir.errors import FormatError, unknown
+from fusionviz.ir.tensor import Shape
+
+FOLDED_ELEMENTS = 1024
+"""Constants up to this size are evaluated, since a shape may depend on them."""
+
+_RANDOM_OPS = {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"}
+_LAYOUT_OPS = {"Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
+
+
+@dataclass(frozen=True)
+class Value:
+    element_type: int
+    shape: Shape
+    constant: bool = False
+    array: NDArray[Any] | None = None
+    source: str | None = None
+    """The initializer that this constant only rearranges."""
+
+
+def operands(node: onnx.NodeProto) -> list[str]:
+    """What a node reads: its inputs, and the outer values that its subgraphs use."""
+    names = [name for name in node.input if name]
+    for attribute in node.attribute:
+        for body in (attribute.g, *attribute.graphs) if attribute.HasField("g") else attribute.graphs:
+            local = {each.name for each in body.input} | {each.name for each in body.initializer}
+            local |= {name for inner in body.node for name in inner.output}
+            used = [name for inner in body.node for name in operands(inner)] + [each.name for each in body.output]
+            names += [name for name in dict.fromkeys(used) if name not in local and name not in names]
+    return names
+
+
+def is_standard(node: onnx.NodeProto) -> bool:
+    return node.domain in ("", "ai.onnx")
+
+
+class Values(dict[str, Value]):
+    """The values of one model by name, filled in as its nodes are visited in order."""
+
+    def __init__(self, model: onnx.ModelProto, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> None:
+        super().__init__()
+        self.warnings: list[str] = []
+        self.opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
+        self._model, self._dims, self._pins = model, dict(dims), shapes
+        graph = model.graph
+        self._declared = {each.name: each.type.tensor_type for each in (*graph.value_info, *graph.output)}
+        self._used = {name for node in graph.node for name in operands(node)} | {each.name for each in graph.output}
+        for tensor in graph.initializer:
+            self[tensor.name] = _stored(tensor)
+        for sparse in graph.sparse_initializer:
+            self[sparse.values.name] = Value(sparse.values.data_type, tuple(sparse.dims), constant=True)
+        self.inputs = [each.name for each in graph.input if each.name not in self]
+        self._bind_inputs([each for each in graph.input if each.name not in self])
+
+    def visit(self, node: onnx.NodeProto) -> bool:
+        """Work out the node's results. True if it folds away."""
+        names = operands(node)
+        for name in names:
+            if name not in self:
+                raise FormatError(f"it reads {name!r}, which no input, weight or earlier node provides")
+        kind = node.op_type if is_standard(node) else ""
+        if kind == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+            self[node.output[0]] = _stored(node.attribute[0].t)
+            return True
+        if kind in ("Shape", "Size") and names:
+            array = _shape_value(node, self[names[0]].shape)
+            self[node.output[0]] = Value(onnx.TensorProto.INT64, array.shape, True, array)
+            return True
+
+        folds = bool(kind) and kind not in _RANDOM_OPS and all(self[name].constant for name in names)
+        # A weight that is stored narrow and widened at run time moves fewer bytes than its widened form.
+        if folds and kind == "DequantizeLinear" and self[names[0]].array is None:
+            folds = False
+        types = self._infer(node, names)
+        shapes = {name: _static_shape(each) for name, each in (types or {}).items()}
+        small = all(shape is None or prod(shape) <= FOLDED_ELEMENTS for shape in shapes.values())
+        arrays = self._evaluate(node, names) if folds and small and types is not None else {}
+        source = (self[names[0]].source or names[0]) if folds and kind in _LAYOUT_OPS else None
+        for name in filter(self._used.__contains__, node.output):
+            if name in arrays:
+                array = arrays[name]
+                self[name] = Value(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, True, array, source)
+            else:
+                self[name] = Value(*self._settle(node, name, types), folds, None, source)
+        return folds
+
+    def _bind_inputs(self, inputs: Sequence[onnx.ValueInfoProto]) -> None:
+        symbols = {dim.dim_param: None for each in inputs for dim in each.type.tensor_type.shape.dim if dim.dim_param}
+        for name, size in self._dims.items():
+            if name not in symbols:
+                raise FormatError(unknown("dimension", name, symbols) if symbols else "the model has no symbolic dimension")
+            if size < 1:
+                raise FormatError(f"dimension {name!r} must be at least 1, not {size}")
+        tensors = [*(each.name for each in inputs), *self._used]
+        for name, pinned in self._pins.items():
+            if name not in tensors:
+                raise FormatError(unknown("tensor", name, tensors))
+            if any(extent < 0 for extent in pinned):
+                raise FormatError(f"the shape given for {name!r} has a negative extent")
+        for each in inputs:
+            if each.name in self._pins:
+                self._learn_from_pin(each.name, each.type.tensor_type)
+
+        open_dims: dict[str, None] = {}
+        open_shapes = {}
+        for each in inputs:
+            declared = each.type.tensor_type
+            shape = tuple(self._pins[each.name]) if each.name in self._pins else _static_shape(declared, self._dims)
+            if shape is not None:
+                self[each.name] = Value(declared.elem_type, shape)
+            elif declared.HasField("shape") and all(_is_fixed(d) or d.dim_param for d in declared.shape.dim):
+                open_dims |= {d.dim_param: None for d in declared.shape.dim if d.dim_param not in ("", *self._dims)}
+            else:
+                open_shapes[each.name] = _known_part(declared)
+        if open_dims or open_shapes:
+            raise SizesNeededError(list(open_dims), open_shapes)
+
+    def _learn_from_pin(self, name: str, declared: onnx.TypeProto.Tensor) -> None:
+        pinned = self._pins[name]
+        if declared.HasField("shape") and len(declared.shape.dim) != len(pinned):
+            raise FormatError(f"input {name!r} has shape [{_known_part(declared)}], so {list(pinned)} cannot be it")
+        for dim, size in zip(declared.shape.dim, pinned, strict=False):
+            if dim.dim_param:
+                self._dims.setdefault(dim.dim_param, size)
+
+    def _infer(self, node: onnx.NodeProto, names: list[str]) -> dict[str, onnx.TypeProto.Tensor] | None:
+        """What ONNX can tell of the results; None for an op that it does not know."""
+        domain = "" if is_standard(node) else node.domain
+        try:
+            schema = onnx.defs.get_schema(node.op_type, self.opsets.get(domain, 1), domain)
+        except onnx.defs.SchemaError:
+            return None
+        types = {name: helper.make_tensor_type_proto(self[name].element_type, self[name].shape) for name in names}
+        data = {name: numpy_helper.from_array(array, name) for name, array in self._arrays(names)}
+        try:
+            if schema.has_type_and_shape_inference_function:
+                inferred = shape_inference.infer_node_outputs(
+                    schema, node, types, data, opset_imports=list(self._model.opset_import)
+                )
+            else:  # An op that is defined only as a function is inferred through a model.
+                inputs = [helper.make_value_info(name, each) for name, each in types.items()]
+                graph = helper.make_graph([node], "node", inputs, [], list(data.values()))
+                model = helper.make_model(graph, opset_imports=self._model.opset_import)
+                inferred = {each.name: each.type for each in shape_inference.infer_shapes(model).graph.value_info}
+        except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
+            shapes = ", ".join(str(list(self[name].shape)) for name in names)
+            raise FormatError(f"ONNX rejects it with operands of shape {shapes}: {error}") from None
+        return {name: each.tensor_type for name, each in inferred.items()}
+
+    def _arrays(self, names: list[str]) -> Iterator[tuple[str, NDArray[Any]]]:
+        return ((name, array) for name in names if (array := self[name].array) is not None)
+
+    def _evaluate(self, node: onnx.NodeProto, names: list[str]) -> dict[str, NDArray[Any]]:
+        feeds = dict(self._arrays(names))
+        if len(feeds) < len(set(names)) or node.op_type in ("Loop", "Scan"):  # A loop may never end.
+            return {}
+        from onnx.reference import ReferenceEvaluator
+
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        inputs = [helper.make_empty_tensor_value_info(name) for name in feeds]
+        try:
+            evaluator = ReferenceEvaluator(helper.make_graph([node], "node", inputs, outputs), opsets=self.opsets)
+            with np.errstate(all="ignore"):
+                results = evaluator.run(None, feeds)
+        except Exception:  # It raises anything. Without values the constant is still a weight of known shape.
+            return {}
+        pairs = zip(outputs, results, strict=False)
+        return {each.name: np.asarray(result) for each, result in pairs if isinstance(result, np.ndarray | np.generic)}
+
+    def _settle(
+        self, node: onnx.NodeProto, name: str, types: Mapping[str, onnx.TypeProto.Tensor] | None
+    ) -> tuple[int, Shape]:
+        """A result's type and shape: as inferred, else as pinned, else as the model declares it."""
+        nothing = onnx.TypeProto.Tensor()
+        inferred, declared = (types or {}).get(name, nothing), self._declared.get(name, nothing)
+        first = next((self[each] for each in operands(node)), Value(onnx.TensorProto.FLOAT, ()))
+        element_type = inferred.elem_type or declared.elem_type or first.element_type
+        pinned = tuple(self._pins[name]) if name in self._pins else None
+        for shape in (_static_shape(inferred), pinned, _static_shape(declared, self._dims)):
+            if shape is not None:
+                if pinned not in (None, shape):
+                    raise FormatError(f"{name!r} has shape {list(shape)}, so it cannot be pinned to another")
+                return element_type, shape
+        if inferred.elem_type and node.op_type != "Dropout":
+            raise SizesNeededError(shapes={name: _known_part(inferred)})
+        self.warnings.append(
+            f"the shape of {name!r} ({node.op_type}) is not known and is taken as {list(first.shape)}; "
+            f"pin it if that is wrong"
+        )
+        return element_type, first.shape
+
+
+def _stored(tensor: onnx.TensorProto) -> Value:
+    shape, array = tuple(tensor.dims), None
+    # External data is never opened: its path comes from the file and may lead anywhere.
+    if prod(shape) <= FOLDED_ELEMENTS and tensor.data_location != onnx.TensorProto.EXTERNAL:
+        try:
+            array = numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, KeyError):
+            array = None  # Saved without its values.
+    return Value(tensor.data_type, shape, True, array)
+
+
+def _shape_value(node: onnx.NodeProto, shape: Shape) -> NDArray[np.int64]:
+    bounds = {attribute.name: attribute.i for attribute in node.attribute}
+    value = prod(shape) if node.op_type == "Size" else shape[bounds.get("start") : bounds.get("end")]
+    return np.array(value, dtype=np.int64)
+
+
+def _is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
+    return dim.HasField("dim_value") and dim.dim_value >= 0
+
+
+def _static_shape(tensor: onnx.TypeProto.Tensor, dims: Mapping[str, int] | None = None) -> Shape | None:
+    extents = [dim.dim_value if _is_fixed(dim) else (dims or {}).get(dim.dim_param, -1) for dim in tensor.shape.dim]
+    return tuple(extents) if tensor.HasField("shape") and -1 not in extents else None
+
+
+def _known_part(tensor: onnx.TypeProto.Tensor) -> str:
+    return ",".join(str(dim.dim_value) if _is_fixed(dim) else "?" for dim in tensor.shape.dim) or "?,..."

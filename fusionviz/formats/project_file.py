@@ -1,0 +1,51 @@
+"""The project file: `"format": "fusionviz.project"`."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from fusionviz.cost.model import TileModel
+from fusionviz.formats.graph_file import graph_data, read_graph, without_none
+from fusionviz.formats.hardware_file import hardware_data, read_hardware
+from fusionviz.formats.schedule_file import read_schedule, schedule_data
+from fusionviz.formats.schema import VERSION, Name, Record, check
+from fusionviz.ir.errors import located
+from fusionviz.ir.schedule import Project
+
+FORMAT = "fusionviz.project"
+
+
+class ProjectFile(Record):
+    format: Literal["fusionviz.project"] = "fusionviz.project"
+    version: Literal[1] = 1
+    graph: dict[str, Any]
+    hardware: Any = None
+    schedules: dict[Name, Any] = Field(default_factory=dict)
+    active: Name | None = None
+
+
+def read_project(data: Any, default_name: str) -> Project:
+    file = check(ProjectFile, data)
+    with located("graph"):
+        graph = read_graph(file.graph, default_name)
+    with located("hardware"):
+        hardware = graph.machine() if file.hardware is None else read_hardware(file.hardware, graph.tensor_bytes)
+    model = TileModel(graph, hardware)
+    schedules = {}
+    for name, entry in file.schedules.items():
+        with located(f"schedule {name!r}"):
+            schedules[name] = read_schedule(entry, graph)
+            model.dataflow(schedules[name])
+    return Project(graph, hardware, schedules, file.active)
+
+
+def project_data(project: Project) -> dict[str, Any]:
+    return without_none(
+        format=FORMAT,
+        version=VERSION,
+        graph=graph_data(project.graph),
+        # Figures, not a preset's name: a project must price the same if a preset is ever corrected.
+        hardware=hardware_data(project.hardware),
+        schedules={name: schedule_data(schedule, project.graph) for name, schedule in project.schedules.items()},
+        active=project.active,
+    )

@@ -1,0 +1,160 @@
+"""Opens a file of any format, recognised by its content."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+from fusionviz.formats import graph_file, project_file, schedule_file
+from fusionviz.formats.action_list import read_action_list
+from fusionviz.formats.hardware_file import read_hardware
+from fusionviz.formats.node_list import read_node_list
+from fusionviz.formats.text import parse_json
+from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import PRESET_NAMES, Hardware
+from fusionviz.ir.schedule import Project, Schedule
+
+Kind = Literal["onnx", "graph", "node list", "project", "schedule", "action list", "hardware"]
+
+_FORMATS: dict[str, Kind] = {
+    graph_file.FORMAT: "graph",
+    schedule_file.FORMAT: "schedule",
+    project_file.FORMAT: "project",
+    "fusionviz.hardware": "hardware",
+}
+_TELLING_KEYS: dict[str, Kind] = {
+    "nodes": "node list",
+    "ops": "graph",
+    "kernels": "schedule",
+    "graph": "project",
+    "fast_mem_capacity": "hardware",
+    "slow_mem_bandwidth": "hardware",
+}
+# A serialised ONNX model starts with one of its fields: by custom ir_version, else a name or the graph.
+_ONNX_FIRST_BYTES = b"\x08\x12\x1a\x3a\x42"
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What an ONNX model leaves open: its symbolic dimensions, and shapes that depend on data."""
+
+    dims: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+
+class Document:
+    """A file on disk, or an uploaded one with its `content`. Every error starts with its name."""
+
+    def __init__(self, path: str | Path, content: bytes | None = None) -> None:
+        self.name = str(path)
+        self._content = content
+        self._data: Any = None
+        with self._open() as stream:
+            head = stream.read(64)
+            _refuse_known_mistakes(head)
+            if head[0] in _ONNX_FIRST_BYTES:
+                self.kind: Kind = "onnx"
+                return
+            if not _could_be_json(head):
+                raise FormatError("it is neither JSON nor an ONNX model")
+            self._data = parse_json(head + stream.read())
+            self.kind = _json_kind(self._data)
+
+    @property
+    def has_graph(self) -> bool:
+        return self.kind in ("onnx", "graph", "node list", "project")
+
+    def project(self, sizes: Sizes | None = None) -> Project:
+        """The file's graph, with whatever hardware and schedules come with it."""
+        stem, sizes = Path(self.name).stem, sizes or Sizes()
+        if self.kind == "onnx":
+            from fusionviz.formats.onnx.importer import read_onnx  # ONNX takes a while to import.
+
+            with self._open() as stream:
+                graph = replace(read_onnx(stream, stem, sizes.dims, sizes.shapes), source=self.name)
+            return Project(graph, graph.machine())
+        with located(self.name):
+            if not self.has_graph:
+                raise self._not_a("graph")
+            if sizes.dims or sizes.shapes:
+                raise FormatError("its shapes are fixed; dimensions and shapes can be given only for an ONNX model")
+            if self.kind == "project":
+                return project_file.read_project(self._data, stem)
+            graph = (graph_file.read_graph if self.kind == "graph" else read_node_list)(self._data, stem)
+            return Project(graph, graph.machine())
+
+    def schedule(self, graph: Graph) -> Schedule:
+        """The file's schedule for `graph`. From a project, the active one."""
+        if self.kind == "project":
+            project = self.project()
+            data = schedule_file.schedule_data(project.schedule, project.graph)
+        else:
+            data = self._data
+        with located(self.name):
+            if self.kind == "action list":
+                return read_action_list(data, graph)
+            if self.kind not in ("schedule", "project"):
+                raise self._not_a("schedule")
+            return schedule_file.read_schedule(data, graph)
+
+    def hardware(self) -> Hardware:
+        with located(self.name):
+            if self.kind != "hardware":
+                raise self._not_a("hardware file")
+            return read_hardware({"name": Path(self.name).stem, **self._data})
+
+    def _not_a(self, wanted: str) -> FormatError:
+        found = {"onnx": "an ONNX model", "action list": "an action list", "hardware": "a hardware file"}
+        return FormatError(f"it is {found.get(self.kind, f'a {self.kind}')}, not a {wanted}")
+
+    @contextmanager
+    def _open(self) -> Iterator[BinaryIO]:
+        with located(self.name):
+            try:
+                if self._content is not None:
+                    yield io.BytesIO(self._content)
+                    return
+                if "\0" in self.name:
+                    raise FormatError("it is not a valid path")
+                with Path(self.name).open("rb") as stream:
+                    yield stream
+            except OSError as error:
+                raise FormatError(f"cannot read it: {error.strerror or error}") from None
+
+
+def find_hardware(choice: Hardware | str | Path | None, graph: Graph) -> Hardware:
+    """Hardware from a value, a preset's name or a file; with none, the graph's own."""
+    if choice is None or isinstance(choice, Hardware) or str(choice).lower() in PRESET_NAMES:
+        return graph.machine(str(choice) if isinstance(choice, Path) else choice)
+    if not Path(choice).suffix and not Path(choice).exists():
+        raise HardwareError(unknown("hardware preset or file", str(choice), PRESET_NAMES))
+    return Document(choice).hardware()
+
+
+def _refuse_known_mistakes(head: bytes) -> None:
+    if not head or (len(head) < 64 and not head.strip()):
+        raise FormatError("the file is empty")
+    if head.startswith(b"version https://git-lfs"):
+        raise FormatError("it is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
+
+
+def _could_be_json(head: bytes) -> bool:
+    """Spares reading a large binary file whole. Byte-order marks and UTF-16's zeros are passed over."""
+    return head.lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n")[:1] in (b"{", b"[", b"/", b"")
+
+
+def _json_kind(data: Any) -> Kind:
+    if isinstance(data, list):
+        return "action list"
+    if isinstance(data, dict):
+        if "format" in data:
+            if str(data["format"]) not in _FORMATS:
+                raise FormatError(unknown("format", str(data["format"]), _FORMATS))
+            return _FORMATS[data["format"]]
+        for key, kind in _TELLING_KEYS.items():
+            if key in data:
+                return kind
+    raise FormatError("it is JSON, but not a graph, node list, project, schedule, action list or hardware file")

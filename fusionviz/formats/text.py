@@ -1,0 +1,96 @@
+"""Bytes to JSON values and back, and files that are written whole or not at all."""
+
+import json
+import re
+import secrets
+import shutil
+from pathlib import Path
+from typing import Any
+
+from fusionviz.ir.errors import FormatError
+
+_STRING = r'"(?:[^"\\\n]|\\.)*"'
+_COMMENTS = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?\*/", re.DOTALL)
+_TRAILING_COMMAS = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
+
+
+def decode(data: bytes) -> str:
+    """Text in UTF-8, -16 or -32, with or without a byte-order mark."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FormatError(f"line {line}: the text is not valid Unicode; save the file as UTF-8") from None
+
+
+def parse_json(data: bytes) -> Any:
+    """JSON as people write it: comments and trailing commas are allowed, a repeated key is not."""
+    text = decode(data)
+    try:
+        try:
+            return json.loads(text, object_pairs_hook=_without_repeats)
+        except json.JSONDecodeError:
+            plain = _TRAILING_COMMAS.sub(_blank, _COMMENTS.sub(_blank, text))
+            return json.loads(plain, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        ended = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        cause = "the file ends too early" if ended else f"not valid JSON ({error.msg})"
+        raise FormatError(f"line {error.lineno}, column {error.colno}: {cause}") from None
+    except RecursionError:
+        raise FormatError("the JSON is nested too deeply") from None
+    except FormatError:
+        raise
+    except ValueError:
+        raise FormatError("a number has too many digits") from None
+
+
+def _blank(match: re.Match[str]) -> str:
+    # Spaces keep the line and column of a later error true.
+    return match[1] or re.sub(r"[^\n]", " ", match[0])
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values:
+            raise FormatError(f"the key {key!r} appears twice in one object")
+        values[key] = value
+    return values
+
+
+def dump_json(value: Any) -> str:
+    """JSON with a line for each tensor, op or kernel, so that files read and diff well."""
+    return _dump(value, "") + "\n"
+
+
+def _dump(value: Any, indent: str) -> str:
+    inner = indent + "  "
+    if isinstance(value, dict) and value:
+        lines = [f"{inner}{_inline(key)}: {_dump(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(inner + _inline(item) for item in value) + f"\n{indent}]"
+    return _inline(value)
+
+
+def _inline(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a file in one step, so that a failed write leaves the old one whole."""
+    try:
+        if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
+            path.write_text(text, encoding="utf-8", newline="")
+            return
+        target = path.resolve()
+        draft = target.with_name(f".fusionviz-{secrets.token_hex(6)}")
+        try:
+            draft.write_text(text, encoding="utf-8", newline="")
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise FormatError(f"{path}: cannot write it: {error.strerror}") from None

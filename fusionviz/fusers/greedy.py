@@ -1,0 +1,73 @@
+"""A short-sighted fuser: it looks only at the open kernel and the next op, and so misses long skips."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.results import KernelCost
+from fusionviz.fusers.fuser import Decision, Fusion
+from fusionviz.ir.errors import ScheduleError
+from fusionviz.ir.schedule import Kernel, Schedule
+
+TILES = (128, 64, 32)
+
+
+def fuse(model: CostModel) -> Fusion:
+    first, *rest = model.graph.ops
+    kernels, decisions = [_tiled(model, (first.name,))], []
+    for op in rest:
+        alone = _tiled(model, (op.name,))
+        joined, reason = _join(model, kernels[-1], alone)
+        decisions.append(Decision(kernels[-1].ops, alone.ops, joined is not None, reason))
+        if joined is None:
+            kernels.append(alone)
+        else:
+            kernels[-1] = joined
+    return Fusion(_retain_for_next_op(model, kernels), tuple(decisions))
+
+
+def _tiled(model: CostModel, ops: tuple[str, ...]) -> Kernel:
+    """With the largest usual tile that fits, else an automatic one."""
+    usual = (Kernel(ops, tile) for tile in TILES)
+    return next((kernel for kernel in usual if model.price_kernel(kernel).fits), Kernel(ops))
+
+
+def _join(model: CostModel, kernel: Kernel, alone: Kernel) -> tuple[Kernel | None, str]:
+    if set(kernel.ops).isdisjoint(model.graph.op[alone.ops[0]].inputs):
+        return None, "the op reads nothing that the open kernel computes"
+    try:
+        joined = _tiled(model, kernel.ops + alone.ops)
+        cost = model.price_kernel(joined)
+    except ScheduleError as error:
+        return None, f"the joined kernel could not run: {error}"
+    if not cost.fits:
+        return None, "the joined kernel would not fit in fast memory"
+    if cost.latency > model.price_kernel(kernel).latency + model.price_kernel(alone).latency:
+        return None, "the joined kernel would be slower than the two apart"
+    return joined, "the op reads the open kernel, and together they fit and are no slower"
+
+
+def _retain_for_next_op(model: CostModel, kernels: list[Kernel]) -> Schedule:
+    schedule = Schedule(tuple(kernels))
+    flow, costs = model.dataflow(schedule), model.price(schedule).kernels
+    resident: list[list[str]] = [[] for _ in kernels]
+    launched = [index for index, cost in enumerate(costs) if not cost.is_free]
+    for here, after in pairwise(launched):
+        next_op = model.graph.op[kernels[after].ops[0]]
+        for tensor in dict.fromkeys(map(flow.storage, next_op.inputs)):
+            if tensor not in kernels[here].ops:
+                continue
+            if not all(_has_room(model, costs[index], [*resident[index], tensor]) for index in (here, after)):
+                continue
+            kernels[here] = replace(kernels[here], retain=(*kernels[here].retain, tensor))
+            if flow.is_read_after(after, tensor):
+                kernels[after] = replace(kernels[after], release=(*kernels[after].release, tensor))
+            for index in (here, after):
+                resident[index].append(tensor)
+                if kernels[index].tile is None:  # Room was found for this tile, so it must not be chosen anew.
+                    kernels[index] = replace(kernels[index], tile=costs[index].tile, depth=costs[index].depth)
+    return Schedule(tuple(kernels))
+
+
+def _has_room(model: CostModel, cost: KernelCost, resident: list[str]) -> bool:
+    return model.price_kernel(Kernel(cost.ops, cost.tile, cost.depth), resident).fits

@@ -1,0 +1,9 @@
+"""The baseline: one op a kernel."""
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.fusers.fuser import Fusion
+from fusionviz.ir.schedule import one_op_per_kernel
+
+
+def fuse(model: CostModel) -> Fusion:
+    return Fusion(one_op_per_kernel(model.graph))

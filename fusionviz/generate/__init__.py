@@ -1,0 +1,109 @@
+"""Graph templates, each with settings and a seed."""
+
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fusionviz.generate import blocks, networks
+from fusionviz.generate.builder import Builder
+from fusionviz.generate.settings import Setting
+from fusionviz.ir.errors import GraphError, located, unknown
+from fusionviz.ir.graph import Graph
+
+
+@dataclass(frozen=True)
+class Template:
+    build: Callable[..., None]
+    """Takes a builder, then the settings by name."""
+    summary: str
+    settings: tuple[Setting, ...]
+    hardware: str = "medium"
+
+
+def _count(name: str, default: int, label: str) -> Setting:
+    return Setting(name, default, label, most=10_000)
+
+
+_SIZE = Setting("size", 256, "Rows and columns")
+_BATCH = Setting("batch", 1, "Batch")
+_FEED_FORWARD = (
+    Setting("ffn", 0, "Feed-forward width (0: four times hidden)", least=0),
+    Setting("activation", "gelu", "Activation", choices=("gelu", "relu", "silu", "tanh")),
+    Setting("gated", False, "Gated"),
+    Setting("dtype", "float32", "Data type", choices=("float32", "float16", "bfloat16", "int8", "int4")),
+)
+
+TEMPLATES: dict[str, Template] = {
+    "chain": Template(blocks.chain, "Elementwise ops in a row.", (_SIZE, _count("length", 6, "Ops"))),
+    "residual": Template(blocks.residual, "Blocks that add their input back.", (_SIZE, _count("blocks", 2, "Blocks"))),
+    "diamond": Template(
+        blocks.diamond, "One result feeds branches that meet again.", (_SIZE, _count("branches", 2, "Branches"))
+    ),
+    "attention": Template(
+        networks.attention,
+        "Scaled dot-product attention.",
+        (Setting("sequence", 512, "Sequence"), Setting("heads", 2, "Heads"), Setting("head_size", 64, "Head size")),
+    ),
+    "long-skip": Template(
+        blocks.long_skip, "An early result is read again at the end.", (_SIZE, _count("length", 6, "Ops skipped"))
+    ),
+    "multi-skip": Template(
+        blocks.multi_skip, "Nested skips compete for fast memory.", (_SIZE, _count("skips", 3, "Skips"))
+    ),
+    "bottleneck": Template(
+        blocks.bottleneck,
+        "Narrow, transform, widen, add.",
+        (_SIZE, Setting("ratio", 4, "Narrowing"), _count("blocks", 1, "Blocks")),
+    ),
+    "conv-block": Template(
+        networks.conv_block,
+        "Residual blocks of convolution, batch norm and ReLU.",
+        (
+            Setting("image", 32, "Image side"),
+            Setting("channels", 64, "Channels"),
+            Setting("kernel", 3, "Window side"),
+            _count("blocks", 1, "Blocks"),
+            _BATCH,
+        ),
+    ),
+    "mlp": Template(
+        networks.mlp,
+        "Feed-forward layers.",
+        (_count("layers", 1, "Layers"), Setting("hidden", 256, "Hidden size"), Setting("batch", 256, "Rows"), *_FEED_FORWARD),
+    ),
+    "mixed": Template(blocks.mixed, "Random blocks with skip connections.", (_SIZE, _count("blocks", 6, "Blocks"))),
+    "transformer": Template(
+        networks.transformer,
+        "Pre-norm encoder layers.",
+        (
+            _count("layers", 2, "Layers"),
+            Setting("hidden", 512, "Hidden size"),
+            Setting("heads", 8, "Heads"),
+            Setting("sequence", 512, "Sequence"),
+            _BATCH,
+            *_FEED_FORWARD,
+        ),
+        hardware="generic-gpu",
+    ),
+}
+
+_SETTING_ALIASES = {"seq": "sequence", "seq_len": "sequence", "hidden_size": "hidden", "gating": "gated"}
+
+
+def generate(name: str, settings: Mapping[str, Any] | None = None, seed: int = 0) -> Graph:
+    """Build a template. Settings may be text, as on the command line."""
+    if (template := TEMPLATES.get(name := name.lower().replace("_", "-"))) is None:
+        raise GraphError(unknown("template", name, TEMPLATES))
+    known = {setting.name: setting for setting in template.settings}
+    values = {setting.name: setting.default for setting in template.settings}
+    with located(name):
+        for spelling, value in (settings or {}).items():
+            if (key := _SETTING_ALIASES.get(spelling, spelling)) not in known:
+                raise GraphError(unknown("setting", spelling, known))
+            values[key] = known[key].parse(value)
+        builder = Builder(random.Random(seed), str(values.pop("dtype", "float32")))
+        template.build(builder, **values)
+        graph = builder.finish(name)
+    graph = replace(graph, tensor_bytes=graph.inputs[0].nbytes)
+    return replace(graph, hardware=graph.machine(template.hardware))

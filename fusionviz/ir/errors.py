@@ -1,0 +1,58 @@
+"""Errors that a user can cause. Their messages name the place and the cause, and are shown as they are."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class FusionvizError(ValueError):
+    """Bad input of any kind."""
+
+
+class GraphError(FusionvizError):
+    """A graph that cannot be built."""
+
+
+class HardwareError(FusionvizError):
+    """Hardware that is unknown or has an impossible figure."""
+
+
+class ScheduleError(FusionvizError):
+    """A schedule that cannot run on its graph."""
+
+    kernel: int = -1
+    """The place of the kernel at fault, where pricing has found one."""
+
+
+class TileRankError(ScheduleError):
+    """A tile with more or fewer extents than its kernel's result has axes."""
+
+
+class FormatError(FusionvizError):
+    """A file that cannot be read or written."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put `place` in front of the message of any user error raised inside."""
+    try:
+        yield
+    except FusionvizError as error:
+        error.args = (f"{place}: {error}",)
+        raise
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` is not a known `what`, with the nearest right name or a short list."""
+    choices = list(known)
+    message = f"unknown {what} {name!r}"
+    if nearest := get_close_matches(name, choices, n=1):
+        return f"{message}; did you mean {nearest[0]!r}?"
+    return f"{message}; choose from {', '.join(choices)}" if 0 < len(choices) <= 16 else message
+
+
+def listing(names: Iterable[str], most: int = 5) -> str:
+    """Quote a few names for a message and count the rest."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest

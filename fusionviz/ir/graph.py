@@ -1,0 +1,166 @@
+"""The computation graph."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import rustworkx
+
+from fusionviz.ir.errors import GraphError, listing, located, unknown
+from fusionviz.ir.hardware import DEFAULT_PRESET, Hardware, preset
+from fusionviz.ir.op import Op, OpSpec, infer_op
+from fusionviz.ir.op_table import Family
+from fusionviz.ir.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An acyclic graph of ops. Make one with `build_graph`, which checks it."""
+
+    name: str
+    inputs: tuple[Tensor, ...]
+    weights: tuple[Tensor, ...]
+    listed_ops: tuple[Op, ...]
+    """As the file lists them; an action list counts positions in this order."""
+    outputs: tuple[str, ...]
+    ops: tuple[Op, ...] = field(compare=False, repr=False)
+    """In topological order, as near to the listed order as can be."""
+    hardware: Hardware | None = None
+    tensor_bytes: int | None = None
+    """The typical tensor of a generated graph, to which the teaching machines are scaled."""
+    source: str | None = None
+    """The model file that holds the weights' values."""
+    import_warnings: tuple[str, ...] = field(default=(), compare=False)
+
+    @cached_property
+    def op(self) -> Mapping[str, Op]:
+        return {op.name: op for op in self.ops}
+
+    @cached_property
+    def position(self) -> Mapping[str, int]:
+        """Each op's place in topological order."""
+        return {op.name: index for index, op in enumerate(self.ops)}
+
+    @cached_property
+    def tensor(self) -> Mapping[str, Tensor]:
+        return {each.name: each for each in (*self.inputs, *self.weights, *(op.result for op in self.ops))}
+
+    @cached_property
+    def readers(self) -> Mapping[str, tuple[str, ...]]:
+        """The ops that read each tensor, in topological order."""
+        readers: dict[str, list[str]] = {name: [] for name in self.tensor}
+        for op in self.ops:
+            for name in dict.fromkeys(op.inputs):
+                readers[name].append(op.name)
+        return {name: tuple(names) for name, names in readers.items()}
+
+    @cached_property
+    def output_set(self) -> frozenset[str]:
+        return frozenset(self.outputs)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of op names, kinds and edges, so that a schedule survives new sizes and data types."""
+        structure = sorted((op.name, op.kind, op.inputs) for op in self.ops)
+        return hashlib.sha256(json.dumps(structure).encode()).hexdigest()[:16]
+
+    @property
+    def macs(self) -> int:
+        """Multiply-accumulates of the matmuls and convolutions, without bias adds."""
+        return sum(op.result.elements * op.terms for op in self.ops if op.access.contracts)
+
+    @property
+    def weight_bytes(self) -> int:
+        """A tied weight, which the graph reads in two layouts, counts once."""
+        return sum({weight.source or weight.name: weight.nbytes for weight in self.weights}.values())
+
+    @property
+    def opaque_ops(self) -> tuple[str, ...]:
+        return tuple(op.name for op in self.ops if op.family is Family.OPAQUE)
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        by_kind: dict[str, list[str]] = {}
+        for name in self.opaque_ops:
+            by_kind.setdefault(self.op[name].label, []).append(name)
+        return self.import_warnings + tuple(
+            f"{kind} is opaque ({listing(names, 3)}): it runs alone in its kernel and moves each tensor once"
+            for kind, names in by_kind.items()
+        )
+
+    def in_order(self, names: Iterable[str]) -> tuple[str, ...]:
+        """These ops in topological order, each once."""
+        return tuple(sorted(set(names), key=self.position.__getitem__))
+
+    def machine(self, choice: Hardware | str | None = None) -> Hardware:
+        """The hardware to price on: `choice` (a value or a preset's name), else the graph's, else the default."""
+        if isinstance(choice, Hardware):
+            return choice
+        if choice is None and self.hardware is not None:
+            return self.hardware
+        return preset(choice or DEFAULT_PRESET, self.tensor_bytes)
+
+
+def build_graph(
+    name: str,
+    inputs: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    specs: Sequence[OpSpec],
+    outputs: Sequence[str] | None = None,
+) -> Graph:
+    """Order the ops, infer their results and check the whole. Outputs default to the unread results."""
+    if not specs:
+        raise GraphError("the graph has no ops")
+    names: set[str] = set()
+    for each in [tensor.name for tensor in (*inputs, *weights)] + [spec.name for spec in specs]:
+        if each in names:
+            raise GraphError(f"the name {each!r} is used twice")
+        names.add(each)
+
+    tensors = {tensor.name: tensor for tensor in (*inputs, *weights)}
+    ops: dict[str, Op] = {}
+    for spec in _topological(specs, names):
+        with located(f"op {spec.name!r}"):
+            ops[spec.name] = infer_op(spec, [tensors[source] for source in spec.inputs])
+        tensors[spec.name] = ops[spec.name].result
+
+    if outputs is None:
+        read = {source for spec in specs for source in spec.inputs}
+        outputs = [spec.name for spec in specs if spec.name not in read]
+    for output in outputs:
+        if output not in names:
+            raise GraphError(f"outputs: {unknown('tensor', output, ops)}")
+    listed = tuple(ops[spec.name] for spec in specs)
+    return Graph(name, tuple(inputs), tuple(weights), listed, tuple(dict.fromkeys(outputs)), tuple(ops.values()))
+
+
+def _topological(specs: Sequence[OpSpec], names: set[str]) -> list[OpSpec]:
+    index = {spec.name: position for position, spec in enumerate(specs)}
+    edges = []
+    for position, spec in enumerate(specs):
+        for source in spec.inputs:
+            if source not in names:
+                raise GraphError(f"op {spec.name!r}: {unknown('input', source, sorted(names))}")
+            if source in index:
+                edges.append((index[source], position))
+    dag = digraph(len(specs), edges)
+    order = stable_order(dag)
+    if len(order) < len(specs):
+        cycle = [specs[source].name for source, _ in rustworkx.digraph_find_cycle(dag)]
+        raise GraphError(f"the ops form a cycle: {' → '.join([*cycle, *cycle[:1]])}")
+    return [specs[position] for position in order]
+
+
+def digraph(nodes: int, edges: Iterable[tuple[int, int]]) -> "rustworkx.PyDiGraph[int, None]":
+    """A directed graph on the nodes 0 to `nodes` − 1."""
+    dag: rustworkx.PyDiGraph[int, None] = rustworkx.PyDiGraph()
+    dag.add_nodes_from(range(nodes))
+    dag.add_edges_from_no_data(list(edges))
+    return dag
+
+
+def stable_order(dag: "rustworkx.PyDiGraph[int, None]") -> list[int]:
+    """Topological order that takes the lowest ready node first. Nodes on or behind a cycle are left out."""
+    return list(rustworkx.lexicographical_topological_sort(dag, key=lambda node: f"{node:012}"))

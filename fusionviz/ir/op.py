@@ -1,0 +1,135 @@
+"""Ops: as a user states them, and as a graph holds them once their results are known."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import isfinite
+from typing import Any
+
+from fusionviz.ir.attributes import AttributeReader, Attributes
+from fusionviz.ir.errors import GraphError
+from fusionviz.ir.op_table import (
+    OP_RULES,
+    POINTWISE,
+    REDUCE,
+    RESHAPE,
+    Access,
+    Family,
+    OpRule,
+    canonical_kind,
+)
+from fusionviz.ir.shapes import Inferred
+from fusionviz.ir.tensor import DTYPE_BITS, Tensor, canonical_dtype
+
+
+@dataclass(frozen=True)
+class OpSpec:
+    """An op before inference."""
+
+    name: str
+    kind: str
+    inputs: Sequence[str]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    flops: float | None = None
+    scope: str = ""
+
+
+@dataclass(frozen=True)
+class Op:
+    """One operation with one result, which bears the op's name."""
+
+    name: str
+    kind: str
+    inputs: tuple[str, ...]
+    attrs: Attributes
+    result: Tensor
+    terms: int
+    """How many values are combined into one result element."""
+    flops: float | None = None
+    """The op's own figure for its work, which replaces the table's."""
+    scope: str = ""
+
+    @cached_property
+    def access(self) -> Access:
+        return OP_RULES[self.kind].access
+
+    @property
+    def family(self) -> Family:
+        return self.access.family
+
+    @cached_property
+    def declared(self) -> bool:
+        """Whether the result was stated, not inferred, so that operands may be missing or ill-shaped."""
+        return "declared_shape" in self.attrs
+
+    @cached_property
+    def work(self) -> float:
+        """Flops to compute the whole result once."""
+        if self.flops is not None:
+            return self.flops
+        return OP_RULES[self.kind].flops * self.terms * self.result.elements
+
+    @property
+    def is_free_reshape(self) -> bool:
+        return self.access is RESHAPE
+
+    @property
+    def label(self) -> str:
+        """The kind as people know it."""
+        if self.kind == "reduce" and not self.declared:
+            return f"reduce {self.attrs['mode']}"
+        return str(self.attrs.get("original", self.kind))
+
+
+def infer_op(spec: OpSpec, operands: Sequence[Tensor]) -> Op:
+    """Check an op against its operands and work out its result. A kind not in the table is opaque."""
+    kind = canonical_kind(spec.kind)
+    given = dict(spec.attrs) if kind else {"original": spec.kind, **spec.attrs}
+    kind = kind or "opaque"
+    rule = OP_RULES[kind]
+    if spec.flops is not None and not (isfinite(spec.flops) and spec.flops >= 0):
+        raise GraphError(f"'flops' must be zero or more, not {spec.flops}")
+
+    attrs = AttributeReader(given)
+    if attrs.has("dtype"):
+        dtype = canonical_dtype(str(attrs.keep("dtype")))
+        attrs.settle("dtype", dtype)
+    else:
+        dtype = rule.dtype or _operand_dtype(kind, operands)
+    nbytes = attrs.integer("declared_bytes", 0, least=0) if attrs.has("declared_bytes") else None
+    if attrs.has("declared_shape"):
+        inferred = _declared(rule, operands, attrs)
+    else:
+        _check_input_count(kind, rule, len(operands))
+        for name in rule.parameters:
+            attrs.keep(name)
+        inferred = rule.access.infer([operand.shape for operand in operands], attrs)
+    result = Tensor(spec.name, inferred.shape, dtype, nbytes)
+    return Op(spec.name, kind, tuple(spec.inputs), attrs.finish(), result, inferred.terms, spec.flops, spec.scope)
+
+
+def _declared(rule: OpRule, operands: Sequence[Tensor], attrs: AttributeReader) -> Inferred:
+    if rule.access is RESHAPE:
+        raise GraphError("a reshape takes 'shape', not 'declared_shape'")
+    shape = attrs.integers("declared_shape", least=1)
+    combines = rule.access.contracts or rule.access is REDUCE
+    return Inferred(shape, operands[0].shape[-1] if combines and operands and operands[0].shape else 1)
+
+
+def _check_input_count(kind: str, rule: OpRule, count: int) -> None:
+    least, most = rule.least_inputs, rule.most_inputs
+    if count < least or (most is not None and count > most):
+        wanted = f"at least {least}" if most is None else str(least) if least == most else f"{least} to {most}"
+        raise GraphError(f"{kind} takes {wanted} input(s), not {count}")
+
+
+def _operand_dtype(kind: str, operands: Sequence[Tensor]) -> str:
+    """Floats win over integers, then the wider type; so float16 · int4 weights gives float16."""
+    access = OP_RULES[kind].access
+    if access.contracts:
+        operands = operands[:2]
+    elif access is not POINTWISE:
+        operands = operands[:1]
+    # A scalar constant does not widen the tensor that it scales.
+    ranked = [("float" in each.dtype, each.elements > 1, DTYPE_BITS[each.dtype], each.dtype) for each in operands]
+    return max(ranked)[-1] if ranked else "float32"

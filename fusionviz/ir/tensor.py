@@ -1,0 +1,86 @@
+"""Tensors and data types."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+from fusionviz.ir.errors import GraphError, unknown
+
+Shape = tuple[int, ...]
+
+DTYPE_BITS = {
+    "float64": 64,
+    "float32": 32,
+    "float16": 16,
+    "bfloat16": 16,
+    "float8": 8,
+    "float4": 4,
+    "int64": 64,
+    "int32": 32,
+    "int16": 16,
+    "int8": 8,
+    "int4": 4,
+    "uint64": 64,
+    "uint32": 32,
+    "uint16": 16,
+    "uint8": 8,
+    "uint4": 4,
+    "bool": 8,
+}
+_DTYPE_ALIASES = {
+    "double": "float64",
+    "fp64": "float64",
+    "float": "float32",
+    "fp32": "float32",
+    "f32": "float32",
+    "half": "float16",
+    "fp16": "float16",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "fp8": "float8",
+}
+
+# Keeps every index exact in the 64-bit arrays that price tile candidates.
+MAX_ELEMENTS = 2**50
+
+
+def canonical_dtype(name: str) -> str:
+    dtype = _DTYPE_ALIASES.get(name.lower(), name.lower())
+    if dtype not in DTYPE_BITS:
+        raise GraphError(unknown("data type", name, DTYPE_BITS))
+    return dtype
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input, a weight, or the result of the op of the same name."""
+
+    name: str
+    shape: Shape
+    dtype: str = "float32"
+    declared_bytes: int | None = None
+    """A size that wins over shape × data type."""
+    values: tuple[float, ...] | None = None
+    """The contents of a small constant, in row-major order."""
+    source: str | None = None
+    """The stored tensor in the graph's model file that this weight rearranges, if it has another name."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "dtype", canonical_dtype(self.dtype))
+        if any(extent < 0 for extent in self.shape):
+            raise GraphError(f"shape {list(self.shape)} has a negative extent")
+        if prod(extent or 1 for extent in self.shape) > MAX_ELEMENTS:
+            raise GraphError(f"shape {list(self.shape)} has more than 2^50 elements")
+        if self.values is not None and len(self.values) != self.elements:
+            raise GraphError(f"{len(self.values)} values do not fill shape {list(self.shape)}")
+
+    @cached_property
+    def elements(self) -> int:
+        return prod(self.shape)
+
+    @cached_property
+    def nbytes(self) -> int:
+        if self.declared_bytes is not None:
+            return self.declared_bytes
+        return -(-self.elements * DTYPE_BITS[self.dtype] // 8)
