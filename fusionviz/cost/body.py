@@ -1,6 +1,6 @@
 """A kernel's ops by number, not by name, so that the kernels of repeated layers are one body."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import isqrt
@@ -38,7 +38,9 @@ class Body:
 
     @cached_property
     def has_image_window(self) -> bool:
-        return any(op.family is Family.WINDOW and len(op.attrs.get("kernel_shape", ())) == 2 for op in self.ops)
+        return any(
+            op.family is Family.WINDOW and len(op.attrs.get("kernel_shape", ())) == 2 for op in self.ops
+        )
 
 
 def number_kernel(graph: Graph, ops: Sequence[str], reads: Sequence[str]) -> tuple[tuple[str, ...], Body]:
@@ -52,7 +54,7 @@ def number_kernel(graph: Graph, ops: Sequence[str], reads: Sequence[str]) -> tup
     return names, Body(members, tensors, operands, tuple([number[name] for name in ops]))
 
 
-def signature(body: Body) -> Hashable:
+def signature(body: Body) -> tuple[object, ...]:
     """Equal for two bodies that cost the same."""
     ops = [(op.kind, op.attrs, op.flops) for op in body.ops]
     return *ops, *[(t.shape, t.dtype, t.nbytes) for t in body.tensors], body.operands, body.listed

@@ -1,13 +1,13 @@
 """What passes between a schedule's kernels: checks, aliases, residency and stores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import chain
 from typing import NamedTuple
 
 from fusionviz.ir.errors import ScheduleError, listing, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op_table import Family
-from fusionviz.ir.schedule import Kernel, kernel_label
+from fusionviz.ir.schedule import Kernel, Schedule, kernel_label
 
 
 class Boundary(NamedTuple):
@@ -46,7 +46,9 @@ def boundary_of(graph: Graph, ops: tuple[str, ...]) -> Boundary:
     if not ops:
         raise ScheduleError("it has no ops")
     if len(inside) < len(ops):
-        raise ScheduleError(f"it lists {listing(sorted({name for name in ops if ops.count(name) > 1}))} twice")
+        raise ScheduleError(
+            f"it lists {listing(sorted({name for name in ops if ops.count(name) > 1}))} twice"
+        )
     reads: dict[str, None] = {}
     size = 0
     for name in ops:
@@ -62,13 +64,14 @@ def boundary_of(graph: Graph, ops: tuple[str, ...]) -> Boundary:
 
 
 class Dataflow:
-    """Follows every tensor through a list of kernels. Raises `ScheduleError` if they cannot run."""
+    """Follows every tensor through a schedule. Raises `ScheduleError` if it cannot run."""
 
     def __init__(
-        self, graph: Graph, kernels: Sequence[Kernel], boundary: Callable[[tuple[str, ...]], Boundary]
+        self, graph: Graph, schedule: Schedule, boundary: Callable[[tuple[str, ...]], Boundary]
     ) -> None:
         self.graph = graph
-        self.kernels = kernels
+        self.schedule = schedule
+        self.kernels = schedule.kernels
         self.boundaries: list[Boundary] = []
         self.home: dict[str, int] = {}
         """The first kernel that computes each op."""
@@ -78,13 +81,15 @@ class Dataflow:
         self.stays: dict[str, list[Stay]] = {}
         self.warnings: list[str] = []
         self._copies: dict[int, list[str]] = {}
-        for index, kernel in enumerate(kernels):
+        for index, kernel in enumerate(self.kernels):
             try:
                 self._follow(index, kernel, boundary(kernel.ops))
             except ScheduleError as error:
                 raise ScheduleError(f"kernel {kernel_label(index)}: {error}") from None
         if len(self.home) < len(graph.ops):
-            raise ScheduleError(f"no kernel computes {listing(name for name in graph.op if name not in self.home)}")
+            raise ScheduleError(
+                f"no kernel computes {listing(name for name in graph.op if name not in self.home)}"
+            )
         self._find_stays()
 
     def storage(self, tensor: str) -> str:

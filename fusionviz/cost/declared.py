@@ -16,7 +16,11 @@ def suits(op: Op, operand: int, shapes: Sequence[Shape]) -> bool:
     if op.access.contracts and operand == 0:
         return bool(shape) and shape[:-1] == result[:-1]
     if op.access.contracts and operand == 1:
-        return shape[-2:] == (op.terms, *result[-1:]) and len(shape) > 1 and broadcasts_to(shape[:-2], result[:-2])
+        return (
+            shape[-2:] == (op.terms, *result[-1:])
+            and len(shape) > 1
+            and broadcasts_to(shape[:-2], result[:-2])
+        )
     if op.access is REDUCE:
         return operand == 0 and bool(shape) and result in (shape[:-1], (*shape[:-1], 1))
     if op.access is TRANSPOSE:

@@ -1,6 +1,6 @@
 """The default cost model: checks a schedule, places its tensors and prices each distinct kernel once."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ class TileModel:
     def __init__(self, graph: Graph, hardware: Hardware) -> None:
         self.graph = graph
         self.hardware = hardware
-        self._bodies: dict[Hashable, Body] = {}
+        self._bodies: dict[tuple[object, ...], Body] = {}
         # Room for several whole schedules: a cache smaller than one would miss on every pass.
         remember = lru_cache(maxsize=max(8 * len(graph.ops), 20_000))
         self._boundary = remember(self._checked_boundary)
@@ -48,7 +48,7 @@ class TileModel:
         self._cost = remember(self._price_placed)
 
     def dataflow(self, schedule: Schedule) -> Dataflow:
-        return Dataflow(self.graph, schedule.kernels, self._boundary)
+        return Dataflow(self.graph, schedule, self._boundary)
 
     def price(self, schedule: Schedule) -> ScheduleCost:
         flow = self.dataflow(schedule)
@@ -65,21 +65,27 @@ class TileModel:
         graph, inside = self.graph, set(kernel.ops)
         self._boundary(kernel.ops)
         stored = tuple(
-            name for name in kernel.ops if name in graph.output_set or not inside.issuperset(graph.readers[name])
+            name
+            for name in kernel.ops
+            if name in graph.output_set or not inside.issuperset(graph.readers[name])
         )
         return self._cost(kernel.ops, kernel.tile, kernel.depth, Placement(stored, tuple(resident)))
 
     def _checked_boundary(self, ops: tuple[str, ...]) -> Boundary:
         boundary = boundary_of(self.graph, ops)
         if boundary.size > (limit := self.hardware.max_fusion_depth):
-            raise ScheduleError(f"it holds {boundary.size} ops, but the hardware's max_fusion_depth is {limit}")
+            raise ScheduleError(
+                f"it holds {boundary.size} ops, but the hardware's max_fusion_depth is {limit}"
+            )
         return boundary
 
     def _shared_body(self, ops: tuple[str, ...]) -> tuple[tuple[str, ...], Body]:
         names, body = number_kernel(self.graph, ops, self._boundary(ops).reads)
         return names, self._bodies.setdefault(signature(body), body)
 
-    def _price_placed(self, ops: tuple[str, ...], tile: Tile, depth: int | None, placement: Placement) -> KernelCost:
+    def _price_placed(
+        self, ops: tuple[str, ...], tile: Tile, depth: int | None, placement: Placement
+    ) -> KernelCost:
         hardware = self.hardware
         names, body = self._body(ops)
         held = sum([self.graph.tensor[name].nbytes for name in placement.resident])

@@ -26,7 +26,13 @@ class Task:
     """One op asked for one region. Its rule records here how it slices its depth."""
 
     def __init__(
-        self, loops: Loops, op: Op, shapes: Sequence[Shape], region: Region, depth: Num | None, reads_memory: bool
+        self,
+        loops: Loops,
+        op: Op,
+        shapes: Sequence[Shape],
+        region: Region,
+        depth: Num | None,
+        reads_memory: bool,
     ) -> None:
         self.loops, self.op, self.shapes, self.region = loops, op, shapes, region
         self.reads_memory = reads_memory
@@ -135,7 +141,9 @@ def _receptive_field(task: Task, nest: Nest, channels: Span) -> Iterator[Need]:
     attrs, (batch, _, *pixels) = task.op.attrs, task.region.spans
     field = [
         span.mapped(stride, -pad, reach - stride - pad)
-        for span, stride, pad, reach in zip(pixels, attrs["strides"], attrs["pads"], window_reaches(task.op), strict=False)
+        for span, stride, pad, reach in zip(
+            pixels, attrs["strides"], attrs["pads"], window_reaches(task.op), strict=False
+        )
     ]
     if (region := _clipped(task, nest, [batch, channels, *field])) is not None:
         yield Need(0, region)
@@ -198,7 +206,10 @@ def _concat(task: Task) -> Iterator[Need]:
 
 
 def _pad(task: Task) -> Iterator[Need]:
-    spans = [span.mapped(1, -pad, -pad) for span, pad in zip(task.region.spans, task.op.attrs["pads"], strict=False)]
+    spans = [
+        span.mapped(1, -pad, -pad)
+        for span, pad in zip(task.region.spans, task.op.attrs["pads"], strict=False)
+    ]
     if (region := _clipped(task, task.region.nest, spans)) is not None:
         yield Need(0, region, exact=_still_follows(spans, region))
 

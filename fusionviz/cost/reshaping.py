@@ -43,7 +43,7 @@ def _axis_groups(shape: Shape, target: Shape) -> list[tuple[list[int], list[int]
 
 
 def flatten(loops: Loops, nest: Nest, spans: Sequence[Span], extents: Sequence[int]) -> Span | None:
-    """A box as one range of row-major positions. None unless it is single rows, one range, then whole axes."""
+    """A box as one row-major range. None unless it is single rows, then one range, then whole axes."""
     pivot, size = len(spans) - 1, 1
     while pivot > 0 and loops.is_whole(spans[pivot], extents[pivot]):
         size *= extents[pivot]
@@ -82,7 +82,9 @@ def _whole_rows(loops: Loops, flat: Span, width: int) -> Span | None:
     if not loops.holds(sum(number % width for number in numbers) == 0):
         return None
     outer = tuple((key, stride // width) for key, stride in flat.outer)
-    lo, hi, stride, floor, ceiling = (n // width for n in (flat.lo, flat.hi, flat.stride, flat.floor, flat.ceiling))
+    lo, hi, stride, floor, ceiling = (
+        n // width for n in (flat.lo, flat.hi, flat.stride, flat.floor, flat.ceiling)
+    )
     return Span(lo, hi, flat.key, stride, floor, ceiling, outer)
 
 
@@ -116,7 +118,9 @@ def _split_counter(loops: Loops, nest: Nest, flat: Span, width: int) -> tuple[Ne
         digits = {high: Counter(trips // radix, 0, trips // radix), low: Counter(radix, 0, radix)}
         nest = dict(_replaced(nest, (key,), digits))
         terms = (*flat.terms[:place], (high, width), (low, stride), *flat.terms[place + 1 :])
-        return nest, linear(terms, flat.lo, flat.hi, nest) if key == flat.key else flat._replace(outer=terms[:-1])
+        return nest, linear(terms, flat.lo, flat.hi, nest) if key == flat.key else flat._replace(
+            outer=terms[:-1]
+        )
     return nest, flat
 
 

@@ -90,7 +90,14 @@ class KernelCost:
         return max(parts, key=parts.__getitem__) if self.latency else "free"
 
     def to_json(self) -> dict[str, Any]:
-        figures = ("latency", "compute_time", "memory_time", "bytes_loaded", "bytes_stored", "peak_fast_bytes")
+        figures = (
+            "latency",
+            "compute_time",
+            "memory_time",
+            "bytes_loaded",
+            "bytes_stored",
+            "peak_fast_bytes",
+        )
         head = {"ops": list(self.ops), "tile": list(self.tile), "depth": self.depth}
         return head | {name: getattr(self, name) for name in figures}
 

@@ -117,7 +117,9 @@ class Tally:
             task, needed = self._start(index, way.region)
             self._add_work(index, task, way.loop)
             for need in needed:
-                self._ask(index, need, Ask(need.region, way.loop, index, elementwise and need.exact, need.depth_key))
+                self._ask(
+                    index, need, Ask(need.region, way.loop, index, elementwise and need.exact, need.depth_key)
+                )
 
     def _start(self, index: int, region: Region) -> tuple[Task, list[Need]]:
         body = self._body
@@ -146,7 +148,9 @@ class Tally:
             return asks
         widened = []
         for ask in asks:
-            spans = (Span(0, shape[axis]) if axis in axes else span for axis, span in enumerate(ask.region.spans))
+            spans = (
+                Span(0, shape[axis]) if axis in axes else span for axis, span in enumerate(ask.region.spans)
+            )
             as_asked = ask.region.frame is not None
             widened.append(ask if as_asked else ask._replace(region=Region(ask.region.nest, tuple(spans))))
         return widened
@@ -204,7 +208,9 @@ class Tally:
             computed = computed * task.depth_padding(hardware.native_depth)
         steps = 0 if op.family is Family.VIEW else counting.refills(loops, region.nest) * task.slices
         self.steps = self.steps + steps
-        self._compute[loop] = self._compute[loop] + computed * (op.work / full) / rate + steps * hardware.step_cost
+        self._compute[loop] = (
+            self._compute[loop] + computed * (op.work / full) / rate + steps * hardware.step_cost
+        )
 
     def _load(self, index: int) -> None:
         tensor, tally, asks = self._body.tensors[index], self.tensors[index], self._asks[index]
@@ -230,4 +236,8 @@ def _bytes(tensor: Tensor, region: Region, elements: Num) -> Num:
     else:
         size, count = tensor.nbytes, tensor.elements if region.frame is None else prod(region.frame)
     common = gcd(size, count)
-    return elements * (size // count) if common == count else ceil_div(elements * (size // common), count // common)
+    return (
+        elements * (size // count)
+        if common == count
+        else ceil_div(elements * (size // common), count // common)
+    )

@@ -26,7 +26,9 @@ Candidates = NDArray[np.int64]
 """A row for each candidate: its tile's extents, then its depth."""
 
 
-def choose_tile(program: Program, hardware: Hardware, room: int, depth: int | None) -> tuple[Shape, int | None]:
+def choose_tile(
+    program: Program, hardware: Hardware, room: int, depth: int | None
+) -> tuple[Shape, int | None]:
     """The fastest tile and depth found whose buffers fit in `room` bytes, or else the smallest.
 
     A `depth` that is given stays. Among equally fast tiles, fewer bytes win, then fewer steps.
@@ -73,7 +75,9 @@ def price_candidates(program: Program, hardware: Hardware, candidates: Candidate
                 tally = Tally(program, hardware, loops, tile, depth)
             except TooTangledError:
                 continue
-            for column, value in enumerate((tally.latency, tally.bytes_moved, tally.steps, tally.buffer_bytes)):
+            for column, value in enumerate(
+                (tally.latency, tally.bytes_moved, tally.steps, tally.buffer_bytes)
+            ):
                 scores[rows[loops.live], column] = value[loops.live] if np.ndim(value) else value
             if not loops.live.all():
                 pending.append(rows[~loops.live])
@@ -87,7 +91,9 @@ def _one_tile_is_best(program: Program, hardware: Hardware, room: int, depth: in
     return bool(Tally(program, hardware, Loops(), program.extents, None).buffer_bytes <= room)
 
 
-def _best(candidates: Candidates, scores: NDArray[np.float64], room: int) -> tuple[list[int], NDArray[np.float64]]:
+def _best(
+    candidates: Candidates, scores: NDArray[np.float64], room: int
+) -> tuple[list[int], NDArray[np.float64]]:
     rows = np.flatnonzero(scores[:, _BUFFERS] <= max(room, scores[:, _BUFFERS].min()))
     for column in (_LATENCY, _MOVED, _STEPS, _BUFFERS):
         values = scores[rows, column]
@@ -130,7 +136,10 @@ def _sizes_near(size: int, extent: int, multiples: Iterable[int]) -> list[int]:
     if size <= isqrt(extent):
         sizes = set(_thinned(range(low, high + 1), 48))
     else:
-        sizes = {ceil_div(extent, count) for count in _thinned(range(ceil_div(extent, high), extent // low + 1), 48)}
+        sizes = {
+            ceil_div(extent, count)
+            for count in _thinned(range(ceil_div(extent, high), extent // low + 1), 48)
+        }
     sizes |= {min(round_up(each, multiple), extent) for each in sizes for multiple in multiples}
     return sorted({size, *sizes})
 

@@ -20,11 +20,13 @@ class RefusedError(FusionvizError):
 class WouldCycleError(RefusedError):
     """The new kernel would need a result that depends on its own."""
 
-    def __init__(self, path: Sequence[str], between: Sequence[str]) -> None:
+    def __init__(self, path: Sequence[str], between: Sequence[str], kernels: Collection[int]) -> None:
         self.path = tuple(path)
         """Ops from the new kernel, out of it, and back in."""
         self.between = tuple(between)
         """All that would have to join it for there to be no cycle."""
+        self.kernels = tuple(kernels)
+        """The places of those ops' kernels in the schedule that was edited."""
         shown = path if len(path) <= 9 else [*path[:4], f"({len(path) - 8} more)", *path[-4:]]
         super().__init__(f"That would make a cycle: {' → '.join(shown)} leaves the kernel and comes back.")
 
@@ -38,11 +40,16 @@ def reorder(graph: Graph, kernels: Sequence[Kernel], changed: int) -> list[Kerne
         return [kernels[index] for index in order]
 
     between = (rustworkx.ancestors(dag, changed) & rustworkx.descendants(dag, changed)) - {changed}
-    routes = rustworkx.digraph_dijkstra_shortest_paths(dag, changed)
-    back = min((index for index in between if (index, changed) in links), key=lambda index: (len(routes[index]), index))
+    routes = rustworkx.digraph_dijkstra_shortest_paths(dag, changed, None)
+    back = min(
+        (index for index in between if (index, changed) in links),
+        key=lambda index: (len(routes[index]), index),
+    )
     path = [name for link in pairwise([*routes[back], changed]) for name in links[link]]
     ops = graph.in_order(name for index in between for name in kernels[index].ops)
-    raise WouldCycleError([name for name, following in pairwise([*path, ""]) if name != following], ops)
+    raise WouldCycleError(
+        [name for name, following in pairwise([*path, ""]) if name != following], ops, sorted(between)
+    )
 
 
 def _links(graph: Graph, kernels: Sequence[Kernel], changed: int) -> dict[tuple[int, int], tuple[str, str]]:
@@ -87,7 +94,10 @@ def with_ops(graph: Graph, kernel: Kernel, ops: Collection[str]) -> Kernel:
     if set(ops) == set(kernel.ops):
         return kernel
     ordered = graph.in_order(ops)
-    if isinstance(kernel.tile, tuple) and graph.tensor[ordered[-1]].shape != graph.tensor[kernel.ops[-1]].shape:
+    if (
+        isinstance(kernel.tile, tuple)
+        and graph.tensor[ordered[-1]].shape != graph.tensor[kernel.ops[-1]].shape
+    ):
         kernel = replace(kernel, tile=None, depth=None)
     return replace(kernel, ops=ordered)
 
@@ -101,7 +111,9 @@ def finish(model: CostModel, kernels: Sequence[Kernel]) -> Schedule:
             if kernel.retain or kernel.release:
                 retain = tuple(name for name in dict.fromkeys(kernel.retain) if can_retain(flow, index, name))
                 retained |= {flow.storage(name) for name in retain}
-                release = tuple(name for name in dict.fromkeys(kernel.release) if flow.storage(name) in retained)
+                release = tuple(
+                    name for name in dict.fromkeys(kernel.release) if flow.storage(name) in retained
+                )
                 retained -= {flow.storage(name) for name in release}
                 kernel = replace(kernel, retain=retain, release=release)
             tidied.append(kernel)
@@ -126,7 +138,11 @@ def _without_retention(kernel: Kernel) -> Kernel:
 
 
 def can_retain(flow: Dataflow, index: int, tensor: str) -> bool:
-    return bool(flow.boundaries[index].size) and flow.touches(index, tensor) and flow.is_read_after(index, tensor)
+    return (
+        bool(flow.boundaries[index].size)
+        and flow.touches(index, tensor)
+        and flow.is_read_after(index, tensor)
+    )
 
 
 def fit_to_depth(model: CostModel, schedule: Schedule) -> Schedule:
@@ -150,7 +166,7 @@ def divide(graph: Graph, kernel: Kernel, parts: Sequence[Collection[str]]) -> li
     parts = [part for part in parts if part]
     if len(parts) == 1:
         return [with_ops(graph, kernel, parts[0])]
-    owners = {}
+    owners: dict[str, int] = {}
     for place, part in enumerate(parts):
         owners |= {source: place for name in part for source in graph.op[name].inputs}
     for place, part in enumerate(parts):

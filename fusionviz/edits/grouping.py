@@ -12,7 +12,7 @@ from fusionviz.ir.schedule import Kernel, Schedule, Tile, kernel_label
 
 
 def kernels_of(schedule: Schedule, ops: Collection[str]) -> list[int]:
-    """The kernels that a selection of ops means. A recomputed op follows the others, or else its first copy."""
+    """The kernels that selected ops mean. A recomputed op goes with the others, else with its first copy."""
     places: dict[str, list[int]] = {name: [] for name in ops}
     for index, kernel in enumerate(schedule.kernels):
         for name in kernel.ops:
@@ -21,7 +21,9 @@ def kernels_of(schedule: Schedule, ops: Collection[str]) -> list[int]:
     chosen: set[int] = set()
     for name, indices in sorted(places.items(), key=lambda item: len(item[1])):
         if not indices:
-            raise RefusedError(unknown("op", name, (each for kernel in schedule.kernels for each in kernel.ops)))
+            raise RefusedError(
+                unknown("op", name, (each for kernel in schedule.kernels for each in kernel.ops))
+            )
         if chosen.isdisjoint(indices):
             chosen.add(indices[0])
     return sorted(chosen)
@@ -43,8 +45,9 @@ def group(model: CostModel, schedule: Schedule, indices: Collection[int]) -> Sch
         release=tuple(name for part in parts for name in part.release),
         name=None,
     )
-    kernels = [kernel for index, kernel in enumerate(schedule.kernels) if index not in chosen]
-    kernels.insert(chosen[0], merged)
+    # Empty kernels hold the merged ones' places, so that a refusal can name kernels by their old places.
+    kernels = [Kernel(()) if index in indices else kernel for index, kernel in enumerate(schedule.kernels)]
+    kernels[chosen[0]] = merged
     return finish(model, drop_unneeded_copies(graph, reorder(graph, kernels, chosen[0])))
 
 
@@ -66,7 +69,9 @@ def ungroup(model: CostModel, schedule: Schedule, indices: Collection[int]) -> S
     computed: set[str] = set()
     for index, kernel in enumerate(schedule.kernels):
         if index in indices:
-            kernels += divide(graph, kernel, [[name] for name in graph.in_order(kernel.ops) if name not in computed])
+            kernels += divide(
+                graph, kernel, [[name] for name in graph.in_order(kernel.ops) if name not in computed]
+            )
         else:
             kernels.append(kernel)
         computed.update(kernel.ops)
@@ -105,13 +110,17 @@ def move(model: CostModel, schedule: Schedule, index: int, later: bool) -> Sched
     flow = model.dataflow(schedule)
     for name in flow.boundaries[first + 1].reads:
         if flow.home.get(name) == first:
-            raise RefusedError(f"{kernel_label(first + 1)} reads {name!r}, so it must run after {kernel_label(first)}.")
+            raise RefusedError(
+                f"{kernel_label(first + 1)} reads {name!r}, so it must run after {kernel_label(first)}."
+            )
     kernels = list(schedule.kernels)
     kernels[first], kernels[first + 1] = kernels[first + 1], kernels[first]
     return finish(model, kernels)
 
 
-def set_tile(model: CostModel, schedule: Schedule, indices: Collection[int], tile: Tile, depth: int | None) -> Schedule:
+def set_tile(
+    model: CostModel, schedule: Schedule, indices: Collection[int], tile: Tile, depth: int | None
+) -> Schedule:
     try:
         for index in indices:
             schedule = schedule.with_kernel(index, replace(schedule.kernels[index], tile=tile, depth=depth))

@@ -37,7 +37,9 @@ def retain(model: CostModel, schedule: Schedule, index: int, tensors: Collection
         return schedule
     useful = [tensor for tensor in tensors if can_retain(flow, index, tensor)]
     if not useful:
-        raise RefusedError(f"No kernel after {kernel_label(index)} reads {listing(tensors)}, so retaining would not help.")
+        raise RefusedError(
+            f"No kernel after {kernel_label(index)} reads {listing(tensors)}, so retaining would not help."
+        )
     kernels = list(schedule.kernels)
     for tensor in useful:
         kernels[index:] = [_unreleased(flow, kernel, tensor) for kernel in kernels[index:]]
@@ -98,7 +100,9 @@ def route(model: CostModel, schedule: Schedule, tensor: str, index: int, way: Pa
 def _last_holder(flow: Dataflow, tensor: str, before: int) -> int:
     """The kernel that should retain a tensor for a later one: its producer, or else an earlier reader."""
     storage = flow.storage(tensor)
-    earlier = [index for index in range(before) if flow.boundaries[index].size and flow.touches(index, storage)]
+    earlier = [
+        index for index in range(before) if flow.boundaries[index].size and flow.touches(index, storage)
+    ]
     if not earlier:
         raise RefusedError(f"No earlier kernel has {tensor!r} at hand to retain.")
     producers = [index for index in earlier if storage in flow.kernels[index].ops]

@@ -60,7 +60,9 @@ def read_action_list(data: list[Any], graph: Graph) -> Schedule:
         with located(f"actions[{stop - 1}]"):
             for id_ in last.retain:
                 if names.get(id_) not in at_hand:
-                    raise ScheduleError(f"it retains {id_}, which its kernel neither holds, reads nor computes")
+                    raise ScheduleError(
+                        f"it retains {id_}, which its kernel neither holds, reads nor computes"
+                    )
             after = [names[id_] for id_ in dict.fromkeys(last.retain)]
             retain = tuple(name for name in after if name not in resident)
             release = tuple(name for name in resident if name not in after)

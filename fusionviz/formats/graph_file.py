@@ -60,16 +60,22 @@ def read_graph(data: Any, default_name: str) -> Graph:
         hardware = None if file.hardware is None else read_hardware(file.hardware, file.tensor_bytes)
     strange = dict.fromkeys(op.op for op in file.ops if canonical_kind(op.op) is None)
     warnings = tuple(unknown("op", kind, OP_RULES) for kind in strange)
-    return replace(graph, hardware=hardware, tensor_bytes=file.tensor_bytes, source=file.source, import_warnings=warnings)
+    return replace(
+        graph, hardware=hardware, tensor_bytes=file.tensor_bytes, source=file.source, import_warnings=warnings
+    )
 
 
 def _read_tensor(entry: TensorEntry) -> Tensor:
     with located(f"tensor {entry.name!r}"):
         try:
-            values = entry.values and tuple(item if isinstance(item, int) else float(item) for item in entry.values)
+            values = entry.values and tuple(
+                item if isinstance(item, int) else float(item) for item in entry.values
+            )
         except (TypeError, ValueError):
             raise FormatError("'values' must be a flat list of numbers") from None
-        return Tensor(entry.name, tuple(entry.shape), entry.dtype, entry.declared_bytes, values or None, entry.source)
+        return Tensor(
+            entry.name, tuple(entry.shape), entry.dtype, entry.declared_bytes, values or None, entry.source
+        )
 
 
 def graph_data(graph: Graph) -> dict[str, Any]:

@@ -37,4 +37,6 @@ def is_preset(hardware: Hardware, tensor_bytes: int | None) -> bool:
 def hardware_data(hardware: Hardware) -> dict[str, Any]:
     """The figures that differ from their defaults."""
     values = ((field, getattr(hardware, field.name)) for field in fields(hardware))
-    return {field.name: value for field, value in values if field.default is MISSING or value != field.default}
+    return {
+        field.name: value for field, value in values if field.default is MISSING or value != field.default
+    }

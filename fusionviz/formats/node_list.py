@@ -94,7 +94,10 @@ def _warnings(graph: Graph, nodes: list[NodeEntry]) -> tuple[str, ...]:
     disagreeing = [
         str(node.id)
         for node in nodes
-        if any(graph.tensor[str(id_)].nbytes != size for id_, size in zip(node.inputs, node.input_bytes, strict=False))
+        if any(
+            graph.tensor[str(id_)].nbytes != size
+            for id_, size in zip(node.inputs, node.input_bytes, strict=False)
+        )
     ]
     messages = (
         (missing, "operands that the file does not declare cost nothing"),

@@ -29,7 +29,9 @@ def read_project(data: Any, default_name: str) -> Project:
     with located("graph"):
         graph = read_graph(file.graph, default_name)
     with located("hardware"):
-        hardware = graph.machine() if file.hardware is None else read_hardware(file.hardware, graph.tensor_bytes)
+        hardware = (
+            graph.machine() if file.hardware is None else read_hardware(file.hardware, graph.tensor_bytes)
+        )
     model = TileModel(graph, hardware)
     schedules = {}
     for name, entry in file.schedules.items():
@@ -46,6 +48,8 @@ def project_data(project: Project) -> dict[str, Any]:
         graph=graph_data(project.graph),
         # Figures, not a preset's name: a project must price the same if a preset is ever corrected.
         hardware=hardware_data(project.hardware),
-        schedules={name: schedule_data(schedule, project.graph) for name, schedule in project.schedules.items()},
+        schedules={
+            name: schedule_data(schedule, project.graph) for name, schedule in project.schedules.items()
+        },
         active=project.active,
     )

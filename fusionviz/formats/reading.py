@@ -80,7 +80,9 @@ class Document:
             if not self.has_graph:
                 raise self._not_a("graph")
             if sizes.dims or sizes.shapes:
-                raise FormatError("its shapes are fixed; dimensions and shapes can be given only for an ONNX model")
+                raise FormatError(
+                    "its shapes are fixed; dimensions and shapes can be given only for an ONNX model"
+                )
             if self.kind == "project":
                 return project_file.read_project(self._data, stem)
             graph = (graph_file.read_graph if self.kind == "graph" else read_node_list)(self._data, stem)
@@ -88,11 +90,10 @@ class Document:
 
     def schedule(self, graph: Graph) -> Schedule:
         """The file's schedule for `graph`. From a project, the active one."""
+        data = self._data
         if self.kind == "project":
             project = self.project()
             data = schedule_file.schedule_data(project.schedule, project.graph)
-        else:
-            data = self._data
         with located(self.name):
             if self.kind == "action list":
                 return read_action_list(data, graph)
@@ -157,4 +158,6 @@ def _json_kind(data: Any) -> Kind:
         for key, kind in _TELLING_KEYS.items():
             if key in data:
                 return kind
-    raise FormatError("it is JSON, but not a graph, node list, project, schedule, action list or hardware file")
+    raise FormatError(
+        "it is JSON, but not a graph, node list, project, schedule, action list or hardware file"
+    )

@@ -42,7 +42,9 @@ R = TypeVar("R", bound=Record)
 def check(model: type[R], data: Any) -> R:
     version = data.get("version") if isinstance(data, dict) else None
     if isinstance(version, int | float) and version > VERSION:
-        raise FormatError(f"it is in format version {version}, but this fusionviz reads up to {VERSION}; upgrade it")
+        raise FormatError(
+            f"it is in format version {version}, but this fusionviz reads up to {VERSION}; upgrade it"
+        )
     try:
         return model.model_validate(data)
     except ValidationError as error:

@@ -6,7 +6,9 @@ from fusionviz.ir.errors import FusionvizError, unknown
 
 FUSERS: dict[str, Fuser] = {
     "unfused": Fuser(unfused.fuse, "One op a kernel, nothing retained."),
-    "greedy": Fuser(greedy.fuse, "Joins each op to the open kernel if that fits and is no slower. No look ahead."),
+    "greedy": Fuser(
+        greedy.fuse, "Joins each op to the open kernel if that fits and is no slower. No look ahead."
+    ),
 }
 
 

@@ -64,7 +64,9 @@ def _retain_for_next_op(model: CostModel, kernels: list[Kernel]) -> Schedule:
                 kernels[after] = replace(kernels[after], release=(*kernels[after].release, tensor))
             for index in (here, after):
                 resident[index].append(tensor)
-                if kernels[index].tile is None:  # Room was found for this tile, so it must not be chosen anew.
+                if (
+                    kernels[index].tile is None
+                ):  # Room was found for this tile, so it must not be chosen anew.
                     kernels[index] = replace(kernels[index], tile=costs[index].tile, depth=costs[index].depth)
     return Schedule(tuple(kernels))
 

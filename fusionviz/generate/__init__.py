@@ -36,17 +36,27 @@ _FEED_FORWARD = (
 
 TEMPLATES: dict[str, Template] = {
     "chain": Template(blocks.chain, "Elementwise ops in a row.", (_SIZE, _count("length", 6, "Ops"))),
-    "residual": Template(blocks.residual, "Blocks that add their input back.", (_SIZE, _count("blocks", 2, "Blocks"))),
+    "residual": Template(
+        blocks.residual, "Blocks that add their input back.", (_SIZE, _count("blocks", 2, "Blocks"))
+    ),
     "diamond": Template(
-        blocks.diamond, "One result feeds branches that meet again.", (_SIZE, _count("branches", 2, "Branches"))
+        blocks.diamond,
+        "One result feeds branches that meet again.",
+        (_SIZE, _count("branches", 2, "Branches")),
     ),
     "attention": Template(
         networks.attention,
         "Scaled dot-product attention.",
-        (Setting("sequence", 512, "Sequence"), Setting("heads", 2, "Heads"), Setting("head_size", 64, "Head size")),
+        (
+            Setting("sequence", 512, "Sequence"),
+            Setting("heads", 2, "Heads"),
+            Setting("head_size", 64, "Head size"),
+        ),
     ),
     "long-skip": Template(
-        blocks.long_skip, "An early result is read again at the end.", (_SIZE, _count("length", 6, "Ops skipped"))
+        blocks.long_skip,
+        "An early result is read again at the end.",
+        (_SIZE, _count("length", 6, "Ops skipped")),
     ),
     "multi-skip": Template(
         blocks.multi_skip, "Nested skips compete for fast memory.", (_SIZE, _count("skips", 3, "Skips"))
@@ -70,9 +80,16 @@ TEMPLATES: dict[str, Template] = {
     "mlp": Template(
         networks.mlp,
         "Feed-forward layers.",
-        (_count("layers", 1, "Layers"), Setting("hidden", 256, "Hidden size"), Setting("batch", 256, "Rows"), *_FEED_FORWARD),
+        (
+            _count("layers", 1, "Layers"),
+            Setting("hidden", 256, "Hidden size"),
+            Setting("batch", 256, "Rows"),
+            *_FEED_FORWARD,
+        ),
     ),
-    "mixed": Template(blocks.mixed, "Random blocks with skip connections.", (_SIZE, _count("blocks", 6, "Blocks"))),
+    "mixed": Template(
+        blocks.mixed, "Random blocks with skip connections.", (_SIZE, _count("blocks", 6, "Blocks"))
+    ),
     "transformer": Template(
         networks.transformer,
         "Pre-norm encoder layers.",

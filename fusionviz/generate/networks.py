@@ -30,7 +30,9 @@ def conv_block(build: Builder, image: int, channels: int, kernel: int, blocks: i
 
 def _feed_forward(build: Builder, source: str, hidden: int, ffn: int, activation: str, gated: bool) -> str:
     width = ffn or 4 * hidden
-    value = build.op(activation, build.linear(source, hidden, width, "gate" if gated else "up"), name="activation")
+    value = build.op(
+        activation, build.linear(source, hidden, width, "gate" if gated else "up"), name="activation"
+    )
     if gated:
         value = build.op("mul", value, build.linear(source, hidden, width, "up"), name="gated")
     return build.linear(value, width, hidden, "down")
@@ -44,17 +46,29 @@ def mlp(build: Builder, layers: int, hidden: int, batch: int, ffn: int, activati
 
 
 def transformer(
-    build: Builder, layers: int, hidden: int, heads: int, sequence: int, batch: int, ffn: int, activation: str, gated: bool
+    build: Builder,
+    layers: int,
+    hidden: int,
+    heads: int,
+    sequence: int,
+    batch: int,
+    ffn: int,
+    activation: str,
+    gated: bool,
 ) -> None:
     if hidden % heads:
         raise GraphError(f"hidden ({hidden}) must be a multiple of heads ({heads})")
 
     def norm(source: str) -> str:
-        return build.op("layernorm", source, build.weight("gain", hidden), build.weight("shift", hidden), name="norm")
+        return build.op(
+            "layernorm", source, build.weight("gain", hidden), build.weight("shift", hidden), name="norm"
+        )
 
     def by_head(source: str, name: str, perm: list[int]) -> str:
         shape = [batch, sequence, heads, hidden // heads]
-        split = build.op("reshape", build.linear(source, hidden, hidden, name), name=f"{name}_split", shape=shape)
+        split = build.op(
+            "reshape", build.linear(source, hidden, hidden, name), name=f"{name}_split", shape=shape
+        )
         return build.op("transpose", split, name=f"{name}_heads", perm=perm)
 
     stream = build.input("x", batch, sequence, hidden)
@@ -67,4 +81,6 @@ def transformer(
         context = build.op("reshape", context, name="merge", shape=[batch, sequence, hidden])
         stream = build.op("add", build.linear(context, hidden, hidden, "output"), stream, name="residual")
         build.scope = f"layer{index}/mlp"
-        stream = build.op("add", _feed_forward(build, norm(stream), hidden, ffn, activation, gated), stream, name="residual")
+        stream = build.op(
+            "add", _feed_forward(build, norm(stream), hidden, ffn, activation, gated), stream, name="residual"
+        )

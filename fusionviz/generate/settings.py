@@ -7,7 +7,16 @@ from typing import Any
 from fusionviz.ir.errors import GraphError, unknown
 from fusionviz.ir.tensor import canonical_dtype
 
-_FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_FLAGS = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
 
 
 @dataclass(frozen=True)
@@ -35,4 +44,6 @@ class Setting:
         with suppress(ValueError):
             if (number := float(text)).is_integer() and self.least <= number <= self.most:
                 return int(number)
-        raise GraphError(f"{self.name} must be a whole number from {self.least} to {self.most:,}, not {value!r}")
+        raise GraphError(
+            f"{self.name} must be a whole number from {self.least} to {self.most:,}, not {value!r}"
+        )

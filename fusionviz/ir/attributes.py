@@ -66,7 +66,12 @@ class AttributeReader:
         self._read: dict[str, Any] = {}
 
     def integers(
-        self, name: str, default: Sequence[int] | None = None, *, count: int | None = None, least: int | None = None
+        self,
+        name: str,
+        default: Sequence[int] | None = None,
+        *,
+        count: int | None = None,
+        least: int | None = None,
     ) -> tuple[int, ...]:
         """Whole numbers. With `count`, a single number stands for that many."""
         value = self._take(name, default)
@@ -112,7 +117,9 @@ class AttributeReader:
             return None
         value = self._take(name, None)
         items = tuple(value) if isinstance(value, list | tuple) else (value,)
-        if not all(isinstance(item, str | int) or (isinstance(item, float) and isfinite(item)) for item in items):
+        if not all(
+            isinstance(item, str | int) or (isinstance(item, float) and isfinite(item)) for item in items
+        ):
             raise GraphError(f"{name!r} must be text, a finite number or a list of them")
         self._read[name] = items if isinstance(value, list | tuple) else value
         return self._read[name]

@@ -95,7 +95,7 @@ class Graph:
         return tuple(sorted(set(names), key=self.position.__getitem__))
 
     def machine(self, choice: Hardware | str | None = None) -> Hardware:
-        """The hardware to price on: `choice` (a value or a preset's name), else the graph's, else the default."""
+        """Hardware to price on: `choice` (a value or a preset's name), else the graph's, else the default."""
         if isinstance(choice, Hardware):
             return choice
         if choice is None and self.hardware is not None:
@@ -133,7 +133,9 @@ def build_graph(
         if output not in names:
             raise GraphError(f"outputs: {unknown('tensor', output, ops)}")
     listed = tuple(ops[spec.name] for spec in specs)
-    return Graph(name, tuple(inputs), tuple(weights), listed, tuple(dict.fromkeys(outputs)), tuple(ops.values()))
+    return Graph(
+        name, tuple(inputs), tuple(weights), listed, tuple(dict.fromkeys(outputs)), tuple(ops.values())
+    )
 
 
 def _topological(specs: Sequence[OpSpec], names: set[str]) -> list[OpSpec]:

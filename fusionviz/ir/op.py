@@ -105,7 +105,9 @@ def infer_op(spec: OpSpec, operands: Sequence[Tensor]) -> Op:
             attrs.keep(name)
         inferred = rule.access.infer([operand.shape for operand in operands], attrs)
     result = Tensor(spec.name, inferred.shape, dtype, nbytes)
-    return Op(spec.name, kind, tuple(spec.inputs), attrs.finish(), result, inferred.terms, spec.flops, spec.scope)
+    return Op(
+        spec.name, kind, tuple(spec.inputs), attrs.finish(), result, inferred.terms, spec.flops, spec.scope
+    )
 
 
 def _declared(rule: OpRule, operands: Sequence[Tensor], attrs: AttributeReader) -> Inferred:
@@ -119,7 +121,9 @@ def _declared(rule: OpRule, operands: Sequence[Tensor], attrs: AttributeReader) 
 def _check_input_count(kind: str, rule: OpRule, count: int) -> None:
     least, most = rule.least_inputs, rule.most_inputs
     if count < least or (most is not None and count > most):
-        wanted = f"at least {least}" if most is None else str(least) if least == most else f"{least} to {most}"
+        wanted = (
+            f"at least {least}" if most is None else str(least) if least == most else f"{least} to {most}"
+        )
         raise GraphError(f"{kind} takes {wanted} input(s), not {count}")
 
 
@@ -131,5 +135,7 @@ def _operand_dtype(kind: str, operands: Sequence[Tensor]) -> str:
     elif access is not POINTWISE:
         operands = operands[:1]
     # A scalar constant does not widen the tensor that it scales.
-    ranked = [("float" in each.dtype, each.elements > 1, DTYPE_BITS[each.dtype], each.dtype) for each in operands]
+    ranked = [
+        ("float" in each.dtype, each.elements > 1, DTYPE_BITS[each.dtype], each.dtype) for each in operands
+    ]
     return max(ranked)[-1] if ranked else "float32"

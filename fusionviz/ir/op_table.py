@@ -69,7 +69,9 @@ def _binary(flops: float, *parameters: str, dtype: str | None = None) -> OpRule:
 OP_RULES: dict[str, OpRule] = {
     **dict.fromkeys(("add", "mul", "max", "min"), OpRule(POINTWISE, 1, 2, None)),
     **dict.fromkeys(("sub", "div"), _binary(1)),
-    **dict.fromkeys(("relu", "neg", "abs", "sign", "floor", "ceil", "round", "reciprocal", "cast"), _unary(1)),
+    **dict.fromkeys(
+        ("relu", "neg", "abs", "sign", "floor", "ceil", "round", "reciprocal", "cast"), _unary(1)
+    ),
     **dict.fromkeys(("equal", "less", "lessorequal", "greater", "greaterorequal"), _binary(1, dtype="bool")),
     **dict.fromkeys(("and", "or", "xor"), _binary(1, dtype="bool")),
     **dict.fromkeys(("not", "isnan"), _unary(1, dtype="bool")),

@@ -9,7 +9,20 @@ from fusionviz.ir.attributes import AttributeReader
 from fusionviz.ir.errors import GraphError
 from fusionviz.ir.tensor import Shape
 
-REDUCE_MODES = ("sum", "mean", "max", "min", "prod", "l1", "l2", "sumsquare", "logsum", "logsumexp", "argmax", "argmin")  # fmt: skip
+REDUCE_MODES = (
+    "sum",
+    "mean",
+    "max",
+    "min",
+    "prod",
+    "l1",
+    "l2",
+    "sumsquare",
+    "logsum",
+    "logsumexp",
+    "argmax",
+    "argmin",
+)
 
 
 class Inferred(NamedTuple):
@@ -41,7 +54,9 @@ def along_axis(shape: Shape, axis: int, rank: int) -> Shape:
 def _check_parameters(parameters: Sequence[Shape], result: Shape, axis: int | None = None) -> None:
     for shape in parameters:
         if not broadcasts_to(shape if axis is None else along_axis(shape, axis, len(result)), result):
-            raise GraphError(f"an operand of shape {list(shape)} does not suit a result of shape {list(result)}")
+            raise GraphError(
+                f"an operand of shape {list(shape)} does not suit a result of shape {list(result)}"
+            )
 
 
 def elementwise(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
@@ -67,7 +82,9 @@ def reduce(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
     axes = attrs.axes("axes", len(shape), [-1])
     attrs.choice("mode", REDUCE_MODES, "sum")
     keep = attrs.flag("keepdims", True)
-    result = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape) if keep or axis not in axes)
+    result = tuple(
+        1 if axis in axes else extent for axis, extent in enumerate(shape) if keep or axis not in axes
+    )
     return Inferred(result, prod(shape[axis] for axis in axes))
 
 

@@ -45,8 +45,12 @@ class _Maker:
     def draw(self, shape):
         rng, rank = self.rng, len(shape)
         axis = rng.randrange(rank)
-        kinds = "relu add add bias softmax layernorm reduce matmul matmul transpose reshape reshape slice concat"
-        kind = rng.choice(f"{kinds} expand gather pad opaque{' conv2d conv2d conv2d maxpool' * (rank > 2)}".split())
+        kinds = (
+            "relu add add bias softmax layernorm reduce matmul matmul transpose reshape reshape slice concat"
+        )
+        kind = rng.choice(
+            f"{kinds} expand gather pad opaque{' conv2d conv2d conv2d maxpool' * (rank > 2)}".split()
+        )
         if kind == "add":
             return kind, [self.like(shape)], {}
         if kind == "bias":
@@ -67,7 +71,11 @@ class _Maker:
         if kind == "slice":
             start = rng.randrange(shape[axis])
             ends = [rng.randint(start + 1, shape[axis])]
-            return kind, [], {"axes": [axis], "starts": [start], "ends": ends, "steps": [rng.choice([1, 1, 2])]}
+            return (
+                kind,
+                [],
+                {"axes": [axis], "starts": [start], "ends": ends, "steps": [rng.choice([1, 1, 2])]},
+            )
         if kind == "concat":
             other = (*shape[:axis], rng.choice([shape[axis], *EXTENTS]), *shape[axis + 1 :])
             return kind, [self.like(other)], {"axis": axis}
@@ -86,7 +94,9 @@ class _Maker:
         kernel = [rng.choice([1, 2, 3, 5]) for _ in image]
         dilations = [rng.choice([1, 1, 2]) for _ in image]
         reaches = [gap * (size - 1) + 1 for size, gap in zip(kernel, dilations, strict=True)]
-        pads = [max(rng.choice([0, r // 2, r - 1]), (r - n + 1) // 2) for r, n in zip(reaches, image, strict=True)]
+        pads = [
+            max(rng.choice([0, r // 2, r - 1]), (r - n + 1) // 2) for r, n in zip(reaches, image, strict=True)
+        ]
         attrs = {"strides": [rng.choice([1, 1, 2]) for _ in image], "dilations": dilations, "pads": pads}
         if kind == "maxpool":
             return kind, [], {"kernel_shape": kernel, **attrs}
@@ -118,7 +128,9 @@ def random_hardware(seed):
     rng = random.Random(seed)
     native = rng.choice([(1, 1), (4, 2), (3, 5)])
     capacity = rng.choice([600, 3000, 20_000])
-    return Hardware(capacity, 4, 50, rng.choice([4, 12]), 8, 2, native, rng.choice([1, 4]), rng.choice([0, 3]))
+    return Hardware(
+        capacity, 4, 50, rng.choice([4, 12]), 8, 2, native, rng.choice([1, 4]), rng.choice([0, 3])
+    )
 
 
 def random_schedule(graph, hardware, seed):

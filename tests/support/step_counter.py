@@ -35,26 +35,32 @@ def pieces(extent, piece):
 
 
 def broadcast(box, shape):
-    return tuple((0, 1) if n == 1 else span for span, n in zip(box[len(box) - len(shape) :], shape, strict=True))
+    return tuple(
+        (0, 1) if n == 1 else span for span, n in zip(box[len(box) - len(shape) :], shape, strict=True)
+    )
 
 
 def clipped(steps, shape):
-    cut = [(step, tuple((max(a, 0), min(b, n)) for (a, b), n in zip(box, shape, strict=True))) for step, box in steps]
+    cut = [
+        (step, tuple((max(a, 0), min(b, n)) for (a, b), n in zip(box, shape, strict=True)))
+        for step, box in steps
+    ]
     return [(step, box) for step, box in cut if all(a < b for a, b in box)]
 
 
 def by_deciding_loops(steps):
     """The box at each step of the outermost loops that decide it."""
-    for depth in count():
-        table = {}
-        if all(table.setdefault(step[:depth], box) == box for step, box in steps):
-            return depth, table
+    depth, table = 0, {}
+    while not all(table.setdefault(step[:depth], box) == box for step, box in steps):
+        depth, table = depth + 1, {}
+    return depth, table
 
 
 def contains(big, small):
     depth, table = by_deciding_loops(big.steps)
     return not (big.scattered or small.scattered) and all(
-        step[:depth] in table and all(a <= c and d <= b for (a, b), (c, d) in zip(table[step[:depth]], box, strict=True))
+        step[:depth] in table
+        and all(a <= c and d <= b for (a, b), (c, d) in zip(table[step[:depth]], box, strict=True))
         for step, box in small.steps
     )
 
@@ -79,9 +85,13 @@ def reshaped(steps, shape, target):
         indices = np.unravel_index(positions[tuple(slice(*span) for span in box)].ravel(), target)
         boxes.append([(int(each.min()), int(each.max()) + 1) for each in indices])
         for group in filter(None, groups):
-            if len(set(zip(*(indices[axis] for axis in group), strict=True))) < size(boxes[-1][a] for a in group):
+            if len(set(zip(*(indices[axis] for axis in group), strict=True))) < size(
+                boxes[-1][a] for a in group
+            ):
                 broken.update(group)
-    widened = [tuple((0, target[axis]) if axis in broken else span for axis, span in enumerate(box)) for box in boxes]
+    widened = [
+        tuple((0, target[axis]) if axis in broken else span for axis, span in enumerate(box)) for box in boxes
+    ]
     return [(step, box) for (step, _), box in zip(steps, widened, strict=True)], not broken
 
 
@@ -112,13 +122,17 @@ class StepCounter:
         loop, spans = next(self.loop_names), pieces(extent, piece or extent)
         if len(spans) == 1:
             return None, [(step, box, spans[0]) for step, box in steps]
-        return loop, [((*step, (loop, i)), box, span) for (step, box), (i, span) in product(steps, enumerate(spans))]
+        return loop, [
+            ((*step, (loop, i)), box, span) for (step, box), (i, span) in product(steps, enumerate(spans))
+        ]
 
     def bytes(self, name, elements):
         return ceil(elements * DTYPE_BITS[self.graph.tensor[name].dtype] / 8)
 
     def hold(self, name, way):
-        self.buffers[name] = self.buffers.get(name, 0) + self.bytes(name, max(size(box) for _, box in way.steps))
+        self.buffers[name] = self.buffers.get(name, 0) + self.bytes(
+            name, max(size(box) for _, box in way.steps)
+        )
 
     def ways(self, asks):
         ways = []
@@ -164,7 +178,10 @@ class StepCounter:
         if op.kind != "softmax" or op.name in self.kept or len({ask.reader for ask in asks}) != 1:
             return False
         (axis,) = op.attrs["axes"]
-        if any(ask.depth_loop is None for ask in asks) or self.graph.op[asks[0].reader].terms != op.result.shape[axis]:
+        if (
+            any(ask.depth_loop is None for ask in asks)
+            or self.graph.op[asks[0].reader].terms != op.result.shape[axis]
+        ):
             return False
         slices = pieces(op.result.shape[axis], self.depth)
         return all(box[axis] == slices[dict(step)[ask.depth_loop]] for ask in asks for step, box in ask.steps)
@@ -182,7 +199,12 @@ class StepCounter:
                 extent, batch, rows, columns = shapes[1][1], 1, size(box[:1] + box[2:]), size(box[1:2])
             else:
                 split = len(box) - 1 - (len(shapes[0]) > 1)
-                extent, batch, rows, columns = op.terms, size(box[:split]), size(box[split:-1]), size(box[-1:])
+                extent, batch, rows, columns = (
+                    op.terms,
+                    size(box[:split]),
+                    size(box[split:-1]),
+                    size(box[-1:]),
+                )
             slices = pieces(extent, self.depth or extent)
             area = batch * up(rows, hardware.native_tile[0]) * up(columns, hardware.native_tile[1])
             deep = sum(up(end - start, hardware.native_depth) for start, end in slices) / extent
@@ -218,19 +240,36 @@ class StepCounter:
             for axis in attrs["axes"]:
                 sliced = self.looped(asked, shapes[0][axis], self.reduce_depth(op))[1]
                 asked = [(step, box | {axis: span}) for step, box, span in sliced]
-            yield op.inputs[0], [(step, tuple(box[a] for a in sorted(box))) for step, box in asked], False, None
+            yield (
+                op.inputs[0],
+                [(step, tuple(box[a] for a in sorted(box))) for step, box in asked],
+                False,
+                None,
+            )
         elif op.kind == "transpose":
-            yield op.inputs[0], each(lambda box: [box[axis] for axis in np.argsort(attrs["perm"])]), True, None
+            yield (
+                op.inputs[0],
+                each(lambda box: [box[axis] for axis in np.argsort(attrs["perm"])]),
+                True,
+                None,
+            )
         elif op.kind == "reshape":
             yield op.inputs[0], *reshaped(steps, result, shapes[0]), None
         elif op.kind == "slice":
             (axis,), (start,), (stride,) = attrs["axes"], attrs["starts"], attrs["steps"]
             taken = lambda span: (start + span[0] * stride, start + (span[1] - 1) * stride + 1)  # noqa: E731
-            yield op.inputs[0], each(lambda box: (*box[:axis], taken(box[axis]), *box[axis + 1 :])), stride == 1, None
+            yield (
+                op.inputs[0],
+                each(lambda box: (*box[:axis], taken(box[axis]), *box[axis + 1 :])),
+                stride == 1,
+                None,
+            )
         elif op.kind in ("concat", "pad"):
             offsets = list(attrs.get("pads", [0] * len(result))[: len(result)])
             for source, shape in zip(op.inputs, shapes, strict=True):
-                shifted = each(lambda box: [(a - by, b - by) for (a, b), by in zip(box, offsets, strict=True)])
+                shifted = each(
+                    lambda box: [(a - by, b - by) for (a, b), by in zip(box, offsets, strict=True)]
+                )
                 yield source, clipped(shifted, shape), True, None
                 offsets[attrs.get("axis", 0)] += shape[attrs.get("axis", 0)]
         elif op.kind == "gather":
@@ -240,26 +279,46 @@ class StepCounter:
             yield op.inputs[1], each(lambda box: [box[axis]]), False, None
         else:
             for source, shape in zip(op.inputs, shapes, strict=True):
-                yield source, [(step, broadcast(box, shape)) for step, box in steps], prod(shape) == prod(result), None
+                yield (
+                    source,
+                    [(step, broadcast(box, shape)) for step, box in steps],
+                    prod(shape) == prod(result),
+                    None,
+                )
 
     def window_needs(self, op, steps, shapes):
         attrs = op.attrs
 
         def field(box):
-            columns = zip(box[2:], *(attrs[n] for n in ("strides", "pads", "dilations", "kernel_shape")), strict=False)
-            return [(a * s - pad, (b - 1) * s - pad + gap * (k - 1) + 1) for (a, b), s, pad, gap, k in columns]
+            columns = zip(
+                box[2:], *(attrs[n] for n in ("strides", "pads", "dilations", "kernel_shape")), strict=False
+            )
+            return [
+                (a * s - pad, (b - 1) * s - pad + gap * (k - 1) + 1) for (a, b), s, pad, gap, k in columns
+            ]
 
         if op.kind != "conv2d":
-            yield op.inputs[0], clipped([(s, (*box[:2], *field(box))) for s, box in steps], shapes[0]), False, None
+            yield (
+                op.inputs[0],
+                clipped([(s, (*box[:2], *field(box))) for s, box in steps], shapes[0]),
+                False,
+                None,
+            )
             return
         groups, (filters, channels, *kernel) = attrs["group"], shapes[1]
         sliced = self.looped(steps, channels, self.depth)[1]
         yield op.inputs[1], [(s, (box[1], k, *((0, n) for n in kernel))) for s, box, k in sliced], False, None
-        touched = reshaped([(s, box[1:2]) for s, box, _ in sliced], (filters,), (groups, filters // groups))[0]
+        touched = reshaped([(s, box[1:2]) for s, box, _ in sliced], (filters,), (groups, filters // groups))[
+            0
+        ]
         one_group = all(end - start == 1 for _, ((start, end), _) in touched)
         asked = []
         for (step, box, k), (_, ((first, stop), _)) in zip(sliced, touched, strict=True):
-            span = (first * channels + k[0], first * channels + k[1]) if one_group else (first * channels, stop * channels)
+            span = (
+                (first * channels + k[0], first * channels + k[1])
+                if one_group
+                else (first * channels, stop * channels)
+            )
             asked.append((step, (box[0], span, *field(box))))
         yield op.inputs[0], clipped(asked, shapes[0]), False, None
         for bias in op.inputs[2:]:

@@ -22,7 +22,9 @@ KEPT_VALUES = 16
 """Constants up to this size carry their values in the graph; larger ones stay in the model file."""
 
 
-def read_onnx(stream: BinaryIO, name: str, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> Graph:
+def read_onnx(
+    stream: BinaryIO, name: str, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+) -> Graph:
     model = skim(stream)
     if model.functions:
         from onnx.inliner import inline_local_functions
@@ -54,7 +56,9 @@ def _assemble(name: str, values: Values, nodes: list[onnx.NodeProto], outputs: l
                 inputs = [names.get(source, source) for source in draft.inputs]
                 specs.append(OpSpec(names[result], draft.kind, inputs, draft.attrs, scope=scope))
     renamed = set(names.values())
-    read = dict.fromkeys([*(source for spec in specs for source in spec.inputs if source not in renamed), *outputs])
+    read = dict.fromkeys(
+        [*(source for spec in specs for source in spec.inputs if source not in renamed), *outputs]
+    )
     weights = [_tensor(values, source) for source in read if values[source].constant]
     inputs_ = [_tensor(values, source) for source in values.inputs]
     return build_graph(name, inputs_, weights, specs, [names.get(output, output) for output in outputs])

@@ -18,7 +18,15 @@ KEPT_BYTES = 16 * 1024
 
 _LENGTH_DELIMITED = 2
 _FIXED_SIZES = {1: 8, 5: 4}
-_PAYLOADS = ("float_data", "int32_data", "string_data", "int64_data", "raw_data", "double_data", "uint64_data")
+_PAYLOADS = (
+    "float_data",
+    "int32_data",
+    "string_data",
+    "int64_data",
+    "raw_data",
+    "double_data",
+    "uint64_data",
+)
 _PAYLOAD_FIELDS = {onnx.TensorProto.DESCRIPTOR.fields_by_name[name].number for name in _PAYLOADS}
 _PATHS = {
     "ModelProto": ("graph",),
@@ -38,7 +46,7 @@ def skim(stream: BinaryIO) -> onnx.ModelProto:
     size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
     try:
-        model = onnx.ModelProto.FromString(_copy(stream, size, "ModelProto"))
+        model: onnx.ModelProto = onnx.ModelProto.FromString(_copy(stream, size, "ModelProto"))
     except DecodeError:
         raise FormatError(_DAMAGED) from None
     if not model.graph.node:

@@ -104,19 +104,27 @@ def _expand(node: Node) -> Draft:
 
 
 def _transpose(node: Node) -> Draft:
-    return Draft("transpose", node.inputs, {"perm": node.attrs.get("perm", list(reversed(range(len(node.shape)))))})
+    return Draft(
+        "transpose", node.inputs, {"perm": node.attrs.get("perm", list(reversed(range(len(node.shape)))))}
+    )
 
 
 def _slice(node: Node) -> Draft:
-    settings = {name: node.setting(name, at) for at, name in enumerate(("starts", "ends", "axes", "steps"), 1)}
-    return Draft("slice", node.inputs[:1], {name: value for name, value in settings.items() if value is not None})
+    settings = {
+        name: node.setting(name, at) for at, name in enumerate(("starts", "ends", "axes", "steps"), 1)
+    }
+    return Draft(
+        "slice", node.inputs[:1], {name: value for name, value in settings.items() if value is not None}
+    )
 
 
 def _split(node: Node, result: int) -> Draft:
     axis, count = node.attrs.get("axis", 0), len(node.proto.output)
     sizes = node.setting("split", 1) or [-(-node.shape[axis] // count)] * count
     start = sum(sizes[:result])
-    return Draft("slice", node.inputs[:1], {"axes": [axis], "starts": [start], "ends": [start + sizes[result]]})
+    return Draft(
+        "slice", node.inputs[:1], {"axes": [axis], "starts": [start], "ends": [start + sizes[result]]}
+    )
 
 
 def _pad(node: Node) -> Draft:
@@ -151,15 +159,21 @@ def _norm(node: Node) -> Draft:
 
 
 def _instance_norm(node: Node) -> Draft:
-    return Draft("layernorm", node.inputs, {"axes": _from_axis(node, 2), "channel_axis": 1, **node.pick("epsilon")})
+    return Draft(
+        "layernorm", node.inputs, {"axes": _from_axis(node, 2), "channel_axis": 1, **node.pick("epsilon")}
+    )
 
 
 def _window(node: Node, kernel: list[int]) -> dict[str, Any]:
     attrs = {"kernel_shape": kernel, **node.pick("strides", "dilations", "pads")}
     if (mode := node.attrs.get("auto_pad", "")).startswith("SAME"):
         ones = [1] * len(kernel)
-        columns = zip(node.shape[2:], kernel, attrs.get("strides", ones), attrs.get("dilations", ones), strict=True)
-        totals = [max((n - 1) // stride * stride + (size - 1) * gap + 1 - n, 0) for n, size, stride, gap in columns]
+        columns = zip(
+            node.shape[2:], kernel, attrs.get("strides", ones), attrs.get("dilations", ones), strict=True
+        )
+        totals = [
+            max((n - 1) // stride * stride + (size - 1) * gap + 1 - n, 0) for n, size, stride, gap in columns
+        ]
         less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
         attrs["pads"] = less + more if mode == "SAME_UPPER" else more + less
     return attrs

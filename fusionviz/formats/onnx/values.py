@@ -17,7 +17,14 @@ from fusionviz.ir.tensor import Shape
 FOLDED_ELEMENTS = 1024
 """Constants up to this size are evaluated, since a shape may depend on them."""
 
-_RANDOM_OPS = {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"}
+_RANDOM_OPS = {
+    "RandomNormal",
+    "RandomUniform",
+    "RandomNormalLike",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+}
 _LAYOUT_OPS = {"Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
 
 
@@ -38,7 +45,9 @@ def operands(node: onnx.NodeProto) -> list[str]:
         for body in (attribute.g, *attribute.graphs) if attribute.HasField("g") else attribute.graphs:
             local = {each.name for each in body.input} | {each.name for each in body.initializer}
             local |= {name for inner in body.node for name in inner.output}
-            used = [name for inner in body.node for name in operands(inner)] + [each.name for each in body.output]
+            used = [name for inner in body.node for name in operands(inner)] + [
+                each.name for each in body.output
+            ]
             names += [name for name in dict.fromkeys(used) if name not in local and name not in names]
     return names
 
@@ -50,14 +59,20 @@ def is_standard(node: onnx.NodeProto) -> bool:
 class Values(dict[str, Value]):
     """The values of one model by name, filled in as its nodes are visited in order."""
 
-    def __init__(self, model: onnx.ModelProto, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+    ) -> None:
         super().__init__()
         self.warnings: list[str] = []
-        self.opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
+        self.opsets = {
+            "" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import
+        }
         self._model, self._dims, self._pins = model, dict(dims), shapes
         graph = model.graph
         self._declared = {each.name: each.type.tensor_type for each in (*graph.value_info, *graph.output)}
-        self._used = {name for node in graph.node for name in operands(node)} | {each.name for each in graph.output}
+        self._used = {name for node in graph.node for name in operands(node)} | {
+            each.name for each in graph.output
+        }
         for tensor in graph.initializer:
             self[tensor.name] = _stored(tensor)
         for sparse in graph.sparse_initializer:
@@ -92,16 +107,22 @@ class Values(dict[str, Value]):
         for name in filter(self._used.__contains__, node.output):
             if name in arrays:
                 array = arrays[name]
-                self[name] = Value(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, True, array, source)
+                self[name] = Value(
+                    helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, True, array, source
+                )
             else:
                 self[name] = Value(*self._settle(node, name, types), folds, None, source)
         return folds
 
     def _bind_inputs(self, inputs: Sequence[onnx.ValueInfoProto]) -> None:
-        symbols = {dim.dim_param: None for each in inputs for dim in each.type.tensor_type.shape.dim if dim.dim_param}
+        symbols = {
+            dim.dim_param: None for each in inputs for dim in each.type.tensor_type.shape.dim if dim.dim_param
+        }
         for name, size in self._dims.items():
             if name not in symbols:
-                raise FormatError(unknown("dimension", name, symbols) if symbols else "the model has no symbolic dimension")
+                raise FormatError(
+                    unknown("dimension", name, symbols) if symbols else "the model has no symbolic dimension"
+                )
             if size < 1:
                 raise FormatError(f"dimension {name!r} must be at least 1, not {size}")
         tensors = [*(each.name for each in inputs), *self._used]
@@ -118,11 +139,17 @@ class Values(dict[str, Value]):
         open_shapes = {}
         for each in inputs:
             declared = each.type.tensor_type
-            shape = tuple(self._pins[each.name]) if each.name in self._pins else _static_shape(declared, self._dims)
+            shape = (
+                tuple(self._pins[each.name])
+                if each.name in self._pins
+                else _static_shape(declared, self._dims)
+            )
             if shape is not None:
                 self[each.name] = Value(declared.elem_type, shape)
             elif declared.HasField("shape") and all(_is_fixed(d) or d.dim_param for d in declared.shape.dim):
-                open_dims |= {d.dim_param: None for d in declared.shape.dim if d.dim_param not in ("", *self._dims)}
+                open_dims |= {
+                    d.dim_param: None for d in declared.shape.dim if d.dim_param not in ("", *self._dims)
+                }
             else:
                 open_shapes[each.name] = _known_part(declared)
         if open_dims or open_shapes:
@@ -131,7 +158,9 @@ class Values(dict[str, Value]):
     def _learn_from_pin(self, name: str, declared: onnx.TypeProto.Tensor) -> None:
         pinned = self._pins[name]
         if declared.HasField("shape") and len(declared.shape.dim) != len(pinned):
-            raise FormatError(f"input {name!r} has shape [{_known_part(declared)}], so {list(pinned)} cannot be it")
+            raise FormatError(
+                f"input {name!r} has shape [{_known_part(declared)}], so {list(pinned)} cannot be it"
+            )
         for dim, size in zip(declared.shape.dim, pinned, strict=False):
             if dim.dim_param:
                 self._dims.setdefault(dim.dim_param, size)
@@ -143,7 +172,9 @@ class Values(dict[str, Value]):
             schema = onnx.defs.get_schema(node.op_type, self.opsets.get(domain, 1), domain)
         except onnx.defs.SchemaError:
             return None
-        types = {name: helper.make_tensor_type_proto(self[name].element_type, self[name].shape) for name in names}
+        types = {
+            name: helper.make_tensor_type_proto(self[name].element_type, self[name].shape) for name in names
+        }
         data = {name: numpy_helper.from_array(array, name) for name, array in self._arrays(names)}
         try:
             if schema.has_type_and_shape_inference_function:
@@ -154,8 +185,15 @@ class Values(dict[str, Value]):
                 inputs = [helper.make_value_info(name, each) for name, each in types.items()]
                 graph = helper.make_graph([node], "node", inputs, [], list(data.values()))
                 model = helper.make_model(graph, opset_imports=self._model.opset_import)
-                inferred = {each.name: each.type for each in shape_inference.infer_shapes(model).graph.value_info}
-        except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
+                inferred = {
+                    each.name: each.type for each in shape_inference.infer_shapes(model).graph.value_info
+                }
+        except (
+            shape_inference.InferenceError,
+            onnx.checker.ValidationError,
+            ValueError,
+            RuntimeError,
+        ) as error:
             shapes = ", ".join(str(list(self[name].shape)) for name in names)
             raise FormatError(f"ONNX rejects it with operands of shape {shapes}: {error}") from None
         return {name: each.tensor_type for name, each in inferred.items()}
@@ -172,13 +210,19 @@ class Values(dict[str, Value]):
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
         inputs = [helper.make_empty_tensor_value_info(name) for name in feeds]
         try:
-            evaluator = ReferenceEvaluator(helper.make_graph([node], "node", inputs, outputs), opsets=self.opsets)
+            evaluator = ReferenceEvaluator(
+                helper.make_graph([node], "node", inputs, outputs), opsets=self.opsets
+            )
             with np.errstate(all="ignore"):
                 results = evaluator.run(None, feeds)
         except Exception:  # It raises anything. Without values the constant is still a weight of known shape.
             return {}
         pairs = zip(outputs, results, strict=False)
-        return {each.name: np.asarray(result) for each, result in pairs if isinstance(result, np.ndarray | np.generic)}
+        return {
+            each.name: np.asarray(result)
+            for each, result in pairs
+            if isinstance(result, np.ndarray | np.generic)
+        }
 
     def _settle(
         self, node: onnx.NodeProto, name: str, types: Mapping[str, onnx.TypeProto.Tensor] | None
@@ -225,7 +269,9 @@ def _is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
 
 
 def _static_shape(tensor: onnx.TypeProto.Tensor, dims: Mapping[str, int] | None = None) -> Shape | None:
-    extents = [dim.dim_value if _is_fixed(dim) else (dims or {}).get(dim.dim_param, -1) for dim in tensor.shape.dim]
+    extents = [
+        dim.dim_value if _is_fixed(dim) else (dims or {}).get(dim.dim_param, -1) for dim in tensor.shape.dim
+    ]
     return tuple(extents) if tensor.HasField("shape") and -1 not in extents else None
 
 

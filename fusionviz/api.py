@@ -1,0 +1,108 @@
+"""The Python interface: what the commands do, on objects."""
+
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fusionviz.analysis.comparison import price_all, run_fusers
+from fusionviz.cost.model import TileModel
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.formats.graph_file import graph_data
+from fusionviz.formats.project_file import project_data
+from fusionviz.formats.reading import Document, Sizes, find_hardware
+from fusionviz.formats.schedule_file import schedule_data
+from fusionviz.formats.text import dump_json, write_text
+from fusionviz.fusers import find_fuser
+from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.schedule import Project, Schedule, one_op_per_kernel
+from fusionviz.launch import serve
+
+
+def load(
+    path: str | Path,
+    *,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+) -> Graph:
+    """Read a graph, node list, ONNX model, or a project's graph with the project's hardware.
+
+    `dims` binds an ONNX model's symbolic dimensions, and `shapes` pins its tensors.
+    """
+    document = Document(path)
+    project = document.project(Sizes(dims or {}, shapes or {}))
+    return replace(project.graph, hardware=project.hardware) if document.kind == "project" else project.graph
+
+
+def load_schedule(path: str | Path, graph: Graph) -> Schedule:
+    """Read a schedule, an action list, or a project's active schedule."""
+    return Document(path).schedule(graph)
+
+
+def load_project(path: str | Path) -> Project:
+    return Document(path).project()
+
+
+def save(value: Graph | Project | Schedule, path: str | Path, *, graph: Graph | None = None) -> None:
+    """Write a graph, a project, or a schedule of `graph`. A failed write leaves the old file whole."""
+    if isinstance(value, Schedule):
+        if graph is None:
+            raise FusionvizError("a schedule is saved with its graph's fingerprint, so pass graph=")
+        data = schedule_data(value, graph)
+    else:
+        data = graph_data(value) if isinstance(value, Graph) else project_data(value)
+    write_text(Path(path), dump_json(data))
+
+
+def evaluate(
+    graph: Graph, schedule: Schedule | None = None, *, hardware: Hardware | str | Path | None = None
+) -> ScheduleCost:
+    """Price a schedule; with none, one op per kernel. `hardware` is a value, a preset's name or a file."""
+    return _model(graph, hardware).price(schedule or one_op_per_kernel(graph))
+
+
+def fuse(graph: Graph, fuser: str = "greedy", *, hardware: Hardware | str | Path | None = None) -> Schedule:
+    """The schedule that an automatic fuser makes."""
+    return find_fuser(fuser).run(_model(graph, hardware)).schedule
+
+
+def compare(
+    graph: Graph,
+    schedules: Mapping[str, Schedule] | None = None,
+    *,
+    hardware: Hardware | str | Path | None = None,
+) -> dict[str, ScheduleCost]:
+    """The cost of every fuser's schedule and of each named one."""
+    model = _model(graph, hardware)
+    entries = run_fusers(model)
+    for name, entry in price_all(model, schedules or {}).items():
+        entries[f"{name} (yours)" if name in entries else name] = entry
+    return {name: entry.cost for name, entry in entries.items()}
+
+
+def explore(
+    graph: Graph | None = None,
+    schedule: Schedule | None = None,
+    *,
+    hardware: Hardware | str | Path | None = None,
+    port: int | None = None,
+    browser: bool = True,
+) -> None:
+    """Open the explorer, and return when its server is interrupted."""
+    if graph is None:
+        serve(None, port=port, browser=browser)
+        return
+    model = _model(graph, hardware)
+    if schedule is not None:
+        model.price(schedule)  # A schedule that cannot run is the caller's error, not the page's.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "project.json")
+        save(Project(graph, model.hardware, {"my schedule": schedule} if schedule else {}), path)
+        serve(json.dumps({"graph": str(path)}), port=port, browser=browser)
+
+
+def _model(graph: Graph, hardware: Hardware | str | Path | None) -> TileModel:
+    return TileModel(graph, find_hardware(hardware, graph))

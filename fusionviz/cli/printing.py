@@ -1,0 +1,105 @@
+"""Tables for people, JSON for programs, warnings on standard error."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from fusionviz.analysis.comparison import speed_up
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.ir.schedule import Project, kernel_label
+from fusionviz.render.units import IDEAL_NOTE, bytes_text, count_text, printable, shape_text, time_text
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value))
+
+
+def print_error(message: str) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+def print_info(project: Project) -> None:
+    graph = project.graph
+    kinds = Counter(op.label for op in graph.ops).most_common()
+
+    def described(names: Iterable[str]) -> str:
+        tensors = (graph.tensor[name] for name in names)
+        return ", ".join(f"{tensor.name} ({shape_text(tensor.shape)} {tensor.dtype})" for tensor in tensors)
+
+    rows = [
+        ("ops", f"{len(graph.ops):,}: " + ", ".join(f"{count} {kind}" for kind, count in kinds)),
+        ("MACs", f"{graph.macs:,}"),
+        ("weights", f"{bytes_text(graph.weight_bytes)} in {count_text(len(graph.weights), 'tensor')}"),
+        ("inputs", described(tensor.name for tensor in graph.inputs) or "none"),
+        ("outputs", described(graph.outputs)),
+        ("opaque ops", ", ".join(graph.opaque_ops) or "none"),
+        ("hardware", project.hardware.name),
+    ]
+    _print_table(("graph", graph.name), rows, wrapped=1)
+
+
+def print_cost(cost: ScheduleCost) -> None:
+    hardware = cost.hardware
+    rows = [
+        (
+            kernel_label(index),
+            " ".join(kernel.ops),
+            shape_text(kernel.tile) + (f" /{kernel.depth}" if kernel.depth else ""),
+            time_text(kernel.latency, hardware).removesuffix(" cycles"),
+            kernel.bound,
+            bytes_text(kernel.bytes_moved),
+            bytes_text(kernel.peak_fast_bytes) + ("" if kernel.fits else " !"),
+        )
+        for index, kernel in enumerate(cost.kernels)
+    ]
+    _print_table(("", "ops", "tile /depth", "latency", "bound", "moved", "peak fast"), rows, wrapped=1)
+    totals = f"{count_text(len(cost.kernels), 'kernel')}, {bytes_text(cost.bytes_moved)} moved"
+    print(f"Total on {printable(hardware.name)}: {time_text(cost.latency, hardware)}, {totals}.")
+    for index, kernel in enumerate(cost.kernels):
+        if not kernel.fits:
+            print(f"{kernel_label(index)} does not fit: {bytes_text(kernel.excess_bytes)} over capacity.")
+    print(IDEAL_NOTE)
+
+
+def print_comparison(costs: Mapping[str, ScheduleCost]) -> None:
+    rows = [
+        (
+            name,
+            time_text(cost.latency, cost.hardware),
+            f"{speed_up(cost, costs['unfused']):.2f}×",
+            f"{len(cost.kernels):,}",
+            bytes_text(cost.bytes_moved),
+            bytes_text(cost.peak_fast_bytes),
+            "yes" if cost.feasible else "no",
+        )
+        for name, cost in costs.items()
+    ]
+    _print_table(
+        ("schedule", "latency", "speed-up", "kernels", "moved", "peak fast", "fits"), rows, wrapped=0
+    )
+    print(IDEAL_NOTE)
+
+
+def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], wrapped: int) -> None:
+    """Only the column at `wrapped` gives way on a narrow terminal. Those after it hold figures."""
+    from rich import box  # Rich takes longer to import than a small graph takes to price.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for place, header in enumerate(headers):
+        justify: Any = "right" if place > wrapped else "left"
+        table.add_column(Text(printable(header)), justify=justify, no_wrap=place != wrapped, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    console.width = console.width if console.is_terminal else 140
+    console.print(table)

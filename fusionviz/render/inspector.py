@@ -1,0 +1,174 @@
+"""What the panel beside the graph says about a kernel, several kernels, or an edge."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fusionviz import edits
+from fusionviz.cost.dataflow import Dataflow
+from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.results import KernelCost, ScheduleCost, TensorUse
+from fusionviz.cost.tiles import SQUARE_TILES
+from fusionviz.edits import Passage
+from fusionviz.edits.arrange import can_retain
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.op_table import Family
+from fusionviz.ir.schedule import Schedule, kernel_label
+from fusionviz.render.units import (
+    bytes_text,
+    count_text,
+    flops_text,
+    shape_text,
+    short_name,
+    signed,
+    time_text,
+    times_text,
+)
+
+_WAYS = {
+    Passage.SPILL: ("Spill", "Store it in slow memory and load it back."),
+    Passage.RETAIN: ("Retain", "Keep it whole in fast memory until it is read."),
+    Passage.RECOMPUTE: ("Recompute", "Compute it in the kernel that reads it."),
+}
+
+
+def verdict(kernel: KernelCost, hardware: Hardware) -> str:
+    """In a sentence, what bounds the kernel."""
+    if kernel.is_free:
+        return "Free: a reshape only renames its input, so there is no launch and no traffic."
+    compute, memory = time_text(kernel.compute_time, hardware), time_text(kernel.memory_time, hardware)
+    traffic, arithmetic = f"moving {bytes_text(kernel.bytes_moved)}", "arithmetic"
+    if kernel.reread_bytes:
+        traffic += f" ({bytes_text(kernel.reread_bytes)} of it re-read)"
+    if kernel.recomputed_flops >= 1:
+        arithmetic += f" ({flops_text(kernel.recomputed_flops)} of it recomputed)"
+    traffic, arithmetic = f"{traffic} takes {memory}", f"{arithmetic} takes {compute}"
+    if kernel.bound == "launch":
+        launch = time_text(kernel.launch_time, hardware)
+        return f"Launch-bound: starting it takes {launch}, while {traffic} and {arithmetic}."
+    if kernel.bound == "memory":
+        return f"Memory-bound: {traffic}, while {arithmetic}."
+    return f"Compute-bound: {arithmetic}, while {traffic}."
+
+
+def kernel_panel(flow: Dataflow, cost: ScheduleCost, index: int) -> dict[str, Any]:
+    graph, hardware = flow.graph, cost.hardware
+    kernel, priced = flow.kernels[index], cost.kernels[index]
+    tensors = priced.tensors
+    passing = [name for name in priced.resident if name not in map(flow.storage, tensors)]
+    tensors |= {
+        name: TensorUse(graph.tensor[name].nbytes, 0, 0, False, True, 0, 0, False) for name in passing
+    }
+    rows = [_tensor_row(flow, priced, index, name, use) for name, use in tensors.items()]
+    held = priced.peak_fast_bytes - priced.buffer_bytes
+    scale = max(priced.peak_fast_bytes, hardware.fast_mem_capacity)
+    excess = (
+        f"Does not fit: {bytes_text(priced.excess_bytes)} over capacity. Shrink the tile or release a tensor."
+    )
+    return {
+        "type": "kernel",
+        "kernel": index,
+        "title": kernel.name or " + ".join(graph.op[name].label for name in kernel.ops),
+        "latency": time_text(priced.latency, hardware),
+        "verdict": verdict(priced, hardware),
+        "problem": "" if priced.fits else excess,
+        "tiling": None
+        if priced.is_free or graph.op[kernel.ops[0]].family is Family.OPAQUE
+        else {
+            **_tile_choices(flow, [index]),
+            "extents": priced.extents,
+            "tile": priced.tile,
+            "depth": priced.depth,
+            "summary": f"{count_text(priced.tiles, 'tile')} of {shape_text(priced.extents)}",
+        },
+        "memory": {
+            "text": f"{bytes_text(priced.peak_fast_bytes)} of {bytes_text(hardware.fast_mem_capacity)}",
+            "parts": f"{bytes_text(held)} resident, {bytes_text(priced.buffer_bytes)} buffers",
+            "resident": held / scale,
+            "buffers": priced.buffer_bytes / scale,
+            "capacity": hardware.fast_mem_capacity / scale,
+        },
+        # Results first, from the last op back: they are what one retains.
+        "tensors": rows[: len(kernel.ops)][::-1] + rows[len(kernel.ops) :],
+    }
+
+
+def _tensor_row(flow: Dataflow, priced: KernelCost, index: int, name: str, use: TensorUse) -> dict[str, Any]:
+    computed = name in priced.ops
+    stay = flow.stay_at(index, name)
+    facts = []
+    if use.loaded_bytes:
+        facts.append(f"loaded {times_text(use.loaded_bytes / use.nbytes)}")
+    if name in priced.copies:
+        facts.append("recomputed")
+    if use.passes > 1.005:
+        facts.append(f"computed {times_text(use.passes)}")
+    facts += ["online"] * use.online + ["stored"] * use.stored + ["resident"] * (stay is not None)
+    space = use.nbytes if use.resident else use.buffer_bytes
+    is_view = computed and flow.graph.op[name].family is Family.VIEW
+    return {
+        "name": name,
+        "caption": short_name(name, 20),
+        "tooltip": f"{name}\n{shape_text(flow.graph.tensor[name].shape)}, {bytes_text(use.nbytes)}",
+        "result": computed,
+        "facts": ", ".join(facts) or ("view" if is_view else "fused away" if computed else "not read"),
+        "space": bytes_text(space) if space else "–",
+        "kept": stay is not None and stay.last > index,
+        "canKeep": can_retain(flow, index, name) or (stay is not None and flow.is_read_after(index, name)),
+    }
+
+
+def _tile_choices(flow: Dataflow, indices: Sequence[int]) -> dict[str, Any]:
+    tiles = {flow.kernels[index].tile for index in indices}
+    choices = [{"label": str(size), "tile": size, "on": tiles == {size}} for size in SQUARE_TILES]
+    return {"choices": [*choices, {"label": "Auto", "tile": None, "on": tiles == {None}}]}
+
+
+def group_panel(flow: Dataflow, cost: ScheduleCost, indices: Sequence[int]) -> dict[str, Any]:
+    kernels, hardware = [cost.kernels[index] for index in indices], cost.hardware
+    op_count = sum(len(kernel.ops) for kernel in kernels)
+    return {
+        "type": "kernels",
+        "title": f"{count_text(len(kernels), 'kernel')}, {count_text(op_count, 'op')}",
+        "latency": time_text(sum(kernel.latency for kernel in kernels), hardware),
+        "tiling": _tile_choices(flow, indices),
+        "kernels": [
+            {
+                "kernel": index,
+                "title": " + ".join(flow.graph.op[name].label for name in kernel.ops),
+                "latency": time_text(kernel.latency, hardware),
+            }
+            for index, kernel in zip(indices, kernels, strict=True)
+        ],
+    }
+
+
+def edge_panel(model: CostModel, schedule: Schedule, tensor: str, index: int) -> dict[str, Any]:
+    """The three ways for `tensor` to reach the kernel at `index`, each with the schedule's new total."""
+    flow, latency = model.dataflow(schedule), model.price(schedule).latency
+    now, value = edits.passage(flow, tensor, index), model.graph.tensor[tensor]
+    options = []
+    for way, (label, meaning) in _WAYS.items():
+        fused = now is Passage.FUSED and way is Passage.RECOMPUTE
+        option: dict[str, Any] = {"way": way, "label": label, "meaning": meaning, "on": way is now or fused}
+        if fused:
+            option |= {"label": "Fused", "meaning": "It is computed in the kernel that reads it."}
+        try:
+            cost = model.price(edits.route(model, schedule, tensor, index, way))
+        except edits.RefusedError as refusal:
+            option |= {"meaning": str(refusal), "refused": True}
+        else:
+            change = cost.latency - latency
+            option |= {
+                "cycles": cost.latency,
+                "latency": time_text(cost.latency, model.hardware),
+                "change": signed(time_text(abs(change), model.hardware), change) if change else "",
+                "tone": "good" if change < 0 else "bad",
+                "problem": "" if cost.feasible else "does not fit",
+            }
+        options.append(option)
+    return {
+        "type": "edge",
+        "title": f"{short_name(tensor, 28)} → {kernel_label(index)}",
+        "facts": f"{shape_text(value.shape)} {value.dtype}, {bytes_text(value.nbytes)}",
+        "options": options,
+    }

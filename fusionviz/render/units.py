@@ -1,0 +1,77 @@
+"""Figures as people read them. Prefixes are decimal: a kB is 1,000 bytes."""
+
+from collections.abc import Sequence
+
+from fusionviz.ir.hardware import Hardware
+
+IDEAL_NOTE = "Ideal figures from a model: real kernels reach a share of peak."
+
+_SECONDS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+_BYTES = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
+_FLOPS = ((1e12, "Tflop"), (1e9, "Gflop"), (1e6, "Mflop"), (1e3, "kflop"), (1.0, "flop"))
+
+
+def _unit(value: float, units: Sequence[tuple[float, str]]) -> tuple[float, str]:
+    return next((unit for unit in units if abs(value) >= unit[0]), units[-1])
+
+
+def _scaled(value: float, unit: tuple[float, str], digits: int) -> str:
+    number = value / unit[0]
+    return (
+        f"{number:,.0f} {unit[1]}" if abs(number) >= 10 ** (digits - 1) else f"{number:.{digits}g} {unit[1]}"
+    )
+
+
+def time_unit(cycles: float, hardware: Hardware) -> tuple[float, str]:
+    """A unit that suits this many cycles: the cycles in it, and its name."""
+    if hardware.clock_hz is None:
+        return 1.0, "cycles"
+    seconds, name = _unit(cycles / hardware.clock_hz, _SECONDS)
+    return seconds * hardware.clock_hz, name
+
+
+def byte_unit(count: float) -> tuple[float, str]:
+    return _unit(count, _BYTES)
+
+
+def time_text(cycles: float, hardware: Hardware) -> str:
+    return _scaled(cycles, time_unit(cycles, hardware), 4 if hardware.clock_hz else 3)
+
+
+def bytes_text(count: float) -> str:
+    return _scaled(count, byte_unit(count), 3)
+
+
+def flops_text(count: float) -> str:
+    return _scaled(count, _unit(count, _FLOPS), 3)
+
+
+def times_text(ratio: float) -> str:
+    return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape)) or "scalar"
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def signed(text: str, change: float) -> str:
+    """The text of a change's size, with the change's sign."""
+    return f"{'+' if change > 0 else '−'}{text}"
+
+
+def printable(text: str) -> str:
+    """A user's text with control characters spelled out, since terminals obey them and XML forbids them."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def short_name(name: str, most: int = 22) -> str:
+    """The end of a long name, which is the part that tells ops apart."""
+    text = printable(name)
+    if len(text) <= most:
+        return text
+    tail = text[1 - most :]
+    return "…" + (tail[tail.index("/") :] if "/" in tail[:-3] else tail)

@@ -1,0 +1,210 @@
+// The canvas: totals, toolbar, graph and panel. Selection lives here; every edit is made in Python.
+
+import { html } from "./dom.js";
+import { Drawing } from "./drawing.js";
+import { Outbox } from "./outbox.js";
+import { panelContent } from "./panel.js";
+import { Viewport } from "./viewport.js";
+
+const EDITS = [
+  ["group", "Group", "g", "Merge the selected ops' kernels into one"],
+  ["ungroup", "Ungroup", "u", "Give each op of the selected kernels its own"],
+  ["split", "Split", "s", "Take the selected ops out of their kernel"],
+  ["earlier", "Earlier", "[", "Run the kernel one place earlier"],
+  ["later", "Later", "]", "Run the kernel one place later"],
+  ["copy", "Recompute", "c", "Copy the first selected op into its reader's kernel"],
+  ["retain", "Retain", "r", "Keep the result in fast memory, or release it"],
+];
+const LEGEND = { fused: "fused away", retain: "retained", spill: "through slow memory" };
+const ZOOM_STEP = 1.3;
+const NOTHING = { ops: [] };
+
+class Canvas {
+  constructor(parent, acknowledged) {
+    Object.assign(this, { selection: NOTHING, selectionSerial: 0, marked: [], drawing: null, shown: {} });
+    this.outbox = new Outbox(acknowledged);
+    this.viewport = new Viewport({
+      onClick: (event) => this.click(event),
+      onBox: (box) => this.select({ ops: [...new Set([...this.selectedOps, ...this.drawing.opsTouching(box)])] }),
+    });
+    this.viewport.element.addEventListener("dblclick", (event) => this.doubleClick(event));
+    this.build(parent);
+    this.onKey = (event) => this.key(event);
+    // Capturing, because Streamlit takes R and C for itself.
+    addEventListener("keydown", this.onKey, true);
+  }
+
+  build(parent) {
+    const button = (label, title, onclick) => html("button", { title, onclick }, label);
+    this.editButtons = EDITS.map(([command, label, key, title]) => button(label, `${title} (${key.toUpperCase()})`, () => this.send(command)));
+    this.undo = button("Undo", "Undo (Ctrl+Z)", () => this.send("undo"));
+    this.redo = button("Redo", "Redo (Ctrl+Shift+Z)", () => this.send("redo"));
+    const view = [
+      button("−", "Zoom out (−)", () => this.viewport.zoom(1 / ZOOM_STEP)),
+      button("+", "Zoom in (+)", () => this.viewport.zoom(ZOOM_STEP)),
+      button("Fit", "Show the whole graph (F)", () => this.viewport.fit()),
+    ];
+    const groups = [this.editButtons, [this.undo, this.redo], view].map((each) => html("div", { class: "fv-choices" }, each));
+    const legend = Object.entries(LEGEND).map(([name, text]) => html("span", {}, html("i", { class: name }), text));
+    this.totals = html("div", { class: "fv-totals" });
+    this.title = html("span", { class: "fv-grow" });
+    this.note = html("span", { class: "fv-ideal" });
+    this.notice = html("div", { class: "fv-notice-slot", role: "status" });
+    this.panel = html("aside", { class: "fv-panel" });
+    const stage = html(
+      "section",
+      { class: "fv-stage" },
+      html("div", { class: "fv-toolbar", role: "toolbar" }, groups),
+      html("div", { class: "fv-window" }, this.viewport.element, this.notice),
+      html("div", { class: "fv-legend" }, this.title, legend),
+    );
+    this.root = html("div", { class: "fv" }, this.totals, html("div", { class: "fv-work" }, stage, this.panel), this.note);
+    parent.append(this.root);
+  }
+
+  update(view) {
+    this.outbox.acknowledge(view.acknowledged);
+    if (view.drawing !== this.outbox.drawn) {
+      // Python believes that the geometry is here, but this canvas is newer than that; say so.
+      if (!view.geometry) return this.outbox.flush();
+      this.draw(view.geometry);
+      this.outbox.drawn = view.drawing;
+    }
+    this.drawing?.recolour(view.marks);
+    this.kernels = view.marks.kernels;
+    this.marked = view.notice?.marked ?? [];
+    if (view.selectionSerial !== this.selectionSerial) {
+      this.selectionSerial = view.selectionSerial;
+      this.selection = view.selection;
+      const box = this.drawing?.box(view.selection.ops[0]);
+      if (box && !view.notice) this.viewport.reveal(box);
+    }
+    this.showSelection();
+    this.replace("totals", view.totals, () => view.totals.map(total));
+    this.replace("panel", view.panel && [view.panel, this.kernels[view.panel.kernel], view.notice], () => panelContent(view.panel, this));
+    this.replace("notice", view.notice, () => (view.notice ? [this.noticeContent(view.notice)] : []));
+    this.title.textContent = view.title;
+    this.note.textContent = view.idealNote;
+    this.undo.disabled = !view.canUndo && !this.outbox.waiting;
+    this.redo.disabled = !view.canRedo && !this.outbox.waiting;
+    this.root.dataset.latency = view.latency;
+    this.root.setAttribute("aria-busy", this.outbox.waiting);
+  }
+
+  draw(geometry) {
+    this.drawing = geometry.error ? null : new Drawing(geometry);
+    if (this.drawing) this.viewport.show(this.drawing);
+    else this.viewport.showMessage(geometry.error);
+  }
+
+  /** Rebuild a part only if its data changed: a rebuild would wipe what the user is typing. */
+  replace(part, data, content) {
+    const text = JSON.stringify(data);
+    if (this.shown[part] !== text) this[part].replaceChildren(...content());
+    this.shown[part] = text;
+  }
+
+  noticeContent({ text, tone, offer }) {
+    const accept = () => {
+      this.selection = offer.selection;
+      this.send(offer.command, offer.options);
+    };
+    return html(
+      "div",
+      { class: `fv-notice ${tone}` },
+      html("span", {}, text),
+      offer && html("button", { class: "fv-primary", onclick: accept }, offer.label),
+      html("button", { class: "fv-close", "aria-label": "Dismiss", onclick: () => this.send("select") }, "×"),
+    );
+  }
+
+  send(command, options) {
+    this.outbox.send({ command, options, selection: this.selection });
+    this.root.setAttribute("aria-busy", true);
+    // The answer may be a moment away, and a quick Undo or Redo must not be lost to a disabled button.
+    if (command !== "select") this.undo.disabled = this.redo.disabled = false;
+  }
+
+  get selectedOps() {
+    return this.selection.tensor == null ? this.selection.ops : [];
+  }
+
+  select(selection) {
+    this.selection = selection;
+    this.showSelection();
+    this.send("select");
+  }
+
+  selectKernel(index) {
+    this.select(this.drawing.kernelSelection(index));
+  }
+
+  showSelection() {
+    this.drawing?.highlight(this.selection, this.marked);
+    for (const button of this.editButtons) button.disabled = this.selection.ops.length === 0;
+  }
+
+  click(event) {
+    const { op, tensor, reader } = event.target.closest("[data-op], [data-reader]")?.dataset ?? {};
+    const adding = event.shiftKey || event.ctrlKey || event.metaKey;
+    if (op !== undefined) {
+      const others = this.selectedOps.filter((name) => name !== op);
+      this.select({ ops: !adding ? [op] : others.length < this.selectedOps.length ? others : [...others, op] });
+    } else if (!adding) {
+      this.select(reader === undefined ? NOTHING : { ops: [reader], tensor });
+    }
+  }
+
+  doubleClick(event) {
+    const kernel = event.target.closest("[data-op]")?.dataset.kernel;
+    if (kernel !== undefined && !event.shiftKey) this.selectKernel(Number(kernel));
+  }
+
+  key(event) {
+    if (!this.root.isConnected) return removeEventListener("keydown", this.onKey, true);
+    const typing = "textarea, select, [contenteditable], [role=listbox], [role=menu], canvas, input:not([type=checkbox], [type=file])";
+    const action = event.target.closest?.(typing) ? null : this.actionFor(event);
+    if (!action) return;
+    event.preventDefault();
+    event.stopPropagation();
+    action();
+  }
+
+  actionFor(event) {
+    const key = event.key.toLowerCase();
+    // AltGr, which some keyboards need for brackets, arrives as Ctrl + Alt.
+    if ((event.ctrlKey && !event.altKey) || event.metaKey) {
+      if (key === "z") return () => this.send(event.shiftKey ? "redo" : "undo");
+      return key === "y" ? () => this.send("redo") : null;
+    }
+    if (event.altKey && /^[a-z]$/.test(key)) return null;
+    const edit = EDITS.find((each) => each[2] === key);
+    if (edit) return () => this.send(edit[0]);
+    const zoomIn = () => this.viewport.zoom(ZOOM_STEP);
+    return {
+      escape: () => this.select(NOTHING),
+      f: () => this.viewport.fit(),
+      "+": zoomIn,
+      "=": zoomIn,
+      "-": () => this.viewport.zoom(1 / ZOOM_STEP),
+    }[key];
+  }
+}
+
+function total({ key, label, value, change, tone, alarm }) {
+  return html(
+    "div",
+    { class: "fv-total", "data-total": key },
+    html("span", { class: "fv-label", title: label }, label),
+    html("strong", { class: alarm && "bad" }, value),
+    alarm ? html("span", { class: "bad" }, "does not fit") : html("span", { class: tone, title: "What the last edit changed" }, change),
+  );
+}
+
+// Streamlit calls this again, on the same element, whenever the data changes.
+export default function ({ data, parentElement, setStateValue }) {
+  const view = JSON.parse(new TextDecoder().decode(data));
+  const canvas = (parentElement.fusionvizCanvas ??= new Canvas(parentElement, view.acknowledged));
+  canvas.outbox.setState = setStateValue;
+  canvas.update(view);
+}

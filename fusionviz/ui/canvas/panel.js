@@ -1,0 +1,144 @@
+// The panel beside the graph. Python has worded every figure; this only lays them out.
+
+import { html } from "./dom.js";
+
+const HELP = [
+  ["Click", "select an op, or an edge to price spill, retain and recompute"],
+  ["Shift-click", "add an op; Shift-drag adds a box of them"],
+  ["Double-click", "select an op's whole kernel"],
+  ["G, U, S", "group, ungroup, split off"],
+  ["R, C", "retain or release; copy a producer into its reader"],
+  ["[ and ]", "run a kernel earlier or later"],
+  ["Drag, wheel", "pan; Ctrl + wheel zooms, F fits"],
+];
+
+/** `page` gives `send(command, options)`, `selectKernel(index)` and the drawing's `kernels`. */
+export function panelContent(panel, page) {
+  if (!panel) return helpPanel();
+  return { kernel: kernelPanel, kernels: groupPanel, edge: edgePanel }[panel.type](panel, page).filter(Boolean);
+}
+
+function helpPanel() {
+  const rows = HELP.flatMap(([keys, meaning]) => [html("dt", {}, keys), html("dd", {}, meaning)]);
+  return [html("header", {}, html("strong", {}, "Click an op to see its kernel")), html("dl", { class: "fv-help" }, rows)];
+}
+
+function chip({ label, colour }) {
+  return html("span", { class: "fv-chip", style: `background:${colour}` }, label);
+}
+
+function header(lead, title, figure) {
+  return html("header", {}, lead, html("strong", { title }, title), html("span", { class: "fv-figure" }, figure));
+}
+
+function kernelPanel(panel, page) {
+  return [
+    header(chip(page.kernels[panel.kernel]), panel.title, panel.latency),
+    panel.problem && html("p", { class: "fv-problem" }, panel.problem),
+    html("p", { class: "fv-verdict" }, panel.verdict),
+    panel.tiling && tileChoices(panel.tiling, page),
+    panel.tiling && tileForm(panel.tiling, page),
+    memoryBar(panel.memory),
+    tensorTable(panel.tensors, page),
+  ];
+}
+
+function tileChoices({ choices }, page) {
+  const buttons = choices.map(({ label, tile, on }) =>
+    html("button", { "aria-pressed": String(on), "data-tile": label, onclick: () => page.send("tile", { tile }) }, label),
+  );
+  return html("div", { class: "fv-row" }, html("span", { class: "fv-label" }, "Tile"), html("div", { class: "fv-choices" }, buttons));
+}
+
+function tileForm({ extents, tile, depth, summary }, page) {
+  const field = (name, value, title, placeholder) =>
+    html("input", { type: "number", min: 1, step: 1, name, value, title, placeholder, "aria-label": title });
+  const sides = tile.map((size, axis) => field(`axis${axis}`, size, `Tile extent on axis ${axis} of ${extents[axis]}`, extents[axis]));
+  const depthField = field("depth", depth, "Depth: the slice of a contraction taken at each step", "whole");
+  const apply = (event) => {
+    event.preventDefault();
+    const sizes = sides.map((side, axis) => side.valueAsNumber || extents[axis]);
+    page.send("tile", { tile: sizes, depth: depthField.valueAsNumber || null });
+    document.activeElement.blur(); // So that the keys edit the graph again.
+  };
+  return html(
+    "form",
+    { class: "fv-tile", onsubmit: apply },
+    html("div", { class: "fv-row" }, sides.flatMap((side, axis) => [axis > 0 && "×", side])),
+    html("div", { class: "fv-row" }, html("span", { class: "fv-grow fv-faint" }, summary), "depth", depthField, html("button", {}, "Set")),
+  );
+}
+
+function memoryBar({ text, parts, resident, buffers, capacity }) {
+  const share = (name, fraction) => html("i", { class: name, style: `width:${fraction * 100}%` });
+  return html(
+    "div",
+    { class: "fv-memory", title: parts },
+    html("div", { class: "fv-row" }, html("span", { class: "fv-label fv-grow" }, "Fast memory"), text),
+    html("div", { class: "fv-meter" }, share("resident", resident), share("buffers", buffers), html("b", { style: `left:${capacity * 100}%` })),
+  );
+}
+
+function tensorTable(tensors, page) {
+  const keep = ({ name, kept, canKeep }) =>
+    canKeep &&
+    html("input", {
+      type: "checkbox",
+      checked: kept,
+      "aria-label": `Retain ${name}`,
+      title: "Keep it in fast memory after this kernel",
+      onchange: (event) => page.send("keep", { name, on: event.target.checked }),
+    });
+  const rows = tensors.map((tensor) =>
+    html(
+      "tr",
+      { class: tensor.result && "result" },
+      html("td", { title: tensor.tooltip }, tensor.caption),
+      html("td", {}, tensor.facts),
+      html("td", {}, tensor.space),
+      html("td", {}, keep(tensor)),
+    ),
+  );
+  const titles = ["Tensor", "Traffic", "Space", "Retain"].map((title) => html("th", {}, title));
+  return html("table", {}, html("thead", {}, html("tr", {}, titles)), html("tbody", {}, rows));
+}
+
+function groupPanel(panel, page) {
+  const rows = panel.kernels.map(({ kernel, title, latency }) =>
+    html(
+      "button",
+      { class: "fv-member", onclick: () => page.selectKernel(kernel) },
+      chip(page.kernels[kernel]),
+      html("span", { class: "fv-grow" }, title),
+      latency,
+    ),
+  );
+  return [
+    header(null, panel.title, panel.latency),
+    html("button", { class: "fv-primary", onclick: () => page.send("group") }, "Fuse into one kernel"),
+    tileChoices(panel.tiling, page),
+    html("div", {}, rows),
+  ];
+}
+
+function edgePanel(panel, page) {
+  const options = panel.options.map((option) =>
+    html(
+      "button",
+      {
+        class: "fv-way",
+        "data-way": option.way,
+        "data-price": option.cycles,
+        "aria-pressed": String(option.on),
+        disabled: Boolean(option.refused),
+        onclick: () => page.send("route", { way: option.way }),
+      },
+      html("strong", {}, option.label),
+      html("span", { class: "fv-figure" }, option.latency),
+      html("span", { class: "fv-faint" }, option.meaning),
+      html("span", { class: `fv-figure ${option.problem ? "bad" : option.tone}` }, option.problem || (option.on ? "" : option.change)),
+    ),
+  );
+  const caption = html("p", { class: "fv-faint" }, "Each price is the whole schedule's latency.");
+  return [header(null, panel.title, ""), html("p", {}, panel.facts), ...options, caption];
+}

@@ -1,0 +1,151 @@
+// Pan, zoom and box selection. Panning is the browser's own scrolling, so wheels and scroll bars work.
+
+import { html } from "./dom.js";
+
+const DRAG_PIXELS = 4;
+const READABLE_SCALE = 0.6;
+const LARGEST_FIT = 1.15;
+const LARGEST_SCALE = 3;
+const MARGIN = 14;
+
+export class Viewport {
+  /** `onClick` gets the event of a press that did not move; `onBox` a rectangle in graph coordinates. */
+  constructor({ onClick, onBox }) {
+    Object.assign(this, { onClick, onBox, scale: 1, drawing: null });
+    this.sheet = html("div", { class: "fv-sheet" });
+    this.element = html("div", { class: "fv-scroller", tabindex: 0 }, this.sheet);
+    this.element.addEventListener("pointerdown", (event) => this.press(event));
+    this.element.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
+    this.observer = new ResizeObserver(() => this.resized());
+    this.observer.observe(this.element);
+  }
+
+  show(drawing) {
+    this.drawing = drawing;
+    this.sheet.replaceChildren(drawing.element);
+    this.untouched = true;
+    this.resized();
+  }
+
+  showMessage(text) {
+    this.drawing = null;
+    this.sheet.style.padding = "60px 20px";
+    this.sheet.replaceChildren(text);
+  }
+
+  resized() {
+    if (!this.drawing || !this.element.clientWidth) return;
+    if (!this.untouched) {
+      this.place(this.scale, this.centre);
+    } else if (this.fittingScale() >= READABLE_SCALE) {
+      this.fit();
+    } else {
+      // Fitted, a deep model is a thread; start where it can be read instead.
+      const { ops, width } = this.drawing.geometry;
+      const scale = Math.min(0.9, Math.max(0.7, (this.element.clientWidth - 2 * MARGIN) / width));
+      const top = ops.filter((op) => op.y * scale < this.element.clientHeight).map((op) => op.x);
+      const x = (Math.min(...top) + Math.max(...top)) / 2;
+      this.place(scale, { x, y: (this.element.clientHeight / 2 - MARGIN) / scale });
+    }
+  }
+
+  fittingScale() {
+    const { width, height } = this.drawing.geometry;
+    const { clientWidth, clientHeight } = this.element;
+    return Math.min(LARGEST_FIT, (clientWidth - 2 * MARGIN) / width, (clientHeight - 2 * MARGIN) / height);
+  }
+
+  fit() {
+    if (!this.drawing) return;
+    const { width, height } = this.drawing.geometry;
+    this.place(this.fittingScale(), { x: width / 2, y: height / 2 + 2 });
+  }
+
+  /** Zoom about a point on the screen, or about the middle. */
+  zoom(factor, screen = this.middle) {
+    if (!this.drawing) return;
+    this.untouched = false;
+    const scale = Math.min(LARGEST_SCALE, Math.max(this.fittingScale() / 2, this.scale * factor));
+    const anchor = this.toGraph(screen);
+    const { clientX, clientY } = this.middle;
+    this.place(scale, { x: anchor.x + (clientX - screen.clientX) / scale, y: anchor.y + (clientY - screen.clientY) / scale });
+  }
+
+  /** Bring an op's box into view, at a size that can be read. */
+  reveal(box) {
+    const { x, y } = this.centre;
+    const { clientWidth, clientHeight } = this.element;
+    const inside =
+      (Math.abs(box.x - x) + box.width / 2) * this.scale < clientWidth / 2 &&
+      (Math.abs(box.y - y) + box.height / 2) * this.scale < clientHeight / 2;
+    if (inside && this.scale >= READABLE_SCALE) return;
+    this.untouched = false;
+    this.place(Math.max(this.scale, 0.85), box);
+  }
+
+  /** Show the graph at `scale` with the point `centre` in the middle. */
+  place(scale, centre) {
+    const { width, height } = this.drawing.geometry;
+    const { clientWidth, clientHeight } = this.element;
+    this.scale = scale;
+    // The padding lets any part of the graph be dragged to any part of the window.
+    const [padX, padY] = [clientWidth * 0.8, clientHeight * 0.8];
+    this.sheet.style.padding = `${padY}px ${padX}px`;
+    Object.assign(this.drawing.element.style, { width: `${width * scale}px`, height: `${height * scale}px` });
+    this.element.scrollTo(padX + centre.x * scale - clientWidth / 2, padY + centre.y * scale - clientHeight / 2);
+  }
+
+  get middle() {
+    const { left, top } = this.element.getBoundingClientRect();
+    return { clientX: left + this.element.clientWidth / 2, clientY: top + this.element.clientHeight / 2 };
+  }
+
+  get centre() {
+    return this.toGraph(this.middle);
+  }
+
+  toGraph({ clientX, clientY }) {
+    const { left, top } = this.drawing.element.getBoundingClientRect();
+    return { x: (clientX - left) / this.scale, y: (clientY - top) / this.scale };
+  }
+
+  wheel(event) {
+    this.untouched = false;
+    if (!event.ctrlKey && !event.metaKey) return; // A pinch arrives as Ctrl + wheel.
+    event.preventDefault();
+    this.zoom(Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 120), event);
+  }
+
+  press(start) {
+    if (!this.drawing || start.button !== 0 || start.target === this.element) return;
+    const { scrollLeft, scrollTop } = this.element;
+    const origin = this.toGraph(start);
+    const band = html("div", { class: "fv-band" });
+    const gesture = new AbortController();
+    let dragged = false;
+
+    const move = (event) => {
+      const [dx, dy] = [event.clientX - start.clientX, event.clientY - start.clientY];
+      dragged ||= Math.hypot(dx, dy) > DRAG_PIXELS;
+      if (!dragged) return;
+      this.untouched = false;
+      if (!start.shiftKey) return this.element.scrollTo(scrollLeft - dx, scrollTop - dy);
+      const [left, top] = [Math.min(start.clientX, event.clientX), Math.min(start.clientY, event.clientY)];
+      band.style.cssText = `left:${left}px;top:${top}px;width:${Math.abs(dx)}px;height:${Math.abs(dy)}px`;
+      this.element.append(band);
+    };
+    const end = (event) => {
+      gesture.abort();
+      band.remove();
+      if (event.type === "pointercancel") return;
+      if (!dragged) return this.onClick(start);
+      if (!start.shiftKey) return;
+      const { x, y } = this.toGraph(event);
+      const [left, right, top, bottom] = [Math.min(x, origin.x), Math.max(x, origin.x), Math.min(y, origin.y), Math.max(y, origin.y)];
+      this.onBox({ left, top, right, bottom });
+    };
+    addEventListener("pointermove", move, { signal: gesture.signal });
+    addEventListener("pointerup", end, { signal: gesture.signal });
+    addEventListener("pointercancel", end, { signal: gesture.signal });
+  }
+}

@@ -1,0 +1,128 @@
+"""Below the graph: latency per kernel, memory over time, the comparison, and the kernel table."""
+
+from functools import partial
+from html import escape
+from typing import Any
+
+import streamlit as st
+
+from fusionviz.analysis.timeline import memory_timeline
+from fusionviz.formats.kernel_table import kernel_rows
+from fusionviz.fusers import FUSERS
+from fusionviz.render.figures import latency_figure, memory_figure
+from fusionviz.render.palette import kernel_colours
+from fusionviz.render.standing import standing_html
+from fusionviz.ui.widgets import reported
+from fusionviz.workspace.session import Session
+
+_CHART_HEIGHT = 232
+_COLUMNS = {
+    "ops": "Ops",
+    "tile": "Tile",
+    "latency": "Latency (cycles)",
+    "bound": "Bound",
+    "launch_time": "Launch",
+    "compute_time": "Compute",
+    "memory_time": "Memory",
+    "bytes_loaded": "Loaded (B)",
+    "bytes_stored": "Stored (B)",
+    "reread_bytes": "Re-read (B)",
+    "recomputed_flops": "Recomputed (flop)",
+    "peak_fast_bytes": "Peak fast (B)",
+    "fits": "Fits",
+}
+
+
+def show_charts(session: Session) -> None:
+    # Only the open tab is built: each chart costs the browser time on every edit.
+    tabs = st.tabs(["Overview", "Latency", "Memory", "Kernel table"], key="tab", on_change="rerun")
+    for tab, show in zip(tabs, (_overview, _latency, _memory, _table), strict=True):
+        if tab.open:
+            with tab:
+                show(session)
+
+
+def _overview(session: Session) -> None:
+    parts = {"Latency per kernel": _latency, "Memory over time": _memory, "Against the fusers": _standing}
+    for column, (heading, show) in zip(st.columns([5, 5, 3.4]), parts.items(), strict=True):
+        with column.container(gap=None):
+            st.html(f'<div class="fv-heading">{escape(heading)}</div>')
+            show(session)
+
+
+def _latency(session: Session) -> None:
+    colours = kernel_colours(session.graph, session.workspace.project.schedule)
+    figure = latency_figure(session.workspace.state.cost, colours, session.selected_kernels(), _CHART_HEIGHT)
+    _chart(session, figure, "latency")
+
+
+def _memory(session: Session) -> None:
+    state = session.workspace.state
+    colours = kernel_colours(session.graph, state.project.schedule)
+    by_tensor = {name: colours[index] for name, index in state.flow.home.items()}
+    moments = memory_timeline(state.flow, state.cost)
+    figure = memory_figure(
+        moments, state.cost.hardware, colours, by_tensor, session.selected_kernels(), _CHART_HEIGHT
+    )
+    _chart(session, figure, "memory")
+
+
+def _chart(session: Session, figure: Any, name: str) -> None:
+    key = f"chart-{name}"
+
+    def pick() -> None:
+        for point in st.session_state[key].selection.points[:1]:
+            session.select_kernel(int(point["customdata"][0]))
+
+    config = {"displayModeBar": False}
+    st.plotly_chart(
+        figure, key=key, height=_CHART_HEIGHT, on_select=pick, selection_mode="points", config=config
+    )
+
+
+def _standing(session: Session) -> None:
+    workspace = session.workspace
+    fusers = workspace.state.bench.fusers
+    with st.container(gap="xsmall"):
+        st.html(standing_html(workspace.state.entries, fusers, workspace.project.active))
+        with st.container(horizontal=True, gap="xsmall"):
+            for name, entry in fusers.items():
+                adopt = partial(workspace.add_schedule, entry.schedule, f"from {name}")
+                st.button(
+                    f"Continue from {name}", help=FUSERS[name].summary, on_click=reported(session, adopt)
+                )
+
+
+def _table(session: Session) -> None:
+    state = session.workspace.state
+    rows = [
+        {
+            "K": number,
+            **{
+                title: round(row[key]) if isinstance(row[key], float) else row[key]
+                for key, title in _COLUMNS.items()
+            },
+        }
+        for number, row in enumerate(kernel_rows(state.project.schedule, state.cost), 1)
+    ]
+    numbers = [title for title, value in rows[0].items() if type(value) is int]
+    columns: dict[str, Any] = {title: st.column_config.NumberColumn(format="localized") for title in numbers}
+    columns |= {
+        "K": st.column_config.NumberColumn("Kernel", format="K%d"),
+        "Ops": st.column_config.TextColumn(width=180),
+    }
+
+    def pick() -> None:
+        for row in st.session_state.table.selection.rows:
+            session.select_kernel(row)
+
+    st.dataframe(
+        rows,
+        key="table",
+        height=_CHART_HEIGHT + 20,
+        row_height=26,
+        hide_index=True,
+        column_config=columns,
+        on_select=pick,
+        selection_mode="single-row",
+    )

@@ -1,0 +1,67 @@
+"""The hardware: a preset, with every figure open to change."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+from fusionviz.formats.hardware_file import is_preset, read_hardware
+from fusionviz.ir.hardware import PRESET_NAMES, Hardware
+from fusionviz.ui.widgets import mirror, reported
+from fusionviz.workspace.session import Session
+
+# By field: its label, and its step, whose type tells Streamlit whether it is a whole number.
+_FIELDS: dict[str, tuple[str, int | float]] = {
+    "fast_mem_capacity": ("Fast memory (bytes)", 65536),
+    "slow_mem_bandwidth": ("Bandwidth (bytes a cycle)", 1.0),
+    "kernel_launch_cost": ("Launch (cycles)", 100.0),
+    "max_fusion_depth": ("Most ops in a kernel", 1),
+    "matrix_rate": ("Matrix rate (flops a cycle)", 64.0),
+    "vector_rate": ("Vector rate (flops a cycle)", 8.0),
+    "native_rows": ("Native tile rows", 1),
+    "native_columns": ("Native tile columns", 1),
+    "native_depth": ("Native depth", 1),
+    "step_cost": ("Cost of a step (cycles)", 1.0),
+    "clock_hz": ("Clock (Hz; 0 shows cycles)", 1e8),
+}
+_CUSTOM = "custom"
+
+
+def show_hardware(session: Session) -> None:
+    hardware = session.workspace.project.hardware
+    known = is_preset(hardware, session.graph.tensor_bytes)
+
+    def choose() -> None:
+        if st.session_state.preset != _CUSTOM:
+            session.set_hardware(session.graph.machine(st.session_state.preset))
+
+    st.selectbox(
+        "Hardware preset",
+        PRESET_NAMES if known else (*PRESET_NAMES, _CUSTOM),
+        key=mirror("preset", hardware.name if known else _CUSTOM),
+        on_change=reported(session, choose),
+        label_visibility="collapsed",
+    )
+    figures = _figures(hardware)
+    section = st.expander("Edit its figures", key="hardware-figures", on_change="rerun")
+    for field, (label, step) in _FIELDS.items() if section.open else ():
+        section.number_input(
+            label,
+            step=step,
+            format="%d" if isinstance(step, int) else "%g",
+            key=mirror(f"hardware-{field}", type(step)(figures[field] or 0)),
+            on_change=reported(session, partial(_change, session, field)),
+        )
+
+
+def _figures(hardware: Hardware) -> dict[str, Any]:
+    figures = asdict(hardware)
+    figures["native_rows"], figures["native_columns"] = figures.pop("native_tile")
+    return figures
+
+
+def _change(session: Session, field: str) -> None:
+    figures = _figures(session.workspace.project.hardware) | {field: st.session_state[f"hardware-{field}"]}
+    figures["native_tile"] = figures.pop("native_rows"), figures.pop("native_columns")
+    session.set_hardware(read_hardware(figures | {"name": _CUSTOM, "clock_hz": figures["clock_hz"] or None}))

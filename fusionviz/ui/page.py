@@ -1,0 +1,30 @@
+"""The explorer's one screen."""
+
+import json
+import os
+from pathlib import Path
+
+import streamlit as st
+
+from fusionviz.launch import OPENING_VARIABLE
+from fusionviz.ui.canvas import show_canvas
+from fusionviz.ui.charts import show_charts
+from fusionviz.ui.sidebar import show_sidebar
+from fusionviz.workspace.opening import Opening
+from fusionviz.workspace.session import Session
+
+_STYLE = Path(__file__).with_name("page.css")
+
+
+def show() -> None:
+    st.set_page_config(page_title="fusionviz", layout="wide", initial_sidebar_state=270)
+    st.html(_STYLE)
+    if "session" not in st.session_state:
+        st.session_state.session = Session(Opening(**json.loads(os.environ.get(OPENING_VARIABLE) or "{}")))
+    session: Session = st.session_state.session
+    # In order of urgency: each part reaches the browser as soon as it is made.
+    with session.lock:
+        show_canvas(session)
+        show_charts(session)
+        with st.sidebar:
+            show_sidebar(session)

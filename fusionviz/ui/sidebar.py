@@ -1,0 +1,72 @@
+"""The sidebar: where the graph comes from, the hardware, the schedules and the downloads."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+import streamlit as st
+
+from fusionviz.formats.project_file import project_data
+from fusionviz.formats.text import dump_json
+from fusionviz.render.units import count_text
+from fusionviz.ui.hardware_form import show_hardware
+from fusionviz.ui.sources import show_sources
+from fusionviz.ui.widgets import as_text, mirror, reported
+from fusionviz.workspace.exports import EXPORTS
+from fusionviz.workspace.session import Session
+
+_MOST_WARNINGS = 20
+
+
+def show_sidebar(session: Session) -> None:
+    st.title("fusionviz", anchor=False)
+    # The container is there with or without messages, so that the widgets below keep their places.
+    with st.container():
+        if session.error:
+            st.error(as_text(session.error))
+        if warnings := [*session.graph.warnings, *session.workspace.state.cost.warnings]:
+            with st.expander(count_text(len(warnings), "warning")):
+                for warning in warnings[:_MOST_WARNINGS]:
+                    st.warning(as_text(warning))
+    st.subheader("Graph", anchor=False)
+    show_sources(session)
+    st.subheader("Hardware", anchor=False)
+    show_hardware(session)
+    st.subheader("Schedule", anchor=False)
+    _show_schedules(session)
+    _show_downloads(session)
+
+
+def _show_schedules(session: Session) -> None:
+    workspace, state = session.workspace, st.session_state
+    st.selectbox(
+        "Schedule being edited",
+        list(workspace.project.schedules),
+        key=mirror("active", workspace.project.active),
+        on_change=reported(session, lambda: workspace.switch_to(state.active)),
+        label_visibility="collapsed",
+    )
+    with st.expander("Keep a copy, or delete"), st.form("copy", clear_on_submit=True, border=False):
+        st.text_input("Name of the copy", key="copy-name")
+        with st.container(horizontal=True):
+            keep = reported(
+                session, lambda: workspace.add_schedule(workspace.project.schedule, state["copy-name"])
+            )
+            st.form_submit_button("Keep a copy", on_click=keep)
+            st.form_submit_button("Delete", on_click=reported(session, workspace.delete_schedule))
+
+
+def _show_downloads(session: Session) -> None:
+    # Each file is made when its button is clicked, not on every edit.
+    def export(form: str) -> str:
+        state = session.workspace.state
+        return EXPORTS[form](state.flow, state.cost)
+
+    stem = re.sub(r"[^\w.-]+", "-", session.graph.name)
+    files: dict[str, tuple[Callable[[], str], str]] = {
+        "schedule": (partial(export, "json"), "schedule.json"),
+        "project": (lambda: dump_json(project_data(session.workspace.project)), "project.json"),
+        "kernel table": (partial(export, "csv"), "kernels.csv"),
+    }
+    for label, (make, ending) in files.items():
+        st.download_button(f"Download {label}", make, f"{stem}.{ending}", on_click="ignore", width="stretch")

@@ -1,0 +1,111 @@
+"""Where a graph comes from: an upload, a path, or a template."""
+
+import os.path
+from pathlib import Path
+
+import streamlit as st
+
+from fusionviz.formats.reading import Document
+from fusionviz.generate import TEMPLATES, generate
+from fusionviz.generate.settings import Setting
+from fusionviz.ir.errors import FusionvizError
+from fusionviz.ui.widgets import as_text, reported
+from fusionviz.workspace.opening import WELCOME_TEMPLATE, parse_shape
+from fusionviz.workspace.session import Model, Session
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def show_sources(session: Session) -> None:
+    with st.container():
+        if session.model:
+            _show_sizes(session, session.model)
+    _show_upload(session)
+    # Visitors from other machines must not be able to read this one's files.
+    if st.get_option("server.address") in _LOOPBACK:
+        _show_path(session)
+    with st.expander("Generate a graph"):
+        _show_templates(session)
+
+
+def _show_upload(session: Session) -> None:
+    key = f"upload-{st.session_state.setdefault('uploads', 0)}"
+
+    def take() -> None:
+        if file := st.session_state[key]:
+            st.session_state.uploads += 1  # A fresh widget, so that the same file can be given again.
+            session.open_document(Document(file.name, file.getvalue()))
+
+    st.file_uploader(
+        "ONNX model, graph, schedule, project or hardware", key=key, on_change=reported(session, take)
+    )
+
+
+def _show_path(session: Session) -> None:
+    def take() -> None:
+        if path := st.session_state.path.strip().strip("\"'"):
+            session.open_document(Document(os.path.expanduser(path)))  # noqa: PTH111 (Path's raises on "~nobody")
+            st.session_state.path = ""
+
+    st.text_input(
+        "Path",
+        key="path",
+        placeholder="…or a path, then Enter",
+        label_visibility="collapsed",
+        on_change=reported(session, take),
+    )
+
+
+def _show_sizes(session: Session, model: Model) -> None:
+    given, state, prefix = model.opening, st.session_state, f"size-{id(model.document)}"
+
+    def take() -> None:
+        shapes = {}
+        for name in model.shapes:
+            try:
+                shapes[name] = parse_shape(text := state[f"{prefix}-shape-{name}"])
+            except ValueError:
+                raise FusionvizError(
+                    f"The shape of {name!r} must be whole numbers like 1,3,224,224, not {text!r}."
+                ) from None
+        session.give_sizes({name: state[f"{prefix}-dim-{name}"] for name in model.dims}, shapes)
+
+    with st.form("sizes"):
+        st.caption(f"Sizes of {as_text(Path(model.document.name).name)}")
+        for name in model.dims:
+            size = given.dims.get(name, 128 if "seq" in name.lower() else 1)
+            st.number_input(as_text(name), min_value=1, value=size, key=f"{prefix}-dim-{name}")
+        for name, known in model.shapes.items():
+            text = ",".join(map(str, given.shapes[name])) if name in given.shapes else known
+            st.text_input(f"Shape of {as_text(name)}", text, key=f"{prefix}-shape-{name}")
+        label = "Change sizes" if model.loaded else "Open model"
+        st.form_submit_button(
+            label, type="secondary" if model.loaded else "primary", on_click=reported(session, take)
+        )
+
+
+def _show_templates(session: Session) -> None:
+    name = st.selectbox("Template", list(TEMPLATES), index=list(TEMPLATES).index(WELCOME_TEMPLATE))
+    template = TEMPLATES[name]
+
+    def take() -> None:
+        settings = {
+            setting.name: st.session_state[f"set-{name}-{setting.name}"] for setting in template.settings
+        }
+        session.open_generated(generate(name, settings, st.session_state.seed))
+
+    with st.form("generate", border=False):
+        st.caption(template.summary)
+        for setting in template.settings:
+            _show_setting(setting, f"set-{name}-{setting.name}")
+        st.number_input("Seed", value=0, step=1, key="seed")
+        st.form_submit_button("Generate", type="primary", on_click=reported(session, take))
+
+
+def _show_setting(setting: Setting, key: str) -> None:
+    if isinstance(setting.default, bool):
+        st.checkbox(setting.label, setting.default, key=key)
+    elif isinstance(setting.default, int):
+        st.number_input(setting.label, setting.least, setting.most, setting.default, key=key)
+    else:
+        st.selectbox(setting.label, setting.choices, setting.choices.index(setting.default), key=key)

@@ -1,0 +1,152 @@
+"""The commands behind the page's buttons and keys. They name ops, not kernels' places, so that several
+can wait in a queue while earlier ones renumber the kernels."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fusionviz import edits
+from fusionviz.edits import Passage, RefusedError
+from fusionviz.ir.schedule import Schedule
+from fusionviz.workspace.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Selection:
+    ops: tuple[str, ...] = ()
+    kernel: int | None = None
+    """Which of a recomputed op's kernels is meant. Ignored once it no longer holds all of `ops`."""
+    tensor: str | None = None
+    """Set when an edge is selected: the edge from this tensor to the one op in `ops`."""
+
+    def kernels(self, schedule: Schedule) -> list[int]:
+        hint = self.kernel
+        if (
+            hint is not None
+            and 0 <= hint < len(schedule.kernels)
+            and set(self.ops) <= set(schedule.kernels[hint].ops)
+        ):
+            return [hint]
+        return edits.kernels_of(schedule, self.ops)
+
+
+class _Edit:
+    """One command on the active schedule."""
+
+    def __init__(self, workspace: Workspace, selection: Selection, options: Mapping[str, Any]) -> None:
+        if not selection.ops:
+            raise RefusedError("Select an op first: click it in the graph.")
+        self.model, self.schedule, self.flow = (
+            workspace.model,
+            workspace.project.schedule,
+            workspace.state.flow,
+        )
+        self.selection, self.options = selection, options
+        self.kernels = selection.kernels(self.schedule)
+
+    @property
+    def kernel(self) -> int:
+        if len(self.kernels) > 1:
+            raise RefusedError("Select ops of one kernel for that.")
+        return self.kernels[0]
+
+    def group(self) -> Schedule:
+        kernels = set(self.kernels)
+        if self.selection.tensor in self.flow.home:
+            kernels.add(self.flow.home[self.selection.tensor])
+        try:
+            return edits.group(self.model, self.schedule, kernels)
+        except edits.WouldCycleError as cycle:
+            if not self.options.get("between"):
+                raise
+            return edits.group(self.model, self.schedule, kernels | set(cycle.kernels))
+
+    def ungroup(self) -> Schedule:
+        return edits.ungroup(self.model, self.schedule, self.kernels)
+
+    def split(self) -> Schedule:
+        if self.selection.tensor is not None:
+            return self._route(Passage.SPILL)
+        return edits.split(self.model, self.schedule, self.kernel, self.selection.ops)
+
+    def earlier(self) -> Schedule:
+        return edits.move(self.model, self.schedule, self.kernel, later=False)
+
+    def later(self) -> Schedule:
+        return edits.move(self.model, self.schedule, self.kernel, later=True)
+
+    def tile(self) -> Schedule:
+        return edits.set_tile(
+            self.model, self.schedule, self.kernels, self.options.get("tile"), self.options.get("depth")
+        )
+
+    def route(self) -> Schedule:
+        return self._route(Passage(self.options["way"]))
+
+    def keep(self) -> Schedule:
+        change = edits.retain if self.options["on"] else edits.release
+        return change(self.model, self.schedule, self.kernel, [self.options["name"]])
+
+    def retain(self) -> Schedule:
+        """Retain the selected results that later kernels read or, if they all are retained, release them."""
+        flow, tensor = self.flow, self.selection.tensor
+        if tensor is not None:
+            retained = edits.passage(flow, tensor, self.kernel) is Passage.RETAIN
+            return self._route(Passage.SPILL if retained else Passage.RETAIN)
+        results = [
+            (index, name)
+            for index in self.kernels
+            for name in self.schedule.kernels[index].ops
+            if flow.is_read_after(index, name)
+        ]
+        # An op that is fused away has nothing to retain, so the key then means its kernel's outputs.
+        results = [(index, name) for index, name in results if name in self.selection.ops] or results
+        if not results:
+            raise RefusedError("No later kernel reads this result, so retaining it would not help.")
+        stays = [flow.stay_at(index, name) for index, name in results]
+        schedule = self.schedule
+        if all(stays):
+            for stay in set(filter(None, stays)):
+                schedule = edits.release(self.model, schedule, stay.first, [stay.tensor])
+            return schedule
+        for index, name in results:
+            schedule = edits.retain(self.model, schedule, index, [name])
+        return schedule
+
+    def copy(self) -> Schedule:
+        """Copy the first selected op into the other selected ops' kernels; if alone, into its readers'."""
+        if self.selection.tensor is not None:
+            return self._route(Passage.RECOMPUTE)
+        producer, *readers = self.model.graph.in_order(self.selection.ops)
+        kernels = edits.kernels_of(self.schedule, readers) if readers else range(len(self.schedule.kernels))
+        return edits.recompute(self.model, self.schedule, producer, kernels)
+
+    def _route(self, way: Passage) -> Schedule:
+        tensor = self.selection.tensor
+        if tensor is None or tensor not in self.model.graph.op[self.selection.ops[0]].inputs:
+            raise RefusedError("Select an edge first.")
+        return edits.route(self.model, self.schedule, tensor, self.kernel, way)
+
+
+_EDITS: dict[str, Callable[[_Edit], Schedule]] = {
+    "group": _Edit.group,
+    "ungroup": _Edit.ungroup,
+    "split": _Edit.split,
+    "earlier": _Edit.earlier,
+    "later": _Edit.later,
+    "copy": _Edit.copy,
+    "retain": _Edit.retain,
+    "keep": _Edit.keep,
+    "route": _Edit.route,
+    "tile": _Edit.tile,
+}
+
+
+def run_command(workspace: Workspace, name: str, selection: Selection, options: Mapping[str, Any]) -> None:
+    """Raises a `FusionvizError`, with nothing changed, if the command is refused."""
+    if name == "undo":
+        workspace.undo()
+    elif name == "redo":
+        workspace.redo()
+    else:
+        workspace.set_schedule(_EDITS[name](_Edit(workspace, selection, options)))

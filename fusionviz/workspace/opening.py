@@ -1,0 +1,57 @@
+"""Turns files and options into a project, for the command line and the page alike."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fusionviz.cost.model import TileModel
+from fusionviz.formats.reading import Document, Sizes, find_hardware
+from fusionviz.generate import generate
+from fusionviz.ir.errors import located
+from fusionviz.ir.schedule import Project, Schedule
+
+WELCOME_TEMPLATE = "long-skip"
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What the user asked to open."""
+
+    graph: str = ""
+    """A path; with none, the welcome example."""
+    schedule: str | None = None
+    hardware: str | None = None
+    dims: dict[str, int] = field(default_factory=dict)
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+
+    def project(self, document: Document | None = None) -> Project:
+        """`document` stands in for the graph's path when the file was uploaded."""
+        if self.graph:
+            project = (document or Document(self.graph)).project(Sizes(self.dims, self.shapes))
+        else:
+            example = generate(WELCOME_TEMPLATE)
+            project = Project(example, example.machine())
+        if self.hardware is not None:
+            project = replace(project, hardware=find_hardware(self.hardware, project.graph))
+        if self.schedule is not None:
+            name = schedule_name(self.schedule)
+            schedules = {**project.schedules, name: checked_schedule(Document(self.schedule), project)}
+            project = replace(project, schedules=schedules, active=name)
+        return project
+
+
+def schedule_name(path: str) -> str:
+    return Path(path).stem.removesuffix(".schedule") or "schedule"
+
+
+def checked_schedule(document: Document, project: Project) -> Schedule:
+    """The file's schedule, once it is known to run on the project's graph and hardware."""
+    schedule = document.schedule(project.graph)
+    with located(document.name):
+        TileModel(project.graph, project.hardware).price(schedule)
+    return schedule
+
+
+def parse_shape(text: str) -> list[int]:
+    """From "1,3,224,224" or "1x3x224x224". Raises `ValueError`."""
+    plain = text.strip(" []()").replace("x", ",").replace("×", ",")
+    return [int(extent) for extent in plain.split(",")] if plain else []

@@ -1,0 +1,184 @@
+"""One visitor's page: the workspace, the selection, and what the page has to say or ask."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from threading import RLock
+from typing import Any
+
+from fusionviz.edits import WouldCycleError
+from fusionviz.formats.hardware_file import is_preset
+from fusionviz.formats.reading import Document
+from fusionviz.formats.unbound import SizesNeededError
+from fusionviz.ir.errors import FusionvizError, located
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.schedule import Project
+from fusionviz.render.units import count_text
+from fusionviz.workspace.commands import Selection, run_command
+from fusionviz.workspace.opening import Opening, checked_schedule, schedule_name
+from fusionviz.workspace.workspace import Workspace, carried_over
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A line over the graph."""
+
+    text: str
+    tone: str = "info"
+    offer: Mapping[str, Any] | None = None
+    """A button: its `label`, and the `command`, `selection` and `options` that it sends."""
+    marked: tuple[str, ...] = ()
+    """Ops to point out."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """An ONNX file with open sizes. It is kept once loaded, so that the sizes can be changed."""
+
+    document: Document
+    opening: Opening
+    dims: tuple[str, ...]
+    shapes: Mapping[str, str]
+    loaded: bool = False
+
+
+class Session:
+    def __init__(self, opening: Opening) -> None:
+        self.lock = RLock()
+        """Streamlit starts a new run without waiting for the one that it interrupts."""
+        self.workspace = Workspace(Opening(hardware=None if opening.graph else opening.hardware).project())
+        self.selection = Selection()
+        self.selection_serial = 0
+        """Rises when the selection is made here, not in the canvas, which must then follow."""
+        self.acknowledged = 0
+        self.notice: Notice | None = None
+        self.error: str | None = None
+        self.model: Model | None = None
+        if not opening.graph:
+            self._welcome()
+            return
+        with self.reporting():
+            self._open_graph(Document(opening.graph), opening)
+            self.workspace = Workspace(self.workspace.project)  # There is no example to undo back to.
+
+    @property
+    def graph(self) -> Graph:
+        return self.workspace.project.graph
+
+    def selected_kernels(self) -> list[int]:
+        return self.selection.kernels(self.workspace.project.schedule) if self.selection.ops else []
+
+    def select_kernel(self, index: int) -> None:
+        kernels = self.workspace.project.schedule.kernels
+        if index < len(kernels):
+            self._select(Selection(kernels[index].ops, index))
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Around a change made from the sidebar: bad input becomes `error`, and the work stays."""
+        with self.lock:
+            self.error = self.notice = None
+            try:
+                yield
+            except FusionvizError as error:
+                self.error = str(error)
+            self._drop_stale_selection()
+
+    def receive(self, messages: Sequence[Mapping[str, Any]]) -> None:
+        """Apply the canvas's numbered messages, each once however often it is sent."""
+        with self.lock:
+            for message in messages:
+                if message["number"] > self.acknowledged:
+                    self.acknowledged = message["number"]
+                    self._apply(message)
+
+    def open_document(self, document: Document) -> None:
+        """Take a file of any kind: a graph replaces the work, a schedule joins it, hardware reprices it."""
+        if document.has_graph:
+            self._open_graph(document, Opening(document.name))
+        elif document.kind == "hardware":
+            self.set_hardware(document.hardware())
+        else:
+            schedule = checked_schedule(document, self.workspace.project)
+            name = self.workspace.add_schedule(schedule, schedule_name(document.name))
+            self.notice = Notice(f"Added the schedule “{name}”.")
+
+    def give_sizes(self, dims: dict[str, int], shapes: dict[str, list[int]]) -> None:
+        if model := self.model:
+            self._open_graph(model.document, replace(model.opening, dims=dims, shapes=shapes))
+
+    def open_generated(self, graph: Graph) -> None:
+        current = self.workspace.project
+        # A chosen machine stays. A preset is looked up again, since teaching machines scale with the graph.
+        if current.hardware == current.graph.hardware or current.graph.tensor_bytes is None:
+            hardware = graph.machine()
+        elif is_preset(current.hardware, current.graph.tensor_bytes):
+            hardware = graph.machine(current.hardware.name)
+        else:
+            hardware = current.hardware
+        self.workspace.open(carried_over(current, Project(graph, hardware)))
+        self.model = None
+
+    def set_hardware(self, hardware: Hardware) -> None:
+        if self.workspace.set_hardware(hardware):
+            depth = count_text(hardware.max_fusion_depth, "op")
+            self.notice = Notice(
+                f"This hardware fuses at most {depth}, so deeper kernels were cut. Undo restores them."
+            )
+
+    def _open_graph(self, document: Document, opening: Opening) -> None:
+        known = self.model if self.model and self.model.document is document else None
+        hints = dict.fromkeys(opening.shapes, "") | dict(known.shapes if known else {})
+        try:
+            project = opening.project(document)
+        except SizesNeededError as needed:
+            self.model = Model(document, opening, (*opening.dims, *needed.dims), hints | needed.shapes)
+            self.notice = Notice(
+                f"{Path(document.name).name} leaves some sizes open. Give them in the sidebar."
+            )
+            return
+        if known and known.loaded:
+            current = self.workspace.project
+            project = carried_over(current, replace(project, hardware=current.hardware))
+        with located(document.name):
+            self.workspace.open(project)
+        is_open = opening.dims or opening.shapes
+        self.model = Model(document, opening, tuple(opening.dims), hints, loaded=True) if is_open else None
+
+    def _apply(self, message: Mapping[str, Any]) -> None:
+        command, given = message["command"], message["selection"]
+        self.selection = Selection(tuple(given["ops"]), given.get("kernel"), given.get("tensor"))
+        self._drop_stale_selection()
+        self.notice = None
+        if command == "select":
+            return
+        self.error = None
+        try:
+            run_command(self.workspace, command, self.selection, message.get("options") or {})
+        except WouldCycleError as cycle:
+            label = f"Include the {count_text(len(cycle.between), 'op')} between"
+            offer = {"label": label, "command": command, "selection": given, "options": {"between": True}}
+            self.notice = Notice(str(cycle), "refused", offer if command == "group" else None, cycle.between)
+        except FusionvizError as refusal:
+            self.notice = Notice(str(refusal), "refused")
+        self._drop_stale_selection()
+
+    def _drop_stale_selection(self) -> None:
+        """Undo, or another file, can take away the selected ops."""
+        graph, (ops, tensor) = self.graph, (self.selection.ops, self.selection.tensor)
+        if not all(name in graph.op for name in ops) or (
+            tensor and not (ops and tensor in graph.op[ops[0]].inputs)
+        ):
+            self._select(Selection())
+
+    def _select(self, selection: Selection) -> None:
+        self.selection = selection
+        self.selection_serial += 1
+
+    def _welcome(self) -> None:
+        ops = tuple(op.name for op in self.graph.ops[1:4])
+        self._select(Selection(ops))
+        offer = {"label": "Group them", "command": "group", "selection": {"ops": ops}}
+        self.notice = Notice("The three selected ops pass their results through slow memory.", offer=offer)

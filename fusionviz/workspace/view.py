@@ -1,0 +1,61 @@
+"""Everything that the canvas shows of a session, as plain data."""
+
+import secrets
+from dataclasses import asdict
+from typing import Any
+
+from fusionviz.ir.graph import Graph
+from fusionviz.render.engine import LayoutError
+from fusionviz.render.inspector import edge_panel, group_panel, kernel_panel
+from fusionviz.render.layout import lay_out
+from fusionviz.render.marks import schedule_marks
+from fusionviz.render.palette import kernel_colours
+from fusionviz.render.totals import totals
+from fusionviz.render.units import IDEAL_NOTE, count_text
+from fusionviz.workspace.session import Session
+
+
+class Drawing:
+    """A graph's layout, made once and known to the browser by its `serial`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.serial = graph, secrets.token_hex(8)
+        try:
+            self.geometry = lay_out(graph)
+        except LayoutError as error:
+            self.geometry = {"error": str(error)}
+
+
+def canvas_view(session: Session, drawing: Drawing, drawn: str | None) -> dict[str, Any]:
+    """The geometry is large, so it is left out once the browser says that it has `drawn` it."""
+    workspace = session.workspace
+    state, before, graph = workspace.state, workspace.before, session.graph
+    return {
+        "acknowledged": session.acknowledged,
+        "drawing": drawing.serial,
+        "geometry": None if drawn == drawing.serial else drawing.geometry,
+        "title": f"{graph.name} · {count_text(len(graph.ops), 'op')} · {state.project.hardware.name}",
+        "latency": state.cost.latency,
+        "totals": totals(
+            (state.cost, state.bench.fusers), (before.cost, before.bench.fusers) if before else None
+        ),
+        "idealNote": IDEAL_NOTE,
+        "marks": schedule_marks(state.flow, state.cost, kernel_colours(graph, state.project.schedule)),
+        "selection": asdict(session.selection),
+        "selectionSerial": session.selection_serial,
+        "panel": _panel(session),
+        "notice": session.notice and asdict(session.notice),
+        "canUndo": workspace.can_undo,
+        "canRedo": workspace.can_redo,
+    }
+
+
+def _panel(session: Session) -> dict[str, Any] | None:
+    state, kernels = session.workspace.state, session.selected_kernels()
+    if not kernels:
+        return None
+    if session.selection.tensor is not None:
+        return edge_panel(state.bench.model, state.project.schedule, session.selection.tensor, kernels[0])
+    if len(kernels) > 1:
+        return group_panel(state.flow, state.cost, kernels)
+    return kernel_panel(state.flow, state.cost, kernels[0])

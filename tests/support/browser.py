@@ -1,0 +1,152 @@
+"""Starts the explorer and a Chromium, and drives the page as a user would."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+TIMEOUT_MS = 30_000
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def find_chromium(playwright):
+    names = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+    bundled = playwright.chromium.executable_path
+    mac = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+    for candidate in (os.environ.get("CHROMIUM"), *map(shutil.which, names), mac, bundled):
+        if candidate and Path(candidate).exists():
+            return candidate
+    subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], timeout=600)
+    if not Path(bundled).exists():
+        raise RuntimeError(
+            "The browser tests need Chromium, and Playwright could not download it. Install it (on Debian: "
+            "apt-get install chromium), or set CHROMIUM to the path of a Chrome or Chromium."
+        )
+    return bundled
+
+
+@contextmanager
+def chromium():
+    expect.set_options(timeout=TIMEOUT_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=find_chromium(playwright), args=_QUIET)
+
+
+@contextmanager
+def serving(*arguments, command=("fusionviz", "--no-browser"), port_flag="--port", cwd=None):
+    """Yields the server's address."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    line = [sys.executable, "-m", *command, *map(str, arguments), port_flag, str(port)]
+    with subprocess.Popen(line, cwd=cwd, stdout=subprocess.DEVNULL) as server:
+        try:
+            _wait_for(server, port)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+def _wait_for(server, port):
+    deadline = time.monotonic() + 60
+    while server.poll() is None and time.monotonic() < deadline:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.1)
+    raise RuntimeError(f"the server did not start (exit status {server.poll()})")
+
+
+class Explorer:
+    def __init__(self, browser, address, scheme="light", size=(1440, 900)):
+        viewport = {"width": size[0], "height": size[1]}
+        self.context = browser.new_context(viewport=viewport, color_scheme=scheme)
+        self.page = self.context.new_page()
+        self.page.set_default_timeout(TIMEOUT_MS)
+        self.requests, self.script_errors = [], []
+        self.page.on("request", lambda request: self.requests.append(request.url))
+        self.page.on("pageerror", lambda error: self.script_errors.append(str(error)))
+        self.page.goto(address)
+        self.canvas = self.page.locator("[data-latency]")
+        self.panel = self.page.locator(".fv-panel")
+        self.notice = self.page.locator(".fv-notice")
+        self.sidebar = self.page.get_by_test_id("stSidebar")
+        expect(self.button("Download project")).to_be_visible()
+        self.settle()
+
+    def settle(self):
+        """Wait until every edit has been answered and the whole page is drawn."""
+        expect(self.canvas).to_have_attribute("aria-busy", "false")
+        expect(self.page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+
+    @property
+    def latency(self):
+        self.settle()
+        return float(self.canvas.get_attribute("data-latency"))
+
+    def expect_latency(self, cycles):
+        shown = "Math.abs(document.querySelector('[data-latency]').dataset.latency - cycles) < 1e-3"
+        self.page.wait_for_function(f"cycles => {shown}", arg=cycles)
+        self.settle()
+
+    def op(self, name):
+        quoted = name.replace("\\", "\\\\").replace('"', '\\"')
+        return self.page.locator(f'[data-op="{quoted}"]')
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def select(self, first, *others):
+        self.op(first).click()
+        for name in others:
+            self.op(name).click(modifiers=["Shift"])
+
+    def click_edge(self, tensor, reader):
+        line = self.page.locator(f'[data-tensor="{tensor}"][data-reader="{reader}"] .fv-line')
+        point = line.evaluate(
+            """line => {
+                const middle = line.getPointAtLength(line.getTotalLength() / 2);
+                const { x, y } = middle.matrixTransform(line.getScreenCTM());
+                return [x, y];
+            }"""
+        )
+        self.page.mouse.click(*point)
+        self.settle()
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def kernels(self):
+        """The drawn ops, grouped by `data-kernel`."""
+        self.settle()
+        pairs = self.page.locator("[data-op]").evaluate_all(
+            "ops => ops.map(op => [+op.dataset.kernel, op.dataset.op])"
+        )
+        return [[name for index, name in pairs if index == kernel] for kernel in sorted(dict(pairs))]
+
+    def total(self, key):
+        return self.page.locator(f'[data-total="{key}"]')
+
+    def upload(self, path):
+        self.settle()
+        self.page.locator("input[type=file]").set_input_files(path)
+
+    def download(self, what, folder):
+        self.settle()
+        with self.page.expect_download() as download:
+            self.button(f"Download {what}").click()
+        path = Path(folder, download.value.suggested_filename)
+        download.value.save_as(path)
+        return path
+
+    def choose(self, label, option):
+        self.settle()
+        self.sidebar.get_by_role("combobox", name=label).click()
+        self.page.get_by_role("option", name=option, exact=True).click()
