@@ -20,7 +20,9 @@ SQUARE_TILES = (32, 64, 128, 256)
 _COARSE_CANDIDATES = 8192
 _FINE_CANDIDATES = 2048
 _REFINEMENTS = 3
-_LATENCY, _MOVED, _STEPS, _BUFFERS = range(4)
+_SCORES = ("latency", "bytes_moved", "steps", "tiles", "buffer_bytes")
+"""What ranks candidates: the first decides, and each further one breaks the ties that remain."""
+_LATENCY, _BUFFERS = 0, -1
 
 Candidates = NDArray[np.int64]
 """A row for each candidate: its tile's extents, then its depth."""
@@ -31,7 +33,7 @@ def choose_tile(
 ) -> tuple[Shape, int | None]:
     """The fastest tile and depth found whose buffers fit in `room` bytes, or else the smallest.
 
-    A `depth` that is given stays. Among equally fast tiles, fewer bytes win, then fewer steps.
+    A `depth` that is given stays. Among equally fast tiles, fewer bytes win, then fewer steps and tiles.
     """
     if program.body.ops[0].family is Family.OPAQUE or _one_tile_is_best(program, hardware, room, depth):
         return program.extents, depth
@@ -58,8 +60,8 @@ def choose_tile(
 
 
 def price_candidates(program: Program, hardware: Hardware, candidates: Candidates) -> NDArray[np.float64]:
-    """A row for each candidate: latency, bytes moved, steps and buffer bytes. Infinite if too tangled."""
-    scores = np.full((len(candidates), 4), np.inf)
+    """A row for each candidate: its `_SCORES`, infinite if it is too tangled to price."""
+    scores = np.full((len(candidates), len(_SCORES)), np.inf)
     # Which loops run only once decides most branches, so grouping by that first leaves few to redo.
     group = np.searchsorted(_depth_extents(program), candidates[:, -1], side="right")
     for axis, extent in enumerate(program.extents):
@@ -75,9 +77,8 @@ def price_candidates(program: Program, hardware: Hardware, candidates: Candidate
                 tally = Tally(program, hardware, loops, tile, depth)
             except TooTangledError:
                 continue
-            for column, value in enumerate(
-                (tally.latency, tally.bytes_moved, tally.steps, tally.buffer_bytes)
-            ):
+            for column, name in enumerate(_SCORES):
+                value = getattr(tally, name)
                 scores[rows[loops.live], column] = value[loops.live] if np.ndim(value) else value
             if not loops.live.all():
                 pending.append(rows[~loops.live])
@@ -95,7 +96,7 @@ def _best(
     candidates: Candidates, scores: NDArray[np.float64], room: int
 ) -> tuple[list[int], NDArray[np.float64]]:
     rows = np.flatnonzero(scores[:, _BUFFERS] <= max(room, scores[:, _BUFFERS].min()))
-    for column in (_LATENCY, _MOVED, _STEPS, _BUFFERS):
+    for column in range(len(_SCORES)):
         values = scores[rows, column]
         rows = rows[values <= values.min() * (1 + 1e-12)]
     return candidates[rows[0]].tolist(), scores[rows[0]]

@@ -14,6 +14,8 @@ from fusionviz.render import palette
 from fusionviz.render.units import byte_unit, bytes_text, short_name, time_text, time_unit
 
 _MOST_TICKS = 12
+_LABELLED_SHARE = 0.06
+"""A kernel that takes less of the timeline than this has no room for labels."""
 
 
 def latency_figure(
@@ -115,7 +117,7 @@ def memory_figure(
         _Blocks(unit, slow_unit[0]),
     )
     for moment in moments:
-        floor = 0
+        floor, roomy = 0, moment.duration >= _LABELLED_SHARE * total
         for name, size in moment.resident.items():
             colour = tensor_colours.get(name, palette.NEUTRAL)
             bands.add(
@@ -124,12 +126,12 @@ def memory_figure(
                 size,
                 colour,
                 f"{escape(short_name(name, 60))} resident",
-                escape(short_name(name, 12)),
+                escape(short_name(name, 12)) * roomy,
             )
             floor += size
         colour = colours[moment.kernel] if floor + moment.buffer_bytes <= capacity else palette.OVER_CAPACITY
         buffers.add(
-            moment, floor, moment.buffer_bytes, colour, "working buffers", kernel_label(moment.kernel)
+            moment, floor, moment.buffer_bytes, colour, "working buffers", kernel_label(moment.kernel) * roomy
         )
         slow.add(moment, 0, moment.slow_bytes, palette.NEUTRAL, "live in slow memory", "")
     limit = {"x": [0, total / unit], "y": [capacity / fast_unit[0]] * 2, "mode": "lines", "hoverinfo": "skip"}
@@ -149,7 +151,6 @@ def memory_figure(
         traces,
         height,
         shapes=[_highlight(start / unit, end / unit) for start, end in spans],
-        uniformtext={"minsize": 10, "mode": "hide"},
         xaxis={
             "anchor": "y2",
             "title": _axis_title(f"modelled time ({unit_name})"),

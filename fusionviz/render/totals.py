@@ -5,7 +5,7 @@ from typing import Any
 
 from fusionviz.analysis.comparison import Entry, best_of, speed_up
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.render.units import bytes_text, signed, time_text, times_text
+from fusionviz.render.units import bytes_text, signed, time_text
 
 Standing = tuple[ScheduleCost, Mapping[str, Entry]]
 """A schedule's cost, and the fusers' schedules on the same graph and hardware."""
@@ -38,7 +38,13 @@ def totals(now: Standing, before: Standing | None) -> list[dict[str, Any]]:
             lambda size: time_text(size, hardware),
             -1,
         ),
-        total("speed-up", "Speed-up over unfused", f"{figures['speed-up']:.2f}×", times_text, 1),
+        total(
+            "speed-up",
+            "Speed-up over unfused",
+            f"{figures['speed-up']:.2f}×",
+            lambda size: f"{size:.{2 if size >= 0.01 else 4}f}×",
+            1,
+        ),
         total("gap", f"Against best fuser ({best})", gap_text, lambda size: f"{size * 100:.1f} points", -1),
         total("kernels", "Kernels", f"{len(cost.kernels):,}", lambda size: f"{size:,.0f}", 0),
         total("moved", "Bytes moved", bytes_text(cost.bytes_moved), bytes_text, -1),

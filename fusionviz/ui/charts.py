@@ -7,30 +7,15 @@ from typing import Any
 import streamlit as st
 
 from fusionviz.analysis.timeline import memory_timeline
-from fusionviz.formats.kernel_table import kernel_rows
 from fusionviz.fusers import FUSERS
 from fusionviz.render.figures import latency_figure, memory_figure
 from fusionviz.render.palette import kernel_colours
 from fusionviz.render.standing import standing_html
+from fusionviz.render.table import table_rows
 from fusionviz.ui.widgets import reported
 from fusionviz.workspace.session import Session
 
 _CHART_HEIGHT = 232
-_COLUMNS = {
-    "ops": "Ops",
-    "tile": "Tile",
-    "latency": "Latency (cycles)",
-    "bound": "Bound",
-    "launch_time": "Launch",
-    "compute_time": "Compute",
-    "memory_time": "Memory",
-    "bytes_loaded": "Loaded (B)",
-    "bytes_stored": "Stored (B)",
-    "reread_bytes": "Re-read (B)",
-    "recomputed_flops": "Recomputed (flop)",
-    "peak_fast_bytes": "Peak fast (B)",
-    "fits": "Fits",
-}
 
 
 def show_charts(session: Session) -> None:
@@ -95,21 +80,12 @@ def _standing(session: Session) -> None:
 
 def _table(session: Session) -> None:
     state = session.workspace.state
-    rows = [
-        {
-            "K": number,
-            **{
-                title: round(row[key]) if isinstance(row[key], float) else row[key]
-                for key, title in _COLUMNS.items()
-            },
-        }
-        for number, row in enumerate(kernel_rows(state.project.schedule, state.cost), 1)
-    ]
-    numbers = [title for title, value in rows[0].items() if type(value) is int]
+    rows = table_rows(state.project.schedule, state.cost)
+    numbers = [title for title, value in rows[0].items() if type(value) in (int, float)]
     columns: dict[str, Any] = {title: st.column_config.NumberColumn(format="localized") for title in numbers}
     columns |= {
-        "K": st.column_config.NumberColumn("Kernel", format="K%d"),
-        "Ops": st.column_config.TextColumn(width=180),
+        "Kernel": st.column_config.NumberColumn(format="K%d"),
+        "Ops": st.column_config.TextColumn(width=170),
     }
 
     def pick() -> None:

@@ -8,10 +8,13 @@ import streamlit as st
 
 from fusionviz.workspace.session import Session
 
+# All ASCII punctuation but an underscore inside a word: that means nothing, and screen readers get labels raw.
+_MARKUP = re.compile(r"[!-/:-@\[-^`{-~]|(?<![^\W_])_|_(?![^\W_])")
+
 
 def as_text(text: str) -> str:
     """Labels and alerts are Markdown; a user's text must not become a link, an image or maths."""
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.splitlines()))
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.splitlines()))
 
 
 def mirror(key: str, value: Any) -> str:

@@ -12,7 +12,13 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 TIMEOUT_MS = 30_000
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--disable-gpu",
+]
 
 
 def find_chromium(playwright):
@@ -35,7 +41,8 @@ def find_chromium(playwright):
 def chromium():
     expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=find_chromium(playwright), args=_QUIET)
+        # One context for all pages, so that Streamlit's scripts are fetched and compiled once.
+        yield playwright.chromium.launch(executable_path=find_chromium(playwright), args=_QUIET).new_context()
 
 
 @contextmanager
@@ -65,9 +72,9 @@ def _wait_for(server, port):
 
 class Explorer:
     def __init__(self, browser, address, scheme="light", size=(1440, 900)):
-        viewport = {"width": size[0], "height": size[1]}
-        self.context = browser.new_context(viewport=viewport, color_scheme=scheme)
-        self.page = self.context.new_page()
+        self.page = browser.new_page()
+        self.page.set_viewport_size({"width": size[0], "height": size[1]})
+        self.page.emulate_media(color_scheme=scheme)
         self.page.set_default_timeout(TIMEOUT_MS)
         self.requests, self.script_errors = [], []
         self.page.on("request", lambda request: self.requests.append(request.url))

@@ -1,0 +1,32 @@
+"""The kernel table as the page shows it. Figures stay numbers, so that the columns sort."""
+
+from typing import Any
+
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.ir.schedule import Schedule
+from fusionviz.render.units import byte_unit, shape_text, short_name, time_unit
+
+
+def table_rows(schedule: Schedule, cost: ScheduleCost) -> list[dict[str, Any]]:
+    cycles, time_name = time_unit(max(kernel.latency for kernel in cost.kernels), cost.hardware)
+    size, size_name = byte_unit(max(kernel.bytes_moved for kernel in cost.kernels) / 1000)
+    digits = 3 if cost.hardware.clock_hz else None
+    return [
+        {
+            "Kernel": number,
+            "Ops": kernel.name or ", ".join(map(short_name, kernel.ops)),
+            "Tile": shape_text(priced.tile),
+            f"Latency ({time_name})": round(priced.latency / cycles, digits),
+            "Bound": priced.bound,
+            "Launch": round(priced.launch_time / cycles, digits),
+            "Compute": round(priced.compute_time / cycles, digits),
+            "Memory": round(priced.memory_time / cycles, digits),
+            f"Loaded ({size_name})": round(priced.bytes_loaded / size, 1),
+            "Stored": round(priced.bytes_stored / size, 1),
+            "Re-read": round(priced.reread_bytes / size, 1),
+            "Peak fast": round(priced.peak_fast_bytes / size, 1),
+            "Recomputed (flop)": round(priced.recomputed_flops),
+            "Fits": "yes" if priced.fits else "no",
+        }
+        for number, (kernel, priced) in enumerate(zip(schedule.kernels, cost.kernels, strict=True), 1)
+    ]

@@ -1,0 +1,1 @@
+"""Speed and memory against their targets: `uv run python -m tests.benchmarks [NAME ...]`."""

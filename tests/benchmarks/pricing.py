@@ -1,0 +1,34 @@
+"""Pricing a schedule of about 1,000 ops, each in a kernel of its own: the most kernels that it can have."""
+
+from dataclasses import replace
+from statistics import median
+from time import perf_counter
+
+from fusionviz import Kernel, Schedule
+from fusionviz.cost.model import TileModel
+from fusionviz.generate import generate
+
+
+def milliseconds(action, *arguments):
+    start = perf_counter()
+    action(*arguments)
+    return 1000 * (perf_counter() - start)
+
+
+def measure():
+    fresh, edited, automatic = [], [], []
+    for run in range(9):
+        graph = generate("transformer", {"layers": 35})
+        schedule = Schedule(tuple(Kernel((name,), 128) for name in graph.op))
+        model = TileModel(graph, graph.hardware)
+        fresh.append(milliseconds(model.price, schedule))
+        index = 29 * run + 1
+        retiled = schedule.with_kernel(
+            index, replace(schedule.kernels[index], tile=64, retain=schedule.kernels[index].ops)
+        )
+        edited.append(milliseconds(model.price, retiled))
+        untiled = Schedule(tuple(Kernel((name,)) for name in graph.op))
+        automatic.append(milliseconds(TileModel(graph, graph.hardware).price, untiled))
+    yield f"Price {len(graph.ops):,} ops with given tiles", median(fresh), 100, "ms"
+    yield "The same after one edit", median(edited), 10, "ms"
+    yield "The same with automatic tiles", median(automatic), None, "ms"

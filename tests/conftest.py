@@ -1,0 +1,20 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from fusionviz.cli import main
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        parsed = json.loads(out) if "--json" in arguments and out else None
+        return SimpleNamespace(status=stop.value.code, out=out, err=err, json=parsed)
+
+    return run

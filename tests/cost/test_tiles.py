@@ -1,0 +1,76 @@
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+
+from fusionviz import Kernel, evaluate
+from fusionviz.cost import model as model_module
+from fusionviz.cost.body import Program, Roles, number_kernel
+from fusionviz.cost.dataflow import boundary_of
+from fusionviz.cost.model import TileModel
+from fusionviz.cost.regions import Loops
+from fusionviz.cost.tally import Tally
+from fusionviz.cost.tiles import price_candidates
+from fusionviz.generate import generate
+from tests.support.graphs import UNIT, graph_of, worked
+from tests.support.random_graphs import random_graph, random_hardware
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_candidates_priced_at_once_cost_what_each_costs_alone(seed):
+    graph, hardware = random_graph(seed), random_hardware(seed)
+    ops = tuple(name for name in graph.op if name not in graph.opaque_ops)
+    body = number_kernel(graph, ops, boundary_of(graph, ops).reads)[1]
+    program = Program(body, Roles(frozenset({len(ops) - 1}), frozenset(), frozenset()))
+    candidates = np.random.default_rng(seed).integers(
+        1, [n + 1 for n in (*program.extents, 8)], (40, len(program.extents) + 1)
+    )
+    alone = [Tally(program, hardware, Loops(), tile, depth) for *tile, depth in candidates.tolist()]
+    expected = [(t.latency, t.bytes_moved, t.steps, t.tiles, t.buffer_bytes) for t in alone]
+    np.testing.assert_allclose(price_candidates(program, hardware, candidates), expected)
+
+
+@pytest.mark.parametrize("capacity", [40, 150, 400, 900])
+def test_the_automatic_tile_of_a_matmul_is_the_best_of_all_tiles(capacity):
+    graph = graph_of({"a": (30, 12), "b": (12, 22)}, "y matmul a b")
+    model = TileModel(graph, replace(UNIT, fast_mem_capacity=capacity, matrix_rate=1000))
+    every = [
+        model.price_kernel(Kernel(("y",), (m, n), k))
+        for m, n, k in product(range(1, 31), range(1, 23), (1, 12))
+    ]
+    chosen = model.price_kernel(Kernel(("y",)))
+    assert chosen.fits
+    assert chosen.latency == min(cost.latency for cost in every if cost.fits)
+
+
+@pytest.mark.parametrize("name", ["attention", "gated", "matmul", "mlp", "norm", "skip", "welder"])
+def test_the_automatic_tile_is_no_slower_than_any_power_of_two_that_fits(name):
+    graph = worked(name)
+    model, ops = TileModel(graph, graph.hardware), tuple(graph.op)
+    chosen = model.price_kernel(Kernel(ops))
+    sizes, leading = (8, 32, 64, 128, 256, 512), (1,) * (len(chosen.tile) - 2)
+    others = [model.price_kernel(Kernel(ops, (*leading, m, n), k)) for m, n, k in product(sizes, repeat=3)]
+    assert chosen.fits
+    assert chosen.latency <= min(cost.latency for cost in others if cost.fits)
+    assert model.price_kernel(Kernel(ops, chosen.tile, chosen.depth)) == chosen
+
+
+def test_a_given_depth_stays_when_the_tile_is_automatic():
+    graph = worked("matmul")
+    assert TileModel(graph, graph.hardware).price_kernel(Kernel(("h",), depth=48)).depth == 48
+
+
+def test_when_no_tile_fits_the_smallest_is_priced():
+    graph = graph_of({"x": (4, 100)}, "y softmax x")
+    (kernel,) = evaluate(graph, hardware=replace(UNIT, fast_mem_capacity=150)).kernels
+    assert (kernel.peak_fast_bytes, kernel.excess_bytes) == (200, 50)
+
+
+def test_repeated_layers_are_priced_once(monkeypatch):
+    searches, choose = [], model_module.choose_tile
+    monkeypatch.setattr(model_module, "choose_tile", lambda *given: searches.append(1) or choose(*given))
+    evaluate(generate("transformer", {"layers": 1}))
+    for_one_layer = len(searches)
+    evaluate(generate("transformer", {"layers": 12}))
+    assert len(searches) == 2 * for_one_layer > 0

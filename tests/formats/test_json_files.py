@@ -1,0 +1,94 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import fusionviz
+from fusionviz import FusionvizError, Kernel, Schedule
+from tests.support.graphs import WORKED, worked
+
+TEXT = (WORKED / "matmul" / "graph.json").read_text()
+
+
+def load_bytes(folder, data):
+    (folder / "my graph.txt").write_bytes(data)
+    return fusionviz.load(folder / "my graph.txt")
+
+
+def changed(**keys):
+    return json.dumps(json.loads(TEXT) | keys).encode()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        TEXT.replace("\n", "\r\n").encode(),
+        ("// note\n" + TEXT.replace('"y"]', '"y", /* last */]')).encode(),
+        TEXT.replace("256", "256.0").replace("1048576", "1.048576e6").encode(),
+        TEXT.replace('"op": "matmul"', '"op": "MatMul"').replace("float32", "FP32").encode(),
+    ],
+)
+def test_a_file_as_people_write_it_gives_the_clean_graph(tmp_path, data):
+    assert data != TEXT.encode()
+    assert load_bytes(tmp_path, data) == worked("matmul")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "the file is empty"),
+        (TEXT[:200].encode(), r"line \d+, column \d+: the file ends too early"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"PK\x03\x04", "neither JSON nor an ONNX model"),
+        (b'{"kernels": []}', "it is a schedule, not a graph"),
+        (b'{"ops": [], "ops": []}', "'ops' appears twice"),
+        (b"[" * 100_000, "nested too deeply"),
+        (changed(version=2), "format version 2"),
+        (changed(output=["y"]), "unknown key 'output'; did you mean 'outputs'"),
+        (changed(outputs=["z"]), "outputs: unknown tensor 'z'"),
+        (
+            changed(inputs=[{"name": "x", "shape": [1.5]}]),
+            r"inputs\[0\].shape\[0\]: should be a valid integer",
+        ),
+        (changed(inputs=[{"name": "x"}]), r"inputs\[0\].shape: it is missing"),
+        (changed(hardware="medum"), "hardware: .*did you mean 'medium'"),
+        (
+            TEXT.replace('"slow_mem_bandwidth": 16', '"slow_mem_bandwidth": NaN').encode(),
+            "slow_mem_bandwidth: .*finite",
+        ),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_name_the_place_and_the_cause(tmp_path, data, message):
+    with pytest.raises(FusionvizError, match=f"my graph.txt: .*{message}"):
+        load_bytes(tmp_path, data)
+
+
+def test_an_unknown_op_is_opaque_and_its_nearest_name_is_offered(tmp_path):
+    graph = load_bytes(tmp_path, TEXT.replace('"relu"', '"rleu"').encode())
+    assert graph.opaque_ops == ("y",)
+    assert "did you mean 'relu'" in graph.warnings[0]
+
+
+def test_a_saved_schedule_suits_other_sizes_but_not_another_graph(tmp_path):
+    path, schedule = tmp_path / "schedule.json", Schedule((Kernel(("h", "s", "y"), name="all"),))
+    fusionviz.save(schedule, path, graph=worked("matmul"))
+    assert "tile" not in path.read_text()
+    assert fusionviz.load_schedule(path, load_bytes(tmp_path, TEXT.replace("512", "64").encode())) == schedule
+    with pytest.raises(FusionvizError, match="saved for another graph"):
+        fusionviz.load_schedule(path, worked("mlp"))
+
+
+def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    path = tmp_path / "graph.json"
+    path.write_text("old")
+
+    def fill_the_disk(self, text, **options):
+        self.write_bytes(text[:10].encode())
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", fill_the_disk)
+    with pytest.raises(FusionvizError, match="No space left"):
+        fusionviz.save(worked("matmul"), path)
+    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("graph.json", "old")]

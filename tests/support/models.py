@@ -1,0 +1,34 @@
+"""Real models. A test that needs one skips when it cannot be had, except in CI."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import onnx
+import pytest
+
+from tests.support.graphs import ROOT
+
+LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
+RESNET = LIGHT / "light_resnet50.onnx"
+MINILM_DIMS = {"batch_size": 1, "sequence_length": 128}
+GPT2_DIMS = {"batch": 1, "seq": 128}
+
+
+def _absent(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@cache
+def minilm(file="model.onnx"):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"))
+    except Exception as error:
+        return _absent(f"MiniLM could not be downloaded: {error}")
+
+
+def gpt2():
+    path = ROOT.parent / "shared" / "models" / "gpt2-no-weights.onnx"
+    return path if path.exists() else _absent("the GPT-2 export is not beside the checkout")

@@ -1,0 +1,97 @@
+from dataclasses import replace
+
+import pytest
+
+from fusionviz import Kernel, Schedule, edits
+from fusionviz.cost.model import TileModel
+from fusionviz.edits import Passage
+from fusionviz.ir.schedule import one_op_per_kernel
+from tests.support.graphs import UNIT, graph_of, groups, worked
+
+# a feeds b and c, which meet in d; e stands apart.
+DIAMOND = graph_of({"x": (4, 4)}, "a relu x", "b relu a", "e exp x", "c relu a", "d add b c")
+MODEL = TileModel(DIAMOND, UNIT)
+UNFUSED = one_op_per_kernel(DIAMOND)
+
+
+def schedule(*kernels):
+    return Schedule(tuple(Kernel(tuple(each.split())) if isinstance(each, str) else each for each in kernels))
+
+
+def test_grouping_reorders_only_as_far_as_it_must():
+    assert groups(edits.group(MODEL, UNFUSED, [1, 4])) == ["a", "e", "c", "b d"]
+    assert groups(edits.group(MODEL, UNFUSED, [0, 3])) == ["a c", "b", "e", "d"]
+
+
+def test_a_cycle_is_refused_with_its_path_and_everything_between():
+    with pytest.raises(edits.WouldCycleError, match="a → b → d") as refusal:
+        edits.group(MODEL, UNFUSED, [0, 4])
+    assert refusal.value.between == ("b", "c")
+    assert groups(edits.group(MODEL, UNFUSED, [0, 4, *refusal.value.kernels])) == ["a b c d", "e"]
+
+
+def test_a_group_deeper_than_the_hardware_allows_is_refused():
+    with pytest.raises(edits.RefusedError, match="would hold 3 ops, but this hardware fuses at most 2"):
+        edits.group(TileModel(DIAMOND, replace(UNIT, max_fusion_depth=2)), UNFUSED, [0, 1, 3])
+
+
+def test_grouping_drops_a_retention_that_no_longer_reaches_anyone():
+    retained = schedule("a", Kernel(("b",), retain=("b",)), "e", "c", "d")
+    assert not any(kernel.retain for kernel in edits.group(MODEL, retained, [1, 4]).kernels)
+
+
+@pytest.mark.parametrize(
+    ("taken", "expected"), [("a", ["a", "b c d"]), ("d", ["a b c", "d"]), ("b", ["a", "b", "c d"])]
+)
+def test_splitting_keeps_the_rest_together_where_it_can(taken, expected):
+    assert groups(edits.split(MODEL, schedule("a b c d", "e"), 0, [taken])) == [*expected, "e"]
+
+
+def test_ungrouping_drops_copies_and_keeps_the_tile():
+    after = edits.ungroup(MODEL, schedule("a b", Kernel(("a", "c", "d"), 2), "e"), [1])
+    assert after == schedule("a b", Kernel(("c",), 2), Kernel(("d",), 2), "e")
+
+
+def test_a_kernel_moves_past_a_stranger_but_not_past_its_producer():
+    assert groups(edits.move(MODEL, UNFUSED, 1, later=True)) == ["a", "e", "b", "c", "d"]
+    with pytest.raises(edits.RefusedError, match="K2 reads 'a', so it must run after K1"):
+        edits.move(MODEL, UNFUSED, 1, later=False)
+
+
+def test_recomputing_keeps_the_original_only_while_something_needs_it():
+    once = edits.recompute(MODEL, UNFUSED, "a", [3])
+    assert groups(once) == ["a", "b", "e", "a c", "d"]
+    assert groups(edits.recompute(MODEL, once, "a", [1])) == ["a b", "e", "a c", "d"]
+
+
+def test_releasing_in_a_later_kernel_ends_the_stay_there_and_retaining_undoes_that():
+    retained = edits.retain(MODEL, UNFUSED, 0, ["a"])
+    released = edits.release(MODEL, retained, 1, ["a"])
+    assert [kernel.resident for kernel in MODEL.price(released).kernels] == [("a",), ("a",), (), (), ()]
+    assert edits.retain(MODEL, released, 1, ["a"]) == retained
+    assert edits.release(MODEL, retained, 0, ["a"]) == UNFUSED
+
+
+@pytest.mark.parametrize("start", [Passage.SPILL, Passage.RETAIN, Passage.RECOMPUTE])
+@pytest.mark.parametrize(("way", "latency"), [("spill", 169_840), ("retain", 104_304)])
+def test_an_edge_goes_from_any_way_to_any_other_at_the_worked_price(start, way, latency):
+    graph = worked("skip")
+    model = TileModel(graph, graph.hardware)
+    spilled = schedule(Kernel(("a",), 128), Kernel(("h",), 128), Kernel(("n", "y"), (64, 256)))
+    begun = edits.route(model, spilled, "a", 2, start)
+    assert edits.passage(model.dataflow(begun), "a", 2) is start
+    ended = edits.route(model, begun, "a", 2, Passage(way))
+    if way == "spill":  # The nearer reader keeps a retained tensor; spill for it too.
+        ended = edits.route(model, ended, "a", 1, Passage.SPILL)
+    assert model.price(ended).latency == latency
+
+
+def test_retaining_a_reshaped_tensor_retains_it_where_it_is_computed():
+    graph = graph_of({"x": (4, 4)}, "a relu x", ("r reshape a", {"shape": [16]}), "y relu r")
+    retained = edits.retain(TileModel(graph, UNIT), one_op_per_kernel(graph), 1, ["r"])
+    assert [kernel.retain for kernel in retained.kernels] == [("a",), (), ()]
+
+
+def test_shallower_hardware_cuts_deep_kernels():
+    model = TileModel(DIAMOND, replace(UNIT, max_fusion_depth=3))
+    assert groups(edits.fit_to_depth(model, schedule("a b c d", "e"))) == ["a b c", "d", "e"]

@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import pytest
+
+import fusionviz
+from fusionviz import FusionvizError, Kernel, Schedule
+from fusionviz.generate import TEMPLATES, generate
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_template_is_repeatable_fits_its_hardware_and_saves(name, tmp_path):
+    graph = generate(name, seed=3)
+    assert graph == generate(name, seed=3)
+    assert all(op.flops is None for op in graph.ops)
+    assert all(graph.readers[weight.name] for weight in graph.weights)
+    assert fusionviz.evaluate(graph).feasible
+    fusionviz.save(graph, tmp_path / "graph.json")
+    assert fusionviz.load(tmp_path / "graph.json") == graph
+
+
+def test_the_seed_changes_a_mixed_graph():
+    assert len({generate("mixed", seed=seed).fingerprint for seed in range(5)}) == 5
+
+
+@pytest.mark.parametrize(("gated", "matrices"), [("false", 2), ("true", 3)])
+def test_a_transformer_has_the_textbook_macs(gated, matrices):
+    layers, hidden, sequence, batch, ffn = 3, 64, 20, 2, 100
+    sizes = {"layers": layers, "hidden": hidden, "heads": 4, "sequence": sequence, "batch": batch, "ffn": ffn}
+    graph = generate("transformer", sizes | {"gated": gated, "dtype": "fp16", "activation": "silu"})
+    per_token = 4 * hidden**2 + 2 * sequence * hidden + matrices * hidden * ffn
+    assert graph.macs == layers * batch * sequence * per_token
+    assert {tensor.dtype for tensor in graph.tensor.values()} == {"float16"}
+
+
+def test_teaching_machines_scale_with_the_tensors():
+    graph = generate("chain", {"size": 512})
+    assert graph.machine("hard").fast_mem_capacity == 3 * 512 * 512 * 4
+
+
+def test_on_long_skip_fusion_tile_and_retention_each_change_latency_by_a_tenth():
+    graph = generate("long-skip")
+    names = tuple(graph.op)
+
+    def latency(*kernels):
+        cost = fusionviz.evaluate(graph, Schedule(kernels), hardware="medium")
+        assert cost.feasible
+        return cost.latency
+
+    first, *rest = [Kernel(ops, 128) for ops in (names[:1], names[1:4], names[4:])]
+    base = latency(first, *rest)
+    assert base <= 0.9 * latency(*(Kernel((name,), 128) for name in names))
+    assert base <= 0.9 * latency(*(replace(kernel, tile=32) for kernel in (first, *rest)))
+    assert latency(
+        replace(first, retain=names[:1]), *(replace(k, tile=(64, 256)) for k in rest)
+    ) <= 0.9 * latency(first, *(replace(k, tile=(64, 256)) for k in rest))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("chian", {}, "did you mean 'chain'"),
+        ("mlp", {"layer": 2}, "did you mean 'layers'"),
+        ("mlp", {"layers": "0"}, "layers must be a whole number from 1"),
+        ("transformer", {"heads": 7}, "multiple of heads"),
+    ],
+)
+def test_bad_settings_are_named(name, settings, message):
+    with pytest.raises(FusionvizError, match=message):
+        generate(name, settings)
