@@ -13,18 +13,6 @@ from tests.support.random_graphs import random_graph, random_hardware, random_sc
 seeds = st.integers(0, 10**9)
 thorough = settings(max_examples=150, deadline=None, derandomize=True)
 COMMANDS = ["group"] * 3 + ["ungroup", "split", "earlier", "later", "copy", "retain", "route", "tile"]
-    "group",
-    "group",
-    "group",
-    "ungroup",
-    "split",
-    "earlier",
-    "later",
-    "copy",
-    "retain",
-    "route",
-    "tile",
-]
 
 
 def random_project(seed):

@@ -1,6 +1,6 @@
 """Plotly figures. Each point's `customdata` starts with its kernel, so that a click can select it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -18,9 +18,7 @@ _LABELLED_SHARE = 0.06
 """A kernel that takes less of the timeline than this has no room for labels."""
 
 
-def latency_figure(
-    cost: ScheduleCost, colours: Sequence[str], selected: Collection[int], height: int
-) -> go.Figure:
+def latency_figure(cost: ScheduleCost, colours: Sequence[str]) -> go.Figure:
     """A bar for each kernel: its launch, then the longer of compute and memory, with the other inside."""
     kernels = cost.kernels
     unit, unit_name = time_unit(max(kernel.latency for kernel in kernels), cost.hardware)
@@ -78,8 +76,6 @@ def latency_figure(
     ticks = range(0, len(kernels), -(-len(kernels) // _MOST_TICKS))
     return _figure(
         traces,
-        height,
-        shapes=[_highlight(index - 0.5, index + 0.5) for index in selected],
         xaxis={"tickvals": list(ticks), "ticktext": [kernel_label(index) for index in ticks], "anchor": "y2"},
         yaxis={"title": _axis_title(unit_name), "domain": [0.06, 1], "rangemode": "tozero"},
         yaxis2={"domain": [0, 0.04], "visible": False, "fixedrange": True},
@@ -97,12 +93,7 @@ def _latency_note(index: int, kernel: KernelCost, hardware: Hardware) -> str:
 
 
 def memory_figure(
-    moments: Sequence[Moment],
-    hardware: Hardware,
-    colours: Sequence[str],
-    tensor_colours: Mapping[str, str],
-    selected: Collection[int],
-    height: int,
+    moments: Sequence[Moment], hardware: Hardware, colours: Sequence[str], tensor_colours: Mapping[str, str]
 ) -> go.Figure:
     """Above, fast memory against its capacity; below, live activations in slow memory."""
     capacity = hardware.fast_mem_capacity
@@ -146,11 +137,8 @@ def memory_figure(
             **limit,
         },
     ]
-    spans = [(moments[index].start, moments[index].start + moments[index].duration) for index in selected]
     return _figure(
         traces,
-        height,
-        shapes=[_highlight(start / unit, end / unit) for start, end in spans],
         xaxis={
             "anchor": "y2",
             "title": _axis_title(f"modelled time ({unit_name})"),
@@ -205,21 +193,27 @@ class _Blocks:
 
 
 def _trace(kind: str, **properties: Any) -> dict[str, Any]:
-    # The selection is shown by a highlight that follows the graph, so Plotly's own dimming is turned off.
+    # The page marks the selection itself, so Plotly's own dimming is turned off.
     plain = {"hovertemplate": "%{customdata[1]}<extra></extra>", "unselected": {"marker": {"opacity": 1}}}
     return {"type": kind, **plain, **properties}
 
 
-def _highlight(start: float, end: float) -> dict[str, Any]:
-    place = {"x0": start, "x1": end, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
-    return {"type": "rect", "fillcolor": "rgba(128,140,160,0.2)", "line": {"width": 0}, **place}
+def selection_spans(cost: ScheduleCost, selected: Sequence[int]) -> dict[str, tuple[float, float]]:
+    """For each figure, the part of its width from the first selected kernel to the last."""
+    if not selected:
+        return {}
+    first, stop, count = selected[0], selected[-1] + 1, len(cost.kernels)
+    start, end = (
+        sum(kernel.latency for kernel in cost.kernels[:at]) / (cost.latency or 1) for at in (first, stop)
+    )
+    return {"latency": (first / count, stop / count), "memory": (start, end)}
 
 
 def _axis_title(text: str) -> dict[str, Any]:
     return {"text": text, "font": {"size": 11}, "standoff": 8}
 
 
-def _figure(traces: list[dict[str, Any]], height: int, **layout: Any) -> go.Figure:
+def _figure(traces: list[dict[str, Any]], **layout: Any) -> go.Figure:
     legend = {
         "orientation": "h",
         "x": 0,
@@ -230,7 +224,6 @@ def _figure(traces: list[dict[str, Any]], height: int, **layout: Any) -> go.Figu
         "itemwidth": 30,
     }
     common = {
-        "height": height,
         "barmode": "overlay",
         "margin": {"l": 52, "r": 4, "t": 22, "b": 0},
         "legend": legend,

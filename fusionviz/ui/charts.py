@@ -1,7 +1,7 @@
 """Below the graph: latency per kernel, memory over time, the comparison, and the kernel table."""
 
+from collections.abc import Callable
 from functools import partial
-from html import escape
 from typing import Any
 
 import streamlit as st
@@ -9,7 +9,6 @@ import streamlit as st
 from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.fusers import FUSERS
 from fusionviz.render.figures import latency_figure, memory_figure
-from fusionviz.render.palette import kernel_colours
 from fusionviz.render.standing import standing_html
 from fusionviz.render.table import table_rows
 from fusionviz.ui.widgets import reported
@@ -28,38 +27,39 @@ def show_charts(session: Session) -> None:
 
 
 def _overview(session: Session) -> None:
-    parts = {"Latency per kernel": _latency, "Memory over time": _memory, "Against the fusers": _standing}
+    parts: dict[str, Callable[[Session], None]] = {
+        "Latency per kernel": partial(_latency, place="overview"),
+        "Memory over time": partial(_memory, place="overview"),
+        "Against the fusers": _standing,
+    }
     for column, (heading, show) in zip(st.columns([5, 5, 3.4]), parts.items(), strict=True):
         with column.container(gap=None):
-            st.html(f'<div class="fv-heading">{escape(heading)}</div>')
+            st.html(f'<div class="fv-heading">{heading}</div>')
             show(session)
 
 
-def _latency(session: Session) -> None:
-    colours = kernel_colours(session.graph, session.workspace.project.schedule)
-    figure = latency_figure(session.workspace.state.cost, colours, session.selected_kernels(), _CHART_HEIGHT)
-    _chart(session, figure, "latency")
-
-
-def _memory(session: Session) -> None:
+def _latency(session: Session, place: str = "wide") -> None:
     state = session.workspace.state
-    colours = kernel_colours(session.graph, state.project.schedule)
-    by_tensor = {name: colours[index] for name, index in state.flow.home.items()}
+    _chart(session, latency_figure(state.cost, state.colours), place, "latency")
+
+
+def _memory(session: Session, place: str = "wide") -> None:
+    state = session.workspace.state
+    by_tensor = {name: state.colours[index] for name, index in state.flow.home.items()}
     moments = memory_timeline(state.flow, state.cost)
-    figure = memory_figure(
-        moments, state.cost.hardware, colours, by_tensor, session.selected_kernels(), _CHART_HEIGHT
-    )
-    _chart(session, figure, "memory")
+    _chart(session, memory_figure(moments, state.cost.hardware, state.colours, by_tensor), place, "memory")
 
 
-def _chart(session: Session, figure: Any, name: str) -> None:
-    key = f"chart-{name}"
+def _chart(session: Session, figure: Any, place: str, name: str) -> None:
+    """The overview's axes are fixed, so that the mark of the selection stays true; the wide charts zoom."""
+    key, zooms = f"{place}-{name}", place == "wide"
 
     def pick() -> None:
         for point in st.session_state[key].selection.points[:1]:
             session.select_kernel(int(point["customdata"][0]))
 
-    config = {"displayModeBar": False}
+    figure.update_xaxes(fixedrange=not zooms).update_yaxes(fixedrange=True)
+    config = {"displayModeBar": zooms, "scrollZoom": zooms, "displaylogo": False}
     st.plotly_chart(
         figure, key=key, height=_CHART_HEIGHT, on_select=pick, selection_mode="points", config=config
     )

@@ -8,7 +8,7 @@ import streamlit as st
 
 from fusionviz.workspace.session import Session
 
-# All ASCII punctuation but an underscore inside a word: that means nothing, and screen readers get labels raw.
+# ASCII punctuation, except an underscore inside a word: it means nothing, and screen readers get labels raw.
 _MARKUP = re.compile(r"[!-/:-@\[-^`{-~]|(?<![^\W_])_|_(?![^\W_])")
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from fusionviz.ir.graph import Graph
 from fusionviz.render.engine import LayoutError
+from fusionviz.render.figures import selection_spans
 from fusionviz.render.inspector import edge_panel, group_panel, kernel_panel
 from fusionviz.render.layout import lay_out
 from fusionviz.render.marks import schedule_marks
-from fusionviz.render.palette import kernel_colours
 from fusionviz.render.totals import totals
 from fusionviz.render.units import IDEAL_NOTE, count_text
 from fusionviz.workspace.session import Session
@@ -40,7 +40,8 @@ def canvas_view(session: Session, drawing: Drawing, drawn: str | None) -> dict[s
             (state.cost, state.bench.fusers), (before.cost, before.bench.fusers) if before else None
         ),
         "idealNote": IDEAL_NOTE,
-        "marks": schedule_marks(state.flow, state.cost, kernel_colours(graph, state.project.schedule)),
+        "marks": schedule_marks(state.flow, state.cost, state.colours),
+        "spans": selection_spans(state.cost, session.selected_kernels()),
         "selection": asdict(session.selection),
         "selectionSerial": session.selection_serial,
         "panel": _panel(session),

@@ -12,6 +12,7 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Project, Schedule
+from fusionviz.render.palette import kernel_colours
 
 FIRST_SCHEDULE = "my schedule"
 UNDO_STEPS = 500
@@ -42,6 +43,10 @@ class State:
     @cached_property
     def flow(self) -> Dataflow:
         return self.bench.model.dataflow(self.project.schedule)
+
+    @cached_property
+    def colours(self) -> list[str]:
+        return kernel_colours(self.project.graph, self.project.schedule)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:

@@ -1,10 +1,12 @@
 """Loading MiniLM in a fresh process."""
 
+import compileall
 import json
 import subprocess
 import sys
 from statistics import median
 
+from tests.support.graphs import ROOT
 from tests.support.models import MINILM_DIMS, minilm
 
 # The high-water mark comes from /proc: getrusage would include the parent's, from before the exec.
@@ -18,6 +20,7 @@ print(time.perf_counter() - start, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/se
 
 
 def measure():
+    compileall.compile_dir(ROOT / "fusionviz", quiet=1)  # As an installation does.
     command = [sys.executable, "-c", _LOAD, str(minilm()), json.dumps(MINILM_DIMS)]
     runs = [subprocess.run(command, capture_output=True, check=True).stdout.split() for _ in range(5)]
     yield "Load MiniLM, imports included", 1000 * median(float(run[0]) for run in runs), 1000, "ms"

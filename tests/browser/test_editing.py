@@ -110,7 +110,7 @@ def test_box_select_pan_zoom_and_fit(explorer):
 
 def test_a_bar_selects_its_kernel_in_the_graph(explorer):
     bar = (
-        explorer.page.locator(".st-key-chart-latency .barlayer .trace")
+        explorer.page.locator(".st-key-overview-latency .barlayer .trace")
         .nth(1)
         .locator(".point")
         .nth(2)

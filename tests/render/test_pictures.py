@@ -31,7 +31,7 @@ def test_the_timeline_follows_both_memories(schedule, resident, slow):
 
 
 def test_a_latency_bar_reaches_the_kernels_latency():
-    figure = latency_figure(priced("chain", "retained")[1], ["#000000"] * 3, [], 200)
+    figure = latency_figure(priced("chain", "retained")[1], ["#000000"] * 3)
     tops = [0, 0, 0]
     for trace in figure.to_dict()["data"][:-1]:
         for index, base, height in zip(trace["x"], trace["base"], trace["y"], strict=True):

@@ -32,15 +32,32 @@ def _style() -> str:
 
 
 def show_canvas(session: Session) -> None:
-    def outbox() -> dict[str, Any]:
-        return st.session_state.get(_KEY, {}).get("outbox") or {}
+    """Call once in each run of the whole page, which brings the rest of the page up to date too."""
+    st.session_state.followed = session.workspace.state
+    _canvas(session)
 
-    drawing: Drawing | None = st.session_state.get("drawing")
-    if drawing is None or drawing.graph is not session.graph:
-        drawing = st.session_state.drawing = Drawing(session.graph)
+
+@st.fragment
+def _canvas(session: Session) -> None:
+    """An edit reruns only this, since the browser would hold the picture back until the charts were drawn.
+
+    When the edits pause, the canvas asks for the rest of the page to follow.
+    """
+    with session.lock:
+        is_ahead = st.session_state.followed is not session.workspace.state
+        if is_ahead and _outbox().get("follow"):
+            st.rerun()
+        drawing: Drawing | None = st.session_state.get("drawing")
+        if drawing is None or drawing.graph is not session.graph:
+            drawing = st.session_state.drawing = Drawing(session.graph)
+        view = canvas_view(session, drawing, _outbox().get("drawn")) | {"isAhead": is_ahead}
     mount = st.components.v2.component(
         "fusionviz_canvas", js=_module("main.js"), css=_style(), isolate_styles=False
     )
     # As bytes: for anything else Streamlit imports pandas to look for data frames.
-    data = json.dumps(canvas_view(session, drawing, outbox().get("drawn")), separators=(",", ":")).encode()
-    mount(key=_KEY, data=data, on_outbox_change=lambda: session.receive(outbox().get("messages", ())))
+    data = json.dumps(view, separators=(",", ":")).encode()
+    mount(key=_KEY, data=data, on_outbox_change=lambda: session.receive(_outbox().get("messages", ())))
+
+
+def _outbox() -> dict[str, Any]:
+    return st.session_state.get(_KEY, {}).get("outbox") or {}

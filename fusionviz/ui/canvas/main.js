@@ -50,6 +50,7 @@ class Canvas {
     this.title = html("span", { class: "fv-grow" });
     this.note = html("span", { class: "fv-ideal" });
     this.notice = html("div", { class: "fv-notice-slot", role: "status" });
+    this.chartMarks = html("style");
     this.panel = html("aside", { class: "fv-panel" });
     const stage = html(
       "section",
@@ -58,12 +59,12 @@ class Canvas {
       html("div", { class: "fv-window" }, this.viewport.element, this.notice),
       html("div", { class: "fv-legend" }, this.title, legend),
     );
-    this.root = html("div", { class: "fv" }, this.totals, html("div", { class: "fv-work" }, stage, this.panel), this.note);
+    this.root = html("div", { class: "fv" }, this.totals, html("div", { class: "fv-work" }, stage, this.panel), this.note, this.chartMarks);
     parent.append(this.root);
   }
 
   update(view) {
-    this.outbox.acknowledge(view.acknowledged);
+    this.outbox.acknowledge(view.acknowledged, view.isAhead);
     if (view.drawing !== this.outbox.drawn) {
       // Python believes that the geometry is here, but this canvas is newer than that; say so.
       if (!view.geometry) return this.outbox.flush();
@@ -83,12 +84,13 @@ class Canvas {
     this.replace("totals", view.totals, () => view.totals.map(total));
     this.replace("panel", view.panel && [view.panel, this.kernels[view.panel.kernel], view.notice], () => panelContent(view.panel, this));
     this.replace("notice", view.notice, () => (view.notice ? [this.noticeContent(view.notice)] : []));
+    this.replace("chartMarks", view.spans, () => Object.entries(view.spans).map(chartMark));
     this.title.textContent = view.title;
     this.note.textContent = view.idealNote;
     this.undo.disabled = !view.canUndo && !this.outbox.waiting;
     this.redo.disabled = !view.canRedo && !this.outbox.waiting;
     this.root.dataset.latency = view.latency;
-    this.root.setAttribute("aria-busy", this.outbox.waiting);
+    this.root.setAttribute("aria-busy", this.outbox.waiting || view.isAhead);
   }
 
   draw(geometry) {
@@ -189,6 +191,10 @@ class Canvas {
       "-": () => this.viewport.zoom(1 / ZOOM_STEP),
     }[key];
   }
+}
+
+function chartMark([chart, [from, to]]) {
+  return `.st-key-overview-${chart}::after { --from: ${from}; --to: ${to}; }`;
 }
 
 function total({ key, label, value, change, tone, alarm }) {

@@ -2,6 +2,7 @@
 // until Python acknowledges them.
 
 const RESEND_MS = 1000;
+const PAUSE_MS = 250;
 
 export class Outbox {
   constructor(acknowledged) {
@@ -23,14 +24,18 @@ export class Outbox {
     this.flush();
   }
 
-  acknowledge(number) {
+  /** `isAhead`: the charts and the sidebar do not show the latest edit yet. */
+  acknowledge(number, isAhead) {
     this.number = Math.max(this.number, number);
     this.messages = this.messages.filter((message) => message.number > number);
-    if (!this.waiting) this.stop();
+    if (this.waiting) return;
+    this.stop();
+    if (isAhead) this.timer = setTimeout(() => this.flush(), PAUSE_MS);
   }
 
   flush(delay = RESEND_MS) {
-    this.setState("outbox", { messages: [...this.messages], drawn: this.drawn, attempt: ++this.attempt });
+    const { messages, drawn, waiting } = this;
+    this.setState("outbox", { messages: [...messages], drawn, follow: !waiting, attempt: ++this.attempt });
     this.stop();
     // Each attempt interrupts the run before it, so a slow run must be given longer each time.
     if (this.waiting) this.timer = setTimeout(() => this.flush(delay * 2), delay);

@@ -1,0 +1,43 @@
+"""The manual's examples run, and its tables say what the code does."""
+
+import re
+
+import fusionviz
+from fusionviz.ir.op_table import OP_RULES
+from tests.support.graphs import ROOT
+
+DOCS = ROOT / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_python_examples_run(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    examples = [code for page in DOCS.glob("*.md") for code in blocks(page, "python")]
+    assert examples
+    for code in examples:
+        exec(code, {})
+
+
+def test_the_example_files_work_together(tmp_path):
+    paths = [tmp_path / name for name in ("graph", "schedule", "hardware")]
+    for path, text in zip(paths, blocks(DOCS / "formats.md", "json"), strict=False):
+        path.write_text(text)
+    graph = fusionviz.load(paths[0])
+    cost = fusionviz.evaluate(graph, fusionviz.load_schedule(paths[1], graph), hardware=paths[2])
+    assert [kernel.bytes_stored for kernel in cost.kernels] == [0, 512 * 384 * 4]
+
+
+def test_every_op_has_its_flops_in_the_manual():
+    rows = re.findall(
+        r"^\| (\d) \| (.*) \|$", (DOCS / "cost-model.md").read_text(encoding="utf-8"), re.MULTILINE
+    )
+    documented = {kind: int(flops) for flops, kinds in rows for kind in kinds.split(", ")}
+    by_element = {
+        kind: rule.flops
+        for kind, rule in OP_RULES.items()
+        if rule.access.family in ("elementwise", "reduction", "opaque")
+    }
+    assert documented | {"reduce": 1} == by_element
