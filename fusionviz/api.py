@@ -5,16 +5,18 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from fusionviz.analysis.comparison import price_all, run_fusers
+from fusionviz.analysis.comparison import compare_project, run_fuser
 from fusionviz.cost.model import TileModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.project_file import project_data
-from fusionviz.formats.reading import Document, Sizes, find_hardware
+from fusionviz.formats.reading import Document, Sizes, find_hardware, with_pattern_file
 from fusionviz.formats.schedule_file import schedule_data
 from fusionviz.formats.text import dump_json, write_text
-from fusionviz.fusers import find_fuser
+from fusionviz.fusers.fuser import Fusion
+from fusionviz.fusers.registry import find_fuser
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
@@ -64,9 +66,20 @@ def evaluate(
     return _model(graph, hardware).price(schedule or one_op_per_kernel(graph))
 
 
-def fuse(graph: Graph, fuser: str = "greedy", *, hardware: Hardware | str | Path | None = None) -> Schedule:
-    """The schedule that an automatic fuser makes."""
-    return find_fuser(fuser).run(_model(graph, hardware)).schedule
+def fuse(
+    graph: Graph, fuser: str = "greedy", *, hardware: Hardware | str | Path | None = None, **options: Any
+) -> Schedule:
+    """The schedule that an automatic fuser makes. The `patterns` option may be a file's path."""
+    return explain(graph, fuser, hardware=hardware, **options).schedule
+
+
+def explain(
+    graph: Graph, fuser: str, *, hardware: Hardware | str | Path | None = None, **options: Any
+) -> Fusion:
+    """As `fuse`, with the fuser's decisions and statistics."""
+    entry = run_fuser(_model(graph, hardware), fuser, with_pattern_file(options))
+    assert entry.fusion is not None
+    return replace(entry.fusion, statistics=entry.statistics)
 
 
 def compare(
@@ -74,13 +87,14 @@ def compare(
     schedules: Mapping[str, Schedule] | None = None,
     *,
     hardware: Hardware | str | Path | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> dict[str, ScheduleCost]:
-    """The cost of every fuser's schedule and of each named one."""
-    model = _model(graph, hardware)
-    entries = run_fusers(model)
-    for name, entry in price_all(model, schedules or {}).items():
-        entries[f"{name} (yours)" if name in entries else name] = entry
-    return {name: entry.cost for name, entry in entries.items()}
+    """The cost of each named schedule and of every fuser's. `options` are by fuser."""
+    by_fuser = {name: with_pattern_file(given) for name, given in (options or {}).items()}
+    project = Project(graph, find_hardware(hardware, graph), schedules or {}, fuser_options=by_fuser)
+    for name in by_fuser:
+        find_fuser(name)
+    return {name: entry.cost for name, entry in compare_project(project).items()}
 
 
 def explore(

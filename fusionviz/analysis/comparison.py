@@ -2,25 +2,76 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from time import perf_counter
+from typing import Any
 
+from fusionviz.cost.dataflow import Dataflow
+from fusionviz.cost.model import TileModel
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.fusers import FUSERS
-from fusionviz.ir.schedule import Schedule
+from fusionviz.fusers.fuser import Fusion
+from fusionviz.fusers.registry import all_fusers, find_fuser
+from fusionviz.ir.errors import located
+from fusionviz.ir.schedule import Project, Schedule
 
 
 @dataclass(frozen=True)
 class Entry:
-    schedule: Schedule
+    """A priced schedule; if a fuser made it, with its decisions and its running time."""
+
+    flow: Dataflow
     cost: ScheduleCost
+    fusion: Fusion | None = None
+    run_seconds: float | None = None
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.flow.schedule
+
+    @property
+    def statistics(self) -> dict[str, Any]:
+        return {**self.fusion.statistics, "seconds": self.run_seconds} if self.fusion else {}
+
+    @cached_property
+    def reloads(self) -> int:
+        return count_reloads(self.flow, self.cost)
 
 
-def run_fusers(model: CostModel) -> dict[str, Entry]:
-    return price_all(model, {name: fuser.run(model).schedule for name, fuser in FUSERS.items()})
+def price_entry(model: CostModel, schedule: Schedule) -> Entry:
+    return Entry(model.dataflow(schedule), model.price(schedule))
 
 
-def price_all(model: CostModel, schedules: Mapping[str, Schedule]) -> dict[str, Entry]:
-    return {name: Entry(schedule, model.price(schedule)) for name, schedule in schedules.items()}
+def run_fuser(model: CostModel, name: str, options: Mapping[str, Any] | None = None) -> Entry:
+    """The time includes choosing the tiles. Give a fresh model, or it benefits from what others priced."""
+    fuser, start = find_fuser(name), perf_counter()
+    with located(f"fuser {name!r}"):
+        fusion = fuser.run(model, options)
+        cost = model.price(fusion.schedule)
+    return Entry(model.dataflow(fusion.schedule), cost, fusion, perf_counter() - start)
+
+
+def run_fusers(project: Project) -> dict[str, Entry]:
+    graph, hardware, options = project.graph, project.hardware, project.fuser_options
+    return {name: run_fuser(TileModel(graph, hardware), name, options.get(name)) for name in all_fusers()}
+
+
+def compare_project(project: Project) -> dict[str, Entry]:
+    """The project's own schedules, then every fuser's."""
+    model = TileModel(project.graph, project.hardware)
+    own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
+    return beside_fusers(own, run_fusers(project))
+
+
+def count_reloads(flow: Dataflow, cost: ScheduleCost) -> int:
+    """How often a kernel loads a tensor that an earlier kernel had in fast memory."""
+    seen: set[str] = set()
+    count = 0
+    for kernel in cost.kernels:
+        loaded = {flow.storage(name) for name, use in kernel.tensors.items() if use.loaded_bytes}
+        count += len(loaded & seen)
+        seen.update(loaded, kernel.ops)
+    return count
 
 
 def speed_up(cost: ScheduleCost, baseline: ScheduleCost) -> float:
@@ -29,6 +80,13 @@ def speed_up(cost: ScheduleCost, baseline: ScheduleCost) -> float:
     return baseline.latency / cost.latency
 
 
-def best_of(entries: Mapping[str, Entry]) -> str:
-    """The name of the fastest entry, of those that fit if any does."""
-    return min(entries, key=lambda name: (not entries[name].cost.feasible, entries[name].cost.latency))
+def ranked(entries: Mapping[str, Entry]) -> list[str]:
+    """Names from fastest to slowest, with those that do not fit last."""
+    return sorted(entries, key=lambda name: (not entries[name].cost.feasible, entries[name].cost.latency))
+
+
+def beside_fusers(own: Mapping[str, Entry], fusers: Mapping[str, Entry]) -> dict[str, Entry]:
+    """Both in one table. A schedule with a fuser's name is marked, so that neither hides the other."""
+    return {f"{name} (yours)" if name in fusers else name: entry for name, entry in own.items()} | dict(
+        fusers
+    )

@@ -1,34 +1,36 @@
 """The commands. Each leaves bad input to `main`, which reports it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from fusionviz import api
+from fusionviz.analysis.comparison import compare_project, run_fuser, run_fusers
 from fusionviz.cli import printing
 from fusionviz.cost.model import TileModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.formats.reading import Document
 from fusionviz.formats.text import write_text
 from fusionviz.formats.unbound import SizesNeededError
-from fusionviz.fusers import FUSERS, find_fuser
+from fusionviz.fusers.registry import BUILT_IN, find_fuser
 from fusionviz.generate import TEMPLATES
 from fusionviz.generate import generate as generate_graph
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.hardware import PRESET_NAMES
 from fusionviz.ir.schedule import Project
+from fusionviz.ir.settings import Setting
 from fusionviz.launch import serve
 from fusionviz.workspace.exports import EXPORTS
 from fusionviz.workspace.opening import Opening, checked_schedule, parse_shape
 
 DOES_NOT_FIT = 1
-COMMAND_NAMES = ("explore", "info", "evaluate", "fuse", "compare", "export", "generate")
+COMMAND_NAMES = ("explore", "info", "evaluate", "fuse", "compare", "why", "export", "generate")
 
 app = typer.Typer(
     add_completion=False,
@@ -51,7 +53,22 @@ Shapes = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
 
+FuserOptions = Annotated[
+    list[str] | None,
+    typer.Option("--option", metavar="FUSER.KEY=VALUE", help="Set a fuser's option; see `fuse --help`."),
+]
+Patterns = Annotated[str | None, typer.Option("--patterns", metavar="FILE", help="Add your own patterns.")]
+
 T = TypeVar("T")
+
+
+def _defaults(settings: Mapping[str, Sequence[Setting]]) -> str:
+    """For a command's help: a paragraph for each template or fuser."""
+    shown = {name: [each for each in group if each.is_plain] for name, group in settings.items() if group}
+    return "\n\n".join(
+        f"{name}: " + " ".join(f"{each.name}={str(each.default).lower()}" for each in group)
+        for name, group in shown.items()
+    )
 
 
 def _print_version(asked: bool) -> None:
@@ -136,10 +153,10 @@ def evaluate(
     _report(cost, as_json)
 
 
-@app.command()
+@app.command(epilog=_defaults({name: fuser.options for name, fuser in BUILT_IN.items()}))
 def fuse(
     graph: GraphPath,
-    fuser: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(FUSERS)}.")],
+    fuser: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(BUILT_IN)}.")],
     time_limit: Annotated[
         float | None,
         typer.Option(min=0, metavar="SECONDS", help="Binds only a fuser that searches; none here does."),
@@ -147,19 +164,23 @@ def fuse(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the schedule.")
     ] = None,
+    option: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Set one of the options below.")
+    ] = None,
+    patterns: Patterns = None,
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a schedule with an automatic fuser, and price it."""
-    chosen = find_fuser(fuser)
-    project = _open(graph, None, hardware, dim, shape)
-    model = TileModel(project.graph, project.hardware)
-    schedule = chosen.run(model).schedule
+    fuser = fuser.lower() if fuser.lower() in BUILT_IN else fuser
+    find_fuser(fuser)
+    project = _with_options(_open(graph, None, hardware, dim, shape), option, patterns, fuser)
+    entry = run_fuser(TileModel(project.graph, project.hardware), fuser, project.fuser_options.get(fuser))
     if output is not None:
-        api.save(schedule, output, graph=project.graph)
-    _report(model.price(schedule), as_json)
+        api.save(entry.schedule, output, graph=project.graph)
+    _report(entry.cost, as_json, entry.statistics)
 
 
 @app.command()
@@ -168,29 +189,47 @@ def compare(
     schedules: Annotated[
         list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to add.")
     ] = None,
+    option: FuserOptions = None,
+    patterns: Patterns = None,
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
     as_json: AsJson = False,
 ) -> None:
     """Set schedules beside those of the automatic fusers."""
-    project = _open(graph, None, hardware, dim, shape)
+    project = _with_options(_open(graph, None, hardware, dim, shape), option, patterns)
     named = dict(project.schedules)
     for path in schedules or []:
         named[path if Path(path).name in named else Path(path).name] = checked_schedule(
             Document(path), project
         )
     with located(graph):
-        costs = api.compare(project.graph, named, hardware=project.hardware)
-    printing.print_warnings(f"{name}: {warning}" for name, cost in costs.items() for warning in cost.warnings)
-    if not as_json:
-        printing.print_comparison(costs)
-        return
-    rows = {
-        name: {"latency": cost.latency, "feasible": cost.feasible, "kernel_count": len(cost.kernels)}
-        for name, cost in costs.items()
-    }
-    printing.print_json({"schedules": rows})
+        entries = compare_project(replace(project, schedules=named))
+    printing.print_warnings(
+        f"{name}: {text}" for name, entry in entries.items() for text in entry.cost.warnings
+    )
+    printing.print_comparison(entries, as_json)
+
+
+@app.command()
+def why(
+    graph: GraphPath,
+    first: Annotated[str, typer.Argument(metavar="OP")],
+    second: Annotated[str, typer.Argument(metavar="OTHER_OP")],
+    option: FuserOptions = None,
+    patterns: Patterns = None,
+    hardware: HardwareChoice = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether each fuser fuses two ops and, if not, which rule stops it."""
+    project = _with_options(_open(graph, None, hardware, dim, shape), option, patterns)
+    with located(graph):
+        fusions = {name: entry.fusion for name, entry in run_fusers(project).items() if entry.fusion}
+        printing.print_verdicts(
+            {name: fusion.why(first, second) for name, fusion in fusions.items()}, as_json
+        )
 
 
 class ExportFormat(StrEnum):
@@ -225,12 +264,7 @@ def export(
     raise typer.Exit(0 if cost.feasible else DOES_NOT_FIT)
 
 
-@app.command(
-    epilog="\n\n".join(
-        f"{name}: " + " ".join(f"{each.name}={str(each.default).lower()}" for each in template.settings)
-        for name, template in TEMPLATES.items()
-    )
-)
+@app.command(epilog=_defaults({name: template.settings for name, template in TEMPLATES.items()}))
 def generate(
     template: Annotated[str, typer.Argument(metavar="TEMPLATE", help="One of those listed below.")],
     output: Output,
@@ -273,10 +307,28 @@ def _open(
     return project
 
 
-def _report(cost: ScheduleCost, as_json: bool) -> None:
+def _with_options(
+    project: Project, items: list[str] | None, patterns: str | None, fuser: str = ""
+) -> Project:
+    """The project with options from the command line. Those that name no fuser are for `fuser`."""
+    options = {name: dict(given) for name, given in project.fuser_options.items()}
+    if patterns is not None:
+        options.setdefault("patterns", {}).update(Document(patterns).pattern_options())
+    for key, value in _pairs("--option", "KEY=VALUE", items, str).items():
+        name, _, option = key.rpartition(".")
+        if not (name := name or fuser):
+            raise FusionvizError(f"--option {key}: name its fuser, as in stream.max_fusion_ops=4")
+        with located(f"--option {key}"):
+            find_fuser(name).parse({option: value})
+        options.setdefault(name.lower() if name.lower() in BUILT_IN else name, {})[option] = value
+    return replace(project, fuser_options=options)
+
+
+def _report(cost: ScheduleCost, as_json: bool, statistics: Mapping[str, Any] | None = None) -> None:
     printing.print_warnings(cost.warnings)
     if as_json:
-        printing.print_json(cost.to_json())
+        printing.print_json(cost.to_json() | ({"statistics": statistics} if statistics else {}))
     else:
         printing.print_cost(cost)
+        printing.print_statistics(statistics or {})
     raise typer.Exit(0 if cost.feasible else DOES_NOT_FIT)

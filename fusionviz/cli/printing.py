@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fusionviz.analysis.comparison import speed_up
+from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.fusers.fuser import Verdict
 from fusionviz.ir.schedule import Project, kernel_label
+from fusionviz.render.standing import comparison_row, pattern_rows, statistics_text
 from fusionviz.render.units import IDEAL_NOTE, bytes_text, count_text, printable, shape_text, time_text
 
 
@@ -68,23 +70,40 @@ def print_cost(cost: ScheduleCost) -> None:
     print(IDEAL_NOTE)
 
 
-def print_comparison(costs: Mapping[str, ScheduleCost]) -> None:
-    rows = [
-        (
-            name,
-            time_text(cost.latency, cost.hardware),
-            f"{speed_up(cost, costs['unfused']):.2f}×",
-            f"{len(cost.kernels):,}",
-            bytes_text(cost.bytes_moved),
-            bytes_text(cost.peak_fast_bytes),
-            "yes" if cost.feasible else "no",
-        )
-        for name, cost in costs.items()
-    ]
-    _print_table(
-        ("schedule", "latency", "speed-up", "kernels", "moved", "peak fast", "fits"), rows, wrapped=0
-    )
+def print_statistics(statistics: Mapping[str, Any]) -> None:
+    if statistics:
+        print(statistics_text(statistics))
+    if rows := pattern_rows(statistics):
+        _print_table(list(rows[0]), [list(map(str, row.values())) for row in rows], wrapped=0)
+
+
+def print_comparison(entries: Mapping[str, Entry], as_json: bool) -> None:
+    if as_json:
+        rows = {
+            name: {
+                "latency": entry.cost.latency,
+                "feasible": entry.cost.feasible,
+                "kernel_count": len(entry.cost.kernels),
+                "bytes_moved": entry.cost.bytes_moved,
+                "reloads": entry.reloads,
+                "peak_fast_bytes": entry.cost.peak_fast_bytes,
+                "run_seconds": entry.run_seconds,
+            }
+            for name, entry in entries.items()
+        }
+        print_json({"schedules": rows})
+        return
+    worded = [comparison_row(name, entries) for name in ranked(entries)]
+    _print_table(list(worded[0]), [list(row.values()) for row in worded], wrapped=0)
     print(IDEAL_NOTE)
+
+
+def print_verdicts(verdicts: Mapping[str, Verdict], as_json: bool) -> None:
+    if as_json:
+        print_json({"fusers": {name: verdict._asdict() for name, verdict in verdicts.items()}})
+        return
+    rows = [(name, "yes" if fused else "no", reason) for name, (fused, reason) in verdicts.items()]
+    _print_table(("fuser", "fused", "why"), rows, wrapped=2)
 
 
 def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], wrapped: int) -> None:

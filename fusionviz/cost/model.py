@@ -61,15 +61,18 @@ class TileModel:
             raise
         return ScheduleCost(tuple(costs), self.hardware, tuple(flow.warnings))
 
-    def price_kernel(self, kernel: Kernel, resident: Collection[str] = ()) -> KernelCost:
+    def price_kernel(
+        self, kernel: Kernel, resident: Collection[str] = (), stored: Collection[str] | None = None
+    ) -> KernelCost:
         graph, inside = self.graph, set(kernel.ops)
         self._boundary(kernel.ops)
-        stored = tuple(
-            name
-            for name in kernel.ops
-            if name in graph.output_set or not inside.issuperset(graph.readers[name])
-        )
-        return self._cost(kernel.ops, kernel.tile, kernel.depth, Placement(stored, tuple(resident)))
+        if stored is None:
+            stored = [
+                name
+                for name in kernel.ops
+                if name in graph.output_set or not inside.issuperset(graph.readers[name])
+            ]
+        return self._cost(kernel.ops, kernel.tile, kernel.depth, Placement(tuple(stored), tuple(resident)))
 
     def _checked_boundary(self, ops: tuple[str, ...]) -> Boundary:
         boundary = boundary_of(self.graph, ops)

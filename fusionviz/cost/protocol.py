@@ -24,8 +24,10 @@ class CostModel(Protocol):
 
     def price(self, schedule: Schedule) -> ScheduleCost: ...
 
-    def price_kernel(self, kernel: Kernel, resident: Collection[str] = ()) -> KernelCost:
+    def price_kernel(
+        self, kernel: Kernel, resident: Collection[str] = (), stored: Collection[str] | None = None
+    ) -> KernelCost:
         """Price a kernel on its own, with `resident` in fast memory.
 
-        It stores every graph output, and every result that an op outside it reads.
+        Unless told what is `stored`, it stores the graph's outputs and all that an op outside it reads.
         """

@@ -130,7 +130,7 @@ class ScheduleCost:
 
     @property
     def peak_fast_bytes(self) -> int:
-        return max(kernel.peak_fast_bytes for kernel in self.kernels)
+        return max((kernel.peak_fast_bytes for kernel in self.kernels), default=0)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -11,17 +11,13 @@ from fusionviz.cost.declared import declared_needs
 from fusionviz.cost.lanes import Num, ceil_div, most
 from fusionviz.cost.needs import Need, Task, needs
 from fusionviz.cost.regions import Key, Loops, Nest, Region, Span
-from fusionviz.ir.errors import ScheduleError
+from fusionviz.ir.errors import TooTangledError
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op_table import NORMALIZE, REDUCE, Family
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor
 
 # Each depth-sliced residual block can double the ways of reading its input; this stops the doubling early.
 MAX_ASKS = 256
-
-
-class TooTangledError(ScheduleError):
-    """A kernel with more ways of reading one tensor than can be priced in reasonable time."""
 
 
 class Ask(NamedTuple):

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from fusionviz.cost.body import Program
 from fusionviz.cost.lanes import ceil_div, round_up
 from fusionviz.cost.regions import Loops
-from fusionviz.cost.tally import Tally, TooTangledError
+from fusionviz.cost.tally import Tally
+from fusionviz.ir.errors import TooTangledError
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op_table import CONVOLUTION, REDUCE, RESHAPE, Family
 from fusionviz.ir.tensor import Shape

@@ -1,5 +1,6 @@
 """Edits: a schedule goes in and a valid one comes out, or `RefusedError` says why not."""
 
+from fusionviz.edits.adopting import adopt_kernel
 from fusionviz.edits.arrange import RefusedError, WouldCycleError, fit_to_depth
 from fusionviz.edits.grouping import group, kernels_of, move, set_tile, split, ungroup
 from fusionviz.edits.passing import Passage, passage, recompute, release, retain, route
@@ -8,6 +9,7 @@ __all__ = [
     "Passage",
     "RefusedError",
     "WouldCycleError",
+    "adopt_kernel",
     "fit_to_depth",
     "group",
     "kernels_of",

@@ -1,6 +1,9 @@
 """The action list: a schedule as one decision for each op, in Kahn order."""
 
 from collections import deque
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any
 
 from pydantic import Field
@@ -9,17 +12,32 @@ from fusionviz.formats.schedule_file import TileEntry
 from fusionviz.formats.schema import Record, Whole, check
 from fusionviz.ir.errors import ScheduleError, located
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.ir.schedule import Kernel, Schedule, Tile
 
 
-class Action(Record):
+@dataclass(frozen=True)
+class Action:
+    """What to do with one op. The last action of a kernel decides its tile and retention."""
+
+    fuse_with_prev: bool = False
+    tile: Tile = None
+    retain: tuple[int, ...] = ()
+    """The ids of all results that are in fast memory after the kernel."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "retain", tuple(self.retain))
+        if isinstance(self.tile, list):
+            object.__setattr__(self, "tile", tuple(self.tile))
+
+
+class ActionEntry(Record):
     fuse_with_prev: bool = False
     tile: TileEntry = None
     retain: list[Whole] = Field(default_factory=list)
 
 
 class ActionList(Record):
-    actions: list[Action]
+    actions: list[ActionEntry]
 
 
 def op_ids(graph: Graph) -> dict[str, int]:
@@ -45,27 +63,46 @@ def kahn_order(graph: Graph) -> list[str]:
     return order
 
 
-def read_action_list(data: list[Any], graph: Graph) -> Schedule:
-    actions = check(ActionList, {"actions": data}).actions
+def read_actions(data: Any) -> list[Action]:
+    entries = check(ActionList, {"actions": data}).actions
+    # The first op has no kernel to join.
+    return [
+        Action(each.fuse_with_prev and bool(at), each.tile, tuple(each.retain))
+        for at, each in enumerate(entries)
+    ]
+
+
+def actions_data(actions: Sequence[Action]) -> list[dict[str, Any]]:
+    return [asdict(action) for action in actions]
+
+
+def read_action_list(data: Any, graph: Graph) -> Schedule:
+    actions = read_actions(data)
     if len(actions) != len(graph.ops):
         raise ScheduleError(f"it has {len(actions)} action(s), but the graph has {len(graph.ops)} op(s)")
-    order = kahn_order(graph)
-    names = {id_: name for name, id_ in op_ids(graph).items()}
-    starts = [index for index, action in enumerate(actions) if not (index and action.fuse_with_prev)]
+    return Schedule(tuple(action_kernels(graph, actions, kahn_order(graph), op_ids(graph))))
+
+
+def action_kernels(
+    graph: Graph, actions: Sequence[Action], order: Sequence[str], ids: dict[str, int]
+) -> list[Kernel]:
+    """The kernels that these actions make of the first ops of `order`."""
+    names = {id_: name for name, id_ in ids.items()}
+    starts = [index for index, action in enumerate(actions) if not action.fuse_with_prev]
     kernels = []
     resident: list[str] = []
-    for start, stop in zip(starts, [*starts[1:], len(actions)], strict=True):
+    for start, stop in pairwise([*starts, len(actions)]):
         ops, last = tuple(order[start:stop]), actions[stop - 1]
         at_hand = {*resident, *ops, *(source for name in ops for source in graph.op[name].inputs)}
         with located(f"actions[{stop - 1}]"):
             for id_ in last.retain:
                 if names.get(id_) not in at_hand:
                     raise ScheduleError(
-                        f"it retains {id_}, which its kernel neither holds, reads nor computes"
+                        f"it retains {id_!r}, which its kernel neither holds, reads nor computes"
                     )
             after = [names[id_] for id_ in dict.fromkeys(last.retain)]
             retain = tuple(name for name in after if name not in resident)
             release = tuple(name for name in resident if name not in after)
             kernels.append(Kernel(ops, last.tile, retain=retain, release=release))
         resident = after
-    return Schedule(tuple(kernels))
+    return kernels

@@ -21,6 +21,7 @@ class HardwareFile(Record):
     native_depth: Whole = 1
     step_cost: Number = 0
     clock_hz: Number | None = None
+    kind: str = "accelerator"
 
 
 def read_hardware(data: Any, tensor_bytes: int | None = None) -> Hardware:

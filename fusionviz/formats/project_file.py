@@ -9,6 +9,7 @@ from fusionviz.formats.graph_file import graph_data, read_graph, without_none
 from fusionviz.formats.hardware_file import hardware_data, read_hardware
 from fusionviz.formats.schedule_file import read_schedule, schedule_data
 from fusionviz.formats.schema import VERSION, Name, Record, check
+from fusionviz.fusers.registry import BUILT_IN
 from fusionviz.ir.errors import located
 from fusionviz.ir.schedule import Project
 
@@ -22,6 +23,7 @@ class ProjectFile(Record):
     hardware: Any = None
     schedules: dict[Name, Any] = Field(default_factory=dict)
     active: Name | None = None
+    fuser_options: dict[Name, dict[str, Any]] = Field(default_factory=dict)
 
 
 def read_project(data: Any, default_name: str) -> Project:
@@ -38,7 +40,11 @@ def read_project(data: Any, default_name: str) -> Project:
         with located(f"schedule {name!r}"):
             schedules[name] = read_schedule(entry, graph)
             model.dataflow(schedules[name])
-    return Project(graph, hardware, schedules, file.active)
+    # Options of a fuser that is not installed here are kept, unchecked, for whoever has it.
+    for name in file.fuser_options.keys() & BUILT_IN.keys():
+        with located(f"fuser_options.{name}"):
+            BUILT_IN[name].parse(file.fuser_options[name])
+    return Project(graph, hardware, schedules, file.active, file.fuser_options)
 
 
 def project_data(project: Project) -> dict[str, Any]:
@@ -52,4 +58,5 @@ def project_data(project: Project) -> dict[str, Any]:
             name: schedule_data(schedule, project.graph) for name, schedule in project.schedules.items()
         },
         active=project.active,
+        fuser_options={name: dict(options) for name, options in project.fuser_options.items()} or None,
     )

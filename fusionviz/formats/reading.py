@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
-from fusionviz.formats import graph_file, project_file, schedule_file
-from fusionviz.formats.action_list import read_action_list
+from fusionviz.formats import graph_file, patterns_file, project_file, schedule_file
+from fusionviz.formats.action_list import Action, read_action_list, read_actions
 from fusionviz.formats.hardware_file import read_hardware
 from fusionviz.formats.node_list import read_node_list
 from fusionviz.formats.text import parse_json
@@ -17,21 +17,30 @@ from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import PRESET_NAMES, Hardware
 from fusionviz.ir.schedule import Project, Schedule
 
-Kind = Literal["onnx", "graph", "node list", "project", "schedule", "action list", "hardware"]
+Kind = Literal["onnx", "graph", "node list", "project", "schedule", "action list", "hardware", "patterns"]
 
 _FORMATS: dict[str, Kind] = {
     graph_file.FORMAT: "graph",
     schedule_file.FORMAT: "schedule",
     project_file.FORMAT: "project",
     "fusionviz.hardware": "hardware",
+    patterns_file.FORMAT: "patterns",
 }
 _TELLING_KEYS: dict[str, Kind] = {
     "nodes": "node list",
     "ops": "graph",
     "kernels": "schedule",
     "graph": "project",
+    "patterns": "patterns",
+    "measured": "patterns",
     "fast_mem_capacity": "hardware",
     "slow_mem_bandwidth": "hardware",
+}
+_KIND_NAMES = {
+    "onnx": "an ONNX model",
+    "action list": "an action list",
+    "hardware": "a hardware file",
+    "patterns": "a patterns file",
 }
 # A serialised ONNX model starts with one of its fields: by custom ir_version, else a name or the graph.
 _ONNX_FIRST_BYTES = b"\x08\x12\x1a\x3a\x42"
@@ -104,12 +113,24 @@ class Document:
     def hardware(self) -> Hardware:
         with located(self.name):
             if self.kind != "hardware":
-                raise self._not_a("hardware file")
+                raise self._not_a("hardware")
             return read_hardware({"name": Path(self.name).stem, **self._data})
 
-    def _not_a(self, wanted: str) -> FormatError:
-        found = {"onnx": "an ONNX model", "action list": "an action list", "hardware": "a hardware file"}
-        return FormatError(f"it is {found.get(self.kind, f'a {self.kind}')}, not a {wanted}")
+    def actions(self) -> list[Action]:
+        with located(self.name):
+            if self.kind != "action list":
+                raise self._not_a("action list")
+            return read_actions(self._data)
+
+    def pattern_options(self) -> dict[str, Any]:
+        with located(self.name):
+            if self.kind != "patterns":
+                raise self._not_a("patterns")
+            return patterns_file.read_pattern_options(self._data)
+
+    def _not_a(self, wanted: Kind) -> FormatError:
+        found, sought = (_KIND_NAMES.get(kind, f"a {kind}") for kind in (self.kind, wanted))
+        return FormatError(f"it is {found}, not {sought}")
 
     @contextmanager
     def _open(self) -> Iterator[BinaryIO]:
@@ -133,6 +154,13 @@ def find_hardware(choice: Hardware | str | Path | None, graph: Graph) -> Hardwar
     if not Path(choice).suffix and not Path(choice).exists():
         raise HardwareError(unknown("hardware preset or file", str(choice), PRESET_NAMES))
     return Document(choice).hardware()
+
+
+def with_pattern_file(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A fuser's options, with a path given for `patterns` replaced by what the file holds."""
+    if not isinstance(path := options.get("patterns"), str | Path):
+        return dict(options)
+    return Document(path).pattern_options() | {key: options[key] for key in options if key != "patterns"}
 
 
 def _refuse_known_mistakes(head: bytes) -> None:
@@ -159,5 +187,5 @@ def _json_kind(data: Any) -> Kind:
             if key in data:
                 return kind
     raise FormatError(
-        "it is JSON, but not a graph, node list, project, schedule, action list or hardware file"
+        "it is JSON, but not a graph, node list, project, schedule, action list, hardware or patterns"
     )

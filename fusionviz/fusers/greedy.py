@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import KernelCost
-from fusionviz.fusers.fuser import Decision, Fusion
+from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.schedule import Kernel, Schedule
 
@@ -73,3 +73,6 @@ def _retain_for_next_op(model: CostModel, kernels: list[Kernel]) -> Schedule:
 
 def _has_room(model: CostModel, cost: KernelCost, resident: list[str]) -> bool:
     return model.price_kernel(Kernel(cost.ops, cost.tile, cost.depth), resident).fits
+
+
+FUSER = Fuser(fuse, "Joins each op to the open kernel if that fits and is no slower. No look ahead.")

@@ -7,9 +7,10 @@ from typing import Any
 
 from fusionviz.generate import blocks, networks
 from fusionviz.generate.builder import Builder
-from fusionviz.generate.settings import Setting
 from fusionviz.ir.errors import GraphError, located, unknown
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.settings import Setting, parse_settings
+from fusionviz.ir.tensor import canonical_dtype
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,13 @@ _FEED_FORWARD = (
     Setting("ffn", 0, "Feed-forward width (0: four times hidden)", least=0),
     Setting("activation", "gelu", "Activation", choices=("gelu", "relu", "silu", "tanh")),
     Setting("gated", False, "Gated"),
-    Setting("dtype", "float32", "Data type", choices=("float32", "float16", "bfloat16", "int8", "int4")),
+    Setting(
+        "dtype",
+        "float32",
+        "Data type",
+        choices=("float32", "float16", "bfloat16", "int8", "int4"),
+        reader=canonical_dtype,
+    ),
 )
 
 TEMPLATES: dict[str, Template] = {
@@ -112,13 +119,9 @@ def generate(name: str, settings: Mapping[str, Any] | None = None, seed: int = 0
     """Build a template. Settings may be text, as on the command line."""
     if (template := TEMPLATES.get(name := name.lower().replace("_", "-"))) is None:
         raise GraphError(unknown("template", name, TEMPLATES))
-    known = {setting.name: setting for setting in template.settings}
-    values = {setting.name: setting.default for setting in template.settings}
+    given = {_SETTING_ALIASES.get(key, key): value for key, value in (settings or {}).items()}
     with located(name):
-        for spelling, value in (settings or {}).items():
-            if (key := _SETTING_ALIASES.get(spelling, spelling)) not in known:
-                raise GraphError(unknown("setting", spelling, known))
-            values[key] = known[key].parse(value)
+        values = parse_settings(template.settings, given, "setting")
         builder = Builder(random.Random(seed), str(values.pop("dtype", "float32")))
         template.build(builder, **values)
         graph = builder.finish(name)

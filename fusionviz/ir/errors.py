@@ -28,6 +28,10 @@ class TileRankError(ScheduleError):
     """A tile with more or fewer extents than its kernel's result has axes."""
 
 
+class TooTangledError(ScheduleError):
+    """A kernel with more ways of reading one tensor than can be priced in reasonable time."""
+
+
 class FormatError(FusionvizError):
     """A file that cannot be read or written."""
 

@@ -57,6 +57,10 @@ class Graph:
         return {name: tuple(names) for name, names in readers.items()}
 
     @cached_property
+    def weight_names(self) -> frozenset[str]:
+        return frozenset(weight.name for weight in self.weights)
+
+    @cached_property
     def output_set(self) -> frozenset[str]:
         return frozenset(self.outputs)
 

@@ -5,6 +5,7 @@ from math import isfinite
 
 from fusionviz.ir.errors import HardwareError, unknown
 
+DEVICE_KINDS = ("accelerator", "cpu", "gpu")
 DEFAULT_PRESET = "generic-gpu"
 TEACHING_TENSOR_BYTES = 256 * 256 * 4
 
@@ -30,6 +31,8 @@ class Hardware:
     native_depth: int = 1
     step_cost: float = 0
     clock_hz: float | None = None
+    kind: str = "accelerator"
+    """One of `DEVICE_KINDS`. It does not change a price, only which patterns apply."""
     name: str = field(default="custom", compare=False)
 
     def __post_init__(self) -> None:
@@ -44,6 +47,8 @@ class Hardware:
             raise HardwareError("native_tile must be [rows, columns]")
         for extent in self.native_tile:
             _check("native_tile", extent, 1)
+        if self.kind not in DEVICE_KINDS:
+            raise HardwareError(unknown("kind", self.kind, DEVICE_KINDS))
         if self.clock_hz is not None:
             _check("clock_hz", self.clock_hz, _SMALLEST)
 
@@ -65,10 +70,10 @@ def _teaching(tensors: float, bandwidth: float, launch: float, depth: int) -> Ha
     return Hardware(capacity, bandwidth, launch, depth, matrix_rate=1024, vector_rate=64)
 
 
-def _generic(gigaflops: float, gigabytes_a_second: float, cache_bytes: int) -> Hardware:
+def _generic(kind: str, gigaflops: float, gigabytes_a_second: float, cache_bytes: int) -> Hardware:
     """A device that reaches 80% of its peak rates and launches in 1 µs. A cycle is a nanosecond."""
     rate = gigaflops * 0.8
-    return Hardware(cache_bytes, gigabytes_a_second * 0.8, 1000, 32, rate, rate, clock_hz=1e9)
+    return Hardware(cache_bytes, gigabytes_a_second * 0.8, 1000, 32, rate, rate, clock_hz=1e9, kind=kind)
 
 
 _TEACHING_MACHINES = {
@@ -78,8 +83,8 @@ _TEACHING_MACHINES = {
     "expert": _teaching(2.5, 6, 5000, 4),
 }
 _DEVICES = {
-    "generic-cpu": _generic(100, 50, 32_000_000),
-    "generic-gpu": _generic(10_000, 900, 6_000_000),
+    "generic-cpu": _generic("cpu", 100, 50, 32_000_000),
+    "generic-gpu": _generic("gpu", 10_000, 900, 6_000_000),
 }
 PRESET_NAMES = (*_TEACHING_MACHINES, *_DEVICES)
 

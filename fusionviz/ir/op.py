@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import isfinite
+from math import isfinite, prod
 from typing import Any
 
 from fusionviz.ir.attributes import AttributeReader, Attributes
 from fusionviz.ir.errors import GraphError
 from fusionviz.ir.op_table import (
+    NORMALIZE,
     OP_RULES,
     POINTWISE,
     REDUCE,
@@ -68,6 +69,14 @@ class Op:
         if self.flops is not None:
             return self.flops
         return OP_RULES[self.kind].flops * self.terms * self.result.elements
+
+    @property
+    def reduced_elements(self) -> int:
+        """For an op of the reduction family, the length of each row that it reduces; 0 for any other."""
+        if self.access is not NORMALIZE:
+            return self.terms if self.access is REDUCE else 0
+        shape = self.result.shape
+        return prod(shape[axis] for axis in self.attrs.get("axes", range(len(shape))[-1:]))
 
     @property
     def is_free_reshape(self) -> bool:

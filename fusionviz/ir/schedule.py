@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
+from typing import Any
 
 from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.graph import Graph
@@ -65,6 +66,8 @@ class Project:
     schedules: Mapping[str, Schedule] = field(default_factory=dict, hash=False)
     active: str | None = None
     """The name of the schedule being worked on: the first, unless told."""
+    fuser_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+    """By fuser, the options that were set, as JSON values."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedules", MappingProxyType(dict(self.schedules)))

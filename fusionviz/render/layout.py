@@ -23,7 +23,7 @@ class Link(NamedTuple):
 
 def links(graph: Graph) -> list[Link]:
     """The edges that are drawn. Weights are listed with their kernel instead."""
-    weights = {weight.name for weight in graph.weights}
+    weights = graph.weight_names
     return [
         Link(name, op.name) for op in graph.ops for name in dict.fromkeys(op.inputs) if name not in weights
     ]

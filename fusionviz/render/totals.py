@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fusionviz.analysis.comparison import Entry, best_of, speed_up
+from fusionviz.analysis.comparison import Entry, ranked, speed_up
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.render.units import bytes_text, signed, time_text
 
@@ -13,7 +13,7 @@ Standing = tuple[ScheduleCost, Mapping[str, Entry]]
 
 def totals(now: Standing, before: Standing | None) -> list[dict[str, Any]]:
     cost, fusers = now
-    hardware, best = cost.hardware, best_of(fusers)
+    hardware, best = cost.hardware, ranked(fusers)[0]
     figures, earlier = _figures(now), _figures(before or now)
     if before and before[0].hardware.clock_hz != hardware.clock_hz:
         earlier["latency"] = figures["latency"]  # Cycles of two clocks do not compare.
@@ -58,7 +58,7 @@ def _figures(standing: Standing) -> dict[str, float]:
     return {
         "latency": cost.latency,
         "speed-up": speed_up(cost, fusers["unfused"].cost),
-        "gap": speed_up(fusers[best_of(fusers)].cost, cost) - 1,
+        "gap": speed_up(fusers[ranked(fusers)[0]].cost, cost) - 1,
         "kernels": len(cost.kernels),
         "moved": cost.bytes_moved,
         "peak": cost.peak_fast_bytes,

@@ -7,8 +7,8 @@ import streamlit as st
 
 from fusionviz.formats.reading import Document
 from fusionviz.generate import TEMPLATES, generate
-from fusionviz.generate.settings import Setting
 from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.settings import Setting
 from fusionviz.ui.widgets import as_text, reported
 from fusionviz.workspace.opening import WELCOME_TEMPLATE, parse_shape
 from fusionviz.workspace.session import Model, Session

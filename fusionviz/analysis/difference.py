@@ -1,0 +1,64 @@
+"""Where two schedules of one graph differ, and how much of the gap in latency each place accounts for."""
+
+from dataclasses import dataclass
+
+import rustworkx
+
+from fusionviz.analysis.comparison import Entry
+from fusionviz.cost.results import KernelCost
+from fusionviz.ir.graph import digraph
+
+
+@dataclass(frozen=True)
+class Part:
+    """The least set of ops that is made of whole kernels in both schedules."""
+
+    ops: tuple[str, ...]
+    left: tuple[KernelCost, ...]
+    right: tuple[KernelCost, ...]
+
+    @property
+    def gap(self) -> float:
+        """Cycles that the left schedule spends here beyond the right."""
+        return sum(kernel.latency for kernel in self.left) - sum(kernel.latency for kernel in self.right)
+
+    @property
+    def cause(self) -> str | None:
+        """What differs; None if nothing does."""
+        if {frozenset(kernel.ops) for kernel in self.left} != {
+            frozenset(kernel.ops) for kernel in self.right
+        }:
+            return "grouping"
+        if _kept(self.left) != _kept(self.right):
+            return "retention"
+        tiles = [
+            {(frozenset(kernel.ops), kernel.tile) for kernel in side} for side in (self.left, self.right)
+        ]
+        return "tile" if tiles[0] != tiles[1] or self.gap else None
+
+
+def _kept(kernels: tuple[KernelCost, ...]) -> set[tuple[str, bool, bool]]:
+    return {(name, use.resident, use.stored) for kernel in kernels for name, use in kernel.tensors.items()}
+
+
+def differences(left: Entry, right: Entry) -> list[Part]:
+    """The parts that differ, the largest gap first. Each kernel is in one part, so the gaps add up."""
+    graph = left.flow.graph
+    position = graph.position
+    links = [
+        (position[kernel.ops[0]], position[name])
+        for entry in (left, right)
+        for kernel in entry.cost.kernels
+        for name in kernel.ops[1:]
+    ]
+    components = sorted(map(sorted, rustworkx.weakly_connected_components(digraph(len(graph.ops), links))))
+    component_of = {place: index for index, places in enumerate(components) for place in places}
+    sides: list[tuple[list[KernelCost], list[KernelCost]]] = [([], []) for _ in components]
+    for side, entry in enumerate((left, right)):
+        for kernel in entry.cost.kernels:
+            sides[component_of[position[kernel.ops[0]]]][side].append(kernel)
+    parts = [
+        Part(tuple(graph.ops[place].name for place in places), tuple(on_left), tuple(on_right))
+        for places, (on_left, on_right) in zip(components, sides, strict=True)
+    ]
+    return sorted((part for part in parts if part.cause), key=lambda part: -abs(part.gap))

@@ -1,0 +1,38 @@
+"""Takes one kernel of another schedule into this one."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.edits.arrange import WouldCycleError, divide, drop_unneeded_copies, finish, reorder
+from fusionviz.edits.grouping import ancestors_within
+from fusionviz.ir.schedule import Kernel, Schedule
+
+
+def adopt_kernel(model: CostModel, schedule: Schedule, source: Schedule, index: int) -> Schedule:
+    """Its ops leave their kernels, and a kernel that would have to run both before and after it is cut."""
+    graph, adopted = model.graph, replace(source.kernels[index], release=())
+    # An op that the source recomputes may be needed where it is, too.
+    elsewhere = {name for place, kernel in enumerate(source.kernels) if place != index for name in kernel.ops}
+    moving = set(adopted.ops) - elsewhere
+    needed_first = ancestors_within(graph, graph.op, adopted.ops)
+    place = max(
+        at for at, kernel in enumerate(schedule.kernels) if not set(adopted.ops).isdisjoint(kernel.ops)
+    )
+
+    def arranged(to_cut: Collection[str]) -> list[Kernel]:
+        kernels: list[Kernel] = []
+        for at, kernel in enumerate(schedule.kernels):
+            rest = set(kernel.ops) - moving
+            parts = [rest] if rest.isdisjoint(to_cut) else [rest & needed_first, rest - needed_first]
+            kernels += divide(graph, kernel, parts)
+            if at == place:
+                kernels.append(adopted)
+                changed = len(kernels) - 1
+        return reorder(graph, kernels, changed)
+
+    try:
+        kernels = arranged(())
+    except WouldCycleError as cycle:
+        kernels = arranged(cycle.between)
+    return finish(model, drop_unneeded_copies(graph, kernels))

@@ -1,0 +1,141 @@
+"""Step mode: a schedule built one op at a time, by a person or an agent."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from fusionviz.analysis.comparison import count_reloads, run_fuser, speed_up
+from fusionviz.cost.model import TileModel
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.formats.action_list import Action, action_kernels, actions_data, kahn_order, op_ids
+from fusionviz.formats.reading import Document, find_hardware
+from fusionviz.formats.text import dump_json, write_text
+from fusionviz.ir.errors import ScheduleError, located
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.schedule import Kernel, Schedule, kernel_label
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Where an episode stands."""
+
+    next_op: str | None
+    """None when the episode is done."""
+    open_kernel: tuple[str, ...]
+    resident: Mapping[str, int]
+    """The bytes of each result that stays in fast memory after the open kernel."""
+    remaining_uses: Mapping[str, int]
+    """For each input and each result so far that is still needed, how many ops have yet to read it."""
+    cost: ScheduleCost
+    """Of the kernels so far. Dropping a result before its last use adds a store to the kernel that made it."""
+    reloads: int
+    score: float | None
+    """When done: `greedy`'s latency ÷ the episode's, so above 1 is a win."""
+
+    @property
+    def done(self) -> bool:
+        return self.next_op is None
+
+    @property
+    def latency(self) -> float:
+        return self.cost.latency
+
+    @property
+    def launches(self) -> int:
+        return sum(not kernel.is_free for kernel in self.cost.kernels)
+
+
+class Episode:
+    """Takes one `Action` for each op, in Kahn order. An invalid one raises `FusionvizError` and changes nothing."""
+
+    def __init__(self, graph: Graph, *, hardware: Hardware | str | Path | None = None) -> None:
+        self.graph = graph
+        self.order: tuple[str, ...] = tuple(kahn_order(graph))
+        self.ids: dict[str, int] = op_ids(graph)
+        """By op, the id by which an action retains its result."""
+        self._model = model = TileModel(graph, find_hardware(hardware, graph))
+        self._greedy: Callable[[], ScheduleCost] = cache(lambda: run_fuser(model, "greedy").cost)
+        self.actions: tuple[Action, ...] = ()
+        self.observation = self._observe(())
+
+    @property
+    def schedule(self) -> Schedule:
+        """The kernels so far, then a kernel for each op that is still to come."""
+        return self._completed(self.actions, None)
+
+    def reset(self) -> Observation:
+        return self._take(())
+
+    def step(self, action: Action) -> Observation:
+        if self.observation.done:
+            raise ScheduleError("every op has been scheduled")
+        if action.fuse_with_prev and not self.actions:
+            raise ScheduleError("there is no open kernel to fuse with")
+        actions = (*self.actions, action)
+        observation = self._observe(actions)
+        if excess := observation.cost.kernels[-1].excess_bytes:
+            label = kernel_label(len(observation.cost.kernels) - 1)
+            raise ScheduleError(f"kernel {label} would be {excess:,} bytes over the fast memory's capacity")
+        self.actions, self.observation = actions, observation
+        return observation
+
+    def back(self) -> Observation:
+        """Take the last action back."""
+        if not self.actions:
+            raise ScheduleError("there is no step to take back")
+        return self._take(self.actions[:-1])
+
+    def clone(self) -> "Episode":
+        """An independent episode at the same step. It is cheap, and shares what has been priced."""
+        return copy.copy(self)
+
+    def save(self, path: str | Path) -> None:
+        write_text(Path(path), dump_json(actions_data(self.actions)))
+
+    def load(self, path: str | Path) -> Observation:
+        """Start again, from a whole or partial action list."""
+        actions = Document(path).actions()
+        with located(str(path)):
+            return self.play(actions)
+
+    def play(self, actions: Sequence[Action]) -> Observation:
+        """Start again from these actions. Unlike `step`, it accepts kernels that do not fit."""
+        if len(actions) > len(self.order):
+            raise ScheduleError(f"there are {len(actions)} actions, but only {len(self.order)} op(s)")
+        return self._take(
+            tuple(replace(each, fuse_with_prev=False) for each in actions[:1]) + tuple(actions[1:])
+        )
+
+    def _take(self, actions: tuple[Action, ...]) -> Observation:
+        self.actions, self.observation = actions, self._observe(actions)
+        return self.observation
+
+    def _completed(self, actions: Sequence[Action], tile: int | None) -> Schedule:
+        kernels = action_kernels(self.graph, actions, self.order, self.ids)
+        return Schedule((*kernels, *(Kernel((name,), tile) for name in self.order[len(actions) :])))
+
+    def _observe(self, actions: tuple[Action, ...]) -> Observation:
+        graph, to_come = self.graph, set(self.order[len(actions) :])
+        # What a kernel stores depends on who reads later, so the rest is priced too; any tile will do for that.
+        schedule = self._completed(actions, 1)
+        flow, whole = self._model.dataflow(schedule), self._model.price(schedule)
+        count = len(schedule.kernels) - len(to_come)
+        cost = ScheduleCost(whole.kernels[:count], whole.hardware)
+        kept = {id_ for action in actions[-1:] for id_ in action.retain}
+        stays = {name: flow.stay_at(count - 1, name) for name, id_ in self.ids.items() if id_ in kept}
+        made = [*(tensor.name for tensor in graph.inputs), *self.order[: len(actions)]]
+        uses = {name: len(to_come.intersection(graph.readers[name])) for name in made}
+        return Observation(
+            next_op=self.order[len(actions)] if to_come else None,
+            open_kernel=cost.kernels[-1].ops if actions else (),
+            resident={
+                name: graph.tensor[name].nbytes for name, stay in stays.items() if stay and stay.last >= count
+            },
+            remaining_uses={name: left for name, left in uses.items() if left},
+            cost=cost,
+            reloads=count_reloads(flow, cost),
+            score=None if to_come else speed_up(cost, self._greedy()),
+        )

@@ -1,0 +1,121 @@
+"""In the style of TorchInductor: rounds of merging the pairs of kernels that share the most bytes."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.fusers.fuser import Decision, Fuser, Fusion
+from fusionviz.fusers.partition import Group, Partition
+from fusionviz.ir.op import Op
+from fusionviz.ir.op_table import REDUCE, Family
+from fusionviz.ir.settings import Setting
+
+# A mask has a reader in every layer; pairing each with all the others would take quadratic time.
+NEAREST_READERS = 16
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """The loop that a kernel runs. Views, lookups and pools count as elementwise over their results."""
+
+    family: Family
+    outer: int
+    reduced: int = 1
+    gathers: bool = False
+    """Whether it has a lookup or a pool, which no epilogue can be."""
+
+
+def fuse(model: CostModel, rounds: int, max_ops: int) -> Fusion:
+    partition = Partition(model)
+    loops = {partition.group_of[op.name]: _loop(op) for op in model.graph.ops}
+    decisions = []
+    ruled_out: set[frozenset[Group]] = set()
+    for number in range(1, rounds + 1):
+        count = len(loops)
+        for shared, names in _ranked_pairs(partition):
+            pair = partition.groups(names)
+            if len(pair) == 1 or frozenset(pair) in ruled_out:
+                continue
+            first, second = pair
+            reason = _broken_rule(loops[first], loops[second], second in first.readers)
+            if not reason and len(first.ops) + len(second.ops) > max_ops:
+                reason = f"the merged kernel would have more than {max_ops} ops"
+            if reason := reason or partition.obstacle(pair):
+                ruled_out.add(frozenset(pair))
+                decisions.append(Decision(first.ops, second.ops, False, reason))
+                continue
+            reason = f"in round {number} they share {shared:,} bytes, and their sizes agree"
+            decisions.append(Decision(first.ops, second.ops, True, reason))
+            loops[partition.merge(pair)] = _merged(loops[first], loops[second])
+        if len(loops) == count:
+            break
+    never_tried = "their kernels were never a pair: they share no tensor, or the rounds ran out"
+    return Fusion(partition.schedule(), tuple(decisions), never_tried=never_tried)
+
+
+def _ranked_pairs(partition: Partition) -> list[tuple[int, tuple[str, str]]]:
+    """Shared bytes and an op of each kernel: most bytes first, then nearest in program order."""
+    graph = partition.model.graph
+    shared: dict[tuple[Group, Group], int] = {}
+    for name, tensor in graph.tensor.items():
+        readers = partition.groups(graph.readers[name])
+        producer = partition.group_of.get(name)
+        pairs = {(producer, reader) for reader in readers if producer not in (None, reader) and producer}
+        for place, reader in enumerate(readers):
+            pairs.update((reader, other) for other in islice(readers, place + 1, place + 1 + NEAREST_READERS))
+        for pair in pairs:
+            shared[pair] = shared.get(pair, 0) + tensor.nbytes
+
+    def rank(pair: tuple[Group, Group]) -> tuple[int, ...]:
+        ends = [graph.position[group.ops[end]] for group in pair for end in (0, -1)]
+        return -shared[pair], max(ends) - min(ends), *ends
+
+    return [(shared[pair], (pair[0].ops[0], pair[1].ops[0])) for pair in sorted(shared, key=rank)]
+
+
+def _loop(op: Op) -> _Loop:
+    elements = op.result.elements
+    if op.access.contracts or op.family is Family.OPAQUE:
+        return _Loop(Family.CONTRACTION if op.access.contracts else Family.OPAQUE, elements)
+    if op.family is Family.REDUCTION:
+        reduced = op.reduced_elements
+        return _Loop(
+            Family.REDUCTION, elements if op.access is REDUCE else elements // max(reduced, 1), reduced
+        )
+    return _Loop(Family.ELEMENTWISE, elements, gathers=op.family in (Family.LOOKUP, Family.WINDOW))
+
+
+def _merged(first: _Loop, second: _Loop) -> _Loop:
+    if first.family is Family.ELEMENTWISE and (second.family is not Family.ELEMENTWISE or second.gathers):
+        return second
+    return first
+
+
+def _broken_rule(first: _Loop, second: _Loop, second_reads_first: bool) -> str | None:
+    families = {first.family, second.family}
+    if Family.OPAQUE in families:
+        return "an opaque op stays alone"
+    if Family.CONTRACTION in families:
+        is_epilogue = second_reads_first and second.family is Family.ELEMENTWISE and not second.gathers
+        if not is_epilogue:
+            return "a contraction takes only elementwise epilogues"
+    elif families == {Family.REDUCTION}:
+        if (first.outer, first.reduced) == (second.outer, second.reduced):
+            return None
+        sizes = " and ".join(f"{each.outer:,} × {each.reduced:,}" for each in (first, second))
+        return f"reductions need equal outer and reduced sizes, and these are {sizes}"
+    elif Family.REDUCTION in families:
+        reduction, other = (first, second) if first.family is Family.REDUCTION else (second, first)
+        if other.outer in (reduction.outer, reduction.outer * reduction.reduced):
+            return None
+        return f"{other.outer:,} elements is the size of neither the reduction's input nor its output"
+    if first.outer != second.outer:
+        return f"their element counts differ: {first.outer:,} and {second.outer:,}"
+    return None
+
+
+FUSER = Fuser(
+    fuse,
+    "In the style of TorchInductor: merges the kernels that share most bytes, where their sizes agree.",
+    (Setting("rounds", 10, "Rounds"), Setting("max_ops", 64, "Most ops in a kernel")),
+)

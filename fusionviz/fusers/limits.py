@@ -1,0 +1,27 @@
+"""The limits that every fuser keeps, whatever its own rules allow."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.ir.errors import ScheduleError, TooTangledError
+from fusionviz.ir.schedule import Kernel
+
+CYCLE = "the merge would make a cycle, since a path between them runs through another kernel"
+
+
+def obstacle(model: CostModel, ops: tuple[str, ...], stored: Collection[str] | None = None) -> str | None:
+    """Why these ops cannot be one kernel on the hardware; None if they can."""
+    try:
+        fits = fits_in(model, ops, model.hardware.fast_mem_capacity, stored)
+    except ScheduleError as error:
+        return f"the merged kernel could not run: {error}"
+    return None if fits else "the merged kernel would not fit in fast memory with any tile"
+
+
+def fits_in(model: CostModel, ops: tuple[str, ...], room: int, stored: Collection[str] | None = None) -> bool:
+    # The least tile nearly always settles it, and costs far less than a search.
+    with suppress(TooTangledError):
+        if model.price_kernel(Kernel(ops, 1), stored=stored).peak_fast_bytes <= room:
+            return True
+    return model.price_kernel(Kernel(ops), stored=stored).peak_fast_bytes <= room

@@ -1,0 +1,82 @@
+"""Ops in disjoint groups that merge without ever forming a cycle."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.fusers.limits import CYCLE, obstacle
+from fusionviz.ir.schedule import Kernel, Schedule
+
+
+@dataclass(eq=False)
+class Group:
+    ops: tuple[str, ...]
+    """In topological order."""
+    rank: int
+    """Lower than the rank of every group that reads this one."""
+    producers: set["Group"] = field(default_factory=set, repr=False)
+    readers: set["Group"] = field(default_factory=set, repr=False)
+    name: str | None = None
+
+
+class Partition:
+    """Keeps the groups in topological order as they merge (after Pearce and Kelly), so a cycle check
+    looks only between the groups' ranks. A graph library's check would walk the whole graph each time."""
+
+    def __init__(self, model: CostModel) -> None:
+        self.model = model
+        self.group_of = {op.name: Group((op.name,), rank) for rank, op in enumerate(model.graph.ops)}
+        for op in model.graph.ops:
+            for source in filter(self.group_of.__contains__, op.inputs):
+                self.group_of[op.name].producers.add(self.group_of[source])
+                self.group_of[source].readers.add(self.group_of[op.name])
+
+    def groups(self, ops: Iterable[str] | None = None) -> list[Group]:
+        """The groups that hold these ops, or all of them, in an order in which they can run."""
+        found = {self.group_of[name] for name in (self.group_of if ops is None else ops)}
+        return sorted(found, key=lambda group: group.rank)
+
+    def joined(self, groups: Iterable[Group]) -> tuple[str, ...]:
+        return self.model.graph.in_order(name for group in groups for name in group.ops)
+
+    def obstacle(self, groups: Collection[Group]) -> str | None:
+        """Why these groups cannot merge; None if they can."""
+        if self._between(groups, forward=True) is None:
+            return CYCLE
+        return obstacle(self.model, self.joined(groups))
+
+    def merge(self, groups: Collection[Group], name: str | None = None) -> Group:
+        after, before = self._between(groups, forward=True), self._between(groups, forward=False)
+        assert after is not None and before is not None, "check `obstacle` first"
+        ranks = sorted(group.rank for group in (*before, *groups, *after))
+        merged = Group(self.joined(groups), 0, name=name)
+        free = ranks[: len(before) + 1] + ranks[len(ranks) - len(after) :]
+        for group, rank in zip((*before, merged, *after), free, strict=True):
+            group.rank = rank
+        merged.producers = {each for group in groups for each in group.producers}.difference(groups)
+        merged.readers = {each for group in groups for each in group.readers}.difference(groups)
+        for links in [each.readers for each in merged.producers] + [
+            each.producers for each in merged.readers
+        ]:
+            links.difference_update(groups)
+            links.add(merged)
+        self.group_of.update(dict.fromkeys(merged.ops, merged))
+        return merged
+
+    def schedule(self) -> Schedule:
+        return Schedule(tuple(Kernel(group.ops, name=group.name) for group in self.groups()))
+
+    def _between(self, groups: Collection[Group], *, forward: bool) -> list[Group] | None:
+        """The groups within their span of ranks that they lead to, or come from. None if one leads back."""
+        low, high = min(group.rank for group in groups), max(group.rank for group in groups)
+        members, found, pending = set(groups), set(), list(groups)
+        while pending:
+            group = pending.pop()
+            for neighbour in group.readers if forward else group.producers:
+                if neighbour in members:
+                    if group not in members:
+                        return None
+                elif low < neighbour.rank < high and neighbour not in found:
+                    found.add(neighbour)
+                    pending.append(neighbour)
+        return sorted(found, key=lambda group: group.rank)

@@ -1,0 +1,73 @@
+"""The table of fusers: those that ship, those of installed packages, and those that a script adds."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.fusers import greedy, inductor, patterns, stream, tvm, unfused, xla
+from fusionviz.fusers.fuser import Fuser, Fusion
+from fusionviz.ir.errors import FusionvizError, unknown
+from fusionviz.ir.schedule import Schedule
+from fusionviz.ir.settings import Setting
+
+ENTRY_POINT_GROUP = "fusionviz.fusers"
+
+BUILT_IN: dict[str, Fuser] = {
+    "unfused": unfused.FUSER,
+    "greedy": greedy.FUSER,
+    "patterns": patterns.FUSER,
+    "stream": stream.FUSER,
+    "tvm": tvm.FUSER,
+    "xla": xla.FUSER,
+    "inductor": inductor.FUSER,
+}
+registered: dict[str, Fuser] = {}
+
+UserFuser = Callable[..., Schedule | Fusion]
+
+
+def register_fuser(
+    name: str, function: UserFuser, *, options: Mapping[str, bool | int | float | str] | None = None
+) -> None:
+    """Add a fuser, or replace one that was added before.
+
+    `function(graph, hardware, **options)` returns a `Schedule`, or a `Fusion` with its decisions too.
+    `options` gives their defaults. The first line of the function's docstring describes it in the page.
+    """
+    if not name or name.lower() in BUILT_IN:
+        raise FusionvizError(f"a fuser cannot be called {name!r}")
+    summary = (function.__doc__ or "Your own fuser.").strip().partition("\n")[0]
+    settings = tuple(
+        Setting(key, value, key, -(2**53) + 1, 2**53 - 1) for key, value in (options or {}).items()
+    )
+    registered[name] = Fuser(partial(_run_users, lambda: function), summary, settings)
+
+
+def all_fusers() -> dict[str, Fuser]:
+    return BUILT_IN | _installed() | registered
+
+
+def find_fuser(name: str) -> Fuser:
+    if fuser := BUILT_IN.get(name.lower()) or all_fusers().get(name):
+        return fuser
+    raise FusionvizError(unknown("fuser", name, all_fusers()))
+
+
+@cache
+def _installed() -> dict[str, Fuser]:
+    """Each is imported only when it runs, so that a broken one harms nothing else."""
+    from importlib.metadata import entry_points
+
+    points = [point for point in entry_points(group=ENTRY_POINT_GROUP) if point.name.lower() not in BUILT_IN]
+    return {point.name: Fuser(partial(_run_users, point.load), f"From {point.value}.") for point in points}
+
+
+def _run_users(load: Callable[[], UserFuser], model: CostModel, /, **options: Any) -> Fusion:
+    try:
+        result = load()(model.graph, model.hardware, **options)
+    except Exception as error:
+        raise FusionvizError(f"it raised {type(error).__name__}: {error}") from error
+    if not isinstance(result, Schedule | Fusion):
+        raise FusionvizError(f"it returned {type(result).__name__}, not a Schedule or a Fusion")
+    return Fusion(result) if isinstance(result, Schedule) else result

@@ -1,0 +1,143 @@
+"""In the style of TVM: an op merges with its post-dominator if their kinds allow. No cost model."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.fusers.fuser import Decision, Fuser, Fusion
+from fusionviz.fusers.partition import Group, Partition
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.op import Op
+from fusionviz.ir.op_table import Family
+
+
+class Kind(IntEnum):
+    ELEMENTWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    REDUCTION = 3
+    ANCHOR = 4
+    OPAQUE = 5
+
+    def __str__(self) -> str:
+        return {Kind.REDUCTION: "a reduction", Kind.ANCHOR: "an anchor"}.get(self, self.name.lower())
+
+
+_KINDS = {
+    Family.VIEW: Kind.INJECTIVE,
+    Family.LOOKUP: Kind.INJECTIVE,
+    Family.REDUCTION: Kind.REDUCTION,
+    Family.CONTRACTION: Kind.ANCHOR,
+    Family.WINDOW: Kind.ANCHOR,
+    Family.OPAQUE: Kind.OPAQUE,
+}
+
+
+def fuse(model: CostModel) -> Fusion:
+    graph, partition = model.graph, Partition(model)
+    dominators = post_dominators(graph)
+    kinds = {partition.group_of[op.name]: _kind(graph, op) for op in graph.ops}
+    decisions = []
+    refused: set[str] = set()
+    for first_pass in (True, False):
+        for op in graph.ops:
+            group, target = partition.group_of[op.name], dominators[op.name]
+            kind = kinds[group]
+            if target is not None and partition.group_of[target] is group:
+                continue
+            if first_pass and kind is Kind.INJECTIVE:
+                continue
+            if not first_pass and kind > Kind.INJECTIVE and op.name in refused:
+                continue
+            refused.add(op.name)
+            if target is None:
+                reason = "its result is an output, or leads to several, so it has no post-dominator"
+                decisions.append(Decision(group.ops, (), False, reason))
+                continue
+            way, obstacle = _way_to(partition, kinds, op.name, target)
+            others = [each for each in partition.groups(way) if each is not group]
+            if kind is Kind.ANCHOR and not first_pass:
+                obstacle = obstacle or "an anchor merges only in the first pass"
+            obstacle = obstacle or partition.obstacle([group, *others])
+            reason = (
+                obstacle
+                or f"it is {kind}, and nothing on the way to its post-dominator {target!r} is too high"
+            )
+            decisions.append(Decision(group.ops, partition.joined(others), obstacle is None, reason))
+            if obstacle is None:
+                kinds[partition.merge([group, *others])] = max(kinds[each] for each in (group, *others))
+    return Fusion(partition.schedule(), tuple(decisions))
+
+
+def post_dominators(graph: Graph) -> dict[str, str | None]:
+    """For each op, the nearest op that every path from it to the outputs passes through."""
+    parent: dict[str, str | None] = {}
+    for op in reversed(graph.ops):
+        readers = () if op.name in graph.output_set else graph.readers[op.name]
+        meeting = readers[0] if readers else None
+        for reader in readers[1:]:
+            other: str | None = reader
+            # A post-dominator comes later in the order, so the earlier of the two must climb.
+            while meeting != other and meeting is not None and other is not None:
+                meeting, other = sorted((meeting, other), key=graph.position.__getitem__)
+                meeting = parent[meeting]
+            meeting = meeting if meeting == other else None
+        parent[op.name] = meeting
+    return parent
+
+
+def _kind(graph: Graph, op: Op) -> Kind:
+    if op.family is not Family.ELEMENTWISE:
+        return _KINDS[op.family]
+    same = all(graph.tensor[source].shape == op.result.shape for source in op.inputs)
+    return Kind.ELEMENTWISE if same else Kind.BROADCAST
+
+
+def _way_to(
+    partition: Partition, kinds: dict[Group, Kind], start: str, target: str
+) -> tuple[list[str], str | None]:
+    """The ops from `start` to its post-dominator, and the rule that forbids the merge, if one does."""
+    graph, own = partition.model.graph, partition.group_of[start]
+    kind, way = kinds[own], [target]
+    if kind is Kind.OPAQUE:
+        return way, f"{start!r} is opaque"
+    if kind is Kind.REDUCTION:
+        return way, "a reduction only receives producers"
+    for source, reader in _edges(graph, start, target):
+        way.append(reader)
+        if partition.group_of[reader] is own:
+            continue
+        met = kinds[partition.group_of[reader]]
+        place = (
+            f"its post-dominator {reader!r}" if reader == target else f"{reader!r}, on the way to {target!r},"
+        )
+        if kind is Kind.ANCHOR:
+            if met > Kind.BROADCAST:
+                return way, f"an anchor takes only elementwise ops, and the group of {place} is {met}"
+            if graph.tensor[source].shape != graph.tensor[reader].shape:
+                return way, f"an anchor needs an elementwise way, and {place} broadcasts {source!r}"
+        elif reader == target and kind <= Kind.BROADCAST:
+            if met is Kind.OPAQUE:
+                return way, f"{place} is opaque"
+        elif met > Kind.INJECTIVE:
+            return (
+                way,
+                f"it is {kind}, so it passes nothing above injective, and the group of {place} is {met}",
+            )
+    return way, None
+
+
+def _edges(graph: Graph, start: str, target: str) -> Iterator[tuple[str, str]]:
+    pending, seen = [start], {start, target}
+    while pending:
+        source = pending.pop()
+        for reader in graph.readers[source]:
+            yield source, reader
+            if reader not in seen:
+                seen.add(reader)
+                pending.append(reader)
+
+
+FUSER = Fuser(
+    fuse, "In the style of TVM: merges an op with its post-dominator by op kinds, without a cost model."
+)

@@ -1,0 +1,119 @@
+"""In the style of XLA's priority fusion: copy the producer that saves most into all its readers, and repeat."""
+
+import heapq
+from dataclasses import dataclass
+from math import inf
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.fusers.fuser import Decision, Fuser, Fusion
+from fusionviz.fusers.limits import obstacle
+from fusionviz.ir.op_table import Family
+from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.ir.settings import Setting
+
+
+@dataclass(frozen=True)
+class _Score:
+    saving: float
+    reason: str
+
+
+class _PriorityFusion:
+    """Each kernel is known by its root: its last op, and the only one whose result leaves it."""
+
+    def __init__(self, model: CostModel, large_reduction: int) -> None:
+        self.model, self.graph, self.large_reduction = model, model.graph, large_reduction
+        self.kernels: dict[str, tuple[str, ...]] = {op.name: (op.name,) for op in self.graph.ops}
+        self.readers = {name: set(self.graph.readers[name]) for name in self.kernels}
+        self.scores: dict[str, _Score] = {}
+        self.heap: list[tuple[float, int, str]] = []
+        self.decisions: list[Decision] = []
+
+    def run(self) -> Fusion:
+        for root in self.kernels:
+            self._rescore(root)
+        while self.heap:
+            saving, _, root = heapq.heappop(self.heap)
+            if root in self.scores and self.scores[root].saving == -saving:
+                self._copy_into_readers(root)
+        for root in self.graph.in_order(self.scores):
+            self.decisions.append(
+                Decision(self.kernels[root], self._reading_ops(root), False, self.scores[root].reason)
+            )
+        schedule = Schedule(tuple(Kernel(ops) for ops in self.kernels.values()))
+        return Fusion(schedule, tuple(self.decisions))
+
+    def _copy_into_readers(self, root: str) -> None:
+        producer, readers = self.kernels[root], self.graph.in_order(self.readers[root])
+        formed = tuple(self.graph.in_order(producer + self.kernels[reader]) for reader in readers)
+        self.decisions.append(
+            Decision(producer, self._reading_ops(root), True, self.scores.pop(root).reason, formed)
+        )
+        self.kernels.update(zip(readers, formed, strict=True))
+        self.readers[root] = set()
+        for source in self._sources(producer):
+            self.readers[source].update(readers)
+            if root not in self.graph.output_set:
+                self.readers[source].remove(root)
+        if root not in self.graph.output_set:
+            del self.kernels[root]
+        for neighbour in {*readers, *(source for ops in formed for source in self._sources(ops))}:
+            self._rescore(neighbour)
+
+    def _rescore(self, root: str) -> None:
+        if not self.readers[root]:
+            return
+        score = self.scores[root] = self._score(root)
+        if score.saving > 0:
+            heapq.heappush(self.heap, (-score.saving, self.graph.position[root], root))
+
+    def _score(self, root: str) -> _Score:
+        producer, readers = self.kernels[root], self.graph.in_order(self.readers[root])
+        # An output has to be written anyway, so its own kernel stays.
+        saving = 0.0 if root in self.graph.output_set else self._time(producer)
+        for reader in readers:
+            fused = self.graph.in_order(producer + self.kernels[reader])
+            if rule := self._broken_rule(fused) or obstacle(self.model, fused, [reader]):
+                others = f"; one reader that cannot take it, here {reader!r}, disqualifies {root!r}"
+                return _Score(0, rule + others * (len(readers) > 1))
+            saving += self._time(self.kernels[reader]) - self._time(fused)
+        # A reshape takes no time, so it would never score, and would keep its neighbours apart for good.
+        if all(self.graph.op[name].is_free_reshape for name in producer):
+            return _Score(inf, "a reshape is free, so it goes into its readers first")
+        if saving <= 1e-9 * self._time(producer):
+            outcome = f"cost {-saving:,.0f} cycles more" if saving <= -0.5 else "save nothing"
+            return _Score(0, f"copying {root!r} into all its readers would {outcome}")
+        return _Score(
+            saving, f"copying {root!r} into all its readers saves {saving:,.0f} cycles, the most of any"
+        )
+
+    def _broken_rule(self, ops: tuple[str, ...]) -> str | None:
+        members = [self.graph.op[name] for name in ops]
+        for op in members:
+            if op.access.contracts or op.family is Family.OPAQUE:
+                return f"{op.name!r} ({op.label}) stays alone, as matmuls, convolutions and opaque ops do"
+        large = [op.name for op in members if op.reduced_elements >= self.large_reduction]
+        if len(large) > 1:
+            return f"{large[0]!r} and {large[1]!r} would be two reductions of {self.large_reduction} or more elements"
+        return None
+
+    def _time(self, ops: tuple[str, ...]) -> float:
+        return self.model.price_kernel(Kernel(ops), stored=ops[-1:]).latency
+
+    def _sources(self, ops: tuple[str, ...]) -> set[str]:
+        read = {source for name in ops for source in self.graph.op[name].inputs}
+        return {source for source in read if source in self.graph.op and source not in ops}
+
+    def _reading_ops(self, root: str) -> tuple[str, ...]:
+        return self.graph.in_order(name for reader in self.readers[root] for name in self.kernels[reader])
+
+
+def fuse(model: CostModel, large_reduction: int) -> Fusion:
+    return _PriorityFusion(model, large_reduction).run()
+
+
+FUSER = Fuser(
+    fuse,
+    "In the style of XLA: copies the producer that saves most time into all its readers, until none saves any.",
+    (Setting("large_reduction", 16, "Elements from which two reductions stay apart"),),
+)

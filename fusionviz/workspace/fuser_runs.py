@@ -1,0 +1,127 @@
+"""Runs the fusers in the background, so that the page stays usable while a slow one works."""
+
+import json
+import logging
+from collections.abc import Collection, Mapping
+from threading import Lock, Thread
+from typing import Any, NamedTuple
+
+from fusionviz.analysis.comparison import Entry, run_fuser
+from fusionviz.cost.model import TileModel
+from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.results import KernelCost
+from fusionviz.fusers.registry import all_fusers
+from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.schedule import Kernel
+
+# Quick fusers are waited for, which spares the page a second drawing.
+_PATIENCE_SECONDS = 0.4
+
+Options = Mapping[str, Mapping[str, Any]]
+
+
+class _Job(NamedTuple):
+    name: str
+    options: str
+    """As JSON, so that a job can be a key."""
+
+
+class Progress(NamedTuple):
+    finished: int
+    total: int
+    fuser: str
+    kernels_priced: int
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class _WatchedModel(TileModel):
+    """Counts what a fuser prices, and is where it can be stopped."""
+
+    priced = 0
+    stopped = False
+
+    def price_kernel(
+        self, kernel: Kernel, resident: Collection[str] = (), stored: Collection[str] | None = None
+    ) -> KernelCost:
+        if self.stopped:
+            raise _StoppedError
+        self.priced += 1
+        return super().price_kernel(kernel, resident, stored)
+
+
+class FuserRuns:
+    """The fusers' results for one graph on one machine, kept by their options."""
+
+    def __init__(self, model: CostModel) -> None:
+        self._model = model
+        self._lock = Lock()
+        self._results: dict[_Job, Entry | str] = {}
+        self._wanted: list[_Job] = []
+        self._running: tuple[_Job, _WatchedModel] | None = None
+        self._thread: Thread | None = None
+
+    def start(self, options: Options) -> None:
+        """Run whichever fusers have no result for these options, and give up any other."""
+        jobs = _jobs(options)
+        if jobs[0] not in self._results:  # Every speed-up is over the first, `unfused`, so it cannot wait.
+            self._results[jobs[0]] = run_fuser(self._model, jobs[0].name)
+        with self._lock:
+            self._want(jobs)
+            if self._thread is not None or all(job in self._results for job in jobs):
+                return
+            thread = self._thread = Thread(target=self._work, name="fusers", daemon=True)
+        thread.start()
+        thread.join(_PATIENCE_SECONDS)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._want([])
+
+    def finished(self, options: Options) -> dict[str, Entry]:
+        results = {job.name: self._results.get(job) for job in _jobs(options)}
+        return {name: result for name, result in results.items() if isinstance(result, Entry)}
+
+    def failures(self, options: Options) -> list[str]:
+        return [result for result in map(self._results.get, _jobs(options)) if isinstance(result, str)]
+
+    def progress(self) -> Progress | None:
+        """None when nothing is left to do."""
+        with self._lock:
+            left = [job for job in self._wanted if job not in self._results]
+            priced = self._running[1].priced if self._running else 0
+            return (
+                Progress(len(self._wanted) - len(left), len(self._wanted), left[0].name, priced)
+                if left
+                else None
+            )
+
+    def _want(self, jobs: list[_Job]) -> None:
+        self._wanted = jobs
+        if self._running and self._running[0] not in jobs:
+            self._running[1].stopped = True
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                job = next((job for job in self._wanted if job not in self._results), None)
+                if job is None:
+                    self._thread = self._running = None
+                    return
+                model = _WatchedModel(self._model.graph, self._model.hardware)
+                self._running = job, model
+            try:
+                self._results[job] = run_fuser(model, job.name, json.loads(job.options))
+            except _StoppedError:
+                continue
+            except FusionvizError as error:
+                self._results[job] = str(error)
+            except Exception as error:  # A fault in one fuser must not leave the page waiting for ever.
+                logging.getLogger(__name__).exception("fuser %r failed", job.name)
+                self._results[job] = f"fuser {job.name!r} failed: {error!r}"
+
+
+def _jobs(options: Options) -> list[_Job]:
+    return [_Job(name, json.dumps(dict(options.get(name, {})), sort_keys=True)) for name in all_fusers()]
