@@ -30,7 +30,7 @@ class Observation:
     remaining_uses: Mapping[str, int]
     """For each input and each result so far that is still needed, how many ops have yet to read it."""
     cost: ScheduleCost
-    """Of the kernels so far. Dropping a result before its last use adds a store to the kernel that made it."""
+    """Of the kernels so far. Dropping a result before its last use adds a store to its own kernel."""
     reloads: int
     score: float | None
     """When done: `greedy`'s latency ÷ the episode's, so above 1 is a win."""
@@ -49,7 +49,7 @@ class Observation:
 
 
 class Episode:
-    """Takes one `Action` for each op, in Kahn order. An invalid one raises `FusionvizError` and changes nothing."""
+    """Takes an `Action` for each op, in Kahn order. An invalid one raises, and changes nothing."""
 
     def __init__(self, graph: Graph, *, hardware: Hardware | str | Path | None = None) -> None:
         self.graph = graph
@@ -81,6 +81,19 @@ class Episode:
             raise ScheduleError(f"kernel {label} would be {excess:,} bytes over the fast memory's capacity")
         self.actions, self.observation = actions, observation
         return observation
+
+    def retainable(self, fuse_with_prev: bool) -> list[str]:
+        """The results that the next action could retain, and that a later op would read."""
+        taken = len(self.actions)
+        open_ops = self.observation.open_kernel if fuse_with_prev else ()
+        ops, later = (*open_ops, *self.order[taken : taken + 1]), set(self.order[taken + 1 :])
+        held = {id_ for action in self.actions[: taken - len(open_ops)][-1:] for id_ in action.retain}
+        at_hand = {*ops, *(source for name in ops for source in self.graph.op[name].inputs)}
+        return [
+            name
+            for name in self.order[: taken + 1]
+            if (name in at_hand or self.ids[name] in held) and not later.isdisjoint(self.graph.readers[name])
+        ]
 
     def back(self) -> Observation:
         """Take the last action back."""
@@ -119,7 +132,7 @@ class Episode:
 
     def _observe(self, actions: tuple[Action, ...]) -> Observation:
         graph, to_come = self.graph, set(self.order[len(actions) :])
-        # What a kernel stores depends on who reads later, so the rest is priced too; any tile will do for that.
+        # What a kernel stores depends on who reads later, so the rest is priced too, with any tile.
         schedule = self._completed(actions, 1)
         flow, whole = self._model.dataflow(schedule), self._model.price(schedule)
         count = len(schedule.kernels) - len(to_come)

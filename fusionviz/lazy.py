@@ -72,7 +72,7 @@ class Recorder:
             return tuple(each.name for each in self._queues.pending.get(device, ()))
 
     def graph(self, *outputs: "LazyTensor") -> Graph:
-        """All that is recorded. Its outputs are `outputs`, or else the unused results, and whatever was read."""
+        """All that is recorded. It outputs what was read, and `outputs` or else the unused results."""
         with self._lock:
             for output in outputs:
                 self._check_own(output)
@@ -166,7 +166,7 @@ class LazyTensor:
 
     @property
     def state(self) -> stream.Tracked:
-        """A snapshot of its `device`, `producer`, `readers`, `pending_uses`, and whether it is `materialized`."""
+        """A snapshot: its `device`, `producer`, `readers`, `pending_uses` and `materialized`."""
         with self._recorder._lock:
             tracked = self._recorder._queues.tensors[self.name]
             return replace(tracked, readers=list(tracked.readers))
@@ -237,7 +237,7 @@ def op(
     device: str | None = None,
     **attrs: Any,
 ) -> LazyTensor:
-    """Record any op of the graph file, with its attributes. It runs on its first operand's device unless told."""
+    """Record any op, with its attributes as in a graph file. By default it runs where its first operand is."""
     if (known := canonical_kind(kind)) is None:
         raise GraphError(unknown("op", kind, OP_RULES))
     for operand in operands:

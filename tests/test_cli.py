@@ -73,7 +73,8 @@ def test_generate_fuse_and_compare_agree(run, tmp_path):
     assert run("evaluate", graph, schedule, "--json").json == fused
     rows = run("compare", graph, schedule, "--json").json["schedules"]
     expected = {"latency": fused["latency"], "feasible": True, "kernel_count": len(fused["kernels"])}
-    assert rows["mine.json"] == rows["greedy"] == expected
+    for name in ("mine.json", "greedy"):
+        assert {key: rows[name][key] for key in expected} == expected
     assert rows["unfused"]["kernel_count"] == 16
 
 
@@ -104,6 +105,13 @@ def test_exports_keep_a_users_text_as_text(run, tmp_path):
     ("arguments", "message"),
     [
         (["info", "nowhere.json"], "nowhere.json: cannot read it: No such file"),
+        (["evaluate", ""], "not a valid path"),
+        (
+            ["fuse", MATMUL, "--fuser", "stream", "--option", "max_fusion_op=2"],
+            "did you mean 'max_fusion_ops'",
+        ),
+        (["compare", MATMUL, "--option", "rounds=2"], "name its fuser"),
+        (["why", MATMUL, "h", "hh"], "unknown op 'hh'"),
         (["nowhere.json"], "nowhere.json: cannot read it"),
         (["evalute"], "evaluate"),
         (
@@ -130,3 +138,27 @@ def test_importing_the_package_imports_no_heavy_library():
 def test_both_ways_of_starting_use_the_same_settings():
     settings = ".streamlit/config.toml"
     assert (ROOT / settings).read_text() == (ROOT / "fusionviz/ui/served" / settings).read_text()
+
+
+def test_fusers_take_options_and_patterns(run, tmp_path):
+    def kernels(*arguments):
+        return [kernel["ops"] for kernel in run("fuse", MATMUL, "--json", *arguments).json["kernels"]]
+
+    assert kernels("--fuser", "stream") == [["h"], ["s", "y"]]
+    assert kernels("--fuser", "stream", "--option", "min_fusion_ops=3") == [["h"], ["s"], ["y"]]
+    (tmp_path / "mine.json").write_text('{"patterns": [{"name": "head", "ops": ["MatMul", "add"]}]}')
+    own = ("--option", "activation=off", "--patterns", tmp_path / "mine.json")
+    assert kernels("--fuser", "patterns", *own) == [["h", "s"], ["y"]]
+    rows = run("compare", MATMUL, "--option", "stream.max_fusion_ops=1", "--json").json["schedules"]
+    assert list(rows) == ["unfused", "greedy", "patterns", "stream", "tvm", "xla", "inductor"]
+    assert (rows["stream"]["kernel_count"], rows["stream"]["reloads"], rows["tvm"]["reloads"]) == (3, 2, 0)
+
+
+def test_why_asks_every_fuser(run):
+    verdicts = run("why", MATMUL, "h", "s", "--json").json["fusers"]
+    assert [name for name, verdict in verdicts.items() if not verdict["fused"]] == [
+        "unfused",
+        "stream",
+        "xla",
+    ]
+    assert "sync point" in verdicts["stream"]["reason"]

@@ -8,6 +8,7 @@ from fusionviz import FusionvizError, Project
 from fusionviz.cost.model import TileModel
 from fusionviz.workspace.commands import Selection, run_command
 from fusionviz.workspace.workspace import Workspace
+from tests.support.graphs import assert_runs
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
 
 seeds = st.integers(0, 10**9)
@@ -18,19 +19,6 @@ COMMANDS = ["group"] * 3 + ["ungroup", "split", "earlier", "later", "copy", "ret
 def random_project(seed):
     graph, hardware = random_graph(seed), random_hardware(seed)
     return Project(graph, hardware, {"a": random_schedule(graph, hardware, seed)})
-
-
-def assert_runs(graph, hardware, schedule):
-    """The definition of a valid schedule, checked without the code under test."""
-    available = {tensor.name for tensor in (*graph.inputs, *graph.weights)}
-    for kernel in schedule.kernels:
-        kinds = [graph.op[name].kind for name in kernel.ops]
-        assert 0 < len(kinds) == len(set(kernel.ops))
-        assert len(kinds) - kinds.count("reshape") <= hardware.max_fusion_depth
-        assert "opaque" not in kinds or len(kinds) == 1
-        available |= set(kernel.ops)
-        assert all(source in available for name in kernel.ops for source in graph.op[name].inputs)
-    assert available >= set(graph.op)
 
 
 @thorough

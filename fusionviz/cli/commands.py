@@ -107,7 +107,7 @@ def explore(
     """Open the explorer in a browser."""
     if graph is None and (schedule or dim or shape):
         raise FusionvizError("--schedule, --dim and --shape need a GRAPH")
-    opening = _opening(graph or "", schedule, hardware, dim, shape)
+    opening = _opening(graph, schedule, hardware, dim, shape)
     with suppress(SizesNeededError):  # The page asks for them.
         opening.project()
     raise typer.Exit(
@@ -290,7 +290,11 @@ def _pairs(flag: str, form: str, items: list[str] | None, parse: Callable[[str],
 
 
 def _opening(
-    graph: str, schedule: str | None, hardware: str | None, dims: list[str] | None, shapes: list[str] | None
+    graph: str | None,
+    schedule: str | None,
+    hardware: str | None,
+    dims: list[str] | None,
+    shapes: list[str] | None,
 ) -> Opening:
     sizes = (
         _pairs("--dim", "NAME=SIZE", dims, int),

@@ -66,6 +66,8 @@ class Roles(NamedTuple):
     stored: frozenset[int]
     resident: frozenset[int]
     fetched: frozenset[int]
+    same_as: tuple[tuple[int, int], ...] = ()
+    """Tensors from outside that are an earlier one under another name, in the same shape."""
 
 
 class Program:
@@ -73,7 +75,8 @@ class Program:
 
     def __init__(self, body: Body, roles: Roles) -> None:
         self.body = body
-        self.stored, self.resident, self.fetched = roles
+        self.stored, self.resident, self.fetched = roles[:3]
+        self.same_as = dict(roles.same_as)
         sinks = self._find_sinks()
         self.tile_loops: dict[Shape, list[int]] = {}
         """The sinks of each shape, in the order in which the loops run."""

@@ -94,7 +94,7 @@ class TileModel:
         held = sum([self.graph.tensor[name].nbytes for name in placement.resident])
         if launched := self._boundary(ops).size:
             room = hardware.fast_mem_capacity - held if tile is None else 0
-            priced = self._priced(self._program(body, _roles(names, len(ops), placement)), tile, depth, room)
+            priced = self._priced(self._program(body, _roles(names, body, placement)), tile, depth, room)
         else:
             shape = body.ops[-1].result.shape
             uses = tuple(TensorUse(each.nbytes, 0, 0, False, False, 0, 0, False) for each in body.tensors)
@@ -150,12 +150,17 @@ class TileModel:
 _NONE: frozenset[int] = frozenset()
 
 
-def _roles(names: tuple[str, ...], op_count: int, placement: Placement) -> Roles:
+def _roles(names: tuple[str, ...], body: Body, placement: Placement) -> Roles:
     stored = frozenset(map(names.index, placement.stored))
-    if not placement.resident:
+    if not (placement.resident or placement.aliases):
         return Roles(stored, _NONE, _NONE)
-    aliases = dict(placement.aliases)
+    aliases, outside = dict(placement.aliases), range(len(body.ops), len(names))
     storage = [aliases.get(name, name) for name in names]
     resident = frozenset(index for index, name in enumerate(storage) if name in placement.resident)
     # A tensor read under two names is still fetched once.
-    return Roles(stored, resident, frozenset(storage.index(name, op_count) for name in placement.fetched))
+    fetched = frozenset(storage.index(name, outside.start) for name in placement.fetched)
+    first: dict[tuple[str, Shape], int] = {}
+    twins = (
+        (index, first.setdefault((storage[index], body.tensors[index].shape), index)) for index in outside
+    )
+    return Roles(stored, resident, fetched, tuple(pair for pair in twins if pair[0] != pair[1]))

@@ -98,6 +98,8 @@ class Tally:
         if index in program.stored:
             self._moved[_first_loop(asks)] += op.result.nbytes
         if op.family is Family.VIEW and not program.is_kept(index):
+            for way in self._share(asks) if op.work else ():
+                self._add_work(index, self._start(index, way.region)[0], way.loop)
             for ask in asks:
                 for need in self._start(index, ask.region)[1]:
                     self._ask(index, need, ask._replace(in_registers=ask.in_registers and need.exact))
@@ -128,6 +130,7 @@ class Tally:
 
     def _ask(self, index: int, need: Need, ask: Ask) -> None:
         source = self._body.operands[index][need.operand]
+        source = self._program.same_as.get(source, source)
         if self._body.tensors[source].elements:
             self._asks[source].append(Ask(need.region, *ask[1:]))
         if len(self._asks[source]) > MAX_ASKS:

@@ -1,10 +1,11 @@
 """The patterns file: `"format": "fusionviz.patterns"`."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import Field
 
-from fusionviz.formats.schema import Record, check
+from fusionviz.formats.schema import VERSION, Record, check
 from fusionviz.fusers.patterns import FUSER
 
 FORMAT = "fusionviz.patterns"
@@ -22,3 +23,8 @@ def read_pattern_options(data: Any) -> dict[str, Any]:
     options = check(PatternsFile, data).model_dump(include={"patterns", "measured"}, exclude_unset=True)
     FUSER.parse(options)
     return options
+
+
+def pattern_options_data(options: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {key: options[key] for key in ("patterns", "measured") if key in options}
+    return {"format": FORMAT, "version": VERSION, **kept}

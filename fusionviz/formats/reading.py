@@ -139,7 +139,7 @@ class Document:
                 if self._content is not None:
                     yield io.BytesIO(self._content)
                     return
-                if "\0" in self.name:
+                if not self.name or "\0" in self.name:
                     raise FormatError("it is not a valid path")
                 with Path(self.name).open("rb") as stream:
                     yield stream

@@ -1,4 +1,4 @@
-"""In the style of XLA's priority fusion: copy the producer that saves most into all its readers, and repeat."""
+"""In the style of XLA's priority fusion: the producer that saves most is copied into all its readers."""
 
 import heapq
 from dataclasses import dataclass
@@ -94,7 +94,7 @@ class _PriorityFusion:
                 return f"{op.name!r} ({op.label}) stays alone, as matmuls, convolutions and opaque ops do"
         large = [op.name for op in members if op.reduced_elements >= self.large_reduction]
         if len(large) > 1:
-            return f"{large[0]!r} and {large[1]!r} would be two reductions of {self.large_reduction} or more elements"
+            return f"{large[0]!r} and {large[1]!r} each reduce {self.large_reduction} or more elements"
         return None
 
     def _time(self, ops: tuple[str, ...]) -> float:
@@ -114,6 +114,6 @@ def fuse(model: CostModel, large_reduction: int) -> Fusion:
 
 FUSER = Fuser(
     fuse,
-    "In the style of XLA: copies the producer that saves most time into all its readers, until none saves any.",
+    "In the style of XLA: copies the producer that saves most into all its readers, while any saves time.",
     (Setting("large_reduction", 16, "Elements from which two reductions stay apart"),),
 )

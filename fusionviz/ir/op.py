@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import isfinite, prod
+from math import prod
 from typing import Any
 
 from fusionviz.ir.attributes import AttributeReader, Attributes
@@ -80,7 +80,7 @@ class Op:
 
     @property
     def is_free_reshape(self) -> bool:
-        return self.access is RESHAPE
+        return self.access is RESHAPE and not self.flops
 
     @property
     def label(self) -> str:
@@ -96,8 +96,8 @@ def infer_op(spec: OpSpec, operands: Sequence[Tensor]) -> Op:
     given = dict(spec.attrs) if kind else {"original": spec.kind, **spec.attrs}
     kind = kind or "opaque"
     rule = OP_RULES[kind]
-    if spec.flops is not None and not (isfinite(spec.flops) and spec.flops >= 0):
-        raise GraphError(f"'flops' must be zero or more, not {spec.flops}")
+    if spec.flops is not None and not 0 <= spec.flops <= 1e30:
+        raise GraphError(f"'flops' must be from 0 to 1e30, not {spec.flops}")
 
     attrs = AttributeReader(given)
     if attrs.has("dtype"):
@@ -113,6 +113,10 @@ def infer_op(spec: OpSpec, operands: Sequence[Tensor]) -> Op:
         for name in rule.parameters:
             attrs.keep(name)
         inferred = rule.access.infer([operand.shape for operand in operands], attrs)
+    if rule.access is RESHAPE:
+        if dtype != operands[0].dtype or nbytes is not None:
+            raise GraphError("a reshape keeps its input's data type and size; use a cast")
+        nbytes = operands[0].declared_bytes
     result = Tensor(spec.name, inferred.shape, dtype, nbytes)
     return Op(
         spec.name, kind, tuple(spec.inputs), attrs.finish(), result, inferred.terms, spec.flops, spec.scope

@@ -33,7 +33,7 @@ def schedule_dot(flow: Dataflow, cost: ScheduleCost) -> str:
     for tensor in graph.inputs:
         dot.node(ids[tensor.name, -1], _label(tensor.name, shape_text(tensor.shape)), shape="ellipse")
     places: dict[str, list[int]] = {}
-    colours = palette.kernel_colours(graph, flow.schedule)
+    colours = palette.kernel_colours(graph, (kernel.ops for kernel in flow.kernels))
     for index, (kernel, priced, colour) in enumerate(zip(flow.kernels, cost.kernels, colours, strict=True)):
         lines = [
             f"{kernel_label(index)} {kernel.name or ''}".strip()

@@ -1,7 +1,8 @@
 """Colours that read on light and dark pages. Red is kept for what does not fit."""
 
+from collections.abc import Iterable, Sequence
+
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.schedule import Schedule
 
 KERNELS = (
     "#4c8bf5",
@@ -27,11 +28,11 @@ def translucent(colour: str, opacity: float) -> str:
     return f"rgba({red},{green},{blue},{opacity})"
 
 
-def kernel_colours(graph: Graph, schedule: Schedule) -> list[str]:
+def kernel_colours(graph: Graph, groups: Iterable[Sequence[str]]) -> list[str]:
     """By the kernel's last op, so that an edit leaves the other kernels' colours alone; neighbours differ."""
     slots: list[int] = []
-    for kernel in schedule.kernels:
-        slot = graph.position[kernel.ops[-1]] % len(KERNELS)
+    for ops in groups:
+        slot = graph.position[ops[-1]] % len(KERNELS)
         while slot in slots[-2:]:
             slot = (slot + 3) % len(KERNELS)
         slots.append(slot)

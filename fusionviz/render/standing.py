@@ -1,11 +1,12 @@
 """The user's schedules beside the fusers': bars, a table, and a fuser's statistics."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
 from fusionviz.analysis.comparison import Entry, ranked, speed_up
-from fusionviz.render.units import bytes_text, time_text
+from fusionviz.fusers.fuser import Decision
+from fusionviz.render.units import bytes_text, short_name, time_text
 
 
 def comparison_row(name: str, entries: Mapping[str, Entry]) -> dict[str, str]:
@@ -26,45 +27,90 @@ def comparison_row(name: str, entries: Mapping[str, Entry]) -> dict[str, str]:
 
 def standing_html(entries: Mapping[str, Entry], active: Entry) -> str:
     """A bar for each schedule, fastest first. The classes are styled by the page."""
-    slowest = max(entry.cost.latency for entry in entries.values()) or 1
     lines = []
     for name in ranked(entries):
-        cost, row = entries[name].cost, comparison_row(name, entries)
-        classes = "fv-standing-row" + " active" * (entries[name] is active) + " over" * (not cost.feasible)
+        row, fits = comparison_row(name, entries), entries[name].cost.feasible
         lines.append(
-            f'<div class="{classes}" title="{row["latency"]}, {row["kernels"]} kernels">'
-            f'<span>{escape(name)}</span><i style="width:{cost.latency / slowest:.1%}"></i>'
-            f"<span>{row['speed-up'] if cost.feasible else 'no fit'}</span></div>"
+            f'<div class="fv-standing-row {_classes(entries[name], active)}" title="{row["latency"]}">'
+            f"<span>{escape(name)}</span><span>{_bar(entries, name)}</span>"
+            f"<span>{row['speed-up'] if fits else 'no fit'}</span>"
+            f"{_continue_button(entries, name, active)}</div>"
         )
     return f'<div class="fv-standing">{"".join(lines)}</div>'
 
 
 def comparison_html(entries: Mapping[str, Entry], active: Entry) -> str:
-    rows = [comparison_row(name, entries) for name in ranked(entries)]
-    return table_html(rows, [entries[row["schedule"]] is active for row in rows].index(True))
+    """The whole comparison as a table, with the bars beside it."""
+    rows = [
+        f'<tr class="{_classes(entries[name], active)}">{_cells(comparison_row(name, entries).values())}'
+        f'<td class="fv-chart">{_bar(entries, name)}</td>'
+        f"<td>{_continue_button(entries, name, active)}</td></tr>"
+        for name in ranked(entries)
+    ]
+    return _table([*comparison_row("unfused", entries), "", ""], rows)
 
 
-def table_html(rows: list[dict[str, str]], bold: int | None = None) -> str:
-    head = "".join(f"<th>{escape(title.capitalize())}</th>" for title in rows[0])
-    body = "".join(
-        f'<tr class="{"active" * (index == bold)}">{"".join(f"<td>{escape(cell)}</td>" for cell in row.values())}</tr>'
-        for index, row in enumerate(rows)
-    )
-    return f'<div class="fv-table"><table><tr>{head}</tr>{body}</table></div>'
+def table_html(rows: Sequence[Mapping[str, str]], bold: int | None = None) -> str:
+    lines = [
+        f'<tr class="{"active" * (at == bold)}">{_cells(row.values())}</tr>' for at, row in enumerate(rows)
+    ]
+    return _table(rows[0], lines)
+
+
+def _table(titles: Iterable[str], rows: Iterable[str]) -> str:
+    head = "".join(f"<th>{escape(title.capitalize())}</th>" for title in titles)
+    return f'<div class="fv-table"><table><tr>{head}</tr>{"".join(rows)}</table></div>'
+
+
+def _cells(texts: Iterable[str]) -> str:
+    return "".join(f"<td>{escape(text)}</td>" for text in texts)
+
+
+def _classes(entry: Entry, active: Entry) -> str:
+    return "active" * (entry is active) + " over" * (not entry.cost.feasible)
+
+
+def _bar(entries: Mapping[str, Entry], name: str) -> str:
+    slowest = max(entry.cost.latency for entry in entries.values()) or 1
+    return f'<i class="fv-bar" style="width:{entries[name].cost.latency / slowest:.1%}"></i>'
+
+
+def _continue_button(entries: Mapping[str, Entry], name: str, active: Entry) -> str:
+    if entries[name] is active:
+        return ""
+    name = escape(name)
+    return f'<button data-continue-from="{name}" aria-label="Continue from {name}">Continue</button>'
+
+
+def decision_rows(decisions: Sequence[Decision], places: Iterable[int]) -> list[dict[str, str]]:
+    def some(ops: Sequence[str]) -> str:
+        return ", ".join(short_name(name, 14) for name in ops[-2:]) + f" and {len(ops) - 2} more" * (
+            len(ops) > 2
+        )
+
+    return [
+        {
+            "step": f"{place + 1:,}",
+            "ops": " + ".join(some(ops) for ops in (decisions[place].left, decisions[place].right) if ops),
+            "fused": {True: "yes", False: "no", None: ""}[decisions[place].taken],
+            "why": decisions[place].reason,
+        }
+        for place in places
+    ]
 
 
 def statistics_text(statistics: Mapping[str, Any]) -> str:
-    wording = {
+    wording: dict[str, Callable[[Any], str]] = {
         "success_rate": lambda value: f"{value:.0%}",
         "mean_speedup": _ratio,
         "bytes_saved": bytes_text,
         "seconds": lambda value: f"{value:.3f}",
     }
-    figures = {name: value for name, value in statistics.items() if not isinstance(value, Mapping)}
+    figures = {name: value for name, value in statistics.items() if isinstance(value, int | float | str)}
     text = ", ".join(
         f"{name.replace('_', ' ')} {wording.get(name, str)(value)}" for name, value in figures.items()
     )
-    return f"Fuser: {text}."
+    return f"{text[:1].upper()}{text[1:]}."
 
 
 def pattern_rows(statistics: Mapping[str, Any]) -> list[dict[str, str]]:

@@ -7,29 +7,18 @@ from typing import Any
 import streamlit as st
 
 from fusionviz.analysis.timeline import memory_timeline
-from fusionviz.fusers import FUSERS
 from fusionviz.render.figures import latency_figure, memory_figure
 from fusionviz.render.standing import standing_html
 from fusionviz.render.table import table_rows
-from fusionviz.ui.widgets import reported
 from fusionviz.workspace.session import Session
 
 _CHART_HEIGHT = 232
 
 
-def show_charts(session: Session) -> None:
-    # Only the open tab is built: each chart costs the browser time on every edit.
-    tabs = st.tabs(["Overview", "Latency", "Memory", "Kernel table"], key="tab", on_change="rerun")
-    for tab, show in zip(tabs, (_overview, _latency, _memory, _table), strict=True):
-        if tab.open:
-            with tab:
-                show(session)
-
-
-def _overview(session: Session) -> None:
+def show_overview(session: Session) -> None:
     parts: dict[str, Callable[[Session], None]] = {
-        "Latency per kernel": partial(_latency, place="overview"),
-        "Memory over time": partial(_memory, place="overview"),
+        "Latency per kernel": partial(show_latency, place="overview"),
+        "Memory over time": partial(show_memory, place="overview"),
         "Against the fusers": _standing,
     }
     for column, (heading, show) in zip(st.columns([5, 5, 3.4]), parts.items(), strict=True):
@@ -38,12 +27,12 @@ def _overview(session: Session) -> None:
             show(session)
 
 
-def _latency(session: Session, place: str = "wide") -> None:
+def show_latency(session: Session, place: str = "wide") -> None:
     state = session.workspace.state
     _chart(session, latency_figure(state.cost, state.colours), place, "latency")
 
 
-def _memory(session: Session, place: str = "wide") -> None:
+def show_memory(session: Session, place: str = "wide") -> None:
     state = session.workspace.state
     by_tensor = {name: state.colours[index] for name, index in state.flow.home.items()}
     moments = memory_timeline(state.flow, state.cost)
@@ -55,8 +44,7 @@ def _chart(session: Session, figure: Any, place: str, name: str) -> None:
     key, zooms = f"{place}-{name}", place == "wide"
 
     def pick() -> None:
-        for point in st.session_state[key].selection.points[:1]:
-            session.select_kernel(int(point["customdata"][0]))
+        _pick(session, key, [int(point["customdata"][0]) for point in st.session_state[key].selection.points])
 
     figure.update_xaxes(fixedrange=not zooms).update_yaxes(fixedrange=True)
     config = {"displayModeBar": zooms, "scrollZoom": zooms, "displaylogo": False}
@@ -66,19 +54,17 @@ def _chart(session: Session, figure: Any, place: str, name: str) -> None:
 
 
 def _standing(session: Session) -> None:
-    workspace = session.workspace
-    fusers = workspace.state.bench.fusers
-    with st.container(gap="xsmall"):
-        st.html(standing_html(workspace.state.entries, fusers, workspace.project.active))
-        with st.container(horizontal=True, gap="xsmall"):
-            for name, entry in fusers.items():
-                adopt = partial(workspace.add_schedule, entry.schedule, f"from {name}")
-                st.button(
-                    f"Continue from {name}", help=FUSERS[name].summary, on_click=reported(session, adopt)
-                )
+    st.html(standing_html(session.workspace.state.entries, session.workspace.state.entry))
 
 
-def _table(session: Session) -> None:
+def _pick(session: Session, key: str, picked: list[int]) -> None:
+    """A second click on a bar or row only clears the widget's own selection, yet means that kernel again."""
+    if picked:
+        st.session_state[f"picked-{key}"] = picked[0]
+    session.select_kernel(st.session_state.get(f"picked-{key}", 0))
+
+
+def show_table(session: Session) -> None:
     state = session.workspace.state
     rows = table_rows(state.project.schedule, state.cost)
     numbers = [title for title, value in rows[0].items() if type(value) in (int, float)]
@@ -89,8 +75,7 @@ def _table(session: Session) -> None:
     }
 
     def pick() -> None:
-        for row in st.session_state.table.selection.rows:
-            session.select_kernel(row)
+        _pick(session, "table", st.session_state.table.selection.rows)
 
     st.dataframe(
         rows,

@@ -1,5 +1,6 @@
 """The hardware: a preset, with every figure open to change."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import streamlit as st
 
 from fusionviz.formats.hardware_file import is_preset, read_hardware
-from fusionviz.ir.hardware import PRESET_NAMES, Hardware
-from fusionviz.ui.widgets import mirror, reported
+from fusionviz.ir.hardware import DEVICE_KINDS, PRESET_NAMES, Hardware
+from fusionviz.ui.widgets import bound, choice, reported
 from fusionviz.workspace.session import Session
 
 # By field: its label, and its step, whose type tells Streamlit whether it is a whole number.
@@ -32,27 +33,24 @@ def show_hardware(session: Session) -> None:
     hardware = session.workspace.project.hardware
     known = is_preset(hardware, session.graph.tensor_bytes)
 
-    def choose() -> None:
-        if st.session_state.preset != _CUSTOM:
-            session.set_hardware(session.graph.machine(st.session_state.preset))
+    def choose(name: str) -> None:
+        if name != _CUSTOM:
+            session.set_hardware(session.graph.machine(name))
 
-    st.selectbox(
-        "Hardware preset",
-        PRESET_NAMES if known else (*PRESET_NAMES, _CUSTOM),
-        key=mirror("preset", hardware.name if known else _CUSTOM),
-        on_change=reported(session, choose),
-        label_visibility="collapsed",
-    )
-    figures = _figures(hardware)
+    def setter(field: str) -> Callable[[Any], None]:
+        return reported(session, partial(_change, session, field))
+
+    names, shown = (PRESET_NAMES, hardware.name) if known else ((*PRESET_NAMES, _CUSTOM), _CUSTOM)
+    choice("Hardware preset", names, shown, reported(session, choose), label_visibility="collapsed")
     section = st.expander("Edit its figures", key="hardware-figures", on_change="rerun")
-    for field, (label, step) in _FIELDS.items() if section.open else ():
-        section.number_input(
-            label,
-            step=step,
-            format="%d" if isinstance(step, int) else "%g",
-            key=mirror(f"hardware-{field}", type(step)(figures[field] or 0)),
-            on_change=reported(session, partial(_change, session, field)),
-        )
+    if not section.open:
+        return
+    with section:
+        figures = _figures(hardware)
+        for field, (label, step) in _FIELDS.items():
+            value, form = type(step)(figures[field] or 0), "%d" if isinstance(step, int) else "%g"
+            st.number_input(label, value=value, step=step, format=form, **bound(field, value, setter(field)))
+        choice("Kind", DEVICE_KINDS, hardware.kind, setter("kind"))
 
 
 def _figures(hardware: Hardware) -> dict[str, Any]:
@@ -61,7 +59,7 @@ def _figures(hardware: Hardware) -> dict[str, Any]:
     return figures
 
 
-def _change(session: Session, field: str) -> None:
-    figures = _figures(session.workspace.project.hardware) | {field: st.session_state[f"hardware-{field}"]}
+def _change(session: Session, field: str, value: Any) -> None:
+    figures = _figures(session.workspace.project.hardware) | {field: value}
     figures["native_tile"] = figures.pop("native_rows"), figures.pop("native_columns")
     session.set_hardware(read_hardware(figures | {"name": _CUSTOM, "clock_hz": figures["clock_hz"] or None}))

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import streamlit as st
 
-from fusionviz.launch import OPENING_VARIABLE
+from fusionviz.launch import OPENING_VARIABLE, receive_fusers
 from fusionviz.ui.canvas import show_canvas
-from fusionviz.ui.charts import show_charts
+from fusionviz.ui.fusers_tab import show_progress
 from fusionviz.ui.sidebar import show_sidebar
+from fusionviz.ui.tabs import show_tabs
 from fusionviz.workspace.opening import Opening
 from fusionviz.workspace.session import Session
 
@@ -19,12 +20,18 @@ _STYLE = Path(__file__).with_name("page.css")
 def show() -> None:
     st.set_page_config(page_title="fusionviz", layout="wide", initial_sidebar_state=270)
     st.html(_STYLE)
+    receive_fusers()
     if "session" not in st.session_state:
         st.session_state.session = Session(Opening(**json.loads(os.environ.get(OPENING_VARIABLE) or "{}")))
     session: Session = st.session_state.session
     # In order of urgency: each part reaches the browser as soon as it is made.
     with session.lock:
+        state = session.workspace.state
+        state.bench.runs.start(state.project.fuser_options)
+        finished = state.bench.runs.count_finished()
         show_canvas(session)
-        show_charts(session)
+        show_tabs(session)
         with st.sidebar:
             show_sidebar(session)
+            with st.container(key="progress"):
+                show_progress(session, finished)

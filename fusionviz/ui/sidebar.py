@@ -11,7 +11,7 @@ from fusionviz.formats.text import dump_json
 from fusionviz.render.units import count_text
 from fusionviz.ui.hardware_form import show_hardware
 from fusionviz.ui.sources import show_sources
-from fusionviz.ui.widgets import as_text, mirror, reported
+from fusionviz.ui.widgets import as_text, choice, reported
 from fusionviz.workspace.exports import EXPORTS
 from fusionviz.workspace.session import Session
 
@@ -20,11 +20,15 @@ _MOST_WARNINGS = 20
 
 def show_sidebar(session: Session) -> None:
     st.title("fusionviz", anchor=False)
-    # The container is there with or without messages, so that the widgets below keep their places.
-    with st.container():
+    state = session.workspace.state
+    # The containers are there with or without messages, so that the widgets below keep their places.
+    with st.container(key="problems"):
         if session.error:
             st.error(as_text(session.error))
-        if warnings := [*session.graph.warnings, *session.workspace.state.cost.warnings]:
+    with st.container():
+        for failure in state.bench.runs.failures(state.project.fuser_options):
+            st.error(as_text(failure))
+        if warnings := [*session.graph.warnings, *state.cost.warnings]:
             with st.expander(count_text(len(warnings), "warning")):
                 for warning in warnings[:_MOST_WARNINGS]:
                     st.warning(as_text(warning))
@@ -39,18 +43,16 @@ def show_sidebar(session: Session) -> None:
 
 def _show_schedules(session: Session) -> None:
     workspace, state = session.workspace, st.session_state
-    st.selectbox(
-        "Schedule being edited",
-        list(workspace.project.schedules),
-        key=mirror("active", workspace.project.active),
-        on_change=reported(session, lambda: workspace.switch_to(state.active)),
-        label_visibility="collapsed",
+    names, switch = list(workspace.project.schedules), reported(session, workspace.switch_to)
+    choice(
+        "Schedule being edited", names, workspace.project.active or "", switch, label_visibility="collapsed"
     )
     with st.expander("Keep a copy, or delete"), st.form("copy", clear_on_submit=True, border=False):
         st.text_input("Name of the copy", key="copy-name")
         with st.container(horizontal=True):
             keep = reported(
-                session, lambda: workspace.add_schedule(workspace.project.schedule, state["copy-name"])
+                session,
+                lambda: session.add_schedule(workspace.project.schedule, state["copy-name"], switch=False),
             )
             st.form_submit_button("Keep a copy", on_click=keep)
             st.form_submit_button("Delete", on_click=reported(session, workspace.delete_schedule))

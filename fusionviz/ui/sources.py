@@ -8,8 +8,7 @@ import streamlit as st
 from fusionviz.formats.reading import Document
 from fusionviz.generate import TEMPLATES, generate
 from fusionviz.ir.errors import FusionvizError
-from fusionviz.ir.settings import Setting
-from fusionviz.ui.widgets import as_text, reported
+from fusionviz.ui.widgets import as_text, reported, show_setting
 from fusionviz.workspace.opening import WELCOME_TEMPLATE, parse_shape
 from fusionviz.workspace.session import Model, Session
 
@@ -57,7 +56,7 @@ def _show_path(session: Session) -> None:
 
 
 def _show_sizes(session: Session, model: Model) -> None:
-    given, state, prefix = model.opening, st.session_state, f"size-{id(model.document)}"
+    given, state, prefix = model.opening, st.session_state, f"size-{id(model)}"
 
     def take() -> None:
         shapes = {}
@@ -97,15 +96,6 @@ def _show_templates(session: Session) -> None:
     with st.form("generate", border=False):
         st.caption(template.summary)
         for setting in template.settings:
-            _show_setting(setting, f"set-{name}-{setting.name}")
+            show_setting(setting, setting.default, key=f"set-{name}-{setting.name}")
         st.number_input("Seed", value=0, step=1, key="seed")
         st.form_submit_button("Generate", type="primary", on_click=reported(session, take))
-
-
-def _show_setting(setting: Setting, key: str) -> None:
-    if isinstance(setting.default, bool):
-        st.checkbox(setting.label, setting.default, key=key)
-    elif isinstance(setting.default, int):
-        st.number_input(setting.label, setting.least, setting.most, setting.default, key=key)
-    else:
-        st.selectbox(setting.label, setting.choices, setting.choices.index(setting.default), key=key)

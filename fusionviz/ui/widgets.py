@@ -1,12 +1,15 @@
 """Small helpers for Streamlit's widgets."""
 
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec
 
 import streamlit as st
 
+from fusionviz.ir.settings import Setting
 from fusionviz.workspace.session import Session
+
+P = ParamSpec("P")
 
 # ASCII punctuation, except an underscore inside a word: it means nothing, and screen readers get labels raw.
 _MARKUP = re.compile(r"[!-/:-@\[-^`{-~]|(?<![^\W_])_|_(?![^\W_])")
@@ -17,18 +20,45 @@ def as_text(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.splitlines()))
 
 
-def mirror(key: str, value: Any) -> str:
-    """Make the widget at `key` show `value`, which undo or a file may have changed. Returns the key."""
-    if key not in st.session_state or st.session_state[key] != value:
-        st.session_state[key] = value
-    return key
+def bound(name: str, value: Any, change: Callable[[Any], object]) -> dict[str, Any]:
+    """The `key` and `on_change` of a widget that shows `value`, which undo or a file may change too.
+
+    A widget that has fallen behind is replaced. Setting its state instead would be lost with an interrupted
+    run, and the browser's old value would then come back as if the user had chosen it.
+    """
+    state = st.session_state
+    revision = state.setdefault(f"revision-{name}", 0)
+    if state.get(f"{name}-{revision}", value) != value:
+        revision = state[f"revision-{name}"] = revision + 1
+    key = f"{name}-{revision}"
+    return {"key": key, "on_change": lambda: change(state[key])}
 
 
-def reported(session: Session, change: Callable[[], object]) -> Callable[[], None]:
+def choice(
+    label: str, options: Sequence[str], value: str, change: Callable[[str], object], **looks: Any
+) -> None:
+    st.selectbox(label, options, options.index(value), **bound(label, value, change), **looks)
+
+
+def reported(session: Session, change: Callable[P, object], *, over_graph: bool = False) -> Callable[P, None]:
     """A widget's callback, with bad input shown as a message."""
 
-    def callback() -> None:
-        with session.reporting():
-            change()
+    def callback(*arguments: P.args, **keywords: P.kwargs) -> None:
+        with session.reporting(over_graph=over_graph):
+            change(*arguments, **keywords)
 
     return callback
+
+
+def show_setting(setting: Setting, value: Any, **widget: Any) -> None:
+    label = as_text(setting.label) if setting.label == setting.name else setting.label
+    if isinstance(setting.default, bool):
+        st.checkbox(label, value, **widget)
+    elif isinstance(setting.default, int):
+        st.number_input(label, setting.least, setting.most, value, **widget)
+    elif isinstance(setting.default, float):
+        st.number_input(label, float(setting.least), float(setting.most), value, 0.05, **widget)
+    elif setting.choices:
+        st.selectbox(label, setting.choices, setting.choices.index(value), **widget)
+    else:
+        st.text_input(label, value, **widget)

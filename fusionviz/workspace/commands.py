@@ -148,5 +148,11 @@ def run_command(workspace: Workspace, name: str, selection: Selection, options: 
         workspace.undo()
     elif name == "redo":
         workspace.redo()
+    elif name == "continue":
+        workspace.continue_from(options["source"])
+    elif name == "adopt":
+        source, schedule = workspace.find(options["source"]).schedule, workspace.project.schedule
+        if options["kernel"] < len(source.kernels):
+            workspace.set_schedule(edits.adopt_kernel(workspace.model, schedule, source, options["kernel"]))
     else:
         workspace.set_schedule(_EDITS[name](_Edit(workspace, selection, options)))

@@ -3,6 +3,8 @@
 import json
 import logging
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cached_property
 from threading import Lock, Thread
 from typing import Any, NamedTuple
 
@@ -66,8 +68,6 @@ class FuserRuns:
     def start(self, options: Options) -> None:
         """Run whichever fusers have no result for these options, and give up any other."""
         jobs = _jobs(options)
-        if jobs[0] not in self._results:  # Every speed-up is over the first, `unfused`, so it cannot wait.
-            self._results[jobs[0]] = run_fuser(self._model, jobs[0].name)
         with self._lock:
             self._want(jobs)
             if self._thread is not None or all(job in self._results for job in jobs):
@@ -82,7 +82,16 @@ class FuserRuns:
 
     def finished(self, options: Options) -> dict[str, Entry]:
         results = {job.name: self._results.get(job) for job in _jobs(options)}
-        return {name: result for name, result in results.items() if isinstance(result, Entry)}
+        entries = {name: result for name, result in results.items() if isinstance(result, Entry)}
+        return entries if "unfused" in entries else {"unfused": self._baseline, **entries}
+
+    @cached_property
+    def _baseline(self) -> Entry:
+        """Every speed-up is over `unfused`, so that cannot wait for its timed run."""
+        return replace(run_fuser(self._model, "unfused"), run_seconds=None)
+
+    def count_finished(self) -> int:
+        return sum(job in self._results for job in self._wanted)
 
     def failures(self, options: Options) -> list[str]:
         return [result for result in map(self._results.get, _jobs(options)) if isinstance(result, str)]

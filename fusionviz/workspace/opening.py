@@ -16,7 +16,7 @@ WELCOME_TEMPLATE = "long-skip"
 class Opening:
     """What the user asked to open."""
 
-    graph: str = ""
+    graph: str | None = None
     """A path; with none, the welcome example."""
     schedule: str | None = None
     hardware: str | None = None
@@ -25,7 +25,7 @@ class Opening:
 
     def project(self, document: Document | None = None) -> Project:
         """`document` stands in for the graph's path when the file was uploaded."""
-        if self.graph:
+        if self.graph is not None:
             project = (document or Document(self.graph)).project(Sizes(self.dims, self.shapes))
         else:
             example = generate(WELCOME_TEMPLATE)

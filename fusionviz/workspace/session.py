@@ -1,5 +1,6 @@
 """One visitor's page: the workspace, the selection, and what the page has to say or ask."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,14 +12,19 @@ from fusionviz.edits import WouldCycleError
 from fusionviz.formats.hardware_file import is_preset
 from fusionviz.formats.reading import Document
 from fusionviz.formats.unbound import SizesNeededError
+from fusionviz.fusers.patterns.matching import chain_kinds
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Project
+from fusionviz.ir.schedule import Project, Schedule
 from fusionviz.render.units import count_text
 from fusionviz.workspace.commands import Selection, run_command
 from fusionviz.workspace.opening import Opening, checked_schedule, schedule_name
+from fusionviz.workspace.studies import Mode, Studies
 from fusionviz.workspace.workspace import Workspace, carried_over
+
+_SIZED_GRAPHS = 8
+"""How many graphs, back through undo, can have their sizes changed. Each may keep an upload in memory."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +54,19 @@ class Session:
     def __init__(self, opening: Opening) -> None:
         self.lock = RLock()
         """Streamlit starts a new run without waiting for the one that it interrupts."""
-        self.workspace = Workspace(Opening(hardware=None if opening.graph else opening.hardware).project())
+        self.workspace = Workspace(
+            Opening(hardware=opening.hardware if opening.graph is None else None).project()
+        )
         self.selection = Selection()
         self.selection_serial = 0
         """Rises when the selection is made here, not in the canvas, which must then follow."""
         self.acknowledged = 0
         self.notice: Notice | None = None
         self.error: str | None = None
-        self.model: Model | None = None
-        if not opening.graph:
+        self.studies = Studies()
+        self._asking: Model | None = None
+        self._sized: deque[tuple[Graph, Model]] = deque(maxlen=_SIZED_GRAPHS)
+        if opening.graph is None:
             self._welcome()
             return
         with self.reporting():
@@ -67,6 +77,11 @@ class Session:
     def graph(self) -> Graph:
         return self.workspace.project.graph
 
+    @property
+    def model(self) -> Model | None:
+        """The file that waits for its sizes, or else the one that the present graph was sized from."""
+        return self._asking or next((model for graph, model in self._sized if graph is self.graph), None)
+
     def selected_kernels(self) -> list[int]:
         return self.selection.kernels(self.workspace.project.schedule) if self.selection.ops else []
 
@@ -76,14 +91,17 @@ class Session:
             self._select(Selection(kernels[index].ops, index))
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
-        """Around a change made from the sidebar: bad input becomes `error`, and the work stays."""
+    def reporting(self, *, over_graph: bool = False) -> Iterator[None]:
+        """Around a change made with a widget: bad input becomes `error`, or a notice, and the work stays."""
         with self.lock:
             self.error = self.notice = None
             try:
                 yield
             except FusionvizError as error:
-                self.error = str(error)
+                if over_graph:
+                    self.notice = Notice(f"Refused: {error}.", "refused")
+                else:
+                    self.error = str(error)
             self._drop_stale_selection()
 
     def receive(self, messages: Sequence[Mapping[str, Any]]) -> None:
@@ -100,10 +118,29 @@ class Session:
             self._open_graph(document, Opening(document.name))
         elif document.kind == "hardware":
             self.set_hardware(document.hardware())
+        elif document.kind == "patterns":
+            self.workspace.set_fuser_options("patterns", document.pattern_options())
+            self.notice = Notice("The patterns fuser now uses this file; see the Fusers tab.")
+        elif document.kind == "action list" and self.studies.mode is Mode.STEP:
+            actions = document.actions()
+            with located(document.name):
+                self.studies.episode(self.workspace.state).play(actions)
         else:
-            schedule = checked_schedule(document, self.workspace.project)
-            name = self.workspace.add_schedule(schedule, schedule_name(document.name))
-            self.notice = Notice(f"Added the schedule “{name}”.")
+            self.add_schedule(
+                checked_schedule(document, self.workspace.project), schedule_name(document.name)
+            )
+
+    def add_schedule(self, schedule: Schedule, name: str, *, switch: bool = True) -> None:
+        name = self.workspace.add_schedule(schedule, name, switch=switch)
+        self.notice = Notice(
+            f"Added the schedule “{name}”. You are editing “{self.workspace.project.active}”."
+        )
+
+    def add_selection_as_pattern(self, name: str) -> None:
+        kinds = chain_kinds(self.graph, self.selection.ops)
+        own = self.workspace.project.fuser_options.get("patterns", {}).get("patterns", ())
+        pattern = {"name": name.strip() or "-".join(kinds), "ops": kinds}
+        self.workspace.set_fuser_options("patterns", {"patterns": [*own, pattern]})
 
     def give_sizes(self, dims: dict[str, int], shapes: dict[str, list[int]]) -> None:
         if model := self.model:
@@ -118,8 +155,8 @@ class Session:
             hardware = graph.machine(current.hardware.name)
         else:
             hardware = current.hardware
-        self.workspace.open(carried_over(current, Project(graph, hardware)))
-        self.model = None
+        self.workspace.open(self._with_options(carried_over(current, Project(graph, hardware))))
+        self._asking = None
 
     def set_hardware(self, hardware: Hardware) -> None:
         if self.workspace.set_hardware(hardware):
@@ -134,7 +171,7 @@ class Session:
         try:
             project = opening.project(document)
         except SizesNeededError as needed:
-            self.model = Model(document, opening, (*opening.dims, *needed.dims), hints | needed.shapes)
+            self._asking = Model(document, opening, (*opening.dims, *needed.dims), hints | needed.shapes)
             self.notice = Notice(
                 f"{Path(document.name).name} leaves some sizes open. Give them in the sidebar."
             )
@@ -143,9 +180,16 @@ class Session:
             current = self.workspace.project
             project = carried_over(current, replace(project, hardware=current.hardware))
         with located(document.name):
-            self.workspace.open(project)
-        is_open = opening.dims or opening.shapes
-        self.model = Model(document, opening, tuple(opening.dims), hints, loaded=True) if is_open else None
+            self.workspace.open(project if document.kind == "project" else self._with_options(project))
+        self._asking = None
+        if opening.dims or opening.shapes:
+            self._sized.appendleft(
+                (self.graph, Model(document, opening, tuple(opening.dims), hints, loaded=True))
+            )
+
+    def _with_options(self, project: Project) -> Project:
+        """Fusers' options belong to the user, not to the graph, so they stay."""
+        return replace(project, fuser_options=self.workspace.project.fuser_options)
 
     def _apply(self, message: Mapping[str, Any]) -> None:
         command, given = message["command"], message["selection"]

@@ -4,7 +4,9 @@ import secrets
 from dataclasses import asdict
 from typing import Any
 
+from fusionviz.analysis.comparison import price_entry
 from fusionviz.ir.graph import Graph
+from fusionviz.render import scenes
 from fusionviz.render.engine import LayoutError
 from fusionviz.render.figures import selection_spans
 from fusionviz.render.inspector import edge_panel, group_panel, kernel_panel
@@ -13,6 +15,7 @@ from fusionviz.render.marks import schedule_marks
 from fusionviz.render.totals import totals
 from fusionviz.render.units import IDEAL_NOTE, count_text
 from fusionviz.workspace.session import Session
+from fusionviz.workspace.studies import Mode
 
 
 class Drawing:
@@ -36,18 +39,34 @@ def canvas_view(session: Session, drawing: Drawing, drawn: str | None) -> dict[s
         "geometry": None if drawn == drawing.serial else drawing.geometry,
         "title": f"{graph.name} · {count_text(len(graph.ops), 'op')} · {state.project.hardware.name}",
         "latency": state.cost.latency,
-        "totals": totals(
-            (state.cost, state.bench.fusers), (before.cost, before.bench.fusers) if before else None
-        ),
+        "totals": totals((state.cost, state.fusers), (before.cost, before.fusers) if before else None),
         "idealNote": IDEAL_NOTE,
-        "marks": schedule_marks(state.flow, state.cost, state.colours),
-        "spans": selection_spans(state.cost, session.selected_kernels()),
+        "editable": session.studies.mode is Mode.EDIT,
         "selection": asdict(session.selection),
         "selectionSerial": session.selection_serial,
-        "panel": _panel(session),
+        "verdicts": _verdicts(session),
         "notice": session.notice and asdict(session.notice),
+        "marked": session.notice.marked if session.notice else (),
+        "spans": {},
         "canUndo": workspace.can_undo,
         "canRedo": workspace.can_redo,
+    } | _scene(session)
+
+
+def _scene(session: Session) -> dict[str, Any]:
+    state, studies = session.workspace.state, session.studies
+    if studies.mode is Mode.PAIR:
+        sides = [(name, state.entries[name]) for name in studies.pair(state)]
+        return scenes.pair_scene(sides, state.entry, session.selection.ops)
+    if studies.mode is Mode.REPLAY:
+        return scenes.replay_scene(*studies.replay(state))
+    if studies.mode is Mode.STEP:
+        episode = studies.episode(state)
+        return scenes.step_scene(episode, price_entry(state.bench.model, episode.schedule))
+    return {
+        "panes": [{"marks": schedule_marks(state.flow, state.cost)}],
+        "panel": _panel(session),
+        "spans": selection_spans(state.cost, session.selected_kernels()),
     }
 
 
@@ -60,3 +79,13 @@ def _panel(session: Session) -> dict[str, Any] | None:
     if len(kernels) > 1:
         return group_panel(state.flow, state.cost, kernels)
     return kernel_panel(state.flow, state.cost, kernels[0])
+
+
+def _verdicts(session: Session) -> list[dict[str, Any]] | None:
+    """For an edge between two ops, or any two ops."""
+    ops = [
+        name
+        for name in (session.selection.tensor, *session.selection.ops)
+        if name in session.graph.op and name
+    ]
+    return scenes.verdicts(session.workspace.state.fusers, *ops) if len(ops) == 2 else None

@@ -1,18 +1,22 @@
 """The project being edited, with undo and redo over every change, including opening another file."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from fusionviz import edits
-from fusionviz.analysis.comparison import Entry, price_all, run_fusers
+from fusionviz.analysis.comparison import Entry, beside_fusers, price_entry
 from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.model import TileModel
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.fusers.registry import find_fuser
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Project, Schedule
 from fusionviz.render.palette import kernel_colours
+from fusionviz.workspace.fuser_runs import FuserRuns
 
 FIRST_SCHEDULE = "my schedule"
 UNDO_STEPS = 500
@@ -23,10 +27,7 @@ class Bench:
 
     def __init__(self, project: Project) -> None:
         self.model: CostModel = TileModel(project.graph, project.hardware)
-
-    @cached_property
-    def fusers(self) -> dict[str, Entry]:
-        return run_fusers(self.model)
+        self.runs = FuserRuns(self.model)
 
     def serves(self, project: Project) -> bool:
         return self.model.graph is project.graph and self.model.hardware == project.hardware
@@ -34,24 +35,37 @@ class Bench:
 
 @dataclass(frozen=True)
 class State:
-    """A project with its active schedule priced."""
+    """A project with its schedules priced."""
 
     project: Project
     bench: Bench
-    cost: ScheduleCost
+    own: dict[str, Entry]
 
-    @cached_property
+    @property
+    def entry(self) -> Entry:
+        """The active schedule."""
+        return self.own[self.project.active or FIRST_SCHEDULE]
+
+    @property
+    def cost(self) -> ScheduleCost:
+        return self.entry.cost
+
+    @property
     def flow(self) -> Dataflow:
-        return self.bench.model.dataflow(self.project.schedule)
+        return self.entry.flow
+
+    @property
+    def fusers(self) -> dict[str, Entry]:
+        """Those that have finished."""
+        return self.bench.runs.finished(self.project.fuser_options)
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        return beside_fusers(self.own, self.fusers)
 
     @cached_property
     def colours(self) -> list[str]:
-        return kernel_colours(self.project.graph, self.project.schedule)
-
-    @cached_property
-    def entries(self) -> dict[str, Entry]:
-        """The user's own schedules."""
-        return price_all(self.bench.model, self.project.schedules)
+        return kernel_colours(self.project.graph, (kernel.ops for kernel in self.cost.kernels))
 
 
 class Workspace:
@@ -95,22 +109,42 @@ class Workspace:
     def redo(self) -> None:
         self._travel(self._future, self._past, "redo")
 
-    def set_schedule(self, schedule: Schedule, name: str | None = None) -> None:
-        """Replace the active schedule, or the one called `name`, which becomes active."""
-        name = name or self.project.active or FIRST_SCHEDULE
-        self.open(replace(self.project, schedules={**self.project.schedules, name: schedule}, active=name))
+    def set_schedule(self, schedule: Schedule) -> None:
+        """Replace the active schedule."""
+        schedules = {**self.project.schedules, self.project.active or FIRST_SCHEDULE: schedule}
+        self.open(replace(self.project, schedules=schedules))
 
-    def add_schedule(self, schedule: Schedule, name: str) -> str:
-        """Add a schedule under `name`, numbered if that is taken, and make it active. Returns the name."""
+    def add_schedule(self, schedule: Schedule, name: str, *, switch: bool = True) -> str:
+        """Add a schedule under `name`, numbered if that is taken. Returns the name."""
         stem = name = name.strip()
         if not name:
             raise FusionvizError("A schedule needs a name.")
-        number = 1
-        while name in self.project.schedules:
+        number, project = 1, self.project
+        while name in project.schedules:
             number += 1
             name = f"{stem} {number}"
-        self.set_schedule(schedule, name)
+        active = name if switch else project.active
+        self.open(replace(project, schedules={**project.schedules, name: schedule}, active=active))
         return name
+
+    def find(self, name: str) -> Entry:
+        """One of the user's schedules or a fuser's, by its name in the comparison."""
+        if name not in self.state.entries:
+            raise FusionvizError(f"There is no schedule {name!r} yet.")
+        return self.state.entries[name]
+
+    def continue_from(self, name: str) -> None:
+        """Go on editing one of the user's schedules, or a copy of a fuser's."""
+        entry = self.find(name)
+        if entry.fusion is None:
+            self.switch_to(next(own for own, each in self.state.own.items() if each is entry))
+        else:
+            self.add_schedule(entry.schedule, f"from {name}")
+
+    def set_fuser_options(self, name: str, changes: Mapping[str, Any]) -> None:
+        options = {**self.project.fuser_options.get(name, {}), **changes}
+        find_fuser(name).parse(options)
+        self.open(replace(self.project, fuser_options={**self.project.fuser_options, name: options}))
 
     def switch_to(self, name: str) -> None:
         self.open(replace(self.project, active=name))
@@ -139,6 +173,8 @@ class Workspace:
     def _show(self, project: Project) -> None:
         old = self.state
         self.state = _priced(project, old.bench if old.bench.serves(project) else Bench(project))
+        if self.state.bench is not old.bench:
+            old.bench.runs.stop()
         self.before = old if old.project.graph.fingerprint == project.graph.fingerprint else None
 
 
@@ -154,5 +190,5 @@ def carried_over(old: Project, new: Project) -> Project:
 def _priced(project: Project, bench: Bench) -> State:
     if not project.schedules:
         project = replace(project, schedules={FIRST_SCHEDULE: project.schedule})
-    costs = {name: bench.model.price(schedule) for name, schedule in project.schedules.items()}
-    return State(project, bench, costs[project.active or FIRST_SCHEDULE])
+    own = {name: price_entry(bench.model, schedule) for name, schedule in project.schedules.items()}
+    return State(project, bench, own)

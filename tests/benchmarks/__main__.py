@@ -1,8 +1,8 @@
 import sys
 
-from tests.benchmarks import loading, page, pricing
+from tests.benchmarks import fusers, loading, page, pricing
 
-BENCHMARKS = {"loading": loading, "pricing": pricing, "page": page}
+BENCHMARKS = {"loading": loading, "pricing": pricing, "page": page, "fusers": fusers}
 
 missed = 0
 print("| Measure | Result | Target | |\n|---|--:|--:|---|")

@@ -89,6 +89,8 @@ def test_hardware_is_edited_and_a_bad_figure_refused(explorer):
     expect(launch).to_have_value("3000")
     explorer.choose("Hardware preset", "generic-gpu")
     expect(explorer.total("latency")).to_contain_text("µs")
+    explorer.press("Control+z")  # The list still has the focus.
+    explorer.expect_latency(169_840 + 3 * 1000)
 
 
 def test_a_graph_is_generated_and_its_kernels_move(explorer):
@@ -109,6 +111,7 @@ def test_resnet_by_path_from_first_click_to_saved_schedule(explorer, tmp_path):
     explorer.press("Enter")
     expect(explorer.total("kernels")).to_contain_text("176")
     unfused = explorer.latency
+    expect(explorer.page.locator(".fv-legend")).to_contain_text("generic-gpu")
     explorer.select("n0", "n1", "n2")
     explorer.press("g")
     grouped = explorer.latency
@@ -132,6 +135,8 @@ def test_minilm_asks_for_its_dimensions_and_keeps_the_schedule_when_they_change(
     explorer.button("Change sizes").click()
     expect(explorer.op("/embeddings/Add")).to_contain_text("1×32×384")
     expect(explorer.total("kernels")).to_contain_text("317")
+    explorer.button("Undo").click()
+    expect(explorer.sidebar.get_by_label("sequence_length")).to_have_value("64")
 
 
 @pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="reads Linux's table of sockets")

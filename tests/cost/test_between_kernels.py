@@ -67,3 +67,13 @@ def test_a_schedule_that_cannot_run_is_refused_with_the_place_and_cause(kernels,
     kernels = [each if isinstance(each, Kernel) else Kernel(each) for each in kernels]
     with pytest.raises(FusionvizError, match=message):
         price(CHAIN, *kernels, hardware=replace(UNIT, max_fusion_depth=1))
+
+
+def test_a_tensor_read_under_two_names_is_loaded_once():
+    graph = graph_of({"x": (4, 4)}, "a relu x", ("r reshape a", {"shape": [4, 4]}), "y add a r")
+    assert traffic(price(graph, *(Kernel((name,), 2) for name in "ary")))[2] == (16, 16)
+
+
+def test_a_reshape_cannot_shrink_its_input_for_free():
+    with pytest.raises(FusionvizError, match="keeps its input's data type"):
+        graph_of({"x": (4, 4)}, ("r reshape x", {"shape": [16], "dtype": "int4"}))

@@ -71,3 +71,12 @@ def test_actions_follow_first_in_first_out_order_by_position(tmp_path):
 def test_a_bad_action_list_is_refused(tmp_path, actions, message):
     with pytest.raises(FusionvizError, match=message):
         fusionviz.load_schedule(written(tmp_path, actions), graph_of({"x": (4,)}, "a relu x", "b relu a"))
+
+
+def test_a_fused_views_own_flops_are_charged(tmp_path):
+    nodes = [
+        node(0, "transpose", [4, 4], flops=5000, input_bytes=[64]),
+        node(1, "relu", [4, 4], [0], flops=100),
+    ]
+    graph = fusionviz.load(written(tmp_path, {"nodes": nodes}))
+    assert price(graph, Kernel(("0", "1"), 2)).kernels[0].compute_time == 5100

@@ -143,3 +143,34 @@ def test_a_truncated_model_is_refused(tmp_path):
     (tmp_path / "cut.onnx").write_bytes(RESNET.read_bytes()[:30_000])
     with pytest.raises(FusionvizError, match=r"cut\.onnx: .*cut short"):
         fusionviz.load(tmp_path / "cut.onnx")
+
+
+def test_a_wrong_guess_about_an_unknown_op_is_no_failure_and_a_pin_mends_it(load):
+    text = "g (float[8, 30] x, float[16, 5] w) => (float[] y) { z = my.Magic(x)  y = MatMul(z, w) }"
+    assert "the shape of 'z'" in load(text).warnings[0]
+    assert load(text, shapes={"z": [8, 16]}).macs == 8 * 16 * 5
+
+
+def test_sequences_are_opaque(load):
+    text = """g (float[4, 2] x) => (float[1, 2] y) <int64 i = {0}> {
+        parts = SplitToSequence(x)  y = SequenceAt(parts, i) }"""
+    assert load(text).opaque_ops == ("parts", "y")
+
+
+def test_an_expanded_weight_stays_small(load):
+    text = """g (float[100, 2, 2] x) => (float[] y) <float[2] b = {1, 2}, int64[4] s = {50, 100, 2, 2}> {
+        wide = Expand(b, s)  y = Add(x, wide) }"""
+    assert load(text).weight_bytes == 8
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ({"shapes": {"x": [2, 5]}}, r"has shape \[\?, 3\], so it cannot be \[2, 5\]"),
+        ({"shapes": {"x": [2, 3]}, "dims": {"n": 7}}, r"has shape \[7, 3\]"),
+        ({"dims": {"n": 10**20}}, "must be from 1 to"),
+    ],
+)
+def test_impossible_sizes_are_refused(load, sizes, message):
+    with pytest.raises(FusionvizError, match=message):
+        load("g (float[n, 3] x) => (float[] y) { y = Relu(x) }", **sizes)

@@ -57,7 +57,7 @@ def serving(*arguments, command=("fusionviz", "--no-browser"), port_flag="--port
             _wait_for(server, port)
             yield f"http://127.0.0.1:{port}"
         finally:
-            server.kill()
+            server.terminate()
 
 
 def _wait_for(server, port):
@@ -71,7 +71,7 @@ def _wait_for(server, port):
 
 
 class Explorer:
-    def __init__(self, browser, address, scheme="light", size=(1440, 900)):
+    def __init__(self, browser, address, scheme="light", size=(1440, 900), wait_for_fusers=True):
         self.page = browser.new_page()
         self.page.set_viewport_size({"width": size[0], "height": size[1]})
         self.page.emulate_media(color_scheme=scheme)
@@ -85,11 +85,13 @@ class Explorer:
         self.notice = self.page.locator(".fv-notice")
         self.sidebar = self.page.get_by_test_id("stSidebar")
         expect(self.button("Download project")).to_be_visible()
-        self.settle()
+        if wait_for_fusers:
+            self.settle()
 
     def settle(self):
         """Wait until every edit has been answered and the whole page is drawn."""
         expect(self.canvas).to_have_attribute("aria-busy", "false")
+        expect(self.page.get_by_test_id("stProgress")).to_have_count(0)
         expect(self.page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
 
     @property
@@ -153,7 +155,11 @@ class Explorer:
         download.value.save_as(path)
         return path
 
+    def open_tab(self, name):
+        self.settle()
+        self.page.get_by_role("tab", name=name).click()
+
     def choose(self, label, option):
         self.settle()
-        self.sidebar.get_by_role("combobox", name=label).click()
+        self.page.get_by_role("combobox", name=label).click()
         self.page.get_by_role("option", name=option, exact=True).click()

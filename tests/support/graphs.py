@@ -40,3 +40,28 @@ def groups(schedule):
 
 def worked(name):
     return fusionviz.load(WORKED / name / "graph.json")
+
+
+# Traffic and launches cost much and arithmetic little, so that most merges pay.
+MEMORY_BOUND = Hardware(10**6, 1, 100, 32, 1000, 1000)
+SQUARES = {"x": (32, 32), "z": (32, 32)}
+WEIGHTS = {"w": (32, 32), "bias": (32,)}
+
+
+def fused(fuser, *ops, outputs=None, tensors=SQUARES, hardware=MEMORY_BOUND, **options):
+    """A fuser's result on a small graph, with inputs x and z and weights w and bias."""
+    graph = graph_of(tensors, *ops, weights=WEIGHTS, outputs=outputs)
+    return fusionviz.explain(graph, fuser, hardware=hardware, **options)
+
+
+def assert_runs(graph, hardware, schedule):
+    """The definition of a valid schedule, checked without the code under test."""
+    available = {tensor.name for tensor in (*graph.inputs, *graph.weights)}
+    for kernel in schedule.kernels:
+        kinds = [graph.op[name].kind for name in kernel.ops]
+        assert 0 < len(kinds) == len(set(kernel.ops))
+        assert len(kinds) - kinds.count("reshape") <= hardware.max_fusion_depth
+        assert "opaque" not in kinds or len(kinds) == 1
+        available |= set(kernel.ops)
+        assert all(source in available for name in kernel.ops for source in graph.op[name].inputs)
+    assert available >= set(graph.op)

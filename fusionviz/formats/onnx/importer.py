@@ -66,13 +66,16 @@ def _assemble(name: str, values: Values, nodes: list[onnx.NodeProto], outputs: l
 
 def _draft(node: Node, position: int, result: Tensor) -> Draft:
     """The node's translation if it gives the shape that ONNX infers, else an opaque op."""
-    with suppress(UnsupportedError, GraphError):
+    # After a wrong guess upstream, a node's attributes may point outside its operands.
+    with suppress(UnsupportedError, GraphError, LookupError):
         draft = translate(node, position)
         if all(source in node.values for source in draft.inputs):
             operands = [_tensor(node.values, source) for source in draft.inputs]
             inferred = infer_op(OpSpec(result.name, draft.kind, draft.inputs, draft.attrs), operands).result
             if inferred.shape == result.shape:
-                return draft if inferred.dtype == result.dtype else _typed(draft, result)
+                typed = draft if inferred.dtype == result.dtype else _typed(draft, result)
+                if typed is draft or draft.kind != "reshape":
+                    return typed
     return _typed(as_opaque(node, result.shape), result)
 
 

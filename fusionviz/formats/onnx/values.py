@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper, shape_inference
 
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, unknown
-from fusionviz.ir.tensor import Shape
+from fusionviz.ir.tensor import MAX_ELEMENTS, Shape
 
 FOLDED_ELEMENTS = 1024
 """Constants up to this size are evaluated, since a shape may depend on them."""
@@ -67,6 +67,8 @@ class Values(dict[str, Value]):
         self.opsets = {
             "" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import
         }
+        self._doubtful: set[str] = set()
+        """Values whose shape or type rests on a guess about an unknown op."""
         self._model, self._dims, self._pins = model, dict(dims), shapes
         graph = model.graph
         self._declared = {each.name: each.type.tensor_type for each in (*graph.value_info, *graph.output)}
@@ -96,12 +98,13 @@ class Values(dict[str, Value]):
             return True
 
         folds = bool(kind) and kind not in _RANDOM_OPS and all(self[name].constant for name in names)
-        # A weight that is stored narrow and widened at run time moves fewer bytes than its widened form.
-        if folds and kind == "DequantizeLinear" and self[names[0]].array is None:
-            folds = False
         types = self._infer(node, names)
         shapes = {name: _static_shape(each) for name, each in (types or {}).items()}
         small = all(shape is None or prod(shape) <= FOLDED_ELEMENTS for shape in shapes.values())
+        if folds and not small and _inflates(kind, self[names[0]] if names else None):
+            folds = False
+        if not self._doubtful.isdisjoint(names):
+            self._doubtful.update(node.output)
         arrays = self._evaluate(node, names) if folds and small and types is not None else {}
         source = (self[names[0]].source or names[0]) if folds and kind in _LAYOUT_OPS else None
         for name in filter(self._used.__contains__, node.output):
@@ -123,14 +126,14 @@ class Values(dict[str, Value]):
                 raise FormatError(
                     unknown("dimension", name, symbols) if symbols else "the model has no symbolic dimension"
                 )
-            if size < 1:
-                raise FormatError(f"dimension {name!r} must be at least 1, not {size}")
+            if not 1 <= size <= MAX_ELEMENTS:
+                raise FormatError(f"dimension {name!r} must be from 1 to 2^50, not {size}")
         tensors = [*(each.name for each in inputs), *self._used]
         for name, pinned in self._pins.items():
             if name not in tensors:
                 raise FormatError(unknown("tensor", name, tensors))
-            if any(extent < 0 for extent in pinned):
-                raise FormatError(f"the shape given for {name!r} has a negative extent")
+            if not all(0 <= extent <= MAX_ELEMENTS for extent in pinned):
+                raise FormatError(f"the shape given for {name!r} must have extents from 0 to 2^50")
         for each in inputs:
             if each.name in self._pins:
                 self._learn_from_pin(each.name, each.type.tensor_type)
@@ -157,10 +160,7 @@ class Values(dict[str, Value]):
 
     def _learn_from_pin(self, name: str, declared: onnx.TypeProto.Tensor) -> None:
         pinned = self._pins[name]
-        if declared.HasField("shape") and len(declared.shape.dim) != len(pinned):
-            raise FormatError(
-                f"input {name!r} has shape [{_known_part(declared)}], so {list(pinned)} cannot be it"
-            )
+        _check_pin(name, declared, pinned, self._dims)
         for dim, size in zip(declared.shape.dim, pinned, strict=False):
             if dim.dim_param:
                 self._dims.setdefault(dim.dim_param, size)
@@ -171,6 +171,7 @@ class Values(dict[str, Value]):
         try:
             schema = onnx.defs.get_schema(node.op_type, self.opsets.get(domain, 1), domain)
         except onnx.defs.SchemaError:
+            self._doubtful.update(node.output)
             return None
         types = {
             name: helper.make_tensor_type_proto(self[name].element_type, self[name].shape) for name in names
@@ -194,6 +195,8 @@ class Values(dict[str, Value]):
             ValueError,
             RuntimeError,
         ) as error:
+            if not self._doubtful.isdisjoint(names):
+                return None  # The guess is at fault, not the model.
             shapes = ", ".join(str(list(self[name].shape)) for name in names)
             raise FormatError(f"ONNX rejects it with operands of shape {shapes}: {error}") from None
         return {name: each.tensor_type for name, each in inferred.items()}
@@ -233,18 +236,29 @@ class Values(dict[str, Value]):
         first = next((self[each] for each in operands(node)), Value(onnx.TensorProto.FLOAT, ()))
         element_type = inferred.elem_type or declared.elem_type or first.element_type
         pinned = tuple(self._pins[name]) if name in self._pins else None
+        if pinned is not None:
+            _check_pin(name, inferred, pinned, {})
         for shape in (_static_shape(inferred), pinned, _static_shape(declared, self._dims)):
             if shape is not None:
-                if pinned not in (None, shape):
-                    raise FormatError(f"{name!r} has shape {list(shape)}, so it cannot be pinned to another")
                 return element_type, shape
         if inferred.elem_type and node.op_type != "Dropout":
             raise SizesNeededError(shapes={name: _known_part(inferred)})
+        self._doubtful.add(name)
         self.warnings.append(
             f"the shape of {name!r} ({node.op_type}) is not known and is taken as {list(first.shape)}; "
             f"pin it if that is wrong"
         )
         return element_type, first.shape
+
+
+def _inflates(kind: str, operand: Value | None) -> bool:
+    """Whether folding would replace a weight by a wider or repeated one, which the model never moves."""
+    if kind in ("Cast", "Expand") and operand is not None:
+        return operand.element_type not in (
+            onnx.TensorProto.INT64,
+            onnx.TensorProto.BOOL,
+        )  # Indices and masks.
+    return kind == "DequantizeLinear"
 
 
 def _stored(tensor: onnx.TensorProto) -> Value:
@@ -256,6 +270,16 @@ def _stored(tensor: onnx.TensorProto) -> Value:
         except (ValueError, TypeError, KeyError):
             array = None  # Saved without its values.
     return Value(tensor.data_type, shape, True, array)
+
+
+def _check_pin(
+    name: str, known: onnx.TypeProto.Tensor, pinned: Sequence[int], dims: Mapping[str, int]
+) -> None:
+    extents = [dim.dim_value if _is_fixed(dim) else dims.get(dim.dim_param) for dim in known.shape.dim]
+    agree = len(extents) == len(pinned) and all(a in (None, b) for a, b in zip(extents, pinned, strict=True))
+    if known.HasField("shape") and not agree:
+        text = ", ".join("?" if extent is None else str(extent) for extent in extents)
+        raise FormatError(f"{name!r} has shape [{text}], so it cannot be {list(pinned)}")
 
 
 def _shape_value(node: onnx.NodeProto, shape: Shape) -> NDArray[np.int64]:

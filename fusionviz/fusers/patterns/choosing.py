@@ -60,7 +60,8 @@ def fuse(model: CostModel, **options: Any) -> Fusion:
         if match.benefit < options["min_benefit"]:
             reason = f"its benefit of {match.benefit:.2f}× is under min_benefit ({options['min_benefit']:g})"
         elif rival is not None:
-            reason = f"it overlaps a {rival.pattern.name} match of benefit {rival.benefit:.2f}×, to its {match.benefit:.2f}×"
+            benefits = f"{rival.benefit:.2f}× against its {match.benefit:.2f}×"
+            reason = f"it overlaps a better match, {rival.pattern.name} ({benefits})"
         else:
             reason = partition.obstacle(partition.groups(match.ops))
         if reason:

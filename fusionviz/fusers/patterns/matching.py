@@ -91,7 +91,7 @@ def chain_kinds(graph: Graph, selected: Sequence[str]) -> list[str]:
 
 def through_views(graph: Graph, name: str) -> Iterator[tuple[str, ...]]:
     """The ways from an op to each reader, of which all but the last are views."""
-    pending = deque((reader,) for reader in graph.readers[name])
+    pending: deque[tuple[str, ...]] = deque((reader,) for reader in graph.readers[name])
     seen = set(graph.readers[name])
     while pending:
         yield (path := pending.popleft())

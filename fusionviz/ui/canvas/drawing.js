@@ -23,15 +23,16 @@ export class Drawing {
     );
   }
 
-  recolour({ kernels, retained, passages }) {
+  recolour({ kernels, retained, passages, faded = [], notes = {} }) {
     this.kernels = kernels;
     this.kernelsOf = this.ops.map(() => []);
     kernels.forEach((kernel, index) => kernel.ops.forEach((op) => this.kernelsOf[op].push(index)));
-    const kept = new Set(retained);
+    const [kept, dim] = [new Set(retained), new Set(faded)];
     this.ops.forEach(({ node, label, note }, op) => {
       const [home, ...copies] = this.kernelsOf[op];
       const over = this.kernelsOf[op].some((index) => kernels[index].over);
-      const notes = [
+      const remarks = [
+        notes[op],
         over && "does not fit",
         kept.has(op) && "retained",
         copies.length > 0 && `also in ${copies.map((index) => kernels[index].label).join(", ")}`,
@@ -41,8 +42,9 @@ export class Drawing {
       setAttribute(node, "color", kernels[home].colour);
       node.classList.toggle("over", over);
       node.classList.toggle("kept", kept.has(op));
+      node.classList.toggle("faded", dim.has(op));
       setText(label, kernels[home].label);
-      setText(note, notes.filter(Boolean).join(" · "));
+      setText(note, remarks.filter(Boolean).join(" · "));
     });
     this.edges.forEach((edge, index) => {
       const [home] = this.kernelsOf[this.index.get(this.geometry.edges[index].reader)];

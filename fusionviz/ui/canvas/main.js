@@ -1,10 +1,9 @@
 // The canvas: totals, toolbar, graph and panel. Selection lives here; every edit is made in Python.
 
 import { html } from "./dom.js";
-import { Drawing } from "./drawing.js";
 import { Outbox } from "./outbox.js";
 import { panelContent } from "./panel.js";
-import { Viewport } from "./viewport.js";
+import { Panes } from "./panes.js";
 
 const EDITS = [
   ["group", "Group", "g", "Merge the selected ops' kernels into one"],
@@ -15,23 +14,40 @@ const EDITS = [
   ["copy", "Recompute", "c", "Copy the first selected op into its reader's kernel"],
   ["retain", "Retain", "r", "Keep the result in fast memory, or release it"],
 ];
-const LEGEND = { fused: "fused away", retain: "retained", spill: "through slow memory" };
+const LEGEND = { fused: "fused away", recompute: "recomputed", retain: "retained", spill: "through slow memory" };
 const ZOOM_STEP = 1.3;
+// A drop-down list keeps the focus after a choice, but once it is closed the keys are ours again.
+const TYPING =
+  "textarea, [contenteditable], [role=listbox], [role=menu], [role=dialog], " +
+  "input:not([type=checkbox], [type=radio], [type=range], [type=file], [role=combobox][aria-expanded=false])";
 const NOTHING = { ops: [] };
 
 class Canvas {
   constructor(parent, acknowledged) {
-    Object.assign(this, { selection: NOTHING, selectionSerial: 0, marked: [], drawing: null, shown: {} });
+    Object.assign(this, { selection: NOTHING, selectionSerial: 0, marked: [], editable: true, shown: {} });
     this.outbox = new Outbox(acknowledged);
-    this.viewport = new Viewport({
+    this.panes = new Panes({
       onClick: (event) => this.click(event),
-      onBox: (box) => this.select({ ops: [...new Set([...this.selectedOps, ...this.drawing.opsTouching(box)])] }),
+      onDoubleClick: (drawing, event) => this.doubleClick(drawing, event),
+      onBox: (names) => this.select({ ops: [...new Set([...this.selectedOps, ...names])] }),
     });
-    this.viewport.element.addEventListener("dblclick", (event) => this.doubleClick(event));
     this.build(parent);
-    this.onKey = (event) => this.key(event);
+    this.listening = new AbortController();
+    const { signal } = this.listening;
     // Capturing, because Streamlit takes R and C for itself.
-    addEventListener("keydown", this.onKey, true);
+    addEventListener("keydown", (event) => this.isMounted() && this.key(event), { capture: true, signal });
+    // The comparison below the canvas is plain HTML, whose buttons have no other way to reach Python.
+    addEventListener("click", (event) => this.isMounted() && this.continueFrom(event), { signal });
+  }
+
+  isMounted() {
+    if (!this.root.isConnected) this.listening.abort();
+    return this.root.isConnected;
+  }
+
+  continueFrom(event) {
+    const source = event.target.closest?.("[data-continue-from]")?.dataset.continueFrom;
+    if (source !== undefined) this.send("continue", { source });
   }
 
   build(parent) {
@@ -40,9 +56,9 @@ class Canvas {
     this.undo = button("Undo", "Undo (Ctrl+Z)", () => this.send("undo"));
     this.redo = button("Redo", "Redo (Ctrl+Shift+Z)", () => this.send("redo"));
     const view = [
-      button("−", "Zoom out (−)", () => this.viewport.zoom(1 / ZOOM_STEP)),
-      button("+", "Zoom in (+)", () => this.viewport.zoom(ZOOM_STEP)),
-      button("Fit", "Show the whole graph (F)", () => this.viewport.fit()),
+      button("−", "Zoom out (−)", () => this.panes.viewport?.zoom(1 / ZOOM_STEP)),
+      button("+", "Zoom in (+)", () => this.panes.viewport?.zoom(ZOOM_STEP)),
+      button("Fit", "Show the whole graph (F)", () => this.panes.viewport?.fit()),
     ];
     const groups = [this.editButtons, [this.undo, this.redo], view].map((each) => html("div", { class: "fv-choices" }, each));
     const legend = Object.entries(LEGEND).map(([name, text]) => html("span", {}, html("i", { class: name }), text));
@@ -56,7 +72,7 @@ class Canvas {
       "section",
       { class: "fv-stage" },
       html("div", { class: "fv-toolbar", role: "toolbar" }, groups),
-      html("div", { class: "fv-window" }, this.viewport.element, this.notice),
+      html("div", { class: "fv-window" }, this.panes.element, this.notice),
       html("div", { class: "fv-legend" }, this.title, legend),
     );
     this.root = html("div", { class: "fv" }, this.totals, html("div", { class: "fv-work" }, stage, this.panel), this.note, this.chartMarks);
@@ -68,21 +84,21 @@ class Canvas {
     if (view.drawing !== this.outbox.drawn) {
       // Python believes that the geometry is here, but this canvas is newer than that; say so.
       if (!view.geometry) return this.outbox.flush();
-      this.draw(view.geometry);
+      this.panes.setGeometry(view.geometry);
       this.outbox.drawn = view.drawing;
     }
-    this.drawing?.recolour(view.marks);
-    this.kernels = view.marks.kernels;
-    this.marked = view.notice?.marked ?? [];
+    this.panes.show(view.panes);
+    if (view.marked.length && String(view.marked) !== String(this.marked) && !view.editable) this.panes.reveal(view.marked[0]);
+    Object.assign(this, { kernels: view.panes[0].marks.kernels, marked: view.marked, editable: view.editable });
     if (view.selectionSerial !== this.selectionSerial) {
       this.selectionSerial = view.selectionSerial;
       this.selection = view.selection;
-      const box = this.drawing?.box(view.selection.ops[0]);
-      if (box && !view.notice) this.viewport.reveal(box);
+      if (!view.notice) this.panes.reveal(view.selection.ops[0]);
     }
     this.showSelection();
     this.replace("totals", view.totals, () => view.totals.map(total));
-    this.replace("panel", view.panel && [view.panel, this.kernels[view.panel.kernel], view.notice], () => panelContent(view.panel, this));
+    const panelData = [view.panel, view.verdicts, this.kernels[view.panel?.kernel], view.notice];
+    this.replace("panel", panelData, () => panelContent(view.panel, view.verdicts, this));
     this.replace("notice", view.notice, () => (view.notice ? [this.noticeContent(view.notice)] : []));
     this.replace("chartMarks", view.spans, () => Object.entries(view.spans).map(chartMark));
     this.title.textContent = view.title;
@@ -91,12 +107,6 @@ class Canvas {
     this.redo.disabled = !view.canRedo && !this.outbox.waiting;
     this.root.dataset.latency = view.latency;
     this.root.setAttribute("aria-busy", this.outbox.waiting || view.isAhead);
-  }
-
-  draw(geometry) {
-    this.drawing = geometry.error ? null : new Drawing(geometry);
-    if (this.drawing) this.viewport.show(this.drawing);
-    else this.viewport.showMessage(geometry.error);
   }
 
   /** Rebuild a part only if its data changed: a rebuild would wipe what the user is typing. */
@@ -138,12 +148,17 @@ class Canvas {
   }
 
   selectKernel(index) {
-    this.select(this.drawing.kernelSelection(index));
+    this.select(this.panes.drawing.kernelSelection(index));
+  }
+
+  find(ops) {
+    this.select({ ops });
+    this.panes.reveal(ops[0]);
   }
 
   showSelection() {
-    this.drawing?.highlight(this.selection, this.marked);
-    for (const button of this.editButtons) button.disabled = this.selection.ops.length === 0;
+    this.panes.highlight(this.selection, this.marked);
+    for (const button of this.editButtons) button.disabled = !this.editable || this.selection.ops.length === 0;
   }
 
   click(event) {
@@ -157,15 +172,13 @@ class Canvas {
     }
   }
 
-  doubleClick(event) {
+  doubleClick(drawing, event) {
     const kernel = event.target.closest("[data-op]")?.dataset.kernel;
-    if (kernel !== undefined && !event.shiftKey) this.selectKernel(Number(kernel));
+    if (kernel !== undefined && !event.shiftKey) this.select(drawing.kernelSelection(Number(kernel)));
   }
 
   key(event) {
-    if (!this.root.isConnected) return removeEventListener("keydown", this.onKey, true);
-    const typing = "textarea, select, [contenteditable], [role=listbox], [role=menu], canvas, input:not([type=checkbox], [type=file])";
-    const action = event.target.closest?.(typing) ? null : this.actionFor(event);
+    const action = event.target.closest?.(TYPING) ? null : this.actionFor(event);
     if (!action) return;
     event.preventDefault();
     event.stopPropagation();
@@ -181,14 +194,14 @@ class Canvas {
     }
     if (event.altKey && /^[a-z]$/.test(key)) return null;
     const edit = EDITS.find((each) => each[2] === key);
-    if (edit) return () => this.send(edit[0]);
-    const zoomIn = () => this.viewport.zoom(ZOOM_STEP);
+    if (edit) return () => this.editable && this.send(edit[0]);
+    const zoomIn = () => this.panes.viewport?.zoom(ZOOM_STEP);
     return {
       escape: () => this.select(NOTHING),
-      f: () => this.viewport.fit(),
+      f: () => this.panes.viewport?.fit(),
       "+": zoomIn,
       "=": zoomIn,
-      "-": () => this.viewport.zoom(1 / ZOOM_STEP),
+      "-": () => this.panes.viewport?.zoom(1 / ZOOM_STEP),
     }[key];
   }
 }

@@ -4,7 +4,8 @@ import { html } from "./dom.js";
 
 const HELP = [
   ["Click", "select an op, or an edge to price spill, retain and recompute"],
-  ["Shift-click", "add an op; Shift-drag adds a box of them"],
+  ["Shift-click", "add an op; with two, each fuser says why it fused them or not"],
+  ["Shift-drag", "add a box of ops"],
   ["Double-click", "select an op's whole kernel"],
   ["G, U, S", "group, ungroup, split off"],
   ["R, C", "retain or release; copy a producer into its reader"],
@@ -12,10 +13,34 @@ const HELP = [
   ["Drag, wheel", "pan; Ctrl + wheel zooms, F fits"],
 ];
 
-/** `page` gives `send(command, options)`, `selectKernel(index)` and the drawing's `kernels`. */
-export function panelContent(panel, page) {
+/** `page` gives `send(command, options)`, `selectKernel(index)`, `find(ops)` and the drawing's `kernels`. */
+export function panelContent(panel, verdicts, page) {
   if (!panel) return helpPanel();
-  return { kernel: kernelPanel, kernels: groupPanel, edge: edgePanel }[panel.type](panel, page).filter(Boolean);
+  const build = { kernel: kernelPanel, kernels: groupPanel, edge: edgePanel, list: listPanel }[panel.type];
+  return [...build(panel, page), verdicts && verdictList(verdicts)].filter(Boolean);
+}
+
+function verdictList(verdicts) {
+  const rows = verdicts.map(({ fuser, fused, reason }) =>
+    html("p", { "data-fuser": fuser }, html("strong", { class: fused && "good" }, `${fuser}: ${fused ? "fused" : "apart"}.`), ` ${reason[0]?.toUpperCase() ?? ""}${reason.slice(1)}.`),
+  );
+  return html("div", { class: "fv-verdicts" }, html("span", { class: "fv-label" }, "What the fusers do with these two"), rows);
+}
+
+function listPanel({ title, figure, lines, buttons = [], rows = [] }, page) {
+  const row = ({ label, detail, figure, cycles, tone, ops }) =>
+    html(
+      ops ? "button" : "div",
+      { class: "fv-member", "data-gap": cycles, onclick: () => ops && page.find(ops) },
+      html("span", { class: "fv-grow" }, label, html("small", { class: "fv-faint" }, detail)),
+      html("span", { class: `fv-figure ${tone ?? ""}` }, figure),
+    );
+  return [
+    header(null, title, figure),
+    ...lines.map((line) => html("p", {}, line)),
+    ...buttons.map(({ label, command, options }) => html("button", { class: "fv-primary", onclick: () => page.send(command, options) }, label)),
+    html("div", {}, rows.map(row)),
+  ];
 }
 
 function helpPanel() {
@@ -127,6 +152,7 @@ function edgePanel(panel, page) {
       "button",
       {
         class: "fv-way",
+        title: option.meaning,
         "data-way": option.way,
         "data-price": option.cycles,
         "aria-pressed": String(option.on),
@@ -134,11 +160,10 @@ function edgePanel(panel, page) {
         onclick: () => page.send("route", { way: option.way }),
       },
       html("strong", {}, option.label),
-      html("span", { class: "fv-figure" }, option.latency),
-      html("span", { class: "fv-faint" }, option.meaning),
       html("span", { class: `fv-figure ${option.problem ? "bad" : option.tone}` }, option.problem || (option.on ? "" : option.change)),
+      html("span", { class: "fv-figure" }, option.latency),
+      option.refused && html("span", { class: "fv-faint fv-wide" }, option.meaning),
     ),
   );
-  const caption = html("p", { class: "fv-faint" }, "Each price is the whole schedule's latency.");
-  return [header(null, panel.title, ""), html("p", {}, panel.facts), ...options, caption];
+  return [header(null, panel.title, ""), html("p", {}, panel.facts), ...options, html("p", { class: "fv-faint" }, "Each price is the whole schedule's latency.")];
 }

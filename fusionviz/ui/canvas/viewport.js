@@ -10,33 +10,46 @@ const MARGIN = 14;
 
 export class Viewport {
   /** `onClick` gets the event of a press that did not move; `onBox` a rectangle in graph coordinates. */
-  constructor({ onClick, onBox }) {
-    Object.assign(this, { onClick, onBox, scale: 1, drawing: null });
-    this.sheet = html("div", { class: "fv-sheet" });
+  constructor(drawing, { onClick, onBox, onMove }) {
+    Object.assign(this, { drawing, onClick, onBox, onMove, scale: 1, untouched: true, leader: null });
+    this.sheet = html("div", { class: "fv-sheet" }, drawing.element);
     this.element = html("div", { class: "fv-scroller", tabindex: 0 }, this.sheet);
     this.element.addEventListener("pointerdown", (event) => this.press(event));
     this.element.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
+    this.element.addEventListener("scroll", () => this.scrolled());
     this.observer = new ResizeObserver(() => this.resized());
     this.observer.observe(this.element);
   }
 
-  show(drawing) {
-    this.drawing = drawing;
-    this.sheet.replaceChildren(drawing.element);
-    this.untouched = true;
-    this.resized();
+  close() {
+    this.observer.disconnect();
   }
 
-  showMessage(text) {
-    this.drawing = null;
-    this.sheet.style.padding = "60px 20px";
-    this.sheet.replaceChildren(text);
+  scrolled() {
+    // A scroll that `place` or `follow` caused is already known, and passing it on would echo for ever.
+    if (this.position === this.placed || this.element.clientWidth !== this.width) return;
+    this.untouched = false;
+    this.focus = this.centre;
+    this.placed = this.position;
+    this.onMove();
+  }
+
+  get position() {
+    return `${this.element.scrollLeft} ${this.element.scrollTop}`;
+  }
+
+  follow(other) {
+    if (other === this) return;
+    this.untouched = other.untouched;
+    this.arrange(other.scale, other.focus);
   }
 
   resized() {
-    if (!this.drawing || !this.element.clientWidth) return;
-    if (!this.untouched) {
-      this.place(this.scale, this.centre);
+    if (!this.element.clientWidth) return;
+    if (this.leader) {
+      this.follow(this.leader);
+    } else if (!this.untouched) {
+      this.place(this.scale, this.focus);
     } else if (this.fittingScale() >= READABLE_SCALE) {
       this.fit();
     } else {
@@ -56,14 +69,12 @@ export class Viewport {
   }
 
   fit() {
-    if (!this.drawing) return;
     const { width, height } = this.drawing.geometry;
     this.place(this.fittingScale(), { x: width / 2, y: height / 2 + 2 });
   }
 
   /** Zoom about a point on the screen, or about the middle. */
   zoom(factor, screen = this.middle) {
-    if (!this.drawing) return;
     this.untouched = false;
     const scale = Math.min(LARGEST_SCALE, Math.max(this.fittingScale() / 2, this.scale * factor));
     const anchor = this.toGraph(screen);
@@ -85,14 +96,20 @@ export class Viewport {
 
   /** Show the graph at `scale` with the point `centre` in the middle. */
   place(scale, centre) {
+    this.arrange(scale, centre);
+    this.onMove();
+  }
+
+  arrange(scale, centre) {
     const { width, height } = this.drawing.geometry;
     const { clientWidth, clientHeight } = this.element;
-    this.scale = scale;
+    Object.assign(this, { scale, focus: centre, width: clientWidth });
     // The padding lets any part of the graph be dragged to any part of the window.
     const [padX, padY] = [clientWidth * 0.8, clientHeight * 0.8];
     this.sheet.style.padding = `${padY}px ${padX}px`;
     Object.assign(this.drawing.element.style, { width: `${width * scale}px`, height: `${height * scale}px` });
     this.element.scrollTo(padX + centre.x * scale - clientWidth / 2, padY + centre.y * scale - clientHeight / 2);
+    this.placed = this.position;
   }
 
   get middle() {
@@ -110,14 +127,13 @@ export class Viewport {
   }
 
   wheel(event) {
-    this.untouched = false;
     if (!event.ctrlKey && !event.metaKey) return; // A pinch arrives as Ctrl + wheel.
     event.preventDefault();
     this.zoom(Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 120), event);
   }
 
   press(start) {
-    if (!this.drawing || start.button !== 0 || start.target === this.element) return;
+    if (start.button !== 0 || start.target === this.element) return;
     const { scrollLeft, scrollTop } = this.element;
     const origin = this.toGraph(start);
     const band = html("div", { class: "fv-band" });
@@ -128,7 +144,6 @@ export class Viewport {
       const [dx, dy] = [event.clientX - start.clientX, event.clientY - start.clientY];
       dragged ||= Math.hypot(dx, dy) > DRAG_PIXELS;
       if (!dragged) return;
-      this.untouched = false;
       if (!start.shiftKey) return this.element.scrollTo(scrollLeft - dx, scrollTop - dy);
       const [left, top] = [Math.min(start.clientX, event.clientX), Math.min(start.clientY, event.clientY)];
       band.style.cssText = `left:${left}px;top:${top}px;width:${Math.abs(dx)}px;height:${Math.abs(dy)}px`;

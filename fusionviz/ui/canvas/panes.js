@@ -1,0 +1,69 @@
+// One picture of the graph, or two side by side that pan and zoom together.
+
+import { html } from "./dom.js";
+import { Drawing } from "./drawing.js";
+import { Viewport } from "./viewport.js";
+
+export class Panes {
+  /** `onClick(event)`, `onDoubleClick(drawing, event)` and `onBox(names)` serve every pane. */
+  constructor(handlers) {
+    Object.assign(this, { handlers, panes: [], geometry: null });
+    this.element = html("div", { class: "fv-panes" });
+  }
+
+  get drawing() {
+    return this.panes[0]?.drawing;
+  }
+
+  get viewport() {
+    return this.panes[0]?.viewport;
+  }
+
+  setGeometry(geometry) {
+    this.geometry = geometry;
+    while (this.panes.length) this.remove();
+    this.element.replaceChildren(geometry.error ? html("p", {}, geometry.error) : "");
+  }
+
+  show(contents) {
+    if (this.geometry.error) return;
+    while (this.panes.length > contents.length) this.remove();
+    while (this.panes.length < contents.length) this.add();
+    this.panes.forEach(({ drawing, title }, index) => {
+      drawing.recolour(contents[index].marks);
+      title.textContent = contents[index].title ?? "";
+    });
+  }
+
+  highlight(selection, marked) {
+    for (const { drawing } of this.panes) drawing.highlight(selection, marked);
+  }
+
+  reveal(name) {
+    const box = this.drawing?.box(name);
+    if (box) this.viewport.reveal(box);
+  }
+
+  add() {
+    const drawing = new Drawing(this.geometry);
+    const { onClick, onDoubleClick, onBox } = this.handlers;
+    const viewport = new Viewport(drawing, {
+      onClick,
+      onBox: (box) => onBox(drawing.opsTouching(box)),
+      onMove: () => this.panes.forEach((pane) => pane.viewport.follow(viewport)),
+    });
+    viewport.element.addEventListener("dblclick", (event) => onDoubleClick(drawing, event));
+    const title = html("div", { class: "fv-pane-title" });
+    const element = html("div", { class: "fv-pane" }, viewport.element, title);
+    this.element.append(element);
+    if (this.viewport) viewport.leader = this.viewport;
+    this.panes.push({ drawing, viewport, title, element });
+    this.panes.forEach((pane) => pane.viewport.resized());
+  }
+
+  remove() {
+    const { viewport, element } = this.panes.pop();
+    viewport.close();
+    element.remove();
+  }
+}

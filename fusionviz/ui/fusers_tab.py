@@ -1,0 +1,82 @@
+"""Every schedule in one table, each fuser's options and statistics, and progress while fusers run."""
+
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+from fusionviz.formats.patterns_file import pattern_options_data
+from fusionviz.formats.text import dump_json
+from fusionviz.fusers.registry import all_fusers
+from fusionviz.render.standing import comparison_html, pattern_rows, statistics_text, table_html
+from fusionviz.ui.widgets import as_text, bound, reported, show_setting
+from fusionviz.workspace.session import Session
+
+_POLL_SECONDS = 0.5
+
+
+def show_fusers(session: Session) -> None:
+    state, fusers = session.workspace.state, all_fusers()
+    table, details = st.columns([3, 2], gap="medium")
+    table.html(comparison_html(state.entries, state.entry))
+    with details.container(height=250, border=False, gap="xsmall"):
+        with st.container(horizontal=True):
+            name = st.selectbox(
+                "Fuser", list(fusers), list(fusers).index("patterns"), label_visibility="collapsed"
+            )
+            with st.popover("Options", disabled=not fusers[name].options):
+                _show_options(session, name)
+            if name == "patterns":
+                with st.popover("Your patterns"):
+                    _show_own_patterns(session)
+        statistics = state.fusers[name].statistics if name in state.fusers else {}
+        st.caption(as_text(f"{fusers[name].summary} {statistics_text(statistics) if statistics else ''}"))
+        if rows := pattern_rows(statistics):
+            st.html(table_html(rows))
+
+
+def _show_options(session: Session, name: str) -> None:
+    workspace, fuser = session.workspace, all_fusers()[name]
+    values = fuser.parse(workspace.project.fuser_options.get(name, {}))
+
+    def change(option: str, value: Any) -> None:
+        workspace.set_fuser_options(name, {option: value})
+
+    for setting in fuser.options:
+        if setting.is_plain:
+            value, setter = values[setting.name], reported(session, partial(change, setting.name))
+            show_setting(setting, value, **bound(f"option-{name}-{setting.name}", value, setter))
+
+
+def _show_own_patterns(session: Session) -> None:
+    workspace = session.workspace
+    options = workspace.project.fuser_options.get("patterns", {})
+    own = list(options.get("patterns", ()))
+    st.caption("Select a chain of ops in the graph, and name it. Or upload a patterns file in the sidebar.")
+    with st.form("pattern", clear_on_submit=True, border=False):
+        st.text_input("Name of the pattern", key="pattern-name")
+        add = reported(session, lambda: session.add_selection_as_pattern(st.session_state["pattern-name"]))
+        st.form_submit_button("Add the selection", on_click=add)
+    for pattern in own:
+        others = {"patterns": [each for each in own if each is not pattern]}
+        remove = reported(session, partial(workspace.set_fuser_options, "patterns", others))
+        st.button(as_text(f"Remove {pattern['name']} ({' → '.join(pattern['ops'])})"), on_click=remove)
+    if own:
+        st.download_button("Download patterns", dump_json(pattern_options_data(options)), "patterns.json")
+
+
+def show_progress(session: Session, finished: int) -> None:
+    """`finished` counts the fusers' results that this run of the page has shown."""
+    runs = session.workspace.state.bench.runs
+
+    @st.fragment(run_every=_POLL_SECONDS)
+    def watch() -> None:
+        progress = runs.progress()
+        if progress is None or progress.finished > finished + 2:
+            st.rerun()
+        text = f"Running {progress.fuser} ({progress.finished} of {progress.total} fusers done)"
+        priced = f", {progress.kernels_priced:,} kernels priced" if progress.kernels_priced else ""
+        st.progress(progress.finished / progress.total, as_text(text + priced))
+
+    if runs.progress() is not None or runs.count_finished() != finished:
+        watch()

@@ -1,0 +1,32 @@
+"""The tabs below the graph. The open one also decides what the canvas shows."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from fusionviz.ui import charts, fusers_tab, study_tabs
+from fusionviz.workspace.session import Session
+from fusionviz.workspace.studies import Mode
+
+_TABS: dict[str, Callable[[Session], None]] = {
+    Mode.EDIT.value: charts.show_overview,
+    "Latency": charts.show_latency,
+    "Memory": charts.show_memory,
+    "Kernel table": charts.show_table,
+    "Fusers": fusers_tab.show_fusers,
+    Mode.PAIR.value: study_tabs.show_pair,
+    Mode.REPLAY.value: study_tabs.show_replay,
+    Mode.STEP.value: study_tabs.show_steps,
+}
+
+
+def show_tabs(session: Session) -> None:
+    def switch() -> None:
+        session.studies.mode = next((mode for mode in Mode if mode == st.session_state.tab), Mode.EDIT)
+        session.notice = None
+
+    # Only the open tab is built: each chart costs the browser time on every edit.
+    for tab, show in zip(st.tabs(list(_TABS), key="tab", on_change=switch), _TABS.values(), strict=True):
+        if tab.open:
+            with tab:
+                show(session)

@@ -1,0 +1,99 @@
+import os
+import subprocess
+import sys
+from itertools import combinations
+
+import pytest
+
+import fusionviz
+from fusionviz import FusionvizError, Kernel, Schedule
+from fusionviz.analysis.replay import groups_after
+from fusionviz.fusers import registry
+from fusionviz.generate import generate
+from tests.support.graphs import ROOT, assert_runs, worked
+from tests.support.random_graphs import random_graph, random_hardware
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_on_random_graphs_every_schedule_is_valid_fits_replays_and_explains_itself(seed):
+    graph, hardware = random_graph(seed, 14), random_hardware(seed)
+    if seed % 6 == 0:
+        graph = generate("mixed", {"size": 8, "blocks": 3}, seed)
+    unfused_fits = fusionviz.evaluate(graph, hardware=hardware).feasible
+    for name in registry.BUILT_IN:
+        fusion = fusionviz.explain(graph, name, hardware=hardware)
+        kernels = [kernel.ops for kernel in fusion.schedule.kernels]
+        assert_runs(graph, hardware, fusion.schedule)
+        assert fusionviz.evaluate(graph, fusion.schedule, hardware=hardware).feasible or not unfused_fits, (
+            name
+        )
+        assert sorted(groups_after(graph, fusion.decisions)) == sorted(kernels), name
+        for pair in combinations(graph.op, 2):
+            verdict = fusion.why(*pair)
+            assert verdict.fused == any(set(pair) <= set(ops) for ops in kernels)
+            if pair[0] in graph.op[pair[1]].inputs:
+                assert "never" not in verdict.reason, (name, pair)
+
+
+def test_results_do_not_depend_on_the_process():
+    code = """
+import fusionviz
+from fusionviz.fusers.registry import BUILT_IN
+from fusionviz.generate import generate
+from tests.support.random_graphs import random_graph
+for graph in [generate("mixed", {"size": 16}, 1), *(random_graph(seed, 14) for seed in range(25))]:
+    for name in BUILT_IN:
+        fusion = fusionviz.explain(graph, name)
+        print(fusion.schedule, fusion.decisions)
+"""
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", code], cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    )
+    assert first == second != b""
+
+
+@pytest.fixture
+def no_own_fusers(monkeypatch):
+    monkeypatch.setattr(registry, "registered", {})
+    yield
+    registry._installed.cache_clear()
+
+
+def test_a_fuser_added_by_a_call_takes_options_and_joins_the_comparison(no_own_fusers):
+    fusionviz.register_fuser(
+        "all", lambda graph, _, tile: Schedule([Kernel(tuple(graph.op), tile)]), options={"tile": 128}
+    )
+    graph = worked("matmul")
+    assert fusionviz.compare(graph)["all"].latency == 248_144
+    assert fusionviz.compare(graph, options={"all": {"tile": "32"}})["all"].latency == 839_120
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda graph, hardware: 1 / 0, "it raised ZeroDivisionError"),
+        (lambda graph, hardware: None, "it returned NoneType"),
+        (lambda graph, hardware: Schedule([Kernel(("h",))]), "no kernel computes 's', 'y'"),
+    ],
+)
+def test_a_faulty_fuser_is_named(no_own_fusers, function, message):
+    fusionviz.register_fuser("mine", function)
+    with pytest.raises(FusionvizError, match=f"fuser 'mine': {message}"):
+        fusionviz.fuse(worked("matmul"), "mine")
+
+
+def test_a_fuser_comes_from_an_entry_point(no_own_fusers, tmp_path, monkeypatch, run):
+    (tmp_path / "my_fuser.py").write_text(
+        "from fusionviz import Kernel, Schedule\n"
+        "def fuse(graph, hardware): return Schedule([Kernel(tuple(graph.op), 32)])\n"
+    )
+    (folder := tmp_path / "my_fuser-1.dist-info").mkdir()
+    (folder / "METADATA").write_text("Name: my_fuser\nVersion: 1\n")
+    (folder / "entry_points.txt").write_text("[fusionviz.fusers]\nmine = my_fuser:fuse\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    registry._installed.cache_clear()
+    result = run("fuse", ROOT / "examples/worked/matmul/graph.json", "--fuser", "mine", "--json")
+    assert result.json["latency"] == 839_120

@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.support.graphs import MEMORY_BOUND, fused, groups
+
+COLUMNS = {"axis": 0, "start": 0, "end": 8}
+
+
+@pytest.mark.parametrize(
+    ("ops", "expected"),
+    [
+        pytest.param(["a relu x", "b exp a", "c neg a", "d add b c"], ["a b c d"], id="diamond"),
+        pytest.param(["a relu x", "b exp x", "c neg z"], ["a b", "c"], id="two readers"),
+        pytest.param(["a relu bias", "b add x a"], ["a", "b"], id="unequal counts"),
+        pytest.param(["s softmax x", "r reduce s"], ["s r"], id="equal reductions"),
+        pytest.param(["s softmax x", ("r reduce s", {"axes": [0, 1]})], ["s", "r"], id="unequal reductions"),
+        pytest.param(["a relu x", "r reduce a", "b exp r"], ["a r b"], id="input and output size"),
+        pytest.param(["s softmax x", ("a slice s", COLUMNS)], ["s", "a"], id="neither size"),
+        pytest.param(["a relu x", "m matmul a w", "b relu m"], ["a", "m b"], id="epilogue but no prologue"),
+        pytest.param(["m matmul x w", "s softmax m"], ["m", "s"], id="no reduction as epilogue"),
+        pytest.param(
+            ["m matmul x w", "n matmul x z", "a relu x"], ["m", "n", "a"], id="no sibling of a matmul"
+        ),
+        pytest.param(["a relu x", "o fft a", "b add a o"], ["a", "o", "b"], id="cycle"),
+    ],
+)
+def test_groups(ops, expected):
+    assert groups(fused("inductor", *ops).schedule) == expected
+
+
+def test_a_cycle_is_named():
+    assert "cycle" in fused("inductor", "a relu x", "o fft a", "b add a o").why("a", "b").reason
+
+
+def test_more_shared_bytes_win_and_then_closeness():
+    pairs = replace(MEMORY_BOUND, max_fusion_depth=2)
+    wide = ("a cast x", {"dtype": "float32"})
+    assert sorted(groups(fused("inductor", wide, "b relu z", "c add a b", hardware=pairs).schedule)) == [
+        "a c",
+        "b",
+    ]
+    assert groups(fused("inductor", "a relu x", "b relu z", "c add a b", hardware=pairs).schedule) == [
+        "a",
+        "b c",
+    ]
+
+
+@pytest.mark.parametrize(("options", "sizes"), [({}, [64, 6]), ({"max_ops": 30}, [30, 30, 10])])
+def test_the_size_limit(options, sizes):
+    ops = [f"n{index + 1} relu n{index}" for index in range(70)]
+    fusion = fused(
+        "inductor", *ops, tensors={"n0": (4,)}, hardware=replace(MEMORY_BOUND, max_fusion_depth=99), **options
+    )
+    assert [len(kernel.ops) for kernel in fusion.schedule.kernels] == sizes
+
+
+@pytest.mark.parametrize(("rounds", "count"), [(1, 2), (2, 1)])
+def test_a_later_round_takes_what_an_earlier_one_made_possible(rounds, count):
+    # a and c share most bytes, but have 2 and 8 elements. Once c has joined s, a has s's output size.
+    ops = [("a cast z", {"dtype": "float64"}), ("c add a x", {"dtype": "int8"}), "s softmax c"]
+    fusion = fused("inductor", *ops, tensors={"x": (2, 4), "z": (2, 1)}, rounds=rounds)
+    assert len(fusion.schedule.kernels) == count
