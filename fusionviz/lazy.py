@@ -237,7 +237,7 @@ def op(
     device: str | None = None,
     **attrs: Any,
 ) -> LazyTensor:
-    """Record any op, with its attributes as in a graph file. By default it runs where its first operand is."""
+    """Record any op, with attributes as in a graph file. By default it runs on its first operand's device."""
     if (known := canonical_kind(kind)) is None:
         raise GraphError(unknown("op", kind, OP_RULES))
     for operand in operands:

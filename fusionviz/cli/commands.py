@@ -57,6 +57,9 @@ FuserOptions = Annotated[
     list[str] | None,
     typer.Option("--option", metavar="FUSER.KEY=VALUE", help="Set a fuser's option; see `fuse --help`."),
 ]
+Statistics = Annotated[
+    bool, typer.Option("--statistics", help="With --json, add figures that include running times.")
+]
 Patterns = Annotated[str | None, typer.Option("--patterns", metavar="FILE", help="Add your own patterns.")]
 
 T = TypeVar("T")
@@ -171,6 +174,7 @@ def fuse(
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
+    statistics: Statistics = False,
     as_json: AsJson = False,
 ) -> None:
     """Make a schedule with an automatic fuser, and price it."""
@@ -180,7 +184,7 @@ def fuse(
     entry = run_fuser(TileModel(project.graph, project.hardware), fuser, project.fuser_options.get(fuser))
     if output is not None:
         api.save(entry.schedule, output, graph=project.graph)
-    _report(entry.cost, as_json, entry.statistics)
+    _report(entry.cost, as_json, entry.statistics if statistics or not as_json else None)
 
 
 @app.command()
@@ -194,6 +198,7 @@ def compare(
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
+    statistics: Statistics = False,
     as_json: AsJson = False,
 ) -> None:
     """Set schedules beside those of the automatic fusers."""
@@ -208,7 +213,7 @@ def compare(
     printing.print_warnings(
         f"{name}: {text}" for name, entry in entries.items() for text in entry.cost.warnings
     )
-    printing.print_comparison(entries, as_json)
+    printing.print_comparison(entries, as_json, statistics)
 
 
 @app.command()

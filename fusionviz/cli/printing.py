@@ -77,7 +77,7 @@ def print_statistics(statistics: Mapping[str, Any]) -> None:
         _print_table(list(rows[0]), [list(map(str, row.values())) for row in rows], wrapped=0)
 
 
-def print_comparison(entries: Mapping[str, Entry], as_json: bool) -> None:
+def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bool) -> None:
     if as_json:
         rows = {
             name: {
@@ -87,8 +87,8 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool) -> None:
                 "bytes_moved": entry.cost.bytes_moved,
                 "reloads": entry.reloads,
                 "peak_fast_bytes": entry.cost.peak_fast_bytes,
-                "run_seconds": entry.run_seconds,
             }
+            | ({"statistics": entry.statistics} if statistics else {})
             for name, entry in entries.items()
         }
         print_json({"schedules": rows})

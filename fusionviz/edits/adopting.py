@@ -15,7 +15,8 @@ def adopt_kernel(model: CostModel, schedule: Schedule, source: Schedule, index: 
     # An op that the source recomputes may be needed where it is, too.
     elsewhere = {name for place, kernel in enumerate(source.kernels) if place != index for name in kernel.ops}
     moving = set(adopted.ops) - elsewhere
-    needed_first = ancestors_within(graph, graph.op, adopted.ops)
+    read = {name for op in adopted.ops for name in graph.op[op].inputs}.difference(adopted.ops)
+    needed_first = ancestors_within(graph, graph.op, read)
     place = max(
         at for at, kernel in enumerate(schedule.kernels) if not set(adopted.ops).isdisjoint(kernel.ops)
     )

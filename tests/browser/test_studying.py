@@ -104,8 +104,10 @@ import pathlib, sys, time
 import fusionviz
 from fusionviz import lazy
 
+go = pathlib.Path(sys.argv[1])
+
 def slow(graph, hardware):
-    while not pathlib.Path(sys.argv[1]).exists():
+    while not go.exists():
         time.sleep(0.05)
     return fusionviz.fuse(graph, "tvm")
 

@@ -35,7 +35,7 @@ def test_a_producer_that_is_dear_to_copy_stays():
     ops = ["a gelu x", *(f"{name} neg a" for name in "bcd")]
     fusion = fused("xla", *ops, hardware=replace(MEMORY_BOUND, vector_rate=1))
     assert groups(fusion.schedule) == ["a", "b", "c", "d"]
-    # Two more copies of 8,192 flops, less the launch that is saved. Each reader alone is memory-bound by 1,024.
+    # Fused: 3 × (100 + 9,216 flops). Apart: 100 + 8,192 flops, and 3 × (100 + 2,048 bytes).
     assert fusion.why("a", "b").reason == "copying 'a' into all its readers would cost 13,212 cycles more"
 
 
