@@ -3,6 +3,8 @@
 import re
 
 import fusionviz
+from fusionviz.fusers import registry
+from fusionviz.generate import generate
 from fusionviz.ir.op_table import OP_RULES
 from tests.support.graphs import ROOT
 
@@ -15,6 +17,7 @@ def blocks(page, language):
 
 def test_the_python_examples_run(monkeypatch):
     monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(registry, "registered", {})
     examples = [code for page in DOCS.glob("*.md") for code in blocks(page, "python")]
     assert examples
     for code in examples:
@@ -41,3 +44,9 @@ def test_every_op_has_its_flops_in_the_manual():
         if rule.access.family in ("elementwise", "reduction", "opaque")
     }
     assert documented | {"reduce": 1} == by_element
+
+
+def test_the_example_pattern_matches_a_gated_layer(tmp_path):
+    (tmp_path / "patterns").write_text(blocks(DOCS / "fusers.md", "json")[0])
+    fusion = fusionviz.explain(generate("mlp", {"gated": True}), "patterns", patterns=tmp_path / "patterns")
+    assert fusion.statistics["patterns"]["gate"]["matches"] == 1

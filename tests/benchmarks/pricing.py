@@ -7,12 +7,22 @@ from time import perf_counter
 from fusionviz import Kernel, Schedule
 from fusionviz.cost.model import TileModel
 from fusionviz.generate import generate
+from tests.support.graphs import graph_of
 
 
 def milliseconds(action, *arguments):
     start = perf_counter()
     action(*arguments)
     return 1000 * (perf_counter() - start)
+
+
+def _all_different():
+    weights = {f"w{index}": (200 + index, 201 + index) for index in range(1000)}
+    graph = graph_of(
+        {"n0": (256, 200)}, *(f"n{i + 1} matmul n{i} w{i}" for i in range(1000)), weights=weights
+    )
+    schedule = Schedule(tuple(Kernel((name,), 128) for name in graph.op))
+    return median(milliseconds(TileModel(graph, graph.machine()).price, schedule) for _ in range(5))
 
 
 def measure():
@@ -29,6 +39,7 @@ def measure():
         edited.append(milliseconds(model.price, retiled))
         untiled = Schedule(tuple(Kernel((name,)) for name in graph.op))
         automatic.append(milliseconds(TileModel(graph, graph.hardware).price, untiled))
-    yield f"Price {len(graph.ops):,} ops with given tiles", median(fresh), 100, "ms"
+    yield f"Price a transformer of {len(graph.ops):,} ops with given tiles", median(fresh), 100, "ms"
     yield "The same after one edit", median(edited), 10, "ms"
-    yield "The same with automatic tiles", median(automatic), None, "ms"
+    yield "Price 1,000 matmuls, no two alike", _all_different(), None, "ms"
+    yield "Price the transformer with automatic tiles", median(automatic), None, "ms"

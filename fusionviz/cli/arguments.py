@@ -1,0 +1,102 @@
+"""The arguments that several commands share, and what they open."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from fusionviz.cli import printing
+from fusionviz.formats.reading import Document
+from fusionviz.fusers.registry import BUILT_IN, find_fuser
+from fusionviz.ir.errors import FusionvizError, located
+from fusionviz.ir.hardware import PRESET_NAMES
+from fusionviz.ir.schedule import Project
+from fusionviz.ir.settings import Setting
+from fusionviz.workspace.opening import Opening, parse_shape
+
+GRAPH_HELP = "A graph, project, node list or ONNX file."
+GraphPath = Annotated[str, typer.Argument(metavar="GRAPH", help=GRAPH_HELP)]
+HardwareChoice = Annotated[
+    str | None,
+    typer.Option("--hardware", metavar="NAME_OR_FILE", help=f"A file, or one of {', '.join(PRESET_NAMES)}."),
+]
+Dims = Annotated[
+    list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="Bind a symbolic dimension.")
+]
+Shapes = Annotated[
+    list[str] | None, typer.Option("--shape", metavar="TENSOR=1,3,224,224", help="Pin a tensor's shape.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
+
+FuserOptions = Annotated[
+    list[str] | None,
+    typer.Option("--option", metavar="FUSER.KEY=VALUE", help="Set a fuser's option; see `fuse --help`."),
+]
+Statistics = Annotated[
+    bool, typer.Option("--statistics", help="With --json, add figures that include running times.")
+]
+Patterns = Annotated[str | None, typer.Option("--patterns", metavar="FILE", help="Add your own patterns.")]
+
+T = TypeVar("T")
+
+
+def describe_defaults(settings: Mapping[str, Sequence[Setting]]) -> str:
+    """For a command's help: a paragraph for each template or fuser."""
+    shown = {name: [each for each in group if each.is_plain] for name, group in settings.items() if group}
+    return "\n\n".join(
+        f"{name}: " + " ".join(f"{each.name}={str(each.default).lower()}" for each in group)
+        for name, group in shown.items()
+    )
+
+
+def parse_pairs(flag: str, form: str, items: list[str] | None, parse: Callable[[str], T]) -> dict[str, T]:
+    pairs = {}
+    for item in items or []:
+        name, _, value = item.rpartition("=")
+        with suppress(ValueError):
+            if name:
+                pairs[name] = parse(value)
+                continue
+        raise FusionvizError(f"{flag} {item}: write it as {form}")
+    return pairs
+
+
+def parse_opening(
+    graph: str | None,
+    schedule: str | None,
+    hardware: str | None,
+    dims: list[str] | None,
+    shapes: list[str] | None,
+) -> Opening:
+    sizes = (
+        parse_pairs("--dim", "NAME=SIZE", dims, int),
+        parse_pairs("--shape", "TENSOR=1,3,224,224", shapes, parse_shape),
+    )
+    return Opening(graph, schedule, hardware, *sizes)
+
+
+def open_project(
+    graph: str, schedule: str | None, hardware: str | None, dims: list[str] | None, shapes: list[str] | None
+) -> Project:
+    project = parse_opening(graph, schedule, hardware, dims, shapes).project()
+    printing.print_warnings(project.graph.warnings)
+    return project
+
+
+def with_options(project: Project, items: list[str] | None, patterns: str | None, fuser: str = "") -> Project:
+    """The project with options from the command line. Those that name no fuser are for `fuser`."""
+    options = {name: dict(given) for name, given in project.fuser_options.items()}
+    if patterns is not None:
+        options.setdefault("patterns", {}).update(Document(patterns).pattern_options())
+    for key, value in parse_pairs("--option", "KEY=VALUE", items, str).items():
+        name, _, option = key.rpartition(".")
+        if not (name := name or fuser):
+            raise FusionvizError(f"--option {key}: name its fuser, as in stream.max_fusion_ops=4")
+        with located(f"--option {key}"):
+            find_fuser(name).parse({option: value})
+        options.setdefault(name.lower() if name.lower() in BUILT_IN else name, {})[option] = value
+    return replace(project, fuser_options=options)
