@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -94,7 +95,7 @@ def compare(
     project = Project(graph, find_hardware(hardware, graph), schedules or {}, fuser_options=by_fuser)
     for name in by_fuser:
         find_fuser(name)
-    return {name: entry.cost for name, entry in compare_project(project).items()}
+    return {name: entry.cost for name, entry in compare_project(project, warnings.warn).items()}
 
 
 def explore(
@@ -119,4 +120,6 @@ def explore(
 
 
 def _model(graph: Graph, hardware: Hardware | str | Path | None) -> TileModel:
+    if not isinstance(graph, Graph):
+        raise TypeError(f"expected a Graph, as from load() or Recorder.graph(), not {type(graph).__name__}")
     return TileModel(graph, find_hardware(hardware, graph))

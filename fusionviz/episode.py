@@ -33,7 +33,7 @@ class Observation:
     """Of the kernels so far. Dropping a result before its last use adds a store to its own kernel."""
     reloads: int
     score: float | None
-    """When done: `greedy`'s latency ÷ the episode's, so above 1 is a win."""
+    """When done: `greedy`'s latency ÷ the episode's, so above 1 is a win; 0 if a kernel does not fit."""
 
     @property
     def done(self) -> bool:
@@ -56,7 +56,8 @@ class Episode:
         self.order: tuple[str, ...] = tuple(kahn_order(graph))
         self.ids: dict[str, int] = op_ids(graph)
         """By op, the id by which an action retains its result."""
-        self._model = model = TileModel(graph, find_hardware(hardware, graph))
+        self.hardware = find_hardware(hardware, graph)
+        self._model = model = TileModel(graph, self.hardware)
         self._greedy: Callable[[], ScheduleCost] = cache(lambda: run_fuser(model, "greedy").cost)
         self.actions: tuple[Action, ...] = ()
         self.observation = self._observe(())
@@ -70,6 +71,8 @@ class Episode:
         return self._take(())
 
     def step(self, action: Action) -> Observation:
+        if not isinstance(action, Action):
+            raise ScheduleError(f"a step takes an Action, not {type(action).__name__}")
         if self.observation.done:
             raise ScheduleError("every op has been scheduled")
         if action.fuse_with_prev and not self.actions:
@@ -83,7 +86,7 @@ class Episode:
         return observation
 
     def retainable(self, fuse_with_prev: bool) -> list[str]:
-        """The results that the next action could retain, and that a later op would read."""
+        """The results that the next action could retain, and that a later op would read. See `ids`."""
         taken = len(self.actions)
         open_ops = self.observation.open_kernel if fuse_with_prev else ()
         ops, later = (*open_ops, *self.order[taken : taken + 1]), set(self.order[taken + 1 :])
@@ -150,5 +153,5 @@ class Episode:
             remaining_uses={name: left for name, left in uses.items() if left},
             cost=cost,
             reloads=count_reloads(flow, cost),
-            score=None if to_come else speed_up(cost, self._greedy()),
+            score=None if to_come else speed_up(cost, self._greedy()) if cost.feasible else 0.0,
         )

@@ -137,6 +137,8 @@ class Recorder:
             raise GraphError(f"the name {name!r} is empty or taken")
 
     def _check_own(self, tensor: "LazyTensor") -> None:
+        if not isinstance(tensor, LazyTensor):
+            raise TypeError(f"expected a lazy tensor, not {type(tensor).__name__}")
         if tensor._recorder is not self:
             raise GraphError(f"{tensor.name!r} belongs to another recorder")
 
@@ -182,8 +184,8 @@ class LazyTensor:
         """A copy on another device."""
         return self if device == self.device else op("cast", self, device=device)
 
-    def reshape(self, *shape: int) -> "LazyTensor":
-        return op("reshape", self, shape=shape)
+    def reshape(self, *shape: int | Sequence[int]) -> "LazyTensor":
+        return op("reshape", self, shape=shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *perm: int) -> "LazyTensor":
         """With no order given, the last two axes swap."""
@@ -221,6 +223,9 @@ class LazyTensor:
 
     def __pow__(self, other: "LazyTensor | float") -> "LazyTensor":
         return op("pow", self, other)
+
+    def __rpow__(self, other: float) -> "LazyTensor":
+        return op("pow", other, self)
 
     def __matmul__(self, other: "LazyTensor") -> "LazyTensor":
         return op("matmul", self, other)

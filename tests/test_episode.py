@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import fusionviz
@@ -79,3 +80,18 @@ def test_it_reads_and_writes_action_lists(tmp_path):
     assert episode.load(source).latency == pytest.approx(625_038.4)
     episode.save(tmp_path / "actions.json")
     assert json.loads((tmp_path / "actions.json").read_text()) == json.loads(source.read_text())
+
+
+def test_an_agents_numpy_values_are_taken_and_names_are_not(tmp_path):
+    episode = Episode(worked("skip"))
+    episode.step(Action(np.bool_(False), np.array([64, 256]), np.array([0])))
+    episode.save(tmp_path / "actions.json")
+    assert json.loads((tmp_path / "actions.json").read_text()) == [
+        {"fuse_with_prev": False, "tile": [64, 256], "retain": [0]}
+    ]
+    with pytest.raises(FusionvizError, match="ids, not names"):
+        Action(retain=["a"])
+
+
+def test_a_schedule_that_does_not_fit_scores_nothing():
+    assert Episode(worked("skip")).play([Action(index > 0, 256) for index in range(4)]).score == 0

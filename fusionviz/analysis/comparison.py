@@ -1,6 +1,6 @@
 """Schedules side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from time import perf_counter
@@ -11,8 +11,8 @@ from fusionviz.cost.model import TileModel
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.fusers.fuser import Fusion
-from fusionviz.fusers.registry import all_fusers, find_fuser
-from fusionviz.ir.errors import located
+from fusionviz.fusers.registry import BUILT_IN, all_fusers, find_fuser
+from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.schedule import Project, Schedule
 
 
@@ -51,16 +51,26 @@ def run_fuser(model: CostModel, name: str, options: Mapping[str, Any] | None = N
     return Entry(model.dataflow(fusion.schedule), cost, fusion, perf_counter() - start)
 
 
-def run_fusers(project: Project) -> dict[str, Entry]:
-    graph, hardware, options = project.graph, project.hardware, project.fuser_options
-    return {name: run_fuser(TileModel(graph, hardware), name, options.get(name)) for name in all_fusers()}
+def run_fusers(project: Project, warn: Callable[[str], None]) -> dict[str, Entry]:
+    """A user's fuser that fails is left out with a warning, so that it does not take the rest with it."""
+    entries = {}
+    for name in all_fusers():
+        try:
+            entries[name] = run_fuser(
+                TileModel(project.graph, project.hardware), name, project.fuser_options.get(name)
+            )
+        except FusionvizError as error:
+            if name in BUILT_IN:
+                raise
+            warn(str(error))
+    return entries
 
 
-def compare_project(project: Project) -> dict[str, Entry]:
+def compare_project(project: Project, warn: Callable[[str], None]) -> dict[str, Entry]:
     """The project's own schedules, then every fuser's."""
     model = TileModel(project.graph, project.hardware)
     own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
-    return beside_fusers(own, run_fusers(project))
+    return beside_fusers(own, run_fusers(project, warn))
 
 
 def count_reloads(flow: Dataflow, cost: ScheduleCost) -> int:

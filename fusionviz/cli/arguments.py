@@ -9,6 +9,7 @@ from typing import Annotated, TypeVar
 import typer
 
 from fusionviz.cli import printing
+from fusionviz.formats.patterns_file import with_more_patterns
 from fusionviz.formats.reading import Document
 from fusionviz.fusers.registry import BUILT_IN, find_fuser
 from fusionviz.ir.errors import FusionvizError, located
@@ -91,7 +92,8 @@ def with_options(project: Project, items: list[str] | None, patterns: str | None
     """The project with options from the command line. Those that name no fuser are for `fuser`."""
     options = {name: dict(given) for name, given in project.fuser_options.items()}
     if patterns is not None:
-        options.setdefault("patterns", {}).update(Document(patterns).pattern_options())
+        more = Document(patterns).pattern_options()
+        options["patterns"] = with_more_patterns(options.get("patterns", {}), more)
     for key, value in parse_pairs("--option", "KEY=VALUE", items, str).items():
         name, _, option = key.rpartition(".")
         if not (name := name or fuser):

@@ -159,6 +159,8 @@ def fuse(
     """Make a schedule with an automatic fuser, and price it."""
     fuser = fuser.lower() if fuser.lower() in BUILT_IN else fuser
     find_fuser(fuser)
+    if patterns is not None and fuser != "patterns":
+        printing.print_warning(f"--patterns has no effect on {fuser}")
     project = with_options(open_project(graph, None, hardware, dim, shape), option, patterns, fuser)
     entry = run_fuser(TileModel(project.graph, project.hardware), fuser, project.fuser_options.get(fuser))
     if output is not None:
@@ -188,7 +190,7 @@ def compare(
             Document(path), project
         )
     with located(graph):
-        entries = compare_project(replace(project, schedules=named))
+        entries = compare_project(replace(project, schedules=named), printing.print_warning)
     printing.print_warnings(
         f"{name}: {text}" for name, entry in entries.items() for text in entry.cost.warnings
     )
@@ -210,7 +212,11 @@ def why(
     """Say whether each fuser fuses two ops and, if not, which rule stops it."""
     project = with_options(open_project(graph, None, hardware, dim, shape), option, patterns)
     with located(graph):
-        fusions = {name: entry.fusion for name, entry in run_fusers(project).items() if entry.fusion}
+        fusions = {
+            name: entry.fusion
+            for name, entry in run_fusers(project, printing.print_warning).items()
+            if entry.fusion
+        }
         printing.print_verdicts(
             {name: fusion.why(first, second) for name, fusion in fusions.items()}, as_json
         )

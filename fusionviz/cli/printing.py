@@ -11,7 +11,15 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.fusers.fuser import Verdict
 from fusionviz.ir.schedule import Project, kernel_label
 from fusionviz.render.standing import comparison_row, pattern_rows, statistics_text
-from fusionviz.render.units import IDEAL_NOTE, bytes_text, count_text, printable, shape_text, time_text
+from fusionviz.render.units import (
+    IDEAL_NOTE,
+    STYLE_NOTE,
+    bytes_text,
+    count_text,
+    printable,
+    shape_text,
+    time_text,
+)
 
 
 def print_json(value: Any) -> None:
@@ -22,9 +30,13 @@ def print_error(message: str) -> None:
     print(f"error: {printable(message)}", file=sys.stderr)
 
 
+def print_warning(warning: str) -> None:
+    print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
+        print_warning(warning)
 
 
 def print_info(project: Project) -> None:
@@ -95,6 +107,7 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bo
         return
     worded = [comparison_row(name, entries) for name in ranked(entries)]
     _print_table(list(worded[0]), [list(row.values()) for row in worded], wrapped=0)
+    print(STYLE_NOTE)
     print(IDEAL_NOTE)
 
 
@@ -104,6 +117,7 @@ def print_verdicts(verdicts: Mapping[str, Verdict], as_json: bool) -> None:
         return
     rows = [(name, "yes" if fused else "no", reason) for name, (fused, reason) in verdicts.items()]
     _print_table(("fuser", "fused", "why"), rows, wrapped=2)
+    print(STYLE_NOTE)
 
 
 def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], wrapped: int) -> None:

@@ -1,11 +1,13 @@
 """The action list: a schedule as one decision for each op, in Kahn order."""
 
+import operator
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 from pydantic import Field
 
 from fusionviz.formats.schedule_file import TileEntry
@@ -25,9 +27,22 @@ class Action:
     """The ids of all results that are in fast memory after the kernel."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "retain", tuple(self.retain))
-        if isinstance(self.tile, list):
-            object.__setattr__(self, "tile", tuple(self.tile))
+        # Agents pass NumPy's numbers, which JSON cannot hold.
+        try:
+            retain = tuple(map(operator.index, self.retain))
+            tile: Any = self.tile
+            if tile is not None:
+                tile = tuple(map(operator.index, tile)) if np.ndim(tile) else operator.index(tile)
+        except TypeError:
+            raise ScheduleError(
+                "an action's tile is made of whole numbers, and it retains ids, not names"
+            ) from None
+        for name, value in (
+            ("fuse_with_prev", bool(self.fuse_with_prev)),
+            ("tile", tile),
+            ("retain", retain),
+        ):
+            object.__setattr__(self, name, value)
 
 
 class ActionEntry(Record):

@@ -28,3 +28,16 @@ def read_pattern_options(data: Any) -> dict[str, Any]:
 def pattern_options_data(options: Mapping[str, Any]) -> dict[str, Any]:
     kept = {key: options[key] for key in ("patterns", "measured") if key in options}
     return {"format": FORMAT, "version": VERSION, **kept}
+
+
+def with_more_patterns(options: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    """A file's patterns and figures added to those in `options`. One of the same name is replaced."""
+    by_name = {entry["name"]: entry for each in (options, more) for entry in each.get("patterns", ())}
+    measured = {**options.get("measured", {}), **more.get("measured", {})}
+    return {**options, "patterns": list(by_name.values()), "measured": measured}
+
+
+def without_pattern(options: Mapping[str, Any], name: str) -> dict[str, Any]:
+    others = [entry for entry in options.get("patterns", ()) if entry["name"] != name]
+    measured = {key: value for key, value in options.get("measured", {}).items() if key != name}
+    return {**options, "patterns": others, "measured": measured}

@@ -51,6 +51,8 @@ class Fusion:
         for name in (first, second):
             if name not in self._kernels_of:
                 raise FusionvizError(unknown("op", name, self._kernels_of))
+        if first == second:
+            raise FusionvizError(f"name two ops, not {first!r} twice")
         first, second = sorted((first, second), key=self._kernels_of.__getitem__)
         pair = {first, second}
         if together := [index for index in self._kernels_of[first] if index in self._kernels_of[second]]:

@@ -118,6 +118,8 @@ def fuse_flushes(model: CostModel, flushes: Sequence[Flush], most: int, least: i
                 kernels += [Kernel((name,)) for name in run]
             if ending.right:
                 decisions.append(replace(ending, queue=left))
+            elif len(run) == 1:
+                decisions.append(Decision(run, (), None, f"{run[0]!r} runs alone", queue=left))
             if 1 < len(run) < least:
                 reason = f"a run of {len(run)} ops is shorter than min_fusion_ops ({least})"
                 decisions.append(Decision(run, (), False, reason, queue=left))

@@ -51,7 +51,8 @@ def fuse(model: CostModel) -> Fusion:
                 continue
             refused.add(op.name)
             if target is None:
-                reason = "its result is an output, or leads to several, so it has no post-dominator"
+                cause = "is an output" if op.name in graph.output_set else "has paths that never meet again"
+                reason = f"{op.name!r} {cause}, so it has no post-dominator"
                 decisions.append(Decision(group.ops, (), False, reason))
                 continue
             way, obstacle = _way_to(partition, kinds, op.name, target)

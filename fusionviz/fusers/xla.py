@@ -82,7 +82,8 @@ class _PriorityFusion:
             return _Score(inf, "a reshape is free, so it goes into its readers first")
         if saving <= 1e-9 * self._time(producer):
             outcome = f"cost {-saving:,.0f} cycles more" if saving <= -0.5 else "save nothing"
-            return _Score(0, f"copying {root!r} into all its readers would {outcome}")
+            stays = ", since as an output it keeps its own kernel" * (root in self.graph.output_set)
+            return _Score(0, f"copying {root!r} into all its readers would {outcome}{stays}")
         return _Score(
             saving, f"copying {root!r} into all its readers saves {saving:,.0f} cycles, the most of any"
         )

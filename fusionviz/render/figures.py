@@ -15,7 +15,7 @@ from fusionviz.render.units import byte_unit, bytes_text, short_name, time_text,
 
 _MOST_TICKS = 12
 _LABELLED_SHARE = 0.06
-"""A kernel that takes less of the timeline than this has no room for labels."""
+"""A block needs this share of the timeline's width, and twice it of its height, to be labelled."""
 
 
 def latency_figure(cost: ScheduleCost, colours: Sequence[str]) -> go.Figure:
@@ -117,7 +117,7 @@ def memory_figure(
                 size,
                 colour,
                 f"{escape(short_name(name, 60))} resident",
-                escape(short_name(name, 12)) * roomy,
+                escape(short_name(name, 12)) * (roomy and size >= 2 * _LABELLED_SHARE * peak),
             )
             floor += size
         colour = colours[moment.kernel] if floor + moment.buffer_bytes <= capacity else palette.OVER_CAPACITY
@@ -127,8 +127,8 @@ def memory_figure(
         slow.add(moment, 0, moment.slow_bytes, palette.NEUTRAL, "live in slow memory", "")
     limit = {"x": [0, total / unit], "y": [capacity / fast_unit[0]] * 2, "mode": "lines", "hoverinfo": "skip"}
     traces = [
-        bands.trace("resident tensors", 1.0),
-        buffers.trace("working buffers", 0.3),
+        bands.trace("resident", 1.0),
+        buffers.trace("buffers", 0.3),
         slow.trace("slow memory", 0.7) | {"yaxis": "y2", "showlegend": False},
         {
             "type": "scatter",

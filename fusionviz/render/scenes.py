@@ -104,8 +104,8 @@ def replay_scene(name: str, entry: Entry, decisions: Sequence[Decision], played:
     return {"panes": [{"marks": marks}], "panel": panel | {"lines": lines, "rows": rows}, "marked": ops}
 
 
-def step_scene(episode: Episode, whole: Entry) -> dict[str, Any]:
-    """`whole` is the episode's schedule, priced."""
+def step_scene(episode: Episode, whole: Entry, dropped: int) -> dict[str, Any]:
+    """`whole` is the episode's schedule, priced. `dropped` steps did not carry over to this hardware."""
     graph, seen, hardware = episode.graph, episode.observation, whole.cost.hardware
     to_come = episode.order[len(episode.actions) :]
     marks = schedule_marks(whole.flow, whole.cost) | {"faded": [graph.position[name] for name in to_come[1:]]}
@@ -132,9 +132,14 @@ def step_scene(episode: Episode, whole: Entry) -> dict[str, Any]:
         title, line = "Done", "The score is greedy's latency ÷ yours, so above 1 is a win."
     else:
         title, line = f"Next: {short_name(seen.next_op, 30)}", "Tensors that are still needed:"
+    lines = [] if seen.cost.feasible else ["A kernel does not fit in fast memory, so this scores 0."]
+    if dropped:
+        lines.append(
+            f"The last {count_text(dropped, 'step')} could not be taken here. Undo brings them back."
+        )
     return {
         "panes": [{"marks": marks}],
-        "panel": {"type": "list", "title": title, "figure": "", "lines": [line], "rows": rows},
+        "panel": {"type": "list", "title": title, "figure": "", "lines": [*lines, line], "rows": rows},
         "totals": [{"key": key, "label": label, "value": value} for key, (label, value) in figures.items()],
         "marked": to_come[:1],
     }

@@ -41,13 +41,16 @@ def standing_html(entries: Mapping[str, Entry], active: Entry) -> str:
 
 def comparison_html(entries: Mapping[str, Entry], active: Entry) -> str:
     """The whole comparison as a table, with the bars beside it."""
-    rows = [
-        f'<tr class="{_classes(entries[name], active)}">{_cells(comparison_row(name, entries).values())}'
-        f'<td class="fv-chart">{_bar(entries, name)}</td>'
-        f"<td>{_continue_button(entries, name, active)}</td></tr>"
-        for name in ranked(entries)
-    ]
-    return _table([*comparison_row("unfused", entries), "", ""], rows)
+    rows = []
+    for name in ranked(entries):
+        schedule, *figures = comparison_row(name, entries).values()
+        rows.append(
+            f'<tr class="{_classes(entries[name], active)}">{_cells([schedule])}'
+            f'<td class="fv-chart">{_bar(entries, name)}</td>{_cells(figures)}'
+            f"<td>{_continue_button(entries, name, active)}</td></tr>"
+        )
+    first, *titles = comparison_row("unfused", entries)
+    return _table([first, "", *titles, ""], rows)
 
 
 def table_html(rows: Sequence[Mapping[str, str]], bold: int | None = None) -> str:

@@ -11,7 +11,7 @@ Standing = tuple[ScheduleCost, Mapping[str, Entry]]
 """A schedule's cost, and the fusers' schedules on the same graph and hardware."""
 
 
-def totals(now: Standing, before: Standing | None) -> list[dict[str, Any]]:
+def totals(now: Standing, before: Standing | None, latency_label: str = "Latency") -> list[dict[str, Any]]:
     cost, fusers = now
     hardware, best = cost.hardware, ranked(fusers)[0]
     figures, earlier = _figures(now), _figures(before or now)
@@ -33,7 +33,7 @@ def totals(now: Standing, before: Standing | None) -> list[dict[str, Any]]:
     return [
         total(
             "latency",
-            "Latency",
+            latency_label,
             time_text(cost.latency, hardware),
             lambda size: time_text(size, hardware),
             -1,

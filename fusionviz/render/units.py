@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fusionviz.ir.hardware import Hardware
 
 IDEAL_NOTE = "Ideal figures from a model: real kernels reach a share of peak."
+STYLE_NOTE = "tvm, xla and inductor are in the style of those compilers, not the compilers themselves."
 
 _SECONDS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _BYTES = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))

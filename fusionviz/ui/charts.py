@@ -59,9 +59,10 @@ def _standing(session: Session) -> None:
 
 def _pick(session: Session, key: str, picked: list[int]) -> None:
     """A second click on a bar or row only clears the widget's own selection, yet means that kernel again."""
-    if picked:
-        st.session_state[f"picked-{key}"] = picked[0]
-    session.select_kernel(st.session_state.get(f"picked-{key}", 0))
+    before = st.session_state.get(f"picked-{key}", [])
+    if picked != before:  # The same again is the echo of an interrupted run.
+        st.session_state[f"picked-{key}"] = picked
+        session.select_kernel((picked or before)[0])
 
 
 def show_table(session: Session) -> None:

@@ -1,23 +1,26 @@
 """Every schedule in one table, each fuser's options and statistics, and progress while fusers run."""
 
+import time
 from functools import partial
 from typing import Any
 
 import streamlit as st
 
-from fusionviz.formats.patterns_file import pattern_options_data
+from fusionviz.formats.patterns_file import pattern_options_data, without_pattern
 from fusionviz.formats.text import dump_json
 from fusionviz.fusers.registry import all_fusers
 from fusionviz.render.standing import comparison_html, pattern_rows, statistics_text, table_html
+from fusionviz.render.units import STYLE_NOTE
 from fusionviz.ui.widgets import as_text, bound, reported, show_setting
 from fusionviz.workspace.session import Session
 
 _POLL_SECONDS = 0.5
+_BATCH_SECONDS = 3
 
 
 def show_fusers(session: Session) -> None:
     state, fusers = session.workspace.state, all_fusers()
-    table, details = st.columns([3, 2], gap="medium")
+    table, details = st.columns([2, 1], gap="small")
     table.html(comparison_html(state.entries, state.entry))
     with details.container(height=250, border=False, gap="xsmall"):
         with st.container(horizontal=True):
@@ -33,6 +36,7 @@ def show_fusers(session: Session) -> None:
         st.caption(as_text(f"{fusers[name].summary} {statistics_text(statistics) if statistics else ''}"))
         if rows := pattern_rows(statistics):
             st.html(table_html(rows))
+        st.caption(STYLE_NOTE)
 
 
 def _show_options(session: Session, name: str) -> None:
@@ -58,7 +62,7 @@ def _show_own_patterns(session: Session) -> None:
         add = reported(session, lambda: session.add_selection_as_pattern(st.session_state["pattern-name"]))
         st.form_submit_button("Add the selection", on_click=add)
     for pattern in own:
-        others = {"patterns": [each for each in own if each is not pattern]}
+        others = without_pattern(options, pattern["name"])
         remove = reported(session, partial(workspace.set_fuser_options, "patterns", others))
         st.button(as_text(f"Remove {pattern['name']} ({' → '.join(pattern['ops'])})"), on_click=remove)
     if own:
@@ -67,16 +71,21 @@ def _show_own_patterns(session: Session) -> None:
 
 def show_progress(session: Session, finished: int) -> None:
     """`finished` counts the fusers' results that this run of the page has shown."""
-    runs = session.workspace.state.bench.runs
+    runs, drawn_at = session.workspace.state.bench.runs, time.monotonic()
+    is_behind = runs.progress() is not None or runs.count_finished() != finished
 
-    @st.fragment(run_every=_POLL_SECONDS)
+    # It is there even when idle, since a last tick of its timer may still be on the way.
+    @st.fragment(run_every=_POLL_SECONDS if is_behind else None)
     def watch() -> None:
+        if not is_behind:
+            return
         progress = runs.progress()
-        if progress is None or progress.finished > finished + 2:
+        # Redrawing the page takes time from the fusers, so results come in batches, or when one is slow.
+        waited = time.monotonic() - drawn_at > _BATCH_SECONDS
+        if progress is None or (waited and progress.finished > finished):
             st.rerun()
         text = f"Running {progress.fuser} ({progress.finished} of {progress.total} fusers done)"
         priced = f", {progress.kernels_priced:,} kernels priced" if progress.kernels_priced else ""
         st.progress(progress.finished / progress.total, as_text(text + priced))
 
-    if runs.progress() is not None or runs.count_finished() != finished:
-        watch()
+    watch()

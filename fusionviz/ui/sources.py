@@ -2,13 +2,14 @@
 
 import os.path
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
 from fusionviz.formats.reading import Document
 from fusionviz.generate import TEMPLATES, generate
 from fusionviz.ir.errors import FusionvizError
-from fusionviz.ui.widgets import as_text, reported, show_setting
+from fusionviz.ui.widgets import as_text, bound, reported, show_setting
 from fusionviz.workspace.opening import WELCOME_TEMPLATE, parse_shape
 from fusionviz.workspace.session import Model, Session
 
@@ -28,31 +29,25 @@ def show_sources(session: Session) -> None:
 
 
 def _show_upload(session: Session) -> None:
-    key = f"upload-{st.session_state.setdefault('uploads', 0)}"
+    def take(file: Any) -> None:
+        session.open_document(Document(file.name, file.getvalue()))
 
-    def take() -> None:
-        if file := st.session_state[key]:
-            st.session_state.uploads += 1  # A fresh widget, so that the same file can be given again.
-            session.open_document(Document(file.name, file.getvalue()))
-
+    # Bound to nothing, it is emptied after each file, so that the same file can be given again.
     st.file_uploader(
-        "ONNX model, graph, schedule, project or hardware", key=key, on_change=reported(session, take)
+        "ONNX model, graph, schedule or other file", **bound("upload", None, reported(session, take))
     )
 
 
 def _show_path(session: Session) -> None:
-    def take() -> None:
-        if path := st.session_state.path.strip().strip("\"'"):
+    def take(text: str) -> None:
+        st.session_state.typed_path = text  # A path that fails stays, to be corrected.
+        if path := text.strip().strip("\"'"):
             session.open_document(Document(os.path.expanduser(path)))  # noqa: PTH111 (Path's raises on "~nobody")
-            st.session_state.path = ""
+            st.session_state.typed_path = ""
 
-    st.text_input(
-        "Path",
-        key="path",
-        placeholder="…or a path, then Enter",
-        label_visibility="collapsed",
-        on_change=reported(session, take),
-    )
+    text = st.session_state.get("typed_path", "")
+    field = bound("path", text, reported(session, take))
+    st.text_input("Path", text, placeholder="…or a path, then Enter", label_visibility="collapsed", **field)
 
 
 def _show_sizes(session: Session, model: Model) -> None:

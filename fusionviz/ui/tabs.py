@@ -22,8 +22,9 @@ _TABS: dict[str, Callable[[Session], None]] = {
 
 def show_tabs(session: Session) -> None:
     def switch() -> None:
-        session.studies.mode = next((mode for mode in Mode if mode == st.session_state.tab), Mode.EDIT)
-        session.notice = None
+        mode = next((mode for mode in Mode if mode == st.session_state.tab), Mode.EDIT)
+        if mode is not session.studies.mode:
+            session.studies.mode, session.notice = mode, None
 
     # Only the open tab is built: each chart costs the browser time on every edit.
     for tab, show in zip(st.tabs(list(_TABS), key="tab", on_change=switch), _TABS.values(), strict=True):

@@ -23,15 +23,21 @@ def as_text(text: str) -> str:
 def bound(name: str, value: Any, change: Callable[[Any], object]) -> dict[str, Any]:
     """The `key` and `on_change` of a widget that shows `value`, which undo or a file may change too.
 
-    A widget that has fallen behind is replaced. Setting its state instead would be lost with an interrupted
-    run, and the browser's old value would then come back as if the user had chosen it.
+    An interrupted run loses widgets' state, and the browser's old values then come back as if the user had
+    just chosen them. So what the widget shows is remembered here, and one that is out of date is replaced.
     """
-    state = st.session_state
-    revision = state.setdefault(f"revision-{name}", 0)
-    if state.get(f"{name}-{revision}", value) != value:
-        revision = state[f"revision-{name}"] = revision + 1
+    shown = st.session_state.setdefault(f"shown-{name}", {"revision": 0, "value": value})
+    if shown["value"] != value:
+        shown.update(revision=shown["revision"] + 1, value=value)
+    revision = shown["revision"]
     key = f"{name}-{revision}"
-    return {"key": key, "on_change": lambda: change(state[key])}
+
+    def on_change() -> None:
+        if revision == shown["revision"] and st.session_state[key] != shown["value"]:
+            shown["value"] = st.session_state[key]
+            change(shown["value"])
+
+    return {"key": key, "on_change": on_change}
 
 
 def choice(

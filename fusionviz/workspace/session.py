@@ -10,6 +10,7 @@ from typing import Any
 
 from fusionviz.edits import WouldCycleError
 from fusionviz.formats.hardware_file import is_preset
+from fusionviz.formats.patterns_file import with_more_patterns
 from fusionviz.formats.reading import Document
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.fusers.patterns.matching import chain_kinds
@@ -82,6 +83,12 @@ class Session:
         """The file that waits for its sizes, or else the one that the present graph was sized from."""
         return self._asking or next((model for graph, model in self._sized if graph is self.graph), None)
 
+    def selected_ops(self) -> list[str]:
+        """For an edge, both its ends."""
+        return [
+            name for name in (self.selection.tensor, *self.selection.ops) if name and name in self.graph.op
+        ]
+
     def selected_kernels(self) -> list[int]:
         return self.selection.kernels(self.workspace.project.schedule) if self.selection.ops else []
 
@@ -119,8 +126,11 @@ class Session:
         elif document.kind == "hardware":
             self.set_hardware(document.hardware())
         elif document.kind == "patterns":
-            self.workspace.set_fuser_options("patterns", document.pattern_options())
-            self.notice = Notice("The patterns fuser now uses this file; see the Fusers tab.")
+            options = self.workspace.project.fuser_options.get("patterns", {})
+            self.workspace.set_fuser_options(
+                "patterns", with_more_patterns(options, document.pattern_options())
+            )
+            self.notice = Notice("Added to your patterns; see the Fusers tab.")
         elif document.kind == "action list" and self.studies.mode is Mode.STEP:
             actions = document.actions()
             with located(document.name):
@@ -137,7 +147,7 @@ class Session:
         )
 
     def add_selection_as_pattern(self, name: str) -> None:
-        kinds = chain_kinds(self.graph, self.selection.ops)
+        kinds = chain_kinds(self.graph, self.selected_ops())
         own = self.workspace.project.fuser_options.get("patterns", {}).get("patterns", ())
         pattern = {"name": name.strip() or "-".join(kinds), "ops": kinds}
         self.workspace.set_fuser_options("patterns", {"patterns": [*own, pattern]})

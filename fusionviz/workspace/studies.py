@@ -1,14 +1,17 @@
 """What a visitor has chosen in the tabs that study schedules without editing them."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.episode import Episode
+from fusionviz.formats.action_list import Action
 from fusionviz.fusers.fuser import Decision
 from fusionviz.ir.errors import FusionvizError
-from fusionviz.workspace.workspace import Bench, State
+from fusionviz.workspace.workspace import State
+
+_KEPT_EPISODES = 8
 
 
 class Mode(StrEnum):
@@ -29,7 +32,9 @@ class Studies:
     right: str | None = None
     replayed: str = "greedy"
     replay_step: int = 0
-    _episode: tuple[Bench, Episode] | None = None
+    dropped_steps: int = 0
+    _episodes: list[Episode] = field(default_factory=list)
+    """The latest first. Earlier ones are kept, so that undo finds its steps again."""
 
     def pair(self, state: State) -> tuple[str, str]:
         """By default, the active schedule and the best fuser's."""
@@ -45,11 +50,25 @@ class Studies:
         return name, entry, decisions, min(self.replay_step, len(decisions))
 
     def episode(self, state: State) -> Episode:
-        """The steps taken so far carry over to other sizes or hardware where they still can be taken."""
-        if self._episode is None or self._episode[0] is not state.bench:
-            episode = Episode(state.project.graph, hardware=state.project.hardware)
-            if self._episode and self._episode[1].graph.fingerprint == episode.graph.fingerprint:
-                with suppress(FusionvizError):
-                    episode.play(self._episode[1].actions)
-            self._episode = state.bench, episode
-        return self._episode[1]
+        """One for each graph and machine. A new one starts from the steps last taken on the same ops."""
+        graph, hardware = state.project.graph, state.project.hardware
+        known = next(
+            (each for each in self._episodes if each.graph is graph and each.hardware == hardware), None
+        )
+        episode = known or Episode(graph, hardware=hardware)
+        if known is None:
+            alike = (each.actions for each in self._episodes if each.graph.fingerprint == graph.fingerprint)
+            self.dropped_steps = _play_as_far_as_valid(episode, next(alike, ()))
+        elif known is not self._episodes[0]:
+            self.dropped_steps = 0
+        self._episodes = [episode, *(each for each in self._episodes if each is not episode)][:_KEPT_EPISODES]
+        return episode
+
+
+def _play_as_far_as_valid(episode: Episode, actions: tuple[Action, ...]) -> int:
+    """Returns how many actions were left over."""
+    for count in range(len(actions), 0, -1):
+        with suppress(FusionvizError):
+            episode.play(actions[:count])
+            break
+    return len(actions) - len(episode.actions)

@@ -13,7 +13,7 @@ from fusionviz.render.inspector import edge_panel, group_panel, kernel_panel
 from fusionviz.render.layout import lay_out
 from fusionviz.render.marks import schedule_marks
 from fusionviz.render.totals import totals
-from fusionviz.render.units import IDEAL_NOTE, count_text
+from fusionviz.render.units import IDEAL_NOTE, STYLE_NOTE, count_text
 from fusionviz.workspace.session import Session
 from fusionviz.workspace.studies import Mode
 
@@ -41,6 +41,7 @@ def canvas_view(session: Session, drawing: Drawing, drawn: str | None) -> dict[s
         "latency": state.cost.latency,
         "totals": totals((state.cost, state.fusers), (before.cost, before.fusers) if before else None),
         "idealNote": IDEAL_NOTE,
+        "styleNote": STYLE_NOTE,
         "editable": session.studies.mode is Mode.EDIT,
         "selection": asdict(session.selection),
         "selectionSerial": session.selection_serial,
@@ -59,10 +60,14 @@ def _scene(session: Session) -> dict[str, Any]:
         sides = [(name, state.entries[name]) for name in studies.pair(state)]
         return scenes.pair_scene(sides, state.entry, session.selection.ops)
     if studies.mode is Mode.REPLAY:
-        return scenes.replay_scene(*studies.replay(state))
+        name, entry, decisions, played = studies.replay(state)
+        final = totals((entry.cost, state.fusers), None, latency_label=f"Latency of {name}")
+        return scenes.replay_scene(name, entry, decisions, played) | {"totals": final}
     if studies.mode is Mode.STEP:
         episode = studies.episode(state)
-        return scenes.step_scene(episode, price_entry(state.bench.model, episode.schedule))
+        return scenes.step_scene(
+            episode, price_entry(state.bench.model, episode.schedule), studies.dropped_steps
+        )
     return {
         "panes": [{"marks": schedule_marks(state.flow, state.cost)}],
         "panel": _panel(session),
@@ -83,9 +88,5 @@ def _panel(session: Session) -> dict[str, Any] | None:
 
 def _verdicts(session: Session) -> list[dict[str, Any]] | None:
     """For an edge between two ops, or any two ops."""
-    ops = [
-        name
-        for name in (session.selection.tensor, *session.selection.ops)
-        if name in session.graph.op and name
-    ]
+    ops = session.selected_ops()
     return scenes.verdicts(session.workspace.state.fusers, *ops) if len(ops) == 2 else None

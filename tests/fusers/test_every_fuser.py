@@ -32,7 +32,10 @@ def test_on_random_graphs_every_schedule_is_valid_fits_replays_and_explains_itse
             verdict = fusion.why(*pair)
             assert verdict.fused == any(set(pair) <= set(ops) for ops in kernels)
             if pair[0] in graph.op[pair[1]].inputs:
-                assert "never" not in verdict.reason, (name, pair)
+                assert "never tried" not in verdict.reason and "never a pair" not in verdict.reason, (
+                    name,
+                    pair,
+                )
 
 
 def test_results_do_not_depend_on_the_process():
@@ -83,6 +86,8 @@ def test_a_faulty_fuser_is_named(no_own_fusers, function, message):
     fusionviz.register_fuser("mine", function)
     with pytest.raises(FusionvizError, match=f"fuser 'mine': {message}"):
         fusionviz.fuse(worked("matmul"), "mine")
+    with pytest.warns(match=message):
+        assert list(fusionviz.compare(worked("matmul"))) == list(registry.BUILT_IN)
 
 
 def test_a_fuser_comes_from_an_entry_point(no_own_fusers, tmp_path, monkeypatch, run):

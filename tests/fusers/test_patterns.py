@@ -18,6 +18,16 @@ LAYER_NORM = [
     "d div s q",
 ]
 RMS_NORM = ["p mul x x", ("v reduce p", MEAN), "e add v bias", "q rsqrt e", "d mul x q"]
+CUBED_GELU = [
+    "a mul x x",
+    "b mul a x",
+    "c mul b bias",
+    "d add c x",
+    "e mul d bias",
+    "t tanh e",
+    "f add t bias",
+    "g mul f x",
+]
 ATTENTION = ["s matmul x z", "c mul s bias", "a add c x", "p softmax a", "o matmul p z"]
 LINEAR = ["m matmul x w", "a add m bias", "r relu a"]
 
@@ -39,6 +49,8 @@ def uses(fusion):
         (["m matmul x z", "a add m x", "r relu a"], ["m a r"], "matmul-add-relu"),
         (["m matmul x w", "o fft m", "e exp m", "r relu m"], ["m r", "o", "e"], "linear-relu"),
         (["m matmul x w", "t transpose m", "r relu t"], ["m t r"], "linear-relu"),
+        (["t transpose w", "m matmul x t", "r relu m"], ["t", "m r"], "linear-relu"),
+        (CUBED_GELU, ["a b c d e t f g"], "gelu"),
         (LAYER_NORM, ["m s p v e q d"], "layer norm"),
         (RMS_NORM, ["p v e q d"], "rms norm"),
         (["h mul x bias", "d div x bias", "e erf d", "a add e bias", "g mul h a"], ["h d e a g"], "gelu"),
@@ -60,7 +72,10 @@ def test_convolution_batchnorm_relu():
 
 
 def test_a_matmul_by_an_activation_is_no_linear():
-    assert fused("patterns", "m matmul x z", "r relu m").why("m", "r") == (False, "no pattern matches both")
+    assert fused("patterns", "m matmul x z", "r relu m").why("m", "r") == (
+        False,
+        "no pattern matches both within max_group (10) ops",
+    )
 
 
 def test_of_overlapping_matches_the_higher_benefit_wins():

@@ -47,6 +47,10 @@ def test_its_decisions_show_the_queue_and_each_flush():
     ]
 
 
+def test_the_queue_ends_empty():
+    assert fused("stream", "a relu x", "m matmul a w").decisions[-1].queue == ()
+
+
 def test_operators_build_a_graph():
     recorder = lazy.Recorder()
     x, w, b = recorder.input("x", (8, 4)), recorder.weight("w", (4, 6)), recorder.weight("b", (6,))

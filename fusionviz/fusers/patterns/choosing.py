@@ -74,10 +74,9 @@ def fuse(model: CostModel, **options: Any) -> Fusion:
         decisions.append(
             Decision(match.ops, (), True, f"{match.pattern.name}: modelled {match.modelled:.2f}×{expected}")
         )
+    never_tried = f"no pattern matches both within max_group ({options['max_group']}) ops"
     counts = {pattern: len(chains) for pattern, chains in found.items() if not switched_off[pattern]}
-    return Fusion(
-        partition.schedule(), tuple(decisions), _statistics(counts, taken), "no pattern matches both"
-    )
+    return Fusion(partition.schedule(), tuple(decisions), _statistics(counts, taken), never_tried)
 
 
 def _switched_off(model: CostModel, pattern: Pattern, options: Mapping[str, Any]) -> str | None:

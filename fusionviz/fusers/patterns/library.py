@@ -1,6 +1,6 @@
 """Patterns, the little language of their steps, and the ones that ship."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import Any
@@ -8,11 +8,19 @@ from typing import Any
 from fusionviz.ir.errors import FusionvizError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
-from fusionviz.ir.op_table import OP_RULES, canonical_kind
+from fusionviz.ir.op_table import OP_RULES, Family, canonical_kind
 
 
-def _reads_weight(graph: Graph, op: Op) -> bool:
-    return not graph.weight_names.isdisjoint(op.inputs)
+def _is_weight(graph: Graph, name: str) -> bool:
+    """Seen through views, as in x @ w.transpose()."""
+    while (op := graph.op.get(name)) and op.family is Family.VIEW and len(op.inputs) == 1:
+        name = op.inputs[0]
+    return name in graph.weight_names
+
+
+def _takes_weight(graph: Graph, op: Op, operands: Sequence[str]) -> bool:
+    """A node list leaves its weights undeclared, so there a missing operand is one."""
+    return len(op.inputs) < 2 or any(_is_weight(graph, name) for name in operands)
 
 
 def _is_mean(graph: Graph, op: Op) -> bool:
@@ -33,11 +41,8 @@ def _is_uncentred_square(graph: Graph, op: Op) -> bool:
 
 
 ROLES: dict[str, Callable[[Graph, Op], bool]] = {
-    # A node list's matmul leaves its weight undeclared.
-    "linear": lambda graph, op: (
-        op.kind == "matmul" and (len(op.inputs) < 2 or op.inputs[1] in graph.weight_names)
-    ),
-    "bias": lambda graph, op: op.kind == "add" and _reads_weight(graph, op),
+    "linear": lambda graph, op: op.kind == "matmul" and _takes_weight(graph, op, op.inputs[1:2]),
+    "bias": lambda graph, op: op.kind == "add" and _takes_weight(graph, op, op.inputs),
     "scale": lambda graph, op: op.kind in ("mul", "div"),
     "mean": _is_mean,
     "square": _is_square,
@@ -84,7 +89,11 @@ def _pattern(name: str, family: str, expected: float, *spellings: str, side_ops:
 
 
 _ARITHMETIC = "add|mul|sub|div"
-_GELUS = ("scale erf add mul mul?", "pow mul add mul tanh add mul mul?")
+_GELUS = (
+    "scale erf add mul mul?",
+    "pow mul add mul tanh add mul mul?",
+    "square mul mul add mul tanh add mul mul?",
+)
 
 FAMILIES = ("elementwise", "activation", "normalization", "attention", "convolution", "user")
 CPU_FAMILIES = ("elementwise", "activation", "user")

@@ -89,7 +89,7 @@ class Canvas {
     }
     this.panes.show(view.panes);
     if (view.marked.length && String(view.marked) !== String(this.marked) && !view.editable) this.panes.reveal(view.marked[0]);
-    Object.assign(this, { kernels: view.panes[0].marks.kernels, marked: view.marked, editable: view.editable });
+    Object.assign(this, { kernels: view.panes[0].marks.kernels, marked: view.marked, editable: view.editable, styleNote: view.styleNote });
     if (view.selectionSerial !== this.selectionSerial) {
       this.selectionSerial = view.selectionSerial;
       this.selection = view.selection;

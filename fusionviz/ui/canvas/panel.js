@@ -13,18 +13,24 @@ const HELP = [
   ["Drag, wheel", "pan; Ctrl + wheel zooms, F fits"],
 ];
 
-/** `page` gives `send(command, options)`, `selectKernel(index)`, `find(ops)` and the drawing's `kernels`. */
+/** `page` gives `send(command, options)`, `selectKernel(index)`, `find(ops)`, the drawing's `kernels` and a `styleNote`. */
 export function panelContent(panel, verdicts, page) {
   if (!panel) return helpPanel();
   const build = { kernel: kernelPanel, kernels: groupPanel, edge: edgePanel, list: listPanel }[panel.type];
-  return [...build(panel, page), verdicts && verdictList(verdicts)].filter(Boolean);
+  const parts = build(panel, page).filter(Boolean);
+  // Under a whole kernel's details the answers would be out of sight, so there they fold away at the top.
+  const folded = panel.type === "kernel";
+  if (verdicts) parts.splice(folded ? 1 : parts.length, 0, verdictList(verdicts, !folded, page.styleNote));
+  return parts;
 }
 
-function verdictList(verdicts) {
+function verdictList(verdicts, open, note) {
+  const sentence = (text) => ` ${text.charAt(0).toUpperCase()}${text.slice(1)}.`;
   const rows = verdicts.map(({ fuser, fused, reason }) =>
-    html("p", { "data-fuser": fuser }, html("strong", { class: fused && "good" }, `${fuser}: ${fused ? "fused" : "apart"}.`), ` ${reason[0]?.toUpperCase() ?? ""}${reason.slice(1)}.`),
+    html("p", { "data-fuser": fuser }, html("strong", { class: fused && "good" }, `${fuser}: ${fused ? "fused" : "apart"}.`), sentence(reason)),
   );
-  return html("div", { class: "fv-verdicts" }, html("span", { class: "fv-label" }, "What the fusers do with these two"), rows);
+  const summary = `${verdicts.filter(({ fused }) => fused).length} of ${verdicts.length} fusers fuse these two. Why?`;
+  return html("details", { class: "fv-verdicts", open }, html("summary", {}, summary), rows, html("p", { class: "fv-faint" }, note));
 }
 
 function listPanel({ title, figure, lines, buttons = [], rows = [] }, page) {
