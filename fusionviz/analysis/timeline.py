@@ -20,6 +20,10 @@ class Moment:
     slow_bytes: int
     """Inputs still to be loaded, results stored for later, and outputs. Weights are left out."""
 
+    @property
+    def fast_bytes(self) -> int:
+        return sum(self.resident.values()) + self.buffer_bytes
+
 
 def memory_timeline(flow: Dataflow, cost: ScheduleCost) -> list[Moment]:
     starts = accumulate((kernel.latency for kernel in cost.kernels), initial=0.0)

@@ -1,6 +1,7 @@
 """Plotly figures. Each point's `customdata` starts with its kernel, so that a click can select it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -13,70 +14,80 @@ from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
 from fusionviz.render.units import byte_unit, bytes_text, short_name, time_text, time_unit
 
-_MOST_TICKS = 12
+_PART_COLOURS = {"launch": palette.NEUTRAL, "memory": palette.MEMORY, "compute": palette.COMPUTE}
+_MOST_BARS = 400
+_MOST_TICKS = 10
 _LABELLED_SHARE = 0.06
 """A block needs this share of the timeline's width, and twice it of its height, to be labelled."""
 
 
+def _runs(count: int) -> list[range]:
+    """The kernels that each bar stands for. A browser takes many seconds to draw thousands of bars."""
+    length = -(-count // _MOST_BARS)
+    return [range(start, min(start + length, count)) for start in range(0, count, length)]
+
+
 def latency_figure(cost: ScheduleCost, colours: Sequence[str]) -> go.Figure:
-    """A bar for each kernel: its launch, then the longer of compute and memory, with the other inside."""
+    """A bar for each kernel: its launch, then the longer of compute and memory, with the other inside.
+
+    In a long schedule, a bar shows the slowest kernel of a run, or one there that does not fit.
+    """
     kernels = cost.kernels
     unit, unit_name = time_unit(max(kernel.latency for kernel in kernels), cost.hardware)
-    notes = [[index, _latency_note(index, kernel, cost.hardware)] for index, kernel in enumerate(kernels)]
+    runs = {
+        max(run, key=lambda at: (not kernels[at].fits, kernels[at].latency)): run
+        for run in _runs(len(kernels))
+    }
+    notes = {index: [index, _latency_note(index, kernels[index], cost.hardware)] for index in runs}
 
-    def bars(name: str, colour: str, heights: Mapping[int, float], *, hidden: bool = False) -> dict[str, Any]:
-        return _trace(
-            "bar",
+    def placed(indices: Collection[int], width: float) -> dict[str, Any]:
+        return {
+            "x": [(runs[index][0] + runs[index][-1]) / 2 for index in indices],
+            "width": width * len(next(iter(runs.values()))),
+            "customdata": [notes[index] for index in indices],
+        }
+
+    def bars(
+        name: str, heights: Mapping[int, float], *, inside: bool = False, legend: bool = True
+    ) -> dict[str, Any]:
+        return _bars(
             name=name,
-            x=list(heights),
             y=[cycles / unit for cycles in heights.values()],
             base=[0 if name == "launch" else kernels[index].launch_time / unit for index in heights],
-            width=0.28 if hidden else 0.8,
-            marker={"color": colour, "line": {"width": 0}},
-            customdata=[notes[index] for index in heights],
+            marker={"color": _PART_COLOURS[name], "line": {"width": 0}},
             legendgroup=name,
-            showlegend=not hidden,
+            showlegend=legend,
+            **placed(heights, 0.28 if inside else 0.8),
         )
 
+    working = {index: kernels[index].latency - kernels[index].launch_time for index in runs}
     by_memory = {
-        index: kernel for index, kernel in enumerate(kernels) if kernel.memory_time >= kernel.compute_time
+        at: time for at, time in working.items() if kernels[at].memory_time >= kernels[at].compute_time
     }
-    by_compute = {index: kernel for index, kernel in enumerate(kernels) if index not in by_memory}
+    by_compute = {at: time for at, time in working.items() if at not in by_memory}
+    strip = [colours[index] if kernels[index].fits else palette.OVER_CAPACITY for index in runs]
     traces = [
-        bars("launch", palette.NEUTRAL, {index: kernel.launch_time for index, kernel in enumerate(kernels)}),
-        bars("memory", palette.MEMORY, {index: k.latency - k.launch_time for index, k in by_memory.items()}),
+        bars("launch", {index: kernels[index].launch_time for index in runs}),
+        bars("memory", by_memory),
+        bars("compute", by_compute),
+        # A part that bounds no kernel still needs its place in the legend.
+        bars("memory", {at: kernels[at].memory_time for at in by_compute}, inside=True, legend=not by_memory),
         bars(
-            "compute", palette.COMPUTE, {index: k.latency - k.launch_time for index, k in by_compute.items()}
+            "compute", {at: kernels[at].compute_time for at in by_memory}, inside=True, legend=not by_compute
         ),
-        bars(
-            "memory", palette.MEMORY, {index: k.memory_time for index, k in by_compute.items()}, hidden=True
-        ),
-        bars(
-            "compute", palette.COMPUTE, {index: k.compute_time for index, k in by_memory.items()}, hidden=True
-        ),
-    ]
-    # A part that bounds no kernel still needs its place in the legend.
-    traces[3]["showlegend"], traces[4]["showlegend"] = not by_memory, not by_compute
-    strip = [
-        colour if kernel.fits else palette.OVER_CAPACITY
-        for colour, kernel in zip(colours, kernels, strict=True)
-    ]
-    marker = {"color": strip, "line": {"width": 0}}
-    traces.append(
-        _trace(
-            "bar",
-            y=[1] * len(kernels),
-            width=0.8,
-            marker=marker,
-            customdata=notes,
+        _bars(
+            y=[1] * len(runs),
+            marker={"color": strip, "line": {"width": 0}},
             yaxis="y2",
             showlegend=False,
-        )
-    )
+            **placed(runs, 0.8),
+        ),
+    ]
     ticks = range(0, len(kernels), -(-len(kernels) // _MOST_TICKS))
+    labels = {"tickvals": list(ticks), "ticktext": [kernel_label(index) for index in ticks]}
     return _figure(
         traces,
-        xaxis={"tickvals": list(ticks), "ticktext": [kernel_label(index) for index in ticks], "anchor": "y2"},
+        xaxis={"anchor": "y2", "range": [-0.5, len(kernels) - 0.5], **labels},
         yaxis={"title": _axis_title(unit_name), "domain": [0.06, 1], "rangemode": "tozero"},
         yaxis2={"domain": [0, 0.04], "visible": False, "fixedrange": True},
     )
@@ -99,7 +110,7 @@ def memory_figure(
     capacity = hardware.fast_mem_capacity
     total = moments[-1].start + moments[-1].duration
     unit, unit_name = time_unit(total, hardware)
-    peak = max(capacity, *(sum(moment.resident.values()) + moment.buffer_bytes for moment in moments))
+    peak = max(capacity, *(moment.fast_bytes for moment in moments))
     fast_unit, slow_unit = byte_unit(peak), byte_unit(max(moment.slow_bytes for moment in moments))
 
     bands, buffers, slow = (
@@ -107,7 +118,7 @@ def memory_figure(
         _Blocks(unit, fast_unit[0]),
         _Blocks(unit, slow_unit[0]),
     )
-    for moment in moments:
+    for moment in (_fullest(moments[run.start : run.stop]) for run in _runs(len(moments))):
         floor, roomy = 0, moment.duration >= _LABELLED_SHARE * total
         for name, size in moment.resident.items():
             colour = tensor_colours.get(name, palette.NEUTRAL)
@@ -120,7 +131,7 @@ def memory_figure(
                 escape(short_name(name, 12)) * (roomy and size >= 2 * _LABELLED_SHARE * peak),
             )
             floor += size
-        colour = colours[moment.kernel] if floor + moment.buffer_bytes <= capacity else palette.OVER_CAPACITY
+        colour = colours[moment.kernel] if moment.fast_bytes <= capacity else palette.OVER_CAPACITY
         buffers.add(
             moment, floor, moment.buffer_bytes, colour, "working buffers", kernel_label(moment.kernel) * roomy
         )
@@ -158,6 +169,13 @@ def memory_figure(
     )
 
 
+def _fullest(run: Sequence[Moment]) -> Moment:
+    """One moment that stands for a run of them, with its highest use of each memory."""
+    fullest = max(run, key=lambda moment: moment.fast_bytes)
+    duration, slow = sum(moment.duration for moment in run), max(moment.slow_bytes for moment in run)
+    return replace(fullest, start=run[0].start, duration=duration, slow_bytes=slow)
+
+
 class _Blocks:
     """Rectangles on the timeline, gathered into one trace: a trace for each tensor would be slow to draw."""
 
@@ -189,13 +207,13 @@ class _Blocks:
             "textangle": 0,
             "textfont": {"size": 10, "color": "#0d1117" if opacity == 1 else palette.NEUTRAL},
         }
-        return _trace("bar", name=name, marker=marker, **text, **self._columns)
+        return _bars(name=name, marker=marker, **text, **self._columns)
 
 
-def _trace(kind: str, **properties: Any) -> dict[str, Any]:
+def _bars(**properties: Any) -> dict[str, Any]:
     # The page marks the selection itself, so Plotly's own dimming is turned off.
     plain = {"hovertemplate": "%{customdata[1]}<extra></extra>", "unselected": {"marker": {"opacity": 1}}}
-    return {"type": kind, **plain, **properties}
+    return {"type": "bar", **plain, **properties}
 
 
 def selection_spans(cost: ScheduleCost, selected: Sequence[int]) -> dict[str, tuple[float, float]]:

@@ -29,9 +29,10 @@ def show() -> None:
         state = session.workspace.state
         state.bench.runs.start(state.project.fuser_options)
         finished = state.bench.runs.count_finished()
-        show_canvas(session)
-        show_tabs(session)
-        with st.sidebar:
-            show_sidebar(session)
-            with st.container(key="progress"):
-                show_progress(session, finished)
+        with state.bench.runs.turn:
+            show_canvas(session)
+            show_tabs(session)
+            with st.sidebar:
+                show_sidebar(session)
+                with st.container(key="progress"):
+                    show_progress(session, finished)

@@ -5,7 +5,8 @@ import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
-from threading import Lock, Thread
+from threading import Lock, RLock, Thread
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.comparison import Entry, run_fuser
@@ -40,14 +41,21 @@ class _StoppedError(Exception):
 
 
 class _WatchedModel(TileModel):
-    """Counts what a fuser prices, and is where it can be stopped."""
+    """Counts what a fuser prices, and is where it can be held up or stopped."""
 
-    priced = 0
-    stopped = False
+    def __init__(self, model: CostModel, turn: "RLock") -> None:
+        super().__init__(model.graph, model.hardware)
+        self._turn = turn
+        self.priced = 0
+        self.stopped = False
+        self.waited_seconds = 0.0
 
     def price_kernel(
         self, kernel: Kernel, resident: Collection[str] = (), stored: Collection[str] | None = None
     ) -> KernelCost:
+        asked = perf_counter()
+        with self._turn:
+            self.waited_seconds += perf_counter() - asked
         if self.stopped:
             raise _StoppedError
         self.priced += 1
@@ -59,6 +67,8 @@ class FuserRuns:
 
     def __init__(self, model: CostModel) -> None:
         self._model = model
+        self.turn = RLock()
+        """The page holds this while it draws. The fusers then wait, and leave the interpreter to it."""
         self._lock = Lock()
         self._results: dict[_Job, Entry | str] = {}
         self._wanted: list[_Job] = []
@@ -119,10 +129,13 @@ class FuserRuns:
                 if job is None:
                     self._thread = self._running = None
                     return
-                model = _WatchedModel(self._model.graph, self._model.hardware)
+                model = _WatchedModel(self._model, self.turn)
                 self._running = job, model
             try:
-                self._results[job] = run_fuser(model, job.name, json.loads(job.options))
+                entry = run_fuser(model, job.name, json.loads(job.options))
+                self._results[job] = replace(
+                    entry, run_seconds=(entry.run_seconds or 0) - model.waited_seconds
+                )
             except _StoppedError:
                 continue
             except FusionvizError as error:

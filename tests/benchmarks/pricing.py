@@ -41,5 +41,5 @@ def measure():
         automatic.append(milliseconds(TileModel(graph, graph.hardware).price, untiled))
     yield f"Price a transformer of {len(graph.ops):,} ops with given tiles", median(fresh), 100, "ms"
     yield "The same after one edit", median(edited), 10, "ms"
-    yield "Price 1,000 matmuls, no two alike", _all_different(), None, "ms"
+    yield "Price 1,000 matmuls, no two alike", _all_different(), 100, "ms"
     yield "Price the transformer with automatic tiles", median(automatic), None, "ms"

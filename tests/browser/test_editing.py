@@ -120,3 +120,9 @@ def test_a_bar_selects_its_kernel_in_the_graph(explorer):
     explorer.page.locator(".hovertext").wait_for()
     explorer.page.mouse.click(bar["x"] + 8, bar["y"] + 8)
     expect(explorer.page.locator(".fv-op.selected .fv-kind")).to_have_text(["layernorm", "add"])
+    explorer.select("a")
+    explorer.press("r")
+    explorer.expect_latency(RETAIN)
+    expect(explorer.page.locator(".fv-op.selected .fv-kind")).to_have_text(
+        ["gelu"]
+    )  # Redrawing picks nothing.

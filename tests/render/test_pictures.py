@@ -6,7 +6,7 @@ from fusionviz.cost.model import TileModel
 from fusionviz.render import engine
 from fusionviz.render.figures import latency_figure
 from fusionviz.render.layout import lay_out
-from tests.support.graphs import WORKED, graph_of, worked
+from tests.support.graphs import UNIT, WORKED, graph_of, worked
 
 T = 262_144
 
@@ -35,8 +35,16 @@ def test_a_latency_bar_reaches_the_kernels_latency():
     tops = [0, 0, 0]
     for trace in figure.to_dict()["data"][:-1]:
         for index, base, height in zip(trace["x"], trace["base"], trace["y"], strict=True):
-            tops[index] = max(tops[index], base + height)
+            tops[int(index)] = max(tops[int(index)], base + height)
     assert tops == [18384, 10192, 18384]
+
+
+def test_a_long_schedule_gets_few_bars_and_keeps_its_slowest_kernel():
+    ops = [f"n{index + 1} {'gelu' if index == 777 else 'relu'} n{index}" for index in range(1000)]
+    cost = fusionviz.evaluate(graph_of({"n0": (10,)}, *ops), hardware=UNIT)
+    launch, _, compute, *_ = latency_figure(cost, ["#000000"] * 1000).to_dict()["data"]
+    assert len(launch["x"]) == 334
+    assert (list(compute["y"]), compute["customdata"][0][0]) == ([80], 777)
 
 
 def test_the_layout_runs_downward_and_a_mask_becomes_stubs():

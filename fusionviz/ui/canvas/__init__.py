@@ -43,7 +43,7 @@ def _canvas(session: Session) -> None:
 
     When the edits pause, the canvas asks for the rest of the page to follow.
     """
-    with session.lock:
+    with session.lock, session.workspace.state.bench.runs.turn:
         is_ahead = st.session_state.followed is not session.workspace.state
         if is_ahead and _outbox().get("follow"):
             st.rerun()

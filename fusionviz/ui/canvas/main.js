@@ -15,6 +15,8 @@ const EDITS = [
   ["retain", "Retain", "r", "Keep the result in fast memory, or release it"],
 ];
 const LEGEND = { fused: "fused away", recompute: "recomputed", retain: "retained", spill: "through slow memory" };
+// From here on, it pays to say at once that the geometry has arrived, and not only with the next edit.
+const LARGE_GRAPH_OPS = 500;
 const ZOOM_STEP = 1.3;
 // A drop-down list keeps the focus after a choice, but once it is closed the keys are ours again.
 const TYPING =
@@ -86,6 +88,7 @@ class Canvas {
       if (!view.geometry) return this.outbox.flush();
       this.panes.setGeometry(view.geometry);
       this.outbox.drawn = view.drawing;
+      if (view.geometry.ops?.length > LARGE_GRAPH_OPS) this.outbox.flush();
     }
     this.panes.show(view.panes);
     if (view.marked.length && String(view.marked) !== String(this.marked) && !view.editable) this.panes.reveal(view.marked[0]);
