@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fusionviz.ir.errors import ScheduleError, listing, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op_table import Family
-from fusionviz.ir.schedule import Kernel, Schedule, kernel_label
+from fusionviz.ir.schedule import Schedule, kernel_label
 
 
 class Boundary(NamedTuple):
@@ -81,11 +81,11 @@ class Dataflow:
         self.stays: dict[str, list[Stay]] = {}
         self.warnings: list[str] = []
         self._copies: dict[int, list[str]] = {}
-        for index, kernel in enumerate(self.kernels):
-            try:
-                self._follow(index, kernel, boundary(kernel.ops))
-            except ScheduleError as error:
-                raise ScheduleError(f"kernel {kernel_label(index)}: {error}") from None
+        self._alias_reads: list[tuple[int, str]] = []
+        try:
+            self._follow(boundary)
+        except ScheduleError as error:
+            raise ScheduleError(f"kernel {kernel_label(len(self.boundaries))}: {error}") from None
         if len(self.home) < len(graph.ops):
             raise ScheduleError(
                 f"no kernel computes {listing(name for name in graph.op if name not in self.home)}"
@@ -121,41 +121,42 @@ class Dataflow:
 
         stored: list[tuple[str, ...]] = [()] * count
         outputs = {self.storage(name) for name in self.graph.outputs}
+        readers, stays = self.readers, self.stays
         for tensor, home in self.home.items():
-            if tensor in outputs:
+            is_loaded = tensor in readers and (
+                tensor not in stays
+                or any(tensor not in resident[at] or tensor in fetched[at] for at in readers[tensor])
+            )
+            if is_loaded or tensor in outputs:
                 stored[home] += (tensor,)
-                continue
-            for index in self.readers.get(tensor, ()):
-                if tensor not in resident[index] or tensor in fetched[index]:
-                    stored[home] += (tensor,)
-                    break
 
         copies: list[tuple[str, ...]] = [()] * count
         for index, names in self._copies.items():
             copies[index] = tuple(names)
         renamed: list[tuple[tuple[str, str], ...]] = [()] * count
-        if aliases := self.aliases:
-            for index, boundary in enumerate(self.boundaries):
-                for name in boundary.reads:
-                    if name in aliases:
-                        renamed[index] += ((name, aliases[name]),)
-        return list(map(Placement._make, zip(stored, resident, fetched, copies, renamed, strict=True)))
+        for index, name in self._alias_reads:
+            renamed[index] += ((name, self.aliases[name]),)
+        return list(map(Placement, stored, resident, fetched, copies, renamed))
 
-    def _follow(self, index: int, kernel: Kernel, boundary: Boundary) -> None:
-        self.boundaries.append(boundary)
-        ops, home, aliases = self.graph.op, self.home, self.aliases
-        for name in boundary.reads:
-            if name not in home and name in ops:
-                raise ScheduleError(f"it reads {name!r}, which no earlier kernel computes")
-            if boundary.size:
-                self.readers.setdefault(aliases.get(name, name), []).append(index)
-        for name in kernel.ops if boundary.size else self.graph.in_order(kernel.ops):
-            if name in home:
-                self._copies.setdefault(index, []).append(name)
-                continue
-            home[name] = index
-            if not boundary.size:
-                aliases[name] = self.storage(ops[name].inputs[0])
+    def _follow(self, boundary_of_ops: Callable[[tuple[str, ...]], Boundary]) -> None:
+        # This runs over the whole schedule on every edit, so it is one loop on local names.
+        ops, home, aliases, readers = self.graph.op, self.home, self.aliases, self.readers
+        for index, kernel in enumerate(self.kernels):
+            reads, size = boundary = boundary_of_ops(kernel.ops)
+            for name in reads:
+                if name not in home and name in ops:
+                    raise ScheduleError(f"it reads {name!r}, which no earlier kernel computes")
+                if name in aliases:
+                    self._alias_reads.append((index, name))
+                    name = aliases[name]
+                if size:
+                    readers.setdefault(name, []).append(index)
+            for name in kernel.ops if size else self.graph.in_order(kernel.ops):
+                if home.setdefault(name, index) != index:
+                    self._copies.setdefault(index, []).append(name)
+                elif not size:
+                    aliases[name] = self.storage(ops[name].inputs[0])
+            self.boundaries.append(boundary)
 
     def _find_stays(self) -> None:
         for index, kernel in enumerate(self.kernels):

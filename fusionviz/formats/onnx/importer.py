@@ -4,6 +4,7 @@ import ast
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import count
 from math import isnan
 from typing import BinaryIO
@@ -108,6 +109,7 @@ def _tensor(values: Values, name: str) -> Tensor:
         return Tensor(name, value.shape, _dtype(value.element_type), values=small, source=value.source)
 
 
+@cache
 def _dtype(element_type: int) -> str:
     known = element_type in onnx.TensorProto.DataType.values()
     name = onnx.TensorProto.DataType.Name(element_type).lower() if known else ""

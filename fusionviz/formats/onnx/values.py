@@ -1,9 +1,9 @@
 """Gives every value of a model a shape, node by node, and folds what does not depend on the inputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -16,6 +16,8 @@ from fusionviz.ir.tensor import MAX_ELEMENTS, Shape
 
 FOLDED_ELEMENTS = 1024
 """Constants up to this size are evaluated, since a shape may depend on them."""
+
+T = TypeVar("T")
 
 _RANDOM_OPS = {
     "RandomNormal",
@@ -69,6 +71,7 @@ class Values(dict[str, Value]):
         }
         self._doubtful: set[str] = set()
         """Values whose shape or type rests on a guess about an unknown op."""
+        self._known: dict[Hashable, list[Any]] = {}
         self._model, self._dims, self._pins = model, dict(dims), shapes
         graph = model.graph
         self._declared = {each.name: each.type.tensor_type for each in (*graph.value_info, *graph.output)}
@@ -98,14 +101,19 @@ class Values(dict[str, Value]):
             return True
 
         folds = bool(kind) and kind not in _RANDOM_OPS and all(self[name].constant for name in names)
-        types = self._infer(node, names)
+        likeness = self._likeness(node, names)
+        types = self._once(self._infer, likeness, node, names)
         shapes = {name: _static_shape(each) for name, each in (types or {}).items()}
         small = all(shape is None or prod(shape) <= FOLDED_ELEMENTS for shape in shapes.values())
         if folds and not small and _inflates(kind, self[names[0]] if names else None):
             folds = False
         if not self._doubtful.isdisjoint(names):
             self._doubtful.update(node.output)
-        arrays = self._evaluate(node, names) if folds and small and types is not None else {}
+        arrays = (
+            (self._once(self._evaluate, likeness, node, names) or {})
+            if folds and small and types is not None
+            else {}
+        )
         source = (self[names[0]].source or names[0]) if folds and kind in _LAYOUT_OPS else None
         for name in filter(self._used.__contains__, node.output):
             if name in arrays:
@@ -116,6 +124,40 @@ class Values(dict[str, Value]):
             else:
                 self[name] = Value(*self._settle(node, name, types), folds, None, source)
         return folds
+
+    def _likeness(self, node: onnx.NodeProto, names: list[str]) -> Hashable:
+        """Equal for nodes that must give the same results, as those of repeated layers do."""
+        values = (self[name] for name in names)
+        given = (
+            (each.element_type, each.shape, None if each.array is None else each.array.tobytes())
+            for each in values
+        )
+        wiring = tuple(map(bool, node.input)), tuple(map(bool, node.output))
+        return (
+            node.domain,
+            node.op_type,
+            wiring,
+            *(each.SerializeToString() for each in node.attribute),
+            *given,
+        )
+
+    def _once(
+        self,
+        work: Callable[[onnx.NodeProto, list[str]], dict[str, T] | None],
+        likeness: Hashable,
+        node: onnx.NodeProto,
+        names: list[str],
+    ) -> dict[str, T] | None:
+        """What `work` gives for the node's results, taken from a like node if there has been one."""
+        if (key := (work.__name__, likeness)) not in self._known:
+            if (results := work(node, names)) is None:
+                return None
+            self._known[key] = [results.get(name) for name in node.output]
+        return {
+            name: result
+            for name, result in zip(node.output, self._known[key], strict=True)
+            if result is not None
+        }
 
     def _bind_inputs(self, inputs: Sequence[onnx.ValueInfoProto]) -> None:
         symbols = {
