@@ -17,11 +17,11 @@ from fusionviz.formats.reading import Document, Sizes, find_hardware, with_patte
 from fusionviz.formats.schedule_file import schedule_data
 from fusionviz.formats.text import dump_json, write_text
 from fusionviz.fusers.fuser import Fusion
-from fusionviz.fusers.registry import find_fuser
+from fusionviz.fusers.registry import fuser_name
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Project, Schedule, one_op_per_kernel
+from fusionviz.ir.schedule import FIRST_SCHEDULE, Project, Schedule, one_op_per_kernel
 from fusionviz.launch import serve
 
 
@@ -91,10 +91,8 @@ def compare(
     options: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> dict[str, ScheduleCost]:
     """The cost of each named schedule and of every fuser's. `options` are by fuser."""
-    by_fuser = {name: with_pattern_file(given) for name, given in (options or {}).items()}
+    by_fuser = {fuser_name(name): with_pattern_file(given) for name, given in (options or {}).items()}
     project = Project(graph, find_hardware(hardware, graph), schedules or {}, fuser_options=by_fuser)
-    for name in by_fuser:
-        find_fuser(name)
     return {name: entry.cost for name, entry in compare_project(project, warnings.warn).items()}
 
 
@@ -115,7 +113,7 @@ def explore(
         model.price(schedule)  # A schedule that cannot run is the caller's error, not the page's.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "project.json")
-        save(Project(graph, model.hardware, {"my schedule": schedule} if schedule else {}), path)
+        save(Project(graph, model.hardware, {FIRST_SCHEDULE: schedule} if schedule else {}), path)
         serve(json.dumps({"graph": str(path)}), port=port, browser=browser)
 
 

@@ -11,7 +11,7 @@ import typer
 from fusionviz.cli import printing
 from fusionviz.formats.patterns_file import with_more_patterns
 from fusionviz.formats.reading import Document
-from fusionviz.fusers.registry import BUILT_IN, find_fuser
+from fusionviz.fusers.registry import find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.hardware import PRESET_NAMES
 from fusionviz.ir.schedule import Project
@@ -100,5 +100,5 @@ def with_options(project: Project, items: list[str] | None, patterns: str | None
             raise FusionvizError(f"--option {key}: name its fuser, as in stream.max_fusion_ops=4")
         with located(f"--option {key}"):
             find_fuser(name).parse({option: value})
-        options.setdefault(name.lower() if name.lower() in BUILT_IN else name, {})[option] = value
+        options.setdefault(fuser_name(name), {})[option] = value
     return replace(project, fuser_options=options)

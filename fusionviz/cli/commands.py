@@ -35,7 +35,7 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.formats.reading import Document
 from fusionviz.formats.text import write_text
 from fusionviz.formats.unbound import SizesNeededError
-from fusionviz.fusers.registry import BUILT_IN, find_fuser
+from fusionviz.fusers.registry import BUILT_IN, fuser_name
 from fusionviz.generate import TEMPLATES
 from fusionviz.generate import generate as generate_graph
 from fusionviz.ir.errors import FusionvizError, located
@@ -44,7 +44,6 @@ from fusionviz.workspace.exports import EXPORTS
 from fusionviz.workspace.opening import checked_schedule
 
 DOES_NOT_FIT = 1
-COMMAND_NAMES = ("explore", "info", "evaluate", "fuse", "compare", "why", "export", "generate")
 
 app = typer.Typer(
     add_completion=False,
@@ -157,8 +156,7 @@ def fuse(
     as_json: AsJson = False,
 ) -> None:
     """Make a schedule with an automatic fuser, and price it."""
-    fuser = fuser.lower() if fuser.lower() in BUILT_IN else fuser
-    find_fuser(fuser)
+    fuser = fuser_name(fuser)
     if patterns is not None and fuser != "patterns":
         printing.print_warning(f"--patterns has no effect on {fuser}")
     project = with_options(open_project(graph, None, hardware, dim, shape), option, patterns, fuser)

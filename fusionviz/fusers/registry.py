@@ -48,10 +48,18 @@ def all_fusers() -> dict[str, Fuser]:
     return BUILT_IN | _installed() | registered
 
 
-def find_fuser(name: str) -> Fuser:
-    if fuser := BUILT_IN.get(name.lower()) or all_fusers().get(name):
-        return fuser
-    raise FusionvizError(unknown("fuser", name, all_fusers()))
+def fuser_name(spelling: str) -> str:
+    """A fuser's name in the table. Those that ship may be written in any letter case."""
+    if spelling.lower() in BUILT_IN:
+        return spelling.lower()
+    if spelling not in all_fusers():
+        raise FusionvizError(unknown("fuser", spelling, all_fusers()))
+    return spelling
+
+
+def find_fuser(spelling: str) -> Fuser:
+    name = fuser_name(spelling)
+    return BUILT_IN.get(name) or all_fusers()[name]
 
 
 @cache

@@ -9,6 +9,9 @@ from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 
+FIRST_SCHEDULE = "my schedule"
+"""What a project's first schedule is called if the user has not named it."""
+
 Tile = int | tuple[int, ...] | None
 """One number (a square tile of that depth), one extent for each axis, or None for automatic."""
 

@@ -14,11 +14,10 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.fusers.registry import find_fuser
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Project, Schedule
+from fusionviz.ir.schedule import FIRST_SCHEDULE, Project, Schedule
 from fusionviz.render.palette import kernel_colours
 from fusionviz.workspace.fuser_runs import FuserRuns
 
-FIRST_SCHEDULE = "my schedule"
 UNDO_STEPS = 500
 
 

@@ -102,3 +102,8 @@ def test_a_fuser_comes_from_an_entry_point(no_own_fusers, tmp_path, monkeypatch,
     registry._installed.cache_clear()
     result = run("fuse", ROOT / "examples/worked/matmul/graph.json", "--fuser", "mine", "--json")
     assert result.json["latency"] == 839_120
+
+
+def test_options_reach_a_fuser_named_in_another_letter_case():
+    costs = fusionviz.compare(worked("matmul"), options={"Stream": {"max_fusion_ops": 1}})
+    assert len(costs["stream"].kernels) == 3
