@@ -86,6 +86,7 @@ def test_hardware_is_edited_and_a_bad_figure_refused(explorer):
     launch.fill("-1")
     launch.press("Enter")
     expect(explorer.sidebar.get_by_role("alert")).to_contain_text("kernel_launch_cost must be at least 0")
+    explorer.settle()
     expect(launch).to_have_value("3000")
     explorer.choose("Hardware preset", "generic-gpu")
     expect(explorer.total("latency")).to_contain_text("µs")
@@ -131,11 +132,14 @@ def test_minilm_asks_for_its_dimensions_and_keeps_the_schedule_when_they_change(
     explorer.select("/embeddings/Add", "/embeddings/Add_1")
     explorer.press("g")
     expect(explorer.op("/embeddings/Add")).to_contain_text("1×64×384")
+    explorer.settle()
     explorer.sidebar.get_by_label("sequence_length").fill("32")
     explorer.button("Change sizes").click()
     expect(explorer.op("/embeddings/Add")).to_contain_text("1×32×384")
     expect(explorer.total("kernels")).to_contain_text("317")
+    explorer.settle()
     explorer.button("Undo").click()
+    explorer.settle()  # While the page is being drawn, the old field stands beside the new one.
     expect(explorer.sidebar.get_by_label("sequence_length")).to_have_value("64")
 
 
