@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from fusionviz.analysis.comparison import compare_project, run_fuser
-from fusionviz.cost.model import TileModel
+from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.rules import cost_model
+from fusionviz.formats.contest import solution_data
 from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.project_file import project_data
 from fusionviz.formats.reading import Document, Sizes, find_hardware, with_pattern_file
@@ -49,12 +51,22 @@ def load_project(path: str | Path) -> Project:
     return Document(path).project()
 
 
-def save(value: Graph | Project | Schedule, path: str | Path, *, graph: Graph | None = None) -> None:
-    """Write a graph, a project, or a schedule of `graph`. A failed write leaves the old file whole."""
+def save(
+    value: Graph | Project | Schedule,
+    path: str | Path,
+    *,
+    graph: Graph | None = None,
+    hardware: Hardware | str | Path | None = None,
+) -> None:
+    """Write a graph, a project, or a schedule of `graph`. A failed write leaves the old file whole.
+
+    A contest problem's schedule is written as a contest solution, with its latencies on `hardware`.
+    """
     if isinstance(value, Schedule):
         if graph is None:
             raise FusionvizError("a schedule is saved with its graph's fingerprint, so pass graph=")
-        data = schedule_data(value, graph)
+        model = _model(graph, hardware) if graph.is_contest else None
+        data = solution_data(value, model.price(value), graph) if model else schedule_data(value, graph)
     else:
         data = graph_data(value) if isinstance(value, Graph) else project_data(value)
     write_text(Path(path), dump_json(data))
@@ -117,7 +129,7 @@ def explore(
         serve(json.dumps({"graph": str(path)}), port=port, browser=browser)
 
 
-def _model(graph: Graph, hardware: Hardware | str | Path | None) -> TileModel:
+def _model(graph: Graph, hardware: Hardware | str | Path | None) -> CostModel:
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a Graph, as from load() or Recorder.graph(), not {type(graph).__name__}")
-    return TileModel(graph, find_hardware(hardware, graph))
+    return cost_model(graph, find_hardware(hardware, graph))

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from fusionviz.analysis.comparison import count_reloads, run_fuser, speed_up
-from fusionviz.cost.model import TileModel
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.rules import cost_model
 from fusionviz.formats.action_list import Action, action_kernels, actions_data, kahn_order, op_ids
 from fusionviz.formats.reading import Document, find_hardware
 from fusionviz.formats.text import dump_json, write_text
@@ -57,7 +57,7 @@ class Episode:
         self.ids: dict[str, int] = op_ids(graph)
         """By op, the id by which an action retains its result."""
         self.hardware = find_hardware(hardware, graph)
-        self._model = model = TileModel(graph, self.hardware)
+        self._model = model = cost_model(graph, self.hardware)
         self._greedy: Callable[[], ScheduleCost] = cache(lambda: run_fuser(model, "greedy").cost)
         self.actions: tuple[Action, ...] = ()
         self.observation = self._observe(())

@@ -12,7 +12,7 @@ from functools import partial
 from threading import RLock
 from typing import Any
 
-from fusionviz.cost.model import TileModel
+from fusionviz.cost.rules import cost_model
 from fusionviz.fusers import stream
 from fusionviz.fusers.fuser import Fusion
 from fusionviz.ir.errors import GraphError, located, unknown
@@ -85,7 +85,7 @@ class Recorder:
         with self._lock:
             graph, flushes = self.graph(*outputs), self._queues.finished()
         limits = self._options["max_fusion_ops"], self._options["min_fusion_ops"]
-        return stream.fuse_flushes(TileModel(graph, graph.machine(hardware)), flushes, *limits)
+        return stream.fuse_flushes(cost_model(graph, graph.machine(hardware)), flushes, *limits)
 
     def _source(self, kind: list[Tensor], tensor: Tensor, device: str) -> "LazyTensor":
         with self._lock:

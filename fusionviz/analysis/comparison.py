@@ -7,9 +7,9 @@ from time import perf_counter
 from typing import Any
 
 from fusionviz.cost.dataflow import Dataflow
-from fusionviz.cost.model import TileModel
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.fuser import Fusion
 from fusionviz.fusers.registry import BUILT_IN, all_fusers, find_fuser
 from fusionviz.ir.errors import FusionvizError, located
@@ -39,7 +39,8 @@ class Entry:
 
 
 def price_entry(model: CostModel, schedule: Schedule) -> Entry:
-    return Entry(model.dataflow(schedule), model.price(schedule))
+    flow = model.dataflow(schedule)
+    return Entry(flow, model.price_flow(flow))
 
 
 def run_fuser(model: CostModel, name: str, options: Mapping[str, Any] | None = None) -> Entry:
@@ -57,7 +58,7 @@ def run_fusers(project: Project, warn: Callable[[str], None]) -> dict[str, Entry
     for name in all_fusers():
         try:
             entries[name] = run_fuser(
-                TileModel(project.graph, project.hardware), name, project.fuser_options.get(name)
+                cost_model(project.graph, project.hardware), name, project.fuser_options.get(name)
             )
         except FusionvizError as error:
             if name in BUILT_IN:
@@ -68,7 +69,7 @@ def run_fusers(project: Project, warn: Callable[[str], None]) -> dict[str, Entry
 
 def compare_project(project: Project, warn: Callable[[str], None]) -> dict[str, Entry]:
     """The project's own schedules, then every fuser's."""
-    model = TileModel(project.graph, project.hardware)
+    model = cost_model(project.graph, project.hardware)
     own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
     return beside_fusers(own, run_fusers(project, warn))
 

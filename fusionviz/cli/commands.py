@@ -30,8 +30,8 @@ from fusionviz.cli.arguments import (
     parse_pairs,
     with_options,
 )
-from fusionviz.cost.model import TileModel
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.rules import cost_model
 from fusionviz.formats.reading import Document
 from fusionviz.formats.text import write_text
 from fusionviz.formats.unbound import SizesNeededError
@@ -160,9 +160,9 @@ def fuse(
     if patterns is not None and fuser != "patterns":
         printing.print_warning(f"--patterns has no effect on {fuser}")
     project = with_options(open_project(graph, None, hardware, dim, shape), option, patterns, fuser)
-    entry = run_fuser(TileModel(project.graph, project.hardware), fuser, project.fuser_options.get(fuser))
+    entry = run_fuser(cost_model(project.graph, project.hardware), fuser, project.fuser_options.get(fuser))
     if output is not None:
-        api.save(entry.schedule, output, graph=project.graph)
+        api.save(entry.schedule, output, graph=project.graph, hardware=project.hardware)
     _report(entry.cost, as_json, entry.statistics if statistics or not as_json else None)
 
 
@@ -243,7 +243,7 @@ def export(
 ) -> None:
     """Write a schedule in another form."""
     project = open_project(graph, schedule, hardware, dim, shape)
-    model = TileModel(project.graph, project.hardware)
+    model = cost_model(project.graph, project.hardware)
     cost = model.price(project.schedule)
     write_text(output, EXPORTS[export_format](model.dataflow(project.schedule), cost))
     printing.print_warnings(cost.warnings if cost.feasible else [*cost.warnings, "the schedule does not fit"])

@@ -7,7 +7,7 @@ from math import isqrt
 from typing import NamedTuple
 
 from fusionviz.cost.needs import taken_ranges, window_reaches
-from fusionviz.ir.errors import TileRankError
+from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.op_table import GATHER, SLICE, Family
@@ -99,26 +99,28 @@ class Program:
             image = self.body.has_image_window and rank >= 3
             tile = (tile, isqrt(tile), isqrt(tile)) if image else (tile, tile)[:rank]
         elif len(tile) not in (rank, len(self.last_sink_shape)):
-            raise TileRankError(
+            raise TileError(
                 f"its tile has {len(tile)} extent(s), but its result has shape {list(self.last_sink_shape)}"
             )
         return tuple(map(min, (1,) * (rank - len(tile)) + tuple(tile), self.extents))
 
     def _find_sinks(self) -> list[int]:
         body = self.body
-        sinks, covered = set(), set()
+        sinks = set()
+        self.covered: set[int] = set()
+        """The tensors of which every tiling computes or reads all."""
         self.reads_everything = True
         """False if some tiling could leave part of a tensor unread, and so beat the single whole tile."""
         for index in (*reversed(range(len(body.ops))), *range(len(body.ops), len(body.tensors))):
             readers = body.readers[index]
             if not readers:
                 sinks.add(index)
-            elif not self._is_covered(index, [reader for reader in readers if reader in covered]):
+            elif not self._is_covered(index, [reader for reader in readers if reader in self.covered]):
                 self.reads_everything = False
                 if index >= len(body.ops) or not self.is_kept(index):
                     continue
                 sinks.add(index)
-            covered.add(index)
+            self.covered.add(index)
         return [index for index in body.listed if index in sinks]
 
     def _is_covered(self, index: int, readers: Sequence[int]) -> bool:

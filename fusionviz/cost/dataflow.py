@@ -105,6 +105,13 @@ class Dataflow:
     def is_read_after(self, index: int, tensor: str) -> bool:
         return self.readers.get(self.storage(tensor), [-1])[-1] > index
 
+    def retention_obstacle(self, index: int, tensor: str) -> str | None:
+        """Why the kernel cannot usefully retain `tensor`; None if it can."""
+        label = kernel_label(index)
+        if not self.boundaries[index].size or not self.touches(index, tensor):
+            return f"{label} does not have {tensor!r} at hand"
+        return None if self.is_read_after(index, tensor) else f"no kernel after {label} reads {tensor!r}"
+
     def stay_at(self, index: int, tensor: str) -> Stay | None:
         storage = self.storage(tensor)
         return next((stay for stay in self.stays.get(storage, ()) if stay.first <= index <= stay.last), None)

@@ -5,15 +5,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fusionviz.cost.body import Body, Program, Roles, number_kernel, signature
-from fusionviz.cost.dataflow import Boundary, Dataflow, Placement, boundary_of
+from fusionviz.cost.dataflow import Dataflow, Placement
+from fusionviz.cost.protocol import CostModel, Floor
 from fusionviz.cost.regions import Loops
-from fusionviz.cost.results import KernelCost, ScheduleCost, TensorUse
+from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.cost.tally import Tally
-from fusionviz.cost.tiles import choose_tile
-from fusionviz.ir.errors import ScheduleError
+from fusionviz.cost.tiles import choose_tile, likely_tiles
+from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Kernel, Schedule, Tile, kernel_label
+from fusionviz.ir.op_table import Family
+from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
 from fusionviz.ir.tensor import Shape
 
 
@@ -32,67 +34,54 @@ class _Priced(NamedTuple):
     tiles: int = 0
 
 
-class TileModel:
-    """Prices schedules of one graph on one machine, and remembers what it has priced."""
+class TileModel(CostModel):
+    stores_inner_results = True
+    retains_freely = True
 
     def __init__(self, graph: Graph, hardware: Hardware) -> None:
-        self.graph = graph
-        self.hardware = hardware
+        super().__init__(graph, hardware)
         self._bodies: dict[tuple[object, ...], Body] = {}
-        # Room for several whole schedules: a cache smaller than one would miss on every pass.
-        remember = lru_cache(maxsize=max(8 * len(graph.ops), 20_000))
-        self._boundary = remember(self._checked_boundary)
+        remember = lru_cache(maxsize=self.cache_size)
         self._body = remember(self._shared_body)
         self._program = remember(Program)
         self._priced = remember(self._price_program)
-        self._cost = remember(self._price_placed)
 
     def dataflow(self, schedule: Schedule) -> Dataflow:
-        return Dataflow(self.graph, schedule, self._boundary)
+        return Dataflow(self.graph, schedule, self.boundary)
 
-    def price(self, schedule: Schedule) -> ScheduleCost:
-        flow = self.dataflow(schedule)
-        costs: list[KernelCost] = []
-        try:
-            for kernel, placement in zip(schedule.kernels, flow.placements(), strict=True):
-                costs.append(self._cost(kernel.ops, kernel.tile, kernel.depth, placement))
-        except ScheduleError as error:
-            error.kernel, error.args = len(costs), (f"kernel {kernel_label(len(costs))}: {error}",)
-            raise
-        return ScheduleCost(tuple(costs), self.hardware, tuple(flow.warnings))
+    def floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> Floor:
+        graph, hardware, inside = self.graph, self.hardware, set(ops)
+        reads = tuple(dict.fromkeys(name for op in ops for name in graph.op[op].inputs if name not in inside))
+        names, body = number_kernel(graph, ops, reads)
+        kept = frozenset(at for at, name in enumerate(ops) if name in stored)
+        covered = Program(body, Roles(kept, _NONE, _NONE)).covered
+        compute = sum(
+            op.work / (hardware.matrix_rate if op.access.contracts else hardware.vector_rate)
+            + hardware.step_cost * (op.family is not Family.VIEW)
+            for index, op in enumerate(body.ops)
+            if index in covered and op.result.elements
+        )
+        return Floor(compute, frozenset(names[index] for index in covered if index >= len(ops)))
 
-    def price_kernel(
-        self, kernel: Kernel, resident: Collection[str] = (), stored: Collection[str] | None = None
-    ) -> KernelCost:
-        graph, inside = self.graph, set(kernel.ops)
-        self._boundary(kernel.ops)
-        if stored is None:
-            stored = [
-                name
-                for name in kernel.ops
-                if name in graph.output_set or not inside.issuperset(graph.readers[name])
-            ]
-        return self._cost(kernel.ops, kernel.tile, kernel.depth, Placement(tuple(stored), tuple(resident)))
-
-    def _checked_boundary(self, ops: tuple[str, ...]) -> Boundary:
-        boundary = boundary_of(self.graph, ops)
-        if boundary.size > (limit := self.hardware.max_fusion_depth):
-            raise ScheduleError(
-                f"it holds {boundary.size} ops, but the hardware's max_fusion_depth is {limit}"
-            )
-        return boundary
+    def likely_tilings(self, ops: tuple[str, ...]) -> list[Kernel]:
+        program = self._program(self._body(ops)[1], Roles(_NONE, _NONE, _NONE))
+        return [Kernel(ops, tile, depth) for tile, depth in likely_tiles(program, self.hardware)]
 
     def _shared_body(self, ops: tuple[str, ...]) -> tuple[tuple[str, ...], Body]:
-        names, body = number_kernel(self.graph, ops, self._boundary(ops).reads)
+        names, body = number_kernel(self.graph, ops, self.boundary(ops).reads)
         return names, self._bodies.setdefault(signature(body), body)
 
     def _price_placed(
-        self, ops: tuple[str, ...], tile: Tile, depth: int | None, placement: Placement
+        self, ops: tuple[str, ...], tile: Tile, depth: int | None, order: Order, placement: Placement
     ) -> KernelCost:
+        if order not in (None, "rows"):
+            raise TileError(
+                "its tiles run by rows; only the contest's rules have a choice of traversal order"
+            )
         hardware = self.hardware
         names, body = self._body(ops)
         held = sum([self.graph.tensor[name].nbytes for name in placement.resident])
-        if launched := self._boundary(ops).size:
+        if launched := self.boundary(ops).size:
             room = hardware.fast_mem_capacity - held if tile is None else 0
             priced = self._priced(self._program(body, _roles(names, body, placement)), tile, depth, room)
         else:
@@ -122,7 +111,7 @@ class TileModel:
 
     def _price_program(self, program: Program, tile: Tile, depth: int | None, room: int) -> _Priced:
         if tile is None:
-            extents, depth = choose_tile(program, self.hardware, room, depth)
+            extents, depth = choose_tile(program, self.hardware, room, depth, self.checkpoint)
         else:
             extents = program.full_tile(tile)
             depth = depth or (tile if isinstance(tile, int) else None)

@@ -1,28 +1,71 @@
-"""All that fusers, edits and pages know of a cost model."""
+"""All that fusers, edits and pages know of a cost model, and what every cost model does alike."""
 
-from collections.abc import Collection
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import ClassVar, NamedTuple
 
-from fusionviz.cost.dataflow import Dataflow
+from fusionviz.cost.dataflow import Boundary, Dataflow, Placement, boundary_of
 from fusionviz.cost.results import KernelCost, ScheduleCost
+from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile, kernel_label
 
 
-class CostModel(Protocol):
-    """Prices schedules of one graph on one machine. Each method raises `ScheduleError` on what cannot run."""
+class Floor(NamedTuple):
+    """What some ops must do, however they are grouped and tiled."""
 
-    @property
-    def graph(self) -> Graph: ...
+    compute_time: float
+    whole_reads: frozenset[str]
+    """The tensors from outside of which every element is read."""
 
-    @property
-    def hardware(self) -> Hardware: ...
 
+class CostModel(ABC):
+    """Prices schedules of one graph on one machine, and remembers what it has priced.
+
+    Each method raises `ScheduleError` on what cannot run.
+    """
+
+    stores_inner_results: ClassVar[bool]
+    """Whether a result that is read inside its kernel can leave it too."""
+    retains_freely: ClassVar[bool]
+    """If not, only a result can be retained, for the next kernel alone, and it is then not stored."""
+
+    def __init__(self, graph: Graph, hardware: Hardware) -> None:
+        self.graph = graph
+        self.hardware = hardware
+        self._watchers: list[Callable[[], None]] = []
+        # Room for several whole schedules: a cache smaller than one would miss on every pass.
+        self.cache_size = max(8 * len(graph.ops), 20_000)
+        self.boundary = lru_cache(maxsize=self.cache_size)(self._check)
+        self._cost = lru_cache(maxsize=self.cache_size)(self._price_watched)
+
+    @abstractmethod
     def dataflow(self, schedule: Schedule) -> Dataflow:
         """Follow the tensors between kernels, without pricing them."""
 
-    def price(self, schedule: Schedule) -> ScheduleCost: ...
+    @abstractmethod
+    def floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> Floor:
+        """For ops in topological order, if the `stored` and those that none of them reads are made whole."""
+
+    def price(self, schedule: Schedule) -> ScheduleCost:
+        return self.price_flow(self.dataflow(schedule))
+
+    def price_flow(self, flow: Dataflow) -> ScheduleCost:
+        costs: list[KernelCost] = []
+        placements = flow.placements()
+        try:
+            for kernel, placement in zip(flow.kernels, placements, strict=True):
+                costs.append(self._cost(kernel.ops, kernel.tile, kernel.depth, kernel.order, placement))
+        except ScheduleError as error:
+            error.kernel, error.args = len(costs), (f"kernel {kernel_label(len(costs))}: {error}",)
+            raise
+        return ScheduleCost(tuple(costs), self.hardware, tuple(flow.warnings))
+
+    def price_placed(self, kernel: Kernel, placement: Placement) -> KernelCost:
+        return self._cost(kernel.ops, kernel.tile, kernel.depth, kernel.order, placement)
 
     def price_kernel(
         self, kernel: Kernel, resident: Collection[str] = (), stored: Collection[str] | None = None
@@ -31,3 +74,48 @@ class CostModel(Protocol):
 
         Unless told what is `stored`, it stores the graph's outputs and all that an op outside it reads.
         """
+        stored = self._needed_outside(kernel.ops) if stored is None else stored
+        return self.price_placed(kernel, Placement(tuple(stored), tuple(resident)))
+
+    def likely_tilings(self, ops: tuple[str, ...]) -> list[Kernel]:
+        """A few that often reach the kernel's floor, and are priced far sooner than an automatic tile."""
+        return []
+
+    @contextmanager
+    def watched(self, watcher: Callable[[], None]) -> Iterator[None]:
+        """Call `watcher` every few milliseconds of pricing. It may wait, or raise to give the work up."""
+        self._watchers.append(watcher)
+        try:
+            yield
+        finally:
+            self._watchers.remove(watcher)
+
+    def checkpoint(self) -> None:
+        for watcher in self._watchers:
+            watcher()
+
+    def _needed_outside(self, ops: tuple[str, ...]) -> list[str]:
+        graph, inside = self.graph, set(ops)
+        self.boundary(ops)
+        return [
+            name for name in ops if name in graph.output_set or not inside.issuperset(graph.readers[name])
+        ]
+
+    def _check(self, ops: tuple[str, ...]) -> Boundary:
+        boundary = boundary_of(self.graph, ops)
+        if boundary.size > (limit := self.hardware.max_fusion_depth):
+            raise ScheduleError(
+                f"it holds {boundary.size} ops, but the hardware's max_fusion_depth is {limit}"
+            )
+        return boundary
+
+    def _price_watched(
+        self, ops: tuple[str, ...], tile: Tile, depth: int | None, order: Order, placement: Placement
+    ) -> KernelCost:
+        self.checkpoint()
+        return self._price_placed(ops, tile, depth, order, placement)
+
+    @abstractmethod
+    def _price_placed(
+        self, ops: tuple[str, ...], tile: Tile, depth: int | None, order: Order, placement: Placement
+    ) -> KernelCost: ...

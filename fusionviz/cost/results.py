@@ -1,9 +1,10 @@
 """What a cost model returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.schedule import Kernel, Order
 from fusionviz.ir.tensor import Shape
 
 
@@ -47,6 +48,8 @@ class KernelCost:
     """Ops that an earlier kernel computes too."""
     _names: tuple[str, ...] = field(repr=False)
     _uses: tuple[TensorUse, ...] = field(repr=False)
+    order: Order = None
+    """The traversal order, under rules that have a choice of it."""
 
     @property
     def tensors(self) -> dict[str, TensorUse]:
@@ -89,6 +92,10 @@ class KernelCost:
         parts = {"memory": self.memory_time, "compute": self.compute_time, "launch": self.launch_time}
         return max(parts, key=parts.__getitem__) if self.latency else "free"
 
+    def pinned(self, kernel: Kernel) -> Kernel:
+        """`kernel` with the tile, depth and order that were priced here."""
+        return replace(kernel, tile=self.tile, depth=self.depth, order=self.order)
+
     def to_json(self) -> dict[str, Any]:
         figures = (
             "latency",
@@ -98,7 +105,8 @@ class KernelCost:
             "bytes_stored",
             "peak_fast_bytes",
         )
-        head = {"ops": list(self.ops), "tile": list(self.tile), "depth": self.depth}
+        head: dict[str, Any] = {"ops": list(self.ops), "tile": list(self.tile), "depth": self.depth}
+        head |= {"order": self.order} if self.order else {}
         return head | {name: getattr(self, name) for name in figures}
 
 

@@ -1,6 +1,6 @@
 """Automatic tile choice: price a coarse grid of candidates at once, then finer ones around the best."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import isqrt, prod
 
 import numpy as np
@@ -30,7 +30,7 @@ Candidates = NDArray[np.int64]
 
 
 def choose_tile(
-    program: Program, hardware: Hardware, room: int, depth: int | None
+    program: Program, hardware: Hardware, room: int, depth: int | None, checkpoint: Callable[[], None]
 ) -> tuple[Shape, int | None]:
     """The fastest tile and depth found whose buffers fit in `room` bytes, or else the smallest.
 
@@ -46,21 +46,33 @@ def choose_tile(
     axes.append(sorted({*_coarse_sizes(deepest, ()), *depths}) if depth is None else [min(depth, deepest)])
     squares = [(*program.full_tile(size), min(depth or size, deepest)) for size in SQUARE_TILES]
     grid = np.vstack([_grid(axes, _COARSE_CANDIDATES), np.array(squares, dtype=np.int64)])
-    best, score = _best(grid, price_candidates(program, hardware, grid), room)
+    best, score = _best(grid, price_candidates(program, hardware, grid, checkpoint), room)
 
     multiples = {*hardware.native_tile, hardware.native_depth}
     for _ in range(_REFINEMENTS if score[_BUFFERS] <= room else 0):
         axes = [_sizes_near(size, extent, multiples) for size, extent in zip(best, extents, strict=True)]
         axes[-1] = sorted({1, *axes[-1]}) if depth is None else [best[-1]]
         grid = _grid(axes, _FINE_CANDIDATES)
-        near, near_score = _best(grid, price_candidates(program, hardware, grid), room)
+        near, near_score = _best(grid, price_candidates(program, hardware, grid, checkpoint), room)
         if near_score[_BUFFERS] > room or near_score[_LATENCY] >= score[_LATENCY] * (1 - 1e-12):
             break
         best, score = near, near_score
     return tuple(best[:-1]), depth or (best[-1] if best[-1] < deepest else None)
 
 
-def price_candidates(program: Program, hardware: Hardware, candidates: Candidates) -> NDArray[np.float64]:
+def likely_tiles(program: Program, hardware: Hardware) -> list[tuple[Shape, int | None]]:
+    """One tile with each telling depth, then single rows: these re-read least, or need least room."""
+    depths = [None, *reversed(_depth_extents(program)[:-1]), hardware.native_depth]
+    row = (1,) * (len(program.extents) - 1) + program.extents[-1:]
+    return [*((program.extents, depth) for depth in dict.fromkeys(depths)), (row, None)]
+
+
+def price_candidates(
+    program: Program,
+    hardware: Hardware,
+    candidates: Candidates,
+    checkpoint: Callable[[], None] = lambda: None,
+) -> NDArray[np.float64]:
     """A row for each candidate: its `_SCORES`, infinite if it is too tangled to price."""
     scores = np.full((len(candidates), len(_SCORES)), np.inf)
     # Which loops run only once decides most branches, so grouping by that first leaves few to redo.
@@ -71,6 +83,7 @@ def price_candidates(program: Program, hardware: Hardware, candidates: Candidate
     pending = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
     with np.errstate(all="ignore"):  # Candidates that have left a branch may divide by zero.
         while pending:
+            checkpoint()
             rows = pending.pop()
             *tile, depth = np.ascontiguousarray(candidates[rows].T)
             loops = Loops(len(rows))

@@ -2,7 +2,7 @@
 
 from fusionviz.edits.adopting import adopt_kernel
 from fusionviz.edits.arrange import RefusedError, WouldCycleError, fit_to_depth
-from fusionviz.edits.grouping import group, kernels_of, move, set_tile, split, ungroup
+from fusionviz.edits.grouping import group, kernels_of, move, set_locked, set_order, set_tile, split, ungroup
 from fusionviz.edits.passing import Passage, passage, recompute, release, retain, route
 
 __all__ = [
@@ -19,6 +19,8 @@ __all__ = [
     "release",
     "retain",
     "route",
+    "set_locked",
+    "set_order",
     "set_tile",
     "split",
     "ungroup",

@@ -8,7 +8,7 @@ import rustworkx
 
 from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.protocol import CostModel
-from fusionviz.ir.errors import FusionvizError, ScheduleError, TileRankError
+from fusionviz.ir.errors import FusionvizError, ScheduleError, TileError
 from fusionviz.ir.graph import Graph, digraph, stable_order
 from fusionviz.ir.schedule import Kernel, Schedule
 
@@ -98,7 +98,7 @@ def with_ops(graph: Graph, kernel: Kernel, ops: Collection[str]) -> Kernel:
         isinstance(kernel.tile, tuple)
         and graph.tensor[ordered[-1]].shape != graph.tensor[kernel.ops[-1]].shape
     ):
-        kernel = replace(kernel, tile=None, depth=None)
+        kernel = replace(kernel, tile=None, depth=None, order=None)
     return replace(kernel, ops=ordered)
 
 
@@ -126,8 +126,8 @@ def _priceable(model: CostModel, schedule: Schedule) -> Schedule:
     while True:
         try:
             model.price(schedule)
-        except TileRankError as error:
-            automatic = replace(schedule.kernels[error.kernel], tile=None, depth=None)
+        except TileError as error:
+            automatic = replace(schedule.kernels[error.kernel], tile=None, depth=None, order=None)
             schedule = schedule.with_kernel(error.kernel, automatic)
         else:
             return schedule
@@ -138,11 +138,7 @@ def _without_retention(kernel: Kernel) -> Kernel:
 
 
 def can_retain(flow: Dataflow, index: int, tensor: str) -> bool:
-    return (
-        bool(flow.boundaries[index].size)
-        and flow.touches(index, tensor)
-        and flow.is_read_after(index, tensor)
-    )
+    return flow.retention_obstacle(index, tensor) is None
 
 
 def fit_to_depth(model: CostModel, schedule: Schedule) -> Schedule:
@@ -177,6 +173,7 @@ def divide(graph: Graph, kernel: Kernel, parts: Sequence[Collection[str]]) -> li
             retain=tuple(name for name in kernel.retain if owners.get(name, place) == place),
             release=kernel.release if place == len(parts) - 1 else (),
             name=None,
+            locked=False,
         )
         for place, part in enumerate(parts)
     ]

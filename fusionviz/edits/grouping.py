@@ -1,6 +1,6 @@
 """Edits of which ops share a kernel, the kernels' order, and their tiles."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from fusionviz.cost.protocol import CostModel
@@ -8,7 +8,7 @@ from fusionviz.edits.arrange import RefusedError, divide, drop_unneeded_copies, 
 from fusionviz.ir.errors import ScheduleError, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op_table import Family
-from fusionviz.ir.schedule import Kernel, Schedule, Tile, kernel_label
+from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile, kernel_label
 
 
 def kernels_of(schedule: Schedule, ops: Collection[str]) -> list[int]:
@@ -121,10 +121,36 @@ def move(model: CostModel, schedule: Schedule, index: int, later: bool) -> Sched
 def set_tile(
     model: CostModel, schedule: Schedule, indices: Collection[int], tile: Tile, depth: int | None
 ) -> Schedule:
+    def tiled(kernel: Kernel) -> Kernel:
+        # A list of tiles suits only the tile that it was made for, and an automatic tile picks its order.
+        order = kernel.order if tile is not None and isinstance(kernel.order, str) else None
+        return replace(kernel, tile=tile, depth=depth, order=order)
+
+    return _changed(model, schedule, indices, tiled, "tile")
+
+
+def set_order(model: CostModel, schedule: Schedule, indices: Collection[int], order: Order) -> Schedule:
+    return _changed(model, schedule, indices, lambda kernel: replace(kernel, order=order), "order")
+
+
+def set_locked(schedule: Schedule, indices: Collection[int], locked: bool) -> Schedule:
+    kernels = enumerate(schedule.kernels)
+    return Schedule(
+        tuple(replace(kernel, locked=locked) if at in indices else kernel for at, kernel in kernels)
+    )
+
+
+def _changed(
+    model: CostModel,
+    schedule: Schedule,
+    indices: Collection[int],
+    change: Callable[[Kernel], Kernel],
+    what: str,
+) -> Schedule:
     try:
         for index in indices:
-            schedule = schedule.with_kernel(index, replace(schedule.kernels[index], tile=tile, depth=depth))
+            schedule = schedule.with_kernel(index, change(schedule.kernels[index]))
         model.price(schedule)
     except ScheduleError as error:
-        raise RefusedError(f"That tile cannot be used: {error}.") from None
+        raise RefusedError(f"That {what} cannot be used: {error}.") from None
     return schedule

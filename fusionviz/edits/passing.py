@@ -37,13 +37,12 @@ def retain(model: CostModel, schedule: Schedule, index: int, tensors: Collection
         return schedule
     useful = [tensor for tensor in tensors if can_retain(flow, index, tensor)]
     if not useful:
-        raise RefusedError(
-            f"No kernel after {kernel_label(index)} reads {listing(tensors)}, so retaining would not help."
-        )
+        obstacles = (flow.retention_obstacle(index, tensor) for tensor in tensors)
+        raise RefusedError(f"Retaining would not help: {next(obstacles)}.")
     kernels = list(schedule.kernels)
     for tensor in useful:
         kernels[index:] = [_unreleased(flow, kernel, tensor) for kernel in kernels[index:]]
-        if flow.stay_at(index, tensor) is None:
+        if not model.retains_freely or flow.stay_at(index, tensor) is None:
             kernels[index] = replace(kernels[index], retain=(*kernels[index].retain, tensor))
     return finish(model, kernels)
 

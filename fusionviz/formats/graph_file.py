@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from fusionviz.cost.contest.model import check_problem
 from fusionviz.formats.hardware_file import hardware_data, is_preset, read_hardware
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
 from fusionviz.ir.errors import FormatError, located, unknown
-from fusionviz.ir.graph import Graph, build_graph
+from fusionviz.ir.graph import CONTEST_RULES, Graph, build_graph
 from fusionviz.ir.op import Op, OpSpec
 from fusionviz.ir.op_table import OP_RULES, canonical_kind
 from fusionviz.ir.tensor import Tensor
@@ -49,6 +50,8 @@ class GraphFile(Record):
     hardware: Any = None
     tensor_bytes: Annotated[Whole, Field(gt=0)] | None = None
     source: str | None = None
+    rules: Literal["default", "contest"] = "default"
+    tensor_ids: list[Annotated[Whole, Field(ge=0)]] = Field(default_factory=list)
 
 
 def read_graph(data: Any, default_name: str) -> Graph:
@@ -60,6 +63,13 @@ def read_graph(data: Any, default_name: str) -> Graph:
         hardware = None if file.hardware is None else read_hardware(file.hardware, file.tensor_bytes)
     strange = dict.fromkeys(op.op for op in file.ops if canonical_kind(op.op) is None)
     warnings = tuple(unknown("op", kind, OP_RULES) for kind in strange)
+    if file.rules == CONTEST_RULES:
+        check_problem(graph)
+    if file.tensor_ids and not len(graph.tensor) == len(file.tensor_ids) == len(set(file.tensor_ids)):
+        raise FormatError(
+            f"tensor_ids: it must give {len(graph.tensor)} different numbers, one for each tensor"
+        )
+    graph = replace(graph, rules=file.rules, tensor_ids=tuple(file.tensor_ids))
     return replace(
         graph, hardware=hardware, tensor_bytes=file.tensor_bytes, source=file.source, import_warnings=warnings
     )
@@ -93,6 +103,8 @@ def graph_data(graph: Graph) -> dict[str, Any]:
         hardware=hardware,
         tensor_bytes=graph.tensor_bytes,
         source=graph.source,
+        rules=graph.rules if graph.is_contest else None,
+        tensor_ids=graph.tensor_ids or None,
     )
 
 

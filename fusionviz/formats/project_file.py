@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fusionviz.cost.model import TileModel
+from fusionviz.cost.rules import cost_model
 from fusionviz.formats.graph_file import graph_data, read_graph, without_none
 from fusionviz.formats.hardware_file import hardware_data, read_hardware
 from fusionviz.formats.schedule_file import read_schedule, schedule_data
@@ -34,7 +34,7 @@ def read_project(data: Any, default_name: str) -> Project:
         hardware = (
             graph.machine() if file.hardware is None else read_hardware(file.hardware, graph.tensor_bytes)
         )
-    model = TileModel(graph, hardware)
+    model = cost_model(graph, hardware)
     schedules = {}
     for name, entry in file.schedules.items():
         with located(f"schedule {name!r}"):

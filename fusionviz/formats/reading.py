@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, Literal
 
 from fusionviz.formats import graph_file, patterns_file, project_file, schedule_file
 from fusionviz.formats.action_list import Action, read_action_list, read_actions
+from fusionviz.formats.contest import read_problem, read_solution
 from fusionviz.formats.hardware_file import read_hardware
 from fusionviz.formats.node_list import read_node_list
 from fusionviz.formats.text import parse_json
@@ -17,7 +18,18 @@ from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import PRESET_NAMES, Hardware
 from fusionviz.ir.schedule import Project, Schedule
 
-Kind = Literal["onnx", "graph", "node list", "project", "schedule", "action list", "hardware", "patterns"]
+Kind = Literal[
+    "onnx",
+    "graph",
+    "node list",
+    "project",
+    "schedule",
+    "action list",
+    "hardware",
+    "patterns",
+    "contest problem",
+    "contest solution",
+]
 
 _FORMATS: dict[str, Kind] = {
     graph_file.FORMAT: "graph",
@@ -28,6 +40,10 @@ _FORMATS: dict[str, Kind] = {
 }
 _TELLING_KEYS: dict[str, Kind] = {
     "nodes": "node list",
+    "op_types": "contest problem",
+    "base_costs": "contest problem",
+    "subgraphs": "contest solution",
+    "granularities": "contest solution",
     "ops": "graph",
     "kernels": "schedule",
     "graph": "project",
@@ -35,6 +51,11 @@ _TELLING_KEYS: dict[str, Kind] = {
     "measured": "patterns",
     "fast_mem_capacity": "hardware",
     "slow_mem_bandwidth": "hardware",
+}
+_GRAPH_READERS = {
+    "graph": graph_file.read_graph,
+    "node list": read_node_list,
+    "contest problem": read_problem,
 }
 _KIND_NAMES = {
     "onnx": "an ONNX model",
@@ -74,7 +95,7 @@ class Document:
 
     @property
     def has_graph(self) -> bool:
-        return self.kind in ("onnx", "graph", "node list", "project")
+        return self.kind in ("onnx", "project", *_GRAPH_READERS)
 
     def project(self, sizes: Sizes | None = None) -> Project:
         """The file's graph, with whatever hardware and schedules come with it."""
@@ -94,7 +115,7 @@ class Document:
                 )
             if self.kind == "project":
                 return project_file.read_project(self._data, stem)
-            graph = (graph_file.read_graph if self.kind == "graph" else read_node_list)(self._data, stem)
+            graph = _GRAPH_READERS[self.kind](self._data, stem)
             return Project(graph, graph.machine())
 
     def schedule(self, graph: Graph) -> Schedule:
@@ -106,6 +127,8 @@ class Document:
         with located(self.name):
             if self.kind == "action list":
                 return read_action_list(data, graph)
+            if self.kind == "contest solution":
+                return read_solution(data, graph)
             if self.kind not in ("schedule", "project"):
                 raise self._not_a("schedule")
             return schedule_file.read_schedule(data, graph)
@@ -187,5 +210,6 @@ def _json_kind(data: Any) -> Kind:
             if key in data:
                 return kind
     raise FormatError(
-        "it is JSON, but not a graph, node list, project, schedule, action list, hardware or patterns"
+        "it is JSON, but not a graph, node list, project, schedule, action list, hardware or patterns, "
+        "nor a contest problem or solution"
     )

@@ -13,14 +13,25 @@ from fusionviz.ir.schedule import Kernel, Schedule
 FORMAT = "fusionviz.schedule"
 
 
-def _one_message(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return handler(value)
-    except ValidationError:
-        raise ValueError("should be a whole number, or a list with one for each axis") from None
+def _one_message(message: str) -> WrapValidator:
+    """For a union, of which pydantic would fault each member."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(message) from None
+
+    return WrapValidator(validate)
 
 
-TileEntry = Annotated[Whole | tuple[Whole, ...] | None, WrapValidator(_one_message)]
+TileEntry = Annotated[
+    Whole | tuple[Whole, ...] | None,
+    _one_message("should be a whole number, or a list with one for each axis"),
+]
+OrderEntry = Annotated[
+    str | tuple[Whole, ...] | None, _one_message("should be a name, or a list of tile numbers")
+]
 
 
 class KernelEntry(Record):
@@ -30,6 +41,8 @@ class KernelEntry(Record):
     depth: Whole | None = None
     retain: list[Name] = Field(default_factory=list)
     release: list[Name] = Field(default_factory=list)
+    order: OrderEntry = None
+    locked: bool = False
 
 
 class ScheduleFile(Record):
@@ -49,8 +62,7 @@ def read_schedule(data: Any, graph: Graph) -> Schedule:
     kernels = []
     for index, entry in enumerate(file.kernels):
         with located(f"kernels[{index}]"):
-            retain, release = tuple(entry.retain), tuple(entry.release)
-            kernels.append(Kernel(tuple(entry.ops), entry.tile, entry.depth, retain, release, entry.name))
+            kernels.append(Kernel(**dict(entry)))
     return Schedule(tuple(kernels))
 
 
@@ -63,6 +75,8 @@ def schedule_data(schedule: Schedule, graph: Graph) -> dict[str, Any]:
             depth=kernel.depth,
             retain=kernel.retain or None,
             release=kernel.release or None,
+            order=kernel.order,
+            locked=kernel.locked or None,
         )
         for kernel in schedule.kernels
     ]

@@ -1,12 +1,13 @@
 """A short-sighted fuser: it looks only at the open kernel and the next op, and so misses long skips."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import KernelCost
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
-from fusionviz.ir.errors import ScheduleError
+from fusionviz.ir.errors import ScheduleError, TileError
 from fusionviz.ir.schedule import Kernel, Schedule
 
 TILES = (128, 64, 32)
@@ -28,8 +29,11 @@ def fuse(model: CostModel) -> Fusion:
 
 def _tiled(model: CostModel, ops: tuple[str, ...]) -> Kernel:
     """With the largest usual tile that fits, else an automatic one."""
-    usual = (Kernel(ops, tile) for tile in TILES)
-    return next((kernel for kernel in usual if model.price_kernel(kernel).fits), Kernel(ops))
+    for tile in TILES:
+        with suppress(TileError):
+            if model.price_kernel(Kernel(ops, tile)).fits:
+                return Kernel(ops, tile)
+    return Kernel(ops)
 
 
 def _join(model: CostModel, kernel: Kernel, alone: Kernel) -> tuple[Kernel | None, str]:
@@ -55,7 +59,7 @@ def _retain_for_next_op(model: CostModel, kernels: list[Kernel]) -> Schedule:
     for here, after in pairwise(launched):
         next_op = model.graph.op[kernels[after].ops[0]]
         for tensor in dict.fromkeys(map(flow.storage, next_op.inputs)):
-            if tensor not in kernels[here].ops:
+            if tensor not in kernels[here].ops or flow.retention_obstacle(here, tensor):
                 continue
             if not all(_has_room(model, costs[index], [*resident[index], tensor]) for index in (here, after)):
                 continue
@@ -64,15 +68,14 @@ def _retain_for_next_op(model: CostModel, kernels: list[Kernel]) -> Schedule:
                 kernels[after] = replace(kernels[after], release=(*kernels[after].release, tensor))
             for index in (here, after):
                 resident[index].append(tensor)
-                if (
-                    kernels[index].tile is None
-                ):  # Room was found for this tile, so it must not be chosen anew.
-                    kernels[index] = replace(kernels[index], tile=costs[index].tile, depth=costs[index].depth)
+                # Room was found for this tile, so it must not be chosen anew.
+                if kernels[index].tile is None:
+                    kernels[index] = costs[index].pinned(kernels[index])
     return Schedule(tuple(kernels))
 
 
 def _has_room(model: CostModel, cost: KernelCost, resident: list[str]) -> bool:
-    return model.price_kernel(Kernel(cost.ops, cost.tile, cost.depth), resident).fits
+    return model.price_kernel(cost.pinned(Kernel(cost.ops)), resident).fits
 
 
 FUSER = Fuser(fuse, "Joins each op to the open kernel if that fits and is no slower. No look ahead.")

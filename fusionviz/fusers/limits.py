@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from fusionviz.cost.protocol import CostModel
-from fusionviz.ir.errors import ScheduleError, TooTangledError
+from fusionviz.ir.errors import ScheduleError, TileError, TooTangledError
 from fusionviz.ir.schedule import Kernel
 
 CYCLE = "the merge would make a cycle, since a path between them runs through another kernel"
@@ -21,7 +21,7 @@ def obstacle(model: CostModel, ops: tuple[str, ...], stored: Collection[str] | N
 
 def fits_in(model: CostModel, ops: tuple[str, ...], room: int, stored: Collection[str] | None = None) -> bool:
     # The least tile nearly always settles it, and costs far less than a search.
-    with suppress(TooTangledError):
+    with suppress(TooTangledError, TileError):
         if model.price_kernel(Kernel(ops, 1), stored=stored).peak_fast_bytes <= room:
             return True
     return model.price_kernel(Kernel(ops), stored=stored).peak_fast_bytes <= room

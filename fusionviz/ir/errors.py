@@ -24,8 +24,8 @@ class ScheduleError(FusionvizError):
     """The place of the kernel at fault, where pricing has found one."""
 
 
-class TileRankError(ScheduleError):
-    """A tile with more or fewer extents than its kernel's result has axes."""
+class TileError(ScheduleError):
+    """A tile, depth or traversal order that does not suit its kernel, where an automatic one would."""
 
 
 class TooTangledError(ScheduleError):

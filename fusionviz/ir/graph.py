@@ -14,6 +14,8 @@ from fusionviz.ir.op import Op, OpSpec, infer_op
 from fusionviz.ir.op_table import Family
 from fusionviz.ir.tensor import Tensor
 
+DEFAULT_RULES, CONTEST_RULES = "default", "contest"
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -33,6 +35,14 @@ class Graph:
     source: str | None = None
     """The model file that holds the weights' values."""
     import_warnings: tuple[str, ...] = field(default=(), compare=False)
+    rules: str = DEFAULT_RULES
+    """Which cost model prices it."""
+    tensor_ids: tuple[int, ...] = ()
+    """The numbers by which a contest solution knows the inputs, the weights, then the listed ops' results."""
+
+    @property
+    def is_contest(self) -> bool:
+        return self.rules == CONTEST_RULES
 
     @cached_property
     def op(self) -> Mapping[str, Op]:

@@ -68,6 +68,7 @@ def _binary(flops: float, *parameters: str, dtype: str | None = None) -> OpRule:
 
 OP_RULES: dict[str, OpRule] = {
     **dict.fromkeys(("add", "mul", "max", "min"), OpRule(POINTWISE, 1, 2, None)),
+    "pointwise": OpRule(POINTWISE, 1, 1, None),
     **dict.fromkeys(("sub", "div"), _binary(1)),
     **dict.fromkeys(
         ("relu", "neg", "abs", "sign", "floor", "ceil", "round", "reciprocal", "cast"), _unary(1)

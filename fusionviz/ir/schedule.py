@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
-from fusionviz.ir.errors import ScheduleError
+from fusionviz.ir.errors import ScheduleError, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 
@@ -14,6 +14,10 @@ FIRST_SCHEDULE = "my schedule"
 
 Tile = int | tuple[int, ...] | None
 """One number (a square tile of that depth), one extent for each axis, or None for automatic."""
+
+ORDERS = ("rows", "snake", "columns", "column-snake")
+Order = str | tuple[int, ...] | None
+"""One of `ORDERS`, or the tiles' numbers. None means by rows, or with an automatic tile the best."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,17 @@ class Kernel:
     retain: tuple[str, ...] = ()
     release: tuple[str, ...] = ()
     name: str | None = None
+    order: Order = None
+    """Only the contest's rules have a choice of it."""
+    locked: bool = False
+    """Search and suggestions leave the kernel as it is."""
 
     def __post_init__(self) -> None:
-        for sequence in ("ops", "tile", "retain", "release"):
+        for sequence in ("ops", "tile", "retain", "release", "order"):
             if isinstance(value := getattr(self, sequence), list):
                 object.__setattr__(self, sequence, tuple(value))
+        if isinstance(self.order, str) and self.order not in ORDERS:
+            raise ScheduleError(unknown("traversal order", self.order, ORDERS))
         extents = self.tile if isinstance(self.tile, tuple) else (self.tile,)
         for what, values in (("a tile's extent", extents), ("the depth", (self.depth,))):
             for value in values:

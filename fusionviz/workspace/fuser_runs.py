@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from threading import Lock, RLock, Thread
@@ -10,12 +10,10 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.comparison import Entry, run_fuser
-from fusionviz.cost.model import TileModel
 from fusionviz.cost.protocol import CostModel
-from fusionviz.cost.results import KernelCost
+from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.registry import all_fusers
 from fusionviz.ir.errors import FusionvizError
-from fusionviz.ir.schedule import Kernel
 
 # Quick fusers are waited for, which spares the page a second drawing.
 _PATIENCE_SECONDS = 0.4
@@ -40,26 +38,22 @@ class _StoppedError(Exception):
     pass
 
 
-class _WatchedModel(TileModel):
-    """Counts what a fuser prices, and is where it can be held up or stopped."""
+class _Watch:
+    """Follows one fuser's run, and is where it can be held up or stopped."""
 
-    def __init__(self, model: CostModel, turn: "RLock") -> None:
-        super().__init__(model.graph, model.hardware)
+    def __init__(self, turn: "RLock") -> None:
         self._turn = turn
         self.priced = 0
         self.stopped = False
         self.waited_seconds = 0.0
 
-    def price_kernel(
-        self, kernel: Kernel, resident: Collection[str] = (), stored: Collection[str] | None = None
-    ) -> KernelCost:
+    def __call__(self) -> None:
         asked = perf_counter()
         with self._turn:
             self.waited_seconds += perf_counter() - asked
         if self.stopped:
             raise _StoppedError
         self.priced += 1
-        return super().price_kernel(kernel, resident, stored)
 
 
 class FuserRuns:
@@ -72,7 +66,7 @@ class FuserRuns:
         self._lock = Lock()
         self._results: dict[_Job, Entry | str] = {}
         self._wanted: list[_Job] = []
-        self._running: tuple[_Job, _WatchedModel] | None = None
+        self._running: tuple[_Job, _Watch] | None = None
         self._thread: Thread | None = None
 
     def start(self, options: Options) -> None:
@@ -129,12 +123,13 @@ class FuserRuns:
                 if job is None:
                     self._thread = self._running = None
                     return
-                model = _WatchedModel(self._model, self.turn)
-                self._running = job, model
+                model, watch = cost_model(self._model.graph, self._model.hardware), _Watch(self.turn)
+                self._running = job, watch
             try:
-                entry = run_fuser(model, job.name, json.loads(job.options))
+                with model.watched(watch):
+                    entry = run_fuser(model, job.name, json.loads(job.options))
                 self._results[job] = replace(
-                    entry, run_seconds=(entry.run_seconds or 0) - model.waited_seconds
+                    entry, run_seconds=(entry.run_seconds or 0) - watch.waited_seconds
                 )
             except _StoppedError:
                 continue

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fusionviz.cost.model import TileModel
+from fusionviz.cost.rules import cost_model
 from fusionviz.formats.reading import Document, Sizes, find_hardware
 from fusionviz.generate import generate
 from fusionviz.ir.errors import located
@@ -47,7 +47,7 @@ def checked_schedule(document: Document, project: Project) -> Schedule:
     """The file's schedule, once it is known to run on the project's graph and hardware."""
     schedule = document.schedule(project.graph)
     with located(document.name):
-        TileModel(project.graph, project.hardware).price(schedule)
+        cost_model(project.graph, project.hardware).price(schedule)
     return schedule
 
 

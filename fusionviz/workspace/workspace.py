@@ -8,9 +8,9 @@ from typing import Any
 from fusionviz import edits
 from fusionviz.analysis.comparison import Entry, beside_fusers, price_entry
 from fusionviz.cost.dataflow import Dataflow
-from fusionviz.cost.model import TileModel
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.registry import find_fuser
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.hardware import Hardware
@@ -25,7 +25,7 @@ class Bench:
     """A graph on one machine: what stays the same from one edit to the next."""
 
     def __init__(self, project: Project) -> None:
-        self.model: CostModel = TileModel(project.graph, project.hardware)
+        self.model: CostModel = cost_model(project.graph, project.hardware)
         self.runs = FuserRuns(self.model)
 
     def serves(self, project: Project) -> bool:
@@ -181,7 +181,7 @@ def carried_over(old: Project, new: Project) -> Project:
     """`new` with the schedules of `old`, if its graph differs only in sizes; too deep kernels are cut."""
     if old.graph.fingerprint != new.graph.fingerprint:
         return new
-    model = TileModel(new.graph, new.hardware)
+    model = cost_model(new.graph, new.hardware)
     schedules = {name: edits.fit_to_depth(model, schedule) for name, schedule in old.schedules.items()}
     return replace(new, schedules=schedules, active=old.active)
 

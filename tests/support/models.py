@@ -1,4 +1,4 @@
-"""Real models. A test that needs one skips when it cannot be had, except in CI."""
+"""Real models and problems. A test that needs one skips when it cannot be had, except in CI."""
 
 import os
 from functools import cache
@@ -29,6 +29,14 @@ def minilm(file="model.onnx"):
         return _absent(f"MiniLM could not be downloaded: {error}")
 
 
+def _beside_checkout(what, *parts):
+    path = ROOT.parent.joinpath("shared", *parts)
+    return path if path.exists() else _absent(f"{what} is not beside the checkout")
+
+
 def gpt2():
-    path = ROOT.parent / "shared" / "models" / "gpt2-no-weights.onnx"
-    return path if path.exists() else _absent("the GPT-2 export is not beside the checkout")
+    return _beside_checkout("the GPT-2 export", "models", "gpt2-no-weights.onnx")
+
+
+def contest():
+    return _beside_checkout("the contest's material", "contest")

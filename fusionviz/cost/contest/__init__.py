@@ -1,0 +1,1 @@
+"""The rules of the MLSys 2026 graph-scheduling contest. docs/contest.md states them."""

@@ -1,0 +1,80 @@
+"""What passes between kernels: only outputs are written, and a retained tensor lasts one kernel more."""
+
+from fusionviz.cost.dataflow import Dataflow, Placement, Stay
+from fusionviz.ir.errors import ScheduleError
+from fusionviz.ir.schedule import kernel_label
+
+
+class ContestFlow(Dataflow):
+    def retention_obstacle(self, index: int, tensor: str) -> str | None:
+        if tensor not in self.kernels[index].ops:
+            return f"{kernel_label(index)} does not compute {tensor!r}, and the contest retains only results"
+        readers = [reader for reader in self.readers.get(tensor, ()) if reader > index]
+        if readers and readers[0] > index + 1:
+            return (
+                f"the contest retains a tensor for one kernel, and {kernel_label(index + 1)} does not read it"
+            )
+        written = any(tensor in self._outputs(at) for at in range(len(self.kernels)) if at != index)
+        if len(readers) > 1 and not written:
+            return f"a retained tensor is not written, and {kernel_label(readers[1])} needs {tensor!r} too"
+        return super().retention_obstacle(index, tensor)
+
+    def stay_at(self, index: int, tensor: str) -> Stay | None:
+        # A kernel can hold a tensor for two reasons; its own retention is the one that it can change.
+        return next(
+            (stay for stay in reversed(self.stays.get(tensor, ())) if stay.first <= index <= stay.last), None
+        )
+
+    def placements(self) -> list[Placement]:
+        placements = []
+        written: set[str] = set()
+        arriving: tuple[str, ...] = ()
+        for index, kernel in enumerate(self.kernels):
+            for name in self.boundaries[index].reads:
+                if name in self.home and name not in written and name not in arriving:
+                    raise ScheduleError(
+                        f"kernel {kernel_label(index)}: it reads {name!r}, {self._why_unwritten(name, index)}"
+                    )
+            stored = tuple(name for name in self._outputs(index) if name not in kernel.retain)
+            written.update(stored)
+            resident = tuple(dict.fromkeys((*arriving, *kernel.retain)))
+            placements.append(Placement(stored, resident, (), tuple(self._copies.get(index, ()))))
+            arriving = kernel.retain
+        for name in self.graph.outputs:
+            if name not in written:
+                raise ScheduleError(
+                    f"{name!r} is an output of the graph, {self._why_unwritten(name, len(placements))}"
+                )
+        return placements
+
+    def _outputs(self, index: int) -> list[str]:
+        ops = self.kernels[index].ops
+        read = {source for name in ops for source in self.graph.op[name].inputs}
+        return [name for name in ops if name not in read]
+
+    def _why_unwritten(self, name: str, before: int) -> str:
+        index = max(at for at in range(before) if name in self.kernels[at].ops)
+        if name in self.kernels[index].retain:
+            return (
+                f"which {kernel_label(index)} retains, so that it is never written and lasts one kernel only"
+            )
+        return (
+            f"which is ephemeral in {kernel_label(index)} and so is never written; "
+            "recompute it, or put all its readers in one kernel"
+        )
+
+    def _find_stays(self) -> None:
+        for index, kernel in enumerate(self.kernels):
+            for name in dict.fromkeys(kernel.retain):
+                self._check_known(index, name)
+                if name not in kernel.ops:
+                    raise ScheduleError(
+                        f"kernel {kernel_label(index)}: {self.retention_obstacle(index, name)}"
+                    )
+                self.stays.setdefault(name, []).append(
+                    Stay(name, index, min(index + 1, len(self.kernels) - 1))
+                )
+                if index + 1 not in self.readers.get(name, ()):
+                    self.warnings.append(
+                        f"{kernel_label(index)} retains {name!r}, which the next kernel does not read"
+                    )

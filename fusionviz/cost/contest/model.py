@@ -1,0 +1,233 @@
+"""The contest's cost model. A size in bytes is a count of elements here."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import rustworkx
+
+from fusionviz.cost.contest.flow import ContestFlow
+from fusionviz.cost.contest.slices import Node, Slices
+from fusionviz.cost.contest.steps import Job, Tiling, Walk
+from fusionviz.cost.contest.tiles import choose_tiling
+from fusionviz.cost.contest.traversal import named
+from fusionviz.cost.dataflow import Boundary, Dataflow, Placement
+from fusionviz.cost.lanes import ceil_div
+from fusionviz.cost.protocol import CostModel, Floor
+from fusionviz.cost.results import KernelCost, TensorUse
+from fusionviz.ir.errors import GraphError, HardwareError, ScheduleError, TileError, listing
+from fusionviz.ir.graph import Graph, digraph
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
+
+
+class ContestModel(CostModel):
+    stores_inner_results = False
+    retains_freely = False
+
+    def __init__(self, graph: Graph, hardware: Hardware) -> None:
+        super().__init__(graph, hardware)
+        if hardware.kernel_launch_cost or hardware.step_cost or hardware.clock_hz:
+            raise HardwareError(
+                f"a contest problem cannot run on {hardware.name!r}: its rules know a capacity, a bandwidth "
+                "and a native tile, but no launch cost, step cost or clock"
+            )
+        remember = lru_cache(maxsize=self.cache_size)
+        self._numbered = remember(self._number)
+        self._slices = remember(Slices)
+        self._walked = remember(self._walk)
+
+    def dataflow(self, schedule: Schedule) -> Dataflow:
+        return ContestFlow(self.graph, schedule, self.boundary)
+
+    def price_kernel(
+        self, kernel: Kernel, resident: Collection[str] = (), stored: Collection[str] | None = None
+    ) -> KernelCost:
+        stored = self._needed_outside(kernel.ops) if stored is None else stored
+        return super().price_kernel(kernel, resident, [name for name in stored if name not in resident])
+
+    def floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> Floor:
+        (native_rows, native_columns), compute = self.hardware.native_tile, 0.0
+        inside = set(ops)
+        for name in ops:
+            op = self.graph.op[name]
+            height, width = op.result.shape
+            rows, columns = ceil_div(height, native_rows), ceil_div(width, native_columns)
+            tiles: float = rows * columns
+            if not inside.isdisjoint(self.graph.readers[name]):  # As a k-slice it is not padded along k.
+                depth = self.hardware.native_depth
+                tiles = min(
+                    tiles, rows * width / depth, columns * height / depth, self._least_pieces(op.result.shape)
+                )
+            compute += op.work * tiles
+        return Floor(compute, frozenset(name for each in ops for name in self.graph.op[each].inputs) - inside)
+
+    def _least_pieces(self, shape: Sequence[int]) -> int:
+        """No rectangle that is charged as one native tile is larger than this on either side."""
+        side = max(*self.hardware.native_tile, self.hardware.native_depth)
+        return int(ceil_div(shape[0], side) * ceil_div(shape[1], side))
+
+    def _check(self, ops: tuple[str, ...]) -> Boundary:
+        boundary = super()._check(ops)
+        place = {name: index for index, name in enumerate((*ops, *boundary.reads))}
+        links = [(place[source], place[name]) for name in ops for source in self.graph.op[name].inputs]
+        for source, reader in links:
+            if reader < source < len(ops):
+                raise ScheduleError(f"it lists {ops[reader]!r} before {ops[source]!r}, which that reads")
+        if (
+            len(ops) > 1
+            and len(parts := rustworkx.weakly_connected_components(digraph(len(place), links))) > 1
+        ):
+            first, second = sorted(map(min, parts))[:2]
+            raise ScheduleError(f"it is not connected: no tensor links {ops[first]!r} with {ops[second]!r}")
+        return boundary
+
+    def _number(self, ops: tuple[str, ...]) -> tuple[tuple[str, ...], Slices]:
+        graph, reads = self.graph, self.boundary(ops).reads
+        number = {name: index for index, name in enumerate((*ops, *reads))}
+        nodes = [
+            Node(
+                op.result.shape[0],
+                op.result.shape[1],
+                tuple([number[each] for each in op.inputs]),
+                op.kind == "matmul",
+                op.work,
+            )
+            for op in map(graph.op.__getitem__, ops)
+        ]
+        nodes += [Node(graph.tensor[name].shape[0], graph.tensor[name].shape[1]) for name in reads]
+        slices = self._slices(tuple(nodes))
+        sides = ("width", "left", slices.least_width), ("height", "right", slices.least_height)
+        for (side, operand, least), native in zip(sides, reversed(self.hardware.native_tile), strict=True):
+            if least > native:
+                raise ScheduleError(
+                    f"a pointwise op feeds a matmul's {operand} input, which takes a tile of {side} "
+                    f"K = {least}, but the native {side} is {native}"
+                )
+        return tuple(number), slices
+
+    def _price_placed(
+        self, ops: tuple[str, ...], tile: Tile, depth: int | None, order: Order, placement: Placement
+    ) -> KernelCost:
+        hardware, (names, slices) = self.hardware, self._numbered(ops)
+        if ephemeral := set(placement.stored).difference(names[index] for index in slices.outputs):
+            raise ScheduleError(
+                f"{listing(sorted(ephemeral))} is needed outside it, but would be ephemeral and never written"
+            )
+        resident = frozenset(index for index, name in enumerate(names) if name in placement.resident)
+        written = frozenset(
+            at for at in slices.outputs if at not in resident or names[at] in placement.stored
+        )
+        held = sum(self.graph.tensor[name].nbytes for name in placement.resident)
+        room = hardware.fast_mem_capacity - held if tile is None else 0
+        cost = self._walked(Job(slices, written, resident), tile, depth, order, room)
+        peak = held + cost.peak_fast_bytes
+        return replace(
+            cost,
+            ops=ops,
+            peak_fast_bytes=peak,
+            excess_bytes=max(peak - hardware.fast_mem_capacity, 0),
+            resident=placement.resident,
+            copies=placement.copies,
+            _names=names,
+        )
+
+    def _walk(self, job: Job, tile: Tile, depth: int | None, order: Order, room: int) -> KernelCost:
+        """The cost without names, and with only the buffers in its peak."""
+        hardware, slices = self.hardware, job.slices
+        if tile is not None:
+            tiling = self._tiling(slices, tile, depth, order)
+            walk = Walk(job, hardware, tiling)
+        elif isinstance(order, tuple):
+            raise TileError("a traversal order that lists tiles needs a tile, not an automatic one")
+        else:
+            self._check_depth(slices, depth or 1)
+            tiling, walk = choose_tiling(job, hardware, room, depth, order, self.checkpoint)
+        uses = tuple(
+            TensorUse(
+                nbytes=(size := node.height * node.width),
+                buffer_bytes=walk.buffers[index],
+                loaded_bytes=walk.loaded[index],
+                stored=index in job.written,
+                resident=index in job.resident,
+                passes=walk.computed[index] / size,
+                work=node.base_cost * self._least_pieces(node[:2]),
+                online=False,
+            )
+            for index, node in enumerate(slices.nodes)
+        )
+        loaded, stored = sum(walk.loaded), sum(uses[index].nbytes for index in job.written)
+        return KernelCost(
+            ops=(),
+            tile=tiling[:2],
+            depth=tiling.depth if slices.tail_terms else None,
+            latency=walk.latency,
+            launch_time=0.0,
+            compute_time=walk.compute_time,
+            memory_time=(loaded + stored) / hardware.slow_mem_bandwidth,
+            bytes_loaded=loaded,
+            bytes_stored=stored,
+            peak_fast_bytes=walk.peak,
+            excess_bytes=0,
+            tiles=walk.rows * walk.columns,
+            extents=(slices.height, slices.width),
+            resident=(),
+            copies=(),
+            _names=(),
+            _uses=uses,
+            order=tiling.order,
+        )
+
+    def _tiling(self, slices: Slices, tile: int | tuple[int, ...], depth: int | None, order: Order) -> Tiling:
+        native = self.hardware.native_tile
+        deepest = min(self.hardware.native_depth, slices.least_terms or 1)
+        if isinstance(tile, int):
+            depth = depth or min(tile, deepest)
+            tile = min(tile, native[0]), min(tile, native[1])
+        if len(tile) != 2:
+            raise TileError(f"its tile has {len(tile)} extent(s), but a tile here has a height and a width")
+        leasts = slices.least_height, slices.least_width
+        for side, operand, size, least, most in zip(
+            ("height", "width"), ("right", "left"), tile, leasts, native, strict=True
+        ):
+            if size > most:
+                raise TileError(f"its tile's {side} of {size} is above the native {most}")
+            if size < least:
+                raise TileError(
+                    f"a pointwise op feeds a matmul's {operand} input, so the tile's {side} must be at least "
+                    f"K = {least}, not {size}"
+                )
+        self._check_depth(slices, depth or deepest)
+        rows, columns = ceil_div(slices.height, tile[0]), ceil_div(slices.width, tile[1])
+        if isinstance(order, tuple) and (
+            len(order) != rows * columns or sorted(order) != [*range(len(order))]
+        ):
+            raise TileError(f"its traversal order must list each tile from 0 to {rows * columns - 1:,} once")
+        return Tiling(tile[0], tile[1], depth or deepest, named(order, rows, columns) or "rows")
+
+    def _check_depth(self, slices: Slices, depth: int) -> None:
+        if depth > self.hardware.native_depth:
+            raise TileError(f"its depth of {depth} is above the native {self.hardware.native_depth}")
+        if 0 < slices.least_terms < depth:
+            raise TileError(f"its depth of {depth} is above K = {slices.least_terms} of one of its matmuls")
+
+
+def check_problem(graph: Graph) -> None:
+    """Raises unless the contest's rules can price this graph."""
+    for tensor in graph.tensor.values():
+        if len(tensor.shape) != 2 or not tensor.elements or tensor.nbytes != tensor.elements:
+            raise GraphError(f"tensor {tensor.name!r}: under the contest's rules it must be an int8 matrix")
+    for op in graph.ops:
+        shapes = [graph.tensor[name].shape for name in op.inputs]
+        if op.kind not in ("matmul", "pointwise") or op.flops is None or op.declared:
+            raise GraphError(
+                f"op {op.name!r}: it must be a matmul or pointwise, with its base cost as 'flops'"
+            )
+        if op.kind == "matmul" and (len(shapes) != 2 or op.attrs["transpose_a"] or op.attrs["transpose_b"]):
+            raise GraphError(f"op {op.name!r}: under the contest's rules a matmul has two plain inputs")
+        if op.kind == "pointwise" and len(set(shapes)) > 1:
+            raise GraphError(
+                f"op {op.name!r}: its inputs differ in shape, and the contest has no broadcasting"
+            )
+    if graph.output_set != {op.name for op in graph.ops if not graph.readers[op.name]}:
+        raise GraphError("outputs: under the contest's rules they are the results that nothing reads")

@@ -1,0 +1,97 @@
+"""What each step of a kernel asks for, worked backwards from its outputs. None of it depends on the tile."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Along(IntEnum):
+    """The part of one axis that a slice takes."""
+
+    TILE = 0
+    STEP = 1
+    WHOLE = 2
+
+
+class Node(NamedTuple):
+    """A tensor of a kernel, with the op that computes it. One from outside has no operands."""
+
+    height: int
+    width: int
+    operands: tuple[int, ...] = ()
+    is_matmul: bool = False
+    base_cost: float = 0
+
+
+class Demand(NamedTuple):
+    """When a slice is asked for: in the tiles of an output of this size, while a sum of `terms` runs."""
+
+    height: int
+    width: int
+    terms: int = 0
+    """With 0, in each tile's last step."""
+
+
+class Slice(NamedTuple):
+    tensor: int
+    rows: Along
+    columns: Along
+    feeds_tail: bool = False
+    """For a computed slice: it is the k-slice of a tail, directly or through pointwise ops."""
+
+    @property
+    def is_tile(self) -> bool:
+        return self.rows is self.columns is Along.TILE
+
+
+class Slices:
+    """The nodes list the ops in topological order, then the tensors from outside."""
+
+    def __init__(self, nodes: tuple[Node, ...]) -> None:
+        self.nodes = nodes
+        read = {index for node in nodes for index in node.operands}
+        self.outputs = [index for index, node in enumerate(nodes) if node.operands and index not in read]
+        self.height = max(nodes[index].height for index in self.outputs)
+        self.width = max(nodes[index].width for index in self.outputs)
+        self.computed: dict[Slice, set[Demand]] = {}
+        self.loaded: dict[Slice, set[Demand]] = {}
+        self.tail_terms: set[int] = set()
+
+        matmuls = [node for node in nodes if node.is_matmul]
+        self.least_terms = min(map(self.terms, matmuls), default=0)
+        self.least_width, self.least_height = (
+            max((self.terms(node) for node in matmuls if self._is_pointwise(node.operands[side])), default=1)
+            for side in (0, 1)
+        )
+
+        self._asks: list[dict[Slice, set[Demand]]] = [{} for _ in nodes]
+        for index in self.outputs:
+            self._ask(Slice(index, Along.TILE, Along.TILE), {Demand(*nodes[index][:2])})
+        for index in reversed(range(len(nodes))):
+            for asked, demands in self._asks[index].items():
+                self._pass_back(asked, demands)
+
+    def terms(self, matmul: Node) -> int:
+        return self.nodes[matmul.operands[0]].width
+
+    def _is_pointwise(self, index: int) -> bool:
+        return bool(self.nodes[index].operands) and not self.nodes[index].is_matmul
+
+    def _ask(self, asked: Slice, demands: set[Demand]) -> None:
+        if self.nodes[asked.tensor].operands:
+            self._asks[asked.tensor].setdefault(asked, set()).update(demands)
+        else:
+            self.loaded.setdefault(Slice(*asked[:3]), set()).update(demands)
+
+    def _pass_back(self, asked: Slice, demands: set[Demand]) -> None:
+        node = self.nodes[asked.tensor]
+        if not node.is_matmul:
+            for operand in node.operands:
+                self._ask(Slice(operand, *asked[1:]), demands)
+        else:
+            depth = Along.STEP if asked.is_tile else Along.WHOLE
+            if asked.is_tile:
+                self.tail_terms.add(terms := self.terms(node))
+                demands = {Demand(height, width, terms) for height, width, _ in demands}
+            self._ask(Slice(node.operands[0], asked.rows, depth, asked.is_tile), demands)
+            self._ask(Slice(node.operands[1], depth, asked.columns, asked.is_tile), demands)
+        self.computed[asked] = demands

@@ -1,0 +1,114 @@
+"""Improves a plan one stretch at a time, and carries each gain over to the layers that repeat it."""
+
+from collections.abc import Sequence
+from random import Random
+
+from fusionviz.search.budget import Budget
+from fusionviz.search.moves import Moves
+from fusionviz.search.plan import Change, Node, Plan, Splice
+from fusionviz.search.pricer import TOLERANCE, Pricer
+from fusionviz.search.schedules import Step
+
+_STRETCHES = (2, 3, 4, 6, 10, 24)
+"""How many kernels an episode works on."""
+_HEATS = (0.0, 0.01, 0.05, 0.2)
+"""The share of a kernel's latency by which a move may lose at an episode's start."""
+
+
+class Annealer:
+    def __init__(self, plan: Plan, pricer: Pricer, budget: Budget, random: Random) -> None:
+        self._plan, self._space, self._pricer = plan, plan.space, pricer
+        self._budget, self._random, self._moves = budget, random, Moves(plan, random)
+        self._episodes = 0
+        graph = self._space.graph
+        self._likes: dict[object, list[int]] = {}
+        self._kinds = []
+        for index, op in enumerate(graph.ops):
+            like = self._likes.setdefault(
+                (op.kind, op.flops, *[graph.tensor[name].shape for name in op.inputs]), []
+            )
+            like.append(index)
+            self._kinds.append(like)
+
+    def episode(self) -> float:
+        """Anneal one stretch and keep the best that it passed through. Returns the gain."""
+        nodes, random = self._plan.nodes, self._random
+        self._episodes += 1
+        # The first episodes only descend, which is the quickest way to most of the gain.
+        is_early = self._episodes <= 4 + len(nodes) // 2
+        length, heat = (
+            random.choice(_STRETCHES[:4] if is_early else _STRETCHES),
+            0 if is_early else random.choice(_HEATS),
+        )
+        (middle,) = random.choices(range(len(nodes)), [self._waste(node) for node in nodes])
+        start = max(min(middle - random.randrange(length), len(nodes) - length), 0)
+        stretch = nodes[start : start + length]
+        ops = [op for node in stretch for op in node.step.ops]
+        typical = sum(node.cost.latency for node in stretch if node.cost) / len(stretch)
+        count = (8 if is_early else 60) * (len(stretch) + 1)
+
+        log: list[Splice] = []
+        total = best = 0.0
+        kept = 0
+        try:
+            for move in range(count):
+                self._budget.spend()
+                change = self._moves.propose(random.choice(self._plan.holders[random.choice(ops)]))
+                allowance = typical * (heat * (1 - move / count) ** 3 * random.expovariate(1) + 1e-13)
+                if change and (splice := self._plan.try_change(change, allowance)):
+                    self._plan.apply(splice)
+                    log.append(splice)
+                    total += splice.change
+                    if total <= best + 1e-13 * typical:
+                        best, kept = min(best, total), len(log)
+        finally:
+            for splice in reversed(log[kept:]):
+                self._plan.undo(splice)
+        if best >= -TOLERANCE * typical:
+            return 0.0
+        return self._repeat(log[:kept]) - best
+
+    def _waste(self, node: Node) -> float:
+        """What the kernel spends beyond its arithmetic; above zero, so that each has a chance."""
+        return max(node.score - 0.98 * self._pricer.least_work(node.step.ops)[0], 0) + 1e-30
+
+    def _repeat(self, log: Sequence[Splice]) -> float:
+        """Make the same change wherever the same kernels stand on like ops. Returns the gain."""
+        removed = {node for splice in log for node in splice.old}
+        added = {node for splice in log for node in splice.new}
+        old, new = (
+            [node.step for node in sorted(nodes, key=lambda node: (node.place, sorted(node.step.ops)))]
+            for nodes in (removed - added, added - removed)
+        )
+        old, new = [step for step in old if step not in new], [step for step in new if step not in old]
+        if not old or any(step.locked for step in old):
+            return 0.0
+        anchor, gain = min(old[0].ops), 0.0
+        for like in self._kinds[anchor]:
+            if like != anchor and (change := self._shifted(old, new, like - anchor)):
+                self._budget.spend()
+                if splice := self._plan.try_change(change, 0.0):
+                    self._plan.apply(splice)
+                    gain -= splice.change
+        return gain
+
+    def _shifted(self, old: Sequence[Step], new: Sequence[Step], shift: int) -> Change | None:
+        count, kinds = self._space.count, self._kinds
+        ops = {op for step in (*old, *new) for op in step.ops}
+        if not all(0 <= op + shift < count and kinds[op + shift] is kinds[op] for op in ops):
+            return None
+        places = []
+        for step in old:
+            wanted = frozenset([op + shift for op in step.ops])
+            found = [node for node in self._plan.holders[min(wanted)] if node.step.ops == wanted]
+            if not found or found[0].step.locked:
+                return None
+            places.append(found[0].place)
+        steps = [
+            Step(
+                frozenset([op + shift for op in step.ops]),
+                frozenset([at + shift * (at < count) for at in step.hot]),
+            )
+            for step in new
+        ]
+        return dict.fromkeys(places, ()) | {max(places): steps}

@@ -1,0 +1,42 @@
+"""A latency that no valid schedule can beat."""
+
+from collections.abc import Iterable
+
+from fusionviz.cost.lanes import ceil_div
+from fusionviz.cost.protocol import CostModel
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.op import Op
+from fusionviz.ir.op_table import Family
+
+
+def lower_bound(model: CostModel) -> float:
+    """The fewest launches, then the longer of the work that is needed and the traffic that is."""
+    graph, hardware = model.graph, model.hardware
+    storage = _storage(graph)
+    # A reshape of an input can be a mere name for it, which reads nothing unless real work follows.
+    working: set[str] = set()
+    for op in reversed(graph.ops):
+        if storage[op.name] in graph.op or not working.isdisjoint(graph.readers[op.name]):
+            working.add(op.name)
+    if not working:
+        return 0.0
+    outputs = {storage[name] for name in graph.outputs} & working
+    floor = model.floor(graph.in_order(working), outputs)
+    moved = sum(graph.tensor[name].nbytes for name in floor.whole_reads | outputs)
+    launches = least_launches(graph.ops, hardware.max_fusion_depth)
+    return launches * hardware.kernel_launch_cost + max(
+        floor.compute_time, moved / hardware.slow_mem_bandwidth
+    )
+
+
+def least_launches(ops: Iterable[Op], depth: int) -> int:
+    alone = [op.family is Family.OPAQUE for op in ops if not op.is_free_reshape]
+    return sum(alone) + int(ceil_div(len(alone) - sum(alone), depth))
+
+
+def _storage(graph: Graph) -> dict[str, str]:
+    storage = {name: name for name in graph.tensor}
+    for op in graph.ops:
+        if op.is_free_reshape:
+            storage[op.name] = storage[op.inputs[0]]
+    return storage

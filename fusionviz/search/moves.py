@@ -1,0 +1,217 @@
+"""Random changes to a plan. A move only proposes: the plan orders, tidies and checks the result."""
+
+from collections.abc import Callable, Iterable, Sequence
+from random import Random
+
+from fusionviz.search.plan import Change, Node, Plan
+from fusionviz.search.schedules import Step
+from fusionviz.search.space import NOTHING, Tensors
+
+
+class Moves:
+    def __init__(self, plan: Plan, random: Random) -> None:
+        self._plan, self._space, self._random = plan, plan.space, random
+        weights: dict[Callable[[Node], Change | None], int] = {
+            self._merge: 4,
+            self._split: 3,
+            self._shift: 6,
+            self._swap: 1,
+            self._copy: 2,
+            self._retain: 4,
+            self._reorder: 1,
+        }
+        self._moves = [move for move, weight in weights.items() for _ in range(weight)]
+
+    def propose(self, node: Node) -> Change | None:
+        change = self._random.choice(self._moves)(node)
+        if not change:
+            return None
+        for place, steps in change.items():
+            old = self._plan.nodes[place].step
+            if old.locked and not any(step.locked is old.locked for each in change.values() for step in each):
+                return None
+            if not all(step.ops == old.ops for step in steps):
+                change = {**change, place: [part for step in steps for part in self._runnable(step)]}
+        return change
+
+    def _merge(self, node: Node) -> Change | None:
+        """With one neighbour, or with all that touch one tensor."""
+        others = self._neighbours(node)
+        if not others:
+            return None
+        merged = [node, *(others if self._chance(0.15) else [self._random.choice(others)])]
+        ops = NOTHING.union(*(each.step.ops for each in merged))
+        hot = NOTHING.union(*(each.step.hot for each in merged))
+        change: dict[int, Sequence[Step]] = {each.place: () for each in merged}
+        return change | {self._random.choice(merged).place: [self._step(ops, hot)]}
+
+    def _split(self, node: Node) -> Change | None:
+        ops, hot, _ = node.step
+        part = self._part(ops)
+        if part == ops:
+            return None
+        first, second = (
+            (part, ops - part) if self._space.outline(part).reads.isdisjoint(ops) else (ops - part, part)
+        )
+        passed = self._space.outline(second).reads & first
+        if self._chance(0.2):
+            inner = passed - self._space.outline(first).sinks
+            second |= self._reach(inner, first, self._space.sources)
+        return {node.place: [self._step(first, hot), self._step(second, hot | self._some(passed))]}
+
+    def _shift(self, node: Node) -> Change | None:
+        """Hand part of a kernel to a neighbour of that part."""
+        part = self._part(node.step.ops)
+        if not (others := self._neighbours(node, part)):
+            return None
+        return self._traded(node, self._random.choice(others), part, NOTHING)
+
+    def _swap(self, node: Node) -> Change | None:
+        part = self._part(node.step.ops)
+        if not (others := self._neighbours(node, part)):
+            return None
+        other = self._random.choice(others)
+        return self._traded(node, other, part, self._part(other.step.ops))
+
+    def _traded(self, node: Node, other: Node, given: Tensors, taken: Tensors) -> Change:
+        hot = node.step.hot | other.step.hot
+        if hot or self._chance(0.3):  # What now crosses between the two may as well stay in fast memory.
+            hot |= self._some(node.step.ops | other.step.ops)
+        return {
+            node.place: [self._step((node.step.ops - given) | taken, hot)],
+            other.place: [self._step((other.step.ops - taken) | given, hot)],
+        }
+
+    def _copy(self, node: Node) -> Change | None:
+        """Recompute a tensor that the kernel reads, there or in all its readers; or stop recomputing one."""
+        space, holders = self._space, self._plan.holders
+        copies = [op for op in node.step.ops if len(holders[op]) > 1]
+        if copies and self._chance(0.4):
+            op = self._random.choice(copies)
+            if all(other.place >= node.place for other in holders[op]):
+                return None
+            return {node.place: [self._step(node.step.ops - {op}, node.step.hot | self._some([op]))]}
+        if not (reads := space.results(space.outline(node.step.ops).reads)):
+            return None
+        op = self._pick(reads)
+        home = min(holders[op], key=lambda each: each.place).step
+        if space.outline(home.ops).is_free:
+            return None
+        copied = self._reach([op], home.ops, space.sources) if self._chance(0.5) else frozenset([op])
+        readers = self._readers(op) if self._chance(0.5) else [node]
+        return {
+            each.place: [self._step(each.step.ops | copied, each.step.hot | self._some(home.hot))]
+            for each in readers
+        }
+
+    def _retain(self, node: Node) -> Change | None:
+        """Take a tensor from fast memory or stop doing so, here or in all its readers."""
+        space, step = self._space, node.step
+        capacity = space.model.hardware.fast_mem_capacity
+        choices = [
+            index
+            for index in space.outline(step.ops).reads
+            if space.sizes[index] <= capacity and (index < space.count or len(space.readers[index]) > 1)
+        ]
+        if not choices:
+            return None
+        tensor = self._random.choice(choices)
+        readers = self._readers(tensor)
+        if tensor >= space.count:
+            readers = readers[1:]  # The first must load it.
+        if self._chance(0.7):
+            readers = [each for each in readers if each is node]
+        if tensor in step.hot:
+            return {each.place: [each.step._replace(hot=each.step.hot - {tensor})] for each in readers}
+        keep = self._chance(0.7)
+        change: dict[int, Sequence[Step]] = {
+            each.place: [each.step._replace(hot=(each.step.hot if keep else NOTHING) | {tensor})]
+            for each in readers
+        }
+        makers = [each for each in self._plan.holders[tensor] if each.place < node.place - 1]
+        if makers and node.place in change and self._chance(0.5):
+            maker = self._random.choice(makers)
+            pair = [maker.step, *change[node.place]]
+            change |= {maker.place: (), node.place: ()} | {self._random.choice((maker, node)).place: pair}
+        return change
+
+    def _reorder(self, node: Node) -> Change | None:
+        nodes = self._plan.nodes
+        place = node.place + self._random.choice((-3, -2, -1, 1, 2, 3))
+        if not 0 <= place < len(nodes):
+            return None
+        pair = [node.step, nodes[place].step]
+        return {node.place: (), place: pair if place < node.place else pair[::-1]}
+
+    def _step(self, ops: Tensors, hot: Tensors) -> Step:
+        """Now and then without its hot tensors, for which there may be no room any more."""
+        return Step(ops, NOTHING if hot and self._chance(0.15) else hot)
+
+    def _runnable(self, step: Step) -> Iterable[Step]:
+        """The step, or its connected parts if the rules do not let it run whole."""
+        space, rest = self._space, step.ops
+        if step.locked or not rest or space.model.stores_inner_results or space.outline(rest).can_run:
+            yield step
+            return
+        while rest:
+            part, pending = set(), [min(rest)]
+            while pending:
+                if (op := pending.pop()) not in part:
+                    part.add(op)
+                    pending += rest & space.sources[op].union(
+                        *(space.readers[each] for each in (op, *space.sources[op]))
+                    )
+            rest -= part
+            yield Step(frozenset(part), step.hot)
+
+    def _part(self, ops: Tensors) -> Tensors:
+        """A piece that can run before the rest or after it."""
+        if len(ops) == 1:
+            return ops
+        space, op, kind = self._space, self._pick(ops), self._random.random()
+        if kind < 0.35:
+            return self._reach([op], ops, space.sources)
+        if kind < 0.7:
+            return self._reach([op], ops, space.readers)
+        if kind < 0.85:
+            return self._reach(self._reach([op], ops, space.readers), ops, space.sources)
+        return frozenset([each for each in ops if (each <= op) == (kind < 0.925)]) or ops
+
+    def _reach(self, start: Iterable[int], within: Tensors, links: Sequence[Tensors]) -> Tensors:
+        found, pending = set(start), list(start)
+        while pending:
+            more = (links[pending.pop()] & within) - found
+            found |= more
+            pending += more
+        return frozenset(found)
+
+    def _neighbours(self, node: Node, part: Tensors | None = None) -> list[Node]:
+        """The other kernels that touch one random tensor of these ops; now and then, the next in the plan."""
+        space, nodes, ops = self._space, self._plan.nodes, part or node.step.ops
+        if space.model.stores_inner_results and self._chance(0.15):
+            place = node.place + self._random.choice((-1, 1))
+            return [nodes[place]] if 0 <= place < len(nodes) else []
+        tensors = [
+            index
+            for index in space.outline(ops).reads | ops
+            if (index not in ops and index < space.count) or not space.readers[index] <= ops
+        ]
+        if not tensors:
+            return []
+        tensor = self._random.choice(tensors)
+        touching = dict.fromkeys((*self._plan.holders[tensor], *self._readers(tensor)))
+        return [each for each in touching if each is not node]
+
+    def _readers(self, tensor: int) -> list[Node]:
+        """The kernels that read it from outside, in the plan's order."""
+        nodes = {each for op in self._space.readers[tensor] for each in self._plan.holders[op]}
+        return sorted((each for each in nodes if tensor not in each.step.ops), key=lambda each: each.place)
+
+    def _some(self, tensors: Iterable[int]) -> Tensors:
+        return frozenset(tensors) if self._chance(0.5) else NOTHING
+
+    def _pick(self, tensors: Tensors) -> int:
+        return self._random.choice(tuple(tensors))
+
+    def _chance(self, probability: float) -> bool:
+        return self._random.random() < probability

@@ -1,0 +1,201 @@
+"""A schedule that is cheap to change: a change is priced only as far back as it alters the demands."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+from fusionviz.cost.results import KernelCost
+from fusionviz.ir.schedule import Kernel
+from fusionviz.search.pricer import Pricer
+from fusionviz.search.schedules import Stage, Step
+from fusionviz.search.space import NOTHING, Demands, Setting, Space, Tensors
+
+Change = Mapping[int, Sequence[Step]]
+"""By place in the plan, the steps that take over from the one there."""
+
+# Of equally fast kernels, that which moves and computes less is the one that people expect to see.
+_TIE_BREAK = 1e-10
+_STEEPNESS = 16
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    step: Step
+    setting: Setting
+    before: Demands
+    after: Demands
+    cost: KernelCost | None = None
+    score: float = 0.0
+    place: int = 0
+
+
+class Splice(NamedTuple):
+    start: int
+    old: list[Node]
+    new: list[Node]
+
+    @property
+    def change(self) -> float:
+        return sum(node.score for node in self.new) - sum(node.score for node in self.old)
+
+
+class Plan:
+    def __init__(self, space: Space, pricer: Pricer, scale: float) -> None:
+        """`scale` is a latency of the size that whole schedules have."""
+        self.space, self._pricer, self._scale = space, pricer, scale
+        self.nodes: list[Node] = []
+        self.holders: list[list[Node]] = [[] for _ in space.names]
+        """For each op, the nodes that compute it."""
+        self._kept_by_locked: dict[Kernel, Tensors] = {}
+
+    def start_from(self, steps: Sequence[Step]) -> bool:
+        """False, with nothing changed, if the steps make no valid plan."""
+        splice = self._derive(0, len(self.nodes), list(steps))
+        if splice is None or not self._price(splice, inf):
+            return False
+        self.apply(splice)
+        return True
+
+    def try_change(self, change: Change, allowance: float) -> Splice | None:
+        """The change priced, if it is valid and makes the score worse by less than `allowance`."""
+        start, stop = min(change), max(change) + 1
+        steps = [
+            step for at in range(start, stop) for step in change.get(at, (self.nodes[at].step,)) if step.ops
+        ]
+        ordered = self._in_order(start, steps)
+        splice = None if ordered is None else self._derive(start, stop, ordered)
+        return splice if splice and self._price(splice, allowance) else None
+
+    def apply(self, splice: Splice) -> None:
+        start, old, new = splice
+        self.nodes[start : start + len(old)] = new
+        for node in old:
+            for op in node.step.ops:
+                self.holders[op].remove(node)
+        for node in new:
+            for op in node.step.ops:
+                self.holders[op].append(node)
+        for place in range(start, start + len(new) if len(old) == len(new) else len(self.nodes)):
+            self.nodes[place].place = place
+
+    def undo(self, splice: Splice) -> None:
+        self.apply(Splice(splice.start, splice.new, splice.old))
+
+    def stages(self) -> list[Stage]:
+        return [Stage(node.step.ops, node.cost, node.after.resident, node.step.locked) for node in self.nodes]
+
+    def _is_computed_before(self, op: int, place: int) -> bool:
+        return any(node.place < place for node in self.holders[op])
+
+    def _in_order(self, start: int, steps: list[Step]) -> list[Step] | None:
+        """Each step as early as it is listed and can run. None if they form a cycle."""
+        if len(steps) < 2:
+            return steps
+        unmade = {op for step in steps for op in step.ops if not self._is_computed_before(op, start)}
+        ordered: list[Step] = []
+        waiting: list[Step] = []
+        for step in steps:
+            waiting.append(step)
+            at = len(waiting) - 1
+            while at < len(waiting):
+                if unmade.isdisjoint(self.space.outline(waiting[at].ops).reads):
+                    unmade -= waiting[at].ops
+                    ordered.append(waiting.pop(at))
+                    at = 0
+                else:
+                    at += 1
+        return None if waiting else ordered
+
+    def _backwards(self, start: int, steps: list[Step]) -> Iterator[tuple[Step, Tensors]]:
+        """The new steps and then those before them, each with the ops that it is the first to compute."""
+        made: set[int] = set()
+        owned = []
+        for step in steps:
+            owned.append(frozenset([op for op in step.ops - made if not self._is_computed_before(op, start)]))
+            made |= step.ops
+        yield from zip(reversed(steps), reversed(owned), strict=True)
+        for place in reversed(range(start)):
+            step = self.nodes[place].step
+            yield step, frozenset([op for op in step.ops if not self._is_computed_before(op, place)])
+
+    def _derive(self, start: int, stop: int, steps: list[Step]) -> Splice | None:
+        space, nodes = self.space, self.nodes
+        after = nodes[stop].before if stop < len(nodes) else Demands(space.outputs, NOTHING)
+        new: list[Node] = []
+        first, left = start, len(steps)
+        for step, own in self._backwards(start, steps):
+            if left > 0:
+                left -= 1
+            elif after == nodes[first - 1].after:
+                break
+            else:
+                first -= 1
+            step = self._tidied(step, own, after)
+            if not step.ops:
+                continue
+            if not space.model.retains_freely and step.hot:
+                ahead = steps[left - 1] if left else nodes[first - 1].step if first else step
+                step = step._replace(hot=self._passable(ahead, step.hot, after))
+            if (crossed := space.cross(step.ops, own & step.ops, step.hot, after)) is None:
+                return None
+            setting, before = crossed
+            if step.locked and not self._retains_as_locked(step.locked, after.resident - before.resident):
+                return None
+            new.append(Node(step, setting, Demands(space.results(before.stored), before.resident), after))
+            after = new[-1].before
+        if first == 0 and (after.stored or after.resident):
+            return None
+        return Splice(first, nodes[first:stop], new[::-1])
+
+    def _tidied(self, step: Step, own: Tensors, after: Demands) -> Step:
+        """Without the copies that nothing uses, and without hot tensors that it does not read."""
+        space, ops = self.space, step.ops
+        may_store = own if space.model.stores_inner_results else ops
+        while ops and not step.locked:
+            outline = space.outline(ops)
+            unused = outline.sinks - after.resident - (after.stored & may_store) - space.dead_ends
+            if outline.is_free:
+                unused |= ops - own
+            if not unused:
+                break
+            ops -= unused
+        hot = step.hot & space.outline(ops).reads if ops and not space.outline(ops).is_free else NOTHING
+        return step if ops is step.ops and hot == step.hot else Step(ops, hot, step.locked)
+
+    def _passable(self, ahead: Step, hot: Tensors, after: Demands) -> Tensors:
+        """Where retaining is for the next kernel and instead of storing: what the one ahead can pass on."""
+        made = hot & self.space.outline(ahead.ops).sinks
+        return frozenset([op for op in made if op not in after.stored or len(self.holders[op]) > 1])
+
+    def _retains_as_locked(self, kernel: Kernel, retained: Tensors) -> bool:
+        return self._kept_by_locked.setdefault(kernel, retained) == retained
+
+    def _price(self, splice: Splice, allowance: float) -> bool:
+        """Fills in the new nodes, and gives up as soon as their floors and prices come to too much."""
+        pricer, limit = self._pricer, allowance + sum(node.score for node in splice.old)
+        unchanged = {node.setting: node for node in splice.old}
+        unpriced = []
+        for node in splice.new:
+            if twin := unchanged.get(node.setting):
+                node.cost, node.score = twin.cost, twin.score
+            elif node.setting in pricer.known and not node.step.locked:
+                self._score(node, pricer.known[node.setting])
+            else:
+                node.score = pricer.floor(node.setting)
+                unpriced.append(node)
+        for node in unpriced:
+            if not sum(each.score for each in splice.new) < limit:
+                return False
+            locked = node.step.locked
+            self._score(node, pricer.price_as(locked, node.setting) if locked else pricer.price(node.setting))
+        return sum(node.score for node in splice.new) < limit
+
+    def _score(self, node: Node, cost: KernelCost | None) -> None:
+        node.cost, node.score = cost, inf
+        if cost is not None:
+            node.score = cost.latency + _TIE_BREAK * (cost.memory_time + cost.compute_time)
+            if not cost.fits:
+                # Steep, so that where nothing fits, the fullest kernel is the one that is made smaller.
+                excess = min(cost.peak_fast_bytes / self.space.model.hardware.fast_mem_capacity, 1e15)
+                node.score += 1000 * self._scale * excess**_STEEPNESS

@@ -1,0 +1,146 @@
+"""One search from start to end: it keeps the best schedule, and shares the budget among the methods."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from math import inf
+from random import Random
+from typing import NamedTuple
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.ir.errors import ScheduleError
+from fusionviz.ir.schedule import Schedule, one_op_per_kernel
+from fusionviz.search.anneal import Annealer
+from fusionviz.search.bound import lower_bound
+from fusionviz.search.budget import Budget, SpentError
+from fusionviz.search.exact import PausedError, Proof
+from fusionviz.search.plan import Plan
+from fusionviz.search.pricer import TOLERANCE, Pricer
+from fusionviz.search.schedules import Stage, read_steps, write_schedule
+from fusionviz.search.space import Space
+
+MOST_OPS_TO_PROVE = 16
+
+_PATIENCE = 400
+"""Iterations without a gain, for each op and each second of the limit, after which the search gives up."""
+
+
+class Candidate(NamedTuple):
+    schedule: Schedule
+    cost: ScheduleCost
+
+    @property
+    def rank(self) -> tuple[int, float, int]:
+        """Lower is better. What does not fit is as good as the fast memory that it needs is small."""
+        return (
+            0 if self.cost.feasible else self.cost.peak_fast_bytes,
+            self.cost.latency,
+            self.cost.bytes_moved,
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    best: Candidate
+    lower_bound: float
+    optimal: bool
+    nothing_fits: bool
+    """Proved, not merely suspected."""
+    ended_by: str
+
+
+class Search:
+    def __init__(
+        self,
+        model: CostModel,
+        budget: Budget,
+        seed: int,
+        start: Schedule | None,
+        report: Callable[[float], None],
+    ) -> None:
+        """`report` is told the best latency that fits, whenever that falls."""
+        self._model, self._budget, self._random, self._report = model, budget, Random(seed), report
+        start = start or one_op_per_kernel(model.graph)
+        self._has_locks = any(kernel.locked for kernel in start.kernels)
+        self._best = self._start = Candidate(start, model.price(start))
+        self._bound = lower_bound(model)
+        self._is_proved = False
+        self._space = Space(model)
+        self._pricer = Pricer(self._space, budget)
+        self._plan = Plan(self._space, self._pricer, self._best.cost.latency or 1)
+
+    def run(self, rivals: Iterable[Candidate]) -> Outcome:
+        """The rivals may be made as they are asked for, within the budget."""
+        try:
+            with self._model.watched(self._budget.check):
+                self._offer(self._best)
+                for rival in () if self._has_locks else rivals:
+                    self._offer(rival)
+                if self._adopt(self._best) or self._adopt(self._start):
+                    self._improve()
+        except SpentError:
+            pass
+        if self._plan.nodes:
+            self._offer_stages(self._plan.stages())
+        cost = self._best.cost
+        optimal = cost.feasible and (self._is_proved or self._meets_bound(cost.latency))
+        bound = cost.latency if optimal else self._bound
+        ended_by = "proof" if optimal or self._is_proved else self._budget.ended_by or "no more gains"
+        return Outcome(self._best, bound, optimal, self._is_proved and not cost.feasible, ended_by)
+
+    def _meets_bound(self, latency: float) -> bool:
+        return latency <= self._bound * (1 + TOLERANCE)
+
+    def _adopt(self, candidate: Candidate) -> bool:
+        return self._plan.start_from(list(read_steps(self._space, self._model.dataflow(candidate.schedule))))
+
+    def _improve(self) -> None:
+        space, budget = self._space, self._budget
+        annealer = Annealer(self._plan, self._pricer, budget, self._random)
+        can_prove = space.count <= MOST_OPS_TO_PROVE and not self._has_locks
+        proof = Proof(space, self._pricer, budget) if can_prove else None
+        patience = _PATIENCE * space.count * budget.seconds
+        turn, last_gain = 40 * space.count, 0
+        while not self._meets_bound(self._plan_latency()):
+            turn_ends = budget.iterations + turn
+            while budget.iterations < turn_ends and not self._meets_bound(self._plan_latency()):
+                if annealer.episode():
+                    last_gain = budget.iterations
+                    self._report(min(self._plan_latency(), self._best_latency()))
+            if proof is not None:
+                self._offer_stages(self._plan.stages())
+                if self._prove(proof, budget.iterations + turn * (30 if space.count <= 12 else 3)):
+                    return
+                turn *= 2
+            elif budget.iterations - last_gain > max(patience, last_gain):
+                return
+
+    def _prove(self, proof: Proof, pause_at: float) -> bool:
+        """True if the proof is over."""
+        with suppress(PausedError):
+            while stages := proof.better_than(self._best_latency(), pause_at):
+                self._offer_stages(stages)
+                promised = sum(stage.cost.latency for stage in stages if stage.cost)
+                assert self._best_latency() <= promised * (1 + TOLERANCE), (
+                    "the proof priced a schedule wrongly"
+                )
+            self._is_proved = True
+        return self._is_proved
+
+    def _plan_latency(self) -> float:
+        costs = [node.cost for node in self._plan.nodes if node.cost]
+        return sum(cost.latency for cost in costs) if all(cost.fits for cost in costs) else inf
+
+    def _best_latency(self) -> float:
+        return self._best.cost.latency if self._best.cost.feasible else inf
+
+    def _offer_stages(self, stages: Sequence[Stage]) -> None:
+        # Only the cost model's own price of the whole schedule counts.
+        with suppress(ScheduleError):
+            schedule = write_schedule(self._space, stages)
+            self._offer(Candidate(schedule, self._model.price(schedule)))
+
+    def _offer(self, candidate: Candidate) -> None:
+        self._best = min(self._best, candidate, key=lambda each: each.rank)
+        self._report(self._best_latency())
