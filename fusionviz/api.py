@@ -18,8 +18,8 @@ from fusionviz.formats.project_file import project_data
 from fusionviz.formats.reading import Document, Sizes, find_hardware, with_pattern_file
 from fusionviz.formats.schedule_file import schedule_data
 from fusionviz.formats.text import dump_json, write_text
-from fusionviz.fusers.fuser import Fusion
-from fusionviz.fusers.registry import fuser_name
+from fusionviz.fusers.fuser import Context, Fusion
+from fusionviz.fusers.registry import find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
@@ -82,7 +82,11 @@ def evaluate(
 def fuse(
     graph: Graph, fuser: str = "greedy", *, hardware: Hardware | str | Path | None = None, **options: Any
 ) -> Schedule:
-    """The schedule that an automatic fuser makes. The `patterns` option may be a file's path."""
+    """The schedule that an automatic fuser makes. The `patterns` option may be a file's path.
+
+    `search` also takes `start`, a schedule to improve, and `progress`. That is called with the share of
+    the budget used and the best latency so far, and stops the search by returning True.
+    """
     return explain(graph, fuser, hardware=hardware, **options).schedule
 
 
@@ -90,7 +94,10 @@ def explain(
     graph: Graph, fuser: str, *, hardware: Hardware | str | Path | None = None, **options: Any
 ) -> Fusion:
     """As `fuse`, with the fuser's decisions and statistics."""
-    entry = run_fuser(_model(graph, hardware), fuser, with_pattern_file(options))
+    context = None
+    if find_fuser(fuser).searches:
+        context = Context(options.pop("start", None), None, options.pop("progress", None))
+    entry = run_fuser(_model(graph, hardware), fuser, with_pattern_file(options), context)
     assert entry.fusion is not None
     return replace(entry.fusion, statistics=entry.statistics)
 

@@ -64,7 +64,7 @@ def test_a_slow_fuser_holds_up_no_one_and_a_faulty_one_is_reported(monkeypatch):
     runs = FuserRuns(TileModel(graph, graph.hardware))
     runs.start({})
     assert started.wait(60)
-    assert (runs.progress()[:3], list(runs.finished({}))) == ((8, 9, "slow"), list(registry.BUILT_IN))
+    assert (runs.progress()[:3], list(runs.finished({}))) == ((9, 10, "slow"), list(registry.BUILT_IN))
     assert runs.failures({}) == ["fuser 'faulty': it raised ZeroDivisionError: division by zero"]
     thread = runs._thread
     may_end.set()

@@ -1,7 +1,7 @@
 """Schedules side by side."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from time import perf_counter
 from typing import Any
@@ -10,10 +10,12 @@ from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
-from fusionviz.fusers.fuser import Fusion
-from fusionviz.fusers.registry import BUILT_IN, all_fusers, find_fuser
+from fusionviz.fusers.fuser import Context, Fusion
+from fusionviz.fusers.registry import BUILT_IN, find_fuser, running_order
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.schedule import Project, Schedule
+from fusionviz.search.budget import Progress
+from fusionviz.search.run import Candidate
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,23 @@ class Entry:
     def statistics(self) -> dict[str, Any]:
         return {**self.fusion.statistics, "seconds": self.run_seconds} if self.fusion else {}
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.cost.warnings + (self.fusion.warnings if self.fusion else ())
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.schedule, self.cost)
+
+    def beats(self, other: "Entry") -> bool:
+        return self.candidate.rank[:2] < other.candidate.rank[:2]
+
+    @property
+    def bound_gap(self) -> float | None:
+        """The share by which the latency is above the fuser's lower bound, if it gave one above zero."""
+        bound = self.fusion.lower_bound if self.fusion else None
+        return self.cost.latency / bound - 1 if bound and self.cost.feasible else None
+
     @cached_property
     def reloads(self) -> int:
         return count_reloads(self.flow, self.cost)
@@ -43,23 +62,27 @@ def price_entry(model: CostModel, schedule: Schedule) -> Entry:
     return Entry(flow, model.price_flow(flow))
 
 
-def run_fuser(model: CostModel, name: str, options: Mapping[str, Any] | None = None) -> Entry:
+def run_fuser(
+    model: CostModel, name: str, options: Mapping[str, Any] | None = None, context: Context | None = None
+) -> Entry:
     """The time includes choosing the tiles. Give a fresh model, or it benefits from what others priced."""
     fuser, start = find_fuser(name), perf_counter()
     with located(f"fuser {name!r}"):
-        fusion = fuser.run(model, options)
-        cost = model.price(fusion.schedule)
-    return Entry(model.dataflow(fusion.schedule), cost, fusion, perf_counter() - start)
+        fusion = fuser.run(model, options, context)
+        entry = price_entry(model, fusion.schedule)
+    return replace(entry, fusion=fusion, run_seconds=perf_counter() - start)
 
 
-def run_fusers(project: Project, warn: Callable[[str], None]) -> dict[str, Entry]:
+def run_fusers(
+    project: Project, warn: Callable[[str], None], progress: Progress | None = None
+) -> dict[str, Entry]:
     """A user's fuser that fails is left out with a warning, so that it does not take the rest with it."""
-    entries = {}
-    for name in all_fusers():
+    entries: dict[str, Entry] = {}
+    for name in running_order():
+        model = cost_model(project.graph, project.hardware)
+        context = Context(None, [entry.candidate for entry in entries.values()], progress)
         try:
-            entries[name] = run_fuser(
-                cost_model(project.graph, project.hardware), name, project.fuser_options.get(name)
-            )
+            entries[name] = run_fuser(model, name, project.fuser_options.get(name), context)
         except FusionvizError as error:
             if name in BUILT_IN:
                 raise
@@ -67,11 +90,13 @@ def run_fusers(project: Project, warn: Callable[[str], None]) -> dict[str, Entry
     return entries
 
 
-def compare_project(project: Project, warn: Callable[[str], None]) -> dict[str, Entry]:
+def compare_project(
+    project: Project, warn: Callable[[str], None], progress: Progress | None = None
+) -> dict[str, Entry]:
     """The project's own schedules, then every fuser's."""
     model = cost_model(project.graph, project.hardware)
     own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
-    return beside_fusers(own, run_fusers(project, warn))
+    return beside_fusers(own, run_fusers(project, warn, progress))
 
 
 def count_reloads(flow: Dataflow, cost: ScheduleCost) -> int:

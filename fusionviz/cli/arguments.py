@@ -18,7 +18,7 @@ from fusionviz.ir.schedule import Project
 from fusionviz.ir.settings import Setting
 from fusionviz.workspace.opening import Opening, parse_shape
 
-GRAPH_HELP = "A graph, project, node list or ONNX file."
+GRAPH_HELP = "A graph, project, node list, contest problem or ONNX file."
 GraphPath = Annotated[str, typer.Argument(metavar="GRAPH", help=GRAPH_HELP)]
 HardwareChoice = Annotated[
     str | None,
@@ -36,6 +36,9 @@ Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Th
 FuserOptions = Annotated[
     list[str] | None,
     typer.Option("--option", metavar="FUSER.KEY=VALUE", help="Set a fuser's option; see `fuse --help`."),
+]
+TimeLimit = Annotated[
+    float | None, typer.Option("--time-limit", min=0, metavar="SECONDS", help="For the search. Default: 5.")
 ]
 Statistics = Annotated[
     bool, typer.Option("--statistics", help="With --json, add figures that include running times.")
@@ -88,12 +91,16 @@ def open_project(
     return project
 
 
-def with_options(project: Project, items: list[str] | None, patterns: str | None, fuser: str = "") -> Project:
+def with_options(
+    project: Project, items: list[str] | None, patterns: str | None, time_limit: float | None, fuser: str = ""
+) -> Project:
     """The project with options from the command line. Those that name no fuser are for `fuser`."""
     options = {name: dict(given) for name, given in project.fuser_options.items()}
     if patterns is not None:
         more = Document(patterns).pattern_options()
         options["patterns"] = with_more_patterns(options.get("patterns", {}), more)
+    if time_limit is not None:
+        items = [*(items or ()), f"search.time_limit={time_limit}"]
     for key, value in parse_pairs("--option", "KEY=VALUE", items, str).items():
         name, _, option = key.rpartition(".")
         if not (name := name or fuser):

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from fusionviz import api
-from fusionviz.analysis.comparison import compare_project, run_fuser, run_fusers
+from fusionviz.analysis.comparison import Entry, compare_project, price_entry, run_fuser, run_fusers
 from fusionviz.cli import printing
 from fusionviz.cli.arguments import (
     GRAPH_HELP,
@@ -24,18 +24,20 @@ from fusionviz.cli.arguments import (
     Patterns,
     Shapes,
     Statistics,
+    TimeLimit,
     describe_defaults,
     open_project,
     parse_opening,
     parse_pairs,
     with_options,
 )
-from fusionviz.cost.results import ScheduleCost
+from fusionviz.cli.progress import search_progress
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.reading import Document
 from fusionviz.formats.text import write_text
 from fusionviz.formats.unbound import SizesNeededError
-from fusionviz.fusers.registry import BUILT_IN, fuser_name
+from fusionviz.fusers.fuser import Context, Fusion
+from fusionviz.fusers.registry import BUILT_IN, find_fuser, fuser_name
 from fusionviz.generate import TEMPLATES
 from fusionviz.generate import generate as generate_graph
 from fusionviz.ir.errors import FusionvizError, located
@@ -130,17 +132,18 @@ def evaluate(
     """Price a schedule."""
     project = open_project(graph, schedule, hardware, dim, shape)
     with located(schedule or graph):
-        cost = api.evaluate(project.graph, project.schedule, hardware=project.hardware)
-    _report(cost, as_json)
+        entry = price_entry(cost_model(project.graph, project.hardware), project.schedule)
+    _report(entry, as_json)
 
 
 @app.command(epilog=describe_defaults({name: fuser.options for name, fuser in BUILT_IN.items()}))
 def fuse(
     graph: GraphPath,
     fuser: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(BUILT_IN)}.")],
-    time_limit: Annotated[
-        float | None,
-        typer.Option(min=0, metavar="SECONDS", help="Binds only a fuser that searches; none here does."),
+    time_limit: TimeLimit = None,
+    start: Annotated[
+        str | None,
+        typer.Option(metavar="SCHEDULE", help="For the search: improve this, and keep its locked kernels."),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the schedule.")
@@ -159,11 +162,18 @@ def fuse(
     fuser = fuser_name(fuser)
     if patterns is not None and fuser != "patterns":
         printing.print_warning(f"--patterns has no effect on {fuser}")
-    project = with_options(open_project(graph, None, hardware, dim, shape), option, patterns, fuser)
-    entry = run_fuser(cost_model(project.graph, project.hardware), fuser, project.fuser_options.get(fuser))
+    if start is not None and not find_fuser(fuser).searches:
+        raise FusionvizError(f"--start is for the search; {fuser} always starts afresh")
+    project = with_options(
+        open_project(graph, start, hardware, dim, shape), option, patterns, time_limit, fuser
+    )
+    model = cost_model(project.graph, project.hardware)
+    with search_progress(project.hardware) as progress:
+        context = Context(project.schedule if start else None, None, progress)
+        entry = run_fuser(model, fuser, project.fuser_options.get(fuser), context)
     if output is not None:
-        api.save(entry.schedule, output, graph=project.graph, hardware=project.hardware)
-    _report(entry.cost, as_json, entry.statistics if statistics or not as_json else None)
+        write_text(output, EXPORTS["json"](entry.flow, entry.cost))
+    _report(entry, as_json, entry.statistics if statistics or not as_json else None)
 
 
 @app.command()
@@ -173,6 +183,7 @@ def compare(
         list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to add.")
     ] = None,
     option: FuserOptions = None,
+    time_limit: TimeLimit = None,
     patterns: Patterns = None,
     hardware: HardwareChoice = None,
     dim: Dims = None,
@@ -181,17 +192,15 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set schedules beside those of the automatic fusers."""
-    project = with_options(open_project(graph, None, hardware, dim, shape), option, patterns)
+    project = with_options(open_project(graph, None, hardware, dim, shape), option, patterns, time_limit)
     named = dict(project.schedules)
     for path in schedules or []:
         named[path if Path(path).name in named else Path(path).name] = checked_schedule(
             Document(path), project
         )
-    with located(graph):
-        entries = compare_project(replace(project, schedules=named), printing.print_warning)
-    printing.print_warnings(
-        f"{name}: {text}" for name, entry in entries.items() for text in entry.cost.warnings
-    )
+    with located(graph), search_progress(project.hardware) as progress:
+        entries = compare_project(replace(project, schedules=named), printing.print_warning, progress)
+    printing.print_warnings(f"{name}: {text}" for name, entry in entries.items() for text in entry.warnings)
     printing.print_comparison(entries, as_json, statistics)
 
 
@@ -201,6 +210,7 @@ def why(
     first: Annotated[str, typer.Argument(metavar="OP")],
     second: Annotated[str, typer.Argument(metavar="OTHER_OP")],
     option: FuserOptions = None,
+    time_limit: TimeLimit = None,
     patterns: Patterns = None,
     hardware: HardwareChoice = None,
     dim: Dims = None,
@@ -208,16 +218,12 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Say whether each fuser fuses two ops and, if not, which rule stops it."""
-    project = with_options(open_project(graph, None, hardware, dim, shape), option, patterns)
-    with located(graph):
-        fusions = {
-            name: entry.fusion
-            for name, entry in run_fusers(project, printing.print_warning).items()
-            if entry.fusion
-        }
-        printing.print_verdicts(
-            {name: fusion.why(first, second) for name, fusion in fusions.items()}, as_json
-        )
+    project = with_options(open_project(graph, None, hardware, dim, shape), option, patterns, time_limit)
+    with located(graph), search_progress(project.hardware) as progress:
+        Fusion(project.schedule).why(first, second)  # A misspelt op need not wait for the search.
+        entries = run_fusers(project, printing.print_warning, progress)
+    verdicts = {name: entry.fusion.why(first, second) for name, entry in entries.items() if entry.fusion}
+    printing.print_verdicts(verdicts, as_json)
 
 
 class ExportFormat(StrEnum):
@@ -233,7 +239,9 @@ def export(
     schedule: Annotated[str, typer.Argument(metavar="SCHEDULE", help="A schedule, action list or project.")],
     export_format: Annotated[
         ExportFormat,
-        typer.Option("--format", help="json: the schedule. csv: the kernel table. dot, svg: a picture."),
+        typer.Option(
+            "--format", help="json: the schedule or solution. csv: the kernel table. dot, svg: a picture."
+        ),
     ],
     output: Output,
     hardware: HardwareChoice = None,
@@ -265,11 +273,12 @@ def generate(
     api.save(generate_graph(template, parse_pairs("--set", "KEY=VALUE", settings, str), seed), output)
 
 
-def _report(cost: ScheduleCost, as_json: bool, statistics: Mapping[str, Any] | None = None) -> None:
-    printing.print_warnings(cost.warnings)
+def _report(entry: Entry, as_json: bool, statistics: Mapping[str, Any] | None = None) -> None:
+    printing.print_warnings(entry.warnings)
     if as_json:
-        printing.print_json(cost.to_json() | ({"statistics": statistics} if statistics else {}))
+        figures = entry.cost.to_json() | printing.bound_data(entry)
+        printing.print_json(figures | ({"statistics": statistics} if statistics else {}))
     else:
-        printing.print_cost(cost)
+        printing.print_cost(entry)
         printing.print_statistics(statistics or {})
-    raise typer.Exit(0 if cost.feasible else DOES_NOT_FIT)
+    raise typer.Exit(0 if entry.cost.feasible else DOES_NOT_FIT)

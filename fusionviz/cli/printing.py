@@ -7,16 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fusionviz.analysis.comparison import Entry, ranked
-from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.results import KernelCost
 from fusionviz.fusers.fuser import Verdict
 from fusionviz.ir.schedule import Project, kernel_label
-from fusionviz.render.standing import comparison_row, pattern_rows, statistics_text
+from fusionviz.render.standing import bound_text, comparison_row, pattern_rows, statistics_text
 from fusionviz.render.units import (
-    IDEAL_NOTE,
     STYLE_NOTE,
     bytes_text,
     count_text,
     printable,
+    rules_note,
     shape_text,
     time_text,
 )
@@ -55,17 +55,24 @@ def print_info(project: Project) -> None:
         ("outputs", described(graph.outputs)),
         ("opaque ops", ", ".join(graph.opaque_ops) or "none"),
         ("hardware", project.hardware.name),
+        ("rules", graph.rules),
     ]
     _print_table(("graph", graph.name), rows, wrapped=1)
 
 
-def print_cost(cost: ScheduleCost) -> None:
-    hardware = cost.hardware
+def bound_data(entry: Entry) -> dict[str, Any]:
+    if entry.fusion is None or entry.fusion.lower_bound is None:
+        return {}
+    return {"lower_bound": entry.fusion.lower_bound, "gap": entry.bound_gap, "optimal": entry.fusion.optimal}
+
+
+def print_cost(entry: Entry) -> None:
+    cost, hardware = entry.cost, entry.cost.hardware
     rows = [
         (
             kernel_label(index),
             " ".join(kernel.ops),
-            shape_text(kernel.tile) + (f" /{kernel.depth}" if kernel.depth else ""),
+            _tiling_text(kernel),
             time_text(kernel.latency, hardware).removesuffix(" cycles"),
             kernel.bound,
             bytes_text(kernel.bytes_moved),
@@ -79,7 +86,16 @@ def print_cost(cost: ScheduleCost) -> None:
     for index, kernel in enumerate(cost.kernels):
         if not kernel.fits:
             print(f"{kernel_label(index)} does not fit: {bytes_text(kernel.excess_bytes)} over capacity.")
-    print(IDEAL_NOTE)
+    if bound := bound_text(entry):
+        print(bound)
+    print(rules_note(entry.flow.graph))
+
+
+def _tiling_text(kernel: KernelCost) -> str:
+    order = (
+        "" if kernel.order in (None, "rows") else kernel.order if isinstance(kernel.order, str) else "listed"
+    )
+    return f"{shape_text(kernel.tile)}{f' /{kernel.depth}' if kernel.depth else ''} {order}".strip()
 
 
 def print_statistics(statistics: Mapping[str, Any]) -> None:
@@ -100,6 +116,7 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bo
                 "reloads": entry.reloads,
                 "peak_fast_bytes": entry.cost.peak_fast_bytes,
             }
+            | bound_data(entry)
             | ({"statistics": entry.statistics} if statistics else {})
             for name, entry in entries.items()
         }
@@ -107,8 +124,11 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bo
         return
     worded = [comparison_row(name, entries) for name in ranked(entries)]
     _print_table(list(worded[0]), [list(row.values()) for row in worded], wrapped=0)
+    for name, entry in entries.items():
+        if bound := bound_text(entry):
+            print(f"{printable(name)}: {bound}")
     print(STYLE_NOTE)
-    print(IDEAL_NOTE)
+    print(rules_note(entries["unfused"].flow.graph))
 
 
 def print_verdicts(verdicts: Mapping[str, Verdict], as_json: bool) -> None:

@@ -1,6 +1,7 @@
 """The default cost model: checks a schedule, places its tensors and prices each distinct kernel once."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,11 +11,10 @@ from fusionviz.cost.protocol import CostModel, Floor
 from fusionviz.cost.regions import Loops
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.cost.tally import Tally
-from fusionviz.cost.tiles import choose_tile, likely_tiles
+from fusionviz.cost.tiles import TileChooser, likely_tiles
 from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.op_table import Family
 from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
 from fusionviz.ir.tensor import Shape
 
@@ -41,27 +41,37 @@ class TileModel(CostModel):
     def __init__(self, graph: Graph, hardware: Hardware) -> None:
         super().__init__(graph, hardware)
         self._bodies: dict[tuple[object, ...], Body] = {}
+        self._tiles = TileChooser(hardware, self.checkpoint)
         remember = lru_cache(maxsize=self.cache_size)
         self._body = remember(self._shared_body)
         self._program = remember(Program)
         self._priced = remember(self._price_program)
+        self._least_compute = remember(self._compute_once)
+        self._compute_whole = remember(self._compute_in_one_tile)
+        self._has_declared_ops = any(op.declared for op in graph.ops)
 
     def dataflow(self, schedule: Schedule) -> Dataflow:
         return Dataflow(self.graph, schedule, self.boundary)
 
     def floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> Floor:
-        graph, hardware, inside = self.graph, self.hardware, set(ops)
+        graph, inside = self.graph, set(ops)
         reads = tuple(dict.fromkeys(name for op in ops for name in graph.op[op].inputs if name not in inside))
         names, body = number_kernel(graph, ops, reads)
         kept = frozenset(at for at, name in enumerate(ops) if name in stored)
         covered = Program(body, Roles(kept, _NONE, _NONE)).covered
-        compute = sum(
-            op.work / (hardware.matrix_rate if op.access.contracts else hardware.vector_rate)
-            + hardware.step_cost * (op.family is not Family.VIEW)
-            for index, op in enumerate(body.ops)
-            if index in covered and op.result.elements
-        )
+        compute = sum(self._least_compute(name) for index, name in enumerate(ops) if index in covered)
         return Floor(compute, frozenset(names[index] for index in covered if index >= len(ops)))
+
+    def _compute_once(self, name: str) -> float:
+        """One tile pads least and takes fewest steps. What is read in proportion is not padded at all."""
+        program = self._program(self._body((name,))[1], Roles(_NONE, _NONE, _NONE))
+        return self._compute_whole(program)
+
+    def _compute_in_one_tile(self, program: Program) -> float:
+        hardware = self.hardware
+        if self._has_declared_ops:
+            hardware = replace(hardware, native_tile=(1, 1), native_depth=1)
+        return float(Tally(program, hardware, Loops(), program.extents, None).compute_time)
 
     def likely_tilings(self, ops: tuple[str, ...]) -> list[Kernel]:
         program = self._program(self._body(ops)[1], Roles(_NONE, _NONE, _NONE))
@@ -111,7 +121,7 @@ class TileModel(CostModel):
 
     def _price_program(self, program: Program, tile: Tile, depth: int | None, room: int) -> _Priced:
         if tile is None:
-            extents, depth = choose_tile(program, self.hardware, room, depth, self.checkpoint)
+            extents, depth = self._tiles.choose(program, room, depth)
         else:
             extents = program.full_tile(tile)
             depth = depth or (tile if isinstance(tile, int) else None)

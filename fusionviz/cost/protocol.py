@@ -1,7 +1,7 @@
 """All that fusers, edits and pages know of a cost model, and what every cost model does alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
@@ -20,6 +20,14 @@ class Floor(NamedTuple):
     compute_time: float
     whole_reads: frozenset[str]
     """The tensors from outside of which every element is read."""
+
+
+class KernelFloor(NamedTuple):
+    """What some ops must do as one kernel, with any tile. The sizes are of tensors that are not resident."""
+
+    compute_time: float
+    loaded_bytes: Mapping[str, int]
+    buffer_bytes: Mapping[str, int]
 
 
 class CostModel(ABC):
@@ -49,6 +57,10 @@ class CostModel(ABC):
     @abstractmethod
     def floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> Floor:
         """For ops in topological order, if the `stored` and those that none of them reads are made whole."""
+
+    def kernel_floor(self, ops: tuple[str, ...]) -> KernelFloor:
+        compute, reads = self.floor(ops)
+        return KernelFloor(compute, {name: self.graph.tensor[name].nbytes for name in reads}, {})
 
     def price(self, schedule: Schedule) -> ScheduleCost:
         return self.price_flow(self.dataflow(schedule))

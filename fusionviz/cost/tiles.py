@@ -1,6 +1,7 @@
 """Automatic tile choice: price a coarse grid of candidates at once, then finer ones around the best."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from math import isqrt, prod
 
 import numpy as np
@@ -21,43 +22,67 @@ SQUARE_TILES = (32, 64, 128, 256)
 _COARSE_CANDIDATES = 8192
 _FINE_CANDIDATES = 2048
 _REFINEMENTS = 3
+_KEPT_GRIDS = 256
 _SCORES = ("latency", "bytes_moved", "steps", "tiles", "buffer_bytes")
 """What ranks candidates: the first decides, and each further one breaks the ties that remain."""
 _LATENCY, _BUFFERS = 0, -1
 
 Candidates = NDArray[np.int64]
 """A row for each candidate: its tile's extents, then its depth."""
+Scored = tuple[Candidates, NDArray[np.float64]]
 
 
-def choose_tile(
-    program: Program, hardware: Hardware, room: int, depth: int | None, checkpoint: Callable[[], None]
-) -> tuple[Shape, int | None]:
-    """The fastest tile and depth found whose buffers fit in `room` bytes, or else the smallest.
+class TileChooser:
+    """Remembers the grids that it priced last, since a search tries one kernel with many amounts of room."""
 
-    A `depth` that is given stays. Among equally fast tiles, fewer bytes win, then fewer steps and tiles.
-    """
-    if program.body.ops[0].family is Family.OPAQUE or _one_tile_is_best(program, hardware, room, depth):
-        return program.extents, depth
-    depths = _depth_extents(program)
-    deepest = max(depths, default=1)
-    extents = [*program.extents, deepest]
-    natural = _natural_sizes(program)
-    axes = [_coarse_sizes(extent, natural) for extent in program.extents]
-    axes.append(sorted({*_coarse_sizes(deepest, ()), *depths}) if depth is None else [min(depth, deepest)])
-    squares = [(*program.full_tile(size), min(depth or size, deepest)) for size in SQUARE_TILES]
-    grid = np.vstack([_grid(axes, _COARSE_CANDIDATES), np.array(squares, dtype=np.int64)])
-    best, score = _best(grid, price_candidates(program, hardware, grid, checkpoint), room)
+    def __init__(self, hardware: Hardware, checkpoint: Callable[[], None]) -> None:
+        self._hardware, self._checkpoint = hardware, checkpoint
+        self._coarse = lru_cache(maxsize=_KEPT_GRIDS)(self._price_coarse)
+        self._near = lru_cache(maxsize=2 * _KEPT_GRIDS)(self._price_near)
 
-    multiples = {*hardware.native_tile, hardware.native_depth}
-    for _ in range(_REFINEMENTS if score[_BUFFERS] <= room else 0):
+    def choose(self, program: Program, room: int, depth: int | None) -> tuple[Shape, int | None]:
+        """The fastest tile and depth found whose buffers fit in `room` bytes, or else the smallest.
+
+        A `depth` that is given stays. Among equally fast tiles, fewer bytes win, then fewer steps and tiles.
+        """
+        if program.body.ops[0].family is Family.OPAQUE or _one_tile_is_best(
+            program, self._hardware, room, depth
+        ):
+            return program.extents, depth
+        best, score = _best(*self._coarse(program, depth), room)
+        for _ in range(_REFINEMENTS if score[_BUFFERS] <= room else 0):
+            near, near_score = _best(*self._near(program, depth, best), room)
+            if near_score[_BUFFERS] > room or near_score[_LATENCY] >= score[_LATENCY] * (1 - 1e-12):
+                break
+            best, score = near, near_score
+        return best[:-1], depth or (best[-1] if best[-1] < max(_depth_extents(program), default=1) else None)
+
+    def _price_coarse(self, program: Program, depth: int | None) -> Scored:
+        depths, natural = _depth_extents(program), _natural_sizes(program)
+        deepest = max(depths, default=1)
+        axes = [_coarse_sizes(extent, natural) for extent in program.extents]
+        axes.append(
+            sorted({*_coarse_sizes(deepest, ()), *depths}) if depth is None else [min(depth, deepest)]
+        )
+        squares = [(*program.full_tile(size), min(depth or size, deepest)) for size in SQUARE_TILES]
+        return self._price(
+            program, np.vstack([_grid(axes, _COARSE_CANDIDATES), np.array(squares, dtype=np.int64)])
+        )
+
+    def _price_near(self, program: Program, depth: int | None, best: tuple[int, ...]) -> Scored:
+        extents = [*program.extents, max(_depth_extents(program), default=1)]
+        multiples = {*self._hardware.native_tile, self._hardware.native_depth}
         axes = [_sizes_near(size, extent, multiples) for size, extent in zip(best, extents, strict=True)]
         axes[-1] = sorted({1, *axes[-1]}) if depth is None else [best[-1]]
-        grid = _grid(axes, _FINE_CANDIDATES)
-        near, near_score = _best(grid, price_candidates(program, hardware, grid, checkpoint), room)
-        if near_score[_BUFFERS] > room or near_score[_LATENCY] >= score[_LATENCY] * (1 - 1e-12):
-            break
-        best, score = near, near_score
-    return tuple(best[:-1]), depth or (best[-1] if best[-1] < deepest else None)
+        return self._price(program, _grid(axes, _FINE_CANDIDATES))
+
+    def _price(self, program: Program, grid: Candidates) -> Scored:
+        """Only the candidates that could win with some room: nothing as small is faster."""
+        scores = price_candidates(program, self._hardware, grid, self._checkpoint)
+        by_size = np.argsort(scores[:, _BUFFERS], kind="stable")
+        latencies = scores[by_size, _LATENCY]
+        rows = np.sort(by_size[latencies <= np.minimum.accumulate(latencies) * (1 + 1e-12)])
+        return grid[rows], scores[rows]
 
 
 def likely_tiles(program: Program, hardware: Hardware) -> list[tuple[Shape, int | None]]:
@@ -108,12 +133,12 @@ def _one_tile_is_best(program: Program, hardware: Hardware, room: int, depth: in
 
 def _best(
     candidates: Candidates, scores: NDArray[np.float64], room: int
-) -> tuple[list[int], NDArray[np.float64]]:
+) -> tuple[tuple[int, ...], NDArray[np.float64]]:
     rows = np.flatnonzero(scores[:, _BUFFERS] <= max(room, scores[:, _BUFFERS].min()))
     for column in range(len(_SCORES)):
         values = scores[rows, column]
         rows = rows[values <= values.min() * (1 + 1e-12)]
-    return candidates[rows[0]].tolist(), scores[rows[0]]
+    return tuple(candidates[rows[0]].tolist()), scores[rows[0]]
 
 
 def _depth_extents(program: Program) -> list[int]:

@@ -2,7 +2,8 @@
 
 from fusionviz.edits.adopting import adopt_kernel
 from fusionviz.edits.arrange import RefusedError, WouldCycleError, fit_to_depth
-from fusionviz.edits.grouping import group, kernels_of, move, set_locked, set_order, set_tile, split, ungroup
+from fusionviz.edits.grouping import group, kernels_of, move, set_order, set_tile, split, ungroup
+from fusionviz.edits.locking import check_locks, set_locked
 from fusionviz.edits.passing import Passage, passage, recompute, release, retain, route
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "RefusedError",
     "WouldCycleError",
     "adopt_kernel",
+    "check_locks",
     "fit_to_depth",
     "group",
     "kernels_of",

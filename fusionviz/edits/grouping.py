@@ -133,13 +133,6 @@ def set_order(model: CostModel, schedule: Schedule, indices: Collection[int], or
     return _changed(model, schedule, indices, lambda kernel: replace(kernel, order=order), "order")
 
 
-def set_locked(schedule: Schedule, indices: Collection[int], locked: bool) -> Schedule:
-    kernels = enumerate(schedule.kernels)
-    return Schedule(
-        tuple(replace(kernel, locked=locked) if at in indices else kernel for at, kernel in kernels)
-    )
-
-
 def _changed(
     model: CostModel,
     schedule: Schedule,

@@ -128,7 +128,11 @@ def read_solution(data: Any, graph: Graph) -> Schedule:
                 "tensor", file.tensors_to_retain[index] if file.tensors_to_retain else [], tensors
             )
         listed = file.traversal_orders[index] if file.traversal_orders else None
-        order = named(tuple(listed), *_grid(graph, names, height, width)) if listed and names else None
+        order = (
+            named(tuple(listed), *_grid(graph, names, height, width))
+            if listed is not None and names
+            else None
+        )
         kernels.append(Kernel(names, (height, width), depth, retain, order=order))
     return Schedule(tuple(kernels))
 

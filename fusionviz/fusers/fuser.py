@@ -1,6 +1,6 @@
 """What a fuser is, and what it returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,6 +9,8 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.ir.errors import FusionvizError, listing, unknown
 from fusionviz.ir.schedule import Schedule, kernel_label
 from fusionviz.ir.settings import Setting, parse_settings
+from fusionviz.search.budget import Progress
+from fusionviz.search.run import Candidate
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Fusion:
     never_tried: str = ""
     """Why two ops are apart if no refused merge held both. Without it, the answer is what stopped the
     earlier op's kernel from growing."""
+    lower_bound: float | None = None
+    """From `search`: a latency, in cycles, that cannot be beaten."""
+    optimal: bool = False
+    warnings: tuple[str, ...] = ()
 
     def why(self, first: str, second: str) -> Verdict:
         """Whether two ops share a kernel and, if they do not, which rule stopped that."""
@@ -81,14 +87,30 @@ class Fusion:
 
 
 @dataclass(frozen=True)
+class Context:
+    """What a fuser that searches can be given beyond its options."""
+
+    start: Schedule | None = None
+    rivals: Sequence[Candidate] | None = None
+    """What the other fusers made. With None, it runs them itself."""
+    progress: Progress | None = None
+
+
+@dataclass(frozen=True)
 class Fuser:
     fuse: Callable[..., Fusion]
-    """Takes a cost model, then every option by name."""
+    """Takes a cost model, a `Context` if it searches, then every option by name."""
     summary: str
     options: tuple[Setting, ...] = ()
+    searches: bool = False
+    is_foreign: bool = False
+    """It is a user's code, which prices on its own."""
 
     def parse(self, options: Mapping[str, Any]) -> dict[str, Any]:
         return parse_settings(self.options, options, "option")
 
-    def run(self, model: CostModel, options: Mapping[str, Any] | None = None) -> Fusion:
-        return self.fuse(model, **self.parse(options or {}))
+    def run(
+        self, model: CostModel, options: Mapping[str, Any] | None = None, context: Context | None = None
+    ) -> Fusion:
+        given = (model, context or Context()) if self.searches else (model,)
+        return self.fuse(*given, **self.parse(options or {}))

@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from fusionviz.cost.protocol import CostModel
-from fusionviz.fusers import greedy, inductor, patterns, stream, tvm, unfused, xla
+from fusionviz.fusers import greedy, inductor, patterns, search, stream, tvm, unfused, xla
 from fusionviz.fusers.fuser import Fuser, Fusion
 from fusionviz.ir.errors import FusionvizError, unknown
 from fusionviz.ir.schedule import Schedule
@@ -21,6 +21,7 @@ BUILT_IN: dict[str, Fuser] = {
     "tvm": tvm.FUSER,
     "xla": xla.FUSER,
     "inductor": inductor.FUSER,
+    "search": search.search_fuser(lambda: all_fusers()),
 }
 registered: dict[str, Fuser] = {}
 
@@ -41,11 +42,17 @@ def register_fuser(
     settings = tuple(
         Setting(key, value, key, -(2**53) + 1, 2**53 - 1) for key, value in (options or {}).items()
     )
-    registered[name] = Fuser(partial(_run_users, lambda: function), summary, settings)
+    registered[name] = Fuser(partial(_run_users, lambda: function), summary, settings, is_foreign=True)
 
 
 def all_fusers() -> dict[str, Fuser]:
     return BUILT_IN | _installed() | registered
+
+
+def running_order() -> list[str]:
+    """The search comes last, since it starts from the best of the others."""
+    fusers = all_fusers()
+    return sorted(fusers, key=lambda name: fusers[name].searches)
 
 
 def fuser_name(spelling: str) -> str:
@@ -68,7 +75,10 @@ def _installed() -> dict[str, Fuser]:
     from importlib.metadata import entry_points
 
     points = [point for point in entry_points(group=ENTRY_POINT_GROUP) if point.name.lower() not in BUILT_IN]
-    return {point.name: Fuser(partial(_run_users, point.load), f"From {point.value}.") for point in points}
+    return {
+        point.name: Fuser(partial(_run_users, point.load), f"From {point.value}.", is_foreign=True)
+        for point in points
+    }
 
 
 def _run_users(load: Callable[[], UserFuser], model: CostModel, /, **options: Any) -> Fusion:

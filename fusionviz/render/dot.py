@@ -9,7 +9,7 @@ from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
 from fusionviz.render.engine import run_dot
 from fusionviz.render.layout import is_stub, links
-from fusionviz.render.units import IDEAL_NOTE, bytes_text, printable, shape_text, time_text
+from fusionviz.render.units import bytes_text, printable, rules_note, shape_text, time_text
 
 _EDGE_STYLES = {
     Passage.FUSED: {"penwidth": "2"},
@@ -22,7 +22,7 @@ _EDGE_STYLES = {
 def schedule_dot(flow: Dataflow, cost: ScheduleCost) -> str:
     graph = flow.graph
     font = {"fontname": "Helvetica", "fontsize": "10"}
-    title = _label(f"{graph.name}: {time_text(cost.latency, cost.hardware)}", IDEAL_NOTE)
+    title = _label(f"{graph.name}: {time_text(cost.latency, cost.hardware)}", rules_note(graph))
     dot = graphviz.Digraph(
         graph_attr={"label": title, "labelloc": "t", "ranksep": "0.3", "newrank": "true", **font},
         node_attr={"shape": "box", "style": "rounded,filled", "fillcolor": "white", **font},

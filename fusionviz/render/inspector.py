@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusionviz import edits
+from fusionviz.analysis.suggestions import Advice
 from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import KernelCost, ScheduleCost, TensorUse
@@ -12,7 +13,7 @@ from fusionviz.edits import Passage
 from fusionviz.edits.arrange import can_retain
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op_table import Family
-from fusionviz.ir.schedule import Schedule, kernel_label
+from fusionviz.ir.schedule import ORDERS, Schedule, kernel_label
 from fusionviz.render.units import (
     bytes_text,
     count_text,
@@ -24,6 +25,7 @@ from fusionviz.render.units import (
     times_text,
 )
 
+_ORDERS = {"rows": "Rows", "snake": "Snake", "columns": "Columns", "column-snake": "Col. snake"}
 _WAYS = {
     Passage.SPILL: ("Spill", "Store it in slow memory and load it back."),
     Passage.RETAIN: ("Retain", "Keep it whole in fast memory until it is read."),
@@ -69,12 +71,14 @@ def kernel_panel(flow: Dataflow, cost: ScheduleCost, index: int) -> dict[str, An
         "kernel": index,
         "title": kernel.name or " + ".join(graph.op[name].label for name in kernel.ops),
         "latency": time_text(priced.latency, hardware),
+        "locked": kernel.locked,
         "verdict": verdict(priced, hardware),
         "problem": "" if priced.fits else excess,
         "tiling": None
         if priced.is_free or graph.op[kernel.ops[0]].family is Family.OPAQUE
         else {
-            **_tile_choices(flow, [index]),
+            **_tile_choices(flow, [index], hardware),
+            "orders": _order_choices(priced),
             "extents": priced.extents,
             "tile": priced.tile,
             "depth": priced.depth,
@@ -117,10 +121,46 @@ def _tensor_row(flow: Dataflow, priced: KernelCost, index: int, name: str, use: 
     }
 
 
-def _tile_choices(flow: Dataflow, indices: Sequence[int]) -> dict[str, Any]:
+def _tile_choices(flow: Dataflow, indices: Sequence[int], hardware: Hardware) -> dict[str, Any]:
+    sizes = [size for size in SQUARE_TILES if not flow.graph.is_contest or size <= max(hardware.native_tile)]
     tiles = {flow.kernels[index].tile for index in indices}
-    choices = [{"label": str(size), "tile": size, "on": tiles == {size}} for size in SQUARE_TILES]
+    choices = [{"label": str(size), "tile": size, "on": tiles == {size}} for size in sizes]
     return {"choices": [*choices, {"label": "Auto", "tile": None, "on": tiles == {None}}]}
+
+
+def _order_choices(priced: KernelCost) -> list[dict[str, Any]] | None:
+    if priced.order is None:
+        return None
+    listed = (
+        [{"label": "Listed", "order": priced.order, "on": True}] if isinstance(priced.order, tuple) else []
+    )
+    return [{"label": _ORDERS[name], "order": name, "on": name == priced.order} for name in ORDERS] + listed
+
+
+def advice_panel(advice: Advice, now: ScheduleCost) -> dict[str, Any]:
+    scope = (
+        f"all {advice.possible:,}"
+        if advice.tried == advice.possible
+        else f"the likeliest {advice.tried:,} of {advice.possible:,}"
+    )
+    note = (
+        f"The best of {scope} single edits."
+        if advice.suggestions
+        else f"Of {scope} single edits, none helps. Improve tries several at once."
+    )
+    moves = [
+        {
+            "label": each.label,
+            "ops": each.ops,
+            "detail": ", ".join(short_name(name, 14) for name in each.ops[:4]) + ", …" * (len(each.ops) > 4),
+            "saving": each.saving,
+            "change": signed(time_text(abs(each.saving), now.hardware), -each.saving),
+            "tone": "good" if each.saving > 0 else "bad",
+            "fit": "" if now.feasible else "then it fits" if each.cost.feasible else "still does not fit",
+        }
+        for each in advice.suggestions
+    ]
+    return {"type": "advice", "moves": moves, "note": note, "latency": now.latency}
 
 
 def group_panel(flow: Dataflow, cost: ScheduleCost, indices: Sequence[int]) -> dict[str, Any]:
@@ -130,7 +170,7 @@ def group_panel(flow: Dataflow, cost: ScheduleCost, indices: Sequence[int]) -> d
         "type": "kernels",
         "title": f"{count_text(len(kernels), 'kernel')}, {count_text(op_count, 'op')}",
         "latency": time_text(sum(kernel.latency for kernel in kernels), hardware),
-        "tiling": _tile_choices(flow, indices),
+        "tiling": _tile_choices(flow, indices, hardware),
         "kernels": [
             {
                 "kernel": index,

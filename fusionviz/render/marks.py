@@ -20,7 +20,8 @@ def schedule_marks(flow: Dataflow, cost: ScheduleCost) -> dict[str, Any]:
     kernels = _kernels(graph, [kernel.ops for kernel in cost.kernels])
     return {
         "kernels": [
-            marks | {"over": not kernel.fits} for marks, kernel in zip(kernels, cost.kernels, strict=True)
+            marks | {"over": not priced.fits, "locked": kernel.locked}
+            for marks, kernel, priced in zip(kernels, flow.kernels, cost.kernels, strict=True)
         ],
         "retained": [graph.position[name] for name in flow.stays if name in graph.position],
         "passages": [passage(flow, tensor, flow.home[reader]) for tensor, reader in links(graph)],

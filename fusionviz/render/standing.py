@@ -6,7 +6,7 @@ from typing import Any
 
 from fusionviz.analysis.comparison import Entry, ranked, speed_up
 from fusionviz.fusers.fuser import Decision
-from fusionviz.render.units import bytes_text, short_name, time_text
+from fusionviz.render.units import bytes_text, sentence, short_name, time_text
 
 
 def comparison_row(name: str, entries: Mapping[str, Entry]) -> dict[str, str]:
@@ -23,6 +23,18 @@ def comparison_row(name: str, entries: Mapping[str, Entry]) -> dict[str, str]:
         "fits": "yes" if cost.feasible else "no",
         "ran in": "" if seconds is None else f"{seconds * 1000:,.0f} ms",
     }
+
+
+def bound_text(entry: Entry) -> str:
+    """How far a search's result is from the best possible; nothing for any other schedule."""
+    if entry.fusion is None or entry.fusion.lower_bound is None or not entry.cost.feasible:
+        return ""
+    if entry.fusion.optimal:
+        return "Proved optimal."
+    bound = f"No schedule can beat {time_text(entry.fusion.lower_bound, entry.cost.hardware)}"
+    return (
+        f"{bound}." if entry.bound_gap is None else f"{bound}, and this is {entry.bound_gap:.1%} above that."
+    )
 
 
 def standing_html(entries: Mapping[str, Entry], active: Entry) -> str:
@@ -107,13 +119,14 @@ def statistics_text(statistics: Mapping[str, Any]) -> str:
         "success_rate": lambda value: f"{value:.0%}",
         "mean_speedup": _ratio,
         "bytes_saved": bytes_text,
+        "iterations": lambda value: f"{value:,}",
         "seconds": lambda value: f"{value:.3f}",
     }
     figures = {name: value for name, value in statistics.items() if isinstance(value, int | float | str)}
     text = ", ".join(
         f"{name.replace('_', ' ')} {wording.get(name, str)(value)}" for name, value in figures.items()
     )
-    return f"{text[:1].upper()}{text[1:]}."
+    return sentence(text)
 
 
 def pattern_rows(statistics: Mapping[str, Any]) -> list[dict[str, str]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from fusionviz.analysis.comparison import Entry, ranked, speed_up
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.render.standing import bound_text
 from fusionviz.render.units import bytes_text, signed, time_text
 
 Standing = tuple[ScheduleCost, Mapping[str, Entry]]
@@ -13,7 +14,7 @@ Standing = tuple[ScheduleCost, Mapping[str, Entry]]
 
 def totals(now: Standing, before: Standing | None, latency_label: str = "Latency") -> list[dict[str, Any]]:
     cost, fusers = now
-    hardware, best = cost.hardware, ranked(fusers)[0]
+    hardware = cost.hardware
     figures, earlier = _figures(now), _figures(before or now)
     if before and before[0].hardware.clock_hz != hardware.clock_hz:
         earlier["latency"] = figures["latency"]  # Cycles of two clocks do not compare.
@@ -45,12 +46,21 @@ def totals(now: Standing, before: Standing | None, latency_label: str = "Latency
             lambda size: f"{size:.{2 if size >= 0.01 else 4}f}×",
             1,
         ),
-        total("gap", f"Against best fuser ({best})", gap_text, lambda size: f"{size * 100:.1f} points", -1),
+        total("gap", "", gap_text, lambda size: f"{size * 100:.1f} points", -1) | _best_label(fusers),
         total("kernels", "Kernels", f"{len(cost.kernels):,}", lambda size: f"{size:,.0f}", 0),
         total("moved", "Bytes moved", bytes_text(cost.bytes_moved), bytes_text, -1),
         total("peak", peak_label, bytes_text(cost.peak_fast_bytes), bytes_text, 0)
         | {"alarm": not cost.feasible},
     ]
+
+
+def _best_label(fusers: Mapping[str, Entry]) -> dict[str, str]:
+    if (search := fusers.get("search")) is None or not (bound := bound_text(search)):
+        return {"label": f"Against best fuser ({ranked(fusers)[0]})"}
+    if search.fusion and search.fusion.optimal:
+        return {"label": "Against the optimum", "title": "The search's schedule, which it proved optimal."}
+    gap = "" if search.bound_gap is None else f" (bound + {search.bound_gap:.1%})"
+    return {"label": f"Against search{gap}", "title": f"The search's schedule. {bound}"}
 
 
 def _figures(standing: Standing) -> dict[str, float]:

@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 
-IDEAL_NOTE = "Ideal figures from a model: real kernels reach a share of peak."
 STYLE_NOTE = "tvm, xla and inductor are in the style of those compilers, not the compilers themselves."
 
 _SECONDS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _BYTES = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
 _FLOPS = ((1e12, "Tflop"), (1e9, "Gflop"), (1e6, "Mflop"), (1e3, "kflop"), (1.0, "flop"))
+
+
+def rules_note(graph: Graph) -> str:
+    if graph.is_contest:
+        return "Priced by the rules of the MLSys 2026 contest. An element counts as a byte."
+    return "Ideal figures from a model: real kernels reach a share of peak."
 
 
 def _unit(value: float, units: Sequence[tuple[float, str]]) -> tuple[float, str]:
@@ -57,6 +63,10 @@ def shape_text(shape: Sequence[int]) -> str:
 
 def count_text(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
 
 
 def signed(text: str, change: float) -> str:

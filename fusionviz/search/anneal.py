@@ -70,7 +70,7 @@ class Annealer:
 
     def _waste(self, node: Node) -> float:
         """What the kernel spends beyond its arithmetic; above zero, so that each has a chance."""
-        return max(node.score - 0.98 * self._pricer.least_work(node.step.ops)[0], 0) + 1e-30
+        return max(node.score - 0.98 * self._pricer.least(node.step.ops).compute, 0) + 1e-30
 
     def _repeat(self, log: Sequence[Splice]) -> float:
         """Make the same change wherever the same kernels stand on like ops. Returns the gain."""

@@ -9,14 +9,21 @@ class SpentError(Exception):
     """Raised wherever the search is, once its budget is spent."""
 
 
+Progress = Callable[[float, float | None], object]
+"""Is told the share of the budget that is used, and the best latency that fits. A true answer stops it."""
+
+_POLL_SECONDS = 0.02
+
+
 class Budget:
     def __init__(
-        self, seconds: float = inf, iterations: float = inf, should_stop: Callable[[], bool] = lambda: False
+        self, seconds: float = inf, iterations: float = inf, progress: Progress | None = None
     ) -> None:
-        self.seconds, self.most_iterations, self._should_stop = seconds, iterations, should_stop
+        self.seconds, self.most_iterations, self._progress = seconds, iterations, progress
         self.iterations = 0
+        self.best_latency = inf
         self.ended_by: str | None = None
-        self._start = perf_counter()
+        self._start, self._next_poll = perf_counter(), 0.0
 
     @property
     def elapsed(self) -> float:
@@ -33,10 +40,12 @@ class Budget:
         self.check()
 
     def check(self) -> None:
-        if self.elapsed >= self.seconds:
+        if (elapsed := self.elapsed) >= self.seconds:
             self._end("time limit")
-        if self._should_stop():
-            self._end("stopped")
+        if self._progress and elapsed >= self._next_poll:
+            self._next_poll = elapsed + _POLL_SECONDS
+            if self._progress(self.share_used, self.best_latency if self.best_latency < inf else None):
+                self._end("request")
 
     def _end(self, cause: str) -> None:
         self.ended_by = self.ended_by or cause

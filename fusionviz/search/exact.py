@@ -132,8 +132,12 @@ class _Problem:
         between = [
             op for op in self._free if self._storage[op] in remaining and self._leads_into(op, remaining)
         ]
-        compute, reads = self._pricer.least_work(remaining.union(between))
-        return launches * hardware.kernel_launch_cost, compute, space.bytes_of(self._stored_as(reads))
+        compute, reads = space.model.floor(space.named(remaining.union(between)))
+        return (
+            launches * hardware.kernel_launch_cost,
+            compute,
+            space.bytes_of(self._stored_as(space.numbered(reads))),
+        )
 
     def _leads_into(self, op: int, ops: Tensors) -> bool:
         readers = self._space.readers[op]
@@ -185,8 +189,9 @@ class _Problem:
             if outline.can_run and not outline.is_free:
                 # At best it loads nothing that could be in fast memory.
                 hot = self._retainable(outline.reads, state.remaining - own)
-                compute, reads = self._pricer.least_work(ops)
-                moved = space.bytes_of((self._stored_as(reads) - hot) | (stored & own))
+                compute, loads, _ = self._pricer.least(ops)
+                loads = {self._storage.get(index, index): size for index, size in loads.items()}
+                moved = sum([loads[index] for index in loads.keys() - hot]) + space.bytes_of(stored & own)
                 latency = max(compute, moved / self._hardware.slow_mem_bandwidth)
                 earlier = self._floor(
                     state.remaining - own, stored - (own if space.model.stores_inner_results else ops)
@@ -243,8 +248,9 @@ class _Problem:
         for hot in _subsets(sorted(self._retainable(space.outline(edge.ops).reads, remaining))):
             self._budget.spend()
             crossed = space.cross(edge.ops, edge.own, hot, state.demands, self._storage)
-            if crossed and (latency := self._pricer.floor(crossed[0])) < inf:
+            if crossed and not self._pricer.cannot_fit(crossed[0]):
                 setting, before = crossed
+                latency = self._pricer.floor(setting)
                 if before.resident <= self._retainable(before.resident, remaining):
                     earlier = self._state(remaining, before)
                     yield (

@@ -43,7 +43,7 @@ class Splice(NamedTuple):
 class Plan:
     def __init__(self, space: Space, pricer: Pricer, scale: float) -> None:
         """`scale` is a latency of the size that whole schedules have."""
-        self.space, self._pricer, self._scale = space, pricer, scale
+        self.space, self._pricer, self._penalty = space, pricer, 1000 * scale
         self.nodes: list[Node] = []
         self.holders: list[list[Node]] = [[] for _ in space.names]
         """For each op, the nodes that compute it."""
@@ -182,7 +182,7 @@ class Plan:
             elif node.setting in pricer.known and not node.step.locked:
                 self._score(node, pricer.known[node.setting])
             else:
-                node.score = pricer.floor(node.setting)
+                node.score = pricer.floor(node.setting) + self._penalty * pricer.cannot_fit(node.setting)
                 unpriced.append(node)
         for node in unpriced:
             if not sum(each.score for each in splice.new) < limit:
@@ -198,4 +198,4 @@ class Plan:
             if not cost.fits:
                 # Steep, so that where nothing fits, the fullest kernel is the one that is made smaller.
                 excess = min(cost.peak_fast_bytes / self.space.model.hardware.fast_mem_capacity, 1e15)
-                node.score += 1000 * self._scale * excess**_STEEPNESS
+                node.score += self._penalty * excess**_STEEPNESS

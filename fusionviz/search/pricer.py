@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import lru_cache
-from math import inf
+from typing import NamedTuple
 
 from fusionviz.cost.dataflow import Placement
 from fusionviz.cost.results import KernelCost
@@ -18,25 +18,39 @@ _ITERATIONS_A_PRICE = 10
 _MOST_KNOWN = 200_000
 
 
+class Least(NamedTuple):
+    """A `KernelFloor` by tensors' numbers."""
+
+    compute: float
+    loads: dict[int, int]
+    buffers: dict[int, int]
+
+
 class Pricer:
     def __init__(self, space: Space, budget: Budget) -> None:
         self._space, self._model, self._budget = space, space.model, budget
         self.known: dict[Setting, KernelCost | None] = {}
-        self.least_work = lru_cache(maxsize=100_000)(self._least_work)
+        self.least = lru_cache(maxsize=100_000)(self._least)
 
     def floor(self, setting: Setting) -> float:
-        """No tile that fits is faster."""
+        """No tile is faster."""
         space, hardware = self._space, self._model.hardware
         if space.outline(setting.ops).is_free:
             return 0.0
-        if setting.resident and space.bytes_of(setting.resident) > hardware.fast_mem_capacity:
-            return inf
-        compute, reads = self.least_work(setting.ops)
+        compute, loads, _ = self.least(setting.ops)
         if setting.aliases:
             storage = dict(setting.aliases)
-            reads = frozenset(storage.get(index, index) for index in reads)
-        moved = space.bytes_of((reads - setting.resident) | setting.fetched | setting.stored)
+            loads = {storage.get(index, index): size for index, size in loads.items()}
+        moved = sum([size for index, size in loads.items() if index not in setting.resident])
+        moved += space.bytes_of(setting.fetched) + space.bytes_of(setting.stored)
         return hardware.kernel_launch_cost + max(compute, moved / hardware.slow_mem_bandwidth)
+
+    def cannot_fit(self, setting: Setting) -> bool:
+        """If not, it may still fail to."""
+        buffers = sum(
+            [size for index, size in self.least(setting.ops).buffers.items() if index not in setting.resident]
+        )
+        return buffers + self._space.bytes_of(setting.resident) > self._model.hardware.fast_mem_capacity
 
     def price(self, setting: Setting) -> KernelCost | None:
         """With the best tile, or one that is as fast; None if the kernel cannot run."""
@@ -65,6 +79,10 @@ class Pricer:
                 return cost
         return self.price_as(Kernel(names), setting)
 
-    def _least_work(self, ops: Tensors) -> tuple[float, Tensors]:
-        floor = self._model.floor(self._space.named(ops))
-        return floor.compute_time, self._space.numbered(floor.whole_reads)
+    def _least(self, ops: Tensors) -> Least:
+        floor = self._model.kernel_floor(self._space.outline(ops).names)
+        loads, buffers = (
+            {self._space.number[name]: size for name, size in each.items()}
+            for each in (floor.loaded_bytes, floor.buffer_bytes)
+        )
+        return Least(floor.compute_time, loads, buffers)

@@ -1,6 +1,6 @@
 """One search from start to end: it keeps the best schedule, and shares the budget among the methods."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
@@ -57,10 +57,8 @@ class Search:
         budget: Budget,
         seed: int,
         start: Schedule | None,
-        report: Callable[[float], None],
     ) -> None:
-        """`report` is told the best latency that fits, whenever that falls."""
-        self._model, self._budget, self._random, self._report = model, budget, Random(seed), report
+        self._model, self._budget, self._random = model, budget, Random(seed)
         start = start or one_op_per_kernel(model.graph)
         self._has_locks = any(kernel.locked for kernel in start.kernels)
         self._best = self._start = Candidate(start, model.price(start))
@@ -86,7 +84,7 @@ class Search:
         cost = self._best.cost
         optimal = cost.feasible and (self._is_proved or self._meets_bound(cost.latency))
         bound = cost.latency if optimal else self._bound
-        ended_by = "proof" if optimal or self._is_proved else self._budget.ended_by or "no more gains"
+        ended_by = "proof" if optimal or self._is_proved else self._budget.ended_by or "lack of gains"
         return Outcome(self._best, bound, optimal, self._is_proved and not cost.feasible, ended_by)
 
     def _meets_bound(self, latency: float) -> bool:
@@ -107,12 +105,12 @@ class Search:
             while budget.iterations < turn_ends and not self._meets_bound(self._plan_latency()):
                 if annealer.episode():
                     last_gain = budget.iterations
-                    self._report(min(self._plan_latency(), self._best_latency()))
+                    budget.best_latency = min(budget.best_latency, self._plan_latency())
             if proof is not None:
                 self._offer_stages(self._plan.stages())
-                if self._prove(proof, budget.iterations + turn * (30 if space.count <= 12 else 3)):
+                if self._prove(proof, budget.iterations + turn * (4 if space.count <= 12 else 1)):
                     return
-                turn *= 2
+                turn *= 4
             elif budget.iterations - last_gain > max(patience, last_gain):
                 return
 
@@ -143,4 +141,4 @@ class Search:
 
     def _offer(self, candidate: Candidate) -> None:
         self._best = min(self._best, candidate, key=lambda each: each.rank)
-        self._report(self._best_latency())
+        self._budget.best_latency = min(self._budget.best_latency, self._best_latency())

@@ -1,6 +1,5 @@
-"""Every schedule in one table, each fuser's options and statistics, and progress while fusers run."""
+"""Every schedule in one table, and each fuser's options and statistics."""
 
-import time
 from functools import partial
 from typing import Any
 
@@ -9,13 +8,11 @@ import streamlit as st
 from fusionviz.formats.patterns_file import pattern_options_data, without_pattern
 from fusionviz.formats.text import dump_json
 from fusionviz.fusers.registry import all_fusers
-from fusionviz.render.standing import comparison_html, pattern_rows, statistics_text, table_html
+from fusionviz.ir.settings import parse_settings
+from fusionviz.render.standing import bound_text, comparison_html, pattern_rows, statistics_text, table_html
 from fusionviz.render.units import STYLE_NOTE
 from fusionviz.ui.widgets import as_text, bound, reported, show_setting
 from fusionviz.workspace.session import Session
-
-_POLL_SECONDS = 0.5
-_BATCH_SECONDS = 3
 
 
 def show_fusers(session: Session) -> None:
@@ -34,6 +31,8 @@ def show_fusers(session: Session) -> None:
                     _show_own_patterns(session)
         statistics = state.fusers[name].statistics if name in state.fusers else {}
         st.caption(as_text(f"{fusers[name].summary} {statistics_text(statistics) if statistics else ''}"))
+        if name in state.fusers and (bound := bound_text(state.fusers[name])):
+            st.caption(as_text(bound))
         if rows := pattern_rows(statistics):
             st.html(table_html(rows))
         st.caption(STYLE_NOTE)
@@ -41,7 +40,7 @@ def show_fusers(session: Session) -> None:
 
 def _show_options(session: Session, name: str) -> None:
     workspace, fuser = session.workspace, all_fusers()[name]
-    values = fuser.parse(workspace.project.fuser_options.get(name, {}))
+    values = parse_settings(fuser.options, workspace.project.fuser_options.get(name, {}), "option")
 
     def change(option: str, value: Any) -> None:
         workspace.set_fuser_options(name, {option: value})
@@ -67,25 +66,3 @@ def _show_own_patterns(session: Session) -> None:
         st.button(as_text(f"Remove {pattern['name']} ({' → '.join(pattern['ops'])})"), on_click=remove)
     if own:
         st.download_button("Download patterns", dump_json(pattern_options_data(options)), "patterns.json")
-
-
-def show_progress(session: Session, finished: int) -> None:
-    """`finished` counts the fusers' results that this run of the page has shown."""
-    runs, drawn_at = session.workspace.state.bench.runs, time.monotonic()
-    is_behind = runs.progress() is not None or runs.count_finished() != finished
-
-    # It is there even when idle, since a last tick of its timer may still be on the way.
-    @st.fragment(run_every=_POLL_SECONDS if is_behind else None)
-    def watch() -> None:
-        if not is_behind:
-            return
-        progress = runs.progress()
-        # Redrawing the page takes time from the fusers, so results come in batches, or when one is slow.
-        waited = time.monotonic() - drawn_at > _BATCH_SECONDS
-        if progress is None or (waited and progress.finished > finished):
-            st.rerun()
-        text = f"Running {progress.fuser} ({progress.finished} of {progress.total} fusers done)"
-        priced = f", {progress.kernels_priced:,} kernels priced" if progress.kernels_priced else ""
-        st.progress(progress.finished / progress.total, as_text(text + priced))
-
-    watch()

@@ -26,6 +26,7 @@ _FIELDS: dict[str, tuple[str, int | float]] = {
     "step_cost": ("Cost of a step (cycles)", 1.0),
     "clock_hz": ("Clock (Hz; 0 shows cycles)", 1e8),
 }
+_CONTEST_FIELDS = ("fast_mem_capacity", "slow_mem_bandwidth", "native_rows", "native_columns", "native_depth")
 _CUSTOM = "custom"
 
 
@@ -41,16 +42,21 @@ def show_hardware(session: Session) -> None:
         return reported(session, partial(_change, session, field))
 
     names, shown = (PRESET_NAMES, hardware.name) if known else ((*PRESET_NAMES, _CUSTOM), _CUSTOM)
-    choice("Hardware preset", names, shown, reported(session, choose), label_visibility="collapsed")
+    if is_contest := session.graph.is_contest:
+        st.caption("The problem's own, priced by the contest's rules.")
+    else:
+        choice("Hardware preset", names, shown, reported(session, choose), label_visibility="collapsed")
     section = st.expander("Edit its figures", key="hardware-figures", on_change="rerun")
     if not section.open:
         return
     with section:
         figures = _figures(hardware)
-        for field, (label, step) in _FIELDS.items():
+        for field in _CONTEST_FIELDS if is_contest else _FIELDS:
+            label, step = _FIELDS[field]
             value, form = type(step)(figures[field] or 0), "%d" if isinstance(step, int) else "%g"
             st.number_input(label, value=value, step=step, format=form, **bound(field, value, setter(field)))
-        choice("Kind", DEVICE_KINDS, hardware.kind, setter("kind"))
+        if not is_contest:
+            choice("Kind", DEVICE_KINDS, hardware.kind, setter("kind"))
 
 
 def _figures(hardware: Hardware) -> dict[str, Any]:

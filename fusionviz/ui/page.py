@@ -8,7 +8,7 @@ import streamlit as st
 
 from fusionviz.launch import OPENING_VARIABLE, receive_fusers
 from fusionviz.ui.canvas import show_canvas
-from fusionviz.ui.fusers_tab import show_progress
+from fusionviz.ui.progress import show_progress
 from fusionviz.ui.sidebar import show_sidebar
 from fusionviz.ui.tabs import show_tabs
 from fusionviz.workspace.opening import Opening
@@ -26,6 +26,7 @@ def show() -> None:
     session: Session = st.session_state.session
     # In order of urgency: each part reaches the browser as soon as it is made.
     with session.lock:
+        session.finish_improving()
         state = session.workspace.state
         state.bench.runs.start(state.project.fuser_options)
         finished = state.bench.runs.count_finished()

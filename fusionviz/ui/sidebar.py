@@ -8,7 +8,7 @@ import streamlit as st
 
 from fusionviz.formats.project_file import project_data
 from fusionviz.formats.text import dump_json
-from fusionviz.render.units import count_text
+from fusionviz.render.units import count_text, sentence
 from fusionviz.ui.hardware_form import show_hardware
 from fusionviz.ui.sources import show_sources
 from fusionviz.ui.widgets import as_text, choice, reported
@@ -28,6 +28,10 @@ def show_sidebar(session: Session) -> None:
     with st.container():
         for failure in state.bench.runs.failures(state.project.fuser_options):
             st.error(as_text(failure))
+        for warning in (
+            text for entry in state.fusers.values() if entry.fusion for text in entry.fusion.warnings
+        ):
+            st.warning(as_text(sentence(warning)))
         if warnings := [*session.graph.warnings, *state.cost.warnings]:
             with st.expander(count_text(len(warnings), "warning")):
                 for warning in warnings[:_MOST_WARNINGS]:
@@ -65,8 +69,9 @@ def _show_downloads(session: Session) -> None:
         return EXPORTS[form](state.flow, state.cost)
 
     stem = re.sub(r"[^\w.-]+", "-", session.graph.name)
+    noun = "solution" if session.graph.is_contest else "schedule"
     files: dict[str, tuple[Callable[[], str], str]] = {
-        "schedule": (partial(export, "json"), "schedule.json"),
+        noun: (partial(export, "json"), f"{noun}.json"),
         "project": (lambda: dump_json(project_data(session.workspace.project)), "project.json"),
         "kernel table": (partial(export, "csv"), "kernels.csv"),
     }

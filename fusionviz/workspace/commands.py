@@ -80,6 +80,13 @@ class _Edit:
             self.model, self.schedule, self.kernels, self.options.get("tile"), self.options.get("depth")
         )
 
+    def order(self) -> Schedule:
+        return edits.set_order(self.model, self.schedule, self.kernels, self.options["order"])
+
+    def lock(self) -> Schedule:
+        all_locked = all(self.schedule.kernels[index].locked for index in self.kernels)
+        return edits.set_locked(self.schedule, self.kernels, not all_locked)
+
     def route(self) -> Schedule:
         return self._route(Passage(self.options["way"]))
 
@@ -139,6 +146,7 @@ _EDITS: dict[str, Callable[[_Edit], Schedule]] = {
     "keep": _Edit.keep,
     "route": _Edit.route,
     "tile": _Edit.tile,
+    "order": _Edit.order,
 }
 
 
@@ -150,9 +158,26 @@ def run_command(workspace: Workspace, name: str, selection: Selection, options: 
         workspace.redo()
     elif name == "continue":
         workspace.continue_from(options["source"])
-    elif name == "adopt":
-        source, schedule = workspace.find(options["source"]).schedule, workspace.project.schedule
-        if options["kernel"] < len(source.kernels):
-            workspace.set_schedule(edits.adopt_kernel(workspace.model, schedule, source, options["kernel"]))
+    elif name == "lock":
+        workspace.set_schedule(_Edit(workspace, selection, options).lock())
     else:
-        workspace.set_schedule(_EDITS[name](_Edit(workspace, selection, options)))
+        schedule = _edited(workspace, name, selection, options)
+        edits.check_locks(workspace.project.schedule, schedule)
+        workspace.set_schedule(schedule)
+
+
+def _edited(workspace: Workspace, name: str, selection: Selection, options: Mapping[str, Any]) -> Schedule:
+    schedule = workspace.project.schedule
+    if name == "adopt":
+        source = workspace.find(options["source"]).schedule
+        is_there = options["kernel"] < len(source.kernels)
+        return (
+            edits.adopt_kernel(workspace.model, schedule, source, options["kernel"]) if is_there else schedule
+        )
+    if name == "follow-advice":
+        # A second click may arrive when the first has already changed the schedule.
+        offered = (
+            workspace.state.advice.suggestions if options["latency"] == workspace.state.cost.latency else ()
+        )
+        return next((each.schedule for each in offered if each.label == options["label"]), schedule)
+    return _EDITS[name](_Edit(workspace, selection, options))

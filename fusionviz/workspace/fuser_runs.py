@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from fusionviz.analysis.comparison import Entry, run_fuser
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.rules import cost_model
+from fusionviz.fusers.fuser import Context
 from fusionviz.fusers.registry import all_fusers
 from fusionviz.ir.errors import FusionvizError
 
@@ -27,33 +28,40 @@ class _Job(NamedTuple):
     """As JSON, so that a job can be a key."""
 
 
-class Progress(NamedTuple):
-    finished: int
-    total: int
-    fuser: str
-    kernels_priced: int
-
-
 class _StoppedError(Exception):
     pass
 
 
-class _Watch:
+class Watch:
     """Follows one fuser's run, and is where it can be held up or stopped."""
 
     def __init__(self, turn: "RLock") -> None:
         self._turn = turn
-        self.priced = 0
-        self.stopped = False
+        self.is_abandoned = False
+        self.is_enough = False
+        """A search is to end now, with its best so far."""
         self.waited_seconds = 0.0
+        self.search: tuple[float, float | None] | None = None
+        """For a search, the share of its budget that is used, and its best latency."""
 
     def __call__(self) -> None:
         asked = perf_counter()
         with self._turn:
             self.waited_seconds += perf_counter() - asked
-        if self.stopped:
+        if self.is_abandoned:
             raise _StoppedError
-        self.priced += 1
+
+    def follow(self, share: float, latency: float | None) -> bool:
+        self()
+        self.search = share, latency
+        return self.is_enough
+
+
+class Progress(NamedTuple):
+    finished: int
+    total: int
+    fuser: str
+    watch: Watch | None
 
 
 class FuserRuns:
@@ -66,7 +74,7 @@ class FuserRuns:
         self._lock = Lock()
         self._results: dict[_Job, Entry | str] = {}
         self._wanted: list[_Job] = []
-        self._running: tuple[_Job, _Watch] | None = None
+        self._running: tuple[_Job, Watch] | None = None
         self._thread: Thread | None = None
 
     def start(self, options: Options) -> None:
@@ -104,9 +112,9 @@ class FuserRuns:
         """None when nothing is left to do."""
         with self._lock:
             left = [job for job in self._wanted if job not in self._results]
-            priced = self._running[1].priced if self._running else 0
+            watch = self._running[1] if self._running else None
             return (
-                Progress(len(self._wanted) - len(left), len(self._wanted), left[0].name, priced)
+                Progress(len(self._wanted) - len(left), len(self._wanted), left[0].name, watch)
                 if left
                 else None
             )
@@ -114,7 +122,13 @@ class FuserRuns:
     def _want(self, jobs: list[_Job]) -> None:
         self._wanted = jobs
         if self._running and self._running[0] not in jobs:
-            self._running[1].stopped = True
+            self._running[1].is_abandoned = True
+
+    def _forget_searches_worse_than(self, entry: Entry) -> None:
+        """The search does not wait for a user's fuser, which may be slow. It runs again if one beats it."""
+        for job, result in list(self._results.items()):
+            if job.name == "search" and isinstance(result, Entry) and entry.beats(result):
+                del self._results[job]
 
     def _work(self) -> None:
         while True:
@@ -123,11 +137,16 @@ class FuserRuns:
                 if job is None:
                     self._thread = self._running = None
                     return
-                model, watch = cost_model(self._model.graph, self._model.hardware), _Watch(self.turn)
+                model, watch = cost_model(self._model.graph, self._model.hardware), Watch(self.turn)
                 self._running = job, watch
+                results = map(self._results.get, self._wanted)
+                rivals = [result.candidate for result in results if isinstance(result, Entry)]
             try:
                 with model.watched(watch):
-                    entry = run_fuser(model, job.name, json.loads(job.options))
+                    entry = run_fuser(
+                        model, job.name, json.loads(job.options), Context(None, rivals, watch.follow)
+                    )
+                self._forget_searches_worse_than(entry)
                 self._results[job] = replace(
                     entry, run_seconds=(entry.run_seconds or 0) - watch.waited_seconds
                 )

@@ -18,12 +18,15 @@ from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Project, Schedule
-from fusionviz.render.units import count_text
+from fusionviz.render.standing import bound_text
+from fusionviz.render.units import count_text, sentence
 from fusionviz.workspace.commands import Selection, run_command
+from fusionviz.workspace.improving import Improvement
 from fusionviz.workspace.opening import Opening, checked_schedule, schedule_name
 from fusionviz.workspace.studies import Mode, Studies
 from fusionviz.workspace.workspace import Workspace, carried_over
 
+_KEEP_ADVISING = ("follow-advice", "undo", "redo")
 _SIZED_GRAPHS = 8
 """How many graphs, back through undo, can have their sizes changed. Each may keep an upload in memory."""
 
@@ -65,6 +68,9 @@ class Session:
         self.notice: Notice | None = None
         self.error: str | None = None
         self.studies = Studies()
+        self.is_advising = False
+        """Whether the panel shows suggestions."""
+        self.improvement: Improvement | None = None
         self._asking: Model | None = None
         self._sized: deque[tuple[Graph, Model]] = deque(maxlen=_SIZED_GRAPHS)
         if opening.graph is None:
@@ -175,6 +181,24 @@ class Session:
                 f"This hardware fuses at most {depth}, so deeper kernels were cut. Undo restores them."
             )
 
+    def finish_improving(self) -> None:
+        """If the search has ended, take its result: in place of its start, unless that was edited since."""
+        if (improvement := self.improvement) is None or improvement.is_running:
+            return
+        self.improvement, start, entry = None, improvement.state, improvement.result
+        if entry is None or not start.bench.serves(self.workspace.project):
+            cause = "the search failed" if entry is None else "the graph or hardware changed meanwhile"
+            self.notice = Notice(f"Nothing was improved: {cause}.", "refused")
+        elif not entry.beats(start.entry):
+            self.notice = Notice(
+                " ".join(["Found nothing better.", bound_text(entry), *map(sentence, entry.warnings)])
+            )
+        elif start.project.schedule == self.workspace.project.schedule:
+            self.workspace.set_schedule(entry.schedule)
+            self.notice = Notice(f"Improved. {bound_text(entry)} Undo brings yours back.")
+        else:
+            self.add_schedule(entry.schedule, f"{start.project.active} improved", switch=False)
+
     def _open_graph(self, document: Document, opening: Opening) -> None:
         known = self.model if self.model and self.model.document is document else None
         hints = dict.fromkeys(opening.shapes, "") | dict(known.shapes if known else {})
@@ -206,7 +230,11 @@ class Session:
         self.selection = Selection(tuple(given["ops"]), given.get("kernel"), given.get("tensor"))
         self._drop_stale_selection()
         self.notice = None
-        if command == "select":
+        self.is_advising = command == "suggest" or (self.is_advising and command in _KEEP_ADVISING)
+        if command == "improve":
+            self.improvement = self.improvement or Improvement(self.workspace.state)
+            self.notice = Notice("Searching from your schedule. Locked kernels stay as they are.")
+        if command in ("select", "suggest", "improve"):
             return
         self.error = None
         try:

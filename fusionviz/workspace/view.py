@@ -9,11 +9,11 @@ from fusionviz.ir.graph import Graph
 from fusionviz.render import scenes
 from fusionviz.render.engine import LayoutError
 from fusionviz.render.figures import selection_spans
-from fusionviz.render.inspector import edge_panel, group_panel, kernel_panel
+from fusionviz.render.inspector import advice_panel, edge_panel, group_panel, kernel_panel
 from fusionviz.render.layout import lay_out
 from fusionviz.render.marks import schedule_marks
 from fusionviz.render.totals import totals
-from fusionviz.render.units import IDEAL_NOTE, STYLE_NOTE, count_text
+from fusionviz.render.units import STYLE_NOTE, count_text, rules_note
 from fusionviz.workspace.session import Session
 from fusionviz.workspace.studies import Mode
 
@@ -40,7 +40,7 @@ def canvas_view(session: Session, drawing: Drawing, drawn: str | None) -> dict[s
         "title": f"{graph.name} · {count_text(len(graph.ops), 'op')} · {state.project.hardware.name}",
         "latency": state.cost.latency,
         "totals": totals((state.cost, state.fusers), (before.cost, before.fusers) if before else None),
-        "idealNote": IDEAL_NOTE,
+        "rulesNote": rules_note(graph),
         "styleNote": STYLE_NOTE,
         "editable": session.studies.mode is Mode.EDIT,
         "selection": asdict(session.selection),
@@ -77,6 +77,8 @@ def _scene(session: Session) -> dict[str, Any]:
 
 def _panel(session: Session) -> dict[str, Any] | None:
     state, kernels = session.workspace.state, session.selected_kernels()
+    if session.is_advising:
+        return advice_panel(state.advice, state.cost)
     if not kernels:
         return None
     if session.selection.tensor is not None:
@@ -89,4 +91,5 @@ def _panel(session: Session) -> dict[str, Any] | None:
 def _verdicts(session: Session) -> list[dict[str, Any]] | None:
     """For an edge between two ops, or any two ops."""
     ops = session.selected_ops()
-    return scenes.verdicts(session.workspace.state.fusers, *ops) if len(ops) == 2 else None
+    is_asked = len(ops) == 2 and not session.is_advising
+    return scenes.verdicts(session.workspace.state.fusers, *ops) if is_asked else None

@@ -7,6 +7,7 @@ from typing import Any
 
 from fusionviz import edits
 from fusionviz.analysis.comparison import Entry, beside_fusers, price_entry
+from fusionviz.analysis.suggestions import Advice, suggest
 from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
@@ -19,6 +20,7 @@ from fusionviz.render.palette import kernel_colours
 from fusionviz.workspace.fuser_runs import FuserRuns
 
 UNDO_STEPS = 500
+_SUGGESTING_SECONDS = 1.5
 
 
 class Bench:
@@ -61,6 +63,10 @@ class State:
     @property
     def entries(self) -> dict[str, Entry]:
         return beside_fusers(self.own, self.fusers)
+
+    @cached_property
+    def advice(self) -> Advice:
+        return suggest(self.bench.model, self.entry, _SUGGESTING_SECONDS)
 
     @cached_property
     def colours(self) -> list[str]:

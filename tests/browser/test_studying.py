@@ -123,7 +123,7 @@ def test_a_script_opens_its_graph_and_the_page_works_while_its_fuser_runs(visit,
     (tmp_path / "script.py").write_text(_SCRIPT)
     with serving(tmp_path / "go", command=("script",), cwd=tmp_path) as address:
         explorer = visit(address, wait_for_fusers=False)
-        expect(explorer.sidebar).to_contain_text("Running slow (7 of 8 fusers done)")
+        expect(explorer.sidebar).to_contain_text("Running slow (8 of 9 fusers done)")
         explorer.select("matmul", "add")
         explorer.press("g")
         expect(explorer.op("add")).to_have_attribute("data-kernel", "0")

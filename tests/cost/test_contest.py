@@ -83,7 +83,12 @@ def test_the_closed_form_equals_a_walk_of_every_step():
             assert kernel.latency == pytest.approx(latency, rel=1e-9), seed
             assert [kernel.bytes_loaded, kernel.bytes_stored, kernel.peak_fast_bytes] == counts, seed
             graph = read_problem(problem, "test")
-            assert lower_bound(cost_model(graph, graph.hardware)) <= latency * (1 + 1e-9), seed
+            model = cost_model(graph, graph.hardware)
+            assert lower_bound(model) <= latency * (1 + 1e-9), seed
+            floor = model.kernel_floor(kernel.ops)
+            assert floor.compute_time <= kernel.compute_time * (1 + 1e-9), seed
+            assert all(size <= kernel.tensors[name].loaded_bytes for name, size in floor.loaded_bytes.items())
+            assert sum(floor.buffer_bytes.values()) <= kernel.peak_fast_bytes, seed
             compared += 1
     assert compared > 500
 

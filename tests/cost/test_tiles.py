@@ -5,13 +5,12 @@ import numpy as np
 import pytest
 
 from fusionviz import Kernel, evaluate
-from fusionviz.cost import model as model_module
 from fusionviz.cost.body import Program, Roles, number_kernel
 from fusionviz.cost.dataflow import boundary_of
 from fusionviz.cost.model import TileModel
 from fusionviz.cost.regions import Loops
 from fusionviz.cost.tally import Tally
-from fusionviz.cost.tiles import price_candidates
+from fusionviz.cost.tiles import TileChooser, price_candidates
 from fusionviz.generate import generate
 from tests.support.graphs import UNIT, graph_of, worked
 from tests.support.random_graphs import random_graph, random_hardware
@@ -68,8 +67,8 @@ def test_when_no_tile_fits_the_smallest_is_priced():
 
 
 def test_repeated_layers_are_priced_once(monkeypatch):
-    searches, choose = [], model_module.choose_tile
-    monkeypatch.setattr(model_module, "choose_tile", lambda *given: searches.append(1) or choose(*given))
+    searches, choose = [], TileChooser.choose
+    monkeypatch.setattr(TileChooser, "choose", lambda *given: searches.append(1) or choose(*given))
     evaluate(generate("transformer", {"layers": 1}))
     for_one_layer = len(searches)
     evaluate(generate("transformer", {"layers": 12}))

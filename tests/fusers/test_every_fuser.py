@@ -8,9 +8,11 @@ import pytest
 import fusionviz
 from fusionviz import FusionvizError, Kernel, Schedule
 from fusionviz.analysis.replay import groups_after
+from fusionviz.formats.contest import read_problem
 from fusionviz.fusers import registry
 from fusionviz.generate import generate
-from tests.support.graphs import ROOT, assert_runs, worked
+from tests.support.contest import random_problem
+from tests.support.graphs import ROOT, assert_runs, brief, worked
 from tests.support.random_graphs import random_graph, random_hardware
 
 
@@ -21,7 +23,7 @@ def test_on_random_graphs_every_schedule_is_valid_fits_replays_and_explains_itse
         graph = generate("mixed", {"size": 8, "blocks": 3}, seed)
     unfused_fits = fusionviz.evaluate(graph, hardware=hardware).feasible
     for name in registry.BUILT_IN:
-        fusion = fusionviz.explain(graph, name, hardware=hardware)
+        fusion = fusionviz.explain(graph, name, hardware=hardware, **brief(name))
         kernels = [kernel.ops for kernel in fusion.schedule.kernels]
         assert_runs(graph, hardware, fusion.schedule)
         assert fusionviz.evaluate(graph, fusion.schedule, hardware=hardware).feasible or not unfused_fits, (
@@ -38,15 +40,23 @@ def test_on_random_graphs_every_schedule_is_valid_fits_replays_and_explains_itse
                 )
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_under_the_contests_rules_every_schedule_is_valid_and_fits(seed):
+    graph = read_problem(random_problem(seed, 14), "test")
+    for name in registry.BUILT_IN:
+        assert fusionviz.evaluate(graph, fusionviz.fuse(graph, name, **brief(name))).feasible, name
+
+
 def test_results_do_not_depend_on_the_process():
     code = """
 import fusionviz
 from fusionviz.fusers.registry import BUILT_IN
 from fusionviz.generate import generate
+from tests.support.graphs import brief
 from tests.support.random_graphs import random_graph
 for graph in [generate("mixed", {"size": 16}, 1), *(random_graph(seed, 14) for seed in range(25))]:
     for name in BUILT_IN:
-        fusion = fusionviz.explain(graph, name)
+        fusion = fusionviz.explain(graph, name, **brief(name))
         print(fusion.schedule, fusion.decisions)
 """
     first, second = (

@@ -54,6 +54,11 @@ def fused(fuser, *ops, outputs=None, tensors=SQUARES, hardware=MEMORY_BOUND, **o
     return fusionviz.explain(graph, fuser, hardware=hardware, **options)
 
 
+def brief(fuser):
+    """Options with which a fuser ends soon, and always in the same way."""
+    return {"iterations": 150} if fuser == "search" else {}
+
+
 def assert_runs(graph, hardware, schedule):
     """The definition of a valid schedule, checked without the code under test."""
     available = {tensor.name for tensor in (*graph.inputs, *graph.weights)}

@@ -6,14 +6,15 @@ from functools import lru_cache
 
 import rustworkx
 
+from fusionviz.cost.contest.floor import least_buffers, least_compute, least_loads
 from fusionviz.cost.contest.flow import ContestFlow
 from fusionviz.cost.contest.slices import Node, Slices
 from fusionviz.cost.contest.steps import Job, Tiling, Walk
 from fusionviz.cost.contest.tiles import choose_tiling
 from fusionviz.cost.contest.traversal import named
-from fusionviz.cost.dataflow import Boundary, Dataflow, Placement
+from fusionviz.cost.dataflow import Boundary, Dataflow, Placement, boundary_of
 from fusionviz.cost.lanes import ceil_div
-from fusionviz.cost.protocol import CostModel, Floor
+from fusionviz.cost.protocol import CostModel, Floor, KernelFloor
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.ir.errors import GraphError, HardwareError, ScheduleError, TileError, listing
 from fusionviz.ir.graph import Graph, digraph
@@ -62,6 +63,12 @@ class ContestModel(CostModel):
             compute += op.work * tiles
         return Floor(compute, frozenset(name for each in ops for name in self.graph.op[each].inputs) - inside)
 
+    def kernel_floor(self, ops: tuple[str, ...]) -> KernelFloor:
+        names, slices = self._numbered(ops)
+        sizes = least_loads(slices, self.hardware), least_buffers(slices)
+        loads, buffers = ({names[index]: size for index, size in each.items()} for each in sizes)
+        return KernelFloor(least_compute(slices, self.hardware), loads, buffers)
+
     def _least_pieces(self, shape: Sequence[int]) -> int:
         """No rectangle that is charged as one native tile is larger than this on either side."""
         side = max(*self.hardware.native_tile, self.hardware.native_depth)
@@ -80,10 +87,18 @@ class ContestModel(CostModel):
         ):
             first, second = sorted(map(min, parts))[:2]
             raise ScheduleError(f"it is not connected: no tensor links {ops[first]!r} with {ops[second]!r}")
+        slices = self._numbered(ops)[1]
+        sides = ("width", "left", slices.least_width), ("height", "right", slices.least_height)
+        for (side, operand, least), native in zip(sides, reversed(self.hardware.native_tile), strict=True):
+            if least > native:
+                raise ScheduleError(
+                    f"a pointwise op feeds a matmul's {operand} input, which takes a tile of {side} "
+                    f"K = {least}, but the native {side} is {native}"
+                )
         return boundary
 
     def _number(self, ops: tuple[str, ...]) -> tuple[tuple[str, ...], Slices]:
-        graph, reads = self.graph, self.boundary(ops).reads
+        graph, reads = self.graph, boundary_of(self.graph, ops).reads
         number = {name: index for index, name in enumerate((*ops, *reads))}
         nodes = [
             Node(
@@ -97,18 +112,12 @@ class ContestModel(CostModel):
         ]
         nodes += [Node(graph.tensor[name].shape[0], graph.tensor[name].shape[1]) for name in reads]
         slices = self._slices(tuple(nodes))
-        sides = ("width", "left", slices.least_width), ("height", "right", slices.least_height)
-        for (side, operand, least), native in zip(sides, reversed(self.hardware.native_tile), strict=True):
-            if least > native:
-                raise ScheduleError(
-                    f"a pointwise op feeds a matmul's {operand} input, which takes a tile of {side} "
-                    f"K = {least}, but the native {side} is {native}"
-                )
         return tuple(number), slices
 
     def _price_placed(
         self, ops: tuple[str, ...], tile: Tile, depth: int | None, order: Order, placement: Placement
     ) -> KernelCost:
+        self.boundary(ops)
         hardware, (names, slices) = self.hardware, self._numbered(ops)
         if ephemeral := set(placement.stored).difference(names[index] for index in slices.outputs):
             raise ScheduleError(

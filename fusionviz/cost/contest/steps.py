@@ -18,9 +18,6 @@ from fusionviz.ir.hardware import Hardware
 Rectangle = tuple[int, int, int, int, int]
 """A tensor, then the top, bottom, left and right of a slice of it."""
 
-# Two steps are compared only with their neighbours, so what is this far from an edge cannot feel it.
-_REACH = range(-2, 4)
-
 
 class Tiling(NamedTuple):
     height: int
@@ -97,14 +94,14 @@ class Walk:
             for axis, size in ((1, height), (2, width))
         )
         tied = [cuts for cuts, ties in ((rows, self._ties_rows), (columns, self._ties_columns)) if ties]
-        shared = {cut + shift for cut in steps.union(*tied) for shift in _REACH} if tied else set()
+        shared = {cut + shift for cut in steps.union(*tied) for shift in (-1, 0, 1)} if tied else set()
         for cuts in tied:
             cuts |= shared
         self._row_cuts, self._column_cuts, self._step_cuts = rows, columns, steps
 
     def _add_named(self, order: str) -> None:
         for row, rows in _runs(self.rows, self._row_cuts, by_parity=order == "snake"):
-            near = [row + shift for shift in _REACH if self._ties_rows and self._ties_columns]
+            near = [row + shift for shift in (-1, 0, 1, 2) if self._ties_rows and self._ties_columns]
             for column, columns in _runs(self.columns, {*self._column_cuts, *near}, order == "column-snake"):
                 before = previous(order, row, column, self.rows, self.columns)
                 self._add_tile((row, column), before, rows * columns)

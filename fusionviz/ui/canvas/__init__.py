@@ -33,7 +33,7 @@ def _style() -> str:
 
 def show_canvas(session: Session) -> None:
     """Call once in each run of the whole page, which brings the rest of the page up to date too."""
-    st.session_state.followed = session.workspace.state
+    st.session_state.followed = session.workspace.state, session.improvement
     _canvas(session)
 
 
@@ -44,7 +44,8 @@ def _canvas(session: Session) -> None:
     When the edits pause, the canvas asks for the rest of the page to follow.
     """
     with session.lock, session.workspace.state.bench.runs.turn:
-        is_ahead = st.session_state.followed is not session.workspace.state
+        state, improvement = st.session_state.followed
+        is_ahead = state is not session.workspace.state or improvement is not session.improvement
         if is_ahead and _outbox().get("follow"):
             st.rerun()
         drawing: Drawing | None = st.session_state.get("drawing")

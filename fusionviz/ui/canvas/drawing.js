@@ -34,6 +34,7 @@ export class Drawing {
       const remarks = [
         notes[op],
         over && "does not fit",
+        kernels[home].locked && "locked",
         kept.has(op) && "retained",
         copies.length > 0 && `also in ${copies.map((index) => kernels[index].label).join(", ")}`,
         this.geometry.ops[op].output && "output",

@@ -13,6 +13,11 @@ const EDITS = [
   ["later", "Later", "]", "Run the kernel one place later"],
   ["copy", "Recompute", "c", "Copy the first selected op into its reader's kernel"],
   ["retain", "Retain", "r", "Keep the result in fast memory, or release it"],
+  ["lock", "Lock", "l", "Keep the kernel as it is when improving, or unlock it"],
+];
+const HELPERS = [
+  ["suggest", "Suggest", "n", "Suggest the next move: the three single edits that save most"],
+  ["improve", "Improve", "i", "Improve my schedule: search from it, and keep the locked kernels"],
 ];
 const LEGEND = { fused: "fused away", recompute: "recomputed", retain: "retained", spill: "through slow memory" };
 // From here on, it pays to say at once that the geometry has arrived, and not only with the next edit.
@@ -54,7 +59,9 @@ class Canvas {
 
   build(parent) {
     const button = (label, title, onclick) => html("button", { title, onclick }, label);
-    this.editButtons = EDITS.map(([command, label, key, title]) => button(label, `${title} (${key.toUpperCase()})`, () => this.send(command)));
+    const commandButton = ([command, label, key, title]) => button(label, `${title} (${key.toUpperCase()})`, () => this.send(command));
+    this.editButtons = EDITS.map(commandButton);
+    this.helperButtons = HELPERS.map(commandButton);
     this.undo = button("Undo", "Undo (Ctrl+Z)", () => this.send("undo"));
     this.redo = button("Redo", "Redo (Ctrl+Shift+Z)", () => this.send("redo"));
     const view = [
@@ -62,7 +69,7 @@ class Canvas {
       button("+", "Zoom in (+)", () => this.panes.viewport?.zoom(ZOOM_STEP)),
       button("Fit", "Show the whole graph (F)", () => this.panes.viewport?.fit()),
     ];
-    const groups = [this.editButtons, [this.undo, this.redo], view].map((each) => html("div", { class: "fv-choices" }, each));
+    const groups = [this.editButtons, this.helperButtons, [this.undo, this.redo], view].map((each) => html("div", { class: "fv-choices" }, each));
     const legend = Object.entries(LEGEND).map(([name, text]) => html("span", {}, html("i", { class: name }), text));
     this.totals = html("div", { class: "fv-totals" });
     this.title = html("span", { class: "fv-grow" });
@@ -105,7 +112,7 @@ class Canvas {
     this.replace("notice", view.notice, () => (view.notice ? [this.noticeContent(view.notice)] : []));
     this.replace("chartMarks", view.spans, () => Object.entries(view.spans).map(chartMark));
     this.title.textContent = view.title;
-    this.note.textContent = view.idealNote;
+    this.note.textContent = view.rulesNote;
     this.undo.disabled = !view.canUndo && !this.outbox.waiting;
     this.redo.disabled = !view.canRedo && !this.outbox.waiting;
     this.root.dataset.latency = view.latency;
@@ -159,9 +166,16 @@ class Canvas {
     this.panes.reveal(ops[0]);
   }
 
+  /** Point ops out without selecting them; with none, go back to what Python marked. */
+  point(ops) {
+    this.panes.highlight(this.selection, ops ?? this.marked);
+    if (ops) this.panes.reveal(ops[0]);
+  }
+
   showSelection() {
     this.panes.highlight(this.selection, this.marked);
     for (const button of this.editButtons) button.disabled = !this.editable || this.selection.ops.length === 0;
+    for (const button of this.helperButtons) button.disabled = !this.editable;
   }
 
   click(event) {
@@ -196,7 +210,7 @@ class Canvas {
       return key === "y" ? () => this.send("redo") : null;
     }
     if (event.altKey && /^[a-z]$/.test(key)) return null;
-    const edit = EDITS.find((each) => each[2] === key);
+    const edit = [...EDITS, ...HELPERS].find((each) => each[2] === key);
     if (edit) return () => this.editable && this.send(edit[0]);
     const zoomIn = () => this.panes.viewport?.zoom(ZOOM_STEP);
     return {
@@ -213,11 +227,11 @@ function chartMark([chart, [from, to]]) {
   return `.st-key-overview-${chart}::after { --from: ${from}; --to: ${to}; }`;
 }
 
-function total({ key, label, value, change, tone, alarm }) {
+function total({ key, label, title = label, value, change, tone, alarm }) {
   return html(
     "div",
     { class: "fv-total", "data-total": key },
-    html("span", { class: "fv-label", title: label }, label),
+    html("span", { class: "fv-label", title }, label),
     html("strong", { class: alarm && "bad" }, value),
     alarm ? html("span", { class: "bad" }, "does not fit") : html("span", { class: tone, title: "What the last edit changed" }, change),
   );

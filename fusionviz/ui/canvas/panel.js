@@ -10,13 +10,14 @@ const HELP = [
   ["G, U, S", "group, ungroup, split off"],
   ["R, C", "retain or release; copy a producer into its reader"],
   ["[ and ]", "run a kernel earlier or later"],
+  ["N, I, L", "suggest the next move; improve the schedule; lock a kernel against that"],
   ["Drag, wheel", "pan; Ctrl + wheel zooms, F fits"],
 ];
 
-/** `page` gives `send(command, options)`, `selectKernel(index)`, `find(ops)`, the drawing's `kernels` and a `styleNote`. */
+/** `page` gives `send(command, options)`, `selectKernel(index)`, `find(ops)`, `point(ops)`, the drawing's `kernels` and a `styleNote`. */
 export function panelContent(panel, verdicts, page) {
   if (!panel) return helpPanel();
-  const build = { kernel: kernelPanel, kernels: groupPanel, edge: edgePanel, list: listPanel }[panel.type];
+  const build = { kernel: kernelPanel, kernels: groupPanel, edge: edgePanel, list: listPanel, advice: advicePanel }[panel.type];
   const parts = build(panel, page).filter(Boolean);
   // Under a whole kernel's details the answers would be out of sight, so there they fold away at the top.
   const folded = panel.type === "kernel";
@@ -49,6 +50,26 @@ function listPanel({ title, figure, lines, buttons = [], rows = [] }, page) {
   ];
 }
 
+function advicePanel({ moves, note, latency }, page) {
+  const move = ({ label, ops, detail, saving, change, tone, fit }) =>
+    html(
+      "button",
+      {
+        class: "fv-way",
+        "data-saving": saving,
+        onclick: () => page.send("follow-advice", { label, latency }),
+        onmouseenter: () => page.point(ops),
+        onfocus: () => page.point(ops),
+        onmouseleave: () => page.point(),
+      },
+      html("strong", {}, label),
+      html("span", { class: "fv-faint" }, fit),
+      html("span", { class: `fv-figure ${tone}` }, change),
+      html("span", { class: "fv-faint fv-wide" }, detail),
+    );
+  return [header(null, "Next move", ""), ...moves.map(move), html("p", { class: "fv-faint" }, note)];
+}
+
 function helpPanel() {
   const rows = HELP.flatMap(([keys, meaning]) => [html("dt", {}, keys), html("dd", {}, meaning)]);
   return [html("header", {}, html("strong", {}, "Click an op to see its kernel")), html("dl", { class: "fv-help" }, rows)];
@@ -65,20 +86,27 @@ function header(lead, title, figure) {
 function kernelPanel(panel, page) {
   return [
     header(chip(page.kernels[panel.kernel]), panel.title, panel.latency),
+    panel.locked && html("p", { class: "fv-faint" }, "Locked: its ops stay together, and Improve leaves it as it is."),
     panel.problem && html("p", { class: "fv-problem" }, panel.problem),
     html("p", { class: "fv-verdict" }, panel.verdict),
     panel.tiling && tileChoices(panel.tiling, page),
     panel.tiling && tileForm(panel.tiling, page),
+    panel.tiling?.orders && choiceRow("Order", "order", panel.tiling.orders, page),
     memoryBar(panel.memory),
     tensorTable(panel.tensors, page),
   ];
 }
 
 function tileChoices({ choices }, page) {
-  const buttons = choices.map(({ label, tile, on }) =>
-    html("button", { "aria-pressed": String(on), "data-tile": label, onclick: () => page.send("tile", { tile }) }, label),
+  return choiceRow("Tile", "tile", choices, page);
+}
+
+/** Each choice has its value under the name of the command that sets it. */
+function choiceRow(title, command, choices, page) {
+  const buttons = choices.map(({ label, on, [command]: value }) =>
+    html("button", { "aria-pressed": String(on), [`data-${command}`]: label, onclick: () => page.send(command, { [command]: value }) }, label),
   );
-  return html("div", { class: "fv-row" }, html("span", { class: "fv-label" }, "Tile"), html("div", { class: "fv-choices" }, buttons));
+  return html("div", { class: "fv-row" }, html("span", { class: "fv-label" }, title), html("div", { class: "fv-choices" }, buttons));
 }
 
 function tileForm({ extents, tile, depth, summary }, page) {

@@ -1,0 +1,50 @@
+"""A search in a terminal: a line of progress, and Ctrl+C for the best so far."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+from fusionviz.ir.hardware import Hardware
+from fusionviz.render.units import time_text
+from fusionviz.search.budget import Progress
+
+_REDRAW_SECONDS = 0.2
+_CLEAR_LINE = "\r\x1b[K"
+
+
+@contextmanager
+def search_progress(hardware: Hardware) -> Iterator[Progress]:
+    """Ctrl+C is taken over only once a search reports, and only once: a second one ends the command."""
+    usual, interrupted = signal.getsignal(signal.SIGINT), threading.Event()
+    may_listen = threading.current_thread() is threading.main_thread()
+    drawn_at: float | None = None
+
+    def interrupt(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, usual)
+
+    def progress(share: float, latency: float | None) -> bool:
+        nonlocal drawn_at
+        if drawn_at is None and may_listen:
+            signal.signal(signal.SIGINT, interrupt)
+        if drawn_at is None or monotonic() - drawn_at > _REDRAW_SECONDS:
+            drawn_at = monotonic()
+            best = "nothing fits yet" if latency is None else f"best {time_text(latency, hardware)}"
+            _draw(f"Searching, {share:.0%}: {best}. Ctrl+C stops with that.")
+        return interrupted.is_set()
+
+    try:
+        yield progress
+    finally:
+        if drawn_at is not None:
+            _draw("")
+            if may_listen:
+                signal.signal(signal.SIGINT, usual)
+
+
+def _draw(text: str) -> None:
+    if sys.stderr.isatty():
+        print(_CLEAR_LINE + text, end="", file=sys.stderr, flush=True)

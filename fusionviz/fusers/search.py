@@ -1,0 +1,117 @@
+"""The best schedule that can be found in a time limit. The work is done in `fusionviz.search`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
+from math import inf
+from threading import Thread
+from typing import Any
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.fusers.fuser import Context, Decision, Fuser, Fusion
+from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.ir.settings import Setting
+from fusionviz.search.budget import Budget
+from fusionviz.search.run import Candidate, Outcome, Search
+
+_is_rival = ContextVar("is_rival", default=False)
+"""Set while a search runs a user's fuser, which may well call the search itself."""
+
+
+class SearchFuser(Fuser):
+    def parse(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        values = super().parse(options)
+        # Iterations are asked for to get the same result every time, which a clock would spoil.
+        return (
+            values | {"time_limit": inf} if values["iterations"] and "time_limit" not in options else values
+        )
+
+
+def search_fuser(all_fusers: Callable[[], Mapping[str, Fuser]]) -> Fuser:
+    return SearchFuser(
+        partial(_fuse, all_fusers),
+        "Searches grouping, order, tiles, retention and recomputation, and says how far from optimal it is.",
+        (
+            Setting("time_limit", 5.0, "Time limit (seconds)", least=0),
+            Setting("seed", 0, "Seed", least=0, most=2**53 - 1),
+            Setting("iterations", 0, "Most iterations (0: no limit)", least=0, most=2**53 - 1),
+        ),
+        searches=True,
+    )
+
+
+def _fuse(
+    all_fusers: Callable[[], Mapping[str, Fuser]],
+    model: CostModel,
+    context: Context,
+    time_limit: float,
+    seed: int,
+    iterations: int,
+) -> Fusion:
+    budget = Budget(time_limit, iterations or inf, context.progress)
+    search = Search(model, budget, seed, context.start)
+    outcome = search.run(_rivals(all_fusers(), model, budget) if context.rivals is None else context.rivals)
+    schedule, cost = outcome.best
+    found = "the best possible" if outcome.optimal else "the fastest that it found"
+    statistics: dict[str, Any] = {"iterations": budget.iterations, "ended_by": outcome.ended_by}
+    return Fusion(
+        schedule,
+        tuple(_decisions(schedule, f"they share a kernel in {found}")),
+        statistics,
+        never_tried=f"they are apart in this schedule, which is {found}",
+        lower_bound=outcome.lower_bound,
+        optimal=outcome.optimal,
+        warnings=() if cost.feasible else (_why_nothing_fits(model, outcome),),
+    )
+
+
+def _decisions(schedule: Schedule, reason: str) -> Iterator[Decision]:
+    """Kernel by kernel, from the last: the order in which the search looks at a schedule."""
+    for kernel in reversed(schedule.kernels):
+        yield Decision(kernel.ops[:-1], kernel.ops[-1:], True, reason)
+
+
+def _rivals(fusers: Mapping[str, Fuser], model: CostModel, budget: Budget) -> Iterator[Candidate]:
+    for fuser in fusers.values():
+        if fuser.searches or (fuser.is_foreign and _is_rival.get()):
+            continue
+        with suppress(FusionvizError):  # A faulty fuser is reported where it is asked for by name.
+            fusion = _run_aside(fuser, model, budget) if fuser.is_foreign else fuser.run(model)
+            if fusion is not None:
+                yield Candidate(fusion.schedule, model.price(fusion.schedule))
+
+
+def _run_aside(fuser: Fuser, model: CostModel, budget: Budget) -> Fusion | None:
+    """A user's code cannot be interrupted, so it gets a thread that can be left behind."""
+    results: list[Fusion] = []
+
+    def run() -> None:
+        _is_rival.set(True)
+        with suppress(FusionvizError):
+            results.append(fuser.run(model))
+
+    thread = Thread(target=copy_context().run, args=(run,), daemon=True)
+    thread.start()
+    while thread.is_alive():
+        thread.join(0.01)
+        budget.check()
+    return next(iter(results), None)
+
+
+def _why_nothing_fits(model: CostModel, outcome: Outcome) -> str:
+    schedule, cost = outcome.best
+    index, kernel = max(enumerate(cost.kernels), key=lambda each: each[1].peak_fast_bytes)
+    op = max(kernel.ops, key=lambda name: _least_peak(model, name))
+    capacity, needed = model.hardware.fast_mem_capacity, cost.peak_fast_bytes
+    verdict = "no schedule fits" if outcome.nothing_fits else "no schedule that fits was found"
+    where = "its locked kernel" if schedule.kernels[index].locked else "its kernel"
+    return (
+        f"{verdict}: op {op!r} ({model.graph.op[op].label}) cannot fit in {capacity:,} bytes; "
+        f"the least fast memory that would do for {where} is {needed:,} bytes"
+    )
+
+
+def _least_peak(model: CostModel, op: str) -> int:
+    return model.price_kernel(Kernel((op,), 1)).peak_fast_bytes

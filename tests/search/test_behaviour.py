@@ -1,0 +1,168 @@
+import json
+import os
+import signal
+from dataclasses import replace
+from itertools import count
+from threading import Event
+
+import pytest
+
+import fusionviz
+from fusionviz import Hardware, Kernel, Schedule
+from fusionviz.cli import progress as progress_module
+from fusionviz.cost.rules import cost_model
+from fusionviz.fusers import registry
+from fusionviz.generate import generate
+from fusionviz.search import budget
+from fusionviz.workspace.fuser_runs import FuserRuns
+from tests.support.graphs import WORKED, graph_of
+from tests.support.random_graphs import random_graph, random_hardware, random_schedule
+
+MIXED = generate("mixed", {"size": 64}, 1)
+
+
+def latency(graph, schedule, hardware=None):
+    cost = fusionviz.evaluate(graph, schedule, hardware=hardware)
+    return cost.latency if cost.feasible else float("inf")
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_it_is_never_worse_than_its_start_or_another_fuser(seed):
+    graph, hardware = random_graph(seed, 12), random_hardware(seed)
+    start = random_schedule(graph, hardware, seed)
+    found = latency(
+        graph, fusionviz.fuse(graph, "search", hardware=hardware, start=start, iterations=60), hardware
+    )
+    others = [
+        fusionviz.fuse(graph, name, hardware=hardware) for name in registry.BUILT_IN if name != "search"
+    ]
+    assert found <= min(latency(graph, schedule, hardware) for schedule in (start, *others))
+
+
+def test_a_seed_and_iterations_give_one_result_whatever_the_clock_does(monkeypatch):
+    first = fusionviz.explain(MIXED, "search", seed=3, iterations=1500)
+    monkeypatch.setattr(budget, "perf_counter", count(step=10.0).__next__)
+    second = fusionviz.explain(MIXED, "search", seed=3, iterations=1500)
+    assert (second.schedule, second.statistics["ended_by"]) == (first.schedule, "iterations")
+
+
+def test_the_time_limit_ends_it_with_its_best_so_far(monkeypatch):
+    clock = count(step=0.001)
+    monkeypatch.setattr(budget, "perf_counter", clock.__next__)
+    fusion = fusionviz.explain(MIXED, "search", time_limit=2)
+    assert fusion.statistics["ended_by"] == "time limit"
+    assert 2 <= next(clock) < 2.01
+    assert fusion.lower_bound <= latency(MIXED, fusion.schedule) < latency(MIXED, fusionviz.fuse(MIXED))
+
+
+def test_progress_is_reported_and_can_stop_it():
+    seen, greedy = [], latency(MIXED, fusionviz.fuse(MIXED))
+
+    def progress(share, best):
+        seen.append((share, best))
+        return best < greedy
+
+    fusion = fusionviz.explain(MIXED, "search", time_limit=600, progress=progress)
+    assert fusion.statistics["ended_by"] == "request"
+    assert latency(MIXED, fusion.schedule) <= seen[-1][1] * (1 + 1e-9)
+    assert [share for share, _ in seen] == sorted(share for share, _ in seen)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends itself SIGINT")
+def test_ctrl_c_prints_the_best_so_far(run, tmp_path, monkeypatch):
+    fusionviz.save(MIXED, tmp_path / "graph.json")
+    monkeypatch.setattr(progress_module, "_draw", lambda text: text and signal.raise_signal(signal.SIGINT))
+    result = run(
+        "fuse", tmp_path / "graph.json", "--fuser", "search", "--time-limit", 600, "--statistics", "--json"
+    )
+    assert (result.status, result.json["statistics"]["ended_by"], result.json["optimal"]) == (
+        0,
+        "request",
+        False,
+    )
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_locked_kernels_stay_as_they_are(run, tmp_path):
+    graph = generate("long-skip")
+    first, second, third, *rest = graph.op
+    locked = Kernel((second, third), 32, None, (third,), name="mine", locked=True)
+    start = Schedule([Kernel((first,)), locked, *(Kernel((name,)) for name in rest)])
+    fusionviz.save(graph, tmp_path / "graph.json")
+    fusionviz.save(start, tmp_path / "start.json", graph=graph)
+    flags = (
+        "--start",
+        tmp_path / "start.json",
+        "--option",
+        "iterations=3000",
+        "-o",
+        tmp_path / "out.json",
+        "--json",
+    )
+    result = run("fuse", tmp_path / "graph.json", "--fuser", "search", *flags)
+    assert locked in fusionviz.load_schedule(tmp_path / "out.json", graph).kernels
+    assert result.json["latency"] < latency(graph, start) / 2
+    assert result.json["lower_bound"] < result.json["latency"]
+    assert not result.json["optimal"]
+
+
+def test_when_nothing_fits_it_names_the_op_and_the_memory_that_would_do(run, tmp_path):
+    graph = graph_of({"x": (4, 100)}, "a relu x", "s softmax a", "y relu s")
+    hardware = Hardware(60, 1, 10, 8)
+    fusionviz.save(replace(graph, hardware=hardware), tmp_path / "graph.json")
+    result = run("fuse", tmp_path / "graph.json", "--fuser", "search", "--json")
+    assert (result.status, result.json["feasible"], result.json["optimal"]) == (1, False, False)
+    # A softmax holds one row of its input and one of its result.
+    assert "no schedule fits: op 's' (softmax) cannot fit in 60 bytes" in result.err
+    assert "is 200 bytes" in result.err
+    for capacity in (199, 200):
+        machine = replace(hardware, fast_mem_capacity=capacity)
+        schedule = fusionviz.fuse(graph, "search", hardware=machine)
+        assert fusionviz.evaluate(graph, schedule, hardware=machine).feasible == (capacity == 200)
+
+
+def test_it_finds_the_fusion_that_alone_makes_an_op_fit():
+    graph = graph_of({"x": (4, 100)}, "s softmax x", "y matmul s v", weights={"v": (100, 4)})
+    hardware = Hardware(60, 1, 10, 8)
+    assert not fusionviz.evaluate(graph, hardware=hardware).feasible
+    assert latency(graph, fusionviz.fuse(graph, "search", hardware=hardware), hardware) < float("inf")
+
+
+def test_a_gain_in_one_layer_is_carried_to_all():
+    few, many = (generate("bottleneck", {"blocks": blocks, "size": 64}) for blocks in (4, 64))
+    gains = [
+        latency(graph, fusionviz.fuse(graph, "greedy"))
+        / latency(graph, fusionviz.fuse(graph, "search", iterations=4000))
+        for graph in (few, many)
+    ]
+    assert gains[1] > 0.9 * gains[0] > 1
+
+
+def test_a_users_fuser_is_a_rival_even_if_it_calls_the_search_or_never_ends(monkeypatch):
+    monkeypatch.setattr(registry, "registered", {})
+    best = fusionviz.fuse(MIXED, "search", iterations=3000)
+    fusionviz.register_fuser(
+        "nested", lambda graph, _: fusionviz.fuse(graph, "search", iterations=1) and best
+    )
+    assert latency(MIXED, fusionviz.fuse(MIXED, "search", iterations=1)) == latency(MIXED, best)
+    runs = FuserRuns(cost_model(MIXED, MIXED.hardware))
+    runs.start(options := {"search": {"iterations": 1}})
+    if thread := runs._thread:
+        thread.join(60)
+    assert runs.finished(options)["search"].cost.latency == latency(MIXED, best)
+
+    may_end = Event()
+    fusionviz.register_fuser("stuck", lambda graph, _: may_end.wait(60))
+    assert fusionviz.explain(MIXED, "search", time_limit=0.5).statistics["ended_by"] == "time limit"
+    may_end.set()
+
+
+def test_the_command_reports_the_bound_and_saves_what_it_priced(run, tmp_path):
+    graph = WORKED / "skip" / "graph.json"
+    result = run("fuse", graph, "--fuser", "search", "-o", tmp_path / "best.json", "--json")
+    expected = json.loads((WORKED / "skip" / "one-kernel.expected.json").read_text())["latency"]
+    assert (result.json["optimal"], result.json["gap"]) == (True, 0)
+    assert result.json["lower_bound"] == result.json["latency"] == pytest.approx(expected)
+    assert run("evaluate", graph, tmp_path / "best.json", "--json").json["latency"] == result.json["latency"]
+    assert "Proved optimal." in run("fuse", graph, "--fuser", "search").out
+    assert run("fuse", graph, "--fuser", "tvm", "--start", tmp_path / "best.json").status == 2
