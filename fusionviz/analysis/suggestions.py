@@ -26,11 +26,14 @@ class _Edit(NamedTuple):
     label: str
     kernels: tuple[int, ...]
     make: Callable[[], Schedule]
+    tensor: str = ""
 
 
 @dataclass(frozen=True)
 class Suggestion:
     label: str
+    """With `{}` where the tensor's name goes."""
+    tensor: str
     ops: tuple[str, ...]
     schedule: Schedule
     cost: ScheduleCost
@@ -62,7 +65,7 @@ def suggest(model: CostModel, entry: Entry, seconds: float) -> Advice:
     found: dict[object, Suggestion] = {}
     tried = 0
     with suppress(SpentError), model.watched(budget.check):
-        for label, kernels, make in possible:
+        for label, kernels, make, tensor in possible:
             budget.check()
             with suppress(FusionvizError):
                 schedule = make()
@@ -73,7 +76,7 @@ def suggest(model: CostModel, entry: Entry, seconds: float) -> Advice:
                     # Recomputing for the only reader is grouping by another name.
                     outcome = frozenset((each.ops, each.tile, each.resident) for each in cost.kernels)
                     found.setdefault(
-                        outcome, Suggestion(label, ops, schedule, cost, now.latency - cost.latency)
+                        outcome, Suggestion(label, tensor, ops, schedule, cost, now.latency - cost.latency)
                     )
             tried += 1
     best = sorted(found.values(), key=lambda each: (_excess(each.cost), each.cost.latency))
@@ -101,7 +104,7 @@ def _edits(model: CostModel, entry: Entry) -> Iterator[_Edit]:
                 ):
                     involved = here if home is None or home == index else (home, index)
                     route = partial(edits.route, model, schedule, tensor, index, way)
-                    yield _Edit(f"{verb} {tensor} for {label}", involved, route)
+                    yield _Edit(f"{verb} {{}} for {label}", involved, route, tensor)
         if len(kernel.ops) > 1:
             yield _Edit(f"Ungroup {label}", here, partial(edits.ungroup, model, schedule, here))
         if kernel.tile is not None:

@@ -86,6 +86,7 @@ class CostModel(ABC):
 
         Unless told what is `stored`, it stores the graph's outputs and all that an op outside it reads.
         """
+        self.checkpoint()
         stored = self._needed_outside(kernel.ops) if stored is None else stored
         return self.price_placed(kernel, Placement(tuple(stored), tuple(resident)))
 

@@ -150,7 +150,7 @@ def advice_panel(advice: Advice, now: ScheduleCost) -> dict[str, Any]:
     )
     moves = [
         {
-            "label": each.label,
+            "label": each.label.format(short_name(each.tensor, 16)),
             "ops": each.ops,
             "detail": ", ".join(short_name(name, 14) for name in each.ops[:4]) + ", …" * (len(each.ops) > 4),
             "saving": each.saving,

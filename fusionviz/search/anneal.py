@@ -7,7 +7,9 @@ from fusionviz.search.budget import Budget
 from fusionviz.search.moves import Moves
 from fusionviz.search.plan import Change, Node, Plan, Splice
 from fusionviz.search.pricer import TOLERANCE, Pricer
+from fusionviz.search.repeats import Repeats
 from fusionviz.search.schedules import Step
+from fusionviz.search.space import NOTHING
 
 _STRETCHES = (2, 3, 4, 6, 10, 24)
 """How many kernels an episode works on."""
@@ -16,19 +18,10 @@ _HEATS = (0.0, 0.01, 0.05, 0.2)
 
 
 class Annealer:
-    def __init__(self, plan: Plan, pricer: Pricer, budget: Budget, random: Random) -> None:
-        self._plan, self._space, self._pricer = plan, plan.space, pricer
+    def __init__(self, plan: Plan, pricer: Pricer, repeats: Repeats, budget: Budget, random: Random) -> None:
+        self._plan, self._pricer, self._repeats = plan, pricer, repeats
         self._budget, self._random, self._moves = budget, random, Moves(plan, random)
         self._episodes = 0
-        graph = self._space.graph
-        self._likes: dict[object, list[int]] = {}
-        self._kinds = []
-        for index, op in enumerate(graph.ops):
-            like = self._likes.setdefault(
-                (op.kind, op.flops, *[graph.tensor[name].shape for name in op.inputs]), []
-            )
-            like.append(index)
-            self._kinds.append(like)
 
     def episode(self) -> float:
         """Anneal one stretch and keep the best that it passed through. Returns the gain."""
@@ -83,32 +76,21 @@ class Annealer:
         old, new = [step for step in old if step not in new], [step for step in new if step not in old]
         if not old or any(step.locked for step in old):
             return 0.0
-        anchor, gain = min(old[0].ops), 0.0
-        for like in self._kinds[anchor]:
-            if like != anchor and (change := self._shifted(old, new, like - anchor)):
-                self._budget.spend()
-                if splice := self._plan.try_change(change, 0.0):
-                    self._plan.apply(splice)
-                    gain -= splice.change
+        gain = 0.0
+        for shift in self._repeats.shifts(NOTHING.union(*(step.ops for step in (*old, *new)))):
+            self._budget.spend()
+            change = self._shifted(old, new, shift)
+            if change and (splice := self._plan.try_change(change, 0.0)):
+                self._plan.apply(splice)
+                gain -= splice.change
         return gain
 
     def _shifted(self, old: Sequence[Step], new: Sequence[Step], shift: int) -> Change | None:
-        count, kinds = self._space.count, self._kinds
-        ops = {op for step in (*old, *new) for op in step.ops}
-        if not all(0 <= op + shift < count and kinds[op + shift] is kinds[op] for op in ops):
-            return None
         places = []
         for step in old:
-            wanted = frozenset([op + shift for op in step.ops])
+            wanted = self._repeats.shifted(step, shift).ops
             found = [node for node in self._plan.holders[min(wanted)] if node.step.ops == wanted]
             if not found or found[0].step.locked:
                 return None
             places.append(found[0].place)
-        steps = [
-            Step(
-                frozenset([op + shift for op in step.ops]),
-                frozenset([at + shift * (at < count) for at in step.hot]),
-            )
-            for step in new
-        ]
-        return dict.fromkeys(places, ()) | {max(places): steps}
+        return dict.fromkeys(places, ()) | {max(places): [self._repeats.shifted(step, shift) for step in new]}

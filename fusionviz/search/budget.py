@@ -22,12 +22,18 @@ class Budget:
         self.seconds, self.most_iterations, self._progress = seconds, iterations, progress
         self.iterations = 0
         self.best_latency = inf
+        self.reserve = 0.0
+        """Seconds of the limit that are kept back for writing the result down."""
         self.ended_by: str | None = None
         self._start, self._next_poll = perf_counter(), 0.0
 
     @property
     def elapsed(self) -> float:
         return perf_counter() - self._start
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.seconds - self.reserve - self.elapsed, 0.0)
 
     @property
     def share_used(self) -> float:
@@ -40,7 +46,7 @@ class Budget:
         self.check()
 
     def check(self) -> None:
-        if (elapsed := self.elapsed) >= self.seconds:
+        if (elapsed := self.elapsed) >= self.seconds - self.reserve:
             self._end("time limit")
         if self._progress and elapsed >= self._next_poll:
             self._next_poll = elapsed + _POLL_SECONDS

@@ -7,6 +7,8 @@ from fusionviz.search.plan import Change, Node, Plan
 from fusionviz.search.schedules import Step
 from fusionviz.search.space import NOTHING, Tensors
 
+_LONGEST_RUN = 8
+
 
 class Moves:
     def __init__(self, plan: Plan, random: Random) -> None:
@@ -106,7 +108,7 @@ class Moves:
 
     def _retain(self, node: Node) -> Change | None:
         """Take a tensor from fast memory or stop doing so, here or in all its readers."""
-        space, step = self._space, node.step
+        space, step, nodes = self._space, node.step, self._plan.nodes
         capacity = space.model.hardware.fast_mem_capacity
         choices = [
             index
@@ -131,8 +133,15 @@ class Moves:
         makers = [each for each in self._plan.holders[tensor] if each.place < node.place - 1]
         if makers and node.place in change and self._chance(0.5):
             maker = self._random.choice(makers)
-            pair = [maker.step, *change[node.place]]
-            change |= {maker.place: (), node.place: ()} | {self._random.choice((maker, node)).place: pair}
+            # Each brings the kernels to which retained tensors tie it, or they would be lost.
+            first, last = maker.place, node.place
+            while nodes[first].before.resident and maker.place - first < _LONGEST_RUN:
+                first -= 1
+            while nodes[last].after.resident and last - node.place < _LONGEST_RUN:
+                last += 1
+            places = [*range(first, maker.place + 1), *range(node.place, last + 1)]
+            run = [step for place in places for step in change.get(place, (nodes[place].step,))]
+            change |= dict.fromkeys(places, ()) | {self._random.choice((maker, node)).place: run}
         return change
 
     def _reorder(self, node: Node) -> Change | None:

@@ -131,6 +131,8 @@ class Plan:
                 break
             else:
                 first -= 1
+            if len(new) % 64 == 63:
+                space.model.checkpoint()
             step = self._tidied(step, own, after)
             if not step.ops:
                 continue
@@ -184,11 +186,13 @@ class Plan:
             else:
                 node.score = pricer.floor(node.setting) + self._penalty * pricer.cannot_fit(node.setting)
                 unpriced.append(node)
+        total = sum(node.score for node in splice.new)
         for node in unpriced:
-            if not sum(each.score for each in splice.new) < limit:
+            if not total < limit:
                 return False
-            locked = node.step.locked
+            locked, floor = node.step.locked, node.score
             self._score(node, pricer.price_as(locked, node.setting) if locked else pricer.price(node.setting))
+            total += node.score - floor
         return sum(node.score for node in splice.new) < limit
 
     def _score(self, node: Node, cost: KernelCost | None) -> None:

@@ -8,7 +8,7 @@ from random import Random
 from typing import NamedTuple
 
 from fusionviz.cost.protocol import CostModel
-from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.schedule import Schedule, one_op_per_kernel
 from fusionviz.search.anneal import Annealer
@@ -17,6 +17,8 @@ from fusionviz.search.budget import Budget, SpentError
 from fusionviz.search.exact import PausedError, Proof
 from fusionviz.search.plan import Plan
 from fusionviz.search.pricer import TOLERANCE, Pricer
+from fusionviz.search.recombine import Recombiner
+from fusionviz.search.repeats import Repeats
 from fusionviz.search.schedules import Stage, read_steps, write_schedule
 from fusionviz.search.space import Space
 
@@ -62,23 +64,29 @@ class Search:
         start = start or one_op_per_kernel(model.graph)
         self._has_locks = any(kernel.locked for kernel in start.kernels)
         self._best = self._start = Candidate(start, model.price(start))
+        # Pricing the result takes about as long as pricing the start.
+        budget.reserve = min(budget.elapsed, budget.seconds / 10)
         self._bound = lower_bound(model)
         self._is_proved = False
         self._space = Space(model)
         self._pricer = Pricer(self._space, budget)
         self._plan = Plan(self._space, self._pricer, self._best.cost.latency or 1)
+        self._repeats = Repeats(self._space)
+        self._recombiner = Recombiner(self._plan, self._pricer, self._repeats, budget)
 
     def run(self, rivals: Iterable[Candidate]) -> Outcome:
         """The rivals may be made as they are asked for, within the budget."""
-        try:
-            with self._model.watched(self._budget.check):
-                self._offer(self._best)
-                for rival in () if self._has_locks else rivals:
-                    self._offer(rival)
-                if self._adopt(self._best) or self._adopt(self._start):
-                    self._improve()
-        except SpentError:
-            pass
+        with suppress(SpentError), self._model.watched(self._budget.check):
+            self._offer(self._best)
+            seen: list[KernelCost] = []
+            for rival in () if self._has_locks else rivals:
+                self._offer(rival)
+                seen += rival.cost.kernels
+            if not self._meets_bound(self._best_latency()) and (
+                self._adopt(self._best) or self._adopt(self._start)
+            ):
+                self._recombiner.remember(seen)
+                self._improve()
         if self._plan.nodes:
             self._offer_stages(self._plan.stages())
         cost = self._best.cost
@@ -95,24 +103,26 @@ class Search:
 
     def _improve(self) -> None:
         space, budget = self._space, self._budget
-        annealer = Annealer(self._plan, self._pricer, budget, self._random)
+        annealer = Annealer(self._plan, self._pricer, self._repeats, budget, self._random)
         can_prove = space.count <= MOST_OPS_TO_PROVE and not self._has_locks
         proof = Proof(space, self._pricer, budget) if can_prove else None
         patience = _PATIENCE * space.count * budget.seconds
-        turn, last_gain = 40 * space.count, 0
+        turn, last_gain = 40 * min(space.count, 40), 0
         while not self._meets_bound(self._plan_latency()):
             turn_ends = budget.iterations + turn
+            improve = annealer.episode if proof else self._recombiner.improve
             while budget.iterations < turn_ends and not self._meets_bound(self._plan_latency()):
-                if annealer.episode():
+                if improve():
                     last_gain = budget.iterations
                     budget.best_latency = min(budget.best_latency, self._plan_latency())
+                improve = annealer.episode
             if proof is not None:
                 self._offer_stages(self._plan.stages())
                 if self._prove(proof, budget.iterations + turn * (4 if space.count <= 12 else 1)):
                     return
-                turn *= 4
             elif budget.iterations - last_gain > max(patience, last_gain):
                 return
+            turn = turn * 4 if proof else max(turn, budget.iterations // 3)
 
     def _prove(self, proof: Proof, pause_at: float) -> bool:
         """True if the proof is over."""

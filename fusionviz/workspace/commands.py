@@ -179,5 +179,5 @@ def _edited(workspace: Workspace, name: str, selection: Selection, options: Mapp
         offered = (
             workspace.state.advice.suggestions if options["latency"] == workspace.state.cost.latency else ()
         )
-        return next((each.schedule for each in offered if each.label == options["label"]), schedule)
+        return offered[options["place"]].schedule if options["place"] < len(offered) else schedule
     return _EDITS[name](_Edit(workspace, selection, options))

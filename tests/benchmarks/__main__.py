@@ -1,12 +1,22 @@
 import sys
 
-from tests.benchmarks import fusers, loading, page, pricing
+from tests.benchmarks import contest, fusers, loading, page, pricing, search
 
-BENCHMARKS = {"loading": loading, "pricing": pricing, "page": page, "fusers": fusers}
+BENCHMARKS = {
+    "loading": loading,
+    "pricing": pricing,
+    "page": page,
+    "fusers": fusers,
+    "search": search,
+    "contest": contest,
+}
 
 missed = 0
-print("| Measure | Result | Target | |\n|---|--:|--:|---|")
 for name in sys.argv[1:] or BENCHMARKS:
+    if hasattr(BENCHMARKS[name], "print_table"):
+        missed += BENCHMARKS[name].print_table()
+        continue
+    print("\n| Measure | Result | Target | |\n|---|--:|--:|---|")
     for what, value, target, unit in BENCHMARKS[name].measure():
         miss = target is not None and value >= target
         missed += miss

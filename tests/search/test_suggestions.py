@@ -28,7 +28,7 @@ def advice_for(*kernels, hardware=HARDWARE):
 def test_the_three_edits_that_save_most_with_their_savings():
     advice = advice_for(*(Kernel((name,)) for name in "abcd"))
     # Grouping saves a store, a load and a launch; retaining saves only the first two.
-    assert [(each.label, each.saving) for each in advice.suggestions] == [
+    assert [(each.label.format(each.tensor), each.saving) for each in advice.suggestions] == [
         ("Group K1 and K2", 807),
         ("Retain a for K2", 800),
         ("Group K2 and K3", 207),

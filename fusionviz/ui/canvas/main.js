@@ -69,7 +69,7 @@ class Canvas {
       button("+", "Zoom in (+)", () => this.panes.viewport?.zoom(ZOOM_STEP)),
       button("Fit", "Show the whole graph (F)", () => this.panes.viewport?.fit()),
     ];
-    const groups = [this.editButtons, this.helperButtons, [this.undo, this.redo], view].map((each) => html("div", { class: "fv-choices" }, each));
+    const groups = [this.editButtons, this.helperButtons, [this.undo, this.redo]].map((each) => html("div", { class: "fv-choices" }, each));
     const legend = Object.entries(LEGEND).map(([name, text]) => html("span", {}, html("i", { class: name }), text));
     this.totals = html("div", { class: "fv-totals" });
     this.title = html("span", { class: "fv-grow" });
@@ -81,7 +81,7 @@ class Canvas {
       "section",
       { class: "fv-stage" },
       html("div", { class: "fv-toolbar", role: "toolbar" }, groups),
-      html("div", { class: "fv-window" }, this.panes.element, this.notice),
+      html("div", { class: "fv-window" }, this.panes.element, this.notice, html("div", { class: "fv-choices fv-zoom" }, view)),
       html("div", { class: "fv-legend" }, this.title, legend),
     );
     this.root = html("div", { class: "fv" }, this.totals, html("div", { class: "fv-work" }, stage, this.panel), this.note, this.chartMarks);

@@ -51,13 +51,13 @@ function listPanel({ title, figure, lines, buttons = [], rows = [] }, page) {
 }
 
 function advicePanel({ moves, note, latency }, page) {
-  const move = ({ label, ops, detail, saving, change, tone, fit }) =>
+  const move = ({ label, ops, detail, saving, change, tone, fit }, place) =>
     html(
       "button",
       {
         class: "fv-way",
         "data-saving": saving,
-        onclick: () => page.send("follow-advice", { label, latency }),
+        onclick: () => page.send("follow-advice", { place, latency }),
         onmouseenter: () => page.point(ops),
         onfocus: () => page.point(ops),
         onmouseleave: () => page.point(),
