@@ -20,6 +20,6 @@ for name in sys.argv[1:] or BENCHMARKS:
     for what, value, target, unit in BENCHMARKS[name].measure():
         miss = target is not None and value >= target
         missed += miss
-        limit = "" if target is None else f"{target:,} {unit}"
-        print(f"| {what} | {value:,.{int(value < 20)}f} {unit} | {limit} | {'missed' * miss} |", flush=True)
+        limit = "" if target is None else f"{target:,} {unit}" if unit else "none"
+        print(f"| {what} | {value:,.{int(value < 20 and isinstance(value, float))}f} {unit} | {limit} | {'missed' * miss} |", flush=True)
 sys.exit(bool(missed))
