@@ -23,6 +23,7 @@ from fusionviz.fusers.registry import find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import FIRST_SCHEDULE, Project, Schedule, one_op_per_kernel
 from fusionviz.launch import serve
 
@@ -32,14 +33,17 @@ def load(
     *,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    dtype: str | None = None,
 ) -> Graph:
     """Read a graph, node list, ONNX model, or a project's graph with the project's hardware.
 
-    `dims` binds an ONNX model's symbolic dimensions, and `shapes` pins its tensors.
+    `dims` binds an ONNX model's symbolic dimensions, and `shapes` pins its tensors. `dtype` switches
+    every floating-point tensor to that type.
     """
     document = Document(path)
     project = document.project(Sizes(dims or {}, shapes or {}))
-    return replace(project.graph, hardware=project.hardware) if document.kind == "project" else project.graph
+    graph = replace(project.graph, hardware=project.hardware) if document.kind == "project" else project.graph
+    return graph if dtype is None else retyped(graph, dtype)
 
 
 def load_schedule(path: str | Path, graph: Graph) -> Schedule:

@@ -64,8 +64,8 @@ class Episode:
 
     @property
     def schedule(self) -> Schedule:
-        """The kernels so far, then a kernel for each op that is still to come."""
-        return self._completed(self.actions, None)
+        """The kernels so far, then a kernel for each op that is still to come or must be computed again."""
+        return self._completed(self.actions, None)[0]
 
     def reset(self) -> Observation:
         return self._take(())
@@ -79,9 +79,10 @@ class Episode:
             raise ScheduleError("there is no open kernel to fuse with")
         actions = (*self.actions, action)
         observation = self._observe(actions)
-        if excess := observation.cost.kernels[-1].excess_bytes:
+        if overflows := observation.cost.kernels[-1].overflows:
             label = kernel_label(len(observation.cost.kernels) - 1)
-            raise ScheduleError(f"kernel {label} would be {excess:,} bytes over the fast memory's capacity")
+            place, excess = overflows[0]
+            raise ScheduleError(f"kernel {label} would be {excess:,} bytes over the capacity of the {place}")
         self.actions, self.observation = actions, observation
         return observation
 
@@ -92,6 +93,8 @@ class Episode:
         ops, later = (*open_ops, *self.order[taken : taken + 1]), set(self.order[taken + 1 :])
         held = {id_ for action in self.actions[: taken - len(open_ops)][-1:] for id_ in action.retain}
         at_hand = {*ops, *(source for name in ops for source in self.graph.op[name].inputs)}
+        if not self._model.retains_freely:
+            held, at_hand = set(), {name for name in ops if set(ops).isdisjoint(self.graph.readers[name])}
         return [
             name
             for name in self.order[: taken + 1]
@@ -129,16 +132,34 @@ class Episode:
         self.actions, self.observation = actions, self._observe(actions)
         return self.observation
 
-    def _completed(self, actions: Sequence[Action], tile: int | None) -> Schedule:
+    def _completed(self, actions: Sequence[Action], tile: int | None) -> tuple[Schedule, int]:
+        """With the number of kernels that the actions make."""
         kernels = action_kernels(self.graph, actions, self.order, self.ids)
-        return Schedule((*kernels, *(Kernel((name,), tile) for name in self.order[len(actions) :])))
+        rest = self.order[len(actions) :]
+        if not self._model.stores_inner_results:
+            rest = (*self._unwritten(kernels, rest), *rest)
+        return Schedule((*kernels, *(Kernel((name,), tile) for name in rest))), len(kernels)
+
+    def _unwritten(self, kernels: Sequence[Kernel], rest: Sequence[str]) -> list[str]:
+        """What the rest would have to compute again. The open kernel may yet take in those readers."""
+        graph, done = self.graph, self.order[: len(self.order) - len(rest)]
+        written = {
+            name
+            for kernel in kernels
+            for name in kernel.ops
+            if name not in kernel.retain and set(kernel.ops).isdisjoint(graph.readers[name])
+        }
+        computed = set(rest)
+        for name in reversed(done):
+            if name not in written and not computed.isdisjoint(graph.readers[name]):
+                computed.add(name)
+        return [name for name in done if name in computed]
 
     def _observe(self, actions: tuple[Action, ...]) -> Observation:
         graph, to_come = self.graph, set(self.order[len(actions) :])
         # What a kernel stores depends on who reads later, so the rest is priced too, with any tile.
-        schedule = self._completed(actions, 1)
+        schedule, count = self._completed(actions, 1)
         flow, whole = self._model.dataflow(schedule), self._model.price(schedule)
-        count = len(schedule.kernels) - len(to_come)
         cost = ScheduleCost(whole.kernels[:count], whole.hardware)
         kept = {id_ for action in actions[-1:] for id_ in action.retain}
         stays = {name: flow.stay_at(count - 1, name) for name, id_ in self.ids.items() if id_ in kept}

@@ -6,6 +6,7 @@ import pytest
 
 import fusionviz
 from fusionviz import Action, Episode, FusionvizError
+from tests.support.contest import contest_graph
 from tests.support.graphs import NODE_LIST, UNIT, graph_of, worked
 
 T = 262_144
@@ -95,3 +96,15 @@ def test_an_agents_numpy_values_are_taken_and_names_are_not(tmp_path):
 
 def test_a_schedule_that_does_not_fit_scores_nothing():
     assert Episode(worked("skip")).play([Action(index > 0, 256) for index in range(4)]).score == 0
+
+
+def test_a_contest_kernel_with_an_inner_skip_is_built_step_by_step():
+    graph = contest_graph([(128, 128)], ("P", 1, 0), ("P", 1, 1), ("P", 1, 1, 2))
+    episode = Episode(graph)
+    episode.step(Action(False))
+    assert episode.retainable(True) == ["1"]  # Op 0 would be ephemeral.
+    episode.step(Action(True))
+    assert fusionviz.evaluate(graph, episode.schedule).feasible
+    with pytest.raises(FusionvizError, match="ephemeral"):
+        episode.step(Action(False))
+    assert episode.step(Action(True)).latency == pytest.approx(2 * 128 * 128 / 10)

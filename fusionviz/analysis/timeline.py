@@ -19,10 +19,8 @@ class Moment:
     buffer_bytes: int
     slow_bytes: int
     """Inputs still to be loaded, results stored for later, and outputs. Weights are left out."""
-
-    @property
-    def fast_bytes(self) -> int:
-        return sum(self.resident.values()) + self.buffer_bytes
+    fast_bytes: int
+    """Of one core: the buffers, and its share of what is resident, unless a cache holds that."""
 
 
 def memory_timeline(flow: Dataflow, cost: ScheduleCost) -> list[Moment]:
@@ -34,7 +32,9 @@ def memory_timeline(flow: Dataflow, cost: ScheduleCost) -> list[Moment]:
     ):
         staying = [name for name in arrived if name in kernel.resident]
         arrived = {name: flow.graph.tensor[name].nbytes for name in (*staying, *kernel.resident)}
-        moments.append(Moment(index, start, kernel.latency, arrived, kernel.buffer_bytes, slow))
+        moments.append(
+            Moment(index, start, kernel.latency, arrived, kernel.buffer_bytes, slow, kernel.peak_fast_bytes)
+        )
     return moments
 
 

@@ -9,14 +9,16 @@ from typing import Annotated, TypeVar
 import typer
 
 from fusionviz.cli import printing
+from fusionviz.formats.deployment_file import read_profile
 from fusionviz.formats.patterns_file import with_more_patterns
 from fusionviz.formats.reading import Document
 from fusionviz.fusers.registry import find_fuser, fuser_name
-from fusionviz.ir.errors import FusionvizError, located
-from fusionviz.ir.hardware import PRESET_NAMES
+from fusionviz.ir.errors import FusionvizError, located, unknown
+from fusionviz.ir.presets import PRESET_NAMES
 from fusionviz.ir.schedule import Project
 from fusionviz.ir.settings import Setting
-from fusionviz.workspace.opening import Opening, parse_shape
+from fusionviz.workspace.deploying import deployment_of, with_runtime
+from fusionviz.workspace.opening import Opening, checked_schedule, parse_shape
 
 GRAPH_HELP = "A graph, project, node list, contest problem or ONNX file."
 GraphPath = Annotated[str, typer.Argument(metavar="GRAPH", help=GRAPH_HELP)]
@@ -29,6 +31,10 @@ Dims = Annotated[
 ]
 Shapes = Annotated[
     list[str] | None, typer.Option("--shape", metavar="TENSOR=1,3,224,224", help="Pin a tensor's shape.")
+]
+Dtype = Annotated[
+    str | None,
+    typer.Option("--dtype", metavar="TYPE", help="What if its floats were float32, float16 or int8?"),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
@@ -75,18 +81,24 @@ def parse_opening(
     hardware: str | None,
     dims: list[str] | None,
     shapes: list[str] | None,
+    dtype: str | None,
 ) -> Opening:
     sizes = (
         parse_pairs("--dim", "NAME=SIZE", dims, int),
         parse_pairs("--shape", "TENSOR=1,3,224,224", shapes, parse_shape),
     )
-    return Opening(graph, schedule, hardware, *sizes)
+    return Opening(graph, schedule, hardware, *sizes, dtype)
 
 
 def open_project(
-    graph: str, schedule: str | None, hardware: str | None, dims: list[str] | None, shapes: list[str] | None
+    graph: str,
+    schedule: str | None,
+    hardware: str | None,
+    dims: list[str] | None,
+    shapes: list[str] | None,
+    dtype: str | None,
 ) -> Project:
-    project = parse_opening(graph, schedule, hardware, dims, shapes).project()
+    project = parse_opening(graph, schedule, hardware, dims, shapes, dtype).project()
     printing.print_warnings(project.graph.warnings)
     return project
 
@@ -109,3 +121,28 @@ def with_options(
             find_fuser(name).parse({option: value})
         options.setdefault(fuser_name(name), {})[option] = value
     return replace(project, fuser_options=options)
+
+
+def with_deployment(
+    project: Project,
+    path: str | None,
+    profile: str | None,
+    baseline: str | None,
+    inferences: int | None,
+    schedules: list[str] | None,
+) -> Project:
+    deployment = deployment_of(project) if path is None else Document(path).deployment()
+    if profile is not None:
+        deployment = replace(deployment, profile=read_profile(profile))
+    if inferences is not None:
+        deployment = replace(deployment, profile=replace(deployment.profile, inferences=inferences))
+    own = dict(project.schedules)
+    for runtime, file in parse_pairs("--schedule", "RUNTIME=FILE", schedules, str).items():
+        if runtime not in deployment.runtimes:
+            raise FusionvizError(f"--schedule: {unknown('runtime', runtime, deployment.runtimes)}")
+        name = file if Path(file).name in own else Path(file).name
+        own[name] = checked_schedule(Document(file), project)
+        deployment = with_runtime(deployment, runtime, schedule=name)
+    return replace(
+        project, schedules=own, deployment=replace(deployment, baseline=baseline or deployment.baseline)
+    )

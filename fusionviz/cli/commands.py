@@ -17,6 +17,7 @@ from fusionviz.cli.arguments import (
     GRAPH_HELP,
     AsJson,
     Dims,
+    Dtype,
     FuserOptions,
     GraphPath,
     HardwareChoice,
@@ -29,10 +30,12 @@ from fusionviz.cli.arguments import (
     open_project,
     parse_opening,
     parse_pairs,
+    with_deployment,
     with_options,
 )
 from fusionviz.cli.progress import search_progress
 from fusionviz.cost.rules import cost_model
+from fusionviz.formats.deployment_file import PROFILE_NAMES
 from fusionviz.formats.reading import Document
 from fusionviz.formats.text import write_text
 from fusionviz.formats.unbound import SizesNeededError
@@ -42,6 +45,9 @@ from fusionviz.generate import TEMPLATES
 from fusionviz.generate import generate as generate_graph
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.launch import serve
+from fusionviz.render.runtimes import memo as memo_text
+from fusionviz.runtimes.assessment import NO_CLOCK_WARNING
+from fusionviz.workspace.deploying import assess_project
 from fusionviz.workspace.exports import EXPORTS
 from fusionviz.workspace.opening import checked_schedule
 
@@ -81,6 +87,7 @@ def explore(
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
+    dtype: Dtype = None,
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Default: 8501 or the next free.")
     ] = None,
@@ -88,9 +95,9 @@ def explore(
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Do not open a browser.")] = False,
 ) -> None:
     """Open the explorer in a browser."""
-    if graph is None and (schedule or dim or shape):
-        raise FusionvizError("--schedule, --dim and --shape need a GRAPH")
-    opening = parse_opening(graph, schedule, hardware, dim, shape)
+    if graph is None and (schedule or dim or shape or dtype):
+        raise FusionvizError("--schedule, --dtype, --dim and --shape need a GRAPH")
+    opening = parse_opening(graph, schedule, hardware, dim, shape, dtype)
     with suppress(SizesNeededError):  # The page asks for them.
         opening.project()
     raise typer.Exit(
@@ -104,10 +111,11 @@ def info(
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
+    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Describe a graph."""
-    project = open_project(graph, None, hardware, dim, shape)
+    project = open_project(graph, None, hardware, dim, shape, dtype)
     if not as_json:
         printing.print_info(project)
         return
@@ -127,10 +135,11 @@ def evaluate(
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
+    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Price a schedule."""
-    project = open_project(graph, schedule, hardware, dim, shape)
+    project = open_project(graph, schedule, hardware, dim, shape, dtype)
     with located(schedule or graph):
         entry = price_entry(cost_model(project.graph, project.hardware), project.schedule)
     _report(entry, as_json)
@@ -155,6 +164,7 @@ def fuse(
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
+    dtype: Dtype = None,
     statistics: Statistics = False,
     as_json: AsJson = False,
 ) -> None:
@@ -165,7 +175,7 @@ def fuse(
     if start is not None and not find_fuser(fuser).searches:
         raise FusionvizError(f"--start is for the search; {fuser} always starts afresh")
     project = with_options(
-        open_project(graph, start, hardware, dim, shape), option, patterns, time_limit, fuser
+        open_project(graph, start, hardware, dim, shape, dtype), option, patterns, time_limit, fuser
     )
     model = cost_model(project.graph, project.hardware)
     with search_progress(project.hardware) as progress:
@@ -188,11 +198,14 @@ def compare(
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
+    dtype: Dtype = None,
     statistics: Statistics = False,
     as_json: AsJson = False,
 ) -> None:
     """Set schedules beside those of the automatic fusers."""
-    project = with_options(open_project(graph, None, hardware, dim, shape), option, patterns, time_limit)
+    project = with_options(
+        open_project(graph, None, hardware, dim, shape, dtype), option, patterns, time_limit
+    )
     named = dict(project.schedules)
     for path in schedules or []:
         named[path if Path(path).name in named else Path(path).name] = checked_schedule(
@@ -215,15 +228,55 @@ def why(
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
+    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whether each fuser fuses two ops and, if not, which rule stops it."""
-    project = with_options(open_project(graph, None, hardware, dim, shape), option, patterns, time_limit)
+    project = with_options(
+        open_project(graph, None, hardware, dim, shape, dtype), option, patterns, time_limit
+    )
     with located(graph), search_progress(project.hardware) as progress:
         Fusion(project.schedule).why(first, second)  # A misspelt op need not wait for the search.
         entries = run_fusers(project, printing.print_warning, progress)
     verdicts = {name: entry.fusion.why(first, second) for name, entry in entries.items() if entry.fusion}
     printing.print_verdicts(verdicts, as_json)
+
+
+@app.command()
+def runtimes(
+    graph: GraphPath,
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(PROFILE_NAMES)}.")
+    ] = None,
+    deployment: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Your own runtimes and profile.")
+    ] = None,
+    baseline: Annotated[str | None, typer.Option(metavar="RUNTIME", help="Default: the first.")] = None,
+    inferences: Annotated[int | None, typer.Option(metavar="COUNT", help="Default: the profile's.")] = None,
+    schedule: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RUNTIME=FILE", help="Let your own schedule stand in a runtime."),
+    ] = None,
+    memo: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the decision as Markdown.")] = None,
+    option: FuserOptions = None,
+    hardware: HardwareChoice = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    dtype: Dtype = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say which runtime to deploy, and when compiling pays back."""
+    project = with_options(open_project(graph, None, hardware, dim, shape, dtype), option, None, None)
+    project = with_deployment(project, deployment, profile, baseline, inferences, schedule)
+    with located(graph), search_progress(project.hardware) as progress:
+        verdicts = assess_project(project, progress)
+    if memo is not None:
+        write_text(memo, memo_text(verdicts, project.graph, project.hardware))
+    if as_json:
+        printing.print_warnings([NO_CLOCK_WARNING] * (project.hardware.clock_hz is None))
+        printing.print_json(verdicts.to_json())
+    else:
+        printing.print_runtimes(verdicts, project)
 
 
 class ExportFormat(StrEnum):
@@ -247,10 +300,11 @@ def export(
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
+    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a schedule in another form."""
-    project = open_project(graph, schedule, hardware, dim, shape)
+    project = open_project(graph, schedule, hardware, dim, shape, dtype)
     model = cost_model(project.graph, project.hardware)
     cost = model.price(project.schedule)
     write_text(output, EXPORTS[export_format](model.dataflow(project.schedule), cost))

@@ -10,16 +10,19 @@ from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.cost.results import KernelCost
 from fusionviz.fusers.fuser import Verdict
 from fusionviz.ir.schedule import Project, kernel_label
+from fusionviz.render import runtimes as wording
 from fusionviz.render.standing import bound_text, comparison_row, pattern_rows, statistics_text
 from fusionviz.render.units import (
     STYLE_NOTE,
     bytes_text,
     count_text,
+    excess_text,
     printable,
     rules_note,
     shape_text,
     time_text,
 )
+from fusionviz.runtimes.assessment import Verdicts
 
 
 def print_json(value: Any) -> None:
@@ -85,7 +88,7 @@ def print_cost(entry: Entry) -> None:
     print(f"Total on {printable(hardware.name)}: {time_text(cost.latency, hardware)}, {totals}.")
     for index, kernel in enumerate(cost.kernels):
         if not kernel.fits:
-            print(f"{kernel_label(index)} does not fit: {bytes_text(kernel.excess_bytes)} over capacity.")
+            print(f"{kernel_label(index)} does not fit: {excess_text(kernel)}.")
     if bound := bound_text(entry):
         print(bound)
     print(rules_note(entry.flow.graph))
@@ -131,6 +134,18 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bo
     print(rules_note(entries["unfused"].flow.graph))
 
 
+def print_runtimes(verdicts: Verdicts, project: Project) -> None:
+    for rows in (wording.runtime_rows(verdicts), wording.stack_rows(verdicts)):
+        _print_table(list(rows[0]), [list(row.values()) for row in rows], wrapped=0)
+        print()
+    lines = [wording.choice_text(verdicts)]
+    if verdicts.choice and (chosen := verdicts.runtimes[verdicts.choice]).unsupported:
+        lines.append(wording.unsupported_text(chosen))
+    lines += [f"{name}: {why}" for name, why in wording.rejections(verdicts).items()]
+    for line in (*lines, *wording.caveats(verdicts, project.graph, project.hardware)):
+        print(printable(line))
+
+
 def print_verdicts(verdicts: Mapping[str, Verdict], as_json: bool) -> None:
     if as_json:
         print_json({"fusers": {name: verdict._asdict() for name, verdict in verdicts.items()}})
@@ -154,5 +169,5 @@ def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], wrapped:
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console()
-    console.width = console.width if console.is_terminal else 140
+    console.width = console.width if console.is_terminal else 160
     console.print(table)

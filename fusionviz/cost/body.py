@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fusionviz.cost.needs import taken_ranges, window_reaches
 from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.op import Op
+from fusionviz.ir.op import Op, operand_dtype
 from fusionviz.ir.op_table import GATHER, SLICE, Family
 from fusionviz.ir.tensor import Shape, Tensor
 
@@ -35,6 +35,12 @@ class Body:
             for index in set(operands):
                 readers[index].append(reader)
         return readers
+
+    @cached_property
+    def dtypes(self) -> list[str]:
+        """The type that each op computes in, which for a comparison or an int8 matmul is not its result's."""
+        operands = ([self.tensors[index] for index in indices] for indices in self.operands)
+        return [operand_dtype(op.kind, tensors) for op, tensors in zip(self.ops, operands, strict=True)]
 
     @cached_property
     def has_image_window(self) -> bool:

@@ -18,11 +18,11 @@ def trim(loops: Loops, region: Region) -> Region:
         return region
     moving = {key for span in region.spans for key, _ in span.terms}
     keys = list(region.nest)
-    while keys and keys[-1] not in moving:
+    while keys and keys[-1] not in moving and keys[-1][0] not in loops.forgetting:
         keys.pop()
     nest = {key: region.nest[key] for key in keys}
     for span in region.spans:
-        if keys and span.key == keys[-1] and not span.plain:
+        if keys and span.key == keys[-1] and not span.plain and keys[-1][0] not in loops.forgetting:
             nest[keys[-1]] = _without_repeats(span, nest[keys[-1]])
     return rejoin(loops, Region(nest, region.spans, region.frame, region.scattered))
 

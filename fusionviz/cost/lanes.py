@@ -25,6 +25,10 @@ def ceil_div(a: Num, b: Num) -> Num:
     return -(-a // b)
 
 
+def nearest(a: Num) -> Num:
+    return np.rint(a) if type(a) is np.ndarray else round(a)
+
+
 def round_up(a: Num, multiple: int) -> Num:
     return a if multiple == 1 else ceil_div(a, multiple) * multiple
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
+from math import ceil
 from typing import NamedTuple
 
 from fusionviz.cost.body import Body, Program, Roles, number_kernel, signature
@@ -18,6 +19,8 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
 from fusionviz.ir.tensor import Shape
 
+_REGISTER_BYTES = 4
+
 
 class _Priced(NamedTuple):
     """The part of a kernel's cost that does not depend on its tensors' names."""
@@ -27,11 +30,15 @@ class _Priced(NamedTuple):
     extents: Shape
     uses: tuple[TensorUse, ...]
     latency: float = 0.0
+    launch_time: float = 0.0
     compute_time: float = 0.0
+    slow_time: float = 0.0
+    cache_time: float = 0.0
     bytes_loaded: int = 0
     bytes_stored: int = 0
     buffer_bytes: int = 0
     tiles: int = 0
+    accumulators: int = 0
 
 
 class TileModel(CostModel):
@@ -48,7 +55,10 @@ class TileModel(CostModel):
         self._priced = remember(self._price_program)
         self._least_compute = remember(self._compute_once)
         self._compute_whole = remember(self._compute_in_one_tile)
-        self._has_declared_ops = any(op.declared for op in graph.ops)
+        self._pooled = replace(hardware, cores=1, step_cost=hardware.step_cost / hardware.cores)
+        """For floors: no core is idle."""
+        if any(op.declared for op in graph.ops):  # What is read in proportion is not padded at all.
+            self._pooled = replace(self._pooled, native_tile=(1, 1), native_depth=1)
 
     def dataflow(self, schedule: Schedule) -> Dataflow:
         return Dataflow(self.graph, schedule, self.boundary)
@@ -63,15 +73,12 @@ class TileModel(CostModel):
         return Floor(compute, frozenset(names[index] for index in covered if index >= len(ops)))
 
     def _compute_once(self, name: str) -> float:
-        """One tile pads least and takes fewest steps. What is read in proportion is not padded at all."""
+        """One tile pads least and takes fewest steps."""
         program = self._program(self._body((name,))[1], Roles(_NONE, _NONE, _NONE))
         return self._compute_whole(program)
 
     def _compute_in_one_tile(self, program: Program) -> float:
-        hardware = self.hardware
-        if self._has_declared_ops:
-            hardware = replace(hardware, native_tile=(1, 1), native_depth=1)
-        return float(Tally(program, hardware, Loops(), program.extents, None).compute_time)
+        return float(Tally(program, self._pooled, Loops(), program.extents, None).compute_time)
 
     def likely_tilings(self, ops: tuple[str, ...]) -> list[Kernel]:
         program = self._program(self._body(ops)[1], Roles(_NONE, _NONE, _NONE))
@@ -91,41 +98,55 @@ class TileModel(CostModel):
         hardware = self.hardware
         names, body = self._body(ops)
         held = sum([self.graph.tensor[name].nbytes for name in placement.resident])
-        if launched := self.boundary(ops).size:
-            room = hardware.fast_mem_capacity - held if tile is None else 0
-            priced = self._priced(self._program(body, _roles(names, body, placement)), tile, depth, room)
+        share = hardware.core_share(held)
+        cache_room = (hardware.cache_capacity - held) if hardware.cache_capacity else 0
+        if self.boundary(ops).size:
+            room = hardware.core_capacity - share if tile is None else 0
+            program = self._program(body, _roles(names, body, placement))
+            priced = self._priced(program, tile, depth, room, max(cache_room, 0))
         else:
             shape = body.ops[-1].result.shape
             uses = tuple(TensorUse(each.nbytes, 0, 0, False, False, 0, 0, False) for each in body.tensors)
             priced = _Priced(shape, None, shape, uses)
-        peak = held + priced.buffer_bytes
+        peak = share + priced.buffer_bytes
+        excesses = {
+            "fast memory": peak - hardware.core_capacity,
+            "cache": -cache_room,
+            "registers": _REGISTER_BYTES * ceil(max(priced.accumulators - hardware.most_accumulators, 0)),
+        }
+        overflows = tuple([(place, size) for place, size in excesses.items() if size > 0])
         return KernelCost(
             ops=ops,
             tile=priced.tile,
             depth=priced.depth,
             latency=priced.latency,
-            launch_time=float(hardware.kernel_launch_cost if launched else 0),
+            launch_time=priced.launch_time,
             compute_time=priced.compute_time,
-            memory_time=(priced.bytes_loaded + priced.bytes_stored) / hardware.slow_mem_bandwidth,
+            memory_time=max(priced.slow_time, priced.cache_time),
             bytes_loaded=priced.bytes_loaded,
             bytes_stored=priced.bytes_stored,
             peak_fast_bytes=peak,
-            excess_bytes=max(peak - hardware.fast_mem_capacity, 0),
+            excess_bytes=sum([size for _, size in overflows]),
             tiles=priced.tiles,
             extents=priced.extents,
             resident=placement.resident,
             copies=placement.copies,
             _names=names,
             _uses=priced.uses,
+            cache_time=priced.cache_time,
+            peak_cache_bytes=held if hardware.cache_capacity else 0,
+            overflows=overflows,
         )
 
-    def _price_program(self, program: Program, tile: Tile, depth: int | None, room: int) -> _Priced:
+    def _price_program(
+        self, program: Program, tile: Tile, depth: int | None, room: int, cache_room: int
+    ) -> _Priced:
         if tile is None:
-            extents, depth = self._tiles.choose(program, room, depth)
+            extents, depth = self._tiles.choose(program, room, depth, cache_room)
         else:
             extents = program.full_tile(tile)
             depth = depth or (tile if isinstance(tile, int) else None)
-        tally = Tally(program, self.hardware, Loops(), extents, depth)
+        tally = Tally(program, self.hardware, Loops(), extents, depth, cache_room)
         body = program.body
         uses = tuple(
             TensorUse(
@@ -135,15 +156,29 @@ class TileModel(CostModel):
                 stored=index in program.stored,
                 resident=index in program.resident,
                 passes=counted.passes,
-                work=body.ops[index].work if index < len(body.ops) else 0,
+                work=self.hardware.work(body.ops[index]) if index < len(body.ops) else 0,
                 online=counted.online,
+                cached_bytes=counted.cached_bytes,
             )
             for index, (tensor, counted) in enumerate(zip(body.tensors, tally.tensors, strict=True))
         )
         loaded = sum(use.loaded_bytes for use in uses)
-        times = float(tally.latency), float(tally.compute_time)
-        sizes = loaded, tally.bytes_moved - loaded, tally.buffer_bytes
-        return _Priced(extents, depth, program.extents, uses, *times, *sizes, tally.tiles)
+        return _Priced(
+            tile=extents,
+            depth=depth,
+            extents=program.extents,
+            uses=uses,
+            latency=float(tally.latency),
+            launch_time=float(tally.launch_time),
+            compute_time=float(tally.compute_time),
+            slow_time=tally.slow_time,
+            cache_time=tally.cache_time,
+            bytes_loaded=loaded,
+            bytes_stored=tally.bytes_moved - loaded,
+            buffer_bytes=tally.buffer_bytes,
+            tiles=tally.tiles,
+            accumulators=tally.accumulators,
+        )
 
 
 _NONE: frozenset[int] = frozenset()

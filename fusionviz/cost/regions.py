@@ -115,6 +115,8 @@ class Loops(Lanes):
         self._opened = 0
         self._radices: dict[Key, list[Num]] = {}
         self._pairs: dict[tuple[Key, Key], Key] = {}
+        self.forgetting: set[int] = set()
+        """The loops from one step of which to the next no buffer lasts, by the first number of their keys."""
 
     def open(self, nest: Nest, extent: int, size: Num | None) -> tuple[Nest, Span]:
         """Step through `extent` in pieces of `size`, inside `nest`. One piece needs no loop."""
@@ -135,7 +137,10 @@ class Loops(Lanes):
     def pair(self, outer: Key, inner: Key) -> Key:
         """A name for two nested counters counted as one, the same whoever asks."""
         self._opened += 1
-        return self._pairs.setdefault((outer, inner), (self._opened,))
+        key = self._pairs.setdefault((outer, inner), (self._opened,))
+        if outer[0] in self.forgetting:
+            self.forgetting.add(key[0])
+        return key
 
     def runs_fully(self, counter: Counter) -> bool:
         return self.holds(counter.steps == counter.trips)

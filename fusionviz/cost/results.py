@@ -22,6 +22,8 @@ class TensorUse(NamedTuple):
     """Flops for one pass."""
     online: bool
     """A softmax that never holds a whole row."""
+    cached_bytes: int = 0
+    """Read from the shared cache, or left there, without touching slow memory."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +40,9 @@ class KernelCost:
     bytes_loaded: int
     bytes_stored: int
     peak_fast_bytes: int
+    """Of one core."""
     excess_bytes: int
-    """How far the peak is over capacity; 0 if the kernel fits."""
+    """How far it is over capacity; 0 if the kernel fits."""
     tiles: int
     extents: Shape
     """The shape that the tile divides."""
@@ -50,6 +53,12 @@ class KernelCost:
     _uses: tuple[TensorUse, ...] = field(repr=False)
     order: Order = None
     """The traversal order, under rules that have a choice of it."""
+    cache_time: float = 0.0
+    """`memory_time` is the longer of this and the time in slow memory."""
+    peak_cache_bytes: int = 0
+    """The retained tensors, where a shared cache holds them."""
+    overflows: tuple[tuple[str, int], ...] = ()
+    """The parts of `excess_bytes`: "fast memory", "cache" or "registers", with the bytes."""
 
     @property
     def tensors(self) -> dict[str, TensorUse]:
@@ -68,6 +77,15 @@ class KernelCost:
     @property
     def bytes_moved(self) -> int:
         return self.bytes_loaded + self.bytes_stored
+
+    @property
+    def cached_bytes(self) -> int:
+        return sum(use.cached_bytes for use in self._uses)
+
+    @property
+    def flops(self) -> float:
+        """The work that is not done twice within the kernel."""
+        return sum(use.work * min(use.passes, 1) for use in self._uses)
 
     @property
     def buffer_bytes(self) -> int:
@@ -96,7 +114,7 @@ class KernelCost:
         """`kernel` with the tile, depth and order that were priced here."""
         return replace(kernel, tile=self.tile, depth=self.depth, order=self.order)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, *, with_cache: bool = False) -> dict[str, Any]:
         figures = (
             "latency",
             "compute_time",
@@ -107,7 +125,8 @@ class KernelCost:
         )
         head: dict[str, Any] = {"ops": list(self.ops), "tile": list(self.tile), "depth": self.depth}
         head |= {"order": self.order} if self.order else {}
-        return head | {name: getattr(self, name) for name in figures}
+        cache = ("cached_bytes", "peak_cache_bytes") if with_cache else ()
+        return head | {name: getattr(self, name) for name in (*figures, *cache)}
 
 
 @dataclass(frozen=True)
@@ -145,5 +164,7 @@ class ScheduleCost:
             "latency": self.latency,
             "seconds": self.seconds,
             "feasible": self.feasible,
-            "kernels": [kernel.to_json() for kernel in self.kernels],
+            "kernels": [
+                kernel.to_json(with_cache=bool(self.hardware.cache_capacity)) for kernel in self.kernels
+            ],
         }

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from fusionviz.cost import counting
 from fusionviz.cost.body import Program
+from fusionviz.cost.caching import Load, misses
 from fusionviz.cost.declared import declared_needs
-from fusionviz.cost.lanes import Num, ceil_div, most
+from fusionviz.cost.lanes import Num, ceil_div, most, nearest
 from fusionviz.cost.needs import Need, Task, needs
 from fusionviz.cost.regions import Key, Loops, Nest, Region, Span
 from fusionviz.ir.errors import TooTangledError
@@ -34,22 +35,47 @@ class Ask(NamedTuple):
 class TensorTally:
     buffer_bytes: Num = 0
     loaded_bytes: Num = 0
+    cached_bytes: Num = 0
+    """Read from the shared cache, or left there, without touching slow memory."""
     passes: Num = 0
     """Elements computed ÷ elements in the result."""
     online: bool = False
+
+
+@dataclass(slots=True)
+class _TileLoop:
+    compute_time: Num = 0.0
+    slow_bytes: Num = 0
+    """Each counts for more or less by its op's bandwidth factor."""
+    core_bytes: Num = 0
+    """All that enters or leaves the cores."""
+    busy: Num = 1
+    """The share of the cores' time that its tiles fill."""
 
 
 class Tally:
     """The cost of a program with a tile and depth: numbers, or arrays over the candidates of `loops`."""
 
     def __init__(
-        self, program: Program, hardware: Hardware, loops: Loops, tile: Sequence[Num], depth: Num | None
+        self,
+        program: Program,
+        hardware: Hardware,
+        loops: Loops,
+        tile: Sequence[Num],
+        depth: Num | None,
+        cache_room: int = 0,
     ) -> None:
+        """`cache_room` is what retained tensors leave of the shared cache."""
         self._program, self._body, self._hardware = program, program.body, hardware
         self._loops, self._depth = loops, depth
         self._asks: list[list[Ask]] = [[] for _ in self._body.tensors]
-        self._compute: list[Num] = [0.0] * len(program.tile_loops)
-        self._moved: list[Num] = [0] * len(program.tile_loops)
+        self._tile_loops = [_TileLoop() for _ in program.tile_loops]
+        self._has_cache = hardware.cache_capacity is not None
+        self._in_place = frozenset() if self._has_cache else program.resident
+        """The tensors that are whole in the cores' own memory, and so need no buffer."""
+        self._loads: list[Load] = []
+        self.accumulators: Num = 0
+        self.bytes_moved: Num = 0
         self.tensors = [TensorTally() for _ in self._body.tensors]
         self.steps: Num = 0
         self.tiles: Num = 0
@@ -62,23 +88,77 @@ class Tally:
                 self._compute_result(index)
             for index in range(len(self._body.ops), len(self._body.tensors)):
                 self._load(index)
-
-        self.bytes_moved: Num = sum(self._moved)
+            self._charge_loads(cache_room)
         self.buffer_bytes: Num = sum(tensor.buffer_bytes for tensor in self.tensors)
-        self.compute_time: Num = sum(self._compute)
-        self.latency: Num = hardware.kernel_launch_cost + sum(
-            most(compute, moved / hardware.slow_mem_bandwidth)
-            for compute, moved in zip(self._compute, self._moved, strict=True)
+        self._add_up_times()
+
+    @property
+    def footprint(self) -> Num:
+        """The buffers; or more than any memory holds, if the running sums overflow the registers."""
+        return self.buffer_bytes + 1e30 * most(self.accumulators - self._hardware.most_accumulators, 0)
+
+    @property
+    def core_bytes(self) -> Num:
+        return sum(loop.core_bytes for loop in self._tile_loops)
+
+    def _add_up_times(self) -> None:
+        hardware, loops = self._hardware, self._tile_loops
+        overhead = (
+            max(hardware.op_cost(op).launch_overhead for op in self._body.ops) if hardware.op_costs else 0
         )
+        self.launch_time = hardware.kernel_launch_cost + overhead
+        computing = [loop.compute_time / loop.busy for loop in loops]
+        moving = [loop.slow_bytes / hardware.reached_bandwidth for loop in loops]
+        self.compute_time: Num = sum(computing)
+        self.slow_time: Num = sum(loop.slow_bytes for loop in loops) / hardware.reached_bandwidth
+        self.cache_time: Num = 0.0
+        if hardware.cache_bandwidth is not None:
+            # Each core has its own port to the cache, so idle cores leave part of its bandwidth unused.
+            bandwidth = hardware.cache_bandwidth * hardware.memory_efficiency
+            caching = [loop.core_bytes / (bandwidth * loop.busy) for loop in loops]
+            self.cache_time, moving = sum(caching), list(map(most, moving, caching))
+        self.latency: Num = self.launch_time + sum(map(most, computing, moving))
 
     def _run_opaque(self) -> None:
-        program, hardware = self._program, self._hardware
+        program, hardware, op = self._program, self._hardware, self._body.ops[0]
         self.steps = self.tiles = self.tensors[0].passes = 1
-        self._compute[0] = self._body.ops[0].work / hardware.vector_rate + hardware.step_cost
-        for index, tensor in enumerate(self._body.tensors):
-            if index and (index in program.fetched or index not in program.resident):
+        self._tile_loops[0].compute_time = (
+            hardware.work(op) / self._rate(0) + hardware.step_cost / hardware.cores
+        )
+        self._keep(0, 0)
+        for index, tensor in enumerate(self._body.tensors[1:], 1):
+            if index in program.fetched or index not in program.resident:
                 self.tensors[index].loaded_bytes = tensor.nbytes
-            self._moved[0] += tensor.nbytes if index in program.stored else self.tensors[index].loaded_bytes
+                self._move(index, tensor.nbytes, 0)
+            elif self._has_cache:
+                self.tensors[index].cached_bytes = tensor.nbytes
+            self._tile_loops[0].core_bytes += tensor.nbytes * (index not in self._in_place)
+
+    def _rate(self, index: int) -> float:
+        hardware, op = self._hardware, self._body.ops[index]
+        dtype = self._body.dtypes[index] if hardware.matrix_rates or hardware.vector_rates else ""
+        return hardware.reached_rate(op.access.contracts, dtype) * hardware.op_cost(op).parallel_efficiency
+
+    def _keep(self, index: int, loop: int) -> None:
+        """Write a result to slow memory, or to the cache that retains it."""
+        nbytes = self._body.tensors[index].nbytes
+        if index in self._program.stored:
+            self._move(index, nbytes, loop)
+        elif index in self._program.resident and self._has_cache:
+            self.tensors[index].cached_bytes = nbytes
+        else:
+            return
+        self._tile_loops[loop].core_bytes = self._tile_loops[loop].core_bytes + nbytes
+
+    def _move(self, index: int, nbytes: Num, loop: int) -> None:
+        """To or from slow memory, at the pace of the op that stores it, or the slowest that reads it."""
+        self.bytes_moved = self.bytes_moved + nbytes
+        if self._hardware.op_costs:
+            movers = [index] if index < len(self._body.ops) else self._body.readers[index]
+            nbytes = nbytes / min(
+                self._hardware.op_cost(self._body.ops[op]).bandwidth_factor for op in movers
+            )
+        self._tile_loops[loop].slow_bytes = self._tile_loops[loop].slow_bytes + nbytes
 
     def _open_tile_loops(self, tile: Sequence[Num]) -> None:
         for loop, (shape, sinks) in enumerate(self._program.tile_loops.items()):
@@ -89,16 +169,22 @@ class Tally:
             for extent, size in zip(shape, tile[len(tile) - len(shape) :], strict=True):
                 nest, span = self._loops.open(nest, extent, size)
                 spans.append(span)
-            self.tiles = self.tiles + counting.refills(self._loops, nest)
+            tiles = counting.refills(self._loops, nest)
+            self.tiles = self.tiles + tiles
+            if (cores := self._hardware.cores) > 1:
+                # A tile starts afresh on whichever core is free, and a wave lasts as long as a full tile.
+                self._loops.forgetting.update(key[0] for key in nest)
+                full = counting.largest(Region(nest, tuple(spans))) * self._loops.one
+                self._tile_loops[loop].busy = prod(shape) / (ceil_div(tiles, cores) * cores * full)
             for index in sinks:
                 self._asks[index].append(Ask(Region(nest, tuple(spans)), loop))
 
     def _compute_result(self, index: int) -> None:
         op, asks, program = self._body.ops[index], self._asks[index], self._program
-        if index in program.stored:
-            self._moved[_first_loop(asks)] += op.result.nbytes
+        if program.is_kept(index):
+            self._keep(index, _first_loop(asks))
         if op.family is Family.VIEW and not program.is_kept(index):
-            for way in self._share(asks) if op.work else ():
+            for way in self._share(asks) if self._hardware.work(op) else ():
                 self._add_work(index, self._start(index, way.region)[0], way.loop)
             for ask in asks:
                 for need in self._start(index, ask.region)[1]:
@@ -108,9 +194,10 @@ class Tally:
             asks = self._with_whole_rows(index, asks)
         ways = self._share(asks)
         elementwise = op.family is Family.ELEMENTWISE
-        in_registers = elementwise and index not in program.stored and all(way.in_registers for way in ways)
+        is_written = index in program.stored or (index in program.resident and self._has_cache)
+        in_registers = elementwise and not is_written and all(way.in_registers for way in ways)
         for way in ways:
-            if not in_registers and index not in program.resident:
+            if not in_registers and index not in self._in_place:
                 self._add_buffer(index, way.region)
             task, needed = self._start(index, way.region)
             self._add_work(index, task, way.loop)
@@ -198,30 +285,48 @@ class Tally:
         full = op.result.elements if region.frame is None else prod(region.frame)
         computed = counting.elements(loops, region)
         self.tensors[index].passes = self.tensors[index].passes + computed / full
-        rate = hardware.vector_rate
+        refills = counting.refills(loops, region.nest)
         if op.access.contracts:
-            rate = hardware.matrix_rate
+            if hardware.cores > 1:
+                self.accumulators = self.accumulators + counting.largest(region)
             if hardware.native_tile != (1, 1) and region.frame is None:
                 groups = list(zip((task.row_axes, task.column_axes), hardware.native_tile, strict=True))
                 computed = counting.padded_elements(loops, region, groups)
             computed = computed * task.depth_padding(hardware.native_depth)
-        steps = 0 if op.family is Family.VIEW else counting.refills(loops, region.nest) * task.slices
+        elif hardware.cores > 1 and hardware.warp_size:
+            computed = most(computed, refills * hardware.warp_size / (op.terms or 1))
+        steps = 0 if op.family is Family.VIEW else refills * task.slices
         self.steps = self.steps + steps
-        self._compute[loop] = (
-            self._compute[loop] + computed * (op.work / full) / rate + steps * hardware.step_cost
-        )
+        time = computed * (hardware.work(op) / full) / self._rate(index)
+        tile_loop = self._tile_loops[loop]
+        tile_loop.compute_time = tile_loop.compute_time + time + steps * (hardware.step_cost / hardware.cores)
 
     def _load(self, index: int) -> None:
-        tensor, tally, asks = self._body.tensors[index], self.tensors[index], self._asks[index]
+        tensor, asks = self._body.tensors[index], self._asks[index]
         if index in self._program.fetched:
-            tally.loaded_bytes = tensor.nbytes
-            self._moved[_first_loop(asks)] += tensor.nbytes
-        elif index not in self._program.resident:
-            for way in self._share(asks):
-                self._add_buffer(index, way.region)
-                loaded = _bytes(tensor, way.region, counting.elements(self._loops, way.region))
-                tally.loaded_bytes = tally.loaded_bytes + loaded
-                self._moved[way.loop] = self._moved[way.loop] + loaded
+            self.tensors[index].loaded_bytes = tensor.nbytes
+            self._move(index, tensor.nbytes, _first_loop(asks))
+        for way in () if index in self._in_place else self._share(asks):
+            self._add_buffer(index, way.region)
+            nbytes = _bytes(tensor, way.region, counting.elements(self._loops, way.region))
+            self._tile_loops[way.loop].core_bytes = self._tile_loops[way.loop].core_bytes + nbytes
+            if index in self._program.resident:
+                self.tensors[index].cached_bytes = self.tensors[index].cached_bytes + nbytes
+            else:
+                self._loads.append(Load(index, way.region, nbytes, way.loop))
+
+    def _charge_loads(self, cache_room: int) -> None:
+        loads = self._loads
+        missed = [load.nbytes for load in loads]
+        if self._has_cache and cache_room:
+            sizes = {load.tensor: self._body.tensors[load.tensor].nbytes for load in loads}
+            missed = list(map(nearest, misses(loads, sizes, cache_room)))
+        for load, nbytes in zip(loads, missed, strict=True):
+            tally = self.tensors[load.tensor]
+            tally.loaded_bytes = tally.loaded_bytes + nbytes
+            if self._has_cache:
+                tally.cached_bytes = tally.cached_bytes + load.nbytes - nbytes
+            self._move(load.tensor, nbytes, load.loop)
 
 
 def _first_loop(asks: list[Ask]) -> int:

@@ -23,7 +23,7 @@ _COARSE_CANDIDATES = 8192
 _FINE_CANDIDATES = 2048
 _REFINEMENTS = 3
 _KEPT_GRIDS = 256
-_SCORES = ("latency", "bytes_moved", "steps", "tiles", "buffer_bytes")
+_SCORES = ("latency", "core_bytes", "bytes_moved", "steps", "tiles", "footprint")
 """What ranks candidates: the first decides, and each further one breaks the ties that remain."""
 _LATENCY, _BUFFERS = 0, -1
 
@@ -40,7 +40,9 @@ class TileChooser:
         self._coarse = lru_cache(maxsize=_KEPT_GRIDS)(self._price_coarse)
         self._near = lru_cache(maxsize=2 * _KEPT_GRIDS)(self._price_near)
 
-    def choose(self, program: Program, room: int, depth: int | None) -> tuple[Shape, int | None]:
+    def choose(
+        self, program: Program, room: int, depth: int | None, cache_room: int
+    ) -> tuple[Shape, int | None]:
         """The fastest tile and depth found whose buffers fit in `room` bytes, or else the smallest.
 
         A `depth` that is given stays. Among equally fast tiles, fewer bytes win, then fewer steps and tiles.
@@ -49,15 +51,15 @@ class TileChooser:
             program, self._hardware, room, depth
         ):
             return program.extents, depth
-        best, score = _best(*self._coarse(program, depth), room)
+        best, score = _best(*self._coarse(program, depth, cache_room), room)
         for _ in range(_REFINEMENTS if score[_BUFFERS] <= room else 0):
-            near, near_score = _best(*self._near(program, depth, best), room)
+            near, near_score = _best(*self._near(program, depth, cache_room, best), room)
             if near_score[_BUFFERS] > room or near_score[_LATENCY] >= score[_LATENCY] * (1 - 1e-12):
                 break
             best, score = near, near_score
         return best[:-1], depth or (best[-1] if best[-1] < max(_depth_extents(program), default=1) else None)
 
-    def _price_coarse(self, program: Program, depth: int | None) -> Scored:
+    def _price_coarse(self, program: Program, depth: int | None, cache_room: int) -> Scored:
         depths, natural = _depth_extents(program), _natural_sizes(program)
         deepest = max(depths, default=1)
         axes = [_coarse_sizes(extent, natural) for extent in program.extents]
@@ -66,19 +68,23 @@ class TileChooser:
         )
         squares = [(*program.full_tile(size), min(depth or size, deepest)) for size in SQUARE_TILES]
         return self._price(
-            program, np.vstack([_grid(axes, _COARSE_CANDIDATES), np.array(squares, dtype=np.int64)])
+            program,
+            np.vstack([_grid(axes, _COARSE_CANDIDATES), np.array(squares, dtype=np.int64)]),
+            cache_room,
         )
 
-    def _price_near(self, program: Program, depth: int | None, best: tuple[int, ...]) -> Scored:
+    def _price_near(
+        self, program: Program, depth: int | None, cache_room: int, best: tuple[int, ...]
+    ) -> Scored:
         extents = [*program.extents, max(_depth_extents(program), default=1)]
         multiples = {*self._hardware.native_tile, self._hardware.native_depth}
         axes = [_sizes_near(size, extent, multiples) for size, extent in zip(best, extents, strict=True)]
         axes[-1] = sorted({1, *axes[-1]}) if depth is None else [best[-1]]
-        return self._price(program, _grid(axes, _FINE_CANDIDATES))
+        return self._price(program, _grid(axes, _FINE_CANDIDATES), cache_room)
 
-    def _price(self, program: Program, grid: Candidates) -> Scored:
+    def _price(self, program: Program, grid: Candidates, cache_room: int) -> Scored:
         """Only the candidates that could win with some room: nothing as small is faster."""
-        scores = price_candidates(program, self._hardware, grid, self._checkpoint)
+        scores = price_candidates(program, self._hardware, grid, cache_room, self._checkpoint)
         by_size = np.argsort(scores[:, _BUFFERS], kind="stable")
         latencies = scores[by_size, _LATENCY]
         rows = np.sort(by_size[latencies <= np.minimum.accumulate(latencies) * (1 + 1e-12)])
@@ -87,6 +93,8 @@ class TileChooser:
 
 def likely_tiles(program: Program, hardware: Hardware) -> list[tuple[Shape, int | None]]:
     """One tile with each telling depth, then single rows: these re-read least, or need least room."""
+    if hardware.cores > 1:
+        return []
     depths = [None, *reversed(_depth_extents(program)[:-1]), hardware.native_depth]
     row = (1,) * (len(program.extents) - 1) + program.extents[-1:]
     return [*((program.extents, depth) for depth in dict.fromkeys(depths)), (row, None)]
@@ -96,6 +104,7 @@ def price_candidates(
     program: Program,
     hardware: Hardware,
     candidates: Candidates,
+    cache_room: int = 0,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> NDArray[np.float64]:
     """A row for each candidate: its `_SCORES`, infinite if it is too tangled to price."""
@@ -113,7 +122,7 @@ def price_candidates(
             *tile, depth = np.ascontiguousarray(candidates[rows].T)
             loops = Loops(len(rows))
             try:
-                tally = Tally(program, hardware, loops, tile, depth)
+                tally = Tally(program, hardware, loops, tile, depth, cache_room)
             except TooTangledError:
                 continue
             for column, name in enumerate(_SCORES):
@@ -126,7 +135,7 @@ def price_candidates(
 
 def _one_tile_is_best(program: Program, hardware: Hardware, room: int, depth: int | None) -> bool:
     """A single tile reads and computes everything once, so if it fits and all is needed, none is faster."""
-    if depth is not None or not program.reads_everything or len(program.tile_loops) > 1:
+    if hardware.cores > 1 or depth is not None or not program.reads_everything or len(program.tile_loops) > 1:
         return False
     return bool(Tally(program, hardware, Loops(), program.extents, None).buffer_bytes <= room)
 

@@ -13,6 +13,7 @@ from fusionviz.ir.errors import FormatError, located, unknown
 from fusionviz.ir.graph import CONTEST_RULES, Graph, build_graph
 from fusionviz.ir.op import Op, OpSpec
 from fusionviz.ir.op_table import OP_RULES, canonical_kind
+from fusionviz.ir.retyping import retyped
 from fusionviz.ir.tensor import Tensor
 
 FORMAT = "fusionviz.graph"
@@ -50,6 +51,7 @@ class GraphFile(Record):
     hardware: Any = None
     tensor_bytes: Annotated[Whole, Field(gt=0)] | None = None
     source: str | None = None
+    what_if_dtype: str | None = None
     rules: Literal["default", "contest"] = "default"
     tensor_ids: list[Annotated[Whole, Field(ge=0)]] = Field(default_factory=list)
 
@@ -70,9 +72,11 @@ def read_graph(data: Any, default_name: str) -> Graph:
             f"tensor_ids: it must give {len(graph.tensor)} different numbers, one for each tensor"
         )
     graph = replace(graph, rules=file.rules, tensor_ids=tuple(file.tensor_ids))
-    return replace(
+    graph = replace(
         graph, hardware=hardware, tensor_bytes=file.tensor_bytes, source=file.source, import_warnings=warnings
     )
+    with located("what_if_dtype"):
+        return retyped(graph, file.what_if_dtype)
 
 
 def _read_tensor(entry: TensorEntry) -> Tensor:
@@ -89,6 +93,7 @@ def _read_tensor(entry: TensorEntry) -> Tensor:
 
 
 def graph_data(graph: Graph) -> dict[str, Any]:
+    loaded = retyped(graph, None)
     hardware: Any = graph.hardware
     if hardware is not None:
         hardware = hardware.name if is_preset(hardware, graph.tensor_bytes) else hardware_data(hardware)
@@ -96,13 +101,14 @@ def graph_data(graph: Graph) -> dict[str, Any]:
         format=FORMAT,
         version=VERSION,
         name=graph.name,
-        inputs=[_tensor_data(tensor) for tensor in graph.inputs],
-        weights=[_tensor_data(tensor) for tensor in graph.weights],
-        ops=[_op_data(op) for op in graph.listed_ops],
+        inputs=[_tensor_data(tensor) for tensor in loaded.inputs],
+        weights=[_tensor_data(tensor) for tensor in loaded.weights],
+        ops=[_op_data(op) for op in loaded.listed_ops],
         outputs=list(graph.outputs),
         hardware=hardware,
         tensor_bytes=graph.tensor_bytes,
         source=graph.source,
+        what_if_dtype=graph.what_if_dtype,
         rules=graph.rules if graph.is_contest else None,
         tensor_ids=graph.tensor_ids or None,
     )

@@ -1,10 +1,24 @@
 """Hardware, as a file of its own or inside a graph or project."""
 
-from dataclasses import MISSING, fields
+from collections.abc import Mapping
+from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, Literal
 
-from fusionviz.formats.schema import Name, Number, Record, Whole, check
-from fusionviz.ir.hardware import PRESET_NAMES, Hardware, preset
+from pydantic import Field
+
+from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.presets import PRESET_NAMES, preset
+from fusionviz.ir.quantities import in_cycles
+
+FORMAT = "fusionviz.hardware"
+
+
+class OpCostEntry(Record):
+    flops: Number | None = None
+    bandwidth_factor: Number = 1
+    launch_overhead: Number = 0
+    parallel_efficiency: Number = 1
 
 
 class HardwareFile(Record):
@@ -22,12 +36,33 @@ class HardwareFile(Record):
     step_cost: Number = 0
     clock_hz: Number | None = None
     kind: str = "accelerator"
+    cores: Whole = 1
+    cache_capacity: Whole | None = None
+    cache_bandwidth: Number | None = None
+    matrix_rates: dict[str, Number] = Field(default_factory=dict)
+    vector_rates: dict[str, Number] = Field(default_factory=dict)
+    compute_efficiency: Number = 1
+    memory_efficiency: Number = 1
+    warp_size: Whole | None = None
+    threads_per_block: Whole | None = None
+    registers: Whole | None = None
+    op_costs: dict[str, OpCostEntry] = Field(default_factory=dict)
+    source: str = ""
+    assumed: tuple[str, ...] = ()
 
 
 def read_hardware(data: Any, tensor_bytes: int | None = None) -> Hardware:
-    """From an object or a preset's name."""
+    """From a preset's name, or an object, which may name a preset as the `base` that it changes."""
     if isinstance(data, str):
         return preset(data, tensor_bytes)
+    if isinstance(data, dict):
+        own = {key: value for key, value in data.items() if key != "base"}
+        base = (
+            hardware_data(preset(str(data["base"]), tensor_bytes)) | {"name": "custom"}
+            if "base" in data
+            else {}
+        )
+        data = in_cycles(base | own)
     return Hardware(**check(HardwareFile, data).model_dump(exclude={"format", "version"}))
 
 
@@ -37,7 +72,18 @@ def is_preset(hardware: Hardware, tensor_bytes: int | None) -> bool:
 
 def hardware_data(hardware: Hardware) -> dict[str, Any]:
     """The figures that differ from their defaults."""
-    values = ((field, getattr(hardware, field.name)) for field in fields(hardware))
-    return {
-        field.name: value for field, value in values if field.default is MISSING or value != field.default
-    }
+    data: dict[str, Any] = _plain(hardware)
+    return data
+
+
+def hardware_file_data(hardware: Hardware) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION, **hardware_data(hardware)}
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        pairs = ((field, getattr(value, field.name)) for field in fields(value))
+        value = {
+            field.name: item for field, item in pairs if field.default is MISSING or item != field.default
+        }
+    return {key: _plain(item) for key, item in value.items()} if isinstance(value, Mapping) else value

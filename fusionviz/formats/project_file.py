@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from fusionviz.cost.rules import cost_model
+from fusionviz.formats.deployment_file import deployment_data, read_deployment
 from fusionviz.formats.graph_file import graph_data, read_graph, without_none
 from fusionviz.formats.hardware_file import hardware_data, read_hardware
 from fusionviz.formats.schedule_file import read_schedule, schedule_data
@@ -24,6 +25,7 @@ class ProjectFile(Record):
     schedules: dict[Name, Any] = Field(default_factory=dict)
     active: Name | None = None
     fuser_options: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+    deployment: Any = None
 
 
 def read_project(data: Any, default_name: str) -> Project:
@@ -44,7 +46,9 @@ def read_project(data: Any, default_name: str) -> Project:
     for name in file.fuser_options.keys() & BUILT_IN.keys():
         with located(f"fuser_options.{name}"):
             BUILT_IN[name].parse(file.fuser_options[name])
-    return Project(graph, hardware, schedules, file.active, file.fuser_options)
+    with located("deployment"):
+        deployment = None if file.deployment is None else read_deployment(file.deployment)
+    return Project(graph, hardware, schedules, file.active, file.fuser_options, deployment)
 
 
 def project_data(project: Project) -> dict[str, Any]:
@@ -59,4 +63,5 @@ def project_data(project: Project) -> dict[str, Any]:
         },
         active=project.active,
         fuser_options={name: dict(options) for name, options in project.fuser_options.items()} or None,
+        deployment=project.deployment and deployment_data(project.deployment),
     )

@@ -7,15 +7,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
-from fusionviz.formats import graph_file, patterns_file, project_file, schedule_file
+from fusionviz.formats import (
+    deployment_file,
+    graph_file,
+    hardware_file,
+    patterns_file,
+    project_file,
+    schedule_file,
+)
 from fusionviz.formats.action_list import Action, read_action_list, read_actions
 from fusionviz.formats.contest import read_problem, read_solution
-from fusionviz.formats.hardware_file import read_hardware
 from fusionviz.formats.node_list import read_node_list
 from fusionviz.formats.text import parse_json
+from fusionviz.ir.deployment import Deployment
 from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.hardware import PRESET_NAMES, Hardware
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.presets import PRESET_NAMES
 from fusionviz.ir.schedule import Project, Schedule
 
 Kind = Literal[
@@ -29,14 +37,16 @@ Kind = Literal[
     "patterns",
     "contest problem",
     "contest solution",
+    "deployment",
 ]
 
 _FORMATS: dict[str, Kind] = {
     graph_file.FORMAT: "graph",
     schedule_file.FORMAT: "schedule",
     project_file.FORMAT: "project",
-    "fusionviz.hardware": "hardware",
+    hardware_file.FORMAT: "hardware",
     patterns_file.FORMAT: "patterns",
+    deployment_file.FORMAT: "deployment",
 }
 _TELLING_KEYS: dict[str, Kind] = {
     "nodes": "node list",
@@ -51,6 +61,9 @@ _TELLING_KEYS: dict[str, Kind] = {
     "measured": "patterns",
     "fast_mem_capacity": "hardware",
     "slow_mem_bandwidth": "hardware",
+    "base": "hardware",
+    "runtimes": "deployment",
+    "profile": "deployment",
 }
 _GRAPH_READERS = {
     "graph": graph_file.read_graph,
@@ -62,6 +75,7 @@ _KIND_NAMES = {
     "action list": "an action list",
     "hardware": "a hardware file",
     "patterns": "a patterns file",
+    "deployment": "a deployment file",
 }
 # A serialised ONNX model starts with one of its fields: by custom ir_version, else a name or the graph.
 _ONNX_FIRST_BYTES = b"\x08\x12\x1a\x3a\x42"
@@ -137,7 +151,7 @@ class Document:
         with located(self.name):
             if self.kind != "hardware":
                 raise self._not_a("hardware")
-            return read_hardware({"name": Path(self.name).stem, **self._data})
+            return hardware_file.read_hardware({"name": Path(self.name).stem, **self._data})
 
     def actions(self) -> list[Action]:
         with located(self.name):
@@ -150,6 +164,12 @@ class Document:
             if self.kind != "patterns":
                 raise self._not_a("patterns")
             return patterns_file.read_pattern_options(self._data)
+
+    def deployment(self) -> Deployment:
+        with located(self.name):
+            if self.kind != "deployment":
+                raise self._not_a("deployment")
+            return deployment_file.read_deployment(self._data)
 
     def _not_a(self, wanted: Kind) -> FormatError:
         found, sought = (_KIND_NAMES.get(kind, f"a {kind}") for kind in (self.kind, wanted))
@@ -210,6 +230,7 @@ def _json_kind(data: Any) -> Kind:
             if key in data:
                 return kind
     raise FormatError(
-        "it is JSON, but not a graph, node list, project, schedule, action list, hardware or patterns, "
+        "it is JSON, but not a graph, node list, project, schedule, action list, hardware, patterns or "
+        "deployment, "
         "nor a contest problem or solution"
     )

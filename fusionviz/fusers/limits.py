@@ -13,15 +13,21 @@ CYCLE = "the merge would make a cycle, since a path between them runs through an
 def obstacle(model: CostModel, ops: tuple[str, ...], stored: Collection[str] | None = None) -> str | None:
     """Why these ops cannot be one kernel on the hardware; None if they can."""
     try:
-        fits = fits_in(model, ops, model.hardware.fast_mem_capacity, stored)
+        fits = fits_in(model, ops, model.hardware.core_capacity, stored)
     except ScheduleError as error:
         return f"the merged kernel could not run: {error}"
     return None if fits else "the merged kernel would not fit in fast memory with any tile"
 
 
 def fits_in(model: CostModel, ops: tuple[str, ...], room: int, stored: Collection[str] | None = None) -> bool:
+    """Whether some tile fits in `room` of a core's fast memory, and in its registers."""
+
+    def fits(kernel: Kernel) -> bool:
+        cost = model.price_kernel(kernel, stored=stored)
+        return cost.peak_fast_bytes <= room and "registers" not in dict(cost.overflows)
+
     # The least tile nearly always settles it, and costs far less than a search.
     with suppress(TooTangledError, TileError):
-        if model.price_kernel(Kernel(ops, 1), stored=stored).peak_fast_bytes <= room:
+        if fits(Kernel(ops, 1)):
             return True
-    return model.price_kernel(Kernel(ops), stored=stored).peak_fast_bytes <= room
+    return fits(Kernel(ops))

@@ -54,16 +54,19 @@ def _fuse(
     search = Search(model, budget, seed, context.start)
     outcome = search.run(_rivals(all_fusers(), model, budget) if context.rivals is None else context.rivals)
     schedule, cost = outcome.best
-    found = "the best possible" if outcome.optimal else "the fastest that it found"
+    found = "the best possible schedule" if outcome.optimal else "the fastest schedule that it found"
+    warnings = [] if cost.feasible else [_why_nothing_fits(model, outcome)]
+    if outcome.is_stuck:
+        warnings.append("nothing was tried: the search cannot work around the locked kernels; unlock some")
     statistics: dict[str, Any] = {"iterations": budget.iterations, "ended_by": outcome.ended_by}
     return Fusion(
         schedule,
         tuple(_decisions(schedule, f"they share a kernel in {found}")),
         statistics,
-        never_tried=f"they are apart in this schedule, which is {found}",
+        never_tried=f"they are apart in {found}",
         lower_bound=outcome.lower_bound,
         optimal=outcome.optimal,
-        warnings=() if cost.feasible else (_why_nothing_fits(model, outcome),),
+        warnings=tuple(warnings),
     )
 
 
@@ -74,7 +77,8 @@ def _decisions(schedule: Schedule, reason: str) -> Iterator[Decision]:
 
 
 def _rivals(fusers: Mapping[str, Fuser], model: CostModel, budget: Budget) -> Iterator[Candidate]:
-    for fuser in fusers.values():
+    # Greedy prices every merge that it weighs, and could use up a short limit before the quick ones ran.
+    for _, fuser in sorted(fusers.items(), key=lambda each: (each[1].is_foreign, each[0] == "greedy")):
         if fuser.searches or (fuser.is_foreign and _is_rival.get()):
             continue
         with suppress(FusionvizError):  # A faulty fuser is reported where it is asked for by name.
@@ -102,14 +106,17 @@ def _run_aside(fuser: Fuser, model: CostModel, budget: Budget) -> Fusion | None:
 
 def _why_nothing_fits(model: CostModel, outcome: Outcome) -> str:
     schedule, cost = outcome.best
-    index, kernel = max(enumerate(cost.kernels), key=lambda each: each[1].peak_fast_bytes)
+    index, kernel = max(enumerate(cost.kernels), key=lambda each: each[1].excess_bytes)
     op = max(kernel.ops, key=lambda name: _least_peak(model, name))
-    capacity, needed = model.hardware.fast_mem_capacity, cost.peak_fast_bytes
+    capacity, needed = model.hardware.core_capacity, kernel.peak_fast_bytes
+    each = " a core" * (model.hardware.cores > 1)
     verdict = "no schedule fits" if outcome.nothing_fits else "no schedule that fits was found"
-    where = "its locked kernel" if schedule.kernels[index].locked else "its kernel"
+    where = "the locked kernel" if schedule.kernels[index].locked else "the kernel"
+    if needed <= capacity:
+        return f"{verdict}: {where} of op {op!r} overflows the {kernel.overflows[0][0]}"
     return (
-        f"{verdict}: op {op!r} ({model.graph.op[op].label}) cannot fit in {capacity:,} bytes; "
-        f"the least fast memory that would do for {where} is {needed:,} bytes"
+        f"{verdict}: op {op!r} ({model.graph.op[op].label}) cannot fit in {capacity:,} bytes{each}; "
+        f"the least fast memory that would do for {where} is {needed:,} bytes{each}"
     )
 
 

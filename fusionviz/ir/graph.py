@@ -9,9 +9,10 @@ from functools import cached_property
 import rustworkx
 
 from fusionviz.ir.errors import GraphError, listing, located, unknown
-from fusionviz.ir.hardware import DEFAULT_PRESET, Hardware, preset
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import Op, OpSpec, infer_op
 from fusionviz.ir.op_table import Family
+from fusionviz.ir.presets import DEFAULT_PRESET, preset
 from fusionviz.ir.tensor import Tensor
 
 DEFAULT_RULES, CONTEST_RULES = "default", "contest"
@@ -39,6 +40,10 @@ class Graph:
     """Which cost model prices it."""
     tensor_ids: tuple[int, ...] = ()
     """The numbers by which a contest solution knows the inputs, the weights, then the listed ops' results."""
+    what_if_dtype: str | None = None
+    """The type that its floating-point tensors have been switched to."""
+    original: "Graph | None" = field(default=None, compare=False, repr=False)
+    """As it was before that switch."""
 
     @property
     def is_contest(self) -> bool:

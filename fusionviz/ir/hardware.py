@@ -1,21 +1,60 @@
-"""Hardware, and the presets that ship."""
+"""Hardware: its figures, and what follows from them."""
 
-from dataclasses import dataclass, field, replace
-from math import isfinite
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf, isfinite
 
-from fusionviz.ir.errors import HardwareError, unknown
+from fusionviz.ir.attributes import Attributes
+from fusionviz.ir.errors import HardwareError, located, unknown
+from fusionviz.ir.op import Op
+from fusionviz.ir.op_table import OP_RULES, canonical_kind
+from fusionviz.ir.tensor import canonical_dtype
 
 DEVICE_KINDS = ("accelerator", "cpu", "gpu")
-DEFAULT_PRESET = "generic-gpu"
-TEACHING_TENSOR_BYTES = 256 * 256 * 4
 
 # Outside this range a price could overflow a float.
 _SMALLEST, _LARGEST = 1e-18, 1e18
+_REGISTERS_A_THREAD = 255
+_NOTHING = Attributes({})
+
+
+def _check(name: str, value: float, least: float, most: float = _LARGEST) -> None:
+    if value > most:
+        raise HardwareError(f"{name} must be at most {'1e18' if most == _LARGEST else f'1, not {value}'}")
+    if not isfinite(value) or value < least:
+        wanted = "above zero" if least == _SMALLEST else f"at least {least}"
+        raise HardwareError(f"{name} must be {wanted}, not {value}")
+
+
+@dataclass(frozen=True)
+class OpCost:
+    """How one kind of op differs from the ideal on some hardware."""
+
+    flops: float | None = None
+    """For each result element and each term combined into it. None leaves the op table's figure."""
+    bandwidth_factor: float = 1
+    """Multiplies the bandwidth at which the op's operands are loaded and its result is stored."""
+    launch_overhead: float = 0
+    """Cycles added to a kernel's launch. Of several ops' the largest counts."""
+    parallel_efficiency: float = 1
+
+    def __post_init__(self) -> None:
+        _check("flops", self.flops or 0, 0)
+        _check("bandwidth_factor", self.bandwidth_factor, _SMALLEST)
+        _check("launch_overhead", self.launch_overhead, 0)
+        _check("parallel_efficiency", self.parallel_efficiency, _SMALLEST, 1)
+
+
+IDEAL_COST = OpCost()
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """A machine with one small fast memory and one large slow one. Time is in cycles."""
+    """A machine with a small fast memory and a large slow one. Time is in cycles.
+
+    Capacities, bandwidths and rates are peaks, and of all cores together.
+    """
 
     fast_mem_capacity: int
     """Bytes."""
@@ -34,68 +73,120 @@ class Hardware:
     kind: str = "accelerator"
     """One of `DEVICE_KINDS`. It does not change a price, only which patterns apply."""
     name: str = field(default="custom", compare=False)
+    cores: int = 1
+    cache_capacity: int | None = None
+    cache_bandwidth: float | None = None
+    """With None, the cache takes no time."""
+    matrix_rates: Mapping[str, float] = _NOTHING
+    """By data type, where it is not `matrix_rate`."""
+    vector_rates: Mapping[str, float] = _NOTHING
+    compute_efficiency: float = 1
+    """The share of the peak rates that is really reached."""
+    memory_efficiency: float = 1
+    warp_size: int | None = None
+    threads_per_block: int | None = None
+    registers: int | None = None
+    """Of one core."""
+    op_costs: Mapping[str, OpCost] = _NOTHING
+    source: str = field(default="", compare=False)
+    assumed: tuple[str, ...] = field(default=(), compare=False)
+    """The figures that the source does not give."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "native_tile", tuple(self.native_tile))
-        for name in ("fast_mem_capacity", "max_fusion_depth", "native_depth"):
+        for name in ("native_tile", "assumed"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        for name in ("fast_mem_capacity", "max_fusion_depth", "native_depth", "cores"):
             _check(name, getattr(self, name), 1)
         for name in ("slow_mem_bandwidth", "matrix_rate", "vector_rate"):
             _check(name, getattr(self, name), _SMALLEST)
         for name in ("kernel_launch_cost", "step_cost"):
             _check(name, getattr(self, name), 0)
+        for name in ("compute_efficiency", "memory_efficiency"):
+            _check(name, getattr(self, name), _SMALLEST, 1)
+        for name in (
+            "clock_hz",
+            "cache_bandwidth",
+            "cache_capacity",
+            "warp_size",
+            "threads_per_block",
+            "registers",
+        ):
+            if (value := getattr(self, name)) is not None:
+                _check(name, value, _SMALLEST)
         if len(self.native_tile) != 2:
             raise HardwareError("native_tile must be [rows, columns]")
         for extent in self.native_tile:
             _check("native_tile", extent, 1)
         if self.kind not in DEVICE_KINDS:
             raise HardwareError(unknown("kind", self.kind, DEVICE_KINDS))
-        if self.clock_hz is not None:
-            _check("clock_hz", self.clock_hz, _SMALLEST)
+        if self.cores > self.fast_mem_capacity:
+            raise HardwareError(
+                f"fast_mem_capacity must be at least a byte for each of the {self.cores} cores"
+            )
+        if self.cache_bandwidth is not None and self.cache_capacity is None:
+            raise HardwareError("cache_bandwidth is given, but cache_capacity is missing")
+        self._settle_tables()
+
+    def _settle_tables(self) -> None:
+        for name in ("matrix_rates", "vector_rates"):
+            with located(name):
+                rates = {canonical_dtype(dtype): rate for dtype, rate in getattr(self, name).items()}
+                for dtype, rate in rates.items():
+                    _check(dtype, rate, _SMALLEST)
+            object.__setattr__(self, name, Attributes(rates))
+        costs = {}
+        for spelling, cost in self.op_costs.items():
+            with located("op_costs"):
+                if (kind := canonical_kind(spelling)) is None:
+                    raise HardwareError(unknown("op", spelling, OP_RULES))
+                with located(spelling):
+                    costs[kind] = cost if isinstance(cost, OpCost) else OpCost(**cost)
+        object.__setattr__(
+            self, "op_costs", Attributes({kind: cost for kind, cost in costs.items() if cost != IDEAL_COST})
+        )
 
     def seconds(self, cycles: float) -> float | None:
         return None if self.clock_hz is None else cycles / self.clock_hz
 
+    @cached_property
+    def core_capacity(self) -> int:
+        """The fast memory that one tile has."""
+        return self.fast_mem_capacity // self.cores
 
-def _check(name: str, value: float, least: float) -> None:
-    if value > _LARGEST:
-        raise HardwareError(f"{name} must be at most 1e18")
-    if not isfinite(value) or value < least:
-        wanted = "above zero" if least == _SMALLEST else f"at least {least}"
-        raise HardwareError(f"{name} must be {wanted}, not {value}")
+    @cached_property
+    def retention_capacity(self) -> int:
+        return self.cache_capacity or self.fast_mem_capacity
 
+    @cached_property
+    def reached_bandwidth(self) -> float:
+        return self.slow_mem_bandwidth * self.memory_efficiency
 
-def _teaching(tensors: float, bandwidth: float, launch: float, depth: int) -> Hardware:
-    # With slower arithmetic everything is compute-bound and no choice matters.
-    capacity = int(tensors * TEACHING_TENSOR_BYTES)
-    return Hardware(capacity, bandwidth, launch, depth, matrix_rate=1024, vector_rate=64)
+    @cached_property
+    def best_bandwidth(self) -> float:
+        """No op moves bytes faster."""
+        return self.reached_bandwidth * max([1, *(cost.bandwidth_factor for cost in self.op_costs.values())])
 
+    @cached_property
+    def most_accumulators(self) -> float:
+        """Running sums that one tile can have. They get half the registers; operands need the rest."""
+        if self.cores == 1:  # Pooled cores do not run a tile as one block.
+            return inf
+        return min(self.registers or inf, _REGISTERS_A_THREAD * (self.threads_per_block or inf)) / 2
 
-def _generic(kind: str, gigaflops: float, gigabytes_a_second: float, cache_bytes: int) -> Hardware:
-    """A device that reaches 80% of its peak rates and launches in 1 µs. A cycle is a nanosecond."""
-    rate = gigaflops * 0.8
-    return Hardware(cache_bytes, gigabytes_a_second * 0.8, 1000, 32, rate, rate, clock_hz=1e9, kind=kind)
+    def core_share(self, resident_bytes: int) -> int:
+        """What retained tensors take from each core's fast memory."""
+        return 0 if self.cache_capacity else -(-resident_bytes // self.cores)
 
+    def op_cost(self, op: Op) -> OpCost:
+        return self.op_costs.get(op.kind, IDEAL_COST) if self.op_costs else IDEAL_COST
 
-_TEACHING_MACHINES = {
-    "easy": _teaching(6, 15, 2000, 8),
-    "medium": _teaching(4, 10, 3000, 6),
-    "hard": _teaching(3, 8, 4000, 5),
-    "expert": _teaching(2.5, 6, 5000, 4),
-}
-_DEVICES = {
-    "generic-cpu": _generic("cpu", 100, 50, 32_000_000),
-    "generic-gpu": _generic("gpu", 10_000, 900, 6_000_000),
-}
-PRESET_NAMES = (*_TEACHING_MACHINES, *_DEVICES)
+    def work(self, op: Op) -> float:
+        """Flops to compute the op's whole result once."""
+        flops = self.op_cost(op).flops
+        return op.work if flops is None or op.flops is not None else flops * op.terms * op.result.elements
 
-
-def preset(name: str, tensor_bytes: int | None = None) -> Hardware:
-    """A preset by name. A teaching machine's fast memory is a count of tensors of `tensor_bytes`."""
-    key = name.lower()
-    if key in _DEVICES:
-        return replace(_DEVICES[key], name=key)
-    if key not in _TEACHING_MACHINES:
-        raise HardwareError(unknown("hardware preset", name, PRESET_NAMES))
-    machine = _TEACHING_MACHINES[key]
-    capacity = machine.fast_mem_capacity * (tensor_bytes or TEACHING_TENSOR_BYTES) // TEACHING_TENSOR_BYTES
-    return replace(machine, fast_mem_capacity=capacity, name=key)
+    def reached_rate(self, contracts: bool, dtype: str) -> float:
+        rates, usual = (
+            (self.matrix_rates, self.matrix_rate) if contracts else (self.vector_rates, self.vector_rate)
+        )
+        return (rates.get(dtype, usual) if rates else usual) * self.compute_efficiency

@@ -104,7 +104,7 @@ def infer_op(spec: OpSpec, operands: Sequence[Tensor]) -> Op:
         dtype = canonical_dtype(str(attrs.keep("dtype")))
         attrs.settle("dtype", dtype)
     else:
-        dtype = rule.dtype or _operand_dtype(kind, operands)
+        dtype = rule.dtype or operand_dtype(kind, operands)
     nbytes = attrs.integer("declared_bytes", 0, least=0) if attrs.has("declared_bytes") else None
     if attrs.has("declared_shape"):
         inferred = _declared(rule, operands, attrs)
@@ -140,7 +140,7 @@ def _check_input_count(kind: str, rule: OpRule, count: int) -> None:
         raise GraphError(f"{kind} takes {wanted} input(s), not {count}")
 
 
-def _operand_dtype(kind: str, operands: Sequence[Tensor]) -> str:
+def operand_dtype(kind: str, operands: Sequence[Tensor]) -> str:
     """Floats win over integers, then the wider type; so float16 · int4 weights gives float16."""
     access = OP_RULES[kind].access
     if access.contracts:

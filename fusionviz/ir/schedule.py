@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
+from fusionviz.ir.deployment import Deployment
 from fusionviz.ir.errors import ScheduleError, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
@@ -81,6 +82,8 @@ class Project:
     """The name of the schedule being worked on: the first, unless told."""
     fuser_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
     """By fuser, the options that were set, as JSON values."""
+    deployment: Deployment | None = field(default=None, hash=False)
+    """The runtimes and the profile, if they are not as they ship."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedules", MappingProxyType(dict(self.schedules)))

@@ -9,7 +9,7 @@ from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
 from fusionviz.render.engine import run_dot
 from fusionviz.render.layout import is_stub, links
-from fusionviz.render.units import bytes_text, printable, rules_note, shape_text, time_text
+from fusionviz.render.units import excess_text, printable, rules_note, shape_text, time_text
 
 _EDGE_STYLES = {
     Passage.FUSED: {"penwidth": "2"},
@@ -40,7 +40,7 @@ def schedule_dot(flow: Dataflow, cost: ScheduleCost) -> str:
             + f": {time_text(priced.latency, cost.hardware)}"
         ]
         lines += [] if priced.is_free else [f"tile {shape_text(priced.tile)}"]
-        lines += [] if priced.fits else [f"{bytes_text(priced.excess_bytes)} over capacity"]
+        lines += [] if priced.fits else [excess_text(priced)]
         with dot.subgraph(name=f"cluster{index}") as cluster:
             outline = colour if priced.fits else palette.OVER_CAPACITY
             cluster.attr(

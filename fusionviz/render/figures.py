@@ -12,7 +12,7 @@ from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
-from fusionviz.render.units import byte_unit, bytes_text, short_name, time_text, time_unit
+from fusionviz.render.units import byte_unit, bytes_text, excess_text, short_name, time_text, time_unit
 
 _PART_COLOURS = {"launch": palette.NEUTRAL, "memory": palette.MEMORY, "compute": palette.COMPUTE}
 _MOST_BARS = 400
@@ -85,10 +85,10 @@ def latency_figure(cost: ScheduleCost, colours: Sequence[str]) -> go.Figure:
     ]
     ticks = range(0, len(kernels), -(-len(kernels) // _MOST_TICKS))
     labels = {"tickvals": list(ticks), "ticktext": [kernel_label(index) for index in ticks]}
-    return _figure(
+    return figure(
         traces,
         xaxis={"anchor": "y2", "range": [-0.5, len(kernels) - 0.5], **labels},
-        yaxis={"title": _axis_title(unit_name), "domain": [0.06, 1], "rangemode": "tozero"},
+        yaxis={"title": axis_title(unit_name), "domain": [0.06, 1], "rangemode": "tozero"},
         yaxis2={"domain": [0, 0.04], "visible": False, "fixedrange": True},
     )
 
@@ -100,80 +100,102 @@ def _latency_note(index: int, kernel: KernelCost, hardware: Hardware) -> str:
         f"{name} {time_text(time, hardware)}{' (bounds it)' * (name == kernel.bound)}"
         for name, time in parts.items()
     ]
-    return "<br>".join(lines if kernel.fits else [*lines, f"{bytes_text(kernel.excess_bytes)} over capacity"])
+    return "<br>".join(lines if kernel.fits else [*lines, excess_text(kernel)])
 
 
 def memory_figure(
     moments: Sequence[Moment], hardware: Hardware, colours: Sequence[str], tensor_colours: Mapping[str, str]
 ) -> go.Figure:
-    """Above, fast memory against its capacity; below, live activations in slow memory."""
-    capacity = hardware.fast_mem_capacity
+    """From the top: a core's fast memory, the shared cache if there is one, and slow memory's activations."""
+    capacity, cache = hardware.core_capacity, hardware.cache_capacity
     total = moments[-1].start + moments[-1].duration
     unit, unit_name = time_unit(total, hardware)
     peak = max(capacity, *(moment.fast_bytes for moment in moments))
-    fast_unit, slow_unit = byte_unit(peak), byte_unit(max(moment.slow_bytes for moment in moments))
-
-    bands, buffers, slow = (
-        _Blocks(unit, fast_unit[0]),
-        _Blocks(unit, fast_unit[0]),
-        _Blocks(unit, slow_unit[0]),
+    held_peak = max(cache, *(_held(moment) for moment in moments)) if cache else peak
+    fast_unit, held_unit, slow_unit = map(
+        byte_unit, (peak, held_peak, max(moment.slow_bytes for moment in moments))
     )
-    for moment in (_fullest(moments[run.start : run.stop]) for run in _runs(len(moments))):
+
+    bands, buffers, slow = (_Blocks(unit, size) for size, _ in (held_unit, fast_unit, slow_unit))
+    for moment in (_fullest(moments[run.start : run.stop], bool(cache)) for run in _runs(len(moments))):
         floor, roomy = 0, moment.duration >= _LABELLED_SHARE * total
-        for name, size in moment.resident.items():
-            colour = tensor_colours.get(name, palette.NEUTRAL)
-            bands.add(
-                moment,
-                floor,
-                size,
-                colour,
-                f"{escape(short_name(name, 60))} resident",
-                escape(short_name(name, 12)) * (roomy and size >= 2 * _LABELLED_SHARE * peak),
-            )
+        for name, whole in moment.resident.items():
+            size, colour = hardware.core_share(whole) or whole, tensor_colours.get(name, palette.NEUTRAL)
+            label = escape(short_name(name, 12)) * (roomy and size >= 2 * _LABELLED_SHARE * held_peak)
+            bands.add(moment, floor, size, colour, f"{escape(short_name(name, 60))} resident", label)
             floor += size
         colour = colours[moment.kernel] if moment.fast_bytes <= capacity else palette.OVER_CAPACITY
+        label = kernel_label(moment.kernel) * roomy
         buffers.add(
-            moment, floor, moment.buffer_bytes, colour, "working buffers", kernel_label(moment.kernel) * roomy
+            moment,
+            moment.fast_bytes - moment.buffer_bytes,
+            moment.buffer_bytes,
+            colour,
+            "working buffers",
+            label,
         )
         slow.add(moment, 0, moment.slow_bytes, palette.NEUTRAL, "live in slow memory", "")
-    limit = {"x": [0, total / unit], "y": [capacity / fast_unit[0]] * 2, "mode": "lines", "hoverinfo": "skip"}
-    traces = [
-        bands.trace("resident", 1.0),
-        buffers.trace("buffers", 0.3),
-        slow.trace("slow memory", 0.7) | {"yaxis": "y2", "showlegend": False},
-        {
+
+    def limit(size: float, **more: Any) -> dict[str, Any]:
+        line = {"color": palette.OVER_CAPACITY, "dash": "dash", "width": 1.5}
+        return {
             "type": "scatter",
             "name": "capacity",
-            "line": {"color": palette.OVER_CAPACITY, "dash": "dash", "width": 1.5},
-            **limit,
-        },
+            "mode": "lines",
+            "hoverinfo": "skip",
+            "line": line,
+            "x": [0, total / unit],
+            "y": [size] * 2,
+            **more,
+        }
+
+    traces = [
+        bands.trace("resident", 1.0) | {"yaxis": "y3" if cache else "y"},
+        buffers.trace("buffers", 0.3),
+        slow.trace("slow memory", 0.7) | {"yaxis": "y2", "showlegend": False},
+        limit(capacity / fast_unit[0]),
     ]
-    return _figure(
-        traces,
-        xaxis={
+    gap = "<br>" if cache else " "
+    axes: dict[str, dict[str, Any]] = {
+        "xaxis": {
             "anchor": "y2",
-            "title": _axis_title(f"modelled time ({unit_name})"),
+            "title": axis_title(f"modelled time ({unit_name})"),
             "range": [0, total / unit or 1],
         },
-        yaxis={
-            "title": _axis_title(f"fast ({fast_unit[1]})"),
-            "domain": [0.33, 1],
+        "yaxis": {
+            "title": axis_title(f"{'core' if hardware.cores > 1 else 'fast'}{gap}({fast_unit[1]})"),
+            "domain": [0.64 if cache else 0.33, 1],
             "range": [0, peak * 1.08 / fast_unit[0]],
         },
-        yaxis2={
-            "title": _axis_title(f"slow ({slow_unit[1]})"),
+        "yaxis2": {
+            "title": axis_title(f"slow{gap}({slow_unit[1]})"),
             "domain": [0, 0.24],
             "rangemode": "tozero",
             "nticks": 3,
         },
-    )
+    }
+    if cache:
+        traces.append(limit(cache / held_unit[0], yaxis="y3", showlegend=False))
+        title = axis_title(f"cache{gap}({held_unit[1]})")
+        axes["yaxis3"] = {
+            "title": title,
+            "domain": [0.31, 0.57],
+            "range": [0, held_peak * 1.1 / held_unit[0]],
+            "nticks": 3,
+        }
+    return figure(traces, **axes)
 
 
-def _fullest(run: Sequence[Moment]) -> Moment:
+def _held(moment: Moment) -> int:
+    return sum(moment.resident.values())
+
+
+def _fullest(run: Sequence[Moment], has_cache: bool) -> Moment:
     """One moment that stands for a run of them, with its highest use of each memory."""
     fullest = max(run, key=lambda moment: moment.fast_bytes)
     duration, slow = sum(moment.duration for moment in run), max(moment.slow_bytes for moment in run)
-    return replace(fullest, start=run[0].start, duration=duration, slow_bytes=slow)
+    resident = max(run, key=_held).resident if has_cache else fullest.resident
+    return replace(fullest, start=run[0].start, duration=duration, slow_bytes=slow, resident=resident)
 
 
 class _Blocks:
@@ -227,11 +249,11 @@ def selection_spans(cost: ScheduleCost, selected: Sequence[int]) -> dict[str, tu
     return {"latency": (first / count, stop / count), "memory": (start, end)}
 
 
-def _axis_title(text: str) -> dict[str, Any]:
+def axis_title(text: str) -> dict[str, Any]:
     return {"text": text, "font": {"size": 11}, "standoff": 8}
 
 
-def _figure(traces: list[dict[str, Any]], **layout: Any) -> go.Figure:
+def figure(traces: list[dict[str, Any]], **layout: Any) -> go.Figure:
     legend = {
         "orientation": "h",
         "x": 0,

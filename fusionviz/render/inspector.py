@@ -17,6 +17,7 @@ from fusionviz.ir.schedule import ORDERS, Schedule, kernel_label
 from fusionviz.render.units import (
     bytes_text,
     count_text,
+    excess_text,
     flops_text,
     shape_text,
     short_name,
@@ -39,11 +40,15 @@ def verdict(kernel: KernelCost, hardware: Hardware) -> str:
         return "Free: a reshape only renames its input, so there is no launch and no traffic."
     compute, memory = time_text(kernel.compute_time, hardware), time_text(kernel.memory_time, hardware)
     traffic, arithmetic = f"moving {bytes_text(kernel.bytes_moved)}", "arithmetic"
-    if kernel.reread_bytes:
+    if kernel.cache_time and kernel.cache_time >= kernel.memory_time:
+        traffic = f"passing {bytes_text(kernel.bytes_moved + kernel.cached_bytes)} through the cache"
+    elif kernel.reread_bytes:
         traffic += f" ({bytes_text(kernel.reread_bytes)} of it re-read)"
     if kernel.recomputed_flops >= 1:
         arithmetic += f" ({flops_text(kernel.recomputed_flops)} of it recomputed)"
     traffic, arithmetic = f"{traffic} takes {memory}", f"{arithmetic} takes {compute}"
+    if 0 < kernel.tiles < hardware.cores:
+        arithmetic += f" on {kernel.tiles} of {hardware.cores} cores"
     if kernel.bound == "launch":
         launch = time_text(kernel.launch_time, hardware)
         return f"Launch-bound: starting it takes {launch}, while {traffic} and {arithmetic}."
@@ -61,11 +66,19 @@ def kernel_panel(flow: Dataflow, cost: ScheduleCost, index: int) -> dict[str, An
         name: TensorUse(graph.tensor[name].nbytes, 0, 0, False, True, 0, 0, False) for name in passing
     }
     rows = [_tensor_row(flow, priced, index, name, use) for name, use in tensors.items()]
+    excess = f"Does not fit: {excess_text(priced)}. Shrink the tile or release a tensor."
+    waves = f", {count_text(-(-priced.tiles // hardware.cores), 'wave')}" * (hardware.cores > 1)
     held = priced.peak_fast_bytes - priced.buffer_bytes
-    scale = max(priced.peak_fast_bytes, hardware.fast_mem_capacity)
-    excess = (
-        f"Does not fit: {bytes_text(priced.excess_bytes)} over capacity. Shrink the tile or release a tensor."
-    )
+    meters = [
+        _meter(
+            "Fast memory" + " of a core" * (hardware.cores > 1),
+            held,
+            priced.buffer_bytes,
+            hardware.core_capacity,
+        )
+    ]
+    if hardware.cache_capacity:
+        meters.append(_meter("Retained in the cache", priced.peak_cache_bytes, 0, hardware.cache_capacity))
     return {
         "type": "kernel",
         "kernel": index,
@@ -82,17 +95,23 @@ def kernel_panel(flow: Dataflow, cost: ScheduleCost, index: int) -> dict[str, An
             "extents": priced.extents,
             "tile": priced.tile,
             "depth": priced.depth,
-            "summary": f"{count_text(priced.tiles, 'tile')} of {shape_text(priced.extents)}",
+            "summary": f"{count_text(priced.tiles, 'tile')} of {shape_text(priced.extents)}{waves}",
         },
-        "memory": {
-            "text": f"{bytes_text(priced.peak_fast_bytes)} of {bytes_text(hardware.fast_mem_capacity)}",
-            "parts": f"{bytes_text(held)} resident, {bytes_text(priced.buffer_bytes)} buffers",
-            "resident": held / scale,
-            "buffers": priced.buffer_bytes / scale,
-            "capacity": hardware.fast_mem_capacity / scale,
-        },
+        "meters": meters,
         # Results first, from the last op back: they are what one retains.
         "tensors": rows[: len(kernel.ops)][::-1] + rows[len(kernel.ops) :],
+    }
+
+
+def _meter(label: str, resident: int, buffers: int, capacity: int) -> dict[str, Any]:
+    scale = max(resident + buffers, capacity)
+    return {
+        "label": label,
+        "text": f"{bytes_text(resident + buffers)} of {bytes_text(capacity)}",
+        "parts": f"{bytes_text(resident)} resident, {bytes_text(buffers)} buffers",
+        "resident": resident / scale,
+        "buffers": buffers / scale,
+        "capacity": capacity / scale,
     }
 
 
@@ -102,12 +121,14 @@ def _tensor_row(flow: Dataflow, priced: KernelCost, index: int, name: str, use: 
     facts = []
     if use.loaded_bytes:
         facts.append(f"loaded {times_text(use.loaded_bytes / use.nbytes)}")
+    if use.cached_bytes and not computed:
+        facts.append(f"{times_text(use.cached_bytes / use.nbytes)} from cache")
     if name in priced.copies:
         facts.append("recomputed")
     if use.passes > 1.005:
         facts.append(f"computed {times_text(use.passes)}")
     facts += ["online"] * use.online + ["stored"] * use.stored + ["resident"] * (stay is not None)
-    space = use.nbytes if use.resident else use.buffer_bytes
+    space = use.buffer_bytes or use.nbytes * use.resident
     is_view = computed and flow.graph.op[name].family is Family.VIEW
     return {
         "name": name,

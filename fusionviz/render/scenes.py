@@ -110,11 +110,11 @@ def step_scene(episode: Episode, whole: Entry, dropped: int) -> dict[str, Any]:
     to_come = episode.order[len(episode.actions) :]
     marks = schedule_marks(whole.flow, whole.cost) | {"faded": [graph.position[name] for name in to_come[1:]]}
     marks["notes"] = {graph.position[name]: "next" for name in to_come[:1]}
-    held = f"{bytes_text(sum(seen.resident.values()))} of {bytes_text(hardware.fast_mem_capacity)}"
+    held = f"{bytes_text(sum(seen.resident.values()))} of {bytes_text(hardware.retention_capacity)}"
     figures = {
         "latency": ("Latency so far", time_text(seen.latency, hardware)),
         "score": ("Score against greedy", "at the end" if seen.score is None else f"{seen.score:.2f}"),
-        "held": ("Held in fast memory", held),
+        "held": (f"Held in {'the cache' if hardware.cache_capacity else 'fast memory'}", held),
         "launches": ("Launches", f"{seen.launches:,}"),
         "reloads": ("Reloads", f"{seen.reloads:,}"),
         "step": ("Ops placed", f"{len(episode.actions):,} of {len(episode.order):,}"),

@@ -30,7 +30,9 @@ def totals(now: Standing, before: Standing | None, latency_label: str = "Latency
 
     gap = figures["gap"]
     gap_text = f"{abs(gap):.1%} {'behind' if gap > 0 else 'ahead'}" if abs(gap) >= 5e-4 else "level"
-    peak_label = f"Peak fast memory of {bytes_text(hardware.fast_mem_capacity)}"
+    peak_label = (
+        f"Peak {'in a core' if hardware.cores > 1 else 'fast memory'} of {bytes_text(hardware.core_capacity)}"
+    )
     return [
         total(
             "latency",

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from fusionviz.cost.results import KernelCost
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 
 STYLE_NOTE = "tvm, xla and inductor are in the style of those compilers, not the compilers themselves."
 
+_LIMITS = {"fast memory": "capacity", "cache": "the cache's capacity", "registers": "the registers for sums"}
 _SECONDS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _BYTES = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
 _FLOPS = ((1e12, "Tflop"), (1e9, "Gflop"), (1e6, "Mflop"), (1e3, "kflop"), (1.0, "flop"))
@@ -35,6 +37,18 @@ def time_unit(cycles: float, hardware: Hardware) -> tuple[float, str]:
         return 1.0, "cycles"
     seconds, name = _unit(cycles / hardware.clock_hz, _SECONDS)
     return seconds * hardware.clock_hz, name
+
+
+def seconds_unit(seconds: float) -> tuple[float, str]:
+    return _unit(seconds, _SECONDS)
+
+
+def seconds_text(seconds: float) -> str:
+    return _scaled(seconds, seconds_unit(seconds), 4) if seconds else "0"
+
+
+def excess_text(kernel: KernelCost) -> str:
+    return " and ".join(f"{bytes_text(size)} over {_LIMITS[place]}" for place, size in kernel.overflows)
 
 
 def byte_unit(count: float) -> tuple[float, str]:

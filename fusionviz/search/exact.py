@@ -122,7 +122,7 @@ class _Problem:
             return 0.0
         launching, compute, loaded = self._least(remaining)
         return launching + max(
-            compute, (loaded + self._space.bytes_of(stored)) / self._hardware.slow_mem_bandwidth
+            compute, (loaded + self._space.bytes_of(stored)) / self._hardware.best_bandwidth
         )
 
     def _least_for(self, remaining: Tensors) -> tuple[float, float, int]:
@@ -192,7 +192,7 @@ class _Problem:
                 compute, loads, _ = self._pricer.least(ops)
                 loads = {self._storage.get(index, index): size for index, size in loads.items()}
                 moved = sum([loads[index] for index in loads.keys() - hot]) + space.bytes_of(stored & own)
-                latency = max(compute, moved / self._hardware.slow_mem_bandwidth)
+                latency = max(compute, moved / self._hardware.best_bandwidth)
                 earlier = self._floor(
                     state.remaining - own, stored - (own if space.model.stores_inner_results else ops)
                 )
@@ -232,7 +232,7 @@ class _Problem:
                 pending.append((place + 1, ops | {op}, own | {op} if is_own else own, room))
 
     def _retainable(self, reads: Tensors, remaining: Tensors) -> Tensors:
-        space, capacity = self._space, self._hardware.fast_mem_capacity
+        space, capacity = self._space, self._hardware.retention_capacity
         return frozenset(
             index
             for index in self._stored_as(reads)

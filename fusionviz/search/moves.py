@@ -109,7 +109,7 @@ class Moves:
     def _retain(self, node: Node) -> Change | None:
         """Take a tensor from fast memory or stop doing so, here or in all its readers."""
         space, step, nodes = self._space, node.step, self._plan.nodes
-        capacity = space.model.hardware.fast_mem_capacity
+        capacity = space.model.hardware.retention_capacity
         choices = [
             index
             for index in space.outline(step.ops).reads

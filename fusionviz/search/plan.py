@@ -1,5 +1,6 @@
 """A schedule that is cheap to change: a change is priced only as far back as it alters the demands."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
@@ -47,10 +48,13 @@ class Plan:
         self.nodes: list[Node] = []
         self.holders: list[list[Node]] = [[] for _ in space.names]
         """For each op, the nodes that compute it."""
-        self._kept_by_locked: dict[Kernel, Tensors] = {}
+        self._passed_by_locked: dict[Kernel, tuple[Tensors, Tensors]] = {}
+        self._locked_ops = NOTHING
 
     def start_from(self, steps: Sequence[Step]) -> bool:
         """False, with nothing changed, if the steps make no valid plan."""
+        self._passed_by_locked.clear()
+        self._locked_ops = NOTHING.union(*(step.ops for step in steps if step.locked))
         splice = self._derive(0, len(self.nodes), list(steps))
         if splice is None or not self._price(splice, inf):
             return False
@@ -59,6 +63,8 @@ class Plan:
 
     def try_change(self, change: Change, allowance: float) -> Splice | None:
         """The change priced, if it is valid and makes the score worse by less than `allowance`."""
+        if self._locked_ops and self._copies_locked_ops(change):
+            return None
         start, stop = min(change), max(change) + 1
         steps = [
             step for at in range(start, stop) for step in change.get(at, (self.nodes[at].step,)) if step.ops
@@ -84,6 +90,16 @@ class Plan:
 
     def stages(self) -> list[Stage]:
         return [Stage(node.step.ops, node.cost, node.after.resident, node.step.locked) for node in self.nodes]
+
+    def _copies_locked_ops(self, change: Change) -> bool:
+        """Copies could take over all of a locked kernel's work, and leave it there in name only."""
+        old = [self.nodes[place].step for place in change]
+        new = [step for steps in change.values() for step in steps]
+        before, after = (
+            Counter(op for step in steps if not step.locked for op in step.ops & self._locked_ops)
+            for steps in (old, new)
+        )
+        return not after <= before
 
     def _is_computed_before(self, op: int, place: int) -> bool:
         return any(node.place < place for node in self.holders[op])
@@ -142,7 +158,7 @@ class Plan:
             if (crossed := space.cross(step.ops, own & step.ops, step.hot, after)) is None:
                 return None
             setting, before = crossed
-            if step.locked and not self._retains_as_locked(step.locked, after.resident - before.resident):
+            if step.locked and not self._passes_on_as_locked(step.locked, before, after):
                 return None
             new.append(Node(step, setting, Demands(space.results(before.stored), before.resident), after))
             after = new[-1].before
@@ -157,6 +173,8 @@ class Plan:
         while ops and not step.locked:
             outline = space.outline(ops)
             unused = outline.sinks - after.resident - (after.stored & may_store) - space.dead_ends
+            if space.renamed_in_vain:
+                unused -= own & space.renamed_in_vain
             if outline.is_free:
                 unused |= ops - own
             if not unused:
@@ -170,8 +188,10 @@ class Plan:
         made = hot & self.space.outline(ahead.ops).sinks
         return frozenset([op for op in made if op not in after.stored or len(self.holders[op]) > 1])
 
-    def _retains_as_locked(self, kernel: Kernel, retained: Tensors) -> bool:
-        return self._kept_by_locked.setdefault(kernel, retained) == retained
+    def _passes_on_as_locked(self, kernel: Kernel, before: Demands, after: Demands) -> bool:
+        """Whether it retains and releases what it did when it was first seen."""
+        passing = after.resident - before.resident, (before.resident - after.resident) & after.stored
+        return self._passed_by_locked.setdefault(kernel, passing) == passing
 
     def _price(self, splice: Splice, allowance: float) -> bool:
         """Fills in the new nodes, and gives up as soon as their floors and prices come to too much."""
@@ -201,5 +221,5 @@ class Plan:
             node.score = cost.latency + _TIE_BREAK * (cost.memory_time + cost.compute_time)
             if not cost.fits:
                 # Steep, so that where nothing fits, the fullest kernel is the one that is made smaller.
-                excess = min(cost.peak_fast_bytes / self.space.model.hardware.fast_mem_capacity, 1e15)
+                excess = min(1 + cost.excess_bytes / self.space.model.hardware.core_capacity, 1e15)
                 node.score += self._penalty * excess**_STEEPNESS

@@ -43,14 +43,14 @@ class Pricer:
             loads = {storage.get(index, index): size for index, size in loads.items()}
         moved = sum([size for index, size in loads.items() if index not in setting.resident])
         moved += space.bytes_of(setting.fetched) + space.bytes_of(setting.stored)
-        return hardware.kernel_launch_cost + max(compute, moved / hardware.slow_mem_bandwidth)
+        return hardware.kernel_launch_cost + max(compute, moved / hardware.best_bandwidth)
 
     def cannot_fit(self, setting: Setting) -> bool:
         """If not, it may still fail to."""
         buffers = sum(
             [size for index, size in self.least(setting.ops).buffers.items() if index not in setting.resident]
         )
-        return buffers + self._space.bytes_of(setting.resident) > self._model.hardware.fast_mem_capacity
+        return buffers + self._space.bytes_of(setting.resident) > self._model.hardware.retention_capacity
 
     def price(self, setting: Setting) -> KernelCost | None:
         """With the best tile, or one that is as fast; None if the kernel cannot run."""

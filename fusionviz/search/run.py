@@ -1,8 +1,8 @@
 """One search from start to end: it keeps the best schedule, and shares the budget among the methods."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from random import Random
 from typing import NamedTuple
@@ -34,9 +34,9 @@ class Candidate(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, float, int]:
-        """Lower is better. What does not fit is as good as the fast memory that it needs is small."""
+        """Lower is better. What does not fit is as good as its fullest kernel is near to fitting."""
         return (
-            0 if self.cost.feasible else self.cost.peak_fast_bytes,
+            max(kernel.excess_bytes for kernel in self.cost.kernels),
             self.cost.latency,
             self.cost.bytes_moved,
         )
@@ -50,6 +50,8 @@ class Outcome:
     nothing_fits: bool
     """Proved, not merely suspected."""
     ended_by: str
+    is_stuck: bool
+    """No plan could be made from the start, so nothing was tried."""
 
 
 class Search:
@@ -76,30 +78,41 @@ class Search:
 
     def run(self, rivals: Iterable[Candidate]) -> Outcome:
         """The rivals may be made as they are asked for, within the budget."""
+        is_stuck = False
         with suppress(SpentError), self._model.watched(self._budget.check):
             self._offer(self._best)
             seen: list[KernelCost] = []
             for rival in () if self._has_locks else rivals:
                 self._offer(rival)
                 seen += rival.cost.kernels
-            if not self._meets_bound(self._best_latency()) and (
-                self._adopt(self._best) or self._adopt(self._start)
-            ):
-                self._recombiner.remember(seen)
-                self._improve()
+            if not self._meets_bound(self._best_latency()):
+                is_stuck = not any(map(self._adopt, self._starts()))
+                if not is_stuck:
+                    self._recombiner.remember(seen)
+                    self._improve()
         if self._plan.nodes:
             self._offer_stages(self._plan.stages())
         cost = self._best.cost
         optimal = cost.feasible and (self._is_proved or self._meets_bound(cost.latency))
         bound = cost.latency if optimal else self._bound
         ended_by = "proof" if optimal or self._is_proved else self._budget.ended_by or "lack of gains"
-        return Outcome(self._best, bound, optimal, self._is_proved and not cost.feasible, ended_by)
+        return Outcome(self._best, bound, optimal, self._is_proved and not cost.feasible, ended_by, is_stuck)
+
+    def _starts(self) -> Iterator[Schedule]:
+        """Best first. A valid schedule may do what a plan cannot, such as retain an ephemeral."""
+        yield self._best.schedule
+        yield (start := self._start.schedule)
+        yield Schedule(
+            tuple(each if each.locked else replace(each, retain=(), release=()) for each in start.kernels)
+        )
+        if not self._has_locks:
+            yield one_op_per_kernel(self._model.graph)
 
     def _meets_bound(self, latency: float) -> bool:
         return latency <= self._bound * (1 + TOLERANCE)
 
-    def _adopt(self, candidate: Candidate) -> bool:
-        return self._plan.start_from(list(read_steps(self._space, self._model.dataflow(candidate.schedule))))
+    def _adopt(self, schedule: Schedule) -> bool:
+        return self._plan.start_from(list(read_steps(self._space, self._model.dataflow(schedule))))
 
     def _improve(self) -> None:
         space, budget = self._space, self._budget

@@ -44,9 +44,9 @@ def write_schedule(space: Space, stages: Sequence[Stage]) -> Schedule:
             after = {flow.storage(name) for name in space.named(stage.resident_after)}
             retained = after - before if space.model.retains_freely else after
             ending = [name for name in before - after if flow.is_read_after(index, name)]
-            if {flow.storage(name) for name in kernel.retain} != retained:
-                kernel = replace(kernel, retain=tuple(sorted(retained)))
-            kernel = replace(kernel, release=tuple(sorted(ending)) if space.model.retains_freely else ())
-            kernel, before = kernel if stage.locked else stage.cost.pinned(kernel), after
+            if not stage.locked:
+                release = tuple(sorted(ending)) if space.model.retains_freely else ()
+                kernel = stage.cost.pinned(replace(kernel, retain=tuple(sorted(retained)), release=release))
+            before = after
         kernels.append(kernel)
     return Schedule(tuple(kernels))

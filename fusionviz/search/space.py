@@ -56,6 +56,11 @@ class Space:
         self.dead_ends = frozenset(op for op in range(self.count) if not self.readers[op]) - self.outputs
         """Ops that nothing needs. A schedule must compute them all the same."""
         self.reshapes = frozenset(index for index, op in enumerate(ops) if op.is_free_reshape)
+        self.renamed_in_vain: set[int] = set()
+        """What a reshape turns into a dead end. As a free kernel it makes no demand, but needs its source."""
+        for op in sorted(self.reshapes, reverse=True):
+            if op in self.dead_ends or op in self.renamed_in_vain:
+                self.renamed_in_vain |= self.sources[op]
         self.outline = lru_cache(maxsize=100_000)(self._outline)
 
     def numbered(self, names: Iterable[str]) -> Tensors:

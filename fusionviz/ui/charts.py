@@ -6,8 +6,10 @@ from typing import Any
 
 import streamlit as st
 
+from fusionviz.analysis.roofline import place_kernels, roofs
 from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.render.figures import latency_figure, memory_figure
+from fusionviz.render.roofline import roofline_figure
 from fusionviz.render.standing import standing_html
 from fusionviz.render.table import table_rows
 from fusionviz.workspace.session import Session
@@ -39,12 +41,29 @@ def show_memory(session: Session, place: str = "wide") -> None:
     _chart(session, memory_figure(moments, state.cost.hardware, state.colours, by_tensor), place, "memory")
 
 
+def show_roofline(session: Session) -> None:
+    state = session.workspace.state
+    if session.graph.is_contest:
+        st.info("A contest problem has no flops, so it has no roofline.")
+    elif placed := place_kernels(state.cost, state.fusers["unfused"].cost):
+        hardware = state.project.hardware
+        _chart(
+            session,
+            roofline_figure(placed, roofs(session.graph, hardware), hardware, state.colours),
+            "wide",
+            "roofline",
+        )
+    else:
+        st.info("No kernel computes anything, so there is nothing to place on a roofline.")
+
+
 def _chart(session: Session, figure: Any, place: str, name: str) -> None:
     """The overview's axes are fixed, so that the mark of the selection stays true; the wide charts zoom."""
     key, zooms = f"{place}-{name}", place == "wide"
 
     def pick() -> None:
-        _pick(session, key, [int(point["customdata"][0]) for point in st.session_state[key].selection.points])
+        points = st.session_state[key].selection.points
+        _pick(session, key, [int(point["customdata"][0]) for point in points if point.get("customdata")])
 
     figure.update_xaxes(fixedrange=not zooms).update_yaxes(fixedrange=True)
     config = {"displayModeBar": zooms, "scrollZoom": zooms, "displaylogo": False}

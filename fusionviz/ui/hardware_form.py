@@ -1,71 +1,71 @@
-"""The hardware: a preset, with every figure open to change."""
+"""The hardware: a preset, with every figure open to change, and what each kind of op costs on it."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import streamlit as st
 
-from fusionviz.formats.hardware_file import is_preset, read_hardware
-from fusionviz.ir.hardware import DEVICE_KINDS, PRESET_NAMES, Hardware
-from fusionviz.ui.widgets import bound, choice, reported
+from fusionviz.formats.hardware_file import hardware_file_data, is_preset
+from fusionviz.formats.text import dump_json
+from fusionviz.ir.hardware import DEVICE_KINDS, Hardware
+from fusionviz.ir.op_table import OP_RULES
+from fusionviz.ir.presets import PRESET_NAMES
+from fusionviz.render.standing import table_html
+from fusionviz.ui.widgets import as_text, bound, choice, reported
+from fusionviz.workspace.figures import CUSTOM, Figure, changed, cost_rows, device_figures, op_figures
 from fusionviz.workspace.session import Session
-
-# By field: its label, and its step, whose type tells Streamlit whether it is a whole number.
-_FIELDS: dict[str, tuple[str, int | float]] = {
-    "fast_mem_capacity": ("Fast memory (bytes)", 65536),
-    "slow_mem_bandwidth": ("Bandwidth (bytes a cycle)", 1.0),
-    "kernel_launch_cost": ("Launch (cycles)", 100.0),
-    "max_fusion_depth": ("Most ops in a kernel", 1),
-    "matrix_rate": ("Matrix rate (flops a cycle)", 64.0),
-    "vector_rate": ("Vector rate (flops a cycle)", 8.0),
-    "native_rows": ("Native tile rows", 1),
-    "native_columns": ("Native tile columns", 1),
-    "native_depth": ("Native depth", 1),
-    "step_cost": ("Cost of a step (cycles)", 1.0),
-    "clock_hz": ("Clock (Hz; 0 shows cycles)", 1e8),
-}
-_CONTEST_FIELDS = ("fast_mem_capacity", "slow_mem_bandwidth", "native_rows", "native_columns", "native_depth")
-_CUSTOM = "custom"
 
 
 def show_hardware(session: Session) -> None:
-    hardware = session.workspace.project.hardware
+    hardware, is_contest = session.workspace.project.hardware, session.graph.is_contest
     known = is_preset(hardware, session.graph.tensor_bytes)
 
     def choose(name: str) -> None:
-        if name != _CUSTOM:
+        if name != CUSTOM:
             session.set_hardware(session.graph.machine(name))
 
-    def setter(field: str) -> Callable[[Any], None]:
-        return reported(session, partial(_change, session, field))
-
-    names, shown = (PRESET_NAMES, hardware.name) if known else ((*PRESET_NAMES, _CUSTOM), _CUSTOM)
-    if is_contest := session.graph.is_contest:
+    if is_contest:
         st.caption("The problem's own, priced by the contest's rules.")
     else:
+        names, shown = (PRESET_NAMES, hardware.name) if known else ((*PRESET_NAMES, CUSTOM), CUSTOM)
         choice("Hardware preset", names, shown, reported(session, choose), label_visibility="collapsed")
-    section = st.expander("Edit its figures", key="hardware-figures", on_change="rerun")
-    if not section.open:
-        return
-    with section:
-        figures = _figures(hardware)
-        for field in _CONTEST_FIELDS if is_contest else _FIELDS:
-            label, step = _FIELDS[field]
-            value, form = type(step)(figures[field] or 0), "%d" if isinstance(step, int) else "%g"
-            st.number_input(label, value=value, step=step, format=form, **bound(field, value, setter(field)))
-        if not is_contest:
-            choice("Kind", DEVICE_KINDS, hardware.kind, setter("kind"))
+    # Only an open section is built.
+    if (section := st.expander("Edit its figures", key="hardware-figures", on_change="rerun")).open:
+        with section:
+            if hardware.source:
+                st.caption(as_text(hardware.source))
+            _show_figures(session, device_figures(hardware, is_contest))
+            if not is_contest:
+                choice("Kind", DEVICE_KINDS, hardware.kind, _setter(session, ("kind",)))
+            _show_download(hardware, "figures")
+    if not is_contest and (section := st.expander("Cost by op kind", key="op-costs", on_change="rerun")).open:
+        with section:
+            kinds = dict.fromkeys([*(op.kind for op in session.graph.ops), *OP_RULES])
+            _show_figures(session, op_figures(hardware, st.selectbox("Op kind", list(kinds))))
+            if rows := cost_rows(hardware):
+                st.html(table_html(rows))
+            _show_download(hardware, "costs")
 
 
-def _figures(hardware: Hardware) -> dict[str, Any]:
-    figures = asdict(hardware)
-    figures["native_rows"], figures["native_columns"] = figures.pop("native_tile")
-    return figures
+def _setter(
+    session: Session, path: tuple[str | int, ...], to_stored: Callable[[Any], Any] = str
+) -> Callable[[Any], None]:
+    def change(value: Any) -> None:
+        session.set_hardware(changed(session.workspace.project.hardware, path, to_stored(value)))
+
+    return reported(session, change)
 
 
-def _change(session: Session, field: str, value: Any) -> None:
-    figures = _figures(session.workspace.project.hardware) | {field: value}
-    figures["native_tile"] = figures.pop("native_rows"), figures.pop("native_columns")
-    session.set_hardware(read_hardware(figures | {"name": _CUSTOM, "clock_hz": figures["clock_hz"] or None}))
+def _show_figures(session: Session, figures: list[Figure]) -> None:
+    for figure in figures:
+        field = bound(
+            "-".join(map(str, figure.path)), figure.value, _setter(session, figure.path, figure.to_stored)
+        )
+        form = "%d" if isinstance(figure.value, int) else "%g"
+        st.number_input(figure.label, value=figure.value, step=figure.step, format=form, **field)
+
+
+def _show_download(hardware: Hardware, place: str) -> None:
+    text = partial(dump_json, hardware_file_data(hardware))
+    st.download_button("Download hardware", text, "hardware.json", key=f"save-{place}", on_click="ignore")

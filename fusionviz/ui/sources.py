@@ -9,10 +9,12 @@ import streamlit as st
 from fusionviz.formats.reading import Document
 from fusionviz.generate import TEMPLATES, generate
 from fusionviz.ir.errors import FusionvizError
-from fusionviz.ui.widgets import as_text, bound, reported, show_setting
+from fusionviz.ir.retyping import WHAT_IF_DTYPES
+from fusionviz.ui.widgets import as_text, bound, choice, reported, show_setting
 from fusionviz.workspace.opening import WELCOME_TEMPLATE, parse_shape
 from fusionviz.workspace.session import Model, Session
 
+_AS_LOADED = "as loaded"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -26,6 +28,12 @@ def show_sources(session: Session) -> None:
         _show_path(session)
     with st.expander("Generate a graph"):
         _show_templates(session)
+    if not session.graph.is_contest:
+        now = session.graph.what_if_dtype or _AS_LOADED
+        switch = reported(session, lambda dtype: session.set_dtype(None if dtype == _AS_LOADED else dtype))
+        names = list(dict.fromkeys((_AS_LOADED, *WHAT_IF_DTYPES, now)))
+        wording = {name: f"What if it were {name}" for name in names} | {_AS_LOADED: "Data types as loaded"}
+        choice("Data type", names, now, switch, format_func=wording.get, label_visibility="collapsed")
 
 
 def _show_upload(session: Session) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from fusionviz.ui import charts, fusers_tab, study_tabs
+from fusionviz.ui import charts, fusers_tab, runtimes_tab, study_tabs
 from fusionviz.workspace.session import Session
 from fusionviz.workspace.studies import Mode
 
@@ -12,11 +12,13 @@ _TABS: dict[str, Callable[[Session], None]] = {
     Mode.EDIT.value: charts.show_overview,
     "Latency": charts.show_latency,
     "Memory": charts.show_memory,
+    "Roofline": charts.show_roofline,
     "Kernel table": charts.show_table,
     "Fusers": fusers_tab.show_fusers,
     Mode.PAIR.value: study_tabs.show_pair,
     Mode.REPLAY.value: study_tabs.show_replay,
     Mode.STEP.value: study_tabs.show_steps,
+    "Runtimes": runtimes_tab.show_runtimes,
 }
 
 

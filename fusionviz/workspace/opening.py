@@ -7,6 +7,7 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.formats.reading import Document, Sizes, find_hardware
 from fusionviz.generate import generate
 from fusionviz.ir.errors import located
+from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import Project, Schedule
 
 WELCOME_TEMPLATE = "long-skip"
@@ -22,6 +23,7 @@ class Opening:
     hardware: str | None = None
     dims: dict[str, int] = field(default_factory=dict)
     shapes: dict[str, list[int]] = field(default_factory=dict)
+    dtype: str | None = None
 
     def project(self, document: Document | None = None) -> Project:
         """`document` stands in for the graph's path when the file was uploaded."""
@@ -30,6 +32,8 @@ class Opening:
         else:
             example = generate(WELCOME_TEMPLATE)
             project = Project(example, example.machine())
+        if self.dtype is not None:
+            project = replace(project, graph=retyped(project.graph, self.dtype))
         if self.hardware is not None:
             project = replace(project, hardware=find_hardware(self.hardware, project.graph))
         if self.schedule is not None:

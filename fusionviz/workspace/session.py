@@ -17,6 +17,7 @@ from fusionviz.fusers.patterns.matching import chain_kinds
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import Project, Schedule
 from fusionviz.render.standing import bound_text
 from fusionviz.render.units import count_text, sentence
@@ -87,7 +88,8 @@ class Session:
     @property
     def model(self) -> Model | None:
         """The file that waits for its sizes, or else the one that the present graph was sized from."""
-        return self._asking or next((model for graph, model in self._sized if graph is self.graph), None)
+        loaded = retyped(self.graph, None)
+        return self._asking or next((model for graph, model in self._sized if graph is loaded), None)
 
     def selected_ops(self) -> list[str]:
         """For an edge, both its ends."""
@@ -131,6 +133,9 @@ class Session:
             self._open_graph(document, Opening(document.name))
         elif document.kind == "hardware":
             self.set_hardware(document.hardware())
+        elif document.kind == "deployment":
+            self.workspace.open(replace(self.workspace.project, deployment=document.deployment()))
+            self.notice = Notice("Took the runtimes and the profile; see the Runtimes tab.")
         elif document.kind == "patterns":
             options = self.workspace.project.fuser_options.get("patterns", {})
             self.workspace.set_fuser_options(
@@ -174,6 +179,9 @@ class Session:
         self.workspace.open(self._with_options(carried_over(current, Project(graph, hardware))))
         self._asking = None
 
+    def set_dtype(self, dtype: str | None) -> None:
+        self.workspace.open(replace(self.workspace.project, graph=retyped(self.graph, dtype)))
+
     def set_hardware(self, hardware: Hardware) -> None:
         if self.workspace.set_hardware(hardware):
             depth = count_text(hardware.max_fusion_depth, "op")
@@ -212,18 +220,20 @@ class Session:
             return
         if known and known.loaded:
             current = self.workspace.project
-            project = carried_over(current, replace(project, hardware=current.hardware))
+            graph = retyped(project.graph, current.graph.what_if_dtype)
+            project = carried_over(current, replace(project, graph=graph, hardware=current.hardware))
         with located(document.name):
             self.workspace.open(project if document.kind == "project" else self._with_options(project))
         self._asking = None
         if opening.dims or opening.shapes:
             self._sized.appendleft(
-                (self.graph, Model(document, opening, tuple(opening.dims), hints, loaded=True))
+                (retyped(self.graph, None), Model(document, opening, tuple(opening.dims), hints, loaded=True))
             )
 
     def _with_options(self, project: Project) -> Project:
-        """Fusers' options belong to the user, not to the graph, so they stay."""
-        return replace(project, fuser_options=self.workspace.project.fuser_options)
+        """Fusers' options and runtimes belong to the user, not to the graph, so they stay."""
+        current = self.workspace.project
+        return replace(project, fuser_options=current.fuser_options, deployment=current.deployment)
 
     def _apply(self, message: Mapping[str, Any]) -> None:
         command, given = message["command"], message["selection"]

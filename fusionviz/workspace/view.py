@@ -37,7 +37,8 @@ def canvas_view(session: Session, drawing: Drawing, drawn: str | None) -> dict[s
         "acknowledged": session.acknowledged,
         "drawing": drawing.serial,
         "geometry": None if drawn == drawing.serial else drawing.geometry,
-        "title": f"{graph.name} · {count_text(len(graph.ops), 'op')} · {state.project.hardware.name}",
+        "title": f"{graph.name} · {count_text(len(graph.ops), 'op')} · {state.project.hardware.name}"
+        + f" · as {graph.what_if_dtype}" * bool(graph.what_if_dtype),
         "latency": state.cost.latency,
         "totals": totals((state.cost, state.fusers), (before.cost, before.fusers) if before else None),
         "rulesNote": rules_note(graph),

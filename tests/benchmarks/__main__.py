@@ -1,6 +1,6 @@
 import sys
 
-from tests.benchmarks import contest, fusers, loading, page, pricing, search
+from tests.benchmarks import contest, devices, fusers, loading, page, pricing, search
 
 BENCHMARKS = {
     "loading": loading,
@@ -9,6 +9,7 @@ BENCHMARKS = {
     "fusers": fusers,
     "search": search,
     "contest": contest,
+    "devices": devices,
 }
 
 missed = 0
@@ -21,5 +22,6 @@ for name in sys.argv[1:] or BENCHMARKS:
         miss = target is not None and value >= target
         missed += miss
         limit = "" if target is None else f"{target:,} {unit}" if unit else "none"
-        print(f"| {what} | {value:,.{int(value < 20 and isinstance(value, float))}f} {unit} | {limit} | {'missed' * miss} |", flush=True)
+        digits = int(value < 20 and isinstance(value, float))
+        print(f"| {what} | {value:,.{digits}f} {unit} | {limit} | {'missed' * miss} |", flush=True)
 sys.exit(bool(missed))

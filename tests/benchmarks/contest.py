@@ -32,7 +32,9 @@ def print_table():
         with tempfile.TemporaryDirectory() as folder:
             solution, start = Path(folder, "solution.json"), perf_counter()
             # The contest's clock runs during start-up and exit too.
-            found = _command("fuse", problem, "--fuser", "search", "--time-limit", 0.9 * limit - 0.8, "-o", solution)
+            found = _command(
+                "fuse", problem, "--fuser", "search", "--time-limit", 0.9 * limit - 0.8, "-o", solution
+            )
             took, ours = perf_counter() - start, _command("evaluate", problem, solution)["latency"]
         records = record["first_place"], record["best_of_top_two"]
         miss = took > limit or any(each and round(ours, 1) > each for each in records)

@@ -163,3 +163,9 @@ def test_a_retained_tensor_fills_the_next_kernel_even_if_that_does_not_read_it()
     cost = fusionviz.evaluate(CHAIN, schedule)
     assert cost.kernels[2].peak_fast_bytes == 64 * 256 + 2 * 8 * 8
     assert cost.warnings == ("K2 retains '1', which the next kernel does not read",)
+
+
+def test_the_automatic_tile_divides_a_ragged_extent_evenly():
+    # Nine tiles take the 272 x 272 elements in and out at 20 a cycle, and hide their compute only if even.
+    graph = contest_graph([(272, 272)], ("P", 800, 0), bandwidth=20)
+    assert fusionviz.evaluate(graph).latency == pytest.approx(2 * 272**2 / 20)

@@ -3,7 +3,7 @@ from dataclasses import FrozenInstanceError, replace
 import pytest
 
 from fusionviz import FusionvizError, Hardware, Kernel
-from fusionviz.ir.hardware import preset
+from fusionviz.ir.presets import preset
 from fusionviz.ir.tensor import Tensor
 from tests.support.graphs import UNIT, graph_of
 
@@ -87,8 +87,8 @@ def test_presets_have_their_published_figures():
     assert preset("medium", tensor_bytes=1000).fast_mem_capacity == 4000
     gpu = preset("generic-gpu")
     assert gpu.seconds(gpu.kernel_launch_cost) == pytest.approx(1e-6)
-    assert gpu.slow_mem_bandwidth * gpu.clock_hz == pytest.approx(0.8 * 900e9)
-    assert gpu.matrix_rate * gpu.clock_hz == pytest.approx(0.8 * 10e12)
+    assert gpu.slow_mem_bandwidth * gpu.memory_efficiency * gpu.clock_hz == pytest.approx(0.8 * 900e9)
+    assert gpu.matrix_rate * gpu.compute_efficiency * gpu.clock_hz == pytest.approx(0.8 * 10e12)
 
 
 @pytest.mark.parametrize("field", ["slow_mem_bandwidth", "kernel_launch_cost", "vector_rate", "clock_hz"])

@@ -15,6 +15,7 @@ from fusionviz.fusers import registry
 from fusionviz.generate import generate
 from fusionviz.search import budget
 from fusionviz.workspace.fuser_runs import FuserRuns
+from tests.support.contest import contest_graph
 from tests.support.graphs import WORKED, graph_of
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
 
@@ -166,3 +167,33 @@ def test_the_command_reports_the_bound_and_saves_what_it_priced(run, tmp_path):
     assert run("evaluate", graph, tmp_path / "best.json", "--json").json["latency"] == result.json["latency"]
     assert "Proved optimal." in run("fuse", graph, "--fuser", "search").out
     assert run("fuse", graph, "--fuser", "tvm", "--start", tmp_path / "best.json").status == 2
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_locked_kernel_is_neither_rewritten_nor_copied(seed):
+    graph, hardware = random_graph(seed, 8), random_hardware(seed)
+    kernels = list(random_schedule(graph, hardware, seed).kernels)
+    locked = kernels[len(kernels) // 2] = replace(kernels[len(kernels) // 2], locked=True)
+    found = fusionviz.fuse(graph, "search", hardware=hardware, start=Schedule(kernels), iterations=500)
+    assert locked in found.kernels
+    for op in locked.ops:
+        assert sum(op in each.ops for each in found.kernels) <= sum(op in each.ops for each in kernels)
+
+
+def test_a_branch_that_ends_in_an_unused_reshape_keeps_its_source():
+    ops = "a relu x", "b exp a", "c relu b", "d exp c", "e relu a", ("r reshape e", {"shape": [64]})
+    graph = graph_of({"x": (8, 8)}, *ops, outputs=["d"])
+    for seed in range(5):
+        schedule = fusionviz.fuse(
+            graph, "search", hardware=Hardware(64, 1, 10, 2), seed=seed, iterations=3000
+        )
+        assert {op for kernel in schedule.kernels for op in kernel.ops} == set(graph.op)
+
+
+def test_a_start_that_retains_an_ephemeral_is_searched_from_or_else_named():
+    graph = contest_graph([(128, 128)], *(("P", 1, source) for source in (0, 1, 1, 3, 4)))
+    first, rest = Kernel(("0", "1"), retain=("0",)), [Kernel(("2",)), Kernel(("3",)), Kernel(("4",))]
+    start = Schedule([replace(first, locked=True), *rest])
+    assert "nothing was tried" in fusionviz.explain(graph, "search", start=start).warnings[0]
+    found = fusionviz.fuse(graph, "search", start=Schedule([first, *rest]), iterations=500)
+    assert latency(graph, found) == pytest.approx(3 * 128 * 128 / 10)

@@ -1,11 +1,12 @@
 """Seeded random graphs with every op family, and random valid schedules for them."""
 
 import random
+from dataclasses import replace
 from math import prod
 
 from fusionviz.cost.model import TileModel
 from fusionviz.ir.graph import build_graph
-from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.hardware import Hardware, OpCost
 from fusionviz.ir.op import OpSpec, infer_op
 from fusionviz.ir.schedule import Kernel, Schedule
 from fusionviz.ir.tensor import Tensor
@@ -131,6 +132,21 @@ def random_hardware(seed):
     return Hardware(
         capacity, 4, 50, rng.choice([4, 12]), 8, 2, native, rng.choice([1, 4]), rng.choice([0, 3])
     )
+
+
+def random_device(seed):
+    """With cores, and some of a cache, rates by type, efficiencies, registers and costs by op."""
+    rng, plain = random.Random(seed), random_hardware(seed)
+    cores = rng.choice([2, 3, 8])
+    extras = [
+        {"cache_capacity": rng.choice([100, 2000]), "cache_bandwidth": rng.choice([None, 16])},
+        {"matrix_rates": {"int8": 64}, "vector_rates": {"float16": 5}},
+        {"compute_efficiency": 0.5, "memory_efficiency": 0.75},
+        {"warp_size": 4, "registers": 64},
+        {"op_costs": {"add": OpCost(3, 2, 10, 0.5), "transpose": OpCost(1, 0.5)}},
+    ]
+    chosen = {name: value for extra in extras if rng.random() < 0.6 for name, value in extra.items()}
+    return replace(plain, cores=cores, fast_mem_capacity=cores * plain.fast_mem_capacity, **chosen)
 
 
 def random_schedule(graph, hardware, seed):

@@ -21,6 +21,15 @@ from fusionviz.ir.graph import Graph, digraph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
 
+_FIGURES = (
+    "fast_mem_capacity",
+    "slow_mem_bandwidth",
+    "max_fusion_depth",
+    "native_tile",
+    "native_depth",
+    "kind",
+)
+
 
 class ContestModel(CostModel):
     stores_inner_results = False
@@ -28,10 +37,11 @@ class ContestModel(CostModel):
 
     def __init__(self, graph: Graph, hardware: Hardware) -> None:
         super().__init__(graph, hardware)
-        if hardware.kernel_launch_cost or hardware.step_cost or hardware.clock_hz:
+        known = {name: getattr(hardware, name) for name in _FIGURES}
+        if hardware != Hardware(kernel_launch_cost=0, **known):
             raise HardwareError(
                 f"a contest problem cannot run on {hardware.name!r}: its rules know a capacity, a bandwidth "
-                "and a native tile, but no launch cost, step cost or clock"
+                "and a native tile, but no launch cost, clock, cores or rates"
             )
         remember = lru_cache(maxsize=self.cache_size)
         self._numbered = remember(self._number)
@@ -131,11 +141,13 @@ class ContestModel(CostModel):
         room = hardware.fast_mem_capacity - held if tile is None else 0
         cost = self._walked(Job(slices, written, resident), tile, depth, order, room)
         peak = held + cost.peak_fast_bytes
+        excess = max(peak - hardware.fast_mem_capacity, 0)
         return replace(
             cost,
             ops=ops,
             peak_fast_bytes=peak,
-            excess_bytes=max(peak - hardware.fast_mem_capacity, 0),
+            excess_bytes=excess,
+            overflows=(("fast memory", excess),) if excess else (),
             resident=placement.resident,
             copies=placement.copies,
             _names=names,

@@ -12,6 +12,8 @@ from fusionviz.cost.lanes import Num
 from fusionviz.ir.hardware import Hardware
 
 _MOST_PRICED = 12
+_PRICING_WORK = 240
+"""In candidates times tensors: a small kernel is cheap to price, so it may try more."""
 _DENSE_SIZES = 10
 _SNAKES = ("snake", "column-snake")
 """A snake never loads more than the straight order along the same axis."""
@@ -43,21 +45,43 @@ def choose_tiling(
     guesses = np.stack(
         [np.where(fits, estimate.latency("column" in each), np.inf) for each in orders], axis=-1
     )
+    # The estimate cannot tell even tiles from ragged ones, whose short edges leave compute or traffic idle.
+    overhang = np.multiply.outer(_overhang(slices.height, heights), _overhang(slices.width, widths))
+    guesses *= 1 + 1e-10 * overhang[..., None, None]
     best: tuple[Tiling, Walk] | None = None
-    for _ in range(_MOST_PRICED):
+
+    def price_next(left: NDArray[np.float64], discount: float) -> bool:
+        nonlocal best
         # Among equals the first wins, which is the largest tile.
-        place = np.unravel_index(np.argmax(guesses <= guesses.min() * (1 + 1e-12)), guesses.shape)
+        place = np.unravel_index(np.argmax(left <= left.min() * (1 + 1e-12)), left.shape)
         # Averaging over tiles can only hide waiting, so an estimate is seldom above the price.
-        if best and guesses[place] >= best[1].latency * (1 - 1e-9):
-            break
+        if best and left[place] * discount >= best[1].latency * (1 - 1e-9):
+            return False
         checkpoint()
-        guesses[place] = np.inf
+        left[place] = np.inf
         tiling = Tiling(heights[place[0]], widths[place[1]], depths[place[2]], orders[place[3]])
         walk = Walk(job, hardware, tiling)
         if best is None or (walk.peak > room, walk.latency) < (best[1].peak > room, best[1].latency):
             best = tiling, walk
+        return True
+
+    for _ in range(max(_MOST_PRICED, _PRICING_WORK // len(slices.nodes))):
+        if not price_next(guesses, 1):
+            break
+    if len({each.tensor for each in job.loads}) < len(job.loads):
+        # A slice by tile and one by step can be the same where a side equals the depth. Estimates miss that.
+        height, width, step = np.ix_(heights, widths, depths)
+        for ties in ((height == step) & (width == step), (height == step) ^ (width == step)):
+            tied = np.where(ties[..., None], guesses, np.inf)
+            for _ in range(_PRICING_WORK // (10 * len(slices.nodes))):
+                if not price_next(tied, 0.5):
+                    break
     assert best is not None
     return best
+
+
+def _overhang(extent: int, sizes: tuple[int, ...]) -> NDArray[np.float64]:
+    return np.array([-(-extent // size) * size / extent for size in sizes])
 
 
 @lru_cache(maxsize=1024)

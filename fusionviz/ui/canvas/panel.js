@@ -92,7 +92,7 @@ function kernelPanel(panel, page) {
     panel.tiling && tileChoices(panel.tiling, page),
     panel.tiling && tileForm(panel.tiling, page),
     panel.tiling?.orders && choiceRow("Order", "order", panel.tiling.orders, page),
-    memoryBar(panel.memory),
+    ...panel.meters.map(memoryBar),
     tensorTable(panel.tensors, page),
   ];
 }
@@ -128,12 +128,12 @@ function tileForm({ extents, tile, depth, summary }, page) {
   );
 }
 
-function memoryBar({ text, parts, resident, buffers, capacity }) {
+function memoryBar({ label, text, parts, resident, buffers, capacity }) {
   const share = (name, fraction) => html("i", { class: name, style: `width:${fraction * 100}%` });
   return html(
     "div",
     { class: "fv-memory", title: parts },
-    html("div", { class: "fv-row" }, html("span", { class: "fv-label fv-grow" }, "Fast memory"), text),
+    html("div", { class: "fv-row" }, html("span", { class: "fv-label fv-grow" }, label), text),
     html("div", { class: "fv-meter" }, share("resident", resident), share("buffers", buffers), html("b", { style: `left:${capacity * 100}%` })),
   );
 }

@@ -1,0 +1,108 @@
+"""Runtimes, and the profile of the place where a graph is deployed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import isfinite
+from types import MappingProxyType
+
+from fusionviz.ir.errors import FusionvizError, located, unknown
+from fusionviz.ir.op import Op
+from fusionviz.ir.op_table import OP_RULES, Family, canonical_kind
+
+_LARGEST = 1e18
+
+
+def _check(
+    owner: object, names: str, least: float = 0, most: float = _LARGEST, *, above: bool = False
+) -> None:
+    for name in names.split():
+        value = getattr(owner, name)
+        if value is not None and not (
+            isfinite(value) and least <= value <= most and (value > least or not above)
+        ):
+            wanted = (
+                f"from {least} to {most}"
+                if most < _LARGEST
+                else f"{'above' if above else 'at least'} {least}"
+            )
+            raise FusionvizError(
+                f"{name} must be {'at most 1e18' if value > _LARGEST else wanted}, not {value}"
+            )
+
+
+@dataclass(frozen=True)
+class Runtime:
+    mode: str
+    footprint_mb: float
+    dispatch_us: float
+    """For each kernel."""
+    compile_ms: float
+    latency_multiplier: float
+    """On the kernels' own time, not on any overhead."""
+    supported_ops: tuple[str, ...] | None = None
+    """Op kinds and families; None for all."""
+    fuser: str | None = None
+    fusion_factor: float | None = None
+    """Instead of a fuser: so many ops share a launch."""
+    schedule: str | None = None
+    """One of the user's, which stands in for either."""
+    portability_risk: str = ""
+    unsupported_op: str = ""
+    to_validate: str = ""
+    remaining_risk: str = ""
+    illustrative: bool = False
+
+    def __post_init__(self) -> None:
+        _check(self, "footprint_mb dispatch_us compile_ms")
+        _check(self, "latency_multiplier", above=True)
+        _check(self, "fusion_factor", 1)
+        if (self.fuser is None) == (self.fusion_factor is None):
+            raise FusionvizError("give either a fuser or a fusion_factor")
+        if self.supported_ops is not None:
+            with located("supported_ops"):
+                object.__setattr__(self, "supported_ops", tuple(map(_kind_or_family, self.supported_ops)))
+
+    def supports(self, op: Op) -> bool:
+        return self.supported_ops is None or op.kind in self.supported_ops or op.family in self.supported_ops
+
+
+def _kind_or_family(spelling: str) -> str:
+    if spelling.lower() in tuple(Family):
+        return spelling.lower()
+    if (kind := canonical_kind(spelling)) is None:
+        raise FusionvizError(unknown("op kind or family", spelling, [*map(str, Family), *OP_RULES]))
+    return kind
+
+
+@dataclass(frozen=True)
+class Profile:
+    latency_budget_ms: float
+    memory_budget_mb: float
+    min_support: float
+    """The least share of the graph's ops that a runtime must support."""
+    inferences: int
+    transfer_us: float
+    sync_us: float
+    dynamic_share: float
+    transfer_gb_s: float | None = None
+    """With it, inputs and outputs take time by their size, on top of `transfer_us`."""
+    name: str = "custom"
+
+    def __post_init__(self) -> None:
+        _check(self, "latency_budget_ms memory_budget_mb transfer_gb_s", above=True)
+        _check(self, "transfer_us sync_us")
+        _check(self, "min_support dynamic_share", 0, 1)
+        _check(self, "inferences", 1)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    profile: Profile
+    runtimes: Mapping[str, Runtime] = field(hash=False)
+    baseline: str
+    """The runtime that is in use, against which the others must pay back."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "runtimes", MappingProxyType(dict(self.runtimes)))
+        if self.baseline not in self.runtimes:
+            raise FusionvizError(f"baseline: {unknown('runtime', self.baseline, self.runtimes)}")

@@ -1,0 +1,176 @@
+"""Runtimes in words: a table's rows, the reasons for the choice, and the decision memo."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from fusionviz.ir.deployment import Runtime
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
+from fusionviz.render.units import count_text, printable, rules_note, seconds_text, sentence
+from fusionviz.runtimes.assessment import NO_CLOCK_WARNING, Assessment, Verdicts
+
+ILLUSTRATIVE_NOTE = (
+    "The runtimes and profiles that ship are illustrative, not measured. Put in your own figures."
+)
+
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~#$!]")
+
+
+def ms_text(milliseconds: float) -> str:
+    return seconds_text(milliseconds / 1000)
+
+
+def part_text(part: str | None) -> str:
+    return (part or "none").replace("_", " ")
+
+
+def schedule_text(runtime: Runtime) -> str:
+    return runtime.schedule or runtime.fuser or f"{runtime.fusion_factor:g} ops a launch"
+
+
+def break_even_text(name: str, verdicts: Verdicts) -> str:
+    each = verdicts.runtimes[name]
+    if name == verdicts.deployment.baseline:
+        return "baseline"
+    if each.break_even is None:
+        return "never"
+    return f"{each.break_even:,}: {'pays back' if each.pays_back else 'too late'}"
+
+
+def runtime_rows(verdicts: Verdicts) -> list[dict[str, str]]:
+    return [
+        {
+            "runtime": name,
+            "schedule": schedule_text(each.runtime),
+            "launches": f"{each.launches:,}",
+            "latency": ms_text(each.total_ms),
+            "overhead": f"{each.stack.overhead_share:.0%}",
+            "mostly": part_text(each.stack.dominant_overhead),
+            "memory": f"{each.memory_mb:,.1f} MB",
+            "support": f"{each.support:.1%}",
+            "break-even": break_even_text(name, verdicts),
+            "budgets": "kept" if each.feasible else "broken",
+        }
+        for name, each in verdicts.runtimes.items()
+    ]
+
+
+def stack_rows(verdicts: Verdicts) -> list[dict[str, str]]:
+    return [
+        {"runtime": name}
+        | {part_text(part): ms_text(time) for part, time in each.stack.parts.items()}
+        | {"total": ms_text(each.total_ms)}
+        for name, each in verdicts.runtimes.items()
+    ]
+
+
+def choice_text(verdicts: Verdicts) -> str:
+    """The answer, and why."""
+    deployment, name = verdicts.deployment, verdicts.choice
+    if name is None:
+        return f"No runtime keeps the budgets of the {deployment.profile.name} profile."
+    each, count = verdicts.runtimes[name], count_text(deployment.profile.inferences, "inference")
+    alone = sum(other.feasible for other in verdicts.runtimes.values()) == 1
+    why = (
+        "It alone keeps every budget, and takes"
+        if alone
+        else "Of those that keep every budget, it takes least:"
+    )
+    text = f"Deploy {name}. {why} {ms_text(each.lifetime_ms)} for {count}, compiling included."
+    if each.break_even is not None:
+        text += f" Against {deployment.baseline} it saves {ms_text(each.saving_ms)} on each"
+        when = count_text(each.break_even, "inference")
+        text += (
+            f", and pays back after {when}." if each.pays_back else f", but would pay back only after {when}."
+        )
+    return text
+
+
+def rejections(verdicts: Verdicts) -> dict[str, str]:
+    choice = verdicts.choice
+
+    def reason(each: Assessment) -> str:
+        if choice is None or not each.feasible:
+            return "; ".join(each.violations)
+        best = verdicts.runtimes[choice]
+        cause = (
+            "it is faster, but not by enough to repay its compile time"
+            if each.total_ms < best.total_ms
+            else "it is slower"
+            if each.total_ms > best.total_ms
+            else "it is no faster"
+        )
+        return f"{cause}: {ms_text(each.lifetime_ms)} in all, against {ms_text(best.lifetime_ms)}"
+
+    return {name: sentence(reason(each)) for name, each in verdicts.runtimes.items() if name != choice}
+
+
+def unsupported_text(each: Assessment) -> str:
+    if not each.unsupported:
+        return "It supports every op of this graph."
+    lacking = ", ".join(f"{count} {kind}" for kind, count in each.unsupported.items())
+    return f"It does not support {lacking}. The figures here do not include what that costs."
+
+
+def caveats(verdicts: Verdicts, graph: Graph, hardware: Hardware) -> list[str]:
+    is_illustrative = any(runtime.illustrative for runtime in verdicts.deployment.runtimes.values())
+    return [
+        *[ILLUSTRATIVE_NOTE] * is_illustrative,
+        *[sentence(NO_CLOCK_WARNING)] * (hardware.clock_hz is None),
+        rules_note(graph),
+    ]
+
+
+def memo(verdicts: Verdicts, graph: Graph, hardware: Hardware) -> str:
+    """As Markdown."""
+    profile, choice = verdicts.deployment.profile, verdicts.choice
+    setting = (
+        f"On {hardware.name}, for the {profile.name} profile: {count_text(profile.inferences, 'inference')}, "
+        f"each within {ms_text(profile.latency_budget_ms)} and {profile.memory_budget_mb:,g} MB, "
+        f"with {profile.min_support:.0%} of the ops supported."
+    )
+    sections = {"Choice": _paragraphs([choice_text(verdicts), setting])}
+    if choice is not None:
+        each, unstated = verdicts.runtimes[choice], "Not stated."
+        runtime = each.runtime
+        how = f"Mode: {runtime.mode}. Schedule: {schedule_text(runtime)}."
+        sections = {
+            "Choice": _paragraphs([choice_text(verdicts), how, setting]),
+            "Unsupported ops": _paragraphs(
+                [unsupported_text(each), f"With an unsupported op: {runtime.unsupported_op or unstated}"]
+            ),
+            "What to validate": _paragraphs([runtime.to_validate or unstated]),
+            "Remaining risk": _paragraphs(
+                [
+                    runtime.remaining_risk or unstated,
+                    f"Portability risk: {runtime.portability_risk or unstated}",
+                ]
+            ),
+        }
+    if rejected := rejections(verdicts):
+        sections["Rejected"] = "\n".join(
+            f"- **{_escaped(name)}**: {_escaped(why)}" for name, why in rejected.items()
+        )
+    tables = [_table(runtime_rows(verdicts)), _table(stack_rows(verdicts))]
+    sections["Figures"] = "\n\n".join([*tables, _paragraphs(caveats(verdicts, graph, hardware))])
+    return f"# Runtime for {_escaped(graph.name)}\n" + "".join(
+        f"\n## {title}\n\n{text}\n" for title, text in sections.items()
+    )
+
+
+def _escaped(text: str) -> str:
+    plain = _MARKDOWN.sub(r"\\\g<0>", printable(" ".join(text.split())))
+    return re.sub(r"^(\d*)([-+=.)])", r"\1\\\2", plain) if re.match(r"[-+=]|\d+[.)]\s", plain) else plain
+
+
+def _paragraphs(texts: Iterable[str]) -> str:
+    return "\n\n".join(map(_escaped, texts))
+
+
+def _table(rows: Sequence[dict[str, str]]) -> str:
+    lines = [
+        [title.capitalize() for title in rows[0]],
+        ["---"] * len(rows[0]),
+        *(list(map(_escaped, row.values())) for row in rows),
+    ]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

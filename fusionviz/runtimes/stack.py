@@ -1,0 +1,69 @@
+"""The dispatch stack: one inference's time, in parts that add up."""
+
+from dataclasses import asdict, dataclass
+from math import ceil
+
+from fusionviz.analysis.comparison import Entry
+from fusionviz.ir.deployment import Profile, Runtime
+from fusionviz.ir.quantities import NANOSECOND_CLOCK
+
+
+@dataclass(frozen=True)
+class Stack:
+    """In ms."""
+
+    compute: float
+    runtime_dispatch: float
+    hardware_dispatch: float
+    transfer: float
+    synchronisation: float
+    memory_traffic: float
+    """The part that compute does not hide."""
+
+    @property
+    def parts(self) -> dict[str, float]:
+        return asdict(self)
+
+    @property
+    def total(self) -> float:
+        return sum(self.parts.values())
+
+    @property
+    def overheads(self) -> dict[str, float]:
+        return {name: time for name, time in self.parts.items() if name != "compute"}
+
+    @property
+    def overhead_share(self) -> float:
+        return sum(self.overheads.values()) / self.total if self.total else 0.0
+
+    @property
+    def dominant_overhead(self) -> str | None:
+        name, time = max(self.overheads.items(), key=lambda part: part[1])
+        return name if time else None
+
+
+def count_launches(entry: Entry, runtime: Runtime) -> int:
+    launches = sum(not kernel.is_free for kernel in entry.cost.kernels)
+    factor = runtime.fusion_factor if runtime.schedule is None else None
+    return launches if factor is None else ceil(round(launches / factor, 9))
+
+
+def dispatch_stack(entry: Entry, runtime: Runtime, profile: Profile) -> Stack:
+    """A plain fusion factor saves launches only: nothing tells what traffic it would save."""
+    graph, kernels = entry.flow.graph, [kernel for kernel in entry.cost.kernels if not kernel.is_free]
+    ms_a_cycle = 1000 / (entry.cost.hardware.clock_hz or NANOSECOND_CLOCK)
+    launches, slowdown = count_launches(entry, runtime), runtime.latency_multiplier
+    waiting = sum(max(kernel.latency - kernel.launch_time - kernel.compute_time, 0) for kernel in kernels)
+    mean_launch = sum(kernel.launch_time for kernel in kernels) / (len(kernels) or 1)
+    host_bytes = sum(
+        tensor.nbytes for tensor in (*graph.inputs, *map(graph.tensor.__getitem__, graph.outputs))
+    )
+    return Stack(
+        compute=slowdown * sum(kernel.compute_time for kernel in kernels) * ms_a_cycle,
+        runtime_dispatch=launches * runtime.dispatch_us / 1000,
+        hardware_dispatch=launches * mean_launch * ms_a_cycle,
+        transfer=profile.transfer_us / 1000
+        + (host_bytes / profile.transfer_gb_s / 1e6 if profile.transfer_gb_s else 0),
+        synchronisation=profile.sync_us * (1 + profile.dynamic_share) / 1000,
+        memory_traffic=slowdown * waiting * ms_a_cycle,
+    )

@@ -1,0 +1,66 @@
+"""A project's runtimes: assessing them, and changing them one figure at a time."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from fusionviz.analysis.comparison import Entry, price_entry, run_fuser
+from fusionviz.cost.rules import cost_model
+from fusionviz.formats.deployment_file import read_deployment
+from fusionviz.fusers.fuser import Context
+from fusionviz.fusers.registry import fuser_name
+from fusionviz.ir.deployment import Deployment
+from fusionviz.ir.errors import FusionvizError, located
+from fusionviz.ir.schedule import Project
+from fusionviz.runtimes.assessment import Verdicts, assess
+from fusionviz.search.budget import Progress
+
+
+def deployment_of(project: Project) -> Deployment:
+    return project.deployment or _shipped()
+
+
+_shipped: Callable[[], Deployment] = cache(lambda: read_deployment({}))
+
+
+def assess_project(project: Project, progress: Progress | None = None) -> Verdicts:
+    """Runs each fuser that a runtime uses."""
+    model = cost_model(project.graph, project.hardware)
+
+    @cache
+    def fused_by(spelling: str) -> Entry:
+        name = fuser_name(spelling)
+        return run_fuser(model, name, project.fuser_options.get(name), Context(progress=progress))
+
+    own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
+    return assess(project.graph, deployment_of(project), own, fused_by)
+
+
+def with_profile(deployment: Deployment, **changes: Any) -> Deployment:
+    with located("profile"):
+        return replace(deployment, profile=replace(deployment.profile, name="custom", **changes))
+
+
+def with_runtime(deployment: Deployment, name: str, **changes: Any) -> Deployment:
+    with located(f"runtime {name!r}"):
+        return replace(
+            deployment, runtimes={**deployment.runtimes, name: replace(deployment.runtimes[name], **changes)}
+        )
+
+
+def with_copy(deployment: Deployment, original: str, name: str) -> Deployment:
+    if not (name := name.strip()) or name in deployment.runtimes:
+        raise FusionvizError("A copy of a runtime needs a name of its own.")
+    return replace(deployment, runtimes={**deployment.runtimes, name: deployment.runtimes[original]})
+
+
+def without_runtime(deployment: Deployment, name: str) -> Deployment:
+    others = {each: runtime for each, runtime in deployment.runtimes.items() if each != name}
+    if not others:
+        raise FusionvizError("The only runtime cannot be deleted.")
+    return Deployment(
+        deployment.profile,
+        others,
+        deployment.baseline if deployment.baseline in others else next(iter(others)),
+    )

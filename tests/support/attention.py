@@ -1,0 +1,29 @@
+"""The attention that Dao et al. (2022, table 18) timed on an A100 40 GB: 16 x 8 heads of 64, in float16."""
+
+from dataclasses import replace
+
+import fusionviz
+from fusionviz import Kernel, Schedule
+from fusionviz.generate import generate
+from fusionviz.ir.retyping import retyped
+
+MEASURED_MS = {
+    128: (0.21, 0.08),
+    256: (0.22, 0.09),
+    512: (0.43, 0.18),
+    1024: (1.27, 0.68),
+    2048: (4.32, 2.40),
+    4096: (16.47, 8.42),
+    8192: (67.77, 33.54),
+}
+"""By sequence length: PyTorch, and FlashAttention."""
+
+
+def attention(sequence):
+    return retyped(generate("attention", {"sequence": sequence, "heads": 128, "head_size": 64}), "float16")
+
+
+def fused_cost(sequence, tiling=None):
+    graph = attention(sequence)
+    kernel = replace(tiling or Kernel(()), ops=tuple(graph.op))
+    return fusionviz.evaluate(graph, Schedule([kernel]), hardware="a100-40gb")
