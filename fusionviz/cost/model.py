@@ -39,6 +39,7 @@ class _Priced(NamedTuple):
     buffer_bytes: int = 0
     tiles: int = 0
     accumulators: int = 0
+    steps: int = 0
 
 
 class TileModel(CostModel):
@@ -136,6 +137,7 @@ class TileModel(CostModel):
             cache_time=priced.cache_time,
             peak_cache_bytes=held if hardware.cache_capacity else 0,
             overflows=overflows,
+            steps=priced.steps,
         )
 
     def _price_program(
@@ -178,6 +180,7 @@ class TileModel(CostModel):
             buffer_bytes=tally.buffer_bytes,
             tiles=tally.tiles,
             accumulators=tally.accumulators,
+            steps=tally.steps,
         )
 
 

@@ -177,7 +177,10 @@ class Loops(Lanes):
         nest = {**nest, key: counter}
         if self.holds((span.lo + last * span.stride <= floor) & (span.hi + first * span.stride >= ceiling)):
             return nest, Span(floor, ceiling)
-        return nest, span._replace(floor=floor, ceiling=ceiling, plain=False)
+        # Only what shows between the edges counts: a stride that is cut at every step may hide a regular one.
+        last_start, first_end = most(span.start_at(last), 0), least(span.end_at(first), extent)
+        stride = least(span.stride, most(last_start - floor, ceiling - first_end))
+        return nest, Span(last_start - last * stride, first_end - first * stride, key, stride, floor, ceiling)
 
     def _clip_between_blocks(self, span: Span, nest: Nest, extent: int) -> tuple[Nest, Span] | None:
         """Clip a span of several counters, if the cuts fall between the steps of the slowest."""
@@ -202,7 +205,7 @@ class Loops(Lanes):
                 inside = inside & (outer.first <= inner.first) & (inner.stop <= outer.stop)
         for wide, narrow in zip(big.spans, small.spans, strict=True):
             if wide is not narrow:
-                inside = inside & _span_contains(wide, narrow, small.nest)
+                inside = inside & _span_contains(self, wide, narrow, small.nest)
             if inside is False:
                 return False
         return self.holds(inside)
@@ -217,22 +220,30 @@ def _touching(counter: Counter, lo: Num, hi: Num, stride: Num, extent: int) -> C
     return Counter(counter.trips, first, stop, counter.kept_at, kept)
 
 
-def _span_contains(wide: Span, narrow: Span, nest: Nest) -> Num:
+def _span_contains(loops: Loops, wide: Span, narrow: Span, nest: Nest) -> Num:
     if wide.key is None:
         bounds = hull(narrow, nest)
         return (wide.lo <= bounds.lo) & (bounds.hi <= wide.hi)
+    first, last = nest[wide.key].first, nest[wide.key].stop - 1
     shared, rest = narrow.terms[: len(wide.terms)], narrow.terms[len(wide.terms) :]
     if [key for key, _ in shared] != [key for key, _ in wide.terms]:
-        return False
+        bounds = hull(narrow, nest)
+        return not wide.outer and (wide.start_at(last) <= bounds.lo) & (bounds.hi <= wide.end_at(first))
     inside: Num = True
-    for (_, stride), (_, other_stride) in zip(wide.terms, shared, strict=True):
+    for (_, stride), (_, other_stride) in zip(wide.outer, shared, strict=False):
         inside = inside & (stride == other_stride)
-    block = hull(narrow._replace(outer=rest[:-1]), nest) if rest else None
+    if rest:
+        block, stride = hull(narrow._replace(outer=rest[:-1]), nest), shared[-1][1]
+        narrow = Span(block.lo, block.hi, wide.key, stride, block.lo + first * stride, block.hi + last * stride)
     # With equal strides the gap between two ends is monotonic, so the first and last steps decide.
-    for step in (nest[wide.key].first, nest[wide.key].stop - 1):
-        if block is None:
-            start, end = narrow.start_at(step), narrow.end_at(step)
-        else:
-            start, end = block.lo + step * wide.stride, block.hi + step * wide.stride
-        inside = inside & (wide.start_at(step) <= start) & (end <= wide.end_at(step))
+    steps = [first, last]
+    if not loops.holds(wide.stride == narrow.stride):  # It then turns where an end leaves or meets an edge.
+        turns = [
+            edge // span.stride for span in (wide, narrow) for edge in (span.floor - span.lo, span.ceiling - span.hi)
+        ]
+        steps += [least(most(turn + after, first), last) for turn in turns for after in (0, 1)]
+    for step in steps:
+        inside = (
+            inside & (wide.start_at(step) <= narrow.start_at(step)) & (narrow.end_at(step) <= wide.end_at(step))
+        )
     return inside

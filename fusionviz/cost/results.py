@@ -59,6 +59,8 @@ class KernelCost:
     """The retained tensors, where a shared cache holds them."""
     overflows: tuple[tuple[str, int], ...] = ()
     """The parts of `excess_bytes`: "fast memory", "cache" or "registers", with the bytes."""
+    steps: int = 0
+    """Regions and depth slices computed, under the default rules."""
 
     @property
     def tensors(self) -> dict[str, TensorUse]:

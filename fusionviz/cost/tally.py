@@ -14,7 +14,7 @@ from fusionviz.cost.needs import Need, Task, needs
 from fusionviz.cost.regions import Key, Loops, Nest, Region, Span
 from fusionviz.ir.errors import TooTangledError
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.op_table import NORMALIZE, REDUCE, Family
+from fusionviz.ir.op_table import CONCAT, NORMALIZE, PAD, REDUCE, Family
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor
 
 # Each depth-sliced residual block can double the ways of reading its input; this stops the doubling early.
@@ -187,6 +187,8 @@ class Tally:
             for way in self._share(asks) if self._hardware.work(op) else ():
                 self._add_work(index, self._start(index, way.region)[0], way.loop)
             for ask in asks:
+                if op.access in (CONCAT, PAD):  # A running softmax would take in what they put beside it.
+                    ask = ask._replace(depth_key=None)
                 for need in self._start(index, ask.region)[1]:
                     self._ask(index, need, ask._replace(in_registers=ask.in_registers and need.exact))
             return
@@ -251,9 +253,13 @@ class Tally:
             and ask.region.frame is None
             and self._body.ops[ask.reader].kind == "matmul"
             and self._body.ops[ask.reader].terms == shape[axes[0]]
-            and [key for key, _ in ask.region.spans[axes[0]].terms] == [ask.depth_key]
+            and self._is_depth_slice(ask.region.spans[axes[0]], ask.depth_key)
             for ask in asks
         )
+
+    def _is_depth_slice(self, span: Span, key: Key) -> bool:
+        moves_alone = span.key == key and not span.outer
+        return moves_alone and self._loops.holds((span.lo == 0) & (span.hi == self._depth) & (span.stride == self._depth))
 
     def _share(self, asks: list[Ask]) -> list[Ask]:
         """Merge each ask into one that always contains it. What remains are the ways of reading."""

@@ -231,6 +231,5 @@ def _json_kind(data: Any) -> Kind:
                 return kind
     raise FormatError(
         "it is JSON, but not a graph, node list, project, schedule, action list, hardware, patterns or "
-        "deployment, "
-        "nor a contest problem or solution"
+        "deployment, nor a contest problem or solution"
     )

@@ -32,6 +32,10 @@ class TooTangledError(ScheduleError):
     """A kernel with more ways of reading one tensor than can be priced in reasonable time."""
 
 
+class RunError(FusionvizError):
+    """A schedule that can be priced but not run: an op has no known arithmetic, or the work is too large."""
+
+
 class FormatError(FusionvizError):
     """A file that cannot be read or written."""
 

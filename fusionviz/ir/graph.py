@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import Op, OpSpec, infer_op
 from fusionviz.ir.op_table import Family
 from fusionviz.ir.presets import DEFAULT_PRESET, preset
+from fusionviz.ir.source import Source
 from fusionviz.ir.tensor import Tensor
 
 DEFAULT_RULES, CONTEST_RULES = "default", "contest"
@@ -44,6 +45,8 @@ class Graph:
     """The type that its floating-point tensors have been switched to."""
     original: "Graph | None" = field(default=None, compare=False, repr=False)
     """As it was before that switch."""
+    open_source: Callable[[], Source] | None = field(default=None, compare=False, repr=False)
+    """Reads the model file, where that is allowed. `source` alone is only a name, which a stranger may give."""
 
     @property
     def is_contest(self) -> bool:

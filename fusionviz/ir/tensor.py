@@ -51,6 +51,14 @@ def canonical_dtype(name: str) -> str:
     return dtype
 
 
+def integer_range(dtype: str) -> tuple[int, int] | None:
+    """The least and greatest value; None for a float or a flag."""
+    if "int" not in dtype:
+        return None
+    count = 1 << DTYPE_BITS[dtype]
+    return (0, count - 1) if dtype.startswith("u") else (-count // 2, count // 2 - 1)
+
+
 @dataclass(frozen=True)
 class Tensor:
     """An input, a weight, or the result of the op of the same name."""

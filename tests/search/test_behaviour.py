@@ -73,6 +73,7 @@ def test_progress_is_reported_and_can_stop_it():
 def test_ctrl_c_prints_the_best_so_far(run, tmp_path, monkeypatch):
     fusionviz.save(MIXED, tmp_path / "graph.json")
     monkeypatch.setattr(progress_module, "_draw", lambda text: text and signal.raise_signal(signal.SIGINT))
+    usual = signal.getsignal(signal.SIGINT)
     result = run(
         "fuse", tmp_path / "graph.json", "--fuser", "search", "--time-limit", 600, "--statistics", "--json"
     )
@@ -81,7 +82,7 @@ def test_ctrl_c_prints_the_best_so_far(run, tmp_path, monkeypatch):
         "request",
         False,
     )
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is usual
 
 
 def test_locked_kernels_stay_as_they_are(run, tmp_path):

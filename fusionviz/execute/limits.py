@@ -1,0 +1,63 @@
+"""What cannot be run, or would take too long, is refused before any work is done."""
+
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.ir.errors import RunError, listing
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.op_table import Family
+from fusionviz.ir.source import Source
+
+BUDGET_SECONDS = 120.0
+MEMORY_BYTES = 8_000_000_000
+
+# What a slow core does in float64. Estimates from them are meant to be on the long side.
+_SECONDS_A_STEP = 40e-6
+_SECONDS_A_MATRIX_FLOP = 1e-10
+_SECONDS_AN_ELEMENT = 3e-9
+
+
+def check_runnable(graph: Graph, source: Source | None, ops: tuple[str, ...] | None = None) -> None:
+    """Raises if any of `ops`, or of the graph's, has no known arithmetic."""
+    check_tileable(graph, ops)
+    for op in map(graph.op.__getitem__, ops or graph.op):
+        if op.kind == "pointwise" or (op.family is Family.OPAQUE and source is None):
+            raise RunError(f"op {op.name!r} ({op.label}) cannot be run: its arithmetic is not known")
+        if op.family is Family.OPAQUE and source is not None:
+            source.check_runnable(op)
+
+
+def check_tileable(graph: Graph, ops: tuple[str, ...] | None = None) -> None:
+    if graph.is_contest:
+        raise RunError("a contest problem cannot be run: its ops have costs and sizes, but no arithmetic")
+    if declared := [name for name in ops or graph.op if graph.op[name].declared]:
+        raise RunError(
+            f"{listing(declared, 3)} cannot be run: a node list declares results and leaves operands out"
+        )
+
+
+def estimated_seconds(graph: Graph, cost: ScheduleCost) -> list[float]:
+    """For each kernel: to run it, and its ops plainly."""
+    seconds = []
+    for kernel in cost.kernels:
+        flops, elements = 0.0, 0.0
+        for name, use in kernel.tensors.items():
+            size = graph.tensor[name].elements
+            elements += size * ((use.loaded_bytes + use.cached_bytes) / max(use.nbytes, 1) + use.passes + 1)
+            if name in kernel.ops and (op := graph.op[name]).terms > 1:
+                work = size * op.terms * (use.passes + 1)
+                flops, elements = (flops + 2 * work, elements) if op.access.contracts else (flops, elements + work)
+        steps = max(kernel.steps, kernel.tiles)
+        seconds.append(steps * _SECONDS_A_STEP + flops * _SECONDS_A_MATRIX_FLOP + elements * _SECONDS_AN_ELEMENT)
+    return seconds
+
+
+def check_budget(graph: Graph, seconds: float, budget: float) -> None:
+    if seconds > budget:
+        raise RunError(
+            f"running it would take about {seconds:,.0f} s, more than the budget of {budget:g} s; "
+            "use larger tiles, smaller sizes or a larger budget"
+        )
+    given = sum(4 * tensor.elements for tensor in (*graph.inputs, *graph.weights))
+    # The largest result exists in several copies at once: plain, tiled, in a buffer, and as a difference.
+    needed = given + 6 * 8 * max(tensor.elements for tensor in graph.tensor.values() if tensor.name not in graph.weight_names)
+    if needed > MEMORY_BYTES:
+        raise RunError(f"running it would take about {needed / 1e9:,.0f} GB of memory, and the limit is {MEMORY_BYTES / 1e9:g}")
