@@ -14,10 +14,11 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.contest import solution_data
 from fusionviz.formats.graph_file import graph_data
+from fusionviz.formats.model_file import Sizes
 from fusionviz.formats.project_file import project_data
-from fusionviz.formats.reading import Document, Sizes, find_hardware, with_pattern_file
+from fusionviz.formats.reading import Document, find_hardware, with_pattern_file
 from fusionviz.formats.schedule_file import schedule_data
-from fusionviz.formats.text import dump_json, write_text
+from fusionviz.formats.text import dump_json, write_file
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError
@@ -73,7 +74,7 @@ def save(
         data = solution_data(value, model.price(value), graph) if model else schedule_data(value, graph)
     else:
         data = graph_data(value) if isinstance(value, Graph) else project_data(value)
-    write_text(Path(path), dump_json(data))
+    write_file(Path(path), dump_json(data))
 
 
 def evaluate(

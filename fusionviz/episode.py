@@ -11,7 +11,7 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.action_list import Action, action_kernels, actions_data, kahn_order, op_ids
 from fusionviz.formats.reading import Document, find_hardware
-from fusionviz.formats.text import dump_json, write_text
+from fusionviz.formats.text import dump_json, write_file
 from fusionviz.ir.errors import ScheduleError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
@@ -112,7 +112,7 @@ class Episode:
         return copy.copy(self)
 
     def save(self, path: str | Path) -> None:
-        write_text(Path(path), dump_json(actions_data(self.actions)))
+        write_file(Path(path), dump_json(actions_data(self.actions)))
 
     def load(self, path: str | Path) -> Observation:
         """Start again, from a whole or partial action list."""

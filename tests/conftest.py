@@ -1,9 +1,12 @@
 import json
+import os
 from types import SimpleNamespace
 
 import pytest
 
 from fusionviz.cli import main
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture

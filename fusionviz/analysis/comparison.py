@@ -11,7 +11,7 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.fuser import Context, Fusion
-from fusionviz.fusers.registry import BUILT_IN, find_fuser, running_order
+from fusionviz.fusers.registry import find_fuser, running_order
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.schedule import Project, Schedule
 from fusionviz.search.budget import Progress
@@ -76,15 +76,15 @@ def run_fuser(
 def run_fusers(
     project: Project, warn: Callable[[str], None], progress: Progress | None = None
 ) -> dict[str, Entry]:
-    """A user's fuser that fails is left out with a warning, so that it does not take the rest with it."""
+    """A foreign fuser that fails is left out with a warning, so that it does not take the rest with it."""
     entries: dict[str, Entry] = {}
-    for name in running_order():
+    for name in running_order(project.graph):
         model = cost_model(project.graph, project.hardware)
         context = Context(None, [entry.candidate for entry in entries.values()], progress)
         try:
             entries[name] = run_fuser(model, name, project.fuser_options.get(name), context)
         except FusionvizError as error:
-            if name in BUILT_IN:
+            if not find_fuser(name).is_foreign:
                 raise
             warn(str(error))
     return entries

@@ -37,7 +37,7 @@ from fusionviz.cli.progress import search_progress
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.deployment_file import PROFILE_NAMES
 from fusionviz.formats.reading import Document
-from fusionviz.formats.text import write_text
+from fusionviz.formats.text import write_file
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import BUILT_IN, find_fuser, fuser_name
@@ -182,7 +182,7 @@ def fuse(
         context = Context(project.schedule if start else None, None, progress)
         entry = run_fuser(model, fuser, project.fuser_options.get(fuser), context)
     if output is not None:
-        write_text(output, EXPORTS["json"](entry.flow, entry.cost))
+        write_file(output, EXPORTS["json"](entry.flow, entry.cost))
     _report(entry, as_json, entry.statistics if statistics or not as_json else None)
 
 
@@ -271,7 +271,7 @@ def runtimes(
     with located(graph), search_progress(project.hardware) as progress:
         verdicts = assess_project(project, progress)
     if memo is not None:
-        write_text(memo, memo_text(verdicts, project.graph, project.hardware))
+        write_file(memo, memo_text(verdicts, project.graph, project.hardware))
     if as_json:
         printing.print_warnings([NO_CLOCK_WARNING] * (project.hardware.clock_hz is None))
         printing.print_json(verdicts.to_json())
@@ -307,7 +307,7 @@ def export(
     project = open_project(graph, schedule, hardware, dim, shape, dtype)
     model = cost_model(project.graph, project.hardware)
     cost = model.price(project.schedule)
-    write_text(output, EXPORTS[export_format](model.dataflow(project.schedule), cost))
+    write_file(output, EXPORTS[export_format](model.dataflow(project.schedule), cost))
     printing.print_warnings(cost.warnings if cost.feasible else [*cost.warnings, "the schedule does not fit"])
     if as_json:
         printing.print_json({"file": str(output), "format": export_format, "feasible": cost.feasible})

@@ -56,7 +56,13 @@ class TileModel(CostModel):
         self._priced = remember(self._price_program)
         self._least_compute = remember(self._compute_once)
         self._compute_whole = remember(self._compute_in_one_tile)
-        self._pooled = replace(hardware, cores=1, step_cost=hardware.step_cost / hardware.cores)
+        costs = {
+            kind: replace(cost, step_overhead=cost.step_overhead / hardware.cores)
+            for kind, cost in hardware.op_costs.items()
+        }
+        self._pooled = replace(
+            hardware, cores=1, step_cost=hardware.step_cost / hardware.cores, op_costs=costs
+        )
         """For floors: no core is idle."""
         if any(op.declared for op in graph.ops):  # What is read in proportion is not padded at all.
             self._pooled = replace(self._pooled, native_tile=(1, 1), native_depth=1)

@@ -234,16 +234,22 @@ def _span_contains(loops: Loops, wide: Span, narrow: Span, nest: Nest) -> Num:
         inside = inside & (stride == other_stride)
     if rest:
         block, stride = hull(narrow._replace(outer=rest[:-1]), nest), shared[-1][1]
-        narrow = Span(block.lo, block.hi, wide.key, stride, block.lo + first * stride, block.hi + last * stride)
+        narrow = Span(
+            block.lo, block.hi, wide.key, stride, block.lo + first * stride, block.hi + last * stride
+        )
     # With equal strides the gap between two ends is monotonic, so the first and last steps decide.
     steps = [first, last]
     if not loops.holds(wide.stride == narrow.stride):  # It then turns where an end leaves or meets an edge.
         turns = [
-            edge // span.stride for span in (wide, narrow) for edge in (span.floor - span.lo, span.ceiling - span.hi)
+            edge // span.stride
+            for span in (wide, narrow)
+            for edge in (span.floor - span.lo, span.ceiling - span.hi)
         ]
         steps += [least(most(turn + after, first), last) for turn in turns for after in (0, 1)]
     for step in steps:
         inside = (
-            inside & (wide.start_at(step) <= narrow.start_at(step)) & (narrow.end_at(step) <= wide.end_at(step))
+            inside
+            & (wide.start_at(step) <= narrow.start_at(step))
+            & (narrow.end_at(step) <= wide.end_at(step))
         )
     return inside

@@ -9,7 +9,7 @@ from fusionviz.cost import counting
 from fusionviz.cost.body import Program
 from fusionviz.cost.caching import Load, misses
 from fusionviz.cost.declared import declared_needs
-from fusionviz.cost.lanes import Num, ceil_div, most, nearest
+from fusionviz.cost.lanes import Num, ceil_div, least, most, nearest
 from fusionviz.cost.needs import Need, Task, needs
 from fusionviz.cost.regions import Key, Loops, Nest, Region, Span
 from fusionviz.ir.errors import TooTangledError
@@ -118,13 +118,13 @@ class Tally:
             caching = [loop.core_bytes / (bandwidth * loop.busy) for loop in loops]
             self.cache_time, moving = sum(caching), list(map(most, moving, caching))
         self.latency: Num = self.launch_time + sum(map(most, computing, moving))
+        if hardware.overlap < 1:
+            self.latency = self.latency + (1 - hardware.overlap) * sum(map(least, computing, moving))
 
     def _run_opaque(self) -> None:
         program, hardware, op = self._program, self._hardware, self._body.ops[0]
         self.steps = self.tiles = self.tensors[0].passes = 1
-        self._tile_loops[0].compute_time = (
-            hardware.work(op) / self._rate(0) + hardware.step_cost / hardware.cores
-        )
+        self._tile_loops[0].compute_time = hardware.work(op) / self._rate(0) + hardware.step_time(op)
         self._keep(0, 0)
         for index, tensor in enumerate(self._body.tensors[1:], 1):
             if index in program.fetched or index not in program.resident:
@@ -259,7 +259,9 @@ class Tally:
 
     def _is_depth_slice(self, span: Span, key: Key) -> bool:
         moves_alone = span.key == key and not span.outer
-        return moves_alone and self._loops.holds((span.lo == 0) & (span.hi == self._depth) & (span.stride == self._depth))
+        return moves_alone and self._loops.holds(
+            (span.lo == 0) & (span.hi == self._depth) & (span.stride == self._depth)
+        )
 
     def _share(self, asks: list[Ask]) -> list[Ask]:
         """Merge each ask into one that always contains it. What remains are the ways of reading."""
@@ -305,7 +307,7 @@ class Tally:
         self.steps = self.steps + steps
         time = computed * (hardware.work(op) / full) / self._rate(index)
         tile_loop = self._tile_loops[loop]
-        tile_loop.compute_time = tile_loop.compute_time + time + steps * (hardware.step_cost / hardware.cores)
+        tile_loop.compute_time = tile_loop.compute_time + time + steps * hardware.step_time(op)
 
     def _load(self, index: int) -> None:
         tensor, asks = self._body.tensors[index], self._asks[index]

@@ -62,7 +62,9 @@ def _cast(op: Op) -> Arithmetic:
 
 
 def _batchnorm(op: Op) -> Arithmetic:
-    def batchnorm(out: Array, x: Array, scale: Any = 1, bias: Any = 0, mean: Any = 0, variance: Any = 1) -> None:
+    def batchnorm(
+        out: Array, x: Array, scale: Any = 1, bias: Any = 0, mean: Any = 0, variance: Any = 1
+    ) -> None:
         factor = scale / (variance + op.attrs.get("epsilon", _EPSILON)) ** 0.5
         np.multiply(x, factor, out=out)
         out += bias - mean * factor
@@ -137,7 +139,9 @@ _PLAIN: dict[str, Arithmetic] = {
     "dequantize": _formula(lambda x, scale, zero=0: (x - zero) * scale),
 }
 _BY_ATTRIBUTES: dict[str, Callable[[Op], Arithmetic]] = {
-    "div": lambda op: _formula(lambda a, b: np.trunc(a / b)) if integer_range(op.result.dtype) else _ufunc(np.divide),
+    "div": lambda op: (
+        _formula(lambda a, b: np.trunc(a / b)) if integer_range(op.result.dtype) else _ufunc(np.divide)
+    ),
     "mod": lambda op: _ufunc(np.fmod if op.attrs.get("fmod") else np.mod),
     "leakyrelu": lambda op: _formula(lambda x: np.where(x < 0, op.attrs.get("alpha", 0.01) * x, x)),
     "elu": lambda op: _formula(lambda x: np.where(x < 0, op.attrs.get("alpha", 1) * np.expm1(x), x)),
@@ -213,7 +217,9 @@ class Reduction:
         piece = rows.shape[-len(self._axes) :]
         rows = rows.reshape(*rows.shape[: -len(self._axes)], -1)
         within = np.unravel_index(rows.argmax(-1), piece)
-        place = np.ravel_multi_index([at + origin[axis] for at, axis in zip(within, self._axes, strict=True)], self._row)
+        place = np.ravel_multi_index(
+            [at + origin[axis] for at, axis in zip(within, self._axes, strict=True)], self._row
+        )
         best = rows.max(-1)
         if not is_first:
             old, old_place = self._state

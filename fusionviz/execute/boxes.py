@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import prod
+from types import EllipsisType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,9 +87,7 @@ class Boxes:
     def with_whole(self, axes: Sequence[int], shape: Shape) -> "Boxes":
         return self.with_spans([(0, size) if at in axes else self.span(at) for at, size in enumerate(shape)])
 
-    def looped(
-        self, extent: int, size: int | None, *, forgets: bool = False
-    ) -> tuple["Boxes", Span]:
+    def looped(self, extent: int, size: int | None, *, forgets: bool = False) -> tuple["Boxes", Span]:
         """These boxes inside a further loop that takes `extent` in pieces of `size`; and those pieces."""
         size = max(min(size or extent, extent), 1)
         trips = max(-(-extent // size), 1)
@@ -98,8 +97,9 @@ class Boxes:
         pieces = starts, np.minimum(starts + size, extent)
         if trips == 1:
             return self, pieces
-        columns = (np.repeat(each, trips, axis=0) for each in (self.lo, self.hi, self.live, self.fresh))
-        return Boxes((*self.loops, Loop(trips, forgets)), *columns), pieces
+        lo, hi = self.lo.repeat(trips, axis=0), self.hi.repeat(trips, axis=0)
+        loops = (*self.loops, Loop(trips, forgets))
+        return Boxes(loops, lo, hi, self.live.repeat(trips), self.fresh.repeat(trips)), pieces
 
     def strides(self, span: Span) -> dict[int, int]:
         """By depth, how far a step of each loop that moves `span` moves it. The longest comes first."""
@@ -107,8 +107,14 @@ class Boxes:
         live = self.live.reshape(grid)
         for depth in range(len(grid)):
             both_live = np.delete(live, 0, depth) & np.delete(live, -1, depth)
-            strides[depth] = max(np.diff(end.reshape(grid), axis=depth).max(where=both_live, initial=0) for end in span)
-        return {depth: int(stride) for depth, stride in sorted(strides.items(), key=lambda each: -each[1]) if stride}
+            strides[depth] = max(
+                np.diff(end.reshape(grid), axis=depth).max(where=both_live, initial=0) for end in span
+            )
+        return {
+            depth: int(stride)
+            for depth, stride in sorted(strides.items(), key=lambda each: -each[1])
+            if stride
+        }
 
     def counter(self, depth: int) -> Indices:
         """The step of the loop at `depth`, for each row."""
@@ -133,10 +139,14 @@ class Boxes:
             if high.digit_of is None or high.digit_of.digits(low.trips) != (high, low):
                 continue
             moves = [(span, self.strides(span)) for span in self.spans()]
-            if self.runs_fully(depth) and self.runs_fully(depth + 1) and all(
-                strides.get(depth, 0) == strides.get(depth + 1, 0) * low.trips
-                and (list(strides)[-1:] != [depth + 1] or self.is_rigid(span))
-                for span, strides in moves
+            if (
+                self.runs_fully(depth)
+                and self.runs_fully(depth + 1)
+                and all(
+                    strides.get(depth, 0) == strides.get(depth + 1, 0) * low.trips
+                    and (list(strides)[-1:] != [depth + 1] or self.is_rigid(span))
+                    for span, strides in moves
+                )
             ):
                 return self.with_loops(depth, 2, high.digit_of).rejoined()
         return self
@@ -157,8 +167,10 @@ class Boxes:
         inner = self.rows_within(depth)
         live = self.live.reshape(-1, inner)
         firsts = np.arange(len(live)) * inner + live.argmax(axis=1)
-        fresh = (self.live & self.fresh).reshape(-1, inner).any(axis=1)
-        outer = Boxes(self.loops[:depth], self.lo[firsts], self.hi[firsts], live.any(axis=1), fresh)
+        fresh = np.asarray((self.live & self.fresh).reshape(-1, inner).any(axis=1))
+        outer = Boxes(
+            self.loops[:depth], self.lo[firsts], self.hi[firsts], np.asarray(live.any(axis=1)), fresh
+        )
         asked = np.flatnonzero(fresh)
         tiles = asked // outer.rows_within(lasting)
         fresh[asked[1:]] = outer._differ(asked[:-1], asked[1:]) | (tiles[:-1] != tiles[1:])
@@ -182,7 +194,7 @@ def extents(box: Box) -> Shape:
     return tuple([end - start for start, end in zip(*box, strict=True)])
 
 
-def crop(box: Box, origin: Sequence[int] | None = None) -> tuple[slice, ...]:
+def crop(box: Box, origin: Sequence[int] | None = None) -> tuple[slice | EllipsisType, ...]:
     """The index of `box` in an array whose first element is at `origin`. It gives a view even of a scalar."""
     starts = origin or [0] * len(box[0])
-    return (*[slice(lo - at, hi - at) for lo, hi, at in zip(*box, starts, strict=True)], ...)  # type: ignore[return-value]
+    return (*[slice(lo - at, hi - at) for lo, hi, at in zip(*box, starts, strict=True)], ...)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -45,7 +46,9 @@ def multiply(out: Array, left: Array, right: Array, is_first: bool, zeros: Seque
 class OnlineProduct:
     """softmax(logits) · values, from slices of both, with a running maximum and sum for each row."""
 
-    def add(self, out: Array, logits: Array, values: Array, is_first: bool, zeros: Sequence[Array | None]) -> None:
+    def add(
+        self, out: Array, logits: Array, values: Array, is_first: bool, zeros: Sequence[Array | None]
+    ) -> None:
         # A slice may be masked out whole; the floor keeps −∞ − −∞ from arising.
         peak = logits.max(-1, keepdims=True, initial=np.finfo(logits.dtype).min)
         if not is_first:
@@ -70,23 +73,30 @@ def add_biases(op: Op, out: Array, *extras: Array) -> None:
         out += bias if beta == 1 else beta * bias
 
 
-def convolve(op: Op, out: Array, image: Array, weights: Array, is_first: bool, zeros: Sequence[Array | None]) -> None:
-    """`image` is padded, and [batch, groups, channels, ...]; `out` and `weights` have those groups' filters."""
-    kernel, groups, rank = weights.shape[2:], image.shape[1], weights.ndim - 2
-    if zeros[1] is not None:
-        weights = weights - zeros[1].reshape(-1, *[1] * (rank + 1))
-    widths = [(size - 1) * gap + 1 for size, gap in zip(kernel, op.attrs["dilations"], strict=True)]
-    windows = sliding_window_view(shifted(image, zeros[0]), widths, tuple(range(3, 3 + rank)))  # type: ignore[call-overload]
-    windows = windows[(..., *(slice(None, None, step) for step in (*op.attrs["strides"], *op.attrs["dilations"])))]
-    columns = np.moveaxis(windows, range(-rank, 0), range(3, 3 + rank)).reshape(len(image), groups, weights[0].size, -1)
-    part = (weights.reshape(groups, -1, weights[0].size) @ columns).reshape(out.shape)
+def window_view(op: Op, image: Array) -> Array:
+    """From a padded [batch, groups, channels, ...] to [batch, groups, channels, taps ..., pixels ...]."""
+    rank, strides, gaps = image.ndim - 3, op.attrs["strides"], op.attrs["dilations"]
+    widths = [(size - 1) * gap + 1 for size, gap in zip(op.attrs["kernel_shape"], gaps, strict=True)]
+    windows: Any = sliding_window_view(image, widths, tuple(range(3, 3 + rank)))
+    taken = windows[(..., *(slice(None, None, step) for step in (*strides, *gaps)))]
+    return np.moveaxis(np.asarray(taken), range(-rank, 0), range(3, 3 + rank))
+
+
+def convolve(
+    out: Array, windows: Array, weights: Array, is_first: bool, zeros: Sequence[Array | None]
+) -> None:
+    """`out` and `weights` have the filters of the groups in `windows`."""
+    (batch, groups), terms = windows.shape[:2], weights[0].size
+    columns = shifted(windows, zeros[0]).reshape(batch, groups, terms, -1)
+    rows = shifted(weights.reshape(-1, terms), None if zeros[1] is None else zeros[1].reshape(-1, 1))
+    part = (rows.reshape(groups, -1, terms) @ columns).reshape(out.shape)
     if is_first:
         np.copyto(out, part)
     else:
         out += part
 
 
-def pool(op: Op, out: Array, image: Array, divisor: Array | None) -> None:
+def pool(op: Op, out: Array, image: Any, divisor: Array | None) -> None:
     """`image` is padded. An average has a `divisor`."""
     combine = np.maximum if divisor is None else np.add
     attrs = op.attrs
@@ -115,7 +125,7 @@ def pool_divisor(op: Op, image: Shape, box: Box) -> Array | None:
         taps = starts[:, None] + np.arange(attrs["kernel_shape"][axis]) * attrs["dilations"][axis]
         low, high = (-before, size + after) if attrs.get("count_include_pad") else (0, size)
         counts.append(((taps >= low) & (taps < high)).sum(axis=1, dtype=np.float32))
-    return reduce(np.multiply.outer, counts)
+    return np.asarray(reduce(np.multiply.outer, counts))
 
 
 def padding_value(op: Op) -> float:

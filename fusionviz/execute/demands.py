@@ -13,7 +13,6 @@ from fusionviz.ir.shapes import along_axis
 from fusionviz.ir.tensor import Shape
 
 
-
 @dataclass
 class Demands:
     operands: list[Boxes]
@@ -72,7 +71,8 @@ def _reduce(request: Request) -> Demands:
     (shape,), attrs = request.shapes, request.op.attrs
     kept = iter(request.boxes.spans())
     spans = [
-        (0, 1) if axis in attrs["axes"] and not attrs["keepdims"] else next(kept) for axis in range(len(shape))
+        (0, 1) if axis in attrs["axes"] and not attrs["keepdims"] else next(kept)
+        for axis in range(len(shape))
     ]
     boxes = request.boxes.with_spans(spans)
     for axis in sorted(attrs["axes"]):
@@ -123,7 +123,11 @@ def _convolution(request: Request) -> Demands:
         else:
             boxes, ((first, stop), _) = split
             is_one = (stop - first == 1)[boxes.live].all()
-            channels = (first * width + depth[0], first * width + depth[1]) if is_one else (first * width, stop * width)
+            channels = (
+                (first * width + depth[0], first * width + depth[1])
+                if is_one
+                else (first * width, stop * width)
+            )
     windows = _windows(request.op, boxes, channels)
     operands = [clipped(windows, image)[0], weights, *_broadcast_operands(request, 2)]
     return Demands(operands, slices=len(boxes) // len(request.boxes), depth=depth, windows=windows)

@@ -96,19 +96,29 @@ class KernelRun:
             self._convolve(recipe, row, box, out)
         elif op.access is op_table.POOL:
             divisor = contractions.pool_divisor(op, self._shapes[op.inputs[0]], box)
-            self._do(contractions.pool, op, out, self._windows(recipe, row, contractions.padding_value(op)), divisor)
+            self._do(
+                contractions.pool,
+                op,
+                out,
+                self._windows(recipe, row, contractions.padding_value(op)),
+                divisor,
+            )
         elif op.access is op_table.REDUCE:
             self._reduce(recipe, row, out)
         elif op.access is op_table.GATHER:
             self._gather(recipe, row, box, out)
         else:
-            self._do(arithmetic_of(self._as_loaded.op[op.name]), out, *self._aligned(recipe, recipe.asks, row))
+            self._do(
+                arithmetic_of(self._as_loaded.op[op.name]), out, *self._aligned(recipe, recipe.asks, row)
+            )
         self._memory.keep(way, box, out)
         return out
 
     def _aligned(self, recipe: Recipe, asks: Sequence[Ask], row: int) -> list[Array]:
         fetched = [self._fetch(ask, row) for ask in asks]
-        return [each[(..., *[None] * (len(aligned_shape(recipe.op, each.shape)) - each.ndim))] for each in fetched]
+        return [
+            each[(..., *[None] * (len(aligned_shape(recipe.op, each.shape)) - each.ndim))] for each in fetched
+        ]
 
     def _matmul(self, recipe: Recipe, row: int, out: Array) -> None:
         op, (left, right, *others), slices = recipe.op, recipe.asks, recipe.demands.slices
@@ -139,9 +149,12 @@ class KernelRun:
                     groups = image[:, None, start + depth.start : start + depth.stop]
                 else:
                     whole = image[:, start : start + count * width]
-                    groups = np.reshape(whole, (len(image), count, width, *image.shape[2:]), copy=False)[:, :, depth]
+                    groups = np.reshape(whole, (len(image), count, width, *image.shape[2:]), copy=False)[
+                        :, :, depth
+                    ]
                 own = [zeros[0], zeros[1][part] if zeros[1] is not None and zeros[1].size > 1 else zeros[1]]
-                self._do(contractions.convolve, op, out[:, part], groups, kernel[part], depth.start == 0, own)
+                windows = contractions.window_view(op, groups)
+                self._do(contractions.convolve, out[:, part], windows, kernel[part], depth.start == 0, own)
         if extras:
             self._do(contractions.add_biases, op, out, *extras)
 
@@ -178,8 +191,10 @@ class KernelRun:
         if op.access is op_table.RESHAPE:
             return self._reshaped(recipe, box, values)
         steps = [taken.step for taken in taken_by(op, self._shapes[op.inputs[0]])]
-        values = values[(*(slice(None, None, step) for step in steps), ...)]
-        return values[crop(box, [start if step > 0 else 0 for start, step in zip(box[0], steps, strict=True)])]
+        values = values[tuple(slice(None, None, step) for step in steps)] if steps else values
+        return values[
+            crop(box, [start if step > 0 else 0 for start, step in zip(box[0], steps, strict=True)])
+        ]
 
     def _reshaped(self, recipe: Recipe, box: Box, values: Array) -> Array:
         lo, hi = list(box[0]), list(box[1])
@@ -193,14 +208,23 @@ class KernelRun:
         return reshaped[crop(box, lo)]
 
     def _assembled(
-        self, recipe: Recipe, asks: Sequence[Ask], starts: Sequence[list[int]], row: int, box: Box, padding: float | Array
+        self,
+        recipe: Recipe,
+        asks: Sequence[Ask],
+        starts: Sequence[list[int]],
+        row: int,
+        box: Box,
+        padding: float | Array,
     ) -> Array:
         """`box`, from operands that lie at `starts`, with `padding` wherever none does."""
         parts = []
         for ask, start in zip(asks, starts, strict=True):
             if ask.boxes.live[row]:
                 values = self._fetch(ask, row)
-                lo, hi = ([end + shift for end, shift in zip(ends, start, strict=True)] for ends in ask.boxes.box(row))
+                lo, hi = (
+                    [end + shift for end, shift in zip(ends, start, strict=True)]
+                    for ends in ask.boxes.box(row)
+                )
                 common = list(map(max, lo, box[0])), list(map(min, hi, box[1]))
                 if all(extent > 0 for extent in extents(common)):
                     parts.append((common, values[crop(common, lo)]))

@@ -9,26 +9,25 @@ from fusionviz.ir.source import Source
 BUDGET_SECONDS = 120.0
 MEMORY_BYTES = 8_000_000_000
 
-# What a slow core does in float64. Estimates from them are meant to be on the long side.
-_SECONDS_A_STEP = 40e-6
+# What a slow core does in float64.
+_SECONDS_A_STEP = 60e-6
 _SECONDS_A_MATRIX_FLOP = 1e-10
-_SECONDS_AN_ELEMENT = 3e-9
+_SECONDS_AN_ELEMENT = 4e-9
 
 
-def check_runnable(graph: Graph, source: Source | None, ops: tuple[str, ...] | None = None) -> None:
-    """Raises if any of `ops`, or of the graph's, has no known arithmetic."""
-    check_tileable(graph, ops)
-    for op in map(graph.op.__getitem__, ops or graph.op):
+def check_runnable(graph: Graph, source: Source | None) -> None:
+    """Raises if an op has no known arithmetic."""
+    for op in graph.ops:
         if op.kind == "pointwise" or (op.family is Family.OPAQUE and source is None):
             raise RunError(f"op {op.name!r} ({op.label}) cannot be run: its arithmetic is not known")
         if op.family is Family.OPAQUE and source is not None:
             source.check_runnable(op)
 
 
-def check_tileable(graph: Graph, ops: tuple[str, ...] | None = None) -> None:
+def check_tileable(graph: Graph) -> None:
     if graph.is_contest:
         raise RunError("a contest problem cannot be run: its ops have costs and sizes, but no arithmetic")
-    if declared := [name for name in ops or graph.op if graph.op[name].declared]:
+    if declared := [op.name for op in graph.ops if op.declared]:
         raise RunError(
             f"{listing(declared, 3)} cannot be run: a node list declares results and leaves operands out"
         )
@@ -44,20 +43,26 @@ def estimated_seconds(graph: Graph, cost: ScheduleCost) -> list[float]:
             elements += size * ((use.loaded_bytes + use.cached_bytes) / max(use.nbytes, 1) + use.passes + 1)
             if name in kernel.ops and (op := graph.op[name]).terms > 1:
                 work = size * op.terms * (use.passes + 1)
-                flops, elements = (flops + 2 * work, elements) if op.access.contracts else (flops, elements + work)
+                flops, elements = (
+                    (flops + 2 * work, elements) if op.access.contracts else (flops, elements + work)
+                )
         steps = max(kernel.steps, kernel.tiles)
-        seconds.append(steps * _SECONDS_A_STEP + flops * _SECONDS_A_MATRIX_FLOP + elements * _SECONDS_AN_ELEMENT)
+        seconds.append(
+            steps * _SECONDS_A_STEP + flops * _SECONDS_A_MATRIX_FLOP + elements * _SECONDS_AN_ELEMENT
+        )
     return seconds
 
 
-def check_budget(graph: Graph, seconds: float, budget: float) -> None:
-    if seconds > budget:
+def check_budget(seconds: float, budget: float) -> None:
+    if not seconds <= budget:
         raise RunError(
             f"running it would take about {seconds:,.0f} s, more than the budget of {budget:g} s; "
             "use larger tiles, smaller sizes or a larger budget"
         )
-    given = sum(4 * tensor.elements for tensor in (*graph.inputs, *graph.weights))
-    # The largest result exists in several copies at once: plain, tiled, in a buffer, and as a difference.
-    needed = given + 6 * 8 * max(tensor.elements for tensor in graph.tensor.values() if tensor.name not in graph.weight_names)
+
+
+def check_memory(graph: Graph, result_bytes: float) -> None:
+    needed = result_bytes + sum(4 * tensor.elements for tensor in (*graph.inputs, *graph.weights))
     if needed > MEMORY_BYTES:
-        raise RunError(f"running it would take about {needed / 1e9:,.0f} GB of memory, and the limit is {MEMORY_BYTES / 1e9:g}")
+        sizes = f"about {needed / 1e9:,.0f} GB of memory, more than the limit of {MEMORY_BYTES / 1e9:g} GB"
+        raise RunError(f"running it would take {sizes}; use smaller sizes")

@@ -37,7 +37,9 @@ class Count:
 class Machine:
     """What is not yet written is NaN, so reading it spoils the result."""
 
-    def __init__(self, graph: Graph, hardware: Hardware, values: Mapping[str, Array], run_opaque: RunOpaque) -> None:
+    def __init__(
+        self, graph: Graph, hardware: Hardware, values: Mapping[str, Array], run_opaque: RunOpaque
+    ) -> None:
         self._graph, self._hardware, self._run_opaque = graph, hardware, run_opaque
         self.slow = dict(values)
         self.resident: dict[str, Array] = {}
@@ -60,7 +62,7 @@ class Machine:
         else:
             self._run_tiles(plan.build(tile), count, after_tile)
         for name, written in self._written.items():
-            nbytes = _bytes(tensors[name], np.count_nonzero(written))
+            nbytes = _bytes(tensors[name], int(written.sum()))
             if name in stop.stored:
                 count.bytes_stored += nbytes
             elif not plan.is_in_place(name):
@@ -87,7 +89,9 @@ class Machine:
         self._read: Counter[Way] = Counter()
         KernelRun(plan, self).run(after_tile)
         count.peak_fast_bytes += sum(
-            _bytes(tensors[way.tensor], buffer.size) for way, buffer in self._buffers.items() if way.takes_room
+            _bytes(tensors[way.tensor], buffer.size)
+            for way, buffer in self._buffers.items()
+            if way.takes_room
         )
         for way, elements in self._read.items():
             self._charge(way.tensor, elements, count)

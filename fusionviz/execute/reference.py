@@ -50,7 +50,7 @@ def _contract(op: Op, out: Array, left: Array, right: Array, extras: Sequence[Ar
     elif right.size:
         image = _padded(op, contractions.shifted(left, zeros[0]), 0)
         grouped = image.reshape(len(image), op.attrs["group"], -1, *image.shape[2:])
-        contractions.convolve(op, out, grouped, right, True, [None, zeros[1]])
+        contractions.convolve(out, contractions.window_view(op, grouped), right, True, [None, zeros[1]])
     contractions.add_biases(op, out, *extras)
 
 

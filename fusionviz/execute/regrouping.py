@@ -1,4 +1,4 @@
-"""Boxes across a reshape or an edge. A position must follow from the loop counters by multiplying and adding."""
+"""Boxes across a reshape or an edge. Positions must follow from the loop counters by simple arithmetic."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -56,7 +56,13 @@ def _by_row_and_column(boxes: Boxes, flat: Span, width: int) -> Boxes:
     for outer, inner in pairwise(strides):
         straddles = strides[outer] % width and width % strides[outer]
         as_one = inner == outer + 1 and strides[outer] == strides[inner] * loops[inner].trips
-        if straddles and as_one and boxes.runs_fully(outer) and boxes.runs_fully(inner) and boxes.is_rigid(flat):
+        if (
+            straddles
+            and as_one
+            and boxes.runs_fully(outer)
+            and boxes.runs_fully(inner)
+            and boxes.is_rigid(flat)
+        ):
             paired = boxes.with_loops(outer, 2, loops[outer].paired_with(loops[inner]))
             return _by_row_and_column(paired, flat, width)
     for depth, stride in strides.items():

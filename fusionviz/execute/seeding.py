@@ -21,14 +21,20 @@ def seeded(graph: Graph, tensor: Tensor, seed: int) -> Array:
         return np.reshape(tensor.values, tensor.shape).astype(np.float64)
     random = np.random.default_rng([seed, zlib.crc32(tensor.name.encode(errors="replace"))])
     uses = list(_uses(graph, tensor.name))
-    tables = [graph.tensor[op.inputs[0]].shape[op.attrs["axis"]] for op, at in uses if op.access is GATHER and at]
+    tables = [
+        graph.tensor[op.inputs[0]].shape[op.attrs["axis"]] for op, at in uses if op.access is GATHER and at
+    ]
     is_positive = any((op.kind, place) in _MUST_BE_POSITIVE for op, place in uses)
     if tables:
         return random.integers(max(min(tables), 1), size=tensor.shape)
     if "float" not in tensor.dtype and tensor.dtype not in ("int8", "uint8", "int4", "uint4"):
-        return (random.random(tensor.shape) < (1 if is_positive else 0.9)) * np.ones((), np.int64)  # Likely a mask.
+        return (random.random(tensor.shape) < (1 if is_positive else 0.9)) * np.ones(
+            (), np.int64
+        )  # Likely a mask.
     if "float" not in tensor.dtype:
-        return random.integers(1 if is_positive else 0 if tensor.dtype[0] == "u" else -2, 3, size=tensor.shape)
+        return random.integers(
+            1 if is_positive else 0 if tensor.dtype[0] == "u" else -2, 3, size=tensor.shape
+        )
     values = np.asarray(random.random(tensor.shape, np.float32))
     if is_positive:
         return values + np.float32(0.5)

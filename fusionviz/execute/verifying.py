@@ -113,7 +113,9 @@ def verify(
     """`cost` gives the tiles that were chosen, and the figures to check. `progress` may raise to stop."""
     limits.check_tileable(graph)
     seconds = limits.estimated_seconds(graph, cost)
-    limits.check_budget(graph, sum(seconds), budget)
+    limits.check_budget(sum(seconds), budget)
+    # A result exists in several copies at once: plain, tiled, in a buffer, and as a difference.
+    limits.check_memory(graph, 6 * 8 * max(op.result.elements for op in graph.ops))
     notes: list[str] = []
     source = open_source(graph, notes)
     limits.check_runnable(graph, source)
@@ -123,13 +125,19 @@ def verify(
     with np.errstate(all="ignore"):
         for index, done in enumerate(accumulate(seconds[:-1], initial=0.0)):
             with located(f"kernel {kernel_label(index)}"):
-                counts.append(run.kernel(index, partial(_report, progress, done, seconds[index], sum(seconds))))
+                counts.append(
+                    run.kernel(index, partial(_report, progress, done, seconds[index], sum(seconds)))
+                )
         checks = [_check(PLAIN, PLAIN_TOLERANCE, run.errors.items())]
         checks += _outside_checks(graph, source, values, run.outputs(), notes) if source else ()
-    if unfit := [name for name, output in run.outputs().items() if output.size and not np.isfinite(output).any()]:
+    if unfit := [
+        name for name, output in run.outputs().items() if output.size and not np.isfinite(output).any()
+    ]:
         notes.append(f"no value of {listing(unfit, 3)} is finite for these inputs, so little is shown by it")
     if cost.hardware.cache_capacity:
-        notes.append("all reads were counted, but the share of them that the cache serves is the model's estimate")
+        notes.append(
+            "all reads were counted, but the share of them that the cache serves is the model's estimate"
+        )
     return Verification(cost, tuple(counts), tuple(checks), tuple(notes))
 
 
@@ -144,8 +152,12 @@ def open_source(graph: Graph, notes: list[str]) -> Source | None:
 def starting_values(graph: Graph, source: Source | None, seed: int, notes: list[str]) -> dict[str, Array]:
     graph = retyped(graph, None)
     real = source.weights() if source else {}
-    if graph.source and (missing := [each.name for each in graph.weights if each.name not in real and not each.values]):
-        notes.append(f"the values of {listing(missing, 2)} are not at hand, so they were seeded")
+    if graph.source and (
+        missing := [each.name for each in graph.weights if each.name not in real and not each.values]
+    ):
+        notes.append(
+            f"the values of {listing(missing, 2)} are missing or only stand-ins, so they were seeded"
+        )
     real |= source.sample.inputs if source and source.sample else {}
     return {
         tensor.name: real[tensor.name] if tensor.name in real else seeded(graph, tensor, seed)
@@ -161,7 +173,12 @@ class _Comparison:
     """The machine and plain evaluation side by side, each on its own results, which it frees when done."""
 
     def __init__(
-        self, graph: Graph, cost: ScheduleCost, values: dict[str, Array], source: Source | None, stops: list[Stop]
+        self,
+        graph: Graph,
+        cost: ScheduleCost,
+        values: dict[str, Array],
+        source: Source | None,
+        stops: list[Stop],
     ) -> None:
         self._graph, self._cost, self._source, self._stops = graph, cost, source, stops
         self._machine = Machine(graph, cost.hardware, values, self._evaluate)
@@ -180,7 +197,12 @@ class _Comparison:
             self._done_with[last_use[name]].append(name)
 
     def kernel(self, index: int, after_tile: Callable[[float], None]) -> Count:
-        graph, stop, priced, machine = self._graph, self._stops[index], self._cost.kernels[index], self._machine
+        graph, stop, priced, machine = (
+            self._graph,
+            self._stops[index],
+            self._cost.kernels[index],
+            self._machine,
+        )
         count = machine.run(stop, priced.tile, priced.depth, after_tile)
         for name in graph.in_order(stop.ops):
             if name not in self._plain:
@@ -188,7 +210,9 @@ class _Comparison:
                 self._plain[name] = self._evaluate(op, [self._plain[source] for source in op.inputs])
             for place in (machine.slow, machine.resident):
                 if name in place:
-                    self.errors[name] = max(self.errors.get(name, 0), error_between(place[name], self._plain[name]))
+                    self.errors[name] = max(
+                        self.errors.get(name, 0), error_between(place[name], self._plain[name])
+                    )
         for name in self._done_with[index]:
             self._plain.pop(name, None)
             machine.slow.pop(name, None)
@@ -196,7 +220,10 @@ class _Comparison:
 
     def outputs(self) -> dict[str, Array]:
         graph, storage = self._graph, self._stops[0].storage
-        return {name: self._machine.slow[storage(name)].reshape(graph.tensor[name].shape) for name in graph.outputs}
+        return {
+            name: self._machine.slow[storage(name)].reshape(graph.tensor[name].shape)
+            for name in graph.outputs
+        }
 
     def _evaluate(self, op: Op, operands: Sequence[Array]) -> Array:
         op = (self._graph.original or self._graph).op[op.name]
@@ -208,7 +235,9 @@ class _Comparison:
 def _with_cache_hits(count: Count, priced: KernelCost) -> Count:
     """A run has no shared cache, so the model says which reads hit it. Their sum is still checked."""
     through_cores = count.bytes_loaded + count.cached_bytes
-    return Count(through_cores - priced.cached_bytes, count.bytes_stored, count.peak_fast_bytes, priced.cached_bytes)
+    return Count(
+        through_cores - priced.cached_bytes, count.bytes_stored, count.peak_fast_bytes, priced.cached_bytes
+    )
 
 
 def _outside_checks(

@@ -19,6 +19,7 @@ class OpCostEntry(Record):
     bandwidth_factor: Number = 1
     launch_overhead: Number = 0
     parallel_efficiency: Number = 1
+    step_overhead: Number = 0
 
 
 class HardwareFile(Record):
@@ -43,6 +44,7 @@ class HardwareFile(Record):
     vector_rates: dict[str, Number] = Field(default_factory=dict)
     compute_efficiency: Number = 1
     memory_efficiency: Number = 1
+    overlap: Number = 1
     warp_size: Whole | None = None
     threads_per_block: Whole | None = None
     registers: Whole | None = None

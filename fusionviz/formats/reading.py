@@ -1,9 +1,9 @@
 """Opens a file of any format, recognised by its content."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -17,8 +17,10 @@ from fusionviz.formats import (
 )
 from fusionviz.formats.action_list import Action, read_action_list, read_actions
 from fusionviz.formats.contest import read_problem, read_solution
+from fusionviz.formats.model_file import Sizes, read_model, with_saved_source
 from fusionviz.formats.node_list import read_node_list
 from fusionviz.formats.text import parse_json
+from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.deployment import Deployment
 from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
@@ -79,14 +81,10 @@ _KIND_NAMES = {
 }
 # A serialised ONNX model starts with one of its fields: by custom ir_version, else a name or the graph.
 _ONNX_FIRST_BYTES = b"\x08\x12\x1a\x3a\x42"
+_PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
-
-@dataclass(frozen=True)
-class Sizes:
-    """What an ONNX model leaves open: its symbolic dimensions, and shapes that depend on data."""
-
-    dims: Mapping[str, int] = field(default_factory=dict)
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+TORCH_RECIPE = 'torch.onnx.export(model.eval(), example_inputs, "model.onnx")'
+TORCH_ADVICE = f"Export the model with {TORCH_RECIPE}, or use fusionviz.from_torch(model, example_inputs)"
 
 
 class Document:
@@ -115,11 +113,8 @@ class Document:
         """The file's graph, with whatever hardware and schedules come with it."""
         stem, sizes = Path(self.name).stem, sizes or Sizes()
         if self.kind == "onnx":
-            from fusionviz.formats.onnx.importer import read_onnx  # ONNX takes a while to import.
-
             with self._open() as stream:
-                graph = replace(read_onnx(stream, stem, sizes.dims, sizes.shapes), source=self.name)
-            return Project(graph, graph.machine())
+                return read_model(stream, self.name, self._content or Path(self.name).absolute(), sizes)
         with located(self.name):
             if not self.has_graph:
                 raise self._not_a("graph")
@@ -128,22 +123,28 @@ class Document:
                     "its shapes are fixed; dimensions and shapes can be given only for an ONNX model"
                 )
             if self.kind == "project":
-                return project_file.read_project(self._data, stem)
-            graph = _GRAPH_READERS[self.kind](self._data, stem)
-            return Project(graph, graph.machine())
+                project = project_file.read_project(self._data, stem)
+            else:
+                graph = _GRAPH_READERS[self.kind](self._data, stem)
+                project = Project(graph, graph.machine())
+        if self._content is not None:  # An upload must not lead to this machine's files.
+            return project
+        return replace(project, graph=with_saved_source(project.graph, Path(self.name).parent))
 
     def schedule(self, graph: Graph) -> Schedule:
         """The file's schedule for `graph`. From a project, the active one."""
         data = self._data
-        if self.kind == "project":
-            project = self.project()
-            data = schedule_file.schedule_data(project.schedule, project.graph)
+        if self.kind in ("project", "onnx"):
+            with suppress(SizesNeededError):
+                project = self.project()
+                if project.schedules or self.kind == "project":
+                    data = schedule_file.schedule_data(project.schedule, project.graph)
         with located(self.name):
             if self.kind == "action list":
                 return read_action_list(data, graph)
             if self.kind == "contest solution":
                 return read_solution(data, graph)
-            if self.kind not in ("schedule", "project"):
+            if self.kind not in ("schedule", "project", "onnx") or data is None:
                 raise self._not_a("schedule")
             return schedule_file.read_schedule(data, graph)
 
@@ -211,6 +212,8 @@ def _refuse_known_mistakes(head: bytes) -> None:
         raise FormatError("the file is empty")
     if head.startswith(b"version https://git-lfs"):
         raise FormatError("it is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
+    if head.startswith(_PICKLE_STARTS):
+        raise FormatError(f"it looks like a PyTorch file, and opening one could run any code. {TORCH_ADVICE}")
 
 
 def _could_be_json(head: bytes) -> bool:

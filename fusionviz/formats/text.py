@@ -77,16 +77,17 @@ def _inline(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_file(path: Path, content: str | bytes) -> None:
     """Replace a file in one step, so that a failed write leaves the old one whole."""
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
         if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
-            path.write_text(text, encoding="utf-8", newline="")
+            path.write_bytes(data)
             return
         target = path.resolve()
         draft = target.with_name(f".fusionviz-{secrets.token_hex(6)}")
         try:
-            draft.write_text(text, encoding="utf-8", newline="")
+            draft.write_bytes(data)
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.ir.errors import FusionvizError, listing, unknown
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Schedule, kernel_label
 from fusionviz.ir.settings import Setting, parse_settings
 from fusionviz.search.budget import Progress
@@ -104,7 +105,9 @@ class Fuser:
     options: tuple[Setting, ...] = ()
     searches: bool = False
     is_foreign: bool = False
-    """It is a user's code, which prices on its own."""
+    """It runs code that is not ours, which may fail and cannot be interrupted."""
+    applies_to: Callable[[Graph], bool] | None = None
+    """Without it, to every graph. Where it does not, it is left out of comparisons."""
 
     def parse(self, options: Mapping[str, Any]) -> dict[str, Any]:
         return parse_settings(self.options, options, "option")

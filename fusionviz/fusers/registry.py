@@ -5,9 +5,10 @@ from functools import cache, partial
 from typing import Any
 
 from fusionviz.cost.protocol import CostModel
-from fusionviz.fusers import greedy, inductor, patterns, search, stream, tvm, unfused, xla
+from fusionviz.fusers import greedy, inductor, onnxruntime, patterns, search, stream, tvm, unfused, xla
 from fusionviz.fusers.fuser import Fuser, Fusion
 from fusionviz.ir.errors import FusionvizError, unknown
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Schedule
 from fusionviz.ir.settings import Setting
 
@@ -21,7 +22,8 @@ BUILT_IN: dict[str, Fuser] = {
     "tvm": tvm.FUSER,
     "xla": xla.FUSER,
     "inductor": inductor.FUSER,
-    "search": search.search_fuser(lambda: all_fusers()),
+    "onnxruntime": onnxruntime.FUSER,
+    "search": search.search_fuser(lambda graph: all_fusers(graph)),
 }
 registered: dict[str, Fuser] = {}
 
@@ -45,13 +47,18 @@ def register_fuser(
     registered[name] = Fuser(partial(_run_users, lambda: function), summary, settings, is_foreign=True)
 
 
-def all_fusers() -> dict[str, Fuser]:
-    return BUILT_IN | _installed() | registered
+def all_fusers(graph: Graph | None = None) -> dict[str, Fuser]:
+    """With a graph, those that apply to it."""
+    return {
+        name: fuser
+        for name, fuser in (BUILT_IN | _installed() | registered).items()
+        if graph is None or fuser.applies_to is None or fuser.applies_to(graph)
+    }
 
 
-def running_order() -> list[str]:
+def running_order(graph: Graph) -> list[str]:
     """The search comes last, since it starts from the best of the others."""
-    fusers = all_fusers()
+    fusers = all_fusers(graph)
     return sorted(fusers, key=lambda name: fusers[name].searches)
 
 

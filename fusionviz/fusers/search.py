@@ -11,6 +11,7 @@ from typing import Any
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Context, Decision, Fuser, Fusion
 from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Kernel, Schedule
 from fusionviz.ir.settings import Setting
 from fusionviz.search.budget import Budget
@@ -29,7 +30,7 @@ class SearchFuser(Fuser):
         )
 
 
-def search_fuser(all_fusers: Callable[[], Mapping[str, Fuser]]) -> Fuser:
+def search_fuser(all_fusers: Callable[[Graph], Mapping[str, Fuser]]) -> Fuser:
     return SearchFuser(
         partial(_fuse, all_fusers),
         "Searches grouping, order, tiles, retention and recomputation, and says how far from optimal it is.",
@@ -43,7 +44,7 @@ def search_fuser(all_fusers: Callable[[], Mapping[str, Fuser]]) -> Fuser:
 
 
 def _fuse(
-    all_fusers: Callable[[], Mapping[str, Fuser]],
+    all_fusers: Callable[[Graph], Mapping[str, Fuser]],
     model: CostModel,
     context: Context,
     time_limit: float,
@@ -52,7 +53,9 @@ def _fuse(
 ) -> Fusion:
     budget = Budget(time_limit, iterations or inf, context.progress)
     search = Search(model, budget, seed, context.start)
-    outcome = search.run(_rivals(all_fusers(), model, budget) if context.rivals is None else context.rivals)
+    outcome = search.run(
+        _rivals(all_fusers(model.graph), model, budget) if context.rivals is None else context.rivals
+    )
     schedule, cost = outcome.best
     found = "the best possible schedule" if outcome.optimal else "the fastest schedule that it found"
     warnings = [] if cost.feasible else [_why_nothing_fits(model, outcome)]
@@ -88,7 +91,7 @@ def _rivals(fusers: Mapping[str, Fuser], model: CostModel, budget: Budget) -> It
 
 
 def _run_aside(fuser: Fuser, model: CostModel, budget: Budget) -> Fusion | None:
-    """A user's code cannot be interrupted, so it gets a thread that can be left behind."""
+    """Foreign code cannot be interrupted, so it gets a thread that can be left behind."""
     results: list[Fusion] = []
 
     def run() -> None:

@@ -46,7 +46,7 @@ class Graph:
     original: "Graph | None" = field(default=None, compare=False, repr=False)
     """As it was before that switch."""
     open_source: Callable[[], Source] | None = field(default=None, compare=False, repr=False)
-    """Reads the model file, where that is allowed. `source` alone is only a name, which a stranger may give."""
+    """Reads the model file, where that is allowed. `source` is only a name, which a stranger may give."""
 
     @property
     def is_contest(self) -> bool:

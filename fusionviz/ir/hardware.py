@@ -38,11 +38,14 @@ class OpCost:
     launch_overhead: float = 0
     """Cycles added to a kernel's launch. Of several ops' the largest counts."""
     parallel_efficiency: float = 1
+    step_overhead: float = 0
+    """Cycles added to each of its steps."""
 
     def __post_init__(self) -> None:
         _check("flops", self.flops or 0, 0)
         _check("bandwidth_factor", self.bandwidth_factor, _SMALLEST)
         _check("launch_overhead", self.launch_overhead, 0)
+        _check("step_overhead", self.step_overhead, 0)
         _check("parallel_efficiency", self.parallel_efficiency, _SMALLEST, 1)
 
 
@@ -83,6 +86,8 @@ class Hardware:
     compute_efficiency: float = 1
     """The share of the peak rates that is really reached."""
     memory_efficiency: float = 1
+    overlap: float = 1
+    """The share of the shorter of compute and memory time that the longer hides."""
     warp_size: int | None = None
     threads_per_block: int | None = None
     registers: int | None = None
@@ -103,6 +108,7 @@ class Hardware:
             _check(name, getattr(self, name), 0)
         for name in ("compute_efficiency", "memory_efficiency"):
             _check(name, getattr(self, name), _SMALLEST, 1)
+        _check("overlap", self.overlap, 0, 1)
         for name in (
             "clock_hz",
             "cache_bandwidth",
@@ -179,6 +185,9 @@ class Hardware:
 
     def op_cost(self, op: Op) -> OpCost:
         return self.op_costs.get(op.kind, IDEAL_COST) if self.op_costs else IDEAL_COST
+
+    def step_time(self, op: Op) -> float:
+        return (self.step_cost + self.op_cost(op).step_overhead) / self.cores
 
     def work(self, op: Op) -> float:
         """Flops to compute the op's whole result once."""

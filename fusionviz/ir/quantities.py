@@ -54,6 +54,7 @@ DIMENSIONS = {
     "kernel_launch_cost": TIME,
     "step_cost": TIME,
     "launch_overhead": TIME,
+    "step_overhead": TIME,
     "clock_hz": FREQUENCY,
 }
 _WITH_UNIT = re.compile(r"\s*([-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:[eE][-+]?\d+)?)\s*([^\W\deE][\w/]*)\s*")

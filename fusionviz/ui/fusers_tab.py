@@ -16,7 +16,7 @@ from fusionviz.workspace.session import Session
 
 
 def show_fusers(session: Session) -> None:
-    state, fusers = session.workspace.state, all_fusers()
+    state, fusers = session.workspace.state, all_fusers(session.graph)
     table, details = st.columns([2, 1], gap="small")
     table.html(comparison_html(state.entries, state.entry))
     with details.container(height=250, border=False, gap="xsmall"):

@@ -189,7 +189,7 @@ def _show_runtime(session: Session, deployment: Deployment) -> None:
 def _show_schedule_choice(session: Session, name: str, runtime: Runtime, key: str) -> None:
     ways: dict[str, dict[str, Any]] = {
         fuser: {"schedule": None, "fuser": fuser, "fusion_factor": None}
-        for fuser in (*all_fusers(), runtime.fuser)
+        for fuser in (*all_fusers(session.graph), runtime.fuser)
         if fuser
     }
     ways[_FACTOR] = {"schedule": None, "fuser": None, "fusion_factor": runtime.fusion_factor or 2.0}

@@ -27,7 +27,7 @@ def show_sidebar(session: Session) -> None:
             st.error(as_text(session.error))
     with st.container():
         for failure in state.bench.runs.failures(state.project.fuser_options):
-            st.error(as_text(failure))
+            st.warning(as_text(sentence(failure)))
         for warning in (
             text for entry in state.fusers.values() if entry.fusion for text in entry.fusion.warnings
         ):
@@ -64,13 +64,13 @@ def _show_schedules(session: Session) -> None:
 
 def _show_downloads(session: Session) -> None:
     # Each file is made when its button is clicked, not on every edit.
-    def export(form: str) -> str:
+    def export(form: str) -> str | bytes:
         state = session.workspace.state
         return EXPORTS[form](state.flow, state.cost)
 
     stem = re.sub(r"[^\w.-]+", "-", session.graph.name)
     noun = "solution" if session.graph.is_contest else "schedule"
-    files: dict[str, tuple[Callable[[], str], str]] = {
+    files: dict[str, tuple[Callable[[], str | bytes], str]] = {
         noun: (partial(export, "json"), f"{noun}.json"),
         "project": (lambda: dump_json(project_data(session.workspace.project)), "project.json"),
         "kernel table": (partial(export, "csv"), "kernels.csv"),

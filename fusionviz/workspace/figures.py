@@ -28,6 +28,7 @@ _LABELS: dict[Path, str] = {
     **{("vector_rates", dtype): f"Vector rate in {dtype}" for dtype in WHAT_IF_DTYPES[1:]},
     ("compute_efficiency",): "Share of peak rate reached",
     ("memory_efficiency",): "Share of peak bandwidth reached",
+    ("overlap",): "Overlap of compute and memory (0 to 1)",
     ("cores",): "Cores that share the fast memory",
     ("cache_capacity",): "Shared cache",
     ("cache_bandwidth",): "Cache bandwidth",
@@ -45,6 +46,7 @@ _OP_LABELS = {
     "bandwidth_factor": "Bandwidth factor",
     "launch_overhead": "Launch overhead",
     "parallel_efficiency": "Parallel efficiency",
+    "step_overhead": "Step overhead",
 }
 _WHOLE = (
     "max_fusion_depth",
@@ -100,7 +102,7 @@ def op_figures(hardware: Hardware, kind: str) -> list[Figure]:
 
 def cost_rows(hardware: Hardware) -> list[dict[str, str]]:
     """The kinds whose costs have been changed."""
-    titles = "flops", "bw ×", "launch", "eff."
+    titles = "flops", "bw ×", "launch", "eff.", "step"
     return [
         {"op": kind}
         | {

@@ -79,7 +79,7 @@ class FuserRuns:
 
     def start(self, options: Options) -> None:
         """Run whichever fusers have no result for these options, and give up any other."""
-        jobs = _jobs(options)
+        jobs = self._jobs(options)
         with self._lock:
             self._want(jobs)
             if self._thread is not None or all(job in self._results for job in jobs):
@@ -93,7 +93,7 @@ class FuserRuns:
             self._want([])
 
     def finished(self, options: Options) -> dict[str, Entry]:
-        results = {job.name: self._results.get(job) for job in _jobs(options)}
+        results = {job.name: self._results.get(job) for job in self._jobs(options)}
         entries = {name: result for name, result in results.items() if isinstance(result, Entry)}
         return entries if "unfused" in entries else {"unfused": self._baseline, **entries}
 
@@ -106,7 +106,7 @@ class FuserRuns:
         return sum(job in self._results for job in self._wanted)
 
     def failures(self, options: Options) -> list[str]:
-        return [result for result in map(self._results.get, _jobs(options)) if isinstance(result, str)]
+        return [result for result in map(self._results.get, self._jobs(options)) if isinstance(result, str)]
 
     def progress(self) -> Progress | None:
         """None when nothing is left to do."""
@@ -158,6 +158,6 @@ class FuserRuns:
                 logging.getLogger(__name__).exception("fuser %r failed", job.name)
                 self._results[job] = f"fuser {job.name!r} failed: {error!r}"
 
-
-def _jobs(options: Options) -> list[_Job]:
-    return [_Job(name, json.dumps(dict(options.get(name, {})), sort_keys=True)) for name in all_fusers()]
+    def _jobs(self, options: Options) -> list[_Job]:
+        names = all_fusers(self._model.graph)
+        return [_Job(name, json.dumps(dict(options.get(name, {})), sort_keys=True)) for name in names]

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fusionviz.cost.rules import cost_model
-from fusionviz.formats.reading import Document, Sizes, find_hardware
+from fusionviz.formats.model_file import Sizes
+from fusionviz.formats.reading import Document, find_hardware
 from fusionviz.generate import generate
 from fusionviz.ir.errors import located
 from fusionviz.ir.retyping import retyped

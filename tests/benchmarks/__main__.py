@@ -1,6 +1,6 @@
 import sys
 
-from tests.benchmarks import contest, devices, fusers, loading, page, pricing, search
+from tests.benchmarks import contest, devices, fusers, loading, measuring, page, pricing, search
 
 BENCHMARKS = {
     "loading": loading,
@@ -10,6 +10,7 @@ BENCHMARKS = {
     "search": search,
     "contest": contest,
     "devices": devices,
+    "measuring": measuring,
 }
 
 missed = 0

@@ -88,7 +88,7 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
         self.write_bytes(text[:10].encode())
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_text", fill_the_disk)
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
     with pytest.raises(FusionvizError, match="No space left"):
         fusionviz.save(worked("matmul"), path)
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("graph.json", "old")]

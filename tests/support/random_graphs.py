@@ -143,7 +143,7 @@ def random_device(seed):
         {"matrix_rates": {"int8": 64}, "vector_rates": {"float16": 5}},
         {"compute_efficiency": 0.5, "memory_efficiency": 0.75},
         {"warp_size": 4, "registers": 64},
-        {"op_costs": {"add": OpCost(3, 2, 10, 0.5), "transpose": OpCost(1, 0.5)}},
+        {"op_costs": {"add": OpCost(3, 2, 10, 0.5, 7), "transpose": OpCost(1, 0.5)}},
     ]
     chosen = {name: value for extra in extras if rng.random() < 0.6 for name, value in extra.items()}
     return replace(plain, cores=cores, fast_mem_capacity=cores * plain.fast_mem_capacity, **chosen)

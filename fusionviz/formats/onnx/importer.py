@@ -7,11 +7,10 @@ from dataclasses import replace
 from functools import cache
 from itertools import count
 from math import isnan
-from typing import BinaryIO
+from typing import NamedTuple
 
 import onnx
 
-from fusionviz.formats.onnx.skim import skim
 from fusionviz.formats.onnx.translate import Draft, Node, UnsupportedError, as_opaque, translate
 from fusionviz.formats.onnx.values import Values
 from fusionviz.ir.errors import FormatError, GraphError, located
@@ -23,10 +22,18 @@ KEPT_VALUES = 16
 """Constants up to this size carry their values in the graph; larger ones stay in the model file."""
 
 
-def read_onnx(
-    stream: BinaryIO, name: str, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
-) -> Graph:
-    model = skim(stream)
+class Imported(NamedTuple):
+    graph: Graph
+    model: onnx.ModelProto
+    """With its local functions inlined."""
+    values: Values
+    names: dict[str, str]
+    """By ONNX result, the op that makes it."""
+
+
+def import_model(
+    model: onnx.ModelProto, name: str, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+) -> Imported:
     if model.functions:
         from onnx.inliner import inline_local_functions
 
@@ -42,12 +49,14 @@ def read_onnx(
     for output in outputs:
         if output not in values:
             raise FormatError(f"no node computes the output {output!r}")
-    graph = _assemble(name, values, nodes, outputs)
-    return replace(graph, import_warnings=tuple(values.warnings))
-
-
-def _assemble(name: str, values: Values, nodes: list[onnx.NodeProto], outputs: list[str]) -> Graph:
     names = _op_names(values, nodes)
+    graph = _assemble(name, values, nodes, names, outputs)
+    return Imported(replace(graph, import_warnings=tuple(values.warnings)), model, values, names)
+
+
+def _assemble(
+    name: str, values: Values, nodes: list[onnx.NodeProto], names: dict[str, str], outputs: list[str]
+) -> Graph:
     specs = []
     for proto in nodes:
         node, scope = Node(proto, values), _scope(proto)

@@ -58,6 +58,24 @@ def is_standard(node: onnx.NodeProto) -> bool:
     return node.domain in ("", "ai.onnx")
 
 
+def evaluator_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Any:
+    """ONNX's own implementation of one node."""
+    from onnx.reference import ReferenceEvaluator
+
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    inputs = [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(operands(node))]
+    return ReferenceEvaluator(helper.make_graph([node], "node", inputs, outputs), opsets=dict(opsets))
+
+
+def run_node(
+    node: onnx.NodeProto, feeds: Mapping[str, NDArray[Any]], opsets: Mapping[str, int]
+) -> dict[str, NDArray[Any]]:
+    with np.errstate(all="ignore"):
+        results = evaluator_of(node, opsets).run(None, dict(feeds))
+    pairs = zip(filter(None, node.output), results, strict=False)
+    return {name: np.asarray(result) for name, result in pairs if isinstance(result, np.ndarray | np.generic)}
+
+
 class Values(dict[str, Value]):
     """The values of one model by name, filled in as its nodes are visited in order."""
 
@@ -250,24 +268,10 @@ class Values(dict[str, Value]):
         feeds = dict(self._arrays(names))
         if len(feeds) < len(set(names)) or node.op_type in ("Loop", "Scan"):  # A loop may never end.
             return {}
-        from onnx.reference import ReferenceEvaluator
-
-        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        inputs = [helper.make_empty_tensor_value_info(name) for name in feeds]
         try:
-            evaluator = ReferenceEvaluator(
-                helper.make_graph([node], "node", inputs, outputs), opsets=self.opsets
-            )
-            with np.errstate(all="ignore"):
-                results = evaluator.run(None, feeds)
+            return run_node(node, feeds, self.opsets)
         except Exception:  # It raises anything. Without values the constant is still a weight of known shape.
             return {}
-        pairs = zip(outputs, results, strict=False)
-        return {
-            each.name: np.asarray(result)
-            for each, result in pairs
-            if isinstance(result, np.ndarray | np.generic)
-        }
 
     def _settle(
         self, node: onnx.NodeProto, name: str, types: Mapping[str, onnx.TypeProto.Tensor] | None

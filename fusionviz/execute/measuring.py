@@ -1,0 +1,140 @@
+"""Times schedules on this machine."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fusionviz.analysis.comparison import Entry
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.execute import limits
+from fusionviz.execute.recording import Arrays, Recording
+from fusionviz.execute.verifying import Progress, open_source, starting_values
+from fusionviz.fusers.patterns.library import Pattern
+from fusionviz.fusers.patterns.matching import matches
+from fusionviz.ir.errors import RunError
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.quantities import NANOSECOND_CLOCK
+
+ROUNDS = 7
+MAX_STEPS = 500_000
+"""Of all schedules together. Each is kept as a call with its arrays, in about a kilobyte."""
+
+
+class Timing(NamedTuple):
+    """In seconds."""
+
+    predicted: float
+    measured: float
+    """The median of the rounds."""
+    least: float
+    most: float
+
+    @classmethod
+    def of(cls, cycles: float, cost: ScheduleCost, rounds: Sequence[float]) -> "Timing":
+        return cls(
+            cycles / (cost.hardware.clock_hz or NANOSECOND_CLOCK), median(rounds), min(rounds), max(rounds)
+        )
+
+    @property
+    def error(self) -> float:
+        """How far the prediction is over the measurement, as a share of it."""
+        return self.predicted / self.measured - 1
+
+
+@dataclass(frozen=True)
+class Measured:
+    cost: ScheduleCost
+    total: Timing
+    kernels: tuple[Timing, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        pairs = zip(self.cost.kernels, self.kernels, strict=True)
+        return self.total._asdict() | {
+            "kernels": [{"ops": list(each.ops)} | time._asdict() for each, time in pairs]
+        }
+
+
+def measure(
+    graph: Graph,
+    entries: Mapping[str, Entry],
+    *,
+    rounds: int = ROUNDS,
+    budget: float = limits.BUDGET_SECONDS,
+    progress: Progress = lambda share: None,
+) -> dict[str, Measured]:
+    """In float32 on one thread. The schedules take turns in each round, so that noise falls on all alike."""
+    limits.check_tileable(graph)
+    costs = [entry.cost for entry in entries.values()]
+    # The estimate is for a checked run in float64, which takes about as long as recording and four rounds.
+    limits.check_budget(
+        sum(sum(limits.estimated_seconds(graph, cost)) for cost in costs) * (rounds + 5) / 8, budget
+    )
+    limits.check_memory(graph, 4 * sum(op.result.elements for op in graph.ops))
+    if (steps := sum(kernel.steps for cost in costs for kernel in cost.kernels)) > MAX_STEPS:
+        raise RunError(
+            f"the schedules take {steps:,} steps, and at most {MAX_STEPS:,} can be timed; use larger tiles"
+        )
+    source = open_source(graph, [])
+    limits.check_runnable(graph, source)
+    arrays, recordings = Arrays(graph, starting_values(graph, source, 0, [])), {}
+    for name, entry in entries.items():
+        recordings[name] = Recording(arrays, entry.schedule, entry.cost, source)
+        progress(len(recordings) / len(entries) / (rounds + 2))
+    times: dict[str, list[list[float]]] = {name: [] for name in entries}
+    with threadpool_limits(1):
+        for turn in range(rounds + 1):
+            for place, (name, recording) in enumerate(recordings.items(), 1):
+                times[name].append(recording.play())
+                progress((turn + 1 + place / len(entries)) / (rounds + 2))
+    # The first round touches fresh memory, so it is left out.
+    return {name: _summary(entries[name].cost, np.array(each[1:])) for name, each in times.items()}
+
+
+def _summary(cost: ScheduleCost, times: Any) -> Measured:
+    kernels = (
+        Timing.of(each.latency, cost, own) for each, own in zip(cost.kernels, times.T.tolist(), strict=True)
+    )
+    return Measured(cost, Timing.of(cost.latency, cost, times.sum(axis=1).tolist()), tuple(kernels))
+
+
+class Agreement(NamedTuple):
+    rank_correlation: float | None
+    """Spearman's. None with fewer than three timings, or if one side ties throughout."""
+    median_error: float
+
+
+def agreement(timings: Sequence[Timing]) -> Agreement:
+    from scipy.stats import spearmanr  # It takes half a second to import.
+
+    predicted, measured = [each.predicted for each in timings], [each.measured for each in timings]
+    can_rank = len(timings) > 2 and len(set(predicted)) > 1 and len(set(measured)) > 1
+    correlation = float(spearmanr(predicted, measured).statistic) if can_rank else None
+    return Agreement(correlation, median(abs(each.error) for each in timings))
+
+
+def pattern_speed_ups(
+    graph: Graph, results: Mapping[str, Measured], unfused: Measured, patterns: Sequence[Pattern]
+) -> dict[str, list[float]]:
+    """By pattern, the speed-up over its ops apart of each timed kernel that is exactly one of its matches."""
+    alone = {
+        each.ops[0]: time.measured for each, time in zip(unfused.cost.kernels, unfused.kernels, strict=True)
+    }
+    fused: dict[tuple[str, ...], list[float]] = {}
+    for result in results.values():
+        for kernel, time in zip(result.cost.kernels, result.kernels, strict=True):
+            if len(kernel.ops) > 1:
+                fused.setdefault(graph.in_order(kernel.ops), []).append(time.measured)
+    largest = max(map(len, fused), default=1)
+    found = {
+        pattern.name: [
+            sum(alone[name] for name in ops) / median(fused[ops])
+            for ops in matches(graph, pattern, largest)
+            if ops in fused
+        ]
+        for pattern in patterns
+    }
+    return {name: speed_ups for name, speed_ups in found.items() if speed_ups}

@@ -1,0 +1,87 @@
+"""Remembers where a graph's ONNX model is, so that its weights are read only when they are needed."""
+
+import os.path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from fusionviz.ir.errors import FormatError, RunError
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.retyping import retyped
+from fusionviz.ir.schedule import Project
+from fusionviz.ir.source import Sample
+
+if TYPE_CHECKING:  # ONNX takes a while to import.
+    from fusionviz.formats.onnx.source import OnnxSource
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What an ONNX model leaves open: its symbolic dimensions, and shapes that depend on data."""
+
+    dims: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A graph's `open_source`."""
+
+    graph: Graph
+    place: Path | bytes
+    """Its path, or its content if it was uploaded."""
+    sizes: Sizes
+    sample: Sample | None = None
+
+    def __call__(self) -> "OnnxSource":
+        from fusionviz.formats.onnx.source import OnnxSource
+
+        place, sizes = self.place, (self.sizes.dims, self.sizes.shapes)
+        if isinstance(place, bytes):
+            return OnnxSource(place, None, self.graph, sizes, self.sample)
+        try:
+            content = place.read_bytes()
+        except OSError as error:
+            raise RunError(f"cannot read the model file {place.name}: {error.strerror}") from None
+        return OnnxSource(content, place.parent, self.graph, sizes, self.sample)
+
+
+def with_model_file(graph: Graph, place: Path | bytes, sizes: Sizes, sample: Sample | None = None) -> Graph:
+    loaded = retyped(graph, None)
+    return retyped(replace(loaded, open_source=ModelFile(loaded, place, sizes, sample)), graph.what_if_dtype)
+
+
+def with_saved_source(graph: Graph, folder: Path) -> Graph:
+    """For a graph file in `folder` that names the model it came from, if that is still there."""
+    for path in (folder / graph.source, Path(graph.source)) if graph.source else ():
+        if os.path.isfile(path):  # noqa: PTH113 (Path's raises on a name that is too long)
+            return with_model_file(
+                graph, path.absolute(), Sizes({}, {each.name: each.shape for each in graph.inputs})
+            )
+    return graph
+
+
+def read_model(stream: BinaryIO, name: str, place: Path | bytes, sizes: Sizes) -> Project:
+    """With its hardware and schedule, if it was exported with them."""
+    from fusionviz.formats.onnx import kernels
+    from fusionviz.formats.onnx.importer import import_model
+    from fusionviz.formats.onnx.skim import skim
+
+    model, stem = skim(stream), Path(name).stem
+    if kernels.has_schedule(model):
+        project = kernels.read_scheduled(model, stem)
+        _check_sizes(project.graph, sizes)
+    else:
+        graph = import_model(model, stem, sizes.dims, sizes.shapes).graph
+        project = Project(graph, graph.machine())
+    named = replace(retyped(project.graph, None), source=name)
+    return replace(project, graph=with_model_file(retyped(named, project.graph.what_if_dtype), place, sizes))
+
+
+def _check_sizes(graph: Graph, sizes: Sizes) -> None:
+    """The sizes that an exported model was bound with may be given again."""
+    extents = {extent for tensor in graph.inputs for extent in tensor.shape}
+    shapes = {tensor.shape for tensor in graph.tensor.values()}
+    if not (extents.issuperset(sizes.dims.values()) and shapes.issuperset(map(tuple, sizes.shapes.values()))):
+        raise FormatError("its sizes were fixed when it was exported with its schedule")

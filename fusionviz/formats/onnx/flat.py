@@ -1,0 +1,121 @@
+"""A graph as plain ONNX nodes, op by op: what running and exporting need of a model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import external_data_helper, helper, numpy_helper
+
+from fusionviz.formats.onnx.importer import Imported
+from fusionviz.formats.onnx.values import operands, run_node
+from fusionviz.ir.op import Op
+from fusionviz.ir.source import Array
+
+
+@dataclass(frozen=True)
+class Flat:
+    nodes: Callable[[Op], list[onnx.NodeProto]]
+    """They read nothing but the op's inputs."""
+    value: Mapping[str, str]
+    """By tensor, its name in ONNX."""
+    types: Mapping[str, int]
+    """By that name, the element type."""
+    opsets: Mapping[str, int]
+    constant: Callable[[str], Array | None]
+    """A weight's values; None if the file lacks them."""
+
+
+def stored_array(tensor: onnx.TensorProto, folder: Path | None) -> Array | None:
+    """None if its values were left out, or lie in a file that is missing or outside the model's folder."""
+    try:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            if folder is None:
+                return None
+            tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
+            external_data_helper.load_external_data_for_tensor(
+                tensor, str(folder)
+            )  # It refuses other folders.
+        return numpy_helper.to_array(tensor)
+    except (OSError, ValueError, TypeError, KeyError, RuntimeError, onnx.checker.ValidationError):
+        return None
+
+
+def constant_node(name: str, array: Array) -> onnx.NodeProto:
+    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
+
+
+def flat_import(imported: Imported, folder: Path | None) -> Flat:
+    constants = _Constants(imported, folder)
+    value = {name: name for name in imported.graph.tensor} | {op: name for name, op in imported.names.items()}
+    types = {name: each.element_type for name, each in imported.values.items()}
+    return Flat(
+        partial(_own_nodes, imported, constants, value), value, types, imported.values.opsets, constants.get
+    )
+
+
+class _Constants:
+    """Works out the values that importing only knew the shapes of."""
+
+    def __init__(self, imported: Imported, folder: Path | None) -> None:
+        self._values, self._folder = imported.values, folder
+        self._stored = {tensor.name: tensor for tensor in imported.model.graph.initializer}
+        self.maker = {name: node for node in imported.model.graph.node for name in node.output}
+
+    def get(self, name: str) -> Array | None:
+        known: dict[str, Array | None] = {}
+        pending = [name]
+        while pending:
+            current = pending[-1]
+            if (array := self._values[current].array) is not None or current not in self.maker:
+                is_stored = array is None and current in self._stored
+                known[current] = stored_array(self._stored[current], self._folder) if is_stored else array
+            elif unknown := [each for each in operands(self.maker[current]) if each not in known]:
+                pending += unknown
+                continue
+            else:
+                known[current] = self._compute(current, known)
+            pending.pop()
+        return known[name]
+
+    def _compute(self, name: str, known: Mapping[str, Array | None]) -> Array | None:
+        node = self.maker[name]
+        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            return stored_array(node.attribute[0].t, self._folder)
+        feeds = {each: array for each in operands(node) if (array := known[each]) is not None}
+        if len(feeds) < len(set(operands(node))) or node.op_type in ("Loop", "Scan"):
+            return None
+        try:
+            return run_node(node, feeds, self._values.opsets).get(name)
+        except Exception:  # The reference implementation raises anything.
+            return None
+
+
+def _own_nodes(
+    imported: Imported, constants: _Constants, value: Mapping[str, str], op: Op
+) -> list[onnx.NodeProto]:
+    """A copy of the op's node, behind constants for the operands that became its attributes."""
+    result, inputs = value[op.name], [value[name] for name in op.inputs]
+    node = onnx.NodeProto.FromString(constants.maker[result].SerializeToString())
+    node.output[:] = [
+        name if name in ("", result) else f"{result}/unused{at}" for at, name in enumerate(node.output)
+    ]
+    nodes = []
+    for at, name in enumerate(node.input):
+        if not name or name in inputs:
+            continue
+        node.input[at] = f"{result}/operand{at}"
+        if imported.values[name].constant and (array := constants.get(name)) is not None:
+            nodes.append(constant_node(node.input[at], array))
+        elif node.op_type in ("Reshape", "Expand"):  # Its shape was pinned.
+            nodes.append(constant_node(node.input[at], np.array(op.result.shape, np.int64)))
+        elif node.op_type == "CastLike":
+            return [
+                helper.make_node("Cast", inputs, [result], node.name, to=imported.values[result].element_type)
+            ]
+        else:
+            shape = constant_node(f"{result}/shape", np.array(op.result.shape, np.int64))
+            return [shape, helper.make_node("Reshape", [inputs[0], shape.output[0]], [result], node.name)]
+    return [*nodes, node]

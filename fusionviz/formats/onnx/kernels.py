@@ -1,0 +1,149 @@
+"""A model with each kernel of a schedule as a local function, and the way back."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from fusionviz.cost.dataflow import Dataflow
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.formats.graph_file import graph_data
+from fusionviz.formats.hardware_file import hardware_data
+from fusionviz.formats.onnx.flat import Flat, stored_array
+from fusionviz.formats.project_file import read_project
+from fusionviz.formats.schedule_file import schedule_data
+from fusionviz.formats.text import parse_json
+from fusionviz.ir.errors import FormatError, located
+from fusionviz.ir.op import Op
+from fusionviz.ir.schedule import FIRST_SCHEDULE, Project, kernel_label
+
+DOMAIN = "fusionviz"
+MAX_BYTES = 2**31 - 2**26
+"""Of the weights in one file. Protobuf holds 2 GiB."""
+
+_IR_VERSION = 10  # The first with metadata on nodes and functions.
+_GRAPH, _HARDWARE, _KERNEL = (f"{DOMAIN}.{key}" for key in ("graph", "hardware", "kernel"))
+_OP, _RESULT, _COPY_OF = (f"{DOMAIN}.{key}" for key in ("op", "result", "copy_of"))
+
+
+def scheduled_model(flow: Dataflow, cost: ScheduleCost, flat: Flat) -> onnx.ModelProto:
+    """A weight without values, or beyond what one file holds, becomes an input."""
+    graph, opsets = (
+        flow.graph,
+        [helper.make_opsetid(*each) for each in flat.opsets.items() if each[0] != DOMAIN],
+    )
+
+    def described(name: str) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(
+            flat.value[name], flat.types[flat.value[name]], graph.tensor[name].shape
+        )
+
+    model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name=DOMAIN)
+    model.opset_import.extend([*opsets, helper.make_opsetid(DOMAIN, 1)])
+    model.ir_version = max(_IR_VERSION, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
+    model.graph.name = graph.name
+    model.graph.input.extend(described(tensor.name) for tensor in graph.inputs)
+    model.graph.output.extend(map(described, graph.outputs))
+    room = MAX_BYTES
+    for weight in graph.weights:
+        if (array := flat.constant(weight.name)) is None or array.nbytes > room:
+            model.graph.input.append(described(weight.name))
+        else:
+            model.graph.initializer.append(numpy_helper.from_array(array, weight.name))
+            room -= array.nbytes
+
+    passed = {name for boundary in flow.boundaries for name in boundary.reads} | graph.output_set
+    for index, entry in enumerate(schedule_data(flow.schedule, graph)["kernels"]):
+        label, ops, priced = kernel_label(index), graph.in_order(entry["ops"]), cost.kernels[index]
+        leaving = [name for name in ops if flow.home[name] == index and name in passed]
+        inputs = [flat.value[name] for name in flow.boundaries[index].reads]
+        results = [flat.value[name] for name in leaving or ops[-1:]]
+        nodes = [node for name in ops for node in _tagged(flat, graph.op[name], flow.home[name], index)]
+        function = helper.make_function(DOMAIN, label, inputs, results, nodes, opsets)
+        figures = {"tile": priced.tile, "depth": priced.depth, "resident": priced.resident}
+        figures |= {key: entry.get(key, ()) for key in ("retain", "release")}
+        _note(
+            function,
+            {_KERNEL: _json(entry)} | {f"{DOMAIN}.{key}": _json(each) for key, each in figures.items()},
+        )
+        model.functions.append(function)
+        outputs = results if leaving else [f"{label}/unused"]
+        model.graph.node.append(helper.make_node(label, inputs, outputs, label, domain=DOMAIN))
+        model.graph.value_info.extend(described(name) for name in leaving if name not in graph.output_set)
+    _note(
+        model,
+        {
+            _GRAPH: _json(graph_data(replace(graph, source=None))),
+            _HARDWARE: _json(hardware_data(cost.hardware)),
+        },
+    )
+    return model
+
+
+def _tagged(flat: Flat, op: Op, home: int, kernel: int) -> list[onnx.NodeProto]:
+    nodes = flat.nodes(op)
+    for node in nodes:
+        theirs = {key: text for key, text in _notes(node).items() if not key.startswith(f"{DOMAIN}.")}
+        del node.metadata_props[:]
+        _note(node, theirs | {_OP: op.name} | ({_COPY_OF: kernel_label(home)} if home != kernel else {}))
+    _note(nodes[-1], {_RESULT: flat.value[op.name]})
+    nodes[-1].name = op.name
+    return nodes
+
+
+def has_schedule(model: onnx.ModelProto) -> bool:
+    """False too once another tool has inlined a kernel or added a node: then only the nodes count."""
+    return _GRAPH in _notes(model) and all(node.domain == DOMAIN for node in model.graph.node)
+
+
+def read_scheduled(model: onnx.ModelProto, name: str) -> Project:
+    functions, notes = {function.name: _notes(function) for function in model.functions}, _notes(model)
+    with located("its fusionviz metadata"):
+        kernels = [_parsed(functions.get(call.op_type, {}), _KERNEL) for call in model.graph.node]
+        data = {"graph": _parsed(notes, _GRAPH), "hardware": _parsed(notes, _HARDWARE)}
+        return read_project(data | {"schedules": {FIRST_SCHEDULE: {"kernels": kernels}}}, name)
+
+
+def flat_scheduled(model: onnx.ModelProto, folder: Path | None) -> Flat:
+    """Recomputed copies merge into their originals."""
+    nodes: dict[str, list[bytes]] = {}
+    value = {each.name: each.name for each in (*model.graph.input, *model.graph.initializer)}
+    for node in (node for function in model.functions for node in function.node):
+        if _OP in (notes := _notes(node)) and _COPY_OF not in notes:
+            nodes.setdefault(notes[_OP], []).append(node.SerializeToString())
+            value[notes[_OP]] = notes.get(_RESULT, "")
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    types = {name: tensor.data_type for name, tensor in stored.items()} | {
+        each.name: each.type.tensor_type.elem_type
+        for each in (*model.graph.input, *model.graph.value_info, *model.graph.output)
+    }
+    return Flat(
+        lambda op: [onnx.NodeProto.FromString(node) for node in nodes[op.name]],
+        value,
+        types,
+        {each.domain: each.version for each in model.opset_import},
+        lambda name: stored_array(stored[name], folder) if name in stored else None,
+    )
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _parsed(notes: Mapping[str, str], key: str) -> Any:
+    if key not in notes:
+        raise FormatError(f"{key} is missing")
+    return parse_json(notes[key].encode())
+
+
+def _notes(proto: Any) -> dict[str, str]:
+    return {entry.key: entry.value for entry in proto.metadata_props}
+
+
+def _note(proto: Any, notes: Mapping[str, str]) -> None:
+    for key, text in notes.items():
+        proto.metadata_props.add(key=key, value=text)

@@ -1,0 +1,140 @@
+"""A model file, read whole, behind the graph that was made from it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from fusionviz.formats.onnx import kernels, runtime
+from fusionviz.formats.onnx.flat import flat_import, stored_array
+from fusionviz.formats.onnx.importer import import_model
+from fusionviz.formats.onnx.values import evaluator_of, operands, run_node
+from fusionviz.ir.errors import FusionvizError, RunError, listing
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.op import Op
+from fusionviz.ir.source import Array, Sample
+
+_STAND_IN_ELEMENTS = 1024
+
+
+class OnnxSource:
+    def __init__(
+        self,
+        content: bytes,
+        folder: Path | None,
+        graph: Graph,
+        sizes: tuple[Mapping[str, int], Mapping[str, Sequence[int]]],
+        sample: Sample | None,
+    ) -> None:
+        """`folder` is where its external weights may be. Raises if the model no longer gives `graph`."""
+        self._folder, self._graph, self.sample = folder, graph, sample
+        self._stand_ins: set[str] = set()
+        try:
+            self._model = model = onnx.ModelProto.FromString(content)
+            if kernels.has_schedule(model):
+                again = kernels.read_scheduled(model, graph.name).graph
+                self.flat = kernels.flat_scheduled(model, folder)
+            else:
+                imported = import_model(model, graph.name, *sizes)
+                again, self.flat = imported.graph, flat_import(imported, folder)
+        except (DecodeError, FusionvizError) as error:
+            raise RunError(f"the model file cannot be used: {error}") from None
+        shapes = [{name: tensor.shape for name, tensor in each.tensor.items()} for each in (graph, again)]
+        if (
+            again.fingerprint != graph.fingerprint
+            or shapes[0] != shapes[1]
+            or graph.op.keys() - self.flat.value
+        ):
+            raise RunError("the model file no longer matches the graph")
+
+    def weights(self) -> dict[str, Array]:
+        arrays = {name: self.flat.constant(name) for name in self._graph.weight_names}
+        known = {name: array for name, array in arrays.items() if array is not None}
+        # Test models fill every weight with one value. That would hide mixed-up channels, and overflow.
+        uniform = {
+            name
+            for name, array in known.items()
+            if array.size > 1 and array.dtype.kind == "f" and array.min() == array.max()
+        }
+        factors = {op.inputs[1] for op in self._graph.ops if op.access.contracts} & known.keys()
+        is_stand_in = self.sample is None and any(
+            known[name].size > _STAND_IN_ELEMENTS for name in factors & uniform
+        )
+        self._stand_ins = uniform if is_stand_in else set()
+        return {name: array for name, array in known.items() if name not in self._stand_ins}
+
+    def check_runnable(self, op: Op) -> None:
+        node = self.flat.nodes(op)[-1]
+        try:
+            evaluator_of(node, self.flat.opsets)
+            is_known = "Random" not in node.op_type and node.op_type not in ("Bernoulli", "Multinomial")
+        except Exception:  # The reference implementation raises anything.
+            is_known = False
+        if not is_known:
+            raise RunError(
+                f"op {op.name!r} ({op.label}) cannot be run: ONNX has no repeatable implementation of it"
+            )
+
+    def run(self, op: Op, given: Sequence[Array]) -> Array:
+        known = self._typed(dict(zip(op.inputs, given, strict=True)))
+        try:
+            for node in self.flat.nodes(op):
+                known |= run_node(node, {name: known[name] for name in operands(node)}, self.flat.opsets)
+            result = known[self.flat.value[op.name]].astype(np.float64)
+        except Exception as error:
+            raise RunError(f"op {op.name!r} ({op.label}) cannot be run on these inputs: {error}") from None
+        if result.shape != op.result.shape:
+            shapes = f"{list(result.shape)} for these inputs, but the graph has {list(op.result.shape)}"
+            raise RunError(f"op {op.name!r} ({op.label}) cannot be run: it gives {shapes}")
+        return result
+
+    def runtime_outputs(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        runtime.require_runtime()
+        model = self._whole_model(self._stand_ins)
+        inputs = {each.name for each in model.graph.input} - {each.name for each in model.graph.initializer}
+        feeds = self._typed({name: values[name] for name in inputs})
+        results = runtime.run_model(model.SerializeToString(), feeds)
+        return {name: results[self.flat.value[name]] for name in self._graph.outputs}
+
+    def runtime_groups(self) -> list[tuple[str, tuple[str, ...]]]:
+        runtime.require_runtime()
+        return runtime.fused_groups(
+            runtime.optimized(self._whole_model(set()).SerializeToString()), self._graph, self.flat.value
+        )
+
+    def _typed(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        """By their names in ONNX, and in their types there."""
+        named = {self.flat.value[name]: array for name, array in values.items()}
+        types = {name: helper.tensor_dtype_to_np_dtype(self.flat.types[name]) for name in named}
+        return {name: np.asarray(array).astype(types[name], order="C") for name, array in named.items()}
+
+    def _whole_model(self, fed: set[str]) -> onnx.ModelProto:
+        """With its sizes bound, its external weights inside, and the weights that are `fed` as inputs."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        graph, missing = model.graph, []
+        for entries in (graph.node, graph.initializer, graph.input) if fed else ():
+            for at in reversed(range(len(entries))):
+                if fed.intersection(getattr(entries[at], "output", None) or [entries[at].name]):
+                    del entries[at]
+        graph.input.extend(helper.make_tensor_value_info(name, self.flat.types[name], None) for name in fed)
+        if self._graph.weight_bytes > kernels.MAX_BYTES:
+            raise RunError("its weights are over 2 GB, more than is passed to ONNX Runtime")
+        for tensor in graph.initializer:
+            if (array := stored_array(tensor, self._folder)) is None:
+                missing.append(tensor.name)
+            elif tensor.data_location == onnx.TensorProto.EXTERNAL:
+                tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+        if missing:
+            raise RunError(
+                f"it needs the model's weights, and the file lacks the values of {listing(missing, 2)}"
+            )
+        for each in graph.input:
+            if (given := self._graph.tensor.get(each.name)) is not None:
+                each.type.CopyFrom(
+                    helper.make_tensor_type_proto(each.type.tensor_type.elem_type, given.shape)
+                )
+        return model
