@@ -4,7 +4,19 @@ The names in `__all__` are the public interface. The modules beneath are not, an
 """
 
 from fusionviz import lazy
-from fusionviz.api import compare, evaluate, explain, explore, fuse, load, load_project, load_schedule, save
+from fusionviz.api import (
+    compare,
+    evaluate,
+    explain,
+    explore,
+    from_torch,
+    fuse,
+    load,
+    load_project,
+    load_schedule,
+    save,
+    verify,
+)
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.episode import Episode, Observation
 from fusionviz.formats.action_list import Action
@@ -33,6 +45,7 @@ __all__ = [
     "evaluate",
     "explain",
     "explore",
+    "from_torch",
     "fuse",
     "lazy",
     "load",
@@ -40,4 +53,5 @@ __all__ = [
     "load_schedule",
     "register_fuser",
     "save",
+    "verify",
 ]

@@ -12,10 +12,14 @@ from fusionviz.analysis.comparison import compare_project, run_fuser
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
+from fusionviz.execute import verifying
+from fusionviz.execute.limits import BUDGET_SECONDS
+from fusionviz.execute.verifying import Verification
 from fusionviz.formats.contest import solution_data
 from fusionviz.formats.graph_file import graph_data
-from fusionviz.formats.model_file import Sizes
+from fusionviz.formats.model_file import ModelFile, Sizes
 from fusionviz.formats.project_file import project_data
+from fusionviz.formats.pytorch import trace_module
 from fusionviz.formats.reading import Document, find_hardware, with_pattern_file
 from fusionviz.formats.schedule_file import schedule_data
 from fusionviz.formats.text import dump_json, write_file
@@ -102,7 +106,8 @@ def explain(
     context = None
     if find_fuser(fuser).searches:
         context = Context(options.pop("start", None), None, options.pop("progress", None))
-    entry = run_fuser(_model(graph, hardware), fuser, with_pattern_file(options), context)
+    model = _model(graph, hardware)
+    entry = run_fuser(model, fuser, with_pattern_file(options, model.hardware), context)
     assert entry.fusion is not None
     return replace(entry.fusion, statistics=entry.statistics)
 
@@ -115,9 +120,33 @@ def compare(
     options: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> dict[str, ScheduleCost]:
     """The cost of each named schedule and of every fuser's. `options` are by fuser."""
-    by_fuser = {fuser_name(name): with_pattern_file(given) for name, given in (options or {}).items()}
-    project = Project(graph, find_hardware(hardware, graph), schedules or {}, fuser_options=by_fuser)
+    machine = _model(graph, hardware).hardware
+    by_fuser = {fuser_name(name): with_pattern_file(each, machine) for name, each in (options or {}).items()}
+    project = Project(graph, machine, schedules or {}, fuser_options=by_fuser)
     return {name: entry.cost for name, entry in compare_project(project, warnings.warn).items()}
+
+
+def verify(
+    graph: Graph,
+    schedule: Schedule | None = None,
+    *,
+    hardware: Hardware | str | Path | None = None,
+    seed: int = 0,
+    budget: float = BUDGET_SECONDS,
+) -> Verification:
+    """Run a schedule tile by tile. Work that would take more than `budget` seconds is refused."""
+    schedule = schedule or one_op_per_kernel(graph)
+    return verifying.verify(
+        graph, schedule, _model(graph, hardware).price(schedule), seed=seed, budget=budget
+    )
+
+
+def from_torch(module: Any, example_inputs: Any) -> Graph:
+    """The graph of a `torch.nn.Module` in evaluation mode, for a tensor, a tuple or a dict of arguments.
+
+    It remembers the weights, the inputs and the module's own outputs, for `verify`.
+    """
+    return trace_module(module, example_inputs)
 
 
 def explore(
@@ -130,13 +159,18 @@ def explore(
 ) -> None:
     """Open the explorer, and return when its server is interrupted."""
     if graph is None:
-        serve(None, port=port, browser=browser)
+        if schedule is not None or isinstance(hardware, Hardware):
+            raise FusionvizError("a schedule, or hardware that is not a name or a file, needs a graph")
+        serve(json.dumps({"hardware": hardware and str(hardware)}), port=port, browser=browser)
         return
     model = _model(graph, hardware)
     if schedule is not None:
         model.price(schedule)  # A schedule that cannot run is the caller's error, not the page's.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "project.json")
+        if isinstance(file := graph.open_source, ModelFile) and isinstance(file.place, bytes):
+            write_file(copy := Path(folder, "model.onnx"), file.place)
+            graph = retyped(replace(retyped(graph, None), source=str(copy)), graph.what_if_dtype)
         save(Project(graph, model.hardware, {FIRST_SCHEDULE: schedule} if schedule else {}), path)
         serve(json.dumps({"graph": str(path)}), port=port, browser=browser)
 

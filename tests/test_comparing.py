@@ -9,7 +9,7 @@ from fusionviz.analysis.difference import differences
 from fusionviz.cost.model import TileModel
 from fusionviz.fusers import registry
 from fusionviz.workspace.fuser_runs import FuserRuns
-from tests.support.graphs import UNIT, WORKED, assert_runs, graph_of, groups, worked
+from tests.support.graphs import OWN_FUSERS, UNIT, WORKED, assert_runs, graph_of, groups, worked
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
 
 
@@ -64,7 +64,7 @@ def test_a_slow_fuser_holds_up_no_one_and_a_faulty_one_is_reported(monkeypatch):
     runs = FuserRuns(TileModel(graph, graph.hardware))
     runs.start({})
     assert started.wait(60)
-    assert (runs.progress()[:3], list(runs.finished({}))) == ((9, 10, "slow"), list(registry.BUILT_IN))
+    assert (runs.progress()[:3], list(runs.finished({}))) == ((9, 10, "slow"), list(OWN_FUSERS))
     assert runs.failures({}) == ["fuser 'faulty': it raised ZeroDivisionError: division by zero"]
     thread = runs._thread
     may_end.set()

@@ -3,7 +3,8 @@
 import sys
 from pathlib import Path
 
-from fusionviz.cli.commands import app
+from fusionviz.cli import commands, comparing, running  # noqa: F401 (they add their commands)
+from fusionviz.cli.application import app
 from fusionviz.cli.printing import print_error
 from fusionviz.ir.errors import FusionvizError
 
@@ -22,7 +23,7 @@ def main(arguments: list[str] | None = None) -> None:
 def _with_command(arguments: list[str]) -> list[str]:
     """`explore` may be left out. A bare word that is no file is more likely a misspelt command."""
     first = arguments[0] if arguments else "--"
-    commands = [command.callback.__name__ for command in app.registered_commands if command.callback]
-    if first in (*commands, "--help", "-h", "--version") or (first.isalpha() and not Path(first).exists()):
+    names = [command.callback.__name__ for command in app.registered_commands if command.callback]
+    if first in (*names, "--help", "-h", "--version") or (first.isalpha() and not Path(first).exists()):
         return arguments
     return ["explore", *arguments]

@@ -10,7 +10,6 @@ import typer
 
 from fusionviz.cli import printing
 from fusionviz.formats.deployment_file import read_profile
-from fusionviz.formats.patterns_file import with_more_patterns
 from fusionviz.formats.reading import Document
 from fusionviz.fusers.registry import find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError, located, unknown
@@ -49,7 +48,10 @@ TimeLimit = Annotated[
 Statistics = Annotated[
     bool, typer.Option("--statistics", help="With --json, add figures that include running times.")
 ]
-Patterns = Annotated[str | None, typer.Option("--patterns", metavar="FILE", help="Add your own patterns.")]
+Patterns = Annotated[
+    list[str] | None,
+    typer.Option("--patterns", metavar="FILE", help="Add your own patterns, or a performance database."),
+]
 
 T = TypeVar("T")
 
@@ -104,13 +106,16 @@ def open_project(
 
 
 def with_options(
-    project: Project, items: list[str] | None, patterns: str | None, time_limit: float | None, fuser: str = ""
+    project: Project,
+    items: list[str] | None,
+    patterns: list[str] | None,
+    time_limit: float | None,
+    fuser: str = "",
 ) -> Project:
     """The project with options from the command line. Those that name no fuser are for `fuser`."""
     options = {name: dict(given) for name, given in project.fuser_options.items()}
-    if patterns is not None:
-        more = Document(patterns).pattern_options()
-        options["patterns"] = with_more_patterns(options.get("patterns", {}), more)
+    for document in sorted(map(Document, patterns or ()), key=lambda each: each.kind != "patterns"):
+        options["patterns"] = document.pattern_options(options.get("patterns", {}), project.hardware.name)
     if time_limit is not None:
         items = [*(items or ()), f"search.time_limit={time_limit}"]
     for key, value in parse_pairs("--option", "KEY=VALUE", items, str).items():
@@ -121,6 +126,14 @@ def with_options(
             find_fuser(name).parse({option: value})
         options.setdefault(fuser_name(name), {})[option] = value
     return replace(project, fuser_options=options)
+
+
+def with_schedules(project: Project, paths: list[str] | None) -> Project:
+    named = dict(project.schedules)
+    for path in paths or []:
+        name = path if Path(path).name in named else Path(path).name
+        named[name] = checked_schedule(Document(path), project)
+    return replace(project, schedules=named)
 
 
 def with_deployment(

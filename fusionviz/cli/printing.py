@@ -104,8 +104,7 @@ def _tiling_text(kernel: KernelCost) -> str:
 def print_statistics(statistics: Mapping[str, Any]) -> None:
     if statistics:
         print(statistics_text(statistics))
-    if rows := pattern_rows(statistics):
-        _print_table(list(rows[0]), [list(map(str, row.values())) for row in rows], wrapped=0)
+    print_rows(pattern_rows(statistics))
 
 
 def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bool) -> None:
@@ -125,8 +124,7 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bo
         }
         print_json({"schedules": rows})
         return
-    worded = [comparison_row(name, entries) for name in ranked(entries)]
-    _print_table(list(worded[0]), [list(row.values()) for row in worded], wrapped=0)
+    print_rows([comparison_row(name, entries) for name in ranked(entries)])
     for name, entry in entries.items():
         if bound := bound_text(entry):
             print(f"{printable(name)}: {bound}")
@@ -136,13 +134,22 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bo
 
 def print_runtimes(verdicts: Verdicts, project: Project) -> None:
     for rows in (wording.runtime_rows(verdicts), wording.stack_rows(verdicts)):
-        _print_table(list(rows[0]), [list(row.values()) for row in rows], wrapped=0)
+        print_rows(rows)
         print()
     lines = [wording.choice_text(verdicts)]
     if verdicts.choice and (chosen := verdicts.runtimes[verdicts.choice]).unsupported:
         lines.append(wording.unsupported_text(chosen))
     lines += [f"{name}: {why}" for name, why in wording.rejections(verdicts).items()]
-    for line in (*lines, *wording.caveats(verdicts, project.graph, project.hardware)):
+    print_lines((*lines, *wording.caveats(verdicts, project.graph, project.hardware)))
+
+
+def print_rows(rows: Sequence[Mapping[str, str]], wrapped: int = 0) -> None:
+    if rows:
+        _print_table(list(rows[0]), [list(row.values()) for row in rows], wrapped)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
         print(printable(line))
 
 

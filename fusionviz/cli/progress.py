@@ -1,9 +1,9 @@
-"""A search in a terminal: a line of progress, and Ctrl+C for the best so far."""
+"""Long work in a terminal: a line of progress, and in a search Ctrl+C for the best so far."""
 
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
@@ -12,6 +12,7 @@ from fusionviz.render.units import time_text
 from fusionviz.search.budget import Progress
 
 _REDRAW_SECONDS = 0.2
+_LOG_SECONDS = 5
 _CLEAR_LINE = "\r\x1b[K"
 
 
@@ -48,3 +49,20 @@ def search_progress(hardware: Hardware) -> Iterator[Progress]:
 def _draw(text: str) -> None:
     if sys.stderr.isatty():
         print(_CLEAR_LINE + text, end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def share_progress(doing: str) -> Iterator[Callable[[float], None]]:
+    """Redrawn in place on a terminal. Elsewhere, a line now and then."""
+    drawn_at, is_terminal = monotonic(), sys.stderr.isatty()
+
+    def progress(share: float) -> None:
+        nonlocal drawn_at
+        if monotonic() - drawn_at > (_REDRAW_SECONDS if is_terminal else _LOG_SECONDS):
+            drawn_at, text = monotonic(), f"{doing}, {share:.0%}"
+            _draw(text) if is_terminal else print(text, file=sys.stderr, flush=True)
+
+    try:
+        yield progress
+    finally:
+        _draw("")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from fusionviz.ir.errors import RunError
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import integer_range
@@ -160,7 +161,14 @@ _BY_ATTRIBUTES: dict[str, Callable[[Op], Arithmetic]] = {
 
 def arithmetic_of(op: Op) -> Arithmetic:
     """For an elementwise op, a softmax or a norm."""
+    if op.kind == "pointwise":
+        return _unknown
     return _PLAIN.get(op.kind) or _BY_ATTRIBUTES[op.kind](op)
+
+
+def _unknown(*arrays: Array) -> None:
+    """The tile player follows such an op's regions, and never calls this."""
+    raise RunError("a pointwise op's arithmetic is not known")
 
 
 def _unchanged(values: Array) -> Array:

@@ -26,6 +26,16 @@ from fusionviz.ir.schedule import Kernel, Schedule
 from fusionviz.ir.tensor import Shape, Tensor
 
 CALIBRATED = "Measured by `fusionviz calibrate`"
+MEASURED = (
+    "fast_mem_capacity",
+    "slow_mem_bandwidth",
+    "kernel_launch_cost",
+    "matrix_rate",
+    "vector_rate",
+    "cache_capacity",
+    "cache_bandwidth",
+    "step_cost",
+)
 
 _ROUNDS = 9
 _PROBE_SECONDS = 0.004
@@ -177,7 +187,7 @@ def _fitted(
         kind="cpu",
         name=device_name(),
         cache_capacity=cache,
-        cache_bandwidth=cache and _rounded(reread),
+        cache_bandwidth=cache and _rounded(max(reread, bandwidth)),
         overlap=0,
         op_costs=costs,
         source=f"{CALIBRATED}: NumPy {np.__version__} on one thread, in float32.",

@@ -17,6 +17,7 @@ from fusionviz.fusers.patterns.library import Pattern
 from fusionviz.fusers.patterns.matching import matches
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.performance import SpeedUp
 from fusionviz.ir.quantities import NANOSECOND_CLOCK
 
 ROUNDS = 7
@@ -117,9 +118,10 @@ def agreement(timings: Sequence[Timing]) -> Agreement:
 
 
 def pattern_speed_ups(
-    graph: Graph, results: Mapping[str, Measured], unfused: Measured, patterns: Sequence[Pattern]
-) -> dict[str, list[float]]:
-    """By pattern, the speed-up over its ops apart of each timed kernel that is exactly one of its matches."""
+    graph: Graph, results: Mapping[str, Measured], patterns: Sequence[Pattern], device: str
+) -> list[SpeedUp]:
+    """From the timed kernels that are exactly a match. `results` has "unfused", which gives the ops apart."""
+    unfused = results["unfused"]
     alone = {
         each.ops[0]: time.measured for each, time in zip(unfused.cost.kernels, unfused.kernels, strict=True)
     }
@@ -137,4 +139,8 @@ def pattern_speed_ups(
         ]
         for pattern in patterns
     }
-    return {name: speed_ups for name, speed_ups in found.items() if speed_ups}
+    return [
+        SpeedUp(name, device, graph.name, round(median(each), 3) or 0.001, len(each))
+        for name, each in found.items()
+        if each
+    ]

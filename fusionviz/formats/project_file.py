@@ -8,6 +8,7 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.formats.deployment_file import deployment_data, read_deployment
 from fusionviz.formats.graph_file import graph_data, read_graph, without_none
 from fusionviz.formats.hardware_file import hardware_data, read_hardware
+from fusionviz.formats.performance_file import performance_data, read_performance
 from fusionviz.formats.schedule_file import read_schedule, schedule_data
 from fusionviz.formats.schema import VERSION, Name, Record, check
 from fusionviz.fusers.registry import BUILT_IN
@@ -26,6 +27,7 @@ class ProjectFile(Record):
     active: Name | None = None
     fuser_options: dict[Name, dict[str, Any]] = Field(default_factory=dict)
     deployment: Any = None
+    performance: Any = None
 
 
 def read_project(data: Any, default_name: str) -> Project:
@@ -48,7 +50,9 @@ def read_project(data: Any, default_name: str) -> Project:
             BUILT_IN[name].parse(file.fuser_options[name])
     with located("deployment"):
         deployment = None if file.deployment is None else read_deployment(file.deployment)
-    return Project(graph, hardware, schedules, file.active, file.fuser_options, deployment)
+    with located("performance"):
+        performance = () if file.performance is None else read_performance(file.performance)
+    return Project(graph, hardware, schedules, file.active, file.fuser_options, deployment, performance)
 
 
 def project_data(project: Project) -> dict[str, Any]:
@@ -64,4 +68,5 @@ def project_data(project: Project) -> dict[str, Any]:
         active=project.active,
         fuser_options={name: dict(options) for name, options in project.fuser_options.items()} or None,
         deployment=project.deployment and deployment_data(project.deployment),
+        performance=performance_data(project.performance) if project.performance else None,
     )

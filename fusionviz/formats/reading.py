@@ -12,6 +12,7 @@ from fusionviz.formats import (
     graph_file,
     hardware_file,
     patterns_file,
+    performance_file,
     project_file,
     schedule_file,
 )
@@ -25,6 +26,7 @@ from fusionviz.ir.deployment import Deployment
 from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.performance import SpeedUp
 from fusionviz.ir.presets import PRESET_NAMES
 from fusionviz.ir.schedule import Project, Schedule
 
@@ -40,6 +42,7 @@ Kind = Literal[
     "contest problem",
     "contest solution",
     "deployment",
+    "performance database",
 ]
 
 _FORMATS: dict[str, Kind] = {
@@ -49,6 +52,7 @@ _FORMATS: dict[str, Kind] = {
     hardware_file.FORMAT: "hardware",
     patterns_file.FORMAT: "patterns",
     deployment_file.FORMAT: "deployment",
+    performance_file.FORMAT: "performance database",
 }
 _TELLING_KEYS: dict[str, Kind] = {
     "nodes": "node list",
@@ -66,6 +70,7 @@ _TELLING_KEYS: dict[str, Kind] = {
     "base": "hardware",
     "runtimes": "deployment",
     "profile": "deployment",
+    "records": "performance database",
 }
 _GRAPH_READERS = {
     "graph": graph_file.read_graph,
@@ -160,11 +165,21 @@ class Document:
                 raise self._not_a("action list")
             return read_actions(self._data)
 
-    def pattern_options(self) -> dict[str, Any]:
+    def pattern_options(self, options: Mapping[str, Any], device: str) -> dict[str, Any]:
+        """The `patterns` fuser's `options`, with the file's patterns, or its speed-ups on `device`."""
         with located(self.name):
+            if self.kind == "performance database":
+                database = performance_file.read_performance(self._data)
+                return performance_file.with_speed_ups(options, database, device)
             if self.kind != "patterns":
                 raise self._not_a("patterns")
-            return patterns_file.read_pattern_options(self._data)
+            return patterns_file.with_more_patterns(options, patterns_file.read_pattern_options(self._data))
+
+    def performance(self) -> tuple[SpeedUp, ...]:
+        with located(self.name):
+            if self.kind != "performance database":
+                raise self._not_a("performance database")
+            return performance_file.read_performance(self._data)
 
     def deployment(self) -> Deployment:
         with located(self.name):
@@ -200,11 +215,12 @@ def find_hardware(choice: Hardware | str | Path | None, graph: Graph) -> Hardwar
     return Document(choice).hardware()
 
 
-def with_pattern_file(options: Mapping[str, Any]) -> dict[str, Any]:
+def with_pattern_file(options: Mapping[str, Any], hardware: Hardware) -> dict[str, Any]:
     """A fuser's options, with a path given for `patterns` replaced by what the file holds."""
     if not isinstance(path := options.get("patterns"), str | Path):
         return dict(options)
-    return Document(path).pattern_options() | {key: options[key] for key in options if key != "patterns"}
+    others = {key: options[key] for key in options if key != "patterns"}
+    return Document(path).pattern_options({}, hardware.name) | others
 
 
 def _refuse_known_mistakes(head: bytes) -> None:
@@ -233,6 +249,6 @@ def _json_kind(data: Any) -> Kind:
             if key in data:
                 return kind
     raise FormatError(
-        "it is JSON, but not a graph, node list, project, schedule, action list, hardware, patterns or "
-        "deployment, nor a contest problem or solution"
+        "it is JSON, but not a graph, node list, project, schedule, action list, hardware, patterns, "
+        "deployment or performance database, nor a contest problem or solution"
     )

@@ -9,6 +9,7 @@ from fusionviz.ir.deployment import Deployment
 from fusionviz.ir.errors import ScheduleError, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.performance import SpeedUp
 
 FIRST_SCHEDULE = "my schedule"
 """What a project's first schedule is called if the user has not named it."""
@@ -84,6 +85,7 @@ class Project:
     """By fuser, the options that were set, as JSON values."""
     deployment: Deployment | None = field(default=None, hash=False)
     """The runtimes and the profile, if they are not as they ship."""
+    performance: tuple[SpeedUp, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedules", MappingProxyType(dict(self.schedules)))

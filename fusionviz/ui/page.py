@@ -27,6 +27,7 @@ def show() -> None:
     # In order of urgency: each part reaches the browser as soon as it is made.
     with session.lock:
         session.finish_improving()
+        session.checks.finish(session.workspace)
         state = session.workspace.state
         state.bench.runs.start(state.project.fuser_options)
         finished = state.bench.runs.count_finished()

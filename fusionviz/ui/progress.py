@@ -1,4 +1,4 @@
-"""Progress while fusers or a search run in the background, and the redraw when they end."""
+"""Progress while fusers, a search or a job run in the background, and the redraw when they end."""
 
 import time
 
@@ -16,12 +16,19 @@ _BATCH_SECONDS = 3
 def show_progress(session: Session, finished: int) -> None:
     """`finished` counts the fusers' results that this run of the page has shown."""
     runs, improvement, drawn_at = session.workspace.state.bench.runs, session.improvement, time.monotonic()
-    is_behind = runs.progress() is not None or runs.count_finished() != finished or improvement is not None
+    job = session.checks.running
+    is_behind = bool(runs.progress() or runs.count_finished() != finished or improvement or job)
 
     # It is there even when idle, since a last tick of its timer may still be on the way.
     @st.fragment(run_every=_POLL_SECONDS if is_behind else None)
     def watch() -> None:
         if not is_behind:
+            return
+        if job is not None:
+            if not job.is_running:
+                st.rerun()
+            st.progress(job.share, "Waiting for another visitor's run" if job.is_waiting else job.doing)
+            st.button("Stop", on_click=job.stop, width="stretch")
             return
         if improvement is not None:
             if not improvement.is_running:

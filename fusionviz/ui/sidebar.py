@@ -12,7 +12,7 @@ from fusionviz.render.units import count_text, sentence
 from fusionviz.ui.hardware_form import show_hardware
 from fusionviz.ui.sources import show_sources
 from fusionviz.ui.widgets import as_text, choice, reported
-from fusionviz.workspace.exports import EXPORTS
+from fusionviz.workspace.exports import EXPORTS, Subject, export_obstacle
 from fusionviz.workspace.session import Session
 
 _MOST_WARNINGS = 20
@@ -66,7 +66,7 @@ def _show_downloads(session: Session) -> None:
     # Each file is made when its button is clicked, not on every edit.
     def export(form: str) -> str | bytes:
         state = session.workspace.state
-        return EXPORTS[form](state.flow, state.cost)
+        return EXPORTS[form](Subject(state.entry, lambda: state.fusers))
 
     stem = re.sub(r"[^\w.-]+", "-", session.graph.name)
     noun = "solution" if session.graph.is_contest else "schedule"
@@ -75,5 +75,7 @@ def _show_downloads(session: Session) -> None:
         "project": (lambda: dump_json(project_data(session.workspace.project)), "project.json"),
         "kernel table": (partial(export, "csv"), "kernels.csv"),
     }
+    if not export_obstacle(session.graph):
+        files["ONNX model"] = partial(export, "onnx"), "fused.onnx"
     for label, (make, ending) in files.items():
         st.download_button(f"Download {label}", make, f"{stem}.{ending}", on_click="ignore", width="stretch")

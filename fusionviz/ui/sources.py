@@ -6,7 +6,7 @@ from typing import Any
 
 import streamlit as st
 
-from fusionviz.formats.reading import Document
+from fusionviz.formats.reading import TORCH_RECIPE, Document
 from fusionviz.generate import TEMPLATES, generate
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.retyping import WHAT_IF_DTYPES
@@ -44,6 +44,9 @@ def _show_upload(session: Session) -> None:
     st.file_uploader(
         "ONNX model, graph, schedule or other file", **bound("upload", None, reported(session, take))
     )
+    with st.expander("From PyTorch"):
+        st.caption("A `.pt` file can run any code, so it is never opened. Export the model, and upload that:")
+        st.code(TORCH_RECIPE, wrap_lines=True)
 
 
 def _show_path(session: Session) -> None:

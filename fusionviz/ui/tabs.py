@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from fusionviz.ui import charts, fusers_tab, runtimes_tab, study_tabs
+from fusionviz.ui import charts, check_tabs, fusers_tab, runtimes_tab, study_tabs, tiles_tab
 from fusionviz.workspace.session import Session
 from fusionviz.workspace.studies import Mode
 
@@ -14,11 +14,14 @@ _TABS: dict[str, Callable[[Session], None]] = {
     "Memory": charts.show_memory,
     "Roofline": charts.show_roofline,
     "Kernel table": charts.show_table,
+    "Tiles": tiles_tab.show_tiles,
     "Fusers": fusers_tab.show_fusers,
     Mode.PAIR.value: study_tabs.show_pair,
     Mode.REPLAY.value: study_tabs.show_replay,
     Mode.STEP.value: study_tabs.show_steps,
     "Runtimes": runtimes_tab.show_runtimes,
+    "Verify": check_tabs.show_verify,
+    "Measure": check_tabs.show_measure,
 }
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 from fusionviz.edits import WouldCycleError
 from fusionviz.formats.hardware_file import is_preset
-from fusionviz.formats.patterns_file import with_more_patterns
 from fusionviz.formats.reading import Document
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.fusers.patterns.matching import chain_kinds
@@ -21,6 +20,7 @@ from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import Project, Schedule
 from fusionviz.render.standing import bound_text
 from fusionviz.render.units import count_text, sentence
+from fusionviz.workspace.checking import Checks, record
 from fusionviz.workspace.commands import Selection, run_command
 from fusionviz.workspace.improving import Improvement
 from fusionviz.workspace.opening import Opening, checked_schedule, schedule_name
@@ -72,6 +72,7 @@ class Session:
         self.is_advising = False
         """Whether the panel shows suggestions."""
         self.improvement: Improvement | None = None
+        self.checks = Checks()
         self._asking: Model | None = None
         self._sized: deque[tuple[Graph, Model]] = deque(maxlen=_SIZED_GRAPHS)
         if opening.graph is None:
@@ -99,6 +100,11 @@ class Session:
 
     def selected_kernels(self) -> list[int]:
         return self.selection.kernels(self.workspace.project.schedule) if self.selection.ops else []
+
+    def studied_kernel(self) -> int:
+        """The selected kernel, or else the slowest."""
+        kernels = self.workspace.state.cost.kernels
+        return max(self.selected_kernels() or range(len(kernels)), key=lambda index: kernels[index].latency)
 
     def select_kernel(self, index: int) -> None:
         kernels = self.workspace.project.schedule.kernels
@@ -138,10 +144,11 @@ class Session:
             self.notice = Notice("Took the runtimes and the profile; see the Runtimes tab.")
         elif document.kind == "patterns":
             options = self.workspace.project.fuser_options.get("patterns", {})
-            self.workspace.set_fuser_options(
-                "patterns", with_more_patterns(options, document.pattern_options())
-            )
+            self.workspace.set_fuser_options("patterns", document.pattern_options(options, ""))
             self.notice = Notice("Added to your patterns; see the Fusers tab.")
+        elif document.kind == "performance database":
+            record(self.workspace, document.performance())
+            self.notice = Notice("Added to the performance database; see the Measure tab.")
         elif document.kind == "action list" and self.studies.mode is Mode.STEP:
             actions = document.actions()
             with located(document.name):
@@ -231,9 +238,14 @@ class Session:
             )
 
     def _with_options(self, project: Project) -> Project:
-        """Fusers' options and runtimes belong to the user, not to the graph, so they stay."""
+        """Fusers' options, runtimes and measurements belong to the user, not to the graph, so they stay."""
         current = self.workspace.project
-        return replace(project, fuser_options=current.fuser_options, deployment=current.deployment)
+        return replace(
+            project,
+            fuser_options=current.fuser_options,
+            deployment=current.deployment,
+            performance=current.performance,
+        )
 
     def _apply(self, message: Mapping[str, Any]) -> None:
         command, given = message["command"], message["selection"]

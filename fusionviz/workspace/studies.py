@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.episode import Episode
+from fusionviz.execute.playing import Playback, play
 from fusionviz.formats.action_list import Action
 from fusionviz.fusers.fuser import Decision
 from fusionviz.ir.errors import FusionvizError
@@ -33,6 +34,9 @@ class Studies:
     replayed: str = "greedy"
     replay_step: int = 0
     dropped_steps: int = 0
+    tile_step: int = 0
+    is_playing: bool = False
+    _playback: tuple[object, Playback] | None = None
     _episodes: list[Episode] = field(default_factory=list)
     """The latest first. Earlier ones are kept, so that undo finds its steps again."""
 
@@ -48,6 +52,14 @@ class Studies:
         entry = state.fusers[name]
         decisions = entry.fusion.decisions if entry.fusion else ()
         return name, entry, decisions, min(self.replay_step, len(decisions))
+
+    def playback(self, state: State, index: int) -> Playback:
+        """Of the kernel at `index`. Another kernel, or another tile, starts from its first step."""
+        played = state.bench, state.cost.kernels[index]
+        if self._playback is None or self._playback[0] != played:
+            self._playback = played, play(state.project.graph, state.project.schedule, state.cost, index)
+            self.tile_step = 0
+        return self._playback[1]
 
     def episode(self, state: State) -> Episode:
         """One for each graph and machine. A new one starts from the steps last taken on the same ops."""

@@ -4,8 +4,8 @@ import gc
 from statistics import median
 
 import fusionviz
-from fusionviz.fusers.registry import BUILT_IN
 from fusionviz.generate import generate
+from tests.support.graphs import OWN_FUSERS
 from tests.support.models import MINILM_DIMS, minilm
 
 
@@ -17,7 +17,7 @@ def _seconds(graph, name):
 def measure():
     small, large = (generate("transformer", {"layers": layers}) for layers in (11, 110))
     graphs = fusionviz.load(minilm(), dims=MINILM_DIMS), small, large
-    for name in (name for name, fuser in BUILT_IN.items() if not fuser.searches):
+    for name in (name for name in OWN_FUSERS if name != "search"):
         rounds = [[_seconds(graph, name) for graph in graphs] for _ in range(3)]
         real, few, many = map(median, zip(*rounds, strict=True))
         yield f"`{name}` on MiniLM", 1000 * real, 2000, "ms"

@@ -30,9 +30,8 @@ def _row(name, timings):
     times = [each.measured * 1e3 for each in timings]
     spread = median((each.most - each.least) / each.measured for each in timings)
     ranked = "" if correlation is None else f"{correlation:.2f}"
-    print(
-        f"| {name} | {len(times)} | {min(times):.1f} to {max(times):.1f} | {spread:.0%} | {ranked} | {error:.0%} |"
-    )
+    span = f"{min(times):.1f} to {max(times):.1f}"
+    print(f"| {name} | {len(times)} | {span} | {spread:.0%} | {ranked} | {error:.0%} |")
     return correlation, error
 
 
@@ -41,9 +40,8 @@ def print_table():
     hardware = calibrate()
     took = perf_counter() - start
     print(f"Calibrating {hardware.name} took {took:.1f} s (target: 30 s).\n")
-    print(
-        "| Graph | Schedules | Measured, ms | Spread | Rank correlation | Median error |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("| Graph | Schedules | Measured, ms | Spread | Rank correlation | Median error |")
+    print("|---|--:|--:|--:|--:|--:|")
     timings = []
     for name, graph in _graphs():
         model, entries = cost_model(graph, hardware), {}

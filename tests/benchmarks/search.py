@@ -5,9 +5,9 @@ from time import perf_counter
 
 import fusionviz
 from fusionviz.formats.contest import read_problem
-from fusionviz.fusers.registry import BUILT_IN
 from fusionviz.generate import TEMPLATES, generate
 from tests.support.contest import random_problem
+from tests.support.graphs import OWN_FUSERS
 from tests.support.models import GPT2_DIMS, MINILM_DIMS, RESNET, gpt2, minilm
 from tests.support.random_graphs import random_graph, random_hardware
 
@@ -31,7 +31,7 @@ def measure():
         "GPT-2": fusionviz.load(gpt2(), dims=GPT2_DIMS),
     }
     for name, graph in models.items():
-        rival = min(_latency(graph, fuser) for fuser in BUILT_IN if fuser != "search")
+        rival = min(_latency(graph, fuser) for fuser in OWN_FUSERS if fuser != "search")
         fusion = fusionviz.explain(graph, "search", time_limit=9.5)
         latency = fusionviz.evaluate(graph, fusion.schedule).latency
         yield f"{name}: latency saved over the best other fuser", 100 * (1 - latency / rival), None, "%"

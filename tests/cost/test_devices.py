@@ -8,12 +8,11 @@ import fusionviz
 from fusionviz import FusionvizError, Hardware, Kernel
 from fusionviz.analysis.roofline import place_kernels
 from fusionviz.cost.rules import cost_model
-from fusionviz.fusers.registry import BUILT_IN
 from fusionviz.ir.hardware import OpCost
 from fusionviz.ir.presets import PRESET_NAMES, preset
 from fusionviz.search.bound import lower_bound
 from tests.support.attention import MEASURED_MS, attention, fused_cost
-from tests.support.graphs import UNIT, brief, graph_of, price
+from tests.support.graphs import OWN_FUSERS, UNIT, brief, graph_of, price
 from tests.support.random_graphs import random_device, random_graph, random_schedule
 
 MATMUL = graph_of({"x": (8, 4)}, "y matmul x w", weights={"w": (4, 8)})
@@ -102,7 +101,7 @@ def test_on_any_device_no_schedule_beats_the_bound_and_the_search_beats_the_rest
         name: fusionviz.evaluate(
             graph, fusionviz.fuse(graph, name, hardware=hardware, **brief(name)), hardware=hardware
         )
-        for name in BUILT_IN
+        for name in OWN_FUSERS
     }
     drawn = fusionviz.evaluate(graph, random_schedule(graph, hardware, seed), hardware=hardware)
     bound = lower_bound(cost_model(graph, hardware))

@@ -41,7 +41,8 @@ def test_a_file_as_people_write_it_gives_the_clean_graph(tmp_path, data):
         (b"", "the file is empty"),
         (TEXT[:200].encode(), r"line \d+, column \d+: the file ends too early"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        (b"PK\x03\x04", "neither JSON nor an ONNX model"),
+        (b"GIF89a", "neither JSON nor an ONNX model"),
+        (b"PK\x03\x04", "torch.onnx.export"),
         (b'{"kernels": []}', "it is a schedule, not a graph"),
         (b'{"ops": [], "ops": []}', "'ops' appears twice"),
         (b"[" * 100_000, "nested too deeply"),
@@ -84,8 +85,8 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
     path = tmp_path / "graph.json"
     path.write_text("old")
 
-    def fill_the_disk(self, text, **options):
-        self.write_bytes(text[:10].encode())
+    def fill_the_disk(self, data):
+        self.write_text(data[:10].decode())
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(Path, "write_bytes", fill_the_disk)

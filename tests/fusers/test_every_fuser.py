@@ -12,7 +12,7 @@ from fusionviz.formats.contest import read_problem
 from fusionviz.fusers import registry
 from fusionviz.generate import generate
 from tests.support.contest import random_problem
-from tests.support.graphs import ROOT, assert_runs, brief, worked
+from tests.support.graphs import OWN_FUSERS, ROOT, assert_runs, brief, worked
 from tests.support.random_graphs import random_graph, random_hardware
 
 
@@ -22,7 +22,7 @@ def test_on_random_graphs_every_schedule_is_valid_fits_replays_and_explains_itse
     if seed % 6 == 0:
         graph = generate("mixed", {"size": 8, "blocks": 3}, seed)
     unfused_fits = fusionviz.evaluate(graph, hardware=hardware).feasible
-    for name in registry.BUILT_IN:
+    for name in OWN_FUSERS:
         fusion = fusionviz.explain(graph, name, hardware=hardware, **brief(name))
         kernels = [kernel.ops for kernel in fusion.schedule.kernels]
         assert_runs(graph, hardware, fusion.schedule)
@@ -43,19 +43,18 @@ def test_on_random_graphs_every_schedule_is_valid_fits_replays_and_explains_itse
 @pytest.mark.parametrize("seed", range(40))
 def test_under_the_contests_rules_every_schedule_is_valid_and_fits(seed):
     graph = read_problem(random_problem(seed, 14), "test")
-    for name in registry.BUILT_IN:
+    for name in OWN_FUSERS:
         assert fusionviz.evaluate(graph, fusionviz.fuse(graph, name, **brief(name))).feasible, name
 
 
 def test_results_do_not_depend_on_the_process():
     code = """
 import fusionviz
-from fusionviz.fusers.registry import BUILT_IN
 from fusionviz.generate import generate
-from tests.support.graphs import brief
+from tests.support.graphs import OWN_FUSERS, brief
 from tests.support.random_graphs import random_graph
 for graph in [generate("mixed", {"size": 16}, 1), *(random_graph(seed, 14) for seed in range(25))]:
-    for name in BUILT_IN:
+    for name in OWN_FUSERS:
         fusion = fusionviz.explain(graph, name, **brief(name))
         print(fusion.schedule, fusion.decisions)
 """
@@ -97,7 +96,7 @@ def test_a_faulty_fuser_is_named(no_own_fusers, function, message):
     with pytest.raises(FusionvizError, match=f"fuser 'mine': {message}"):
         fusionviz.fuse(worked("matmul"), "mine")
     with pytest.warns(match=message):
-        assert list(fusionviz.compare(worked("matmul"))) == list(registry.BUILT_IN)
+        assert list(fusionviz.compare(worked("matmul"))) == list(OWN_FUSERS)
 
 
 def test_a_fuser_comes_from_an_entry_point(no_own_fusers, tmp_path, monkeypatch, run):

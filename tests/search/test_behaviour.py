@@ -16,7 +16,7 @@ from fusionviz.generate import generate
 from fusionviz.search import budget
 from fusionviz.workspace.fuser_runs import FuserRuns
 from tests.support.contest import contest_graph
-from tests.support.graphs import WORKED, graph_of
+from tests.support.graphs import OWN_FUSERS, WORKED, graph_of
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
 
 MIXED = generate("mixed", {"size": 64}, 1)
@@ -34,9 +34,7 @@ def test_it_is_never_worse_than_its_start_or_another_fuser(seed):
     found = latency(
         graph, fusionviz.fuse(graph, "search", hardware=hardware, start=start, iterations=60), hardware
     )
-    others = [
-        fusionviz.fuse(graph, name, hardware=hardware) for name in registry.BUILT_IN if name != "search"
-    ]
+    others = [fusionviz.fuse(graph, name, hardware=hardware) for name in OWN_FUSERS if name != "search"]
     assert found <= min(latency(graph, schedule, hardware) for schedule in (start, *others))
 
 

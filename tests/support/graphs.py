@@ -13,6 +13,9 @@ ROOT = Path(__file__).parents[2]
 WORKED = ROOT / "examples" / "worked"
 NODE_LIST = ROOT / "examples" / "node-list"
 
+OWN_FUSERS = ("unfused", "greedy", "patterns", "stream", "tvm", "xla", "inductor", "search")
+"""Those that need no ONNX model."""
+
 # A byte a cycle, a flop a cycle and no launch: times can be read as counts.
 UNIT = Hardware(10**9, 1, 0, 64)
 

@@ -9,7 +9,6 @@ import onnx
 from onnx import TensorProto, helper
 
 from fusionviz.formats.onnx.flat import Flat, constant_node
-from fusionviz.ir.errors import FormatError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.op_table import OP_RULES, Family
@@ -23,52 +22,10 @@ _FLOAT, _INT64, _BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
 _TYPES = {"float16": TensorProto.FLOAT16, "int32": TensorProto.INT32, "int64": _INT64, "bool": _BOOL}
 """Any other type is written as float32, since runtimes have few kernels for it."""
 _KEEP_INTEGERS = {"add", "sub", "mul", "div", "max", "min", "neg", "abs", "cast", "where", "gather"}
-_SAME_IN_ONNX = {
-    name.lower(): name
-    for name in (
-        *(
-            "Sub",
-            "Pow",
-            "Relu",
-            "Neg",
-            "Abs",
-            "Sign",
-            "Floor",
-            "Ceil",
-            "Round",
-            "Reciprocal",
-            "Sqrt",
-            "Exp",
-            "Log",
-        ),
-        *(
-            "Sin",
-            "Cos",
-            "Tanh",
-            "Sigmoid",
-            "Erf",
-            "HardSwish",
-            "Softplus",
-            "LeakyRelu",
-            "HardSigmoid",
-            "Elu",
-            "Gelu",
-        ),
-        *(
-            "Equal",
-            "Less",
-            "LessOrEqual",
-            "Greater",
-            "GreaterOrEqual",
-            "And",
-            "Or",
-            "Xor",
-            "Not",
-            "IsNaN",
-            "Where",
-        ),
-    )
-}
+_ALIKE = """Sub Pow Relu Neg Abs Sign Floor Ceil Round Reciprocal Sqrt Exp Log Sin Cos Tanh Sigmoid Erf
+HardSwish Softplus LeakyRelu HardSigmoid Elu Gelu Equal Less LessOrEqual Greater GreaterOrEqual
+And Or Xor Not IsNaN Where"""
+_SAME_IN_ONNX = {name.lower(): name for name in _ALIKE.split()}
 _REDUCERS = {
     name.lower(): f"Reduce{name}"
     for name in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
@@ -86,9 +43,6 @@ def lowered(graph: Graph) -> Flat:
 
 
 def _nodes(graph: Graph, op: Op) -> list[onnx.NodeProto]:
-    if op.declared or not (op.kind in _RULES or op.kind in _SAME_IN_ONNX):
-        cause = "a node list leaves operands out" if op.declared else "its arithmetic is not known"
-        raise FormatError(f"op {op.name!r} ({op.label}) cannot be written as ONNX: {cause}")
     writer = _Writer(op, [graph.tensor[name] for name in op.inputs])
     result = _RULES.get(op.kind, _as_it_is)(writer, *writer.operands())
     made = _BOOL if OP_RULES[op.kind].dtype == "bool" else writer.working

@@ -4,6 +4,7 @@ import json
 import re
 from base64 import b64encode
 from functools import cache
+from operator import is_not
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +34,14 @@ def _style() -> str:
 
 def show_canvas(session: Session) -> None:
     """Call once in each run of the whole page, which brings the rest of the page up to date too."""
-    st.session_state.followed = session.workspace.state, session.improvement
+    st.session_state.followed = _followed(session)
     _canvas(session)
+
+
+def _followed(session: Session) -> tuple[object, ...]:
+    """What the rest of the page shows."""
+    selected = session.selection if st.session_state.get("tab") == "Tiles" else None
+    return session.workspace.state, session.improvement, selected
 
 
 @st.fragment
@@ -44,8 +51,7 @@ def _canvas(session: Session) -> None:
     When the edits pause, the canvas asks for the rest of the page to follow.
     """
     with session.lock, session.workspace.state.bench.runs.turn:
-        state, improvement = st.session_state.followed
-        is_ahead = state is not session.workspace.state or improvement is not session.improvement
+        is_ahead = any(map(is_not, st.session_state.followed, _followed(session)))
         if is_ahead and _outbox().get("follow"):
             st.rerun()
         drawing: Drawing | None = st.session_state.get("drawing")

@@ -1,0 +1,48 @@
+"""What all commands share. Each leaves bad input to `main`, which reports it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+from fusionviz.analysis.comparison import Entry
+from fusionviz.cli import printing
+
+DOES_NOT_FIT = 1
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"fusionviz {version('fusionviz')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Explore kernel-fusion schedules. With no command, open the explorer.
+
+    Exit status: 0 done, 1 the schedule does not fit or does not verify, 2 bad input.
+    """
+
+
+def report(entry: Entry, as_json: bool, statistics: Mapping[str, Any] | None = None) -> None:
+    printing.print_warnings(entry.warnings)
+    if as_json:
+        figures = entry.cost.to_json() | printing.bound_data(entry)
+        printing.print_json(figures | ({"statistics": statistics} if statistics else {}))
+    else:
+        printing.print_cost(entry)
+        printing.print_statistics(statistics or {})
+    raise typer.Exit(0 if entry.cost.feasible else DOES_NOT_FIT)

@@ -1,0 +1,168 @@
+"""The commands that run fusers."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fusionviz.analysis.comparison import compare_project, run_fuser, run_fusers
+from fusionviz.cli import printing
+from fusionviz.cli.application import app, report
+from fusionviz.cli.arguments import (
+    AsJson,
+    Dims,
+    Dtype,
+    FuserOptions,
+    GraphPath,
+    HardwareChoice,
+    Patterns,
+    Shapes,
+    Statistics,
+    TimeLimit,
+    describe_defaults,
+    open_project,
+    with_deployment,
+    with_options,
+    with_schedules,
+)
+from fusionviz.cli.progress import search_progress
+from fusionviz.cost.rules import cost_model
+from fusionviz.formats.deployment_file import PROFILE_NAMES
+from fusionviz.formats.text import write_file
+from fusionviz.fusers.fuser import Context, Fusion
+from fusionviz.fusers.registry import BUILT_IN, find_fuser, fuser_name
+from fusionviz.ir.errors import FusionvizError, located
+from fusionviz.render.runtimes import memo as memo_text
+from fusionviz.runtimes.assessment import NO_CLOCK_WARNING
+from fusionviz.workspace.deploying import assess_project
+from fusionviz.workspace.exports import EXPORTS, Subject
+
+
+@app.command(epilog=describe_defaults({name: fuser.options for name, fuser in BUILT_IN.items()}))
+def fuse(
+    graph: GraphPath,
+    fuser: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(BUILT_IN)}.")],
+    time_limit: TimeLimit = None,
+    start: Annotated[
+        str | None,
+        typer.Option(metavar="SCHEDULE", help="For the search: improve this, and keep its locked kernels."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the schedule.")
+    ] = None,
+    option: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Set one of the options below.")
+    ] = None,
+    patterns: Patterns = None,
+    hardware: HardwareChoice = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    dtype: Dtype = None,
+    statistics: Statistics = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make a schedule with an automatic fuser, and price it."""
+    fuser = fuser_name(fuser)
+    if patterns and fuser != "patterns":
+        printing.print_warning(f"--patterns has no effect on {fuser}")
+    if start is not None and not find_fuser(fuser).searches:
+        raise FusionvizError(f"--start is for the search; {fuser} always starts afresh")
+    project = with_options(
+        open_project(graph, start, hardware, dim, shape, dtype), option, patterns, time_limit, fuser
+    )
+    model = cost_model(project.graph, project.hardware)
+    with search_progress(project.hardware) as progress:
+        context = Context(project.schedule if start else None, None, progress)
+        entry = run_fuser(model, fuser, project.fuser_options.get(fuser), context)
+    if output is not None:
+        write_file(output, EXPORTS["json"](Subject(entry)))
+    report(entry, as_json, entry.statistics if statistics or not as_json else None)
+
+
+@app.command()
+def compare(
+    graph: GraphPath,
+    schedules: Annotated[
+        list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to add.")
+    ] = None,
+    option: FuserOptions = None,
+    time_limit: TimeLimit = None,
+    patterns: Patterns = None,
+    hardware: HardwareChoice = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    dtype: Dtype = None,
+    statistics: Statistics = False,
+    as_json: AsJson = False,
+) -> None:
+    """Set schedules beside those of the automatic fusers."""
+    project = with_options(
+        open_project(graph, None, hardware, dim, shape, dtype), option, patterns, time_limit
+    )
+    project = with_schedules(project, schedules)
+    with located(graph), search_progress(project.hardware) as progress:
+        entries = compare_project(project, printing.print_warning, progress)
+    printing.print_warnings(f"{name}: {text}" for name, entry in entries.items() for text in entry.warnings)
+    printing.print_comparison(entries, as_json, statistics)
+
+
+@app.command()
+def why(
+    graph: GraphPath,
+    first: Annotated[str, typer.Argument(metavar="OP")],
+    second: Annotated[str, typer.Argument(metavar="OTHER_OP")],
+    option: FuserOptions = None,
+    time_limit: TimeLimit = None,
+    patterns: Patterns = None,
+    hardware: HardwareChoice = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    dtype: Dtype = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether each fuser fuses two ops and, if not, which rule stops it."""
+    project = with_options(
+        open_project(graph, None, hardware, dim, shape, dtype), option, patterns, time_limit
+    )
+    with located(graph), search_progress(project.hardware) as progress:
+        Fusion(project.schedule).why(first, second)  # A misspelt op need not wait for the search.
+        entries = run_fusers(project, printing.print_warning, progress)
+    verdicts = {name: entry.fusion.why(first, second) for name, entry in entries.items() if entry.fusion}
+    printing.print_verdicts(verdicts, as_json)
+
+
+@app.command()
+def runtimes(
+    graph: GraphPath,
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(PROFILE_NAMES)}.")
+    ] = None,
+    deployment: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Your own runtimes and profile.")
+    ] = None,
+    baseline: Annotated[str | None, typer.Option(metavar="RUNTIME", help="Default: the first.")] = None,
+    inferences: Annotated[int | None, typer.Option(metavar="COUNT", help="Default: the profile's.")] = None,
+    schedule: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RUNTIME=FILE", help="Let your own schedule stand in a runtime."),
+    ] = None,
+    memo: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the decision as Markdown.")] = None,
+    option: FuserOptions = None,
+    hardware: HardwareChoice = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    dtype: Dtype = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say which runtime to deploy, and when compiling pays back."""
+    project = with_options(open_project(graph, None, hardware, dim, shape, dtype), option, None, None)
+    project = with_deployment(project, deployment, profile, baseline, inferences, schedule)
+    with located(graph), search_progress(project.hardware) as progress:
+        verdicts = assess_project(project, progress)
+    if memo is not None:
+        write_file(memo, memo_text(verdicts, project.graph, project.hardware))
+    if as_json:
+        printing.print_warnings([NO_CLOCK_WARNING] * (project.hardware.clock_hz is None))
+        printing.print_json(verdicts.to_json())
+    else:
+        printing.print_runtimes(verdicts, project)

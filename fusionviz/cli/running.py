@@ -1,0 +1,152 @@
+"""The commands that run schedules on this machine."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fusionviz.analysis.comparison import beside_fusers, price_entry, run_fuser
+from fusionviz.cli import printing
+from fusionviz.cli.application import DOES_NOT_FIT, app
+from fusionviz.cli.arguments import (
+    AsJson,
+    Dims,
+    Dtype,
+    FuserOptions,
+    GraphPath,
+    HardwareChoice,
+    Output,
+    Patterns,
+    Shapes,
+    open_project,
+    with_options,
+    with_schedules,
+)
+from fusionviz.cli.progress import share_progress
+from fusionviz.cost.rules import cost_model
+from fusionviz.execute import calibrating, verifying
+from fusionviz.execute.limits import BUDGET_SECONDS
+from fusionviz.execute.measuring import ROUNDS, Measured
+from fusionviz.formats.hardware_file import hardware_file_data
+from fusionviz.formats.performance_file import performance_data
+from fusionviz.formats.reading import Document
+from fusionviz.formats.text import dump_json, write_file
+from fusionviz.fusers.registry import fuser_name
+from fusionviz.ir.errors import located
+from fusionviz.ir.performance import merged
+from fusionviz.render import checks
+from fusionviz.render.standing import table_html
+from fusionviz.workspace.figures import device_figures
+from fusionviz.workspace.timing import calibration_warning, time_schedules
+
+Budget = Annotated[
+    float, typer.Option(min=0, metavar="SECONDS", help="Refuse work that would take longer than this.")
+]
+
+
+@app.command()
+def verify(
+    graph: GraphPath,
+    schedule: Annotated[
+        str | None,
+        typer.Argument(metavar="SCHEDULE", help="Default: a project's own, else one op per kernel."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="For the inputs, and weights that the file lacks.")] = 0,
+    budget: Budget = BUDGET_SECONDS,
+    hardware: HardwareChoice = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    dtype: Dtype = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a schedule tile by tile, and check its results and its price."""
+    project = open_project(graph, schedule, hardware, dim, shape, dtype)
+    with located(graph), share_progress("Verifying") as progress:
+        cost = cost_model(project.graph, project.hardware).price(project.schedule)
+        result = verifying.verify(
+            project.graph, project.schedule, cost, seed=seed, budget=budget, progress=progress
+        )
+    if as_json:
+        printing.print_warnings(result.notes)
+        printing.print_json(result.to_json())
+    else:
+        printing.print_rows(checks.count_rows(result), wrapped=1)
+        printing.print_lines(checks.verification_lines(result))
+    raise typer.Exit(0 if result.ok and cost.feasible else DOES_NOT_FIT)
+
+
+@app.command()
+def calibrate(output: Output, as_json: AsJson = False) -> None:
+    """Measure this machine, and write it as a hardware file."""
+    with share_progress("Calibrating") as progress:
+        hardware = calibrating.calibrate(progress)
+    write_file(output, dump_json(data := hardware_file_data(hardware)))
+    if as_json:
+        printing.print_json(data)
+        return
+    figures = (each for each in device_figures(hardware, False) if each.path[0] in calibrating.MEASURED)
+    printing.print_rows([{hardware.name: each.label, "": f"{each.value:g}"} for each in figures])
+
+
+@app.command()
+def measure(
+    graph: GraphPath,
+    schedules: Annotated[
+        list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to time.")
+    ] = None,
+    fuser: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Time a fuser's schedule. With no schedules: greedy and patterns."),
+    ] = None,
+    rounds: Annotated[int, typer.Option(min=1, max=1000, help="How often each is timed.")] = ROUNDS,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write predicted against measured as HTML.")
+    ] = None,
+    database: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Add the patterns' speed-ups to this database.")
+    ] = None,
+    budget: Budget = BUDGET_SECONDS,
+    option: FuserOptions = None,
+    patterns: Patterns = None,
+    hardware: HardwareChoice = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time schedules on this machine, beside `unfused` and their predictions."""
+    project = with_options(open_project(graph, None, hardware, dim, shape, None), option, patterns, None)
+    project = with_schedules(project, schedules)
+    recorded = Document(database).performance() if database and database.exists() else ()
+    model = cost_model(project.graph, project.hardware)
+    names = ["unfused", *map(fuser_name, fuser or (() if project.schedules else ("greedy", "patterns")))]
+    printing.print_warnings(filter(None, [calibration_warning(project.hardware)]))
+    with located(graph), share_progress("Measuring") as progress:
+        own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
+        fused = {name: run_fuser(model, name, project.fuser_options.get(name)) for name in names}
+        results, speed_ups = time_schedules(project, beside_fusers(own, fused), progress, rounds, budget)
+    if database is not None:
+        write_file(database, dump_json(performance_data(merged(recorded, speed_ups))))
+    if plot is not None:
+        write_file(plot, _plot_html(project.graph.name, results))
+    if as_json:
+        timed = {name: result.to_json() for name, result in results.items()}
+        printing.print_json({"schedules": timed, "speedups": [each._asdict() for each in speed_ups]})
+        return
+    printing.print_rows(checks.timing_rows(results))
+    print(checks.agreement_text(results))
+    printing.print_rows(checks.speed_up_rows(speed_ups))
+
+
+def _plot_html(name: str, results: Mapping[str, Measured]) -> str:
+    from fusionviz.render.offline import figure_html, page_html  # Plotly takes a while to import.
+    from fusionviz.render.timing_figure import timing_figure
+
+    figures = (
+        figure_html(timing_figure(results, by_kernel=each == "kernels"), each)
+        for each in ("schedules", "kernels")
+    )
+    summary = f"<p>{checks.agreement_text(results)}</p>"
+    return page_html(
+        f"{name}: predicted against measured", [table_html(checks.timing_rows(results)), summary, *figures]
+    )

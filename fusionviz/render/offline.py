@@ -1,0 +1,31 @@
+"""HTML files that open with no network."""
+
+from collections.abc import Iterable
+from html import escape
+
+import plotly.graph_objects as go
+from plotly.offline import get_plotlyjs
+
+_STYLE = """
+body { max-width: 1200px; margin: 24px auto; padding: 0 16px; font: 14px/1.45 system-ui, sans-serif; }
+h1, h2, td { overflow-wrap: anywhere; }
+table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }
+td, th { padding: 3px 12px 3px 0; border-bottom: 1px solid #dde1e6; text-align: left; }
+th { color: #5c6570; font-weight: 400; }
+.active { font-weight: 600; }
+.graph { max-height: 80vh; overflow: auto; border: 1px solid #dde1e6; text-align: center; }
+"""
+
+
+def figure_html(figure: go.Figure, name: str) -> str:
+    figure.update_layout(template="plotly_white", margin_b=40)
+    options = {"full_html": False, "include_plotlyjs": False, "config": {"displaylogo": False}}
+    return str(figure.to_html(default_height="340px", div_id=name, **options))
+
+
+def page_html(title: str, parts: Iterable[str]) -> str:
+    return (
+        f'<!doctype html><html lang="en"><head><meta charset="utf-8"><title>{escape(title)}</title>'
+        f'<link rel="icon" href="data:,"><style>{_STYLE}</style><script>{get_plotlyjs()}</script></head>'
+        f"<body><h1>{escape(title)}</h1>{''.join(parts)}</body></html>\n"
+    )

@@ -1,0 +1,65 @@
+"""Predicted against measured time."""
+
+from collections.abc import Mapping
+from html import escape
+from math import log10
+from typing import Any
+
+import plotly.graph_objects as go
+
+from fusionviz.execute.measuring import Measured, Timing
+from fusionviz.ir.schedule import kernel_label
+from fusionviz.render import palette
+from fusionviz.render.checks import timing_cells
+from fusionviz.render.figures import axis_title, figure
+
+
+def timing_figure(results: Mapping[str, Measured], *, by_kernel: bool) -> go.Figure:
+    """A point on the diagonal was predicted exactly. Its bar runs from the fastest round to the slowest."""
+    traces, times = [], []
+    for place, (name, result) in enumerate(results.items()):
+        kernels = {f"{name} {kernel_label(at)}": each for at, each in enumerate(result.kernels)}
+        points = kernels if by_kernel else {name: result.total}
+        points = {label: each for label, each in points.items() if each.predicted and each.least}
+        traces.append(
+            _points(name, points, palette.KERNELS[place % len(palette.KERNELS)], 6 if by_kernel else 10)
+        )
+        times += [1e3 * time for each in points.values() for time in each]
+    ends = [min(times, default=1) / 1.5, max(times, default=1) * 1.5]
+    line = {"color": palette.NEUTRAL, "width": 1, "dash": "dot"}
+    diagonal = {"type": "scatter", "mode": "lines", "x": ends, "y": ends, "line": line, "showlegend": False}
+    axis = {"type": "log", "range": list(map(log10, ends)), "dtick": 1 if ends[1] > 50 * ends[0] else "D2"}
+    return figure(
+        [diagonal | {"hoverinfo": "skip"}, *traces],
+        xaxis=axis | {"title": axis_title(f"predicted, each {'kernel' if by_kernel else 'schedule'} (ms)")},
+        yaxis=axis | {"title": axis_title("measured (ms)")},
+    )
+
+
+def _points(name: str, points: Mapping[str, Timing], colour: str, size: int) -> dict[str, Any]:
+    timings = points.values()
+    spread = {
+        "array": [1e3 * (each.most - each.measured) for each in timings],
+        "arrayminus": [1e3 * (each.measured - each.least) for each in timings],
+    }
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "name": escape(name),
+        "x": [1e3 * each.predicted for each in timings],
+        "y": [1e3 * each.measured for each in timings],
+        "error_y": {
+            "type": "data",
+            "symmetric": False,
+            "thickness": 1,
+            "width": 2,
+            "color": colour,
+            **spread,
+        },
+        "marker": {"color": colour, "size": size},
+        "hoverinfo": "text",
+        "hovertext": [
+            "<br>".join([escape(label), *(f"{key} {text}" for key, text in timing_cells(each).items())])
+            for label, each in points.items()
+        ],
+    }

@@ -1,0 +1,60 @@
+"""A visitor's runs on this machine: the one under way, and the latest results."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from fusionviz.execute.calibrating import calibrate
+from fusionviz.execute.verifying import Verification, verify
+from fusionviz.formats.performance_file import with_speed_ups
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.performance import SpeedUp, merged
+from fusionviz.workspace.jobs import Job
+from fusionviz.workspace.timing import Timings, time_schedules
+from fusionviz.workspace.workspace import State, Workspace
+
+
+class Checks:
+    def __init__(self) -> None:
+        self.running: Job[Any] | None = None
+        self.verification: Job[Verification] | None = None
+        self.measurement: Job[Timings] | None = None
+        self.calibration: Job[Hardware] | None = None
+
+    def verify(self, state: State) -> None:
+        graph, schedule = state.project.graph, state.project.schedule
+        if self.running is None:
+            self.running = self.verification = Job(
+                "Verifying", state, lambda progress: verify(graph, schedule, state.cost, progress=progress)
+            )
+
+    def measure(self, state: State, names: Sequence[str]) -> None:
+        chosen = {name: entry for name, entry in state.entries.items() if name in names}
+        if self.running is None:
+            self.running = self.measurement = Job(
+                "Measuring", state, lambda progress: time_schedules(state.project, chosen, progress)
+            )
+
+    def calibrate(self, state: State) -> None:
+        if self.running is None:
+            self.running = self.calibration = Job("Calibrating", state, calibrate)
+
+    def finish(self, workspace: Workspace) -> None:
+        """If the job has ended, take what it gives to the project."""
+        if (job := self.running) is None or job.is_running:
+            return
+        self.running = None
+        if isinstance(job.result, Timings):
+            record(workspace, job.result.speed_ups)
+        elif isinstance(job.result, Hardware) and not workspace.project.graph.is_contest:
+            workspace.set_hardware(job.result)
+
+
+def record(workspace: Workspace, speed_ups: Sequence[SpeedUp]) -> None:
+    project = workspace.project
+    workspace.open(replace(project, performance=merged(project.performance, speed_ups)))
+
+
+def use_speed_ups(workspace: Workspace, device: str) -> None:
+    options = workspace.project.fuser_options.get("patterns", {})
+    workspace.set_fuser_options("patterns", with_speed_ups(options, workspace.project.performance, device))

@@ -1,0 +1,53 @@
+"""PyTorch is in no install of ours. `.ci/run` adds it for this file, which then may not skip."""
+
+import os
+
+import pytest
+
+import fusionviz
+
+torch = __import__("torch") if os.environ.get("FUSIONVIZ_TEST_TORCH") else pytest.importorskip("torch")
+nn = torch.nn
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout())
+        self.encoder = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, activation="gelu")
+
+    def forward(self, image, shift):
+        tokens = self.stem(image).flatten(2).transpose(1, 2)
+        return self.encoder(tokens + shift), {"mean": tokens.mean(1)}
+
+
+def test_a_module_becomes_a_graph_with_scopes_and_verifies_against_its_own_output():
+    torch.manual_seed(0)
+    module = Block()
+    nn.init.uniform_(module.stem[1].running_var, 0.5, 2)
+    graph = fusionviz.from_torch(module, (torch.randn(2, 3, 6, 6), torch.randn(8)))
+    assert module.training
+    scopes = {op.kind: op.scope for op in graph.ops}
+    assert (scopes["conv2d"], scopes["batchnorm"], scopes["layernorm"]) == (
+        "stem/0",
+        "stem/1",
+        "encoder/norm2",
+    )
+    assert graph.opaque_ops == ()
+    for fuser in ("unfused", "greedy", "xla", "onnxruntime"):
+        result = fusionviz.verify(graph, fusionviz.fuse(graph, fuser))
+        assert result.problems == []
+        assert "PyTorch" in [check.against for check in result.checks]
+
+
+def test_one_tensor_or_keywords_will_do_and_a_failure_names_the_module():
+    for inputs in (torch.ones(5, 4), {"input": torch.ones(5, 4)}):
+        assert fusionviz.from_torch(nn.Linear(4, 3), inputs).macs == 5 * 4 * 3
+    with pytest.raises(fusionviz.FusionvizError, match="cannot export Linear"):
+        fusionviz.from_torch(nn.Linear(4, 3), torch.ones(5, 7))
+
+
+def test_a_saved_module_gets_the_recipe(tmp_path):
+    torch.save(nn.Linear(2, 2), tmp_path / "model.pt")
+    with pytest.raises(fusionviz.FusionvizError, match=r"torch\.onnx\.export"):
+        fusionviz.load(tmp_path / "model.pt")
