@@ -132,7 +132,7 @@ class Tally:
                 self._move(index, tensor.nbytes, 0)
             elif self._has_cache:
                 self.tensors[index].cached_bytes = tensor.nbytes
-            self._tile_loops[0].core_bytes += tensor.nbytes * (index not in self._in_place)
+            self._pass(index, tensor.nbytes * (index not in self._in_place), 0)
 
     def _rate(self, index: int) -> float:
         hardware, op = self._hardware, self._body.ops[index]
@@ -148,17 +148,23 @@ class Tally:
             self.tensors[index].cached_bytes = nbytes
         else:
             return
-        self._tile_loops[loop].core_bytes = self._tile_loops[loop].core_bytes + nbytes
+        self._pass(index, nbytes, loop)
 
     def _move(self, index: int, nbytes: Num, loop: int) -> None:
-        """To or from slow memory, at the pace of the op that stores it, or the slowest that reads it."""
+        """To or from slow memory."""
         self.bytes_moved = self.bytes_moved + nbytes
-        if self._hardware.op_costs:
-            movers = [index] if index < len(self._body.ops) else self._body.readers[index]
-            nbytes = nbytes / min(
-                self._hardware.op_cost(self._body.ops[op]).bandwidth_factor for op in movers
-            )
-        self._tile_loops[loop].slow_bytes = self._tile_loops[loop].slow_bytes + nbytes
+        self._tile_loops[loop].slow_bytes = self._tile_loops[loop].slow_bytes + self._paced(index, nbytes)
+
+    def _pass(self, index: int, nbytes: Num, loop: int) -> None:
+        """Into or out of the cores."""
+        self._tile_loops[loop].core_bytes = self._tile_loops[loop].core_bytes + self._paced(index, nbytes)
+
+    def _paced(self, index: int, nbytes: Num) -> Num:
+        """A tensor moves at the pace of the op that stores it, or of the slowest that reads it."""
+        if not self._hardware.op_costs:
+            return nbytes
+        movers = [index] if index < len(self._body.ops) else self._body.readers[index]
+        return nbytes / min(self._hardware.op_cost(self._body.ops[op]).bandwidth_factor for op in movers)
 
     def _open_tile_loops(self, tile: Sequence[Num]) -> None:
         for loop, (shape, sinks) in enumerate(self._program.tile_loops.items()):
@@ -317,7 +323,7 @@ class Tally:
         for way in () if index in self._in_place else self._share(asks):
             self._add_buffer(index, way.region)
             nbytes = _bytes(tensor, way.region, counting.elements(self._loops, way.region))
-            self._tile_loops[way.loop].core_bytes = self._tile_loops[way.loop].core_bytes + nbytes
+            self._pass(index, nbytes, way.loop)
             if index in self._program.resident:
                 self.tensors[index].cached_bytes = self.tensors[index].cached_bytes + nbytes
             else:

@@ -83,10 +83,12 @@ class _Probe:
 
 def calibrate(progress: Progress = lambda share: None) -> Hardware:
     with threadpool_limits(1):
-        fast, cache = cache_sizes(_copy_speeds(lambda share: progress(share * 0.2)))
+        speeds = _copy_speeds(lambda share: progress(share * 0.2))
+        fast, cache = cache_sizes(speeds)
         probes = _probes(fast, max(_WORKING_SETS) // 4)
         seconds = _interleaved(probes, lambda share: progress(0.2 + share * 0.8))
-    return _fitted(probes, {name: each * NANOSECOND_CLOCK for name, each in seconds.items()}, fast, cache)
+    times = {name: each * NANOSECOND_CLOCK for name, each in seconds.items()}
+    return _fitted(probes, times, fast, cache, speeds[cache or fast] / speeds[max(speeds)])
 
 
 def _interleaved(runs: Mapping[Any, Callable[[], float]], progress: Progress) -> dict[Any, float]:
@@ -151,7 +153,7 @@ def _probes(fast: int, large: int) -> dict[str, _Probe]:
 
 
 def _fitted(
-    probes: Mapping[str, _Probe], times: Mapping[str, float], fast: int, cache: int | None
+    probes: Mapping[str, _Probe], times: Mapping[str, float], fast: int, cache: int | None, cache_gain: float
 ) -> Hardware:
     """Times are in nanoseconds. NumPy does not compute while it waits for memory, so the parts add up."""
     kinds = sorted(probes.keys() & OP_RULES.keys())
@@ -165,11 +167,15 @@ def _fitted(
 
     term = {kind: beyond_steps(kind, kind) / probes[kind].terms for kind in kinds}
     bandwidth = probes["memory"].bytes_moved / beyond_steps("memory", "add", term["add"])
-    reread = probes["matmul tiles"].bytes_moved / beyond_steps("matmul tiles", "matmul", term["matmul"])
+    # BLAS repacks what it loads, so a matmul's bytes cost more. Two tilings of the same flops tell how much.
+    whole, tiled = probes["matmul"], probes["matmul tiles"]
+    a_byte = beyond_steps("matmul tiles", "matmul", term["matmul"]) / (tiled.bytes_moved - whole.bytes_moved)
+    term["matmul"] = max(term["matmul"] - a_byte * whole.bytes_moved / whole.terms, term["matmul"] / 2)
     least_step = min(step.values())
     costs = {
         kind: OpCost(
             flops=None if OP_RULES[kind].access.contracts else _rounded(term[kind] / term["add"]),
+            bandwidth_factor=_rounded(min(1 / (a_byte * bandwidth), 1)) if kind == "matmul" else 1,
             parallel_efficiency=_rounded(min(term["matmul"] / term[kind], 1)) if kind == "conv2d" else 1,
             step_overhead=_rounded(step[kind] - least_step),
         )
@@ -187,7 +193,7 @@ def _fitted(
         kind="cpu",
         name=device_name(),
         cache_capacity=cache,
-        cache_bandwidth=cache and _rounded(max(reread, bandwidth)),
+        cache_bandwidth=cache and _rounded(bandwidth * cache_gain),
         overlap=0,
         op_costs=costs,
         source=f"{CALIBRATED}: NumPy {np.__version__} on one thread, in float32.",

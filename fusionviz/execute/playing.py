@@ -50,7 +50,7 @@ class Step(NamedTuple):
 
 class Playback(NamedTuple):
     tensors: tuple[str, ...]
-    """What is read, then what is computed."""
+    """What is read, then what is computed. Vectors that are read come last, as they show least."""
     steps: list[Step]
     is_whole: bool
 
@@ -81,6 +81,7 @@ def play(graph: Graph, schedule: Schedule, cost: ScheduleCost, index: int) -> Pl
     order = [name for name in names if name not in stop.ops][::-1] + list(
         graph.in_order(names.keys() & stop.ops)
     )
+    order.sort(key=lambda name: name not in stop.ops and len(graph.tensor[name].shape) < 2)
     return Playback(tuple(order), tracer.steps, is_whole)
 
 

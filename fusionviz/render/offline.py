@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from html import escape
 
 import plotly.graph_objects as go
+from plotly.io import templates
 from plotly.offline import get_plotlyjs
 
 _STYLE = """
@@ -18,7 +19,7 @@ th { color: #5c6570; font-weight: 400; }
 
 
 def figure_html(figure: go.Figure, name: str) -> str:
-    figure.update_layout(template="plotly_white", margin_b=40)
+    figure.update_layout(template=templates["plotly_white"], margin_b=40)
     options = {"full_html": False, "include_plotlyjs": False, "config": {"displaylogo": False}}
     return str(figure.to_html(default_height="340px", div_id=name, **options))
 

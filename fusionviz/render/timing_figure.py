@@ -28,7 +28,12 @@ def timing_figure(results: Mapping[str, Measured], *, by_kernel: bool) -> go.Fig
     ends = [min(times, default=1) / 1.5, max(times, default=1) * 1.5]
     line = {"color": palette.NEUTRAL, "width": 1, "dash": "dot"}
     diagonal = {"type": "scatter", "mode": "lines", "x": ends, "y": ends, "line": line, "showlegend": False}
-    axis = {"type": "log", "range": list(map(log10, ends)), "dtick": 1 if ends[1] > 50 * ends[0] else "D2"}
+    axis = {
+        "type": "log",
+        "range": list(map(log10, ends)),
+        "dtick": 1 if ends[1] > 50 * ends[0] else "D2",
+        "minorloglabels": "complete",
+    }
     return figure(
         [diagonal | {"hoverinfo": "skip"}, *traces],
         xaxis=axis | {"title": axis_title(f"predicted, each {'kernel' if by_kernel else 'schedule'} (ms)")},

@@ -26,6 +26,9 @@ def show_sources(session: Session) -> None:
     # Visitors from other machines must not be able to read this one's files.
     if st.get_option("server.address") in _LOOPBACK:
         _show_path(session)
+    with st.expander("From PyTorch"):
+        st.caption("A `.pt` file can run any code, so it is never opened. Export the model, and upload that:")
+        st.code(TORCH_RECIPE, wrap_lines=True)
     with st.expander("Generate a graph"):
         _show_templates(session)
     if not session.graph.is_contest:
@@ -44,9 +47,6 @@ def _show_upload(session: Session) -> None:
     st.file_uploader(
         "ONNX model, graph, schedule or other file", **bound("upload", None, reported(session, take))
     )
-    with st.expander("From PyTorch"):
-        st.caption("A `.pt` file can run any code, so it is never opened. Export the model, and upload that:")
-        st.code(TORCH_RECIPE, wrap_lines=True)
 
 
 def _show_path(session: Session) -> None:

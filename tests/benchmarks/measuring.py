@@ -36,14 +36,14 @@ def _row(name, timings):
 
 
 def print_table():
-    start = perf_counter()
-    hardware = calibrate()
-    took = perf_counter() - start
-    print(f"Calibrating {hardware.name} took {took:.1f} s (target: 30 s).\n")
     print("| Graph | Schedules | Measured, ms | Spread | Rank correlation | Median error |")
     print("|---|--:|--:|--:|--:|--:|")
-    timings = []
+    timings, took = [], 0
     for name, graph in _graphs():
+        # A shared machine's speed drifts, so it is calibrated afresh for each graph.
+        start = perf_counter()
+        hardware = calibrate()
+        took = max(took, perf_counter() - start)
         model, entries = cost_model(graph, hardware), {}
         for fuser in FUSERS:
             entry = price_entry(model, fusionviz.fuse(graph, fuser, hardware=hardware))
@@ -54,4 +54,5 @@ def print_table():
         _row(name, own)
         timings += own
     correlation, error = _row("All", timings)
+    print(f"\nThe slowest calibration of {hardware.name} took {took:.1f} s (target: 30 s).")
     return not (took < 30 and len(timings) >= 30 and correlation >= 0.9 and error <= 0.2)

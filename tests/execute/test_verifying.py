@@ -88,7 +88,7 @@ def test_onnx_runtime_catches_what_both_of_our_evaluations_get_wrong(tmp_path):
         save_model(tmp_path / "m.onnx", helper.make_node("LeakyRelu", ["x"], ["y"], alpha=0.5))
     )
     assert fusionviz.verify(graph).ok
-    misread = (replace(graph.ops[0], attrs={"alpha": 0.1}),)
+    misread = graph_of({"x": (4, 6)}, ("y leakyrelu x", {"alpha": 0.1}), dtype="float32").ops
     (problem,) = fusionviz.verify(replace(graph, ops=misread, listed_ops=misread)).problems
     assert "differs from ONNX Runtime" in problem
 
@@ -98,7 +98,7 @@ def test_an_op_that_cannot_be_run_is_named(tmp_path, run):
         tmp_path / "m.onnx", helper.make_node("Mystery", ["x"], ["y"], "odd", domain="me"), domain="me"
     )
     result = run("verify", path)
-    assert (result.status, "op 'odd' (Mystery) cannot be run" in result.err) == (2, True)
+    assert (result.status, "op 'odd' (me.Mystery) cannot be run" in result.err) == (2, True)
     with pytest.raises(FusionvizError, match=r"op 'y' \(pointwise\) cannot be run"):
         fusionviz.verify(graph_of({"x": (4,)}, "y pointwise x"))
     with pytest.raises(FusionvizError, match="a node list"):
