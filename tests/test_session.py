@@ -8,6 +8,7 @@ import pytest
 from fusionviz import Action
 from fusionviz.formats.patterns_file import without_pattern
 from fusionviz.formats.reading import Document
+from fusionviz.workspace.messages import receive
 from fusionviz.workspace.opening import Opening
 from fusionviz.workspace.session import Session
 from tests.support.graphs import WORKED, groups
@@ -24,8 +25,8 @@ def message(number, command, *ops):
 
 def test_a_message_that_is_sent_again_is_applied_once(session):
     first, second = message(1, "retain", "a"), message(2, "group", "n", "y")
-    session.receive([first])
-    session.receive([first, second])
+    receive(session, [first])
+    receive(session, [first, second])
     schedule = session.workspace.project.schedule
     assert (groups(schedule), schedule.kernels[0].retain) == (["a", "h", "n y"], ("a",))
 
@@ -45,7 +46,7 @@ def test_steps_survive_other_hardware_and_other_graphs_through_undo(session):
 
 
 def test_a_patterns_file_adds_to_those_made_in_the_page_and_removal_takes_the_figure_too(session):
-    session.receive([message(1, "select", "n", "y")])
+    receive(session, [message(1, "select", "n", "y")])
     session.add_selection_as_pattern("tail")
     file = {"patterns": [{"name": "gate", "ops": ["gelu", "matmul"]}], "measured": {"gate": 2}}
     session.open_document(Document("patterns.json", json.dumps(file).encode()))

@@ -1,6 +1,6 @@
 """Schedules side by side."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from time import perf_counter
@@ -11,7 +11,7 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.fuser import Context, Fusion
-from fusionviz.fusers.registry import find_fuser, running_order
+from fusionviz.fusers.registry import find_fuser, fuser_name, running_order
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.schedule import Project, Schedule
 from fusionviz.search.budget import Progress
@@ -97,6 +97,15 @@ def compare_project(
     model = cost_model(project.graph, project.hardware)
     own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
     return beside_fusers(own, run_fusers(project, warn, progress))
+
+
+def chosen_entries(project: Project, fusers: Iterable[str]) -> dict[str, Entry]:
+    """The project's own schedules, then those of the named fusers."""
+    model, options = cost_model(project.graph, project.hardware), project.fuser_options
+    own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
+    return beside_fusers(
+        own, {name: run_fuser(model, name, options.get(name)) for name in map(fuser_name, fusers)}
+    )
 
 
 def count_reloads(flow: Dataflow, cost: ScheduleCost) -> int:

@@ -106,6 +106,9 @@ class ExportFormat(StrEnum):
     CSV = "csv"
     DOT = "dot"
     SVG = "svg"
+    MD = "md"
+    HTML = "html"
+    TRACE = "trace"
     ONNX = "onnx"
 
 
@@ -118,6 +121,7 @@ def export(
         typer.Option(
             "--format",
             help="json: the schedule or solution. csv: the kernel table. dot, svg: a picture. "
+            "md: notes for the kernels' writer. html: a report. trace: for Perfetto. "
             "onnx: the model, with a function for each kernel.",
         ),
     ],

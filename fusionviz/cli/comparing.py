@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fusionviz.analysis.comparison import compare_project, run_fuser, run_fusers
+from fusionviz.analysis.comparison import chosen_entries, compare_project, run_fuser, run_fusers
 from fusionviz.cli import printing
 from fusionviz.cli.application import app, report
 from fusionviz.cli.arguments import (
@@ -25,17 +25,19 @@ from fusionviz.cli.arguments import (
     with_options,
     with_schedules,
 )
-from fusionviz.cli.progress import search_progress
+from fusionviz.cli.progress import search_progress, share_progress
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.deployment_file import PROFILE_NAMES
 from fusionviz.formats.text import write_file
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import BUILT_IN, find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError, located
+from fusionviz.render import sweep_tables
 from fusionviz.render.runtimes import memo as memo_text
 from fusionviz.runtimes.assessment import NO_CLOCK_WARNING
 from fusionviz.workspace.deploying import assess_project
 from fusionviz.workspace.exports import EXPORTS, Subject
+from fusionviz.workspace.sweeping import POINTS, parse_value, run_sweep
 
 
 @app.command(epilog=describe_defaults({name: fuser.options for name, fuser in BUILT_IN.items()}))
@@ -129,6 +131,58 @@ def why(
         entries = run_fusers(project, printing.print_warning, progress)
     verdicts = {name: entry.fusion.why(first, second) for name, entry in entries.items() if entry.fusion}
     printing.print_verdicts(verdicts, as_json)
+
+
+@app.command()
+def sweep(
+    graph: GraphPath,
+    over: Annotated[
+        str,
+        typer.Option(
+            metavar="WHAT", help="fast-memory, bandwidth, launch, front, or a dimension of the model."
+        ),
+    ],
+    schedules: Annotated[
+        list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to add.")
+    ] = None,
+    least: Annotated[
+        str | None,
+        typer.Option("--from", metavar="VALUE", help="It may have a unit. Default: an eighth of now."),
+    ] = None,
+    most: Annotated[
+        str | None, typer.Option("--to", metavar="VALUE", help="Default: eight times now.")
+    ] = None,
+    points: Annotated[int, typer.Option(min=2, max=1000, help="How many values are priced.")] = POINTS,
+    fuser: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Add a fuser's schedule. Default: unfused and greedy."),
+    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write CSV.")] = None,
+    option: FuserOptions = None,
+    hardware: HardwareChoice = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    dtype: Dtype = None,
+    as_json: AsJson = False,
+) -> None:
+    """Price schedules as a hardware figure or a dimension changes, and say where they cross."""
+    project = with_options(open_project(graph, None, hardware, dim, shape, dtype), option, None, None)
+    project, ends = (
+        with_schedules(project, schedules),
+        (parse_value(project, over, least), parse_value(project, over, most)),
+    )
+    with located(graph), share_progress("Sweeping") as progress:
+        entries = chosen_entries(project, fuser or ("unfused", "greedy"))
+        result = run_sweep(
+            project, over, {name: each.schedule for name, each in entries.items()}, progress, ends, points
+        )
+    if output is not None:
+        write_file(output, sweep_tables.sweep_csv(result, project.hardware))
+    if as_json:
+        printing.print_json(sweep_tables.sweep_data(result))
+    else:
+        printing.print_rows(sweep_tables.sweep_rows(result, project.hardware))
+        printing.print_lines(sweep_tables.crossing_lines(result, project.hardware))
 
 
 @app.command()

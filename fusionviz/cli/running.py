@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fusionviz.analysis.comparison import beside_fusers, price_entry, run_fuser
+from fusionviz.analysis.comparison import chosen_entries
 from fusionviz.cli import printing
 from fusionviz.cli.application import DOES_NOT_FIT, app
 from fusionviz.cli.arguments import (
@@ -32,7 +32,6 @@ from fusionviz.formats.hardware_file import hardware_file_data
 from fusionviz.formats.performance_file import performance_data
 from fusionviz.formats.reading import Document
 from fusionviz.formats.text import dump_json, write_file
-from fusionviz.fusers.registry import fuser_name
 from fusionviz.ir.errors import located
 from fusionviz.ir.performance import merged
 from fusionviz.render import checks
@@ -118,13 +117,10 @@ def measure(
     project = with_options(open_project(graph, None, hardware, dim, shape, None), option, patterns, None)
     project = with_schedules(project, schedules)
     recorded = Document(database).performance() if database and database.exists() else ()
-    model = cost_model(project.graph, project.hardware)
-    names = ["unfused", *map(fuser_name, fuser or (() if project.schedules else ("greedy", "patterns")))]
+    names = ["unfused", *(fuser or (() if project.schedules else ("greedy", "patterns")))]
     printing.print_warnings(filter(None, [calibration_warning(project.hardware)]))
     with located(graph), share_progress("Measuring") as progress:
-        own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
-        fused = {name: run_fuser(model, name, project.fuser_options.get(name)) for name in names}
-        results, speed_ups = time_schedules(project, beside_fusers(own, fused), progress, rounds, budget)
+        results, speed_ups = time_schedules(project, chosen_entries(project, names), progress, rounds, budget)
     if database is not None:
         write_file(database, dump_json(performance_data(merged(recorded, speed_ups))))
     if plot is not None:

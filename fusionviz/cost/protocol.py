@@ -44,7 +44,7 @@ class CostModel(ABC):
     def __init__(self, graph: Graph, hardware: Hardware) -> None:
         self.graph = graph
         self.hardware = hardware
-        self._watchers: list[Callable[[], None]] = []
+        self._watchers: list[Callable[[], object]] = []
         # Room for several whole schedules: a cache smaller than one would miss on every pass.
         self.cache_size = max(8 * len(graph.ops), 20_000)
         self.boundary = lru_cache(maxsize=self.cache_size)(self._check)
@@ -95,7 +95,7 @@ class CostModel(ABC):
         return []
 
     @contextmanager
-    def watched(self, watcher: Callable[[], None]) -> Iterator[None]:
+    def watched(self, watcher: Callable[[], object]) -> Iterator[None]:
         """Call `watcher` every few milliseconds of pricing. It may wait, or raise to give the work up."""
         self._watchers.append(watcher)
         try:

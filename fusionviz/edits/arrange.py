@@ -52,6 +52,12 @@ def reorder(graph: Graph, kernels: Sequence[Kernel], changed: int) -> list[Kerne
     )
 
 
+def valid_order(graph: Graph, kernels: Sequence[Kernel]) -> list[Kernel] | None:
+    """The nearest one; None if the kernels form a cycle."""
+    order = stable_order(digraph(len(kernels), _links(graph, kernels, -1)))
+    return [kernels[index] for index in order] if len(order) == len(kernels) else None
+
+
 def _links(graph: Graph, kernels: Sequence[Kernel], changed: int) -> dict[tuple[int, int], tuple[str, str]]:
     """For each pair of kernels with a tensor between them, one producer and its reader."""
     providers: dict[str, list[int]] = {}

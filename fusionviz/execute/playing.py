@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.execute import limits
 from fusionviz.execute.arithmetic import Arithmetic
 from fusionviz.execute.boxes import Box, extents
-from fusionviz.execute.itinerary import itinerary
+from fusionviz.execute.itinerary import Stop, itinerary
 from fusionviz.execute.kernel_run import KernelRun
 from fusionviz.execute.plan import Plan, Way
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op_table import REDUCE, Family
 from fusionviz.ir.schedule import Schedule
 from fusionviz.ir.source import Array
@@ -62,17 +63,22 @@ class Playback(NamedTuple):
                     yield region
 
 
-def play(graph: Graph, schedule: Schedule, cost: ScheduleCost, index: int) -> Playback:
-    """The same walk as `verify` takes through the kernel at `index`, without the arithmetic."""
-    limits.check_tileable(graph)
-    priced, stop = cost.kernels[index], itinerary(graph, schedule)[index]
+def plan_of(graph: Graph, stop: Stop, priced: KernelCost, hardware: Hardware) -> Plan:
+    """Raises, with the reason, for a kernel that has no steps to follow."""
     if stop.is_free:
         raise RunError("it only renames its input, so it has no steps")
     if graph.op[stop.ops[0]].family is Family.OPAQUE:
         raise RunError("an opaque op is not tiled: it moves each tensor once")
     if (count := max(priced.steps, priced.tiles)) > _MOST_PLANNED:
         raise RunError(f"it has {count:,} steps, too many to follow; choose a larger tile")
-    plan = Plan(graph, stop, cost.hardware, priced.depth).build(priced.tile)
+    return Plan(graph, stop, hardware, priced.depth).build(priced.tile)
+
+
+def play(graph: Graph, schedule: Schedule, cost: ScheduleCost, index: int) -> Playback:
+    """The same walk as `verify` takes through the kernel at `index`, without the arithmetic."""
+    limits.check_tileable(graph)
+    stop = itinerary(graph, schedule)[index]
+    plan = plan_of(graph, stop, cost.kernels[index], cost.hardware)
     tracer, is_whole = _Tracer(plan), False
     with suppress(_LongEnoughError):
         KernelRun(plan, tracer).run(tracer.end_tile)

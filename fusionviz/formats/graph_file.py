@@ -10,7 +10,7 @@ from fusionviz.cost.contest.model import check_problem
 from fusionviz.formats.hardware_file import hardware_data, is_preset, read_hardware
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
 from fusionviz.ir.errors import FormatError, located, unknown
-from fusionviz.ir.graph import CONTEST_RULES, Graph, build_graph
+from fusionviz.ir.graph import CONTEST_RULES, Graph, Recipe, build_graph
 from fusionviz.ir.op import Op, OpSpec
 from fusionviz.ir.op_table import OP_RULES, canonical_kind
 from fusionviz.ir.retyping import retyped
@@ -40,6 +40,12 @@ class OpEntry(Record):
     scope: str = ""
 
 
+class RecipeEntry(Record):
+    template: Name
+    settings: dict[str, Any] = Field(default_factory=dict)
+    seed: Whole = 0
+
+
 class GraphFile(Record):
     format: Literal["fusionviz.graph"] = "fusionviz.graph"
     version: Literal[1] = 1
@@ -51,6 +57,7 @@ class GraphFile(Record):
     hardware: Any = None
     tensor_bytes: Annotated[Whole, Field(gt=0)] | None = None
     source: str | None = None
+    recipe: RecipeEntry | None = None
     what_if_dtype: str | None = None
     rules: Literal["default", "contest"] = "default"
     tensor_ids: list[Annotated[Whole, Field(ge=0)]] = Field(default_factory=list)
@@ -71,7 +78,8 @@ def read_graph(data: Any, default_name: str) -> Graph:
         raise FormatError(
             f"tensor_ids: it must give {len(graph.tensor)} different numbers, one for each tensor"
         )
-    graph = replace(graph, rules=file.rules, tensor_ids=tuple(file.tensor_ids))
+    recipe = Recipe(**dict(file.recipe)) if file.recipe else None
+    graph = replace(graph, rules=file.rules, tensor_ids=tuple(file.tensor_ids), recipe=recipe)
     graph = replace(
         graph, hardware=hardware, tensor_bytes=file.tensor_bytes, source=file.source, import_warnings=warnings
     )
@@ -108,6 +116,7 @@ def graph_data(graph: Graph) -> dict[str, Any]:
         hardware=hardware,
         tensor_bytes=graph.tensor_bytes,
         source=graph.source,
+        recipe=graph.recipe and graph.recipe._asdict(),
         what_if_dtype=graph.what_if_dtype,
         rules=graph.rules if graph.is_contest else None,
         tensor_ids=graph.tensor_ids or None,

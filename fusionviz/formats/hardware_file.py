@@ -7,11 +7,16 @@ from typing import Any, Literal
 from pydantic import Field
 
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
+from fusionviz.ir.errors import HardwareError
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.presets import PRESET_NAMES, preset
 from fusionviz.ir.quantities import in_cycles
 
 FORMAT = "fusionviz.hardware"
+CUSTOM = "custom"
+
+Path = tuple[str | int, ...]
+"""Where a figure is in the hardware's JSON."""
 
 
 class OpCostEntry(Record):
@@ -89,3 +94,21 @@ def _plain(value: Any) -> Any:
             field.name: item for field, item in pairs if field.default is MISSING or item != field.default
         }
     return {key: _plain(item) for key, item in value.items()} if isinstance(value, Mapping) else value
+
+
+def changed(hardware: Hardware, path: Path, value: Any) -> Hardware:
+    data = hardware_data(hardware) | {"name": CUSTOM, "native_tile": list(hardware.native_tile)}
+    data["assumed"] = [name for name in hardware.assumed if name not in (path[0], ".".join(map(str, path)))]
+    if hardware.source:
+        data["source"] = (
+            hardware.source if hardware.name == CUSTOM else f"Changed from {hardware.name}. {hardware.source}"
+        )
+    place: Any = data
+    for key in path[:-1]:
+        place = place.setdefault(key, {})
+        if not isinstance(place, list if isinstance(path[-1], int) else dict):
+            raise HardwareError(f"{key} has no part {path[-1]!r}")
+    place[path[-1]] = value
+    if data.get("cache_capacity") is None and path == ("cache_capacity",):
+        data.pop("cache_bandwidth", None)
+    return read_hardware(data)

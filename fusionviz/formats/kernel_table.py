@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusionviz.cost.results import ScheduleCost
@@ -35,10 +36,13 @@ def kernel_rows(schedule: Schedule, cost: ScheduleCost) -> list[dict[str, Any]]:
 
 
 def kernel_csv(schedule: Schedule, cost: ScheduleCost) -> str:
-    rows = kernel_rows(schedule, cost)
+    return rows_csv(kernel_rows(schedule, cost))
+
+
+def rows_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(rows[0])
+    writer.writerows(rows[:1])
     writer.writerows([_cell(value) for value in row.values()] for row in rows)
     return text.getvalue()
 

@@ -8,12 +8,14 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.formats.deployment_file import deployment_data, read_deployment
 from fusionviz.formats.graph_file import graph_data, read_graph, without_none
 from fusionviz.formats.hardware_file import hardware_data, read_hardware
+from fusionviz.formats.lesson_file import lesson_data, read_lesson
 from fusionviz.formats.performance_file import performance_data, read_performance
 from fusionviz.formats.schedule_file import read_schedule, schedule_data
 from fusionviz.formats.schema import VERSION, Name, Record, check
 from fusionviz.fusers.registry import BUILT_IN
 from fusionviz.ir.errors import located
-from fusionviz.ir.schedule import Project
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.schedule import FIRST_SCHEDULE, Project
 
 FORMAT = "fusionviz.project"
 
@@ -28,12 +30,14 @@ class ProjectFile(Record):
     fuser_options: dict[Name, dict[str, Any]] = Field(default_factory=dict)
     deployment: Any = None
     performance: Any = None
+    lesson: Any = None
 
 
-def read_project(data: Any, default_name: str) -> Project:
+def read_project(data: Any, default_name: str, graph: Graph | None = None) -> Project:
+    """`graph` stands in for the file's own."""
     file = check(ProjectFile, data)
     with located("graph"):
-        graph = read_graph(file.graph, default_name)
+        graph = graph or read_graph(file.graph, default_name)
     with located("hardware"):
         hardware = (
             graph.machine() if file.hardware is None else read_hardware(file.hardware, graph.tensor_bytes)
@@ -52,14 +56,20 @@ def read_project(data: Any, default_name: str) -> Project:
         deployment = None if file.deployment is None else read_deployment(file.deployment)
     with located("performance"):
         performance = () if file.performance is None else read_performance(file.performance)
-    return Project(graph, hardware, schedules, file.active, file.fuser_options, deployment, performance)
+    with located("lesson"):
+        lesson = None if file.lesson is None else read_lesson(file.lesson, model)
+    if lesson and not schedules:
+        schedules = {FIRST_SCHEDULE: lesson.start}
+    return Project(
+        graph, hardware, schedules, file.active, file.fuser_options, deployment, performance, lesson
+    )
 
 
-def project_data(project: Project) -> dict[str, Any]:
+def project_data(project: Project, *, with_graph: bool = True) -> dict[str, Any]:
     return without_none(
         format=FORMAT,
         version=VERSION,
-        graph=graph_data(project.graph),
+        graph=graph_data(project.graph) if with_graph else {},
         # Figures, not a preset's name: a project must price the same if a preset is ever corrected.
         hardware=hardware_data(project.hardware),
         schedules={
@@ -69,4 +79,5 @@ def project_data(project: Project) -> dict[str, Any]:
         fuser_options={name: dict(options) for name, options in project.fuser_options.items()} or None,
         deployment=project.deployment and deployment_data(project.deployment),
         performance=performance_data(project.performance) if project.performance else None,
+        lesson=project.lesson and lesson_data(project.lesson, project.graph),
     )

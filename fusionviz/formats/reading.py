@@ -11,6 +11,7 @@ from fusionviz.formats import (
     deployment_file,
     graph_file,
     hardware_file,
+    lesson_file,
     patterns_file,
     performance_file,
     project_file,
@@ -43,6 +44,7 @@ Kind = Literal[
     "contest solution",
     "deployment",
     "performance database",
+    "lesson",
 ]
 
 _FORMATS: dict[str, Kind] = {
@@ -52,6 +54,7 @@ _FORMATS: dict[str, Kind] = {
     hardware_file.FORMAT: "hardware",
     patterns_file.FORMAT: "patterns",
     deployment_file.FORMAT: "deployment",
+    lesson_file.FORMAT: "lesson",
     performance_file.FORMAT: "performance database",
 }
 _TELLING_KEYS: dict[str, Kind] = {
@@ -62,6 +65,7 @@ _TELLING_KEYS: dict[str, Kind] = {
     "granularities": "contest solution",
     "ops": "graph",
     "kernels": "schedule",
+    "solutions": "lesson",
     "graph": "project",
     "patterns": "patterns",
     "measured": "patterns",
@@ -109,6 +113,8 @@ class Document:
                 raise FormatError("it is neither JSON nor an ONNX model")
             self._data = parse_json(head + stream.read())
             self.kind = _json_kind(self._data)
+            if self.kind == "lesson":
+                self.kind, self._data = "project", lesson_file.as_project_data(self._data)
 
     @property
     def has_graph(self) -> bool:

@@ -2,15 +2,18 @@
 
 import random
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fusionviz.generate import blocks, networks
 from fusionviz.generate.builder import Builder
-from fusionviz.ir.errors import GraphError, located, unknown
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.errors import FusionvizError, GraphError, located, unknown
+from fusionviz.ir.graph import Graph, Recipe
 from fusionviz.ir.settings import Setting, parse_settings
 from fusionviz.ir.tensor import canonical_dtype
+
+_MOST_REPEATS = 100_000
 
 
 @dataclass(frozen=True)
@@ -21,9 +24,16 @@ class Template:
     settings: tuple[Setting, ...]
     hardware: str = "medium"
 
+    @property
+    def sizes(self) -> list[str]:
+        """The settings that change shapes, but not the ops."""
+        return [
+            each.name for each in self.settings if type(each.default) is int and each.most != _MOST_REPEATS
+        ]
+
 
 def _count(name: str, default: int, label: str) -> Setting:
-    return Setting(name, default, label, most=10_000)
+    return Setting(name, default, label, most=_MOST_REPEATS)
 
 
 _SIZE = Setting("size", 256, "Rows and columns")
@@ -122,8 +132,17 @@ def generate(name: str, settings: Mapping[str, Any] | None = None, seed: int = 0
     given = {_SETTING_ALIASES.get(key, key): value for key, value in (settings or {}).items()}
     with located(name):
         values = parse_settings(template.settings, given, "setting")
+        recipe = Recipe(name, dict(values), seed)
         builder = Builder(random.Random(seed), str(values.pop("dtype", "float32")))
         template.build(builder, **values)
         graph = builder.finish(name)
-    graph = replace(graph, tensor_bytes=graph.inputs[0].nbytes)
+    graph = replace(graph, tensor_bytes=graph.inputs[0].nbytes, recipe=recipe)
     return replace(graph, hardware=graph.machine(template.hardware))
+
+
+def true_recipe(graph: Graph) -> Recipe | None:
+    """The graph's recipe, if that gives the graph again."""
+    with suppress(FusionvizError):
+        if graph.recipe and generate(*graph.recipe) == (graph.original or graph):
+            return graph.recipe
+    return None

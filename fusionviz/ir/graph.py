@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import rustworkx
 
@@ -17,6 +18,12 @@ from fusionviz.ir.source import Source
 from fusionviz.ir.tensor import Tensor
 
 DEFAULT_RULES, CONTEST_RULES = "default", "contest"
+
+
+class Recipe(NamedTuple):
+    template: str
+    settings: Mapping[str, Any]
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,8 @@ class Graph:
     """As it was before that switch."""
     open_source: Callable[[], Source] | None = field(default=None, compare=False, repr=False)
     """Reads the model file, where that is allowed. `source` is only a name, which a stranger may give."""
+    recipe: Recipe | None = field(default=None, compare=False)
+    """How it was generated. A file may have been edited since, so check that it gives this graph."""
 
     @property
     def is_contest(self) -> bool:

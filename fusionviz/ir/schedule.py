@@ -9,6 +9,7 @@ from fusionviz.ir.deployment import Deployment
 from fusionviz.ir.errors import ScheduleError, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.lesson import Lesson
 from fusionviz.ir.performance import SpeedUp
 
 FIRST_SCHEDULE = "my schedule"
@@ -86,6 +87,7 @@ class Project:
     deployment: Deployment | None = field(default=None, hash=False)
     """The runtimes and the profile, if they are not as they ship."""
     performance: tuple[SpeedUp, ...] = ()
+    lesson: Lesson | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedules", MappingProxyType(dict(self.schedules)))

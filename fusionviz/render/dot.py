@@ -1,5 +1,9 @@
 """A schedule as DOT or SVG, with each kernel a labelled cluster."""
 
+import re
+from collections.abc import Iterator
+from math import inf
+
 import graphviz
 
 from fusionviz.cost.dataflow import Dataflow
@@ -8,9 +12,10 @@ from fusionviz.edits import Passage, passage
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
 from fusionviz.render.engine import run_dot
-from fusionviz.render.layout import is_stub, links
+from fusionviz.render.layout import Link, is_stub
 from fusionviz.render.units import excess_text, printable, rules_note, shape_text, time_text
 
+_WHOLE_OPS, _PART_OPS = 600, 150
 _EDGE_STYLES = {
     Passage.FUSED: {"penwidth": "2"},
     Passage.RECOMPUTE: {"penwidth": "2"},
@@ -19,8 +24,9 @@ _EDGE_STYLES = {
 }
 
 
-def schedule_dot(flow: Dataflow, cost: ScheduleCost) -> str:
-    graph = flow.graph
+def schedule_dot(flow: Dataflow, cost: ScheduleCost, part: range | None = None) -> str:
+    """With `part`, only those kernels. What they read from others is then a stub."""
+    graph, shown = flow.graph, part or range(len(cost.kernels))
     font = {"fontname": "Helvetica", "fontsize": "10"}
     title = _label(f"{graph.name}: {time_text(cost.latency, cost.hardware)}", rules_note(graph))
     dot = graphviz.Digraph(
@@ -29,12 +35,15 @@ def schedule_dot(flow: Dataflow, cost: ScheduleCost) -> str:
         edge_attr=font,
     )
     # Ids are made up, since Graphviz reads "x:0" as a port. A recomputed op has a node in each kernel.
-    ids = {(tensor.name, -1): f"input{number}" for number, tensor in enumerate(graph.inputs)}
-    for tensor in graph.inputs:
-        dot.node(ids[tensor.name, -1], _label(tensor.name, shape_text(tensor.shape)), shape="ellipse")
+    inputs = {tensor.name for tensor in graph.inputs}
+    read = dict.fromkeys(name for index in shown for name in flow.boundaries[index].reads if name in inputs)
+    ids = {(name, -1): f"input{number}" for number, name in enumerate(read)}
+    for name in read:
+        dot.node(ids[name, -1], _label(name, shape_text(graph.tensor[name].shape)), shape="ellipse")
     places: dict[str, list[int]] = {}
     colours = palette.kernel_colours(graph, (kernel.ops for kernel in flow.kernels))
-    for index, (kernel, priced, colour) in enumerate(zip(flow.kernels, cost.kernels, colours, strict=True)):
+    for index in shown:
+        kernel, priced, colour = flow.kernels[index], cost.kernels[index], colours[index]
         lines = [
             f"{kernel_label(index)} {kernel.name or ''}".strip()
             + f": {time_text(priced.latency, cost.hardware)}"
@@ -58,11 +67,11 @@ def schedule_dot(flow: Dataflow, cost: ScheduleCost) -> str:
                 cluster.node(
                     ids[name, index], _label(name, f"{op.label} {shape_text(op.result.shape)}", *copy)
                 )
-    for link in links(graph):
-        for index in places[link.reader]:
+    for link in (Link(name, op) for op in places for name in dict.fromkeys(graph.op[op].inputs)):
+        for index in () if link.tensor in graph.weight_names else places[link.reader]:
             head = ids[link.reader, index]
-            tail = ids.get((link.tensor, index)) or ids[link.tensor, flow.home.get(link.tensor, -1)]
-            if is_stub(graph, link) and (link.tensor, index) not in ids:
+            tail = ids.get((link.tensor, index)) or ids.get((link.tensor, flow.home.get(link.tensor, -1)))
+            if tail is None or (is_stub(graph, link) and (link.tensor, index) not in ids):
                 tail = f"{tail}_at_{head}"
                 dot.node(tail, _label(link.tensor), shape="plaintext", style="")
             dot.edge(tail, head, **_EDGE_STYLES[passage(flow, link.tensor, index)])
@@ -70,7 +79,28 @@ def schedule_dot(flow: Dataflow, cost: ScheduleCost) -> str:
 
 
 def schedule_svg(flow: Dataflow, cost: ScheduleCost) -> str:
-    return run_dot(schedule_dot(flow, cost), "svg")
+    """Graphviz would take minutes on a large graph, so that is drawn in parts, one below the other."""
+    parts = run_dot([schedule_dot(flow, cost, part) for part in _parts(flow)], "svg")
+    if len(parts) == 1:
+        return parts[0]
+    stacked, widest, top = [], 0, 0
+    for number, part in enumerate(parts):
+        head = re.search(r'<svg width="(\d+)pt" height="(\d+)pt"', part)
+        assert head is not None
+        body = re.sub(r'(<g id=")', rf"\1part{number}-", part[head.end() :])
+        stacked.append(f'<svg y="{top}" width="{head[1]}" height="{head[2]}"{body}')
+        widest, top = max(widest, int(head[1])), top + int(head[2])
+    size = f'width="{widest}pt" height="{top}pt" viewBox="0 0 {widest} {top}"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>\n{"".join(stacked)}</svg>\n'
+
+
+def _parts(flow: Dataflow) -> Iterator[range]:
+    start, ops, most = 0, 0, _PART_OPS if len(flow.graph.ops) > _WHOLE_OPS else inf
+    for index, kernel in enumerate(flow.kernels, 1):
+        ops += len(kernel.ops)
+        if ops >= most or index == len(flow.kernels):
+            yield range(start, index)
+            start, ops = index, 0
 
 
 def _label(*lines: str) -> str:

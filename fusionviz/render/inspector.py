@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusionviz import edits
+from fusionviz.analysis.comparison import Entry
 from fusionviz.analysis.suggestions import Advice
 from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.protocol import CostModel
@@ -184,7 +185,10 @@ def advice_panel(advice: Advice, now: ScheduleCost) -> dict[str, Any]:
     return {"type": "advice", "moves": moves, "note": note, "latency": now.latency}
 
 
-def group_panel(flow: Dataflow, cost: ScheduleCost, indices: Sequence[int]) -> dict[str, Any]:
+def group_panel(
+    model: CostModel, entry: Entry, indices: Sequence[int], colours: Sequence[str]
+) -> dict[str, Any]:
+    flow, cost = entry.flow, entry.cost
     kernels, hardware = [cost.kernels[index] for index in indices], cost.hardware
     op_count = sum(len(kernel.ops) for kernel in kernels)
     return {
@@ -192,15 +196,38 @@ def group_panel(flow: Dataflow, cost: ScheduleCost, indices: Sequence[int]) -> d
         "title": f"{count_text(len(kernels), 'kernel')}, {count_text(op_count, 'op')}",
         "latency": time_text(sum(kernel.latency for kernel in kernels), hardware),
         "tiling": _tile_choices(flow, indices, hardware),
+        "preview": _preview(model, entry, indices),
         "kernels": [
             {
                 "kernel": index,
+                "colour": colours[index],
+                "ops": kernel.ops,
                 "title": " + ".join(flow.graph.op[name].label for name in kernel.ops),
                 "latency": time_text(kernel.latency, hardware),
             }
             for index, kernel in zip(indices, kernels, strict=True)
         ],
     }
+
+
+def _preview(model: CostModel, entry: Entry, indices: Sequence[int]) -> dict[str, Any]:
+    """What grouping these kernels would do to the whole schedule."""
+    try:
+        cost = model.price(edits.group(model, entry.schedule, indices))
+    except edits.RefusedError as refusal:
+        return {"text": str(refusal), "tone": "fv-faint"}
+    now = entry.cost
+    change, moved = cost.latency - now.latency, cost.bytes_moved - now.bytes_moved
+    size = f"{time_text(abs(change), now.hardware)} ({abs(change) / (now.latency or 1):.1%})"
+    text = (
+        f"Grouping would {'cost' if change > 0 else 'save'} {size}"
+        if change
+        else "Grouping would save no time"
+    )
+    text += f", and move {bytes_text(abs(moved))} {'more' if moved > 0 else 'less'}." if moved else "."
+    overflows = now.feasible and not cost.feasible
+    tone = "bad" if overflows or change > 0 else "good"
+    return {"text": text + " It would not fit." * overflows, "tone": tone, "change": change}
 
 
 def edge_panel(model: CostModel, schedule: Schedule, tensor: str, index: int) -> dict[str, Any]:

@@ -21,11 +21,17 @@ MEMORY = "#4a6791"
 COMPUTE = "#e8bf73"
 NEUTRAL = "#8a93a0"
 OVER_CAPACITY = "#e5484d"
+_HEAT = ("#8fb8de", "#9cc7c4", "#b5d3a0", "#d9d97c", "#f2cf5b", "#f7b044", "#f58f35", "#ee6c2b")
 
 
 def translucent(colour: str, opacity: float) -> str:
     red, green, blue = bytes.fromhex(colour.removeprefix("#"))
     return f"rgba({red},{green},{blue},{opacity})"
+
+
+def heat(share: float) -> str:
+    """From cool at 0 to hot at 1. The root spreads the many small values."""
+    return _HEAT[min(int(share**0.5 * len(_HEAT)), len(_HEAT) - 1)]
 
 
 def kernel_colours(graph: Graph, groups: Iterable[Sequence[str]]) -> list[str]:

@@ -1,19 +1,16 @@
 """Runtimes in words: a table's rows, the reasons for the choice, and the decision memo."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from fusionviz.ir.deployment import Runtime
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.render.units import count_text, printable, rules_note, seconds_text, sentence
+from fusionviz.render.units import count_text, rules_note, seconds_text, sentence
 from fusionviz.runtimes.assessment import NO_CLOCK_WARNING, Assessment, Verdicts
 
 ILLUSTRATIVE_NOTE = (
     "The runtimes and profiles that ship are illustrative, not measured. Put in your own figures."
 )
-
-_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~#$!]")
 
 
 def ms_text(milliseconds: float) -> str:
@@ -149,28 +146,23 @@ def memo(verdicts: Verdicts, graph: Graph, hardware: Hardware) -> str:
         }
     if rejected := rejections(verdicts):
         sections["Rejected"] = "\n".join(
-            f"- **{_escaped(name)}**: {_escaped(why)}" for name, why in rejected.items()
+            f"- **{markdown_text(name)}**: {markdown_text(why)}" for name, why in rejected.items()
         )
     tables = [_table(runtime_rows(verdicts)), _table(stack_rows(verdicts))]
     sections["Figures"] = "\n\n".join([*tables, _paragraphs(caveats(verdicts, graph, hardware))])
-    return f"# Runtime for {_escaped(graph.name)}\n" + "".join(
+    return f"# Runtime for {markdown_text(graph.name)}\n" + "".join(
         f"\n## {title}\n\n{text}\n" for title, text in sections.items()
     )
 
 
-def _escaped(text: str) -> str:
-    plain = _MARKDOWN.sub(r"\\\g<0>", printable(" ".join(text.split())))
-    return re.sub(r"^(\d*)([-+=.)])", r"\1\\\2", plain) if re.match(r"[-+=]|\d+[.)]\s", plain) else plain
-
-
 def _paragraphs(texts: Iterable[str]) -> str:
-    return "\n\n".join(map(_escaped, texts))
+    return "\n\n".join(map(markdown_text, texts))
 
 
 def _table(rows: Sequence[dict[str, str]]) -> str:
     lines = [
         [title.capitalize() for title in rows[0]],
         ["---"] * len(rows[0]),
-        *(list(map(_escaped, row.values())) for row in rows),
+        *(list(map(markdown_text, row.values())) for row in rows),
     ]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

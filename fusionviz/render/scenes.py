@@ -1,6 +1,7 @@
 """What the canvas shows in place of the editor: two schedules, a replay, or a schedule in the making."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fusionviz.analysis.comparison import Entry
@@ -11,7 +12,7 @@ from fusionviz.episode import Episode
 from fusionviz.fusers.fuser import Decision
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
-from fusionviz.render.marks import grouping_marks, schedule_marks
+from fusionviz.render.marks import Marks
 from fusionviz.render.units import bytes_text, count_text, short_name, signed, time_text
 
 _MOST_ROWS = 60
@@ -22,13 +23,12 @@ def pair_scene(sides: Sequence[tuple[str, Entry]], active: Entry, selected: Sequ
     (left_name, left), (right_name, right) = sides
     graph, hardware, parts = left.flow.graph, left.cost.hardware, differences(left, right)
     differing = {name for part in parts for name in part.ops}
-    faded = [place for place, op in enumerate(graph.ops) if op.name not in differing]
-    notes = {graph.position[part.ops[-1]]: _gap_text(part.gap, hardware) for part in parts if part.gap}
+    faded = graph.op.keys() - differing
+    notes = {part.ops[-1]: _gap_text(part.gap, hardware) for part in parts if part.gap}
     panes = [
         {
             "title": f"{name}: {time_text(entry.cost.latency, hardware)}",
-            "marks": schedule_marks(entry.flow, entry.cost)
-            | {"faded": faded, "notes": notes if entry is left else {}},
+            "marks": Marks.of(entry, faded=faded, notes=notes if entry is left else {}),
         }
         for name, entry in sides
     ]
@@ -76,10 +76,7 @@ def _part_row(part: Part, hardware: Hardware) -> dict[str, Any]:
 
 def replay_scene(name: str, entry: Entry, decisions: Sequence[Decision], played: int) -> dict[str, Any]:
     graph = entry.flow.graph
-    if played == len(decisions):
-        marks = schedule_marks(entry.flow, entry.cost)
-    else:
-        marks = grouping_marks(graph, groups_after(graph, decisions[:played]))
+    marks = Marks.of(entry) if played == len(decisions) else Marks(groups_after(graph, decisions[:played]))
     panel: dict[str, Any] = {"type": "list", "title": name, "figure": f"{played:,} of {len(decisions):,}"}
     if not played:
         lines = [
@@ -98,8 +95,7 @@ def replay_scene(name: str, entry: Entry, decisions: Sequence[Decision], played:
         lines.append(f"In the queue: {count_text(len(step.queue), 'op')}.")
         listed = list(step.queue)
         seen = {op for earlier in decisions[:played] if earlier.taken is None for op in earlier.left}
-        marks["faded"] = [place for place, op in enumerate(graph.ops) if op.name not in seen]
-        marks["notes"] = {graph.position[op]: "queued" for op in step.queue}
+        marks = replace(marks, faded=graph.op.keys() - seen, notes=dict.fromkeys(step.queue, "queued"))
     rows = [{"label": short_name(op, 34), "figure": graph.op[op].label, "ops": [op]} for op in listed]
     return {"panes": [{"marks": marks}], "panel": panel | {"lines": lines, "rows": rows}, "marked": ops}
 
@@ -108,8 +104,7 @@ def step_scene(episode: Episode, whole: Entry, dropped: int) -> dict[str, Any]:
     """`whole` is the episode's schedule, priced. `dropped` steps did not carry over to this hardware."""
     graph, seen, hardware = episode.graph, episode.observation, whole.cost.hardware
     to_come = episode.order[len(episode.actions) :]
-    marks = schedule_marks(whole.flow, whole.cost) | {"faded": [graph.position[name] for name in to_come[1:]]}
-    marks["notes"] = {graph.position[name]: "next" for name in to_come[:1]}
+    marks = Marks.of(whole, faded=set(to_come[1:]), notes=dict.fromkeys(to_come[:1], "next"))
     held = f"{bytes_text(sum(seen.resident.values()))} of {bytes_text(hardware.retention_capacity)}"
     figures = {
         "latency": ("Latency so far", time_text(seen.latency, hardware)),

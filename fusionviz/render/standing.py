@@ -1,5 +1,6 @@
 """The user's schedules beside the fusers': bars, a table, and a fuser's statistics."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
@@ -73,7 +74,7 @@ def table_html(rows: Sequence[Mapping[str, str]], bold: int | None = None) -> st
 
 
 def _table(titles: Iterable[str], rows: Iterable[str]) -> str:
-    head = "".join(f"<th>{escape(title.capitalize())}</th>" for title in titles)
+    head = "".join(f"<th>{escape(title[:1].upper() + title[1:])}</th>" for title in titles)
     return f'<div class="fv-table"><table><tr>{head}</tr>{"".join(rows)}</table></div>'
 
 
@@ -93,8 +94,8 @@ def _bar(entries: Mapping[str, Entry], name: str) -> str:
 def _continue_button(entries: Mapping[str, Entry], name: str, active: Entry) -> str:
     if entries[name] is active:
         return ""
-    name = escape(name)
-    return f'<button data-continue-from="{name}" aria-label="Continue from {name}">Continue</button>'
+    send = escape(json.dumps({"command": "continue", "options": {"source": name}}))
+    return f'<button data-send="{send}" aria-label="Continue from {escape(name)}">Continue</button>'
 
 
 def decision_rows(decisions: Sequence[Decision], places: Iterable[int]) -> list[dict[str, str]]:

@@ -1,5 +1,6 @@
 """Figures as people read them. Prefixes are decimal: a kB is 1,000 bytes."""
 
+import re
 from collections.abc import Sequence
 
 from fusionviz.cost.results import KernelCost
@@ -9,6 +10,7 @@ from fusionviz.ir.hardware import Hardware
 STYLE_NOTE = "tvm, xla and inductor are in the style of those compilers, not the compilers themselves."
 
 _LIMITS = {"fast memory": "capacity", "cache": "the cache's capacity", "registers": "the registers for sums"}
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~#$!]")
 _SECONDS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _BYTES = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
 _FLOPS = ((1e12, "Tflop"), (1e9, "Gflop"), (1e6, "Mflop"), (1e3, "kflop"), (1.0, "flop"))
@@ -91,6 +93,11 @@ def signed(text: str, change: float) -> str:
 def printable(text: str) -> str:
     """A user's text with control characters spelled out, since terminals obey them and XML forbids them."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def markdown_text(text: str) -> str:
+    plain = _MARKDOWN.sub(r"\\\g<0>", printable(" ".join(text.split())))
+    return re.sub(r"^(\d*)([-+=.)])", r"\1\\\2", plain) if re.match(r"[-+=]|\d+[.)]\s", plain) else plain
 
 
 def short_name(name: str, most: int = 22) -> str:

@@ -32,7 +32,7 @@ def show_verify(session: Session) -> None:
             disabled=session.checks.running is not None,
         )
         if job is None or not is_current or job.result is None:
-            _show_error(job if is_current else None)
+            show_error(job if is_current else None)
             st.caption(
                 "Runs it with NumPy, tile by tile, through an explicit fast memory. The results must match "
                 "plain evaluation, and the bytes that are counted must equal the price."
@@ -49,11 +49,11 @@ def show_measure(session: Session) -> None:
     controls, by_schedule, by_kernel = st.columns([4, 3, 3])
     with controls.container(height=250, border=False, gap="xsmall"):
         _show_controls(session)
-        _show_error(session.checks.calibration)
+        show_error(session.checks.calibration)
         if warning := calibration_warning(state.project.hardware):
             st.caption(as_text(sentence(warning)))
         if job is None or not is_current or job.result is None:
-            _show_error(job if is_current else None)
+            show_error(job if is_current else None)
             by_schedule.caption("Times the schedules for real, with NumPy on one thread, beside `unfused`.")
             return
         results = job.result.results
@@ -110,6 +110,6 @@ def _show_database(session: Session) -> None:
     st.download_button("Download database", dump_json(performance_data(database)), "performance.json")
 
 
-def _show_error(job: Job[Any] | None) -> None:
+def show_error(job: Job[Any] | None) -> None:
     if job is not None and job.error:
         st.warning(as_text(sentence(job.error)))

@@ -6,14 +6,14 @@ from typing import Any
 
 import streamlit as st
 
-from fusionviz.formats.hardware_file import hardware_file_data, is_preset
+from fusionviz.formats.hardware_file import CUSTOM, changed, hardware_file_data, is_preset
 from fusionviz.formats.text import dump_json
 from fusionviz.ir.hardware import DEVICE_KINDS, Hardware
 from fusionviz.ir.op_table import OP_RULES
 from fusionviz.ir.presets import PRESET_NAMES
 from fusionviz.render.standing import table_html
 from fusionviz.ui.widgets import as_text, bound, choice, reported
-from fusionviz.workspace.figures import CUSTOM, Figure, changed, cost_rows, device_figures, op_figures
+from fusionviz.workspace.figures import Figure, cost_rows, device_figures, op_figures
 from fusionviz.workspace.session import Session
 
 

@@ -11,10 +11,12 @@ from fusionviz.ui.canvas import show_canvas
 from fusionviz.ui.progress import show_progress
 from fusionviz.ui.sidebar import show_sidebar
 from fusionviz.ui.tabs import show_tabs
+from fusionviz.workspace import turns
 from fusionviz.workspace.opening import Opening
 from fusionviz.workspace.session import Session
 
 _STYLE = Path(__file__).with_name("page.css")
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def show() -> None:
@@ -22,7 +24,7 @@ def show() -> None:
     st.html(_STYLE)
     receive_fusers()
     if "session" not in st.session_state:
-        st.session_state.session = Session(Opening(**json.loads(os.environ.get(OPENING_VARIABLE) or "{}")))
+        st.session_state.session = _new_session()
     session: Session = st.session_state.session
     # In order of urgency: each part reaches the browser as soon as it is made.
     with session.lock:
@@ -31,10 +33,20 @@ def show() -> None:
         state = session.workspace.state
         state.bench.runs.start(state.project.fuser_options)
         finished = state.bench.runs.count_finished()
-        with state.bench.runs.turn:
+        with turns.drawing():
             show_canvas(session)
             show_tabs(session)
             with st.sidebar:
                 show_sidebar(session)
                 with st.container(key="progress"):
                     show_progress(session, finished)
+
+
+def _new_session() -> Session:
+    opening = Opening(**json.loads(os.environ.get(OPENING_VARIABLE) or "{}"))
+    with turns.drawing():
+        session = Session(opening, may_read_files=st.get_option("server.address") in _LOOPBACK)
+        if {"lesson", "share"} & set(query := st.query_params.to_dict()):
+            session.follow_link(query)
+            st.query_params.clear()  # So that a reload brings back the work, not the link.
+    return session

@@ -10,12 +10,22 @@ from fusionviz.formats.project_file import project_data
 from fusionviz.formats.text import dump_json
 from fusionviz.render.units import count_text, sentence
 from fusionviz.ui.hardware_form import show_hardware
+from fusionviz.ui.lesson_card import show_lesson
 from fusionviz.ui.sources import show_sources
 from fusionviz.ui.widgets import as_text, choice, reported
 from fusionviz.workspace.exports import EXPORTS, Subject, export_obstacle
+from fusionviz.workspace.packing import link_text
 from fusionviz.workspace.session import Session
 
 _MOST_WARNINGS = 20
+_MORE_EXPORTS = {
+    "html": ("HTML report", "html"),
+    "md": ("kernel notes", "md"),
+    "trace": ("trace", "trace.json"),
+    "svg": ("SVG", "svg"),
+    "dot": ("DOT", "dot"),
+    "onnx": ("ONNX model", "fused.onnx"),
+}
 
 
 def show_sidebar(session: Session) -> None:
@@ -36,6 +46,9 @@ def show_sidebar(session: Session) -> None:
             with st.expander(count_text(len(warnings), "warning")):
                 for warning in warnings[:_MOST_WARNINGS]:
                     st.warning(as_text(warning))
+    with st.container():
+        if state.project.lesson:
+            show_lesson(session, state.project.lesson)
     st.subheader("Graph", anchor=False)
     show_sources(session)
     st.subheader("Hardware", anchor=False)
@@ -75,7 +88,30 @@ def _show_downloads(session: Session) -> None:
         "project": (lambda: dump_json(project_data(session.workspace.project)), "project.json"),
         "kernel table": (partial(export, "csv"), "kernels.csv"),
     }
-    if not export_obstacle(session.graph):
-        files["ONNX model"] = partial(export, "onnx"), "fused.onnx"
-    for label, (make, ending) in files.items():
-        st.download_button(f"Download {label}", make, f"{stem}.{ending}", on_click="ignore", width="stretch")
+    more: dict[str, tuple[Callable[[], str | bytes], str]] = {
+        label: (partial(export, form), ending)
+        for form, (label, ending) in _MORE_EXPORTS.items()
+        if form != "onnx" or not export_obstacle(session.graph)
+    }
+
+    def offer(offered: dict[str, tuple[Callable[[], str | bytes], str]]) -> None:
+        for label, (make, ending) in offered.items():
+            st.download_button(
+                f"Download {label}", make, f"{stem}.{ending}", on_click="ignore", width="stretch"
+            )
+
+    offer(files)
+    if (section := st.expander("Share or export", key="share", on_change="rerun")).open:
+        with section:
+            _show_link(session)
+            offer(more)
+
+
+def _show_link(session: Session) -> None:
+    if (text := link_text(session.workspace.project)) is None:
+        st.caption("This is too large for a link. Send the file from “Download project” instead.")
+    else:
+        st.caption(
+            "A link with the graph, the hardware and your schedules. It works on any fusionviz server."
+        )
+        st.code(f"{st.context.url}?share={text}", language=None)

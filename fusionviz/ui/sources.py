@@ -10,12 +10,12 @@ from fusionviz.formats.reading import TORCH_RECIPE, Document
 from fusionviz.generate import TEMPLATES, generate
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.retyping import WHAT_IF_DTYPES
+from fusionviz.ui.lesson_card import show_gallery
 from fusionviz.ui.widgets import as_text, bound, choice, reported, show_setting
 from fusionviz.workspace.opening import WELCOME_TEMPLATE, parse_shape
 from fusionviz.workspace.session import Model, Session
 
 _AS_LOADED = "as loaded"
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def show_sources(session: Session) -> None:
@@ -23,12 +23,12 @@ def show_sources(session: Session) -> None:
         if session.model:
             _show_sizes(session, session.model)
     _show_upload(session)
-    # Visitors from other machines must not be able to read this one's files.
-    if st.get_option("server.address") in _LOOPBACK:
+    if session.may_read_files:
         _show_path(session)
     with st.expander("From PyTorch"):
         st.caption("A `.pt` file can run any code, so it is never opened. Export the model, and upload that:")
         st.code(TORCH_RECIPE, wrap_lines=True)
+    show_gallery(session)
     with st.expander("Generate a graph"):
         _show_templates(session)
     if not session.graph.is_contest:

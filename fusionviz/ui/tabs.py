@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from fusionviz.ui import charts, check_tabs, fusers_tab, runtimes_tab, study_tabs, tiles_tab
+from fusionviz.ui import charts, check_tabs, fusers_tab, runtimes_tab, study_tabs, sweeps_tab, tiles_tab
 from fusionviz.workspace.session import Session
 from fusionviz.workspace.studies import Mode
 
@@ -15,6 +15,7 @@ _TABS: dict[str, Callable[[Session], None]] = {
     "Roofline": charts.show_roofline,
     "Kernel table": charts.show_table,
     "Tiles": tiles_tab.show_tiles,
+    "Sweeps": sweeps_tab.show_sweeps,
     "Fusers": fusers_tab.show_fusers,
     Mode.PAIR.value: study_tabs.show_pair,
     Mode.REPLAY.value: study_tabs.show_replay,

@@ -1,10 +1,12 @@
-"""The selected kernel's tile at work, step by step."""
+"""The selected kernel's tile: what others would cost, and this one at work, step by step."""
 
 import streamlit as st
 
 from fusionviz.ir.errors import RunError
+from fusionviz.ir.op_table import Family
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render.player import step_html
+from fusionviz.render.tile_map import tile_map_html
 from fusionviz.ui.widgets import as_text, bound
 from fusionviz.workspace.session import Session
 
@@ -12,7 +14,13 @@ _STEP_SECONDS = 0.5
 
 
 def show_tiles(session: Session) -> None:
-    _show_player(session, session.studied_kernel())
+    state, index = session.workspace.state, session.studied_kernel()
+    kernel = state.cost.kernels[index]
+    heat_map, player = st.columns([1, 2.4])
+    if kernel.tile and not kernel.is_free and session.graph.op[kernel.ops[0]].family is not Family.OPAQUE:
+        heat_map.html(tile_map_html(state.bench.model, state.entry, index))
+    with player:
+        _show_player(session, index)
 
 
 def _show_player(session: Session, index: int) -> None:

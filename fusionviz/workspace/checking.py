@@ -1,15 +1,17 @@
-"""A visitor's runs on this machine: the one under way, and the latest results."""
+"""A visitor's jobs: the one under way, and the latest results."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from fusionviz.analysis.sweeps import Progress, Sweep
 from fusionviz.execute.calibrating import calibrate
 from fusionviz.execute.verifying import Verification, verify
 from fusionviz.formats.performance_file import with_speed_ups
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.performance import SpeedUp, merged
 from fusionviz.workspace.jobs import Job
+from fusionviz.workspace.sweeping import parse_value, run_sweep
 from fusionviz.workspace.timing import Timings, time_schedules
 from fusionviz.workspace.workspace import State, Workspace
 
@@ -20,6 +22,7 @@ class Checks:
         self.verification: Job[Verification] | None = None
         self.measurement: Job[Timings] | None = None
         self.calibration: Job[Hardware] | None = None
+        self.sweep: Job[Sweep] | None = None
 
     def verify(self, state: State) -> None:
         graph, schedule = state.project.graph, state.project.schedule
@@ -38,6 +41,16 @@ class Checks:
     def calibrate(self, state: State) -> None:
         if self.running is None:
             self.running = self.calibration = Job("Calibrating", state, calibrate)
+
+    def start_sweep(self, state: State, over: str, ends: Sequence[str]) -> None:
+        project, schedules = state.project, {name: entry.schedule for name, entry in state.entries.items()}
+
+        def work(progress: Progress) -> Sweep:
+            least, most = (parse_value(project, over, text or None) for text in ends)
+            return run_sweep(project, over, schedules, progress, (least, most))
+
+        if self.running is None:
+            self.running = self.sweep = Job("Sweeping", state, work, runs=False)
 
     def finish(self, workspace: Workspace) -> None:
         """If the job has ended, take what it gives to the project."""

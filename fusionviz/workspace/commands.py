@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusionviz import edits
+from fusionviz.analysis.extracting import extracted
+from fusionviz.analysis.scopes import Scopes
 from fusionviz.edits import Passage, RefusedError
+from fusionviz.edits.repeating import Repeated, repeat_edit
 from fusionviz.ir.schedule import Schedule
 from fusionviz.workspace.workspace import Workspace
 
@@ -147,23 +150,50 @@ _EDITS: dict[str, Callable[[_Edit], Schedule]] = {
     "route": _Edit.route,
     "tile": _Edit.tile,
     "order": _Edit.order,
+    "lock": _Edit.lock,
 }
 
 
-def run_command(workspace: Workspace, name: str, selection: Selection, options: Mapping[str, Any]) -> None:
-    """Raises a `FusionvizError`, with nothing changed, if the command is refused."""
+def run_command(
+    workspace: Workspace,
+    name: str,
+    selection: Selection,
+    options: Mapping[str, Any],
+    repeats: Scopes | None = None,
+) -> Repeated | None:
+    """With `repeats`, an edit is made in each. If it is refused, this raises and nothing has changed."""
     if name == "undo":
         workspace.undo()
     elif name == "redo":
         workspace.redo()
     elif name == "continue":
         workspace.continue_from(options["source"])
-    elif name == "lock":
-        workspace.set_schedule(_Edit(workspace, selection, options).lock())
+    elif name == "extract":
+        workspace.open(extracted(workspace.project, _Edit(workspace, selection, options).selection.ops))
     else:
-        schedule = _edited(workspace, name, selection, options)
-        edits.check_locks(workspace.project.schedule, schedule)
-        workspace.set_schedule(schedule)
+        before, schedule = workspace.project.schedule, _edited(workspace, name, selection, options)
+        if name != "lock":
+            edits.check_locks(before, schedule)
+        repeated = repeat_edit(workspace.model, before, schedule, repeats.counterparts) if repeats else None
+        workspace.set_schedule(repeated.schedule if repeated else schedule)
+        return repeated
+    return None
+
+
+def repeat_last_edit(workspace: Workspace, repeats: Scopes) -> Repeated:
+    """The edit and its repeats become one step to undo."""
+    if (
+        not workspace.can_undo
+        or (before := workspace.before) is None
+        or before.bench is not workspace.state.bench
+    ):
+        raise RefusedError("Make an edit first.")
+    repeated = repeat_edit(
+        workspace.model, before.project.schedule, workspace.project.schedule, repeats.counterparts
+    )
+    workspace.undo()
+    workspace.set_schedule(repeated.schedule)
+    return repeated
 
 
 def _edited(workspace: Workspace, name: str, selection: Selection, options: Mapping[str, Any]) -> Schedule:

@@ -4,15 +4,19 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from fusionviz.analysis.comparison import Entry
+from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.formats.contest import solution_data
 from fusionviz.formats.kernel_table import kernel_csv
 from fusionviz.formats.model_file import ModelFile
 from fusionviz.formats.schedule_file import schedule_data
 from fusionviz.formats.text import dump_json
+from fusionviz.formats.trace import trace_data
 from fusionviz.ir.errors import FormatError, listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.retyping import retyped
 from fusionviz.render.dot import schedule_dot, schedule_svg
+from fusionviz.render.handover import handover_markdown
+from fusionviz.workspace.figures import device_figures, op_figures
 
 
 class Subject(NamedTuple):
@@ -57,10 +61,36 @@ def _onnx(subject: Subject) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def _figures(entry: Entry) -> dict[str, str]:
+    hardware = entry.cost.hardware
+    figures = {each.label: each for each in device_figures(hardware, entry.flow.graph.is_contest)}
+    figures |= {
+        f"{kind}: {each.label}": each for kind in hardware.op_costs for each in op_figures(hardware, kind)
+    }
+    return {
+        label: f"{each.value:,.10g}" for label, each in figures.items() if each.value or "none" not in label
+    }
+
+
+def _html(subject: Subject) -> str:
+    from fusionviz.render.report import report_html  # Plotly takes a while to import.
+
+    return report_html(subject.entry, subject.rivals(), _figures(subject.entry))
+
+
+def _trace(subject: Subject) -> str:
+    flow, cost = subject.entry.flow, subject.entry.cost
+    slow_bytes = [moment.slow_bytes for moment in memory_timeline(flow, cost)]
+    return dump_json(trace_data(flow.graph.name, flow.schedule, cost, slow_bytes))
+
+
 EXPORTS: dict[str, Callable[[Subject], str | bytes]] = {
     "json": _schedule_json,
     "csv": lambda subject: kernel_csv(subject.entry.schedule, subject.entry.cost),
     "dot": lambda subject: schedule_dot(subject.entry.flow, subject.entry.cost),
     "svg": lambda subject: schedule_svg(subject.entry.flow, subject.entry.cost),
+    "md": lambda subject: handover_markdown(subject.entry, _figures(subject.entry)),
+    "html": _html,
+    "trace": _trace,
     "onnx": _onnx,
 }

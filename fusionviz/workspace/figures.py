@@ -5,16 +5,11 @@ from dataclasses import asdict
 from math import floor, log10
 from typing import Any, NamedTuple
 
-from fusionviz.formats.hardware_file import hardware_data, read_hardware
+from fusionviz.formats.hardware_file import Path
 from fusionviz.ir.hardware import IDEAL_COST, Hardware
 from fusionviz.ir.op_table import OP_RULES
 from fusionviz.ir.quantities import BANDWIDTH, DIMENSIONS, FREQUENCY, RATE, SIZE, TIME
 from fusionviz.ir.retyping import WHAT_IF_DTYPES
-
-CUSTOM = "custom"
-
-Path = tuple[str | int, ...]
-"""Where a figure is in the hardware's JSON."""
 
 _IN_CYCLES = [(SIZE, "bytes"), (BANDWIDTH, "bytes a cycle"), (RATE, "flops a cycle"), (TIME, "cycles")]
 _LABELS: dict[Path, str] = {
@@ -131,19 +126,3 @@ def _figure(hardware: Hardware, path: Path, name: str, label: str, value: Any, r
         return None if is_optional and not typed else f"{typed!r} {unit}" if unit else typed
 
     return Figure(path, f"{label} ({notes})" if notes else label, value, to_stored)
-
-
-def changed(hardware: Hardware, path: Path, value: Any) -> Hardware:
-    data = hardware_data(hardware) | {"name": CUSTOM, "native_tile": list(hardware.native_tile)}
-    data["assumed"] = [name for name in hardware.assumed if name not in (path[0], ".".join(map(str, path)))]
-    if hardware.source:
-        data["source"] = (
-            hardware.source if hardware.name == CUSTOM else f"Changed from {hardware.name}. {hardware.source}"
-        )
-    place: Any = data
-    for key in path[:-1]:
-        place = place.setdefault(key, {})
-    place[path[-1]] = value
-    if data.get("cache_capacity") is None and path == ("cache_capacity",):
-        data.pop("cache_bandwidth", None)
-    return read_hardware(data)

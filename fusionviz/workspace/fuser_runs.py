@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from threading import Lock, RLock, Thread
+from threading import Lock, Thread
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -15,9 +15,11 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.fuser import Context
 from fusionviz.fusers.registry import all_fusers
 from fusionviz.ir.errors import FusionvizError
+from fusionviz.workspace.turns import stand_back
 
 # Quick fusers are waited for, which spares the page a second drawing.
 _PATIENCE_SECONDS = 0.4
+_QUICK_OPS = 100
 
 Options = Mapping[str, Mapping[str, Any]]
 
@@ -35,8 +37,7 @@ class _StoppedError(Exception):
 class Watch:
     """Follows one fuser's run, and is where it can be held up or stopped."""
 
-    def __init__(self, turn: "RLock") -> None:
-        self._turn = turn
+    def __init__(self) -> None:
         self.is_abandoned = False
         self.is_enough = False
         """A search is to end now, with its best so far."""
@@ -46,8 +47,8 @@ class Watch:
 
     def __call__(self) -> None:
         asked = perf_counter()
-        with self._turn:
-            self.waited_seconds += perf_counter() - asked
+        stand_back()
+        self.waited_seconds += perf_counter() - asked
         if self.is_abandoned:
             raise _StoppedError
 
@@ -69,8 +70,6 @@ class FuserRuns:
 
     def __init__(self, model: CostModel) -> None:
         self._model = model
-        self.turn = RLock()
-        """The page holds this while it draws. The fusers then wait, and leave the interpreter to it."""
         self._lock = Lock()
         self._results: dict[_Job, Entry | str] = {}
         self._wanted: list[_Job] = []
@@ -86,7 +85,7 @@ class FuserRuns:
                 return
             thread = self._thread = Thread(target=self._work, name="fusers", daemon=True)
         thread.start()
-        thread.join(_PATIENCE_SECONDS)
+        thread.join(_PATIENCE_SECONDS if len(self._model.graph.ops) <= _QUICK_OPS else 0)
 
     def stop(self) -> None:
         with self._lock:
@@ -137,7 +136,7 @@ class FuserRuns:
                 if job is None:
                     self._thread = self._running = None
                     return
-                model, watch = cost_model(self._model.graph, self._model.hardware), Watch(self.turn)
+                model, watch = cost_model(self._model.graph, self._model.hardware), Watch()
                 self._running = job, watch
                 results = map(self._results.get, self._wanted)
                 rivals = [result.candidate for result in results if isinstance(result, Entry)]

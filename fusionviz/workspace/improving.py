@@ -14,7 +14,7 @@ class Improvement:
     def __init__(self, state: State) -> None:
         self.state = state
         """What it started from."""
-        self.watch = Watch(state.bench.runs.turn)
+        self.watch = Watch()
         self.result: Entry | None = None
         self._thread = Thread(target=self._work, name="improve", daemon=True)
         self._thread.start()

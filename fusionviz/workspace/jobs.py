@@ -1,4 +1,4 @@
-"""Long work that a visitor starts, in the background: verifying, measuring, calibrating."""
+"""Long work that a visitor starts, in the background: verifying, measuring, calibrating, sweeping."""
 
 import logging
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from fusionviz.execute.verifying import Progress
 from fusionviz.ir.errors import FusionvizError
+from fusionviz.workspace.turns import stand_back
 from fusionviz.workspace.workspace import State
 
 T = TypeVar("T")
@@ -21,7 +22,9 @@ class _StoppedError(Exception):
 
 
 class Job(Generic[T]):
-    def __init__(self, doing: str, state: State, work: Callable[[Progress], T]) -> None:
+    def __init__(self, doing: str, state: State, work: Callable[[Progress], T], *, runs: bool = True) -> None:
+        """One that `runs` schedules needs the machine to itself."""
+        self._machine = _MACHINE if runs else Lock()
         self.doing, self.state, self._work = doing, state, work
         self.share = 0.0
         self.is_waiting = True
@@ -40,18 +43,19 @@ class Job(Generic[T]):
 
     def _report(self, share: float) -> None:
         self.share = min(share, 1.0)
+        stand_back()
         if self.is_stopped:
             raise _StoppedError
 
     def _run(self) -> None:
         try:
-            while not _MACHINE.acquire(timeout=_POLL_SECONDS):
+            while not self._machine.acquire(timeout=_POLL_SECONDS):
                 self._report(0)
             try:
                 self.is_waiting = False
                 self.result = self._work(self._report)
             finally:
-                _MACHINE.release()
+                self._machine.release()
         except _StoppedError:
             self.error = "it was stopped"
         except FusionvizError as error:

@@ -1,14 +1,14 @@
 """One visitor's page: the workspace, the selection, and what the page has to say or ask."""
 
+import secrets
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import RLock
 from typing import Any
 
-from fusionviz.edits import WouldCycleError
 from fusionviz.formats.hardware_file import is_preset
 from fusionviz.formats.reading import Document
 from fusionviz.formats.unbound import SizesNeededError
@@ -21,13 +21,16 @@ from fusionviz.ir.schedule import Project, Schedule
 from fusionviz.render.standing import bound_text
 from fusionviz.render.units import count_text, sentence
 from fusionviz.workspace.checking import Checks, record
-from fusionviz.workspace.commands import Selection, run_command
+from fusionviz.workspace.commands import Selection
 from fusionviz.workspace.improving import Improvement
+from fusionviz.workspace.keeping import Keeper
+from fusionviz.workspace.lessons import lesson_path
+from fusionviz.workspace.looking import Look
 from fusionviz.workspace.opening import Opening, checked_schedule, schedule_name
+from fusionviz.workspace.packing import read_link
 from fusionviz.workspace.studies import Mode, Studies
 from fusionviz.workspace.workspace import Workspace, carried_over
 
-_KEEP_ADVISING = ("follow-advice", "undo", "redo")
 _SIZED_GRAPHS = 8
 """How many graphs, back through undo, can have their sizes changed. Each may keep an upload in memory."""
 
@@ -56,7 +59,9 @@ class Model:
 
 
 class Session:
-    def __init__(self, opening: Opening) -> None:
+    def __init__(self, opening: Opening, *, may_read_files: bool = False) -> None:
+        self.may_read_files = may_read_files
+        """Visitors from other machines must not be able to read this one's files."""
         self.lock = RLock()
         """Streamlit starts a new run without waiting for the one that it interrupts."""
         self.workspace = Workspace(
@@ -69,8 +74,12 @@ class Session:
         self.notice: Notice | None = None
         self.error: str | None = None
         self.studies = Studies()
-        self.is_advising = False
-        """Whether the panel shows suggestions."""
+        self.repeats_edits = False
+        self.identity = secrets.token_hex(16)
+        """A secret of this visit, by which a reloaded tab asks for its undo history."""
+        self.came_by_link = False
+        self.keeper = Keeper()
+        self._look = Look(self.graph)
         self.improvement: Improvement | None = None
         self.checks = Checks()
         self._asking: Model | None = None
@@ -85,6 +94,11 @@ class Session:
     @property
     def graph(self) -> Graph:
         return self.workspace.project.graph
+
+    @property
+    def look(self) -> Look:
+        self._look = self._look.of(self.graph)
+        return self._look
 
     @property
     def model(self) -> Model | None:
@@ -109,7 +123,7 @@ class Session:
     def select_kernel(self, index: int) -> None:
         kernels = self.workspace.project.schedule.kernels
         if index < len(kernels):
-            self._select(Selection(kernels[index].ops, index))
+            self.select(Selection(kernels[index].ops, index))
 
     @contextmanager
     def reporting(self, *, over_graph: bool = False) -> Iterator[None]:
@@ -123,15 +137,7 @@ class Session:
                     self.notice = Notice(f"Refused: {error}.", "refused")
                 else:
                     self.error = str(error)
-            self._drop_stale_selection()
-
-    def receive(self, messages: Sequence[Mapping[str, Any]]) -> None:
-        """Apply the canvas's numbered messages, each once however often it is sent."""
-        with self.lock:
-            for message in messages:
-                if message["number"] > self.acknowledged:
-                    self.acknowledged = message["number"]
-                    self._apply(message)
+            self.drop_stale_selection()
 
     def open_document(self, document: Document) -> None:
         """Take a file of any kind: a graph replaces the work, a schedule joins it, hardware reprices it."""
@@ -157,6 +163,19 @@ class Session:
             self.add_schedule(
                 checked_schedule(document, self.workspace.project), schedule_name(document.name)
             )
+
+    def open_lesson(self, name: str) -> None:
+        self.open_document(Document(lesson_path(name)))
+        self.select(Selection())
+
+    def follow_link(self, query: Mapping[str, str]) -> None:
+        with self.reporting():
+            if "lesson" in query:
+                self.open_lesson(query["lesson"])
+            else:
+                self.workspace.open(read_link(query["share"]))
+                self.select(Selection())
+            self.came_by_link = True
 
     def add_schedule(self, schedule: Schedule, name: str, *, switch: bool = True) -> None:
         name = self.workspace.add_schedule(schedule, name, switch=switch)
@@ -209,8 +228,9 @@ class Session:
                 " ".join(["Found nothing better.", bound_text(entry), *map(sentence, entry.warnings)])
             )
         elif start.project.schedule == self.workspace.project.schedule:
-            self.workspace.set_schedule(entry.schedule)
-            self.notice = Notice(f"Improved. {bound_text(entry)} Undo brings yours back.")
+            with self.reporting(over_graph=True):
+                self.workspace.set_schedule(entry.schedule)
+                self.notice = Notice(f"Improved. {bound_text(entry)} Undo brings yours back.")
         else:
             self.add_schedule(entry.schedule, f"{start.project.active} improved", switch=False)
 
@@ -247,42 +267,21 @@ class Session:
             performance=current.performance,
         )
 
-    def _apply(self, message: Mapping[str, Any]) -> None:
-        command, given = message["command"], message["selection"]
-        self.selection = Selection(tuple(given["ops"]), given.get("kernel"), given.get("tensor"))
-        self._drop_stale_selection()
-        self.notice = None
-        self.is_advising = command == "suggest" or (self.is_advising and command in _KEEP_ADVISING)
-        if command == "improve":
-            self.improvement = self.improvement or Improvement(self.workspace.state)
-            self.notice = Notice("Searching from your schedule. Locked kernels stay as they are.")
-        if command in ("select", "suggest", "improve"):
-            return
-        self.error = None
-        try:
-            run_command(self.workspace, command, self.selection, message.get("options") or {})
-        except WouldCycleError as cycle:
-            label = f"Include the {count_text(len(cycle.between), 'op')} between"
-            offer = {"label": label, "command": command, "selection": given, "options": {"between": True}}
-            self.notice = Notice(str(cycle), "refused", offer if command == "group" else None, cycle.between)
-        except FusionvizError as refusal:
-            self.notice = Notice(str(refusal), "refused")
-        self._drop_stale_selection()
-
-    def _drop_stale_selection(self) -> None:
+    def drop_stale_selection(self) -> None:
         """Undo, or another file, can take away the selected ops."""
         graph, (ops, tensor) = self.graph, (self.selection.ops, self.selection.tensor)
         if not all(name in graph.op for name in ops) or (
             tensor and not (ops and tensor in graph.op[ops[0]].inputs)
         ):
-            self._select(Selection())
+            self.select(Selection())
 
-    def _select(self, selection: Selection) -> None:
+    def select(self, selection: Selection) -> None:
         self.selection = selection
         self.selection_serial += 1
+        self.look.reveal(selection.ops)
 
     def _welcome(self) -> None:
         ops = tuple(op.name for op in self.graph.ops[1:4])
-        self._select(Selection(ops))
+        self.select(Selection(ops))
         offer = {"label": "Group them", "command": "group", "selection": {"ops": ops}}
         self.notice = Notice("The three selected ops pass their results through slow memory.", offer=offer)

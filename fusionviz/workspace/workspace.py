@@ -18,6 +18,7 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import FIRST_SCHEDULE, Project, Schedule
 from fusionviz.render.palette import kernel_colours
 from fusionviz.workspace.fuser_runs import FuserRuns
+from fusionviz.workspace.sweeping import dimensions
 
 UNDO_STEPS = 500
 _SUGGESTING_SECONDS = 1.5
@@ -29,6 +30,11 @@ class Bench:
     def __init__(self, project: Project) -> None:
         self.model: CostModel = cost_model(project.graph, project.hardware)
         self.runs = FuserRuns(self.model)
+
+    @cached_property
+    def dimensions(self) -> list[str]:
+        """Those that can be swept."""
+        return list(dimensions(self.model.graph))
 
     def serves(self, project: Project) -> bool:
         return self.model.graph is project.graph and self.model.hardware == project.hardware
@@ -108,6 +114,11 @@ class Workspace:
         self._past = [*self._past[1 - UNDO_STEPS :], current]
         self._future = []
 
+    def take_history(self, other: "Workspace") -> None:
+        """Go on from another visit's work. Projects are frozen, so neither sees what the other does next."""
+        self._show(other.project)
+        self._past, self._future, self.before = list(other._past), list(other._future), None
+
     def undo(self) -> None:
         self._travel(self._past, self._future, "undo")
 
@@ -116,6 +127,10 @@ class Workspace:
 
     def set_schedule(self, schedule: Schedule) -> None:
         """Replace the active schedule."""
+        if (lesson := self.project.lesson) and not lesson.allows(schedule):
+            raise edits.RefusedError(
+                "This lesson locks the kernels' boundaries. Click an edge to choose its way."
+            )
         schedules = {**self.project.schedules, self.project.active or FIRST_SCHEDULE: schedule}
         self.open(replace(self.project, schedules=schedules))
 
@@ -177,7 +192,7 @@ class Workspace:
 
     def _show(self, project: Project) -> None:
         old = self.state
-        self.state = _priced(project, old.bench if old.bench.serves(project) else Bench(project))
+        self.state = _priced(project, old.bench if old.bench.serves(project) else Bench(project), old)
         if self.state.bench is not old.bench:
             old.bench.runs.stop()
         self.before = old if old.project.graph.fingerprint == project.graph.fingerprint else None
@@ -192,8 +207,14 @@ def carried_over(old: Project, new: Project) -> Project:
     return replace(new, schedules=schedules, active=old.active)
 
 
-def _priced(project: Project, bench: Bench) -> State:
+def _priced(project: Project, bench: Bench, old: State | None = None) -> State:
     if not project.schedules:
         project = replace(project, schedules={FIRST_SCHEDULE: project.schedule})
-    own = {name: price_entry(bench.model, schedule) for name, schedule in project.schedules.items()}
+    known = old.own if old and old.bench is bench else {}
+    own = {
+        name: known[name]
+        if name in known and known[name].schedule is schedule
+        else price_entry(bench.model, schedule)
+        for name, schedule in project.schedules.items()
+    }
     return State(project, bench, own)

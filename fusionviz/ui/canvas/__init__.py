@@ -10,8 +10,10 @@ from typing import Any
 
 import streamlit as st
 
+from fusionviz.workspace import turns
+from fusionviz.workspace.messages import receive
 from fusionviz.workspace.session import Session
-from fusionviz.workspace.view import Drawing, canvas_view
+from fusionviz.workspace.view import canvas_view
 
 _FOLDER = Path(__file__).parent
 _KEY = "canvas"
@@ -50,21 +52,25 @@ def _canvas(session: Session) -> None:
 
     When the edits pause, the canvas asks for the rest of the page to follow.
     """
-    with session.lock, session.workspace.state.bench.runs.turn:
+    with session.lock, turns.drawing():
         is_ahead = any(map(is_not, st.session_state.followed, _followed(session)))
-        if is_ahead and _outbox().get("follow"):
+        if is_ahead and _outbox(session).get("follow"):
             st.rerun()
-        drawing: Drawing | None = st.session_state.get("drawing")
-        if drawing is None or drawing.graph is not session.graph:
-            drawing = st.session_state.drawing = Drawing(session.graph)
-        view = canvas_view(session, drawing, _outbox().get("drawn")) | {"isAhead": is_ahead}
+        view = canvas_view(session, _outbox(session), is_ahead)
+        # As bytes: for anything else Streamlit imports pandas to look for data frames.
+        data = json.dumps(view, separators=(",", ":")).encode()
     mount = st.components.v2.component(
         "fusionviz_canvas", js=_module("main.js"), css=_style(), isolate_styles=False
     )
-    # As bytes: for anything else Streamlit imports pandas to look for data frames.
-    data = json.dumps(view, separators=(",", ":")).encode()
-    mount(key=_KEY, data=data, on_outbox_change=lambda: session.receive(_outbox().get("messages", ())))
+    mount(key=_KEY, data=data, on_outbox_change=lambda: _take_messages(session))
 
 
-def _outbox() -> dict[str, Any]:
-    return st.session_state.get(_KEY, {}).get("outbox") or {}
+def _take_messages(session: Session) -> None:
+    with turns.drawing():
+        receive(session, _outbox(session).get("messages", ()))
+
+
+def _outbox(session: Session) -> dict[str, Any]:
+    """After a restart the browser sends what it last sent, which was meant for another session."""
+    outbox = st.session_state.get(_KEY, {}).get("outbox") or {}
+    return outbox if outbox.get("identity") == session.identity else {}

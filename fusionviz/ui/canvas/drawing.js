@@ -1,70 +1,72 @@
-// The graph as SVG: built once from Graphviz's geometry, then only recoloured.
+// The graph as SVG: built from Graphviz's geometry, then only recoloured. Of a large one, only what is near the window exists.
 
 import { svg } from "./dom.js";
 
 const PASSAGES = ["spill", "retain"];
+const MOST_BUILT = 800;
 
 export class Drawing {
   constructor(geometry) {
-    this.geometry = geometry;
-    this.index = new Map(geometry.ops.map((op, index) => [op.name, index]));
-    this.ops = geometry.ops.map(opNode);
-    this.edges = geometry.edges.map(edgeNode);
-    this.kernels = [];
-    this.kernelsOf = [];
-    this.highlighted = [];
+    Object.assign(this, { geometry, marks: null, chosen: {}, cursor: null, index: new Map() });
+    geometry.ops.forEach((box, index) => (box.ops ?? [box.name]).forEach((name) => this.index.set(name, index)));
+    const reach = ({ y, height }) => [y - height, y + height];
+    const curveReach = ({ points }) => [Math.min(...points.map(([, y]) => y)), Math.max(...points.map(([, y]) => y))];
+    this.edges = new Layer(geometry.edges, curveReach, edgeNode, (edge, index) => this.paintEdge(edge, index));
+    this.sources = new Layer(geometry.sources, reach, sourceNode, () => {});
+    this.ops = new Layer(geometry.ops, reach, opNode, (node, index) => this.paintOp(node, index));
+    this.layers = [this.edges, this.sources, this.ops];
     this.element = svg(
       "svg",
       { viewBox: `0 0 ${geometry.width} ${geometry.height}`, role: "img", "aria-label": "Computation graph" },
       svg("defs", {}, PASSAGES.map(arrowHead)),
-      svg("g", {}, this.edges),
-      svg("g", {}, geometry.sources.map(sourceNode)),
-      svg("g", {}, this.ops.map((op) => op.node)),
+      this.layers.map((layer) => layer.element),
     );
+    if (!this.isLarge) this.layers.forEach((layer) => layer.show(-Infinity, Infinity));
   }
 
-  recolour({ kernels, retained, passages, faded = [], notes = {} }) {
-    this.kernels = kernels;
-    this.kernelsOf = this.ops.map(() => []);
-    kernels.forEach((kernel, index) => kernel.ops.forEach((op) => this.kernelsOf[op].push(index)));
-    const [kept, dim] = [new Set(retained), new Set(faded)];
-    this.ops.forEach(({ node, label, note }, op) => {
-      const [home, ...copies] = this.kernelsOf[op];
-      const over = this.kernelsOf[op].some((index) => kernels[index].over);
-      const remarks = [
-        notes[op],
-        over && "does not fit",
-        kernels[home].locked && "locked",
-        kept.has(op) && "retained",
-        copies.length > 0 && `also in ${copies.map((index) => kernels[index].label).join(", ")}`,
-        this.geometry.ops[op].output && "output",
-      ];
-      setAttribute(node, "data-kernel", String(home));
-      setAttribute(node, "color", kernels[home].colour);
-      node.classList.toggle("over", over);
-      node.classList.toggle("kept", kept.has(op));
-      node.classList.toggle("faded", dim.has(op));
-      setText(label, kernels[home].label);
-      setText(note, remarks.filter(Boolean).join(" · "));
-    });
-    this.edges.forEach((edge, index) => {
-      const [home] = this.kernelsOf[this.index.get(this.geometry.edges[index].reader)];
-      setAttribute(edge, "data-passage", passages[index]);
-      setAttribute(edge, "color", kernels[home].colour);
-    });
+  get isLarge() {
+    return this.geometry.ops.length > MOST_BUILT;
   }
 
-  highlight(selection, marked) {
-    for (const [element, name] of this.highlighted) element.classList.remove(name);
-    const nodes = (names) => names.map((name) => this.ops[this.index.get(name)]?.node).filter(Boolean);
-    const isChosen = ({ tensor, reader }) => tensor === selection.tensor && reader === selection.ops[0];
-    const chosen = selection.tensor == null ? nodes(selection.ops) : this.edges.filter((_, i) => isChosen(this.geometry.edges[i]));
-    this.highlighted = [...chosen.map((each) => [each, "selected"]), ...nodes(marked).map((each) => [each, "marked"])];
-    for (const [element, name] of this.highlighted) element.classList.add(name);
+  show({ top, bottom }) {
+    if (this.isLarge) this.layers.forEach((layer) => layer.show(top - 300, bottom + 300));
+  }
+
+  recolour(marks) {
+    this.marks = marks;
+    this.flags = Object.fromEntries(["over", "kept", "faded"].map((flag) => [flag, new Set(marks[flag])]));
+  }
+
+  /** Paints the marks too, so call it after `recolour`. */
+  highlight(selection, marked, cursor) {
+    const boxes = (names) => new Set(names.map((name) => this.index.get(name)));
+    this.chosen = { selected: boxes(selection.tensor == null ? selection.ops : []), marked: boxes(marked), cursor: boxes([cursor]) };
+    this.selection = selection;
+    this.layers.forEach((layer) => layer.repaint());
+  }
+
+  paintOp(node, index) {
+    if (!this.selection) return;
+    const kernel = this.marks.kernels[index];
+    if (kernel === null) node.removeAttribute("data-kernel");
+    else setAttribute(node, "data-kernel", String(kernel));
+    setAttribute(node, "color", this.marks.colours[index]);
+    for (const [name, boxes] of Object.entries({ ...this.flags, ...this.chosen })) node.classList.toggle(name, boxes.has(index));
+    setText(node.label, kernel === null ? "▸" : `K${kernel + 1}`);
+    setText(node.note, this.marks.notes[index] ?? "");
+  }
+
+  paintEdge(edge, index) {
+    if (!this.selection) return;
+    const { tensor, reader } = this.geometry.edges[index];
+    setAttribute(edge, "data-passage", this.marks.passages[index]);
+    setAttribute(edge, "color", this.marks.colours[this.index.get(reader)] ?? "#8a93a0");
+    edge.classList.toggle("selected", tensor === this.selection.tensor && reader === this.selection.ops[0]);
   }
 
   kernelSelection(kernel) {
-    return { ops: this.kernels[kernel].ops.map((op) => this.geometry.ops[op].name), kernel };
+    const { kernels, copies } = this.marks;
+    return { ops: namesOf(this.geometry.ops.filter((_, at) => kernels[at] === kernel || copies[at]?.includes(kernel))), kernel };
   }
 
   box(name) {
@@ -74,7 +76,35 @@ export class Drawing {
   opsTouching({ left, top, right, bottom }) {
     const touches = ({ x, y, width, height }) =>
       x + width / 2 >= left && x - width / 2 <= right && y + height / 2 >= top && y - height / 2 <= bottom;
-    return this.geometry.ops.filter(touches).map((op) => op.name);
+    return namesOf(this.geometry.ops.filter(touches));
+  }
+}
+
+export function namesOf(boxes) {
+  return boxes.flatMap((box) => box.ops ?? [box.name]);
+}
+
+/** One kind of shape, each built when it comes into view and dropped when it leaves. */
+class Layer {
+  constructor(shapes, reach, build, paint) {
+    Object.assign(this, { shapes, reaches: shapes.map(reach), build, paint, built: new Map(), element: svg("g") });
+  }
+
+  show(top, bottom) {
+    this.reaches.forEach(([from, to], index) => {
+      const [isWanted, node] = [to >= top && from <= bottom, this.built.get(index)];
+      if (isWanted && !node) {
+        this.built.set(index, this.element.appendChild(this.build(this.shapes[index])));
+        this.paint(this.built.get(index), index);
+      } else if (node && !isWanted) {
+        this.built.delete(index);
+        node.remove();
+      }
+    });
+  }
+
+  repaint() {
+    this.built.forEach(this.paint);
   }
 }
 
@@ -98,8 +128,9 @@ function opNode(op) {
   const note = svg("text", { class: "fv-note", x: width - 4, y: height + 11 });
   const node = svg(
     "g",
-    { class: "fv-op", "data-op": op.name, transform: corner(op) },
+    { class: "fv-op", "data-op": op.ops ? null : op.name, "data-fold": op.fold, "data-box": op.name, transform: corner(op) },
     svg("title", {}, op.tooltip),
+    op.repeats > 1 && svg("rect", { class: "fv-stack", x: 4, y: -4, width, height, rx: 6 }),
     svg("rect", { class: "fv-ground", width, height, rx: 6 }),
     svg("rect", { class: "fv-body", width, height, rx: 6 }),
     svg("rect", { class: "fv-badge", x: 3, y: 3, width: 34, height: height - 6, rx: 4 }),
@@ -108,7 +139,7 @@ function opNode(op) {
     svg("text", { class: "fv-shape", x: width - 8, y: middle }, op.shape),
     note,
   );
-  return { node, label, note };
+  return Object.assign(node, { label, note });
 }
 
 function sourceNode(source) {

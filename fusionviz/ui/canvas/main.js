@@ -1,38 +1,21 @@
 // The canvas: totals, toolbar, graph and panel. Selection lives here; every edit is made in Python.
 
 import { html } from "./dom.js";
+import { namesOf } from "./drawing.js";
+import { keepWork, keptWork } from "./keeping.js";
+import { actionFor, helpDialog, ZOOM_STEP } from "./keys.js";
 import { Outbox } from "./outbox.js";
 import { panelContent } from "./panel.js";
 import { Panes } from "./panes.js";
+import { Toolbar } from "./toolbar.js";
 
-const EDITS = [
-  ["group", "Group", "g", "Merge the selected ops' kernels into one"],
-  ["ungroup", "Ungroup", "u", "Give each op of the selected kernels its own"],
-  ["split", "Split", "s", "Take the selected ops out of their kernel"],
-  ["earlier", "Earlier", "[", "Run the kernel one place earlier"],
-  ["later", "Later", "]", "Run the kernel one place later"],
-  ["copy", "Recompute", "c", "Copy the first selected op into its reader's kernel"],
-  ["retain", "Retain", "r", "Keep the result in fast memory, or release it"],
-  ["lock", "Lock", "l", "Keep the kernel as it is when improving, or unlock it"],
-];
-const HELPERS = [
-  ["suggest", "Suggest", "n", "Suggest the next move: the three single edits that save most"],
-  ["improve", "Improve", "i", "Improve my schedule: search from it, and keep the locked kernels"],
-];
 const LEGEND = { fused: "fused away", recompute: "recomputed", retain: "retained", spill: "through slow memory" };
-// From here on, it pays to say at once that the geometry has arrived, and not only with the next edit.
-const LARGE_GRAPH_OPS = 500;
-const ZOOM_STEP = 1.3;
-// A drop-down list keeps the focus after a choice, but once it is closed the keys are ours again.
-const TYPING =
-  "textarea, [contenteditable], [role=listbox], [role=menu], [role=dialog], " +
-  "input:not([type=checkbox], [type=radio], [type=range], [type=file], [role=combobox][aria-expanded=false])";
 const NOTHING = { ops: [] };
 
 class Canvas {
-  constructor(parent, acknowledged) {
-    Object.assign(this, { selection: NOTHING, selectionSerial: 0, marked: [], editable: true, shown: {} });
-    this.outbox = new Outbox(acknowledged);
+  constructor(parent) {
+    Object.assign(this, { selection: NOTHING, selectionSerial: 0, marked: [], editable: true, shown: {}, cursor: null });
+    this.outbox = new Outbox();
     this.panes = new Panes({
       onClick: (event) => this.click(event),
       onDoubleClick: (drawing, event) => this.doubleClick(drawing, event),
@@ -43,8 +26,8 @@ class Canvas {
     const { signal } = this.listening;
     // Capturing, because Streamlit takes R and C for itself.
     addEventListener("keydown", (event) => this.isMounted() && this.key(event), { capture: true, signal });
-    // The comparison below the canvas is plain HTML, whose buttons have no other way to reach Python.
-    addEventListener("click", (event) => this.isMounted() && this.continueFrom(event), { signal });
+    // Tables below the canvas are plain HTML, whose buttons have no other way to reach Python.
+    addEventListener("click", (event) => this.isMounted() && this.relay(event), { signal });
   }
 
   isMounted() {
@@ -52,77 +35,96 @@ class Canvas {
     return this.root.isConnected;
   }
 
-  continueFrom(event) {
-    const source = event.target.closest?.("[data-continue-from]")?.dataset.continueFrom;
-    if (source !== undefined) this.send("continue", { source });
+  relay(event) {
+    const message = event.target.closest?.("[data-send]")?.dataset.send;
+    if (!message) return;
+    const { command, options, selection } = JSON.parse(message);
+    this.selection = selection ?? this.selection;
+    this.send(command, options);
   }
 
   build(parent) {
     const button = (label, title, onclick) => html("button", { title, onclick }, label);
-    const commandButton = ([command, label, key, title]) => button(label, `${title} (${key.toUpperCase()})`, () => this.send(command));
-    this.editButtons = EDITS.map(commandButton);
-    this.helperButtons = HELPERS.map(commandButton);
-    this.undo = button("Undo", "Undo (Ctrl+Z)", () => this.send("undo"));
-    this.redo = button("Redo", "Redo (Ctrl+Shift+Z)", () => this.send("redo"));
-    const view = [
+    const zoom = [
       button("−", "Zoom out (−)", () => this.panes.viewport?.zoom(1 / ZOOM_STEP)),
       button("+", "Zoom in (+)", () => this.panes.viewport?.zoom(ZOOM_STEP)),
       button("Fit", "Show the whole graph (F)", () => this.panes.viewport?.fit()),
     ];
-    const groups = [this.editButtons, this.helperButtons, [this.undo, this.redo]].map((each) => html("div", { class: "fv-choices" }, each));
-    const legend = Object.entries(LEGEND).map(([name, text]) => html("span", {}, html("i", { class: name }), text));
+    this.toolbar = new Toolbar(this);
+    this.help = helpDialog();
     this.totals = html("div", { class: "fv-totals" });
     this.title = html("span", { class: "fv-grow" });
-    this.note = html("span", { class: "fv-ideal" });
+    this.legend = html("span", { class: "fv-key-row" });
+    this.note = html("div", { class: "fv-ideal" });
     this.notice = html("div", { class: "fv-notice-slot", role: "status" });
     this.chartMarks = html("style");
     this.panel = html("aside", { class: "fv-panel" });
     const stage = html(
       "section",
       { class: "fv-stage" },
-      html("div", { class: "fv-toolbar", role: "toolbar" }, groups),
-      html("div", { class: "fv-window" }, this.panes.element, this.notice, html("div", { class: "fv-choices fv-zoom" }, view)),
-      html("div", { class: "fv-legend" }, this.title, legend),
+      this.toolbar.element,
+      html("div", { class: "fv-window" }, this.panes.element, this.notice, html("div", { class: "fv-choices fv-zoom" }, zoom)),
+      html("div", { class: "fv-legend" }, this.title, this.legend),
     );
-    this.root = html("div", { class: "fv" }, this.totals, html("div", { class: "fv-work" }, stage, this.panel), this.note, this.chartMarks);
+    const side = html("div", { class: "fv-side" }, this.panel, this.note);
+    this.root = html("div", { class: "fv" }, this.totals, html("div", { class: "fv-work" }, stage, side), this.help, this.chartMarks);
     parent.append(this.root);
   }
 
   update(view) {
+    if (view.identity !== this.outbox.identity) this.join(view);
     this.outbox.acknowledge(view.acknowledged, view.isAhead);
+    if (view.parcel && !this.outbox.isRestoring) this.keep(view);
     if (view.drawing !== this.outbox.drawn) {
       // Python believes that the geometry is here, but this canvas is newer than that; say so.
       if (!view.geometry) return this.outbox.flush();
-      this.panes.setGeometry(view.geometry);
+      this.panes.setGeometry(view.geometry, view.subject === this.subject ? this.cursor : undefined);
       this.outbox.drawn = view.drawing;
-      if (view.geometry.ops?.length > LARGE_GRAPH_OPS) this.outbox.flush();
     }
     this.panes.show(view.panes);
     if (view.marked.length && String(view.marked) !== String(this.marked) && !view.editable) this.panes.reveal(view.marked[0]);
-    Object.assign(this, { kernels: view.panes[0].marks.kernels, marked: view.marked, editable: view.editable, styleNote: view.styleNote });
-    if (view.selectionSerial !== this.selectionSerial) {
-      this.selectionSerial = view.selectionSerial;
-      this.selection = view.selection;
-      if (!view.notice) this.panes.reveal(view.selection.ops[0]);
+    Object.assign(this, { subject: view.subject, marked: view.marked, editable: view.editable, styleNote: view.styleNote });
+    if (view.selectionSerial !== this.selectionSerial && !this.outbox.waiting) {
+      Object.assign(this, { selectionSerial: view.selectionSerial, selection: view.selection, cursor: view.selection.ops[0] });
+      if (!view.notice) this.panes.reveal(this.cursor);
     }
     this.showSelection();
     this.replace("totals", view.totals, () => view.totals.map(total));
-    const panelData = [view.panel, view.verdicts, this.kernels[view.panel?.kernel], view.notice];
-    this.replace("panel", panelData, () => panelContent(view.panel, view.verdicts, this));
+    this.replace("panel", [view.panel, view.verdicts, view.notice], () => panelContent(view.panel, view.verdicts, this));
     this.replace("notice", view.notice, () => (view.notice ? [this.noticeContent(view.notice)] : []));
     this.replace("chartMarks", view.spans, () => Object.entries(view.spans).map(chartMark));
-    this.title.textContent = view.title;
-    this.note.textContent = view.rulesNote;
-    this.undo.disabled = !view.canUndo && !this.outbox.waiting;
-    this.redo.disabled = !view.canRedo && !this.outbox.waiting;
+    this.replace("legend", view.panes[0].marks.legend, () => legendContent(view.panes[0].marks.legend));
+    this.replace("title", view.title, () => [view.title]);
+    const warning = this.hasNoRoom && html("strong", { class: "bad" }, " This browser cannot keep the work: download the project.");
+    this.replace("note", [view.rulesNote, this.hasNoRoom], () => [view.rulesNote, warning || ""]);
+    this.toolbar.update(view, this.outbox.waiting);
     this.root.dataset.latency = view.latency;
     this.root.setAttribute("aria-busy", this.outbox.waiting || view.isAhead);
   }
 
+  /** The server has a new session for this tab: after a reload, a dropped connection or a restart. */
+  join({ identity, acknowledged }) {
+    const kept = keptWork();
+    const restore = kept && kept.identity !== identity ? [{ command: "restore", options: kept, selection: NOTHING }] : [];
+    this.selectionSerial = null;
+    this.outbox.join(identity, acknowledged, restore);
+  }
+
+  keep({ identity, parcel }) {
+    // Without its graph, the work is of no use.
+    if (parcel.graph || !this.lacksGraph) this.hasNoRoom = !keepWork({ ...parcel, identity });
+    if (parcel.graph) this.lacksGraph = this.hasNoRoom;
+    this.outbox.kept = parcel.mark;
+  }
+
   /** Rebuild a part only if its data changed: a rebuild would wipe what the user is typing. */
   replace(part, data, content) {
-    const text = JSON.stringify(data);
-    if (this.shown[part] !== text) this[part].replaceChildren(...content());
+    const [text, element] = [JSON.stringify(data), this[part]];
+    if (this.shown[part] === text) return;
+    const buttons = () => [...element.querySelectorAll("button, input[type=checkbox]")];
+    const focused = buttons().findIndex((each) => each.matches(":focus-visible"));
+    element.replaceChildren(...content());
+    buttons()[focused]?.focus();
     this.shown[part] = text;
   }
 
@@ -144,7 +146,7 @@ class Canvas {
     this.outbox.send({ command, options, selection: this.selection });
     this.root.setAttribute("aria-busy", true);
     // The answer may be a moment away, and a quick Undo or Redo must not be lost to a disabled button.
-    if (command !== "select") this.undo.disabled = this.redo.disabled = false;
+    if (command !== "select") this.toolbar.undo.disabled = this.toolbar.redo.disabled = false;
   }
 
   get selectedOps() {
@@ -157,13 +159,10 @@ class Canvas {
     this.send("select");
   }
 
-  selectKernel(index) {
-    this.select(this.panes.drawing.kernelSelection(index));
-  }
-
-  find(ops) {
-    this.select({ ops });
-    this.panes.reveal(ops[0]);
+  /** Select ops that may be folded away or out of sight. */
+  show(selection) {
+    this.selection = selection;
+    this.send("show");
   }
 
   /** Point ops out without selecting them; with none, go back to what Python marked. */
@@ -173,20 +172,28 @@ class Canvas {
   }
 
   showSelection() {
-    this.panes.highlight(this.selection, this.marked);
-    for (const button of this.editButtons) button.disabled = !this.editable || this.selection.ops.length === 0;
-    for (const button of this.helperButtons) button.disabled = !this.editable;
+    this.panes.highlight(this.selection, this.marked, this.usesKeys ? this.cursor : null);
+    this.toolbar.enable(this.editable, this.selection.ops.length > 0);
+  }
+
+  focusGraph() {
+    this.panes.viewport?.element.focus({ preventScroll: true });
+  }
+
+  toggle(box) {
+    const [names, selected] = [new Set(namesOf([box])), this.selectedOps];
+    const others = selected.filter((name) => !names.has(name));
+    this.select({ ops: others.length < selected.length ? others : [...others, ...names] });
   }
 
   click(event) {
-    const { op, tensor, reader } = event.target.closest("[data-op], [data-reader]")?.dataset ?? {};
-    const adding = event.shiftKey || event.ctrlKey || event.metaKey;
-    if (op !== undefined) {
-      const others = this.selectedOps.filter((name) => name !== op);
-      this.select({ ops: !adding ? [op] : others.length < this.selectedOps.length ? others : [...others, op] });
-    } else if (!adding) {
-      this.select(reader === undefined ? NOTHING : { ops: [reader], tensor });
-    }
+    const { box: name, tensor, reader } = event.target.closest("[data-box], [data-reader]")?.dataset ?? {};
+    const [box, adding] = [this.panes.drawing.box(name), event.shiftKey || event.ctrlKey || event.metaKey];
+    Object.assign(this, { cursor: name ?? reader, usesKeys: false });
+    if (box && adding) this.toggle(box);
+    else if (box?.ops) this.send("open", { key: box.fold });
+    else if (box) this.select({ ops: [name] });
+    else if (!adding) this.select(reader === undefined ? NOTHING : { ops: [reader], tensor });
   }
 
   doubleClick(drawing, event) {
@@ -194,33 +201,43 @@ class Canvas {
     if (kernel !== undefined && !event.shiftKey) this.select(drawing.kernelSelection(Number(kernel)));
   }
 
+  move(step, { shiftKey, altKey }) {
+    const { index, geometry } = this.panes.drawing;
+    const box = geometry.ops[Math.min(geometry.ops.length - 1, Math.max(0, (index.get(this.cursor) ?? -1) + step))];
+    Object.assign(this, { cursor: box.name, usesKeys: true });
+    this.panes.reveal(box.name);
+    if (altKey) this.showSelection();
+    else this.select({ ops: [...new Set([...(shiftKey ? this.selectedOps : []), ...namesOf([box])])] });
+  }
+
+  press(isEnter) {
+    const { drawing } = this.panes;
+    const box = drawing.box(this.cursor);
+    if (!box) return;
+    if (!isEnter) this.toggle(box);
+    else if (box.ops) this.send("open", { key: box.fold });
+    else this.select(drawing.kernelSelection(drawing.marks.kernels[drawing.index.get(box.name)]));
+  }
+
+  nextEdge() {
+    const edges = this.panes.drawing?.geometry.edges.filter(({ reader }) => reader === this.selection.ops[0]) ?? [];
+    const next = edges[edges.findIndex(({ tensor }) => tensor === this.selection.tensor) + 1];
+    this.select(next ? { ops: [next.reader], tensor: next.tensor } : { ops: this.selection.ops });
+  }
+
   key(event) {
-    const action = event.target.closest?.(TYPING) ? null : this.actionFor(event);
+    const action = actionFor(event, this);
     if (!action) return;
     event.preventDefault();
     event.stopPropagation();
+    if (event.key === "Escape") this.focusGraph();
     action();
   }
+}
 
-  actionFor(event) {
-    const key = event.key.toLowerCase();
-    // AltGr, which some keyboards need for brackets, arrives as Ctrl + Alt.
-    if ((event.ctrlKey && !event.altKey) || event.metaKey) {
-      if (key === "z") return () => this.send(event.shiftKey ? "redo" : "undo");
-      return key === "y" ? () => this.send("redo") : null;
-    }
-    if (event.altKey && /^[a-z]$/.test(key)) return null;
-    const edit = [...EDITS, ...HELPERS].find((each) => each[2] === key);
-    if (edit) return () => this.editable && this.send(edit[0]);
-    const zoomIn = () => this.panes.viewport?.zoom(ZOOM_STEP);
-    return {
-      escape: () => this.select(NOTHING),
-      f: () => this.panes.viewport?.fit(),
-      "+": zoomIn,
-      "=": zoomIn,
-      "-": () => this.panes.viewport?.zoom(1 / ZOOM_STEP),
-    }[key];
-  }
+function legendContent(colours) {
+  if (colours.length) return colours.map(([colour, text]) => html("span", {}, html("i", { style: `border-top:10px solid ${colour}` }), text));
+  return Object.entries(LEGEND).map(([name, text]) => html("span", {}, html("i", { class: name }), text));
 }
 
 function chartMark([chart, [from, to]]) {
@@ -239,8 +256,7 @@ function total({ key, label, title = label, value, change, tone, alarm }) {
 
 // Streamlit calls this again, on the same element, whenever the data changes.
 export default function ({ data, parentElement, setStateValue }) {
-  const view = JSON.parse(new TextDecoder().decode(data));
-  const canvas = (parentElement.fusionvizCanvas ??= new Canvas(parentElement, view.acknowledged));
+  const canvas = (parentElement.fusionvizCanvas ??= new Canvas(parentElement));
   canvas.outbox.setState = setStateValue;
-  canvas.update(view);
+  canvas.update(JSON.parse(new TextDecoder().decode(data)));
 }

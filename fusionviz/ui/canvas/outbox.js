@@ -5,8 +5,10 @@ const RESEND_MS = 1000;
 const PAUSE_MS = 250;
 
 export class Outbox {
-  constructor(acknowledged) {
-    this.number = acknowledged;
+  constructor() {
+    this.identity = null;
+    this.kept = null;
+    this.number = 0;
     this.messages = [];
     this.attempt = 0;
     this.drawn = null;
@@ -15,6 +17,17 @@ export class Outbox {
 
   get waiting() {
     return this.messages.length > 0;
+  }
+
+  /** Go on with another session of the server. `first` goes ahead of what the last one never answered. */
+  join(identity, acknowledged, first) {
+    Object.assign(this, { identity, number: acknowledged, kept: null });
+    this.messages = [...first, ...this.messages].map((message) => ({ ...message, number: ++this.number }));
+    if (this.waiting) this.flush();
+  }
+
+  get isRestoring() {
+    return this.messages[0]?.command === "restore";
   }
 
   send(message) {
@@ -34,8 +47,8 @@ export class Outbox {
   }
 
   flush(delay = RESEND_MS) {
-    const { messages, drawn, waiting } = this;
-    this.setState("outbox", { messages: [...messages], drawn, follow: !waiting, attempt: ++this.attempt });
+    const { identity, messages, drawn, kept, waiting } = this;
+    this.setState("outbox", { identity, messages: [...messages], drawn, kept, follow: !waiting, attempt: ++this.attempt });
     this.stop();
     // Each attempt interrupts the run before it, so a slow run must be given longer each time.
     if (this.waiting) this.timer = setTimeout(() => this.flush(delay * 2), delay);

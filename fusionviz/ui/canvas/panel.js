@@ -9,12 +9,11 @@ const HELP = [
   ["Double-click", "select an op's whole kernel"],
   ["G, U, S", "group, ungroup, split off"],
   ["R, C", "retain or release; copy a producer into its reader"],
-  ["[ and ]", "run a kernel earlier or later"],
-  ["N, I, L", "suggest the next move; improve the schedule; lock a kernel against that"],
   ["Drag, wheel", "pan; Ctrl + wheel zooms, F fits"],
+  ["?", "list all the keys"],
 ];
 
-/** `page` gives `send(command, options)`, `selectKernel(index)`, `find(ops)`, `point(ops)`, the drawing's `kernels` and a `styleNote`. */
+/** `page` gives `send(command, options)`, `show(selection)`, `point(ops)`, `focusGraph()` and a `styleNote`. */
 export function panelContent(panel, verdicts, page) {
   if (!panel) return helpPanel();
   const build = { kernel: kernelPanel, kernels: groupPanel, edge: edgePanel, list: listPanel, advice: advicePanel }[panel.type];
@@ -38,7 +37,7 @@ function listPanel({ title, figure, lines, buttons = [], rows = [] }, page) {
   const row = ({ label, detail, figure, cycles, tone, ops }) =>
     html(
       ops ? "button" : "div",
-      { class: "fv-member", "data-gap": cycles, onclick: () => ops && page.find(ops) },
+      { class: "fv-member", "data-gap": cycles, onclick: () => ops && page.show({ ops }) },
       html("span", { class: "fv-grow" }, label, html("small", { class: "fv-faint" }, detail)),
       html("span", { class: `fv-figure ${tone ?? ""}` }, figure),
     );
@@ -75,8 +74,8 @@ function helpPanel() {
   return [html("header", {}, html("strong", {}, "Click an op to see its kernel")), html("dl", { class: "fv-help" }, rows)];
 }
 
-function chip({ label, colour }) {
-  return html("span", { class: "fv-chip", style: `background:${colour}` }, label);
+function chip({ kernel, colour }) {
+  return html("span", { class: "fv-chip", style: `background:${colour}` }, `K${kernel + 1}`);
 }
 
 function header(lead, title, figure) {
@@ -85,7 +84,7 @@ function header(lead, title, figure) {
 
 function kernelPanel(panel, page) {
   return [
-    header(chip(page.kernels[panel.kernel]), panel.title, panel.latency),
+    header(chip(panel), panel.title, panel.latency),
     panel.locked && html("p", { class: "fv-faint" }, "Locked: its ops stay together, and Improve leaves it as it is."),
     panel.problem && html("p", { class: "fv-problem" }, panel.problem),
     html("p", { class: "fv-verdict" }, panel.verdict),
@@ -118,7 +117,7 @@ function tileForm({ extents, tile, depth, summary }, page) {
     event.preventDefault();
     const sizes = sides.map((side, axis) => side.valueAsNumber || extents[axis]);
     page.send("tile", { tile: sizes, depth: depthField.valueAsNumber || null });
-    document.activeElement.blur(); // So that the keys edit the graph again.
+    page.focusGraph(); // So that the keys edit the graph again.
   };
   return html(
     "form",
@@ -163,17 +162,18 @@ function tensorTable(tensors, page) {
 }
 
 function groupPanel(panel, page) {
-  const rows = panel.kernels.map(({ kernel, title, latency }) =>
+  const rows = panel.kernels.map(({ kernel, colour, ops, title, latency }) =>
     html(
       "button",
-      { class: "fv-member", onclick: () => page.selectKernel(kernel) },
-      chip(page.kernels[kernel]),
+      { class: "fv-member", onclick: () => page.show({ ops, kernel }) },
+      chip({ kernel, colour }),
       html("span", { class: "fv-grow" }, title),
       latency,
     ),
   );
   return [
     header(null, panel.title, panel.latency),
+    html("p", { class: panel.preview.tone, "data-preview": panel.preview.change }, panel.preview.text),
     html("button", { class: "fv-primary", onclick: () => page.send("group") }, "Fuse into one kernel"),
     tileChoices(panel.tiling, page),
     html("div", {}, rows),

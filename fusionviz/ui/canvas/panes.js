@@ -19,7 +19,10 @@ export class Panes {
     return this.panes[0]?.viewport;
   }
 
-  setGeometry(geometry) {
+  /** With `anchorName`, which may be null, the view stays where it was. */
+  setGeometry(geometry, anchorName) {
+    this.anchor = anchorName === undefined ? null : this.viewport?.anchor(anchorName);
+    this.hadFocus = this.element.contains(document.activeElement);
     this.geometry = geometry;
     while (this.panes.length) this.remove();
     this.element.replaceChildren(geometry.error ? html("p", {}, geometry.error) : "");
@@ -29,14 +32,18 @@ export class Panes {
     if (this.geometry.error) return;
     while (this.panes.length > contents.length) this.remove();
     while (this.panes.length < contents.length) this.add();
-    this.panes.forEach(({ drawing, title }, index) => {
+    this.panes.forEach(({ drawing, viewport, title }, index) => {
       drawing.recolour(contents[index].marks);
+      viewport.minimap.paint();
       title.textContent = contents[index].title ?? "";
     });
+    if (this.anchor) this.viewport.restore(this.anchor);
+    if (this.hadFocus) this.viewport.element.focus({ preventScroll: true });
+    this.anchor = this.hadFocus = null;
   }
 
-  highlight(selection, marked) {
-    for (const { drawing } of this.panes) drawing.highlight(selection, marked);
+  highlight(selection, marked, cursor) {
+    for (const { drawing } of this.panes) drawing.highlight(selection, marked, cursor);
   }
 
   reveal(name) {
@@ -54,7 +61,7 @@ export class Panes {
     });
     viewport.element.addEventListener("dblclick", (event) => onDoubleClick(drawing, event));
     const title = html("div", { class: "fv-pane-title" });
-    const element = html("div", { class: "fv-pane" }, viewport.element, title);
+    const element = html("div", { class: "fv-pane" }, viewport.element, viewport.minimap.element, title);
     this.element.append(element);
     if (this.viewport) viewport.leader = this.viewport;
     this.panes.push({ drawing, viewport, title, element });

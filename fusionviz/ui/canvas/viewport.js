@@ -1,11 +1,13 @@
 // Pan, zoom and box selection. Panning is the browser's own scrolling, so wheels and scroll bars work.
 
 import { html } from "./dom.js";
+import { Minimap } from "./minimap.js";
 
 const DRAG_PIXELS = 4;
 const READABLE_SCALE = 0.6;
 const LARGEST_FIT = 1.15;
 const LARGEST_SCALE = 3;
+const SMALLEST_LARGE_SCALE = 0.08;
 const MARGIN = 14;
 
 export class Viewport {
@@ -14,6 +16,7 @@ export class Viewport {
     Object.assign(this, { drawing, onClick, onBox, onMove, scale: 1, untouched: true, leader: null });
     this.sheet = html("div", { class: "fv-sheet" }, drawing.element);
     this.element = html("div", { class: "fv-scroller", tabindex: 0 }, this.sheet);
+    this.minimap = new Minimap(this);
     this.element.addEventListener("pointerdown", (event) => this.press(event));
     this.element.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     this.element.addEventListener("scroll", () => this.scrolled());
@@ -31,7 +34,40 @@ export class Viewport {
     this.untouched = false;
     this.focus = this.centre;
     this.placed = this.position;
+    this.moved();
     this.onMove();
+  }
+
+  moved() {
+    const { x, y } = this.centre;
+    const [across, down] = [this.element.clientWidth / 2 / this.scale, this.element.clientHeight / 2 / this.scale];
+    const seen = { left: x - across, right: x + across, top: y - down, bottom: y + down };
+    this.drawing.show(seen);
+    this.minimap.follow(seen);
+  }
+
+  /** Where a box is in the window, so that a new layout can put it in the same place. */
+  anchor(name) {
+    const [{ x, y }, { ops }] = [this.centre, this.drawing.geometry];
+    const distance = (box) => Math.hypot(box.x - x, box.y - y);
+    const named = this.drawing.box(name);
+    const box = named && this.shows(named) ? named : ops.reduce((best, each) => (distance(each) < distance(best) ? each : best));
+    return { name: box.name, scale: this.scale, across: x - box.x, down: y - box.y };
+  }
+
+  restore({ name, scale, across, down }) {
+    const box = this.drawing.box(name);
+    if (!box || this.fittingScale() >= READABLE_SCALE) return;
+    this.untouched = false;
+    this.place(Math.min(1, Math.max(scale, READABLE_SCALE)), { x: box.x + across, y: box.y + down });
+  }
+
+  shows(box) {
+    const [{ x, y }, { clientWidth, clientHeight }] = [this.centre, this.element];
+    return (
+      (Math.abs(box.x - x) + box.width / 2) * this.scale < clientWidth / 2 &&
+      (Math.abs(box.y - y) + box.height / 2) * this.scale < clientHeight / 2
+    );
   }
 
   get position() {
@@ -57,7 +93,8 @@ export class Viewport {
       const { ops, width } = this.drawing.geometry;
       const scale = Math.min(0.9, Math.max(0.7, (this.element.clientWidth - 2 * MARGIN) / width));
       const top = ops.filter((op) => op.y * scale < this.element.clientHeight).map((op) => op.x);
-      const x = (Math.min(...top) + Math.max(...top)) / 2;
+      const [left, right] = [Math.min(...top), Math.max(...top)];
+      const x = (right - left) * scale < this.element.clientWidth ? (left + right) / 2 : ops[0].x;
       this.place(scale, { x, y: (this.element.clientHeight / 2 - MARGIN) / scale });
     }
   }
@@ -68,15 +105,21 @@ export class Viewport {
     return Math.min(LARGEST_FIT, (clientWidth - 2 * MARGIN) / width, (clientHeight - 2 * MARGIN) / height);
   }
 
+  /** Zoomed out further, all of a large graph would have to be built. The minimap shows the whole. */
+  get smallestScale() {
+    return this.drawing.isLarge ? SMALLEST_LARGE_SCALE : this.fittingScale() / 2;
+  }
+
   fit() {
     const { width, height } = this.drawing.geometry;
-    this.place(this.fittingScale(), { x: width / 2, y: height / 2 + 2 });
+    const scale = Math.max(this.fittingScale(), this.smallestScale);
+    this.place(scale, { x: width / 2, y: scale > this.fittingScale() ? this.centre.y : height / 2 + 2 });
   }
 
   /** Zoom about a point on the screen, or about the middle. */
   zoom(factor, screen = this.middle) {
     this.untouched = false;
-    const scale = Math.min(LARGEST_SCALE, Math.max(this.fittingScale() / 2, this.scale * factor));
+    const scale = Math.min(LARGEST_SCALE, Math.max(this.smallestScale, this.scale * factor));
     const anchor = this.toGraph(screen);
     const { clientX, clientY } = this.middle;
     this.place(scale, { x: anchor.x + (clientX - screen.clientX) / scale, y: anchor.y + (clientY - screen.clientY) / scale });
@@ -84,12 +127,7 @@ export class Viewport {
 
   /** Bring an op's box into view, at a size that can be read. */
   reveal(box) {
-    const { x, y } = this.centre;
-    const { clientWidth, clientHeight } = this.element;
-    const inside =
-      (Math.abs(box.x - x) + box.width / 2) * this.scale < clientWidth / 2 &&
-      (Math.abs(box.y - y) + box.height / 2) * this.scale < clientHeight / 2;
-    if (inside && this.scale >= READABLE_SCALE) return;
+    if (this.shows(box) && this.scale >= READABLE_SCALE) return;
     this.untouched = false;
     this.place(Math.max(this.scale, 0.85), box);
   }
@@ -110,6 +148,7 @@ export class Viewport {
     Object.assign(this.drawing.element.style, { width: `${width * scale}px`, height: `${height * scale}px` });
     this.element.scrollTo(padX + centre.x * scale - clientWidth / 2, padY + centre.y * scale - clientHeight / 2);
     this.placed = this.position;
+    this.moved();
   }
 
   get middle() {

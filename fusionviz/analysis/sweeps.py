@@ -1,0 +1,125 @@
+"""Schedules' latencies as one figure changes, where they cross, and what more fast memory can buy."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import combinations, islice, pairwise
+from math import inf, isclose, sqrt
+from typing import NamedTuple
+
+from fusionviz.analysis.comparison import Entry, price_entry, run_fuser
+from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.rules import cost_model
+from fusionviz.fusers.fuser import Context
+from fusionviz.ir.schedule import Project, Schedule
+
+_HALVINGS = 8
+_MOST_CROSSINGS = 12
+_FRONT_FUSERS = ("unfused", "greedy", "inductor")
+_FRONT_SEARCH = {"iterations": 400}
+
+Progress = Callable[[float], object]
+
+
+class Point(NamedTuple):
+    schedule: str
+    value: float
+    latency: float
+    """In cycles."""
+    feasible: bool
+
+
+class Crossing(NamedTuple):
+    value: float
+    latency: float
+    below: str
+    """The schedule that is faster, or alone fits, below `value`."""
+    above: str
+
+
+class Sweep(NamedTuple):
+    over: str
+    points: list[Point]
+    crossings: list[Crossing]
+
+
+def spaced(least: float, most: float, count: int, *, whole: bool) -> list[float]:
+    """Evenly on a logarithmic scale, or on a linear one from zero."""
+    shares = [step / (count - 1) for step in range(count)]
+    values = [least * (most / least) ** share if least else most * share for share in shares]
+    return sorted({round(value) if whole else float(f"{value:.6g}") for value in values})
+
+
+def sweep(
+    over: str,
+    model_at: Callable[[float], CostModel],
+    values: Sequence[float],
+    schedules: Mapping[str, Schedule],
+    progress: Progress,
+) -> Sweep:
+    """Each schedule stays as it is, but for its automatic tiles. Equal schedules share one curve."""
+    names: dict[Schedule, list[str]] = {}
+    for name, schedule in schedules.items():
+        names.setdefault(schedule, []).append(name)
+    curves = {" = ".join(alike): schedule for schedule, alike in names.items()}
+    done = 0.0
+
+    @cache
+    def points_at(value: float) -> dict[str, Point]:
+        model = model_at(value)
+        with model.watched(lambda: progress(done)):
+            costs = {name: model.price(schedule) for name, schedule in curves.items()}
+        return {name: Point(name, value, cost.latency, cost.feasible) for name, cost in costs.items()}
+
+    for count, value in enumerate(values, 1):
+        points_at(value)
+        done = 0.7 * count / len(values)
+    found = (each for pair in combinations(curves, 2) for each in _crossings(points_at, values, *pair))
+    crossings = sorted(islice(found, _MOST_CROSSINGS))
+    return Sweep(over, [points_at(value)[name] for name in curves for value in values], crossings)
+
+
+def _crossings(
+    points_at: Callable[[float], Mapping[str, Point]], values: Sequence[float], first: str, second: str
+) -> Iterator[Crossing]:
+    def leader(value: float) -> str | None:
+        one, other = (
+            each.latency if each.feasible else inf
+            for each in map(points_at(value).__getitem__, (first, second))
+        )
+        return None if isclose(one, other) else first if one < other else second
+
+    decided = [(value, name) for value in values if (name := leader(value))]
+    for (low, below), (high, above) in pairwise(decided):
+        if below == above:
+            continue
+        for _ in range(_HALVINGS):
+            middle = sqrt(low * high) or high / 2
+            middle = round(middle) if isinstance(high, int) else middle
+            low, high = (middle, high) if leader(middle) == below else (low, middle)
+        yield Crossing(high, points_at(high)[above].latency, below, above)
+
+
+def front(project: Project, capacities: Sequence[float], progress: Progress) -> Sweep:
+    """Of the schedules found for each capacity, those that no other beats in both latency and memory."""
+    found: list[tuple[int, float, str]] = []
+    for step, capacity in enumerate(capacities):
+        hardware = replace(project.hardware, fast_mem_capacity=int(capacity))
+        model = cost_model(project.graph, hardware)
+        with model.watched(partial(progress, step / len(capacities))):
+            entries: dict[str, Entry] = {
+                name: price_entry(model, each) for name, each in project.schedules.items()
+            }
+            entries |= {name: run_fuser(model, name) for name in _FRONT_FUSERS}
+            context = Context(None, [entry.candidate for entry in entries.values()])
+            entries["search"] = run_fuser(model, "search", _FRONT_SEARCH, context)
+        found += [
+            (entry.cost.peak_fast_bytes * hardware.cores, entry.cost.latency, name)
+            for name, entry in entries.items()
+            if entry.cost.feasible
+        ]
+    points: list[Point] = []
+    for memory, latency, name in sorted(found, key=lambda each: each[:2]):
+        if not points or latency < points[-1].latency:
+            points.append(Point(name, memory, latency, True))
+    return Sweep("front", points, [])

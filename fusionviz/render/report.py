@@ -1,0 +1,57 @@
+"""A schedule as one HTML file."""
+
+from collections.abc import Mapping
+from html import escape
+
+from fusionviz.analysis.comparison import Entry, beside_fusers, ranked
+from fusionviz.analysis.timeline import memory_timeline
+from fusionviz.render.dot import schedule_svg
+from fusionviz.render.engine import LayoutError
+from fusionviz.render.figures import latency_figure, memory_figure
+from fusionviz.render.offline import figure_html, page_html
+from fusionviz.render.palette import kernel_colours
+from fusionviz.render.standing import comparison_row, table_html
+from fusionviz.render.table import table_rows
+from fusionviz.render.units import STYLE_NOTE, bytes_text, count_text, rules_note, time_text
+
+_OWN = "this schedule"
+
+
+def report_html(entry: Entry, fusers: Mapping[str, Entry], figures: Mapping[str, str]) -> str:
+    flow, cost, graph, hardware = entry.flow, entry.cost, entry.flow.graph, entry.cost.hardware
+    colours, entries = (
+        kernel_colours(graph, (each.ops for each in cost.kernels)),
+        beside_fusers({_OWN: entry}, fusers),
+    )
+    try:
+        svg = schedule_svg(flow, cost)
+        picture = svg[svg.index("<svg") :]
+    except LayoutError as error:
+        picture = escape(str(error))
+    by_tensor, order = {name: colours[index] for name, index in flow.home.items()}, ranked(entries)
+    kernels = [
+        {
+            key: value if isinstance(value, str) else f"{'K' * (key == 'Kernel')}{value:,}"
+            for key, value in row.items()
+        }
+        for row in table_rows(entry.schedule, cost)
+    ]
+    sections = {
+        "Graph": f'<div class="graph">{picture}</div>',
+        "Latency per kernel": figure_html(latency_figure(cost, colours), "latency"),
+        "Memory over time": figure_html(
+            memory_figure(memory_timeline(flow, cost), hardware, colours, by_tensor), "memory"
+        ),
+        "Against the fusers": table_html(
+            [comparison_row(name, entries) for name in order], order.index(_OWN) if _OWN in order else None
+        )
+        + f"<p>{STYLE_NOTE}</p>",
+        "Kernels": table_html(kernels),
+        "Hardware": table_html([{"figure": label, "value": value} for label, value in figures.items()]),
+    }
+    summary = (
+        f"<p>{time_text(cost.latency, hardware)} on {escape(hardware.name)}, in "
+        f"{count_text(len(cost.kernels), 'kernel')}, with {bytes_text(cost.bytes_moved)} moved."
+        f"{'' if cost.feasible else ' It does not fit.'} {rules_note(graph)}</p>"
+    )
+    return page_html(graph.name, [summary, *(f"<h2>{title}</h2>{body}" for title, body in sections.items())])

@@ -1,0 +1,69 @@
+"""A sweep's curves."""
+
+from html import escape
+from typing import Any
+
+import plotly.graph_objects as go
+
+from fusionviz.analysis.sweeps import Point, Sweep
+from fusionviz.ir.hardware import Hardware
+from fusionviz.render import palette
+from fusionviz.render.figures import axis_title, figure
+from fusionviz.render.sweep_tables import TITLES, crossing_lines, value_text, value_unit
+from fusionviz.render.units import time_text, time_unit
+
+
+def sweep_figure(sweep: Sweep, hardware: Hardware) -> go.Figure:
+    """A curve is missing where its schedule does not fit."""
+    points = sweep.points
+    across, across_name = value_unit(sweep.over, points[len(points) // 2].value, hardware)
+    up, up_name = time_unit(min(point.latency for point in points), hardware)
+    curves: dict[str, list[Point]] = {}
+    for point in points:
+        curves.setdefault("the front" if sweep.over == "front" else point.schedule, []).append(point)
+    traces: list[dict[str, Any]] = [
+        {
+            "type": "scatter",
+            "mode": "lines+markers",
+            "name": escape(name),
+            "showlegend": True,
+            "x": [point.value / across for point in own],
+            "y": [point.latency / up if point.feasible else None for point in own],
+            "line": {
+                "color": palette.KERNELS[place % len(palette.KERNELS)],
+                "shape": "hv" if sweep.over == "front" else "linear",
+            },
+            "marker": {"size": 5},
+            "hoverinfo": "text",
+            "hovertext": [
+                f"{escape(each.schedule)} at {value_text(sweep.over, each.value, hardware)}: "
+                + time_text(each.latency, hardware)
+                for each in own
+            ],
+        }
+        for place, (name, own) in enumerate(curves.items())
+    ]
+    traces.append(
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "name": "crossing",
+            "x": [each.value / across for each in sweep.crossings],
+            "y": [each.latency / up for each in sweep.crossings],
+            "marker": {
+                "symbol": "circle-open",
+                "size": 12,
+                "color": palette.OVER_CAPACITY,
+                "line": {"width": 2},
+            },
+            "hoverinfo": "text",
+            "hovertext": list(map(escape, crossing_lines(sweep, hardware))),
+        }
+    )
+    title = escape(TITLES.get(sweep.over, sweep.over)) + f" ({across_name})" * bool(across_name)
+    axis = {"type": "log", "minorloglabels": "complete"}
+    return figure(
+        traces,
+        xaxis=axis | {"title": axis_title(title), "dtick": "D2"},
+        yaxis=axis | {"title": axis_title(f"latency ({up_name})"), "nticks": 6, "automargin": True},
+    )

@@ -1,0 +1,70 @@
+"""The lessons that ship, and the wording of any lesson."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fusionviz.analysis.comparison import speed_up
+from fusionviz.analysis.teaching import Standing
+from fusionviz.formats.hardware_file import hardware_data
+from fusionviz.formats.lesson_file import PLACEHOLDER
+from fusionviz.formats.text import parse_json
+from fusionviz.ir.errors import FusionvizError, unknown
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.lesson import Slider
+from fusionviz.ir.quantities import DIMENSIONS, SIZE, TIME
+from fusionviz.render.units import bytes_text, time_text
+
+_PACKAGE = Path(__file__).parents[1]
+EXAMPLES = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent / "examples"
+"""A wheel has them inside the package, and a checkout beside it."""
+
+
+@cache
+def _paths() -> dict[str, Path]:
+    """A file's name is its place in the gallery, a hyphen, and the name that links use."""
+    return {path.stem.partition("-")[2]: path for path in sorted((EXAMPLES / "lessons").glob("*.json"))}
+
+
+@cache
+def gallery() -> dict[str, str]:
+    """Titles by name."""
+    return {name: parse_json(path.read_bytes())["title"] for name, path in _paths().items()}
+
+
+def lesson_path(name: str) -> Path:
+    if name not in _paths():
+        raise FusionvizError(unknown("lesson", name, _paths()))
+    return _paths()[name]
+
+
+def filled(text: str, standing: Standing) -> str:
+    start, solution = standing.start.cost, standing.solutions[standing.best].cost
+    hardware = start.hardware
+    times = {"start": start.latency, "solution": solution.latency, "target": standing.target}
+    times["launch"] = hardware.kernel_launch_cost
+    sizes = {"start_bytes": start.bytes_moved, "solution_bytes": solution.bytes_moved}
+    sizes["fast_memory"] = hardware.fast_mem_capacity
+    figures = {name: time_text(cycles, hardware) for name, cycles in times.items()}
+    figures |= {name: bytes_text(size) for name, size in sizes.items()}
+    figures["speedup"] = f"{speed_up(solution, start):.1f}×"
+    return PLACEHOLDER.sub(lambda match: figures[match[1]], text)
+
+
+def slider_value(slider: Slider, hardware: Hardware) -> float:
+    """The one of its values that is nearest to the hardware's."""
+    place: Any = hardware_data(hardware)
+    for key in slider.figure.split("."):
+        place = place.get(key, {})
+    return min(slider.values, key=lambda value: abs(value - (place or 0)))
+
+
+def slider_text(slider: Slider, hardware: Hardware, value: float) -> str:
+    dimension = DIMENSIONS.get(slider.figure.rpartition(".")[2])
+    return (
+        bytes_text(value)
+        if dimension is SIZE
+        else time_text(value, hardware)
+        if dimension is TIME
+        else f"{value:,g}"
+    )
