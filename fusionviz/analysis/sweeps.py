@@ -13,6 +13,9 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.fuser import Context
 from fusionviz.ir.schedule import Project, Schedule
 
+ALIKE = " = "
+"""Joins the names of equal schedules."""
+
 _HALVINGS = 8
 _MOST_CROSSINGS = 12
 _FRONT_FUSERS = ("unfused", "greedy", "inductor")
@@ -61,7 +64,7 @@ def sweep(
     names: dict[Schedule, list[str]] = {}
     for name, schedule in schedules.items():
         names.setdefault(schedule, []).append(name)
-    curves = {" = ".join(alike): schedule for schedule, alike in names.items()}
+    curves = {ALIKE.join(alike): schedule for schedule, alike in names.items()}
     done = 0.0
 
     @cache

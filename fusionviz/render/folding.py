@@ -61,6 +61,7 @@ def fold_by_scope(scopes: Scopes, opened: Collection[str]) -> list[Node]:
     for run in runs:
         ops = tuple(name for path in run for name in members[path])
         title = ".".join(run[0][-2:]) if run[0][-1].isdigit() else run[0][-1]
+        title = (title.rstrip("0123456789._") or title) if len(run) > 1 else title
         nodes.append(Node(ops, "/".join(run[0]), title, len(run)) if len(ops) > 1 else Node(ops))
     return sorted(nodes, key=lambda node: position[node.ops[0]])
 

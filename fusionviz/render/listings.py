@@ -59,7 +59,7 @@ def costliest_panel(graph: Graph, cost: ScheduleCost) -> dict[str, Any]:
     rows = [
         {
             "label": f"{kernel_label(index)} {' + '.join(graph.op[name].label for name in kernel.ops)}",
-            "detail": f"{short_name(kernel.ops[-1], 30)}, {kernel.bound}-bound",
+            "detail": f"{kernel.bound}-bound, {short_name(kernel.ops[-1], 20)}",
             "figure": f"{time_text(kernel.latency, cost.hardware)}, {kernel.latency / total:.1%}",
             "ops": kernel.ops,
         }

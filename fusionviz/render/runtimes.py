@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fusionviz.ir.deployment import Runtime
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.render.units import count_text, rules_note, seconds_text, sentence
+from fusionviz.render.units import count_text, markdown_text, rules_note, seconds_text, sentence
 from fusionviz.runtimes.assessment import NO_CLOCK_WARNING, Assessment, Verdicts
 
 ILLUSTRATIVE_NOTE = (

@@ -66,4 +66,5 @@ def sweep_figure(sweep: Sweep, hardware: Hardware) -> go.Figure:
         traces,
         xaxis=axis | {"title": axis_title(title), "dtick": "D2"},
         yaxis=axis | {"title": axis_title(f"latency ({up_name})"), "nticks": 6, "automargin": True},
+        legend={"font": {"size": 11}},
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fusionviz.analysis.sweeps import Sweep
+from fusionviz.analysis.sweeps import ALIKE, Sweep
 from fusionviz.formats.kernel_table import rows_csv
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render.units import byte_unit, time_text, time_unit
@@ -29,9 +29,13 @@ def value_text(over: str, value: float, hardware: Hardware) -> str:
 
 def crossing_lines(sweep: Sweep, hardware: Hardware) -> list[str]:
     return [
-        f"From {value_text(sweep.over, each.value, hardware)}, {each.above} beats {each.below}."
+        f"From {value_text(sweep.over, each.value, hardware)}, {_first(each.above)} beats {_first(each.below)}."
         for each in sweep.crossings
     ]
+
+
+def _first(curve: str) -> str:
+    return curve.partition(ALIKE)[0]
 
 
 def sweep_rows(sweep: Sweep, hardware: Hardware) -> list[dict[str, str]]:

@@ -44,6 +44,7 @@ class Checks:
 
     def start_sweep(self, state: State, over: str, ends: Sequence[str]) -> None:
         project, schedules = state.project, {name: entry.schedule for name, entry in state.entries.items()}
+        schedules = {**(project.lesson.solutions if project.lesson else {}), **schedules}
 
         def work(progress: Progress) -> Sweep:
             least, most = (parse_value(project, over, text or None) for text in ends)

@@ -88,10 +88,11 @@ class Explorer:
         if wait_for_fusers:
             self.settle()
 
-    def settle(self):
+    def settle(self, fusers=True):
         """Wait until every edit has been answered and the whole page is drawn."""
         expect(self.canvas).to_have_attribute("aria-busy", "false")
-        expect(self.page.get_by_test_id("stProgress")).to_have_count(0)
+        if fusers:
+            expect(self.page.get_by_test_id("stProgress")).to_have_count(0)
         expect(self.page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
 
     @property
@@ -115,6 +116,15 @@ class Explorer:
         self.op(first).click()
         for name in others:
             self.op(name).click(modifiers=["Shift"])
+
+    def find(self, name):
+        """Select the first op that is found, wherever it is."""
+        field = self.page.get_by_label("Find ops")
+        self.press("Escape", "Escape")
+        field.fill(name)
+        field.press("Enter")
+        expect(self.op(name)).to_contain_class("selected")
+        self.press("Escape")
 
     def click_edge(self, tensor, reader):
         line = self.page.locator(f'[data-tensor="{tensor}"][data-reader="{reader}"] .fv-line')

@@ -52,7 +52,7 @@ export class Drawing {
     else setAttribute(node, "data-kernel", String(kernel));
     setAttribute(node, "color", this.marks.colours[index]);
     for (const [name, boxes] of Object.entries({ ...this.flags, ...this.chosen })) node.classList.toggle(name, boxes.has(index));
-    setText(node.label, kernel === null ? "▸" : `K${kernel + 1}`);
+    setText(node.label, kernel === null ? "+" : `K${kernel + 1}`);
     setText(node.note, this.marks.notes[index] ?? "");
   }
 

@@ -66,5 +66,5 @@ function findField(page) {
     clearTimeout(timer);
     page.send("find-next", { query: target.value, step: shiftKey ? -1 : 1 });
   };
-  return html("input", { type: "search", placeholder: "Find name, kind or shape", "aria-label": "Find ops", oninput, onkeydown });
+  return html("input", { type: "search", placeholder: "Find ops", title: "By name, kind or shape (/)", "aria-label": "Find ops", oninput, onkeydown });
 }
