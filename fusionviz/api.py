@@ -6,15 +6,13 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fusionviz.analysis.comparison import compare_project, run_fuser
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
-from fusionviz.execute import verifying
 from fusionviz.execute.limits import BUDGET_SECONDS
-from fusionviz.execute.verifying import Verification
 from fusionviz.formats.contest import solution_data
 from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.model_file import ModelFile, Sizes
@@ -31,6 +29,9 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import FIRST_SCHEDULE, Project, Schedule, one_op_per_kernel
 from fusionviz.launch import serve
+
+if TYPE_CHECKING:
+    from fusionviz.execute.verifying import Verification
 
 
 def load(
@@ -133,8 +134,10 @@ def verify(
     hardware: Hardware | str | Path | None = None,
     seed: int = 0,
     budget: float = BUDGET_SECONDS,
-) -> Verification:
+) -> "Verification":
     """Run a schedule tile by tile. Work that would take more than `budget` seconds is refused."""
+    from fusionviz.execute import verifying  # Pricing alone should not wait for it.
+
     schedule = schedule or one_op_per_kernel(graph)
     return verifying.verify(
         graph, schedule, _model(graph, hardware).price(schedule), seed=seed, budget=budget

@@ -1,14 +1,16 @@
 """The `fusionviz` command."""
 
 import sys
+from importlib import import_module
 from pathlib import Path
 
-from fusionviz.cli import commands, comparing, running  # noqa: F401 (they add their commands)
 from fusionviz.cli.application import app
 from fusionviz.cli.printing import print_error
 from fusionviz.ir.errors import FusionvizError
 
 BAD_INPUT = 2
+_COMMAND_MODULES = ("commands", "comparing", "writing", "running")
+"""Imported only as far as the command needs, so that `evaluate` starts quickly."""
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -23,7 +25,10 @@ def main(arguments: list[str] | None = None) -> None:
 def _with_command(arguments: list[str]) -> list[str]:
     """`explore` may be left out. A bare word that is no file is more likely a misspelt command."""
     first = arguments[0] if arguments else "--"
-    names = [command.callback.__name__ for command in app.registered_commands if command.callback]
-    if first in (*names, "--help", "-h", "--version") or (first.isalpha() and not Path(first).exists()):
+    for module in _COMMAND_MODULES:
+        import_module(f"{__name__}.{module}")
+        if first in (command.callback.__name__ for command in app.registered_commands if command.callback):
+            return arguments
+    if first in ("--help", "-h", "--version") or (first.isalpha() and not Path(first).exists()):
         return arguments
     return ["explore", *arguments]

@@ -4,10 +4,10 @@ Each function writes into `out`, its first argument. Every type is carried as fl
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.op import Op
@@ -17,6 +17,13 @@ from fusionviz.ir.tensor import integer_range
 Arithmetic = Callable[..., object]
 
 _EPSILON = 1e-5
+
+
+@cache
+def _special() -> Any:
+    from scipy import special  # It takes longer to import than a small graph takes to price.
+
+    return special
 
 
 def _ufunc(function: Any) -> Arithmetic:
@@ -46,7 +53,7 @@ def _sigmoid(out: Array, x: Array) -> Array:
 def _gelu(op: Op) -> Arithmetic:
     if op.attrs.get("approximate") == "tanh":
         return _formula(lambda x: 0.5 * x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x))))
-    return lambda out, x: np.multiply(special.ndtr(x, out=out), x, out=out)
+    return lambda out, x: np.multiply(_special().ndtr(x, out=out), x, out=out)
 
 
 def _clip(op: Op) -> Arithmetic:
@@ -120,7 +127,7 @@ _PLAIN: dict[str, Arithmetic] = {
             "neg": np.negative,
             "round": np.rint,
             "pow": np.power,
-            "erf": special.erf,
+            "erf": lambda x, out: _special().erf(x, out),
             "lessorequal": np.less_equal,
             "greaterorequal": np.greater_equal,
             **{kind: getattr(np, f"logical_{kind}") for kind in ("and", "or", "xor", "not")},

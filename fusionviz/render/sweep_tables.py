@@ -29,7 +29,8 @@ def value_text(over: str, value: float, hardware: Hardware) -> str:
 
 def crossing_lines(sweep: Sweep, hardware: Hardware) -> list[str]:
     return [
-        f"From {value_text(sweep.over, each.value, hardware)}, {_first(each.above)} beats {_first(each.below)}."
+        f"From {value_text(sweep.over, each.value, hardware)}, "
+        f"{_first(each.above)} beats {_first(each.below)}."
         for each in sweep.crossings
     ]
 

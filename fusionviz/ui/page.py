@@ -23,7 +23,8 @@ def show() -> None:
     st.set_page_config(page_title="fusionviz", layout="wide", initial_sidebar_state=270)
     st.html(_STYLE)
     receive_fusers()
-    if "session" not in st.session_state:
+    # Plotly and the fusers would hold the first picture back for seconds, so they wait until it is there.
+    if is_first := "session" not in st.session_state:
         st.session_state.session = _new_session()
     session: Session = st.session_state.session
     # In order of urgency: each part reaches the browser as soon as it is made.
@@ -31,11 +32,12 @@ def show() -> None:
         session.finish_improving()
         session.checks.finish(session.workspace)
         state = session.workspace.state
-        state.bench.runs.start(state.project.fuser_options)
+        if not is_first:
+            state.bench.runs.start(state.project.fuser_options)
         finished = state.bench.runs.count_finished()
         with turns.drawing():
-            show_canvas(session)
-            show_tabs(session)
+            show_canvas(session, is_whole_page=not is_first)
+            show_tabs(session, with_content=not is_first)
             with st.sidebar:
                 show_sidebar(session)
                 with st.container(key="progress"):

@@ -27,7 +27,7 @@ def show_sources(session: Session) -> None:
         _show_path(session)
     with st.expander("From PyTorch"):
         st.caption("A `.pt` file can run any code, so it is never opened. Export the model, and upload that:")
-        st.code(TORCH_RECIPE, wrap_lines=True)
+        st.markdown(f"`{TORCH_RECIPE}`")
     show_gallery(session)
     with st.expander("Generate a graph"):
         _show_templates(session)

@@ -26,7 +26,7 @@ _TABS: dict[str, Callable[[Session], None]] = {
 }
 
 
-def show_tabs(session: Session) -> None:
+def show_tabs(session: Session, *, with_content: bool) -> None:
     def switch() -> None:
         mode = next((mode for mode in Mode if mode == st.session_state.tab), Mode.EDIT)
         if mode is not session.studies.mode:
@@ -34,6 +34,6 @@ def show_tabs(session: Session) -> None:
 
     # Only the open tab is built: each chart costs the browser time on every edit.
     for tab, show in zip(st.tabs(list(_TABS), key="tab", on_change=switch), _TABS.values(), strict=True):
-        if tab.open:
+        if tab.open and with_content:
             with tab:
                 show(session)

@@ -42,7 +42,7 @@ def _times(browser, graph, path, fold):
     with serving(path) as address:
         explorer = Explorer(browser, address, wait_for_fusers=False)
         page = explorer.page
-        yield page.evaluate("window.drawnAt")
+        yield page.wait_for_function("window.drawnAt").json_value()
         if not fold:
             page.get_by_label("Fold", exact=True).select_option("nothing")
         for first, second in pairs[:18:2]:

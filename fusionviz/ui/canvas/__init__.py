@@ -34,9 +34,9 @@ def _style() -> str:
     return (_FOLDER / "canvas.css").read_text(encoding="utf-8")
 
 
-def show_canvas(session: Session) -> None:
-    """Call once in each run of the whole page, which brings the rest of the page up to date too."""
-    st.session_state.followed = _followed(session)
+def show_canvas(session: Session, *, is_whole_page: bool) -> None:
+    """Call once in each run of the page. If that leaves parts out, the canvas asks for another run."""
+    st.session_state.followed = _followed(session) if is_whole_page else (None,)
     _canvas(session)
 
 

@@ -1,0 +1,86 @@
+"""The commands that write graphs and schedules."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from fusionviz import api
+from fusionviz.analysis.comparison import price_entry, run_fusers
+from fusionviz.cli import printing
+from fusionviz.cli.application import DOES_NOT_FIT, app
+from fusionviz.cli.arguments import (
+    AsJson,
+    Dims,
+    Dtype,
+    GraphPath,
+    HardwareChoice,
+    Output,
+    Shapes,
+    describe_defaults,
+    open_project,
+    parse_pairs,
+)
+from fusionviz.cost.rules import cost_model
+from fusionviz.formats.text import write_file
+from fusionviz.generate import TEMPLATES
+from fusionviz.generate import generate as generate_graph
+from fusionviz.ir.errors import located
+from fusionviz.workspace.exports import EXPORTS, Subject
+
+
+class ExportFormat(StrEnum):
+    JSON = "json"
+    CSV = "csv"
+    DOT = "dot"
+    SVG = "svg"
+    MD = "md"
+    HTML = "html"
+    TRACE = "trace"
+    ONNX = "onnx"
+
+
+@app.command()
+def export(
+    graph: GraphPath,
+    schedule: Annotated[str, typer.Argument(metavar="SCHEDULE", help="A schedule, action list or project.")],
+    export_format: Annotated[
+        ExportFormat,
+        typer.Option(
+            "--format",
+            help="json: the schedule or solution. csv: the kernel table. dot, svg: a picture. "
+            "md: notes for the kernels' writer. html: a report. trace: for Perfetto. "
+            "onnx: the model, with a function for each kernel.",
+        ),
+    ],
+    output: Output,
+    hardware: HardwareChoice = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    dtype: Dtype = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a schedule in another form."""
+    project = open_project(graph, schedule, hardware, dim, shape, dtype)
+    entry = price_entry(cost_model(project.graph, project.hardware), project.schedule)
+    subject = Subject(entry, lambda: run_fusers(project, printing.print_warning), printing.print_warning)
+    with located(graph):
+        content, cost = EXPORTS[export_format](subject), entry.cost
+    write_file(output, content)
+    printing.print_warnings(cost.warnings if cost.feasible else [*cost.warnings, "the schedule does not fit"])
+    if as_json:
+        printing.print_json({"file": str(output), "format": export_format, "feasible": cost.feasible})
+    raise typer.Exit(0 if cost.feasible else DOES_NOT_FIT)
+
+
+@app.command(epilog=describe_defaults({name: template.settings for name, template in TEMPLATES.items()}))
+def generate(
+    template: Annotated[str, typer.Argument(metavar="TEMPLATE", help="One of those listed below.")],
+    output: Output,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same graph.")] = 0,
+) -> None:
+    """Write a graph from a template."""
+    api.save(generate_graph(template, parse_pairs("--set", "KEY=VALUE", settings, str), seed), output)
