@@ -49,6 +49,7 @@ class TileModel(CostModel):
     def __init__(self, graph: Graph, hardware: Hardware) -> None:
         super().__init__(graph, hardware)
         self._bodies: dict[tuple[object, ...], Body] = {}
+        self._last_flow: Dataflow | None = None
         self._tiles = TileChooser(hardware, self.checkpoint)
         remember = lru_cache(maxsize=self.cache_size)
         self._body = remember(self._shared_body)
@@ -68,7 +69,10 @@ class TileModel(CostModel):
             self._pooled = replace(self._pooled, native_tile=(1, 1), native_depth=1)
 
     def dataflow(self, schedule: Schedule) -> Dataflow:
-        return Dataflow(self.graph, schedule, self.boundary)
+        # An edit is previewed, checked and shown, each with the same schedule.
+        if (flow := self._last_flow) is None or flow.schedule != schedule:
+            flow = self._last_flow = Dataflow(self.graph, schedule, self.boundary)
+        return flow
 
     def floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> Floor:
         graph, inside = self.graph, set(ops)

@@ -45,6 +45,7 @@ class CostModel(ABC):
         self.graph = graph
         self.hardware = hardware
         self._watchers: list[Callable[[], object]] = []
+        self._last_priced: tuple[Dataflow, ScheduleCost] | None = None
         # Room for several whole schedules: a cache smaller than one would miss on every pass.
         self.cache_size = max(8 * len(graph.ops), 20_000)
         self.boundary = lru_cache(maxsize=self.cache_size)(self._check)
@@ -66,6 +67,8 @@ class CostModel(ABC):
         return self.price_flow(self.dataflow(schedule))
 
     def price_flow(self, flow: Dataflow) -> ScheduleCost:
+        if (last := self._last_priced) and last[0] is flow:
+            return last[1]
         costs: list[KernelCost] = []
         placements = flow.placements()
         try:
@@ -74,7 +77,9 @@ class CostModel(ABC):
         except ScheduleError as error:
             error.kernel, error.args = len(costs), (f"kernel {kernel_label(len(costs))}: {error}",)
             raise
-        return ScheduleCost(tuple(costs), self.hardware, tuple(flow.warnings))
+        cost = ScheduleCost(tuple(costs), self.hardware, tuple(flow.warnings))
+        self._last_priced = flow, cost
+        return cost
 
     def price_placed(self, kernel: Kernel, placement: Placement) -> KernelCost:
         return self._cost(kernel.ops, kernel.tile, kernel.depth, kernel.order, placement)

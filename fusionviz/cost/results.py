@@ -1,6 +1,7 @@
 """What a cost model returns."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from fusionviz.ir.hardware import Hardware
@@ -139,25 +140,25 @@ class ScheduleCost:
     hardware: Hardware
     warnings: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def latency(self) -> float:
         """In cycles."""
         return float(sum(kernel.latency for kernel in self.kernels))
 
-    @property
+    @cached_property
     def seconds(self) -> float | None:
         """None if the hardware has no clock."""
         return self.hardware.seconds(self.latency)
 
-    @property
+    @cached_property
     def feasible(self) -> bool:
         return all(kernel.fits for kernel in self.kernels)
 
-    @property
+    @cached_property
     def bytes_moved(self) -> int:
         return sum(kernel.bytes_moved for kernel in self.kernels)
 
-    @property
+    @cached_property
     def peak_fast_bytes(self) -> int:
         return max((kernel.peak_fast_bytes for kernel in self.kernels), default=0)
 

@@ -114,4 +114,4 @@ def _show_link(session: Session) -> None:
         st.caption(
             "A link with the graph, the hardware and your schedules. It works on any fusionviz server."
         )
-        st.code(f"{st.context.url}?share={text}", language=None)
+        st.code(f"{(st.context.url or '').rstrip('/')}/?share={text}", language=None)

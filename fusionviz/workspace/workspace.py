@@ -213,7 +213,7 @@ def _priced(project: Project, bench: Bench, old: State | None = None) -> State:
     known = old.own if old and old.bench is bench else {}
     own = {
         name: known[name]
-        if name in known and known[name].schedule is schedule
+        if name in known and known[name].schedule == schedule
         else price_entry(bench.model, schedule)
         for name, schedule in project.schedules.items()
     }

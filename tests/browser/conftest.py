@@ -25,7 +25,7 @@ def visit(browser):
     visits = []
 
     def visit(address, **options):
-        visits.append((address, Explorer(browser, address, **options)))
+        visits.append((address.partition("/?")[0], Explorer(browser, address, **options)))
         return visits[-1][1]
 
     yield visit

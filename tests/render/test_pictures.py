@@ -1,11 +1,15 @@
+from itertools import combinations
+
 import pytest
 
 import fusionviz
 from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.cost.model import TileModel
-from fusionviz.render import engine
+from fusionviz.generate import generate
+from fusionviz.render import engine, placing
 from fusionviz.render.figures import latency_figure
-from fusionviz.render.layout import lay_out
+from fusionviz.render.folding import unfolded
+from fusionviz.render.layout import lay_out, links
 from tests.support.graphs import UNIT, WORKED, graph_of, worked
 
 T = 262_144
@@ -47,9 +51,39 @@ def test_a_long_schedule_gets_few_bars_and_keeps_its_slowest_kernel():
     assert (list(compute["y"]), compute["customdata"][0][0]) == ([80], 777)
 
 
+def laid_out(graph):
+    return lay_out(graph, nodes := unfolded(graph), links(graph, nodes))
+
+
+@pytest.mark.parametrize("seconds", [60, 0.001], ids=["stitched", "out of time"])
+def test_in_a_large_layout_no_boxes_overlap_and_each_edge_joins_its_two(monkeypatch, seconds):
+    monkeypatch.setattr(placing, "_SECONDS", seconds)
+    drawn = laid_out(generate("transformer", {"layers": 16}))
+    boxes = drawn["ops"] + drawn["sources"]
+    for one, other in combinations(boxes, 2):
+        apart = (
+            abs(one[axis] - other[axis]) * 2 >= one[side] + other[side]
+            for axis, side in (("x", "width"), ("y", "height"))
+        )
+        assert any(apart)
+
+    def touches(point, name):
+        return any(
+            abs(point[0] - box["x"]) < box["width"] / 2 + 10
+            and abs(point[1] - box["y"]) < box["height"] / 2 + 10
+            for box in boxes
+            if box["name"] == name
+        )
+
+    assert len(drawn["edges"]) > 500
+    for edge in drawn["edges"]:
+        assert touches(edge["points"][0], edge["tensor"]) and touches(edge["points"][-1], edge["reader"])
+        assert len(edge["points"]) % 3 == 1
+
+
 def test_the_layout_runs_downward_and_a_mask_becomes_stubs():
     ops = [f"n{index + 1} add n{index} mask" for index in range(80)]
-    drawn = lay_out(graph_of({"n0": (2,), "mask": (2,)}, *ops))
+    drawn = laid_out(graph_of({"n0": (2,), "mask": (2,)}, *ops))
     heights = [op["y"] for op in drawn["ops"]]
     assert heights == sorted(set(heights))
     assert sum(source["role"] == "stub" for source in drawn["sources"]) == 79
@@ -61,4 +95,4 @@ def test_without_any_graphviz_the_message_says_what_to_install(tmp_path, monkeyp
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(engine.LayoutError, match="apt-get install libx11-6"):
-        engine.run_dot("digraph { a }", "plain")
+        engine.run_dot(["digraph { a }"], "plain")

@@ -46,11 +46,11 @@ def chromium():
 
 
 @contextmanager
-def serving(*arguments, command=("fusionviz", "--no-browser"), port_flag="--port", cwd=None):
+def serving(*arguments, command=("fusionviz", "--no-browser"), port_flag="--port", cwd=None, port=0):
     """Yields the server's address."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        port = port or probe.getsockname()[1]
     line = [sys.executable, "-m", *command, *map(str, arguments), port_flag, str(port)]
     with subprocess.Popen(line, cwd=cwd, stdout=subprocess.DEVNULL) as server:
         try:

@@ -17,16 +17,24 @@ from fusionviz.workspace.view import canvas_view
 
 _FOLDER = Path(__file__).parent
 _KEY = "canvas"
+_IMPORT = re.compile(r'^import (\{.*\}) from "\./(\w+)\.js";', re.MULTILINE)
 
 
 @cache
-def _module(name: str) -> str:
-    """Streamlit takes one module as text, so those that it imports go inside it as data URLs."""
+def _script() -> str:
+    """Streamlit takes one module as text, so each of ours becomes a closure in it, after those it imports."""
+    closures: dict[str, str] = {}
 
-    def inline(match: re.Match[str]) -> str:
-        return f'from "data:text/javascript;base64,{b64encode(_module(match[1]).encode()).decode()}"'
+    def add(name: str) -> None:
+        source = (_FOLDER / f"{name}.js").read_text(encoding="utf-8")
+        for _, other in _IMPORT.findall(source):
+            add(other)
+        body = _IMPORT.sub(r"const \1 = modules.\2;", source).replace("\nexport ", "\n")
+        exported = ", ".join(re.findall(r"^export \w+ (\w+)", source, re.MULTILINE))
+        closures.setdefault(name, f"modules.{name} = (() => {{\n{body}\nreturn {{ {exported} }};\n}})();\n")
 
-    return re.sub(r'from "\./(\w+\.js)"', inline, (_FOLDER / name).read_text(encoding="utf-8"))
+    add("main")
+    return f"const modules = {{}};\n{''.join(closures.values())}export default modules.main.render;\n"
 
 
 @cache
@@ -59,9 +67,7 @@ def _canvas(session: Session) -> None:
         view = canvas_view(session, _outbox(session), is_ahead)
         # As bytes: for anything else Streamlit imports pandas to look for data frames.
         data = json.dumps(view, separators=(",", ":")).encode()
-    mount = st.components.v2.component(
-        "fusionviz_canvas", js=_module("main.js"), css=_style(), isolate_styles=False
-    )
+    mount = st.components.v2.component("fusionviz_canvas", js=_script(), css=_style(), isolate_styles=False)
     mount(key=_KEY, data=data, on_outbox_change=lambda: _take_messages(session))
 
 

@@ -255,7 +255,7 @@ function total({ key, label, title = label, value, change, tone, alarm }) {
 }
 
 // Streamlit calls this again, on the same element, whenever the data changes.
-export default function ({ data, parentElement, setStateValue }) {
+export function render({ data, parentElement, setStateValue }) {
   const canvas = (parentElement.fusionvizCanvas ??= new Canvas(parentElement));
   canvas.outbox.setState = setStateValue;
   canvas.update(JSON.parse(new TextDecoder().decode(data)));

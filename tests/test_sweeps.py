@@ -1,0 +1,92 @@
+import csv
+from itertools import pairwise
+
+import pytest
+
+import fusionviz
+from fusionviz import Hardware, Kernel, Project, Schedule
+from fusionviz.analysis.comparison import price_entry
+from fusionviz.cost.rules import cost_model
+from fusionviz.generate import generate
+from fusionviz.render.tile_map import tile_grid
+from fusionviz.workspace.sweeping import run_sweep
+from tests.support.graphs import WORKED, graph_of, worked
+
+
+def swept(project, over, schedules, *ends):
+    return run_sweep(project, over, schedules, lambda share: None, ends or (None, None))
+
+
+def test_curves_cross_where_arithmetic_says():
+    # Apart: two launches and 400 bytes. Fused with a tile of 1: one launch, 200 bytes and 200 steps of 3.
+    graph = graph_of({"x": (100,)}, "a relu x", "y neg a")
+    project = Project(graph, Hardware(10**6, 1, 100, 8, 1e9, 1e9, step_cost=3))
+    schedules = {
+        "apart": Schedule([Kernel(("a",)), Kernel(("y",))]),
+        "fused": Schedule([Kernel(("a", "y"), 1)]),
+    }
+    (crossing,) = swept(project, "launch", schedules | {"twin": schedules["fused"]}).crossings
+    assert crossing == (pytest.approx(200, rel=0.01), pytest.approx(800, rel=0.01), "apart", "fused = twin")
+
+
+def test_the_command_writes_csv_and_takes_units(run, tmp_path):
+    graph, schedule = WORKED / "matmul/graph.json", WORKED / "matmul/tile-128.schedule.json"
+    result = run(
+        "sweep",
+        graph,
+        schedule,
+        "--over",
+        "bandwidth",
+        "--from",
+        4,
+        "--to",
+        16,
+        "--points",
+        3,
+        "-o",
+        tmp_path / "s",
+    )
+    rows = [
+        row
+        for row in csv.DictReader((tmp_path / "s").read_text().splitlines())
+        if schedule.name in row["schedule"]
+    ]
+    assert [float(row["latency"]) for row in rows] == [2000 + 3_938_304 / each for each in (4, 8, 16)]
+    assert "248,144 cycles" in result.out
+    result = run(
+        "sweep", graph, "--hardware", "a100", "--over", "launch", "--from", "0", "--to", "5 µs", "--json"
+    )
+    assert [result.json["points"][at]["value"] for at in (0, -1)] == [0, 5000]
+    for arguments, message in (
+        (["bandwith"], "did you mean 'bandwidth'"),
+        (["launch", "--to", "x"], "'x' is not"),
+    ):
+        assert message in run("sweep", graph, "--over", *arguments).err
+
+
+def test_a_dimension_is_that_of_a_template_or_of_an_input():
+    graph = generate("attention")
+    schedules = {"unfused": fusionviz.fuse(graph, "unfused")}
+    points = swept(Project(graph, graph.hardware), "sequence", schedules, 64, 1024).points
+    longer = generate("attention", {"sequence": 1024})
+    assert points[-1][1:3] == (1024, fusionviz.evaluate(longer, hardware=graph.hardware).latency)
+
+    graph = graph_of({"x": (8, 4), "z": (8, 4)}, "y add x z")
+    project = Project(graph, Hardware(10**6, 1, 0, 8))
+    points = swept(project, "x:0", {"s": Schedule([Kernel(("y",))])}).points
+    assert [point.latency for point in points] == [3 * 4 * point.value for point in points]
+
+
+def test_the_front_falls_to_the_least_traffic():
+    graph = worked("skip")
+    points = swept(Project(graph, graph.hardware), "front", {}).points
+    assert len(points) > 2 and points[-1].latency == 51_152
+    assert all(a.value < b.value and a.latency > b.latency for a, b in pairwise(points))
+
+
+def test_the_heat_map_has_the_worked_examples_prices():
+    graph = worked("matmul")
+    model = cost_model(graph, graph.hardware)
+    entry = price_entry(model, Schedule([Kernel(("h", "s", "y"), (64, 384))]))
+    cells = dict(cell for row in tile_grid(model, entry, 0) for cell in row)
+    assert (cells[64, 384].latency, cells[64, 384].fits, cells[512, 384].fits) == (108_592, True, False)
