@@ -64,8 +64,8 @@ for i0 in range(0, 512, 128):
       load x[128, 128]  # 24 times
       load w[128, 128]  # 24 times
       h[128, 128] += matmul(x, w)  # summed 12 times
-    load b[128]  # 12 times
-    s[128, 128] = add(h, b)  # 12 times
+    load bias[128]  # 12 times
+    s[128, 128] = add(h, bias)  # 12 times
     y[128, 128] = relu(s)  # 12 times
     store y
 """

@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 from pathlib import Path
 
 from fusionviz.cli.application import app
@@ -15,6 +16,9 @@ _COMMAND_MODULES = ("commands", "comparing", "writing", "running")
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):  # A console may lack a name's script.
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(_with_command(arguments), prog_name="fusionviz")
     except FusionvizError as error:

@@ -137,7 +137,7 @@ class Tally:
     def _rate(self, index: int) -> float:
         hardware, op = self._hardware, self._body.ops[index]
         dtype = self._body.dtypes[index] if hardware.matrix_rates or hardware.vector_rates else ""
-        return hardware.reached_rate(op.access.contracts, dtype) * hardware.op_cost(op).parallel_efficiency
+        return hardware.reached_rate(op.runs_at_matrix_rate, dtype) * hardware.op_cost(op).parallel_efficiency
 
     def _keep(self, index: int, loop: int) -> None:
         """Write a result to slow memory, or to the cache that retains it."""

@@ -10,7 +10,7 @@ from fusionviz.cost.contest.model import check_problem
 from fusionviz.formats.hardware_file import hardware_data, is_preset, read_hardware
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
 from fusionviz.ir.errors import FormatError, located, unknown
-from fusionviz.ir.graph import CONTEST_RULES, Graph, Recipe, build_graph
+from fusionviz.ir.graph import CONTEST_RULES, Graph, Recipe, build_graph, check_op_count
 from fusionviz.ir.op import Op, OpSpec
 from fusionviz.ir.op_table import OP_RULES, canonical_kind
 from fusionviz.ir.retyping import retyped
@@ -64,6 +64,8 @@ class GraphFile(Record):
 
 
 def read_graph(data: Any, default_name: str) -> Graph:
+    if isinstance(data, dict) and isinstance(data.get("ops"), list):
+        check_op_count(len(data["ops"]))
     file = check(GraphFile, data)
     inputs, weights = ([_read_tensor(entry) for entry in entries] for entries in (file.inputs, file.weights))
     specs = [OpSpec(op.name, op.op, op.inputs, op.model_extra or {}, op.flops, op.scope) for op in file.ops]

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -27,6 +28,7 @@ from fusionviz.ir.deployment import Deployment
 from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.limits import MAX_JSON_BYTES
 from fusionviz.ir.performance import SpeedUp
 from fusionviz.ir.presets import PRESET_NAMES
 from fusionviz.ir.schedule import Project, Schedule
@@ -111,7 +113,7 @@ class Document:
                 return
             if not _could_be_json(head):
                 raise FormatError("it is neither JSON nor an ONNX model")
-            self._data = parse_json(head + stream.read())
+            self._data = parse_json(head + stream.read(MAX_JSON_BYTES))
             self.kind = _json_kind(self._data)
             if self.kind == "lesson":
                 self.kind, self._data = "project", lesson_file.as_project_data(self._data)
@@ -254,6 +256,9 @@ def _json_kind(data: Any) -> Kind:
         for key, kind in _TELLING_KEYS.items():
             if key in data:
                 return kind
+        for key in data:
+            if nearest := get_close_matches(key.lower(), _TELLING_KEYS, n=1, cutoff=0.75):
+                raise FormatError(f"unknown key {key!r}; did you mean {nearest[0]!r}?")
     raise FormatError(
         "it is JSON, but not a graph, node list, project, schedule, action list, hardware, patterns, "
         "deployment or performance database, nor a contest problem or solution"

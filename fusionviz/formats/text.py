@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from fusionviz.ir.errors import FormatError
+from fusionviz.ir.limits import MAX_JSON_BYTES, MAX_NESTING
 
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
-_COMMENTS = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?\*/", re.DOTALL)
+# A string or a comment may be left open. Matching it all the same keeps the time linear.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_COMMENTS = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMAS = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
+_TOO_DEEP = f"the JSON is nested too deeply; the limit is {MAX_NESTING} levels"
 
 
 def decode(data: bytes) -> str:
@@ -25,7 +28,22 @@ def decode(data: bytes) -> str:
 
 def parse_json(data: bytes) -> Any:
     """JSON as people write it: comments and trailing commas are allowed, a repeated key is not."""
-    text = decode(data)
+    if len(data) > MAX_JSON_BYTES:
+        raise FormatError(f"it is over {MAX_JSON_BYTES / 1e6:g} MB, which is the limit for JSON")
+    level = [value := _parse(decode(data))]
+    for _ in range(MAX_NESTING):
+        inside = (
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        )
+        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+    if level:
+        raise FormatError(_TOO_DEEP)
+    return value
+
+
+def _parse(text: str) -> Any:
     try:
         try:
             return json.loads(text, object_pairs_hook=_without_repeats)
@@ -37,7 +55,7 @@ def parse_json(data: bytes) -> Any:
         cause = "the file ends too early" if ended else f"not valid JSON ({error.msg})"
         raise FormatError(f"line {error.lineno}, column {error.colno}: {cause}") from None
     except RecursionError:
-        raise FormatError("the JSON is nested too deeply") from None
+        raise FormatError(_TOO_DEEP) from None
     except FormatError:
         raise
     except ValueError:

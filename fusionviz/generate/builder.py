@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from typing import Any
 
-from fusionviz.ir.graph import Graph, build_graph
+from fusionviz.ir.graph import Graph, build_graph, check_op_count
 from fusionviz.ir.op import OpSpec
 from fusionviz.ir.tensor import Tensor
 
@@ -31,6 +31,7 @@ class Builder:
         return self._weights[-1].name
 
     def op(self, kind: str, *inputs: str, name: str | None = None, **attrs: Any) -> str:
+        check_op_count(len(self._specs) + 1)
         self._specs.append(OpSpec(self._unique(name or kind), kind, inputs, attrs, scope=self.scope))
         return self._specs[-1].name
 

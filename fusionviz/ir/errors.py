@@ -54,8 +54,9 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is not a known `what`, with the nearest right name or a short list."""
     choices = list(known)
     message = f"unknown {what} {name!r}"
-    if nearest := get_close_matches(name, choices, n=1):
-        return f"{message}; did you mean {nearest[0]!r}?"
+    folded = {choice.casefold(): choice for choice in choices}
+    if nearest := get_close_matches(name.casefold(), folded, n=1):
+        return f"{message}; did you mean {folded[nearest[0]]!r}?"
     return f"{message}; choose from {', '.join(choices)}" if 0 < len(choices) <= 16 else message
 
 

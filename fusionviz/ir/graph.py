@@ -11,6 +11,7 @@ import rustworkx
 
 from fusionviz.ir.errors import GraphError, listing, located, unknown
 from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.limits import MAX_OPS
 from fusionviz.ir.op import Op, OpSpec, infer_op
 from fusionviz.ir.op_table import Family
 from fusionviz.ir.presets import DEFAULT_PRESET, preset
@@ -100,7 +101,7 @@ class Graph:
     @property
     def macs(self) -> int:
         """Multiply-accumulates of the matmuls and convolutions, without bias adds."""
-        return sum(op.result.elements * op.terms for op in self.ops if op.access.contracts)
+        return sum(op.macs for op in self.ops)
 
     @property
     def weight_bytes(self) -> int:
@@ -118,6 +119,7 @@ class Graph:
             by_kind.setdefault(self.op[name].label, []).append(name)
         return self.import_warnings + tuple(
             f"{kind} is opaque ({listing(names, 3)}): it runs alone in its kernel and moves each tensor once"
+            + "; the ops in its body are not counted" * (kind in ("If", "Loop", "Scan"))
             for kind, names in by_kind.items()
         )
 
@@ -144,6 +146,7 @@ def build_graph(
     """Order the ops, infer their results and check the whole. Outputs default to the unread results."""
     if not specs:
         raise GraphError("the graph has no ops")
+    check_op_count(len(specs))
     names: set[str] = set()
     for each in [tensor.name for tensor in (*inputs, *weights)] + [spec.name for spec in specs]:
         if each in names:
@@ -169,6 +172,11 @@ def build_graph(
     )
 
 
+def check_op_count(count: int) -> None:
+    if count > MAX_OPS:
+        raise GraphError(f"it has more than {MAX_OPS:,} ops, which is the limit")
+
+
 def _topological(specs: Sequence[OpSpec], names: set[str]) -> list[OpSpec]:
     index = {spec.name: position for position, spec in enumerate(specs)}
     edges = []
@@ -181,8 +189,11 @@ def _topological(specs: Sequence[OpSpec], names: set[str]) -> list[OpSpec]:
     dag = digraph(len(specs), edges)
     order = stable_order(dag)
     if len(order) < len(specs):
-        cycle = [specs[source].name for source, _ in rustworkx.digraph_find_cycle(dag)]
-        raise GraphError(f"the ops form a cycle: {' → '.join([*cycle, *cycle[:1]])}")
+        groups = rustworkx.strongly_connected_components(dag)
+        start = min(min(each) for each in groups if len(each) > 1 or dag.has_edge(each[0], each[0]))
+        cycle = [specs[source].name for source, _ in rustworkx.digraph_find_cycle(dag, start)]
+        shown = cycle if len(cycle) <= 20 else [*cycle[:10], f"({len(cycle) - 15:,} more)", *cycle[-5:]]
+        raise GraphError(f"the ops form a cycle: {' → '.join([*shown, *cycle[:1]])}")
     return [specs[position] for position in order]
 
 

@@ -68,7 +68,18 @@ class Op:
         """Flops to compute the whole result once."""
         if self.flops is not None:
             return self.flops
+        if self.family is Family.OPAQUE and self.macs:
+            return 2 * self.macs
         return OP_RULES[self.kind].flops * self.terms * self.result.elements
+
+    @cached_property
+    def macs(self) -> int:
+        """Multiply-accumulates, without bias adds. An opaque op may state them."""
+        return self.result.elements * self.terms if self.access.contracts else int(self.attrs.get("macs", 0))
+
+    @property
+    def runs_at_matrix_rate(self) -> bool:
+        return self.access.contracts or self.macs > 0
 
     @property
     def reduced_elements(self) -> int:

@@ -216,5 +216,7 @@ def gather(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
 
 def opaque(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
     shape = attrs.integers("shape", shapes[0] if shapes else None, least=0)
+    if attrs.has("macs") and attrs.integer("macs", 0, least=0) > 1e30:
+        raise GraphError("'macs' must be at most 1e30")
     attrs.keep_all()
     return Inferred(shape)

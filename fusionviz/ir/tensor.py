@@ -5,6 +5,7 @@ from functools import cached_property
 from math import prod
 
 from fusionviz.ir.errors import GraphError, unknown
+from fusionviz.ir.limits import MAX_AXES, MAX_ELEMENTS
 
 Shape = tuple[int, ...]
 
@@ -34,18 +35,16 @@ _DTYPE_ALIASES = {
     "fp32": "float32",
     "f32": "float32",
     "half": "float16",
+    "long": "int64",
     "fp16": "float16",
     "f16": "float16",
     "bf16": "bfloat16",
     "fp8": "float8",
 }
 
-# Keeps every index exact in the 64-bit arrays that price tile candidates.
-MAX_ELEMENTS = 2**50
-
 
 def canonical_dtype(name: str) -> str:
-    dtype = _DTYPE_ALIASES.get(name.lower(), name.lower())
+    dtype = _DTYPE_ALIASES.get(plain := name.lower().removeprefix("torch."), plain)
     if dtype not in DTYPE_BITS:
         raise GraphError(unknown("data type", name, DTYPE_BITS))
     return dtype
@@ -76,6 +75,8 @@ class Tensor:
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(self.shape))
         object.__setattr__(self, "dtype", canonical_dtype(self.dtype))
+        if len(self.shape) > MAX_AXES:
+            raise GraphError(f"it has {len(self.shape)} axes, more than the limit of {MAX_AXES}")
         if any(extent < 0 for extent in self.shape):
             raise GraphError(f"shape {list(self.shape)} has a negative extent")
         if prod(extent or 1 for extent in self.shape) > MAX_ELEMENTS:

@@ -15,7 +15,7 @@ from fusionviz.workspace.session import Session
 
 
 def show_gallery(session: Session) -> None:
-    if (section := st.expander("Lessons", key="gallery", on_change="rerun")).open:
+    if (section := st.expander("Lessons and examples", key="gallery", on_change="rerun")).open:
 
         def take(name: str) -> None:
             session.open_lesson(name)
@@ -23,6 +23,10 @@ def show_gallery(session: Session) -> None:
 
         for name, title in lessons.gallery().items():
             section.button(as_text(title), on_click=reported(session, partial(take, name)), width="stretch")
+        section.caption("Worked examples, each with several schedules")
+        row = section.container(horizontal=True, gap="xxsmall")
+        for name in lessons.worked_examples():
+            row.button(name, on_click=reported(session, partial(session.open_example, name)))
 
 
 def show_lesson(session: Session, lesson: Lesson) -> None:

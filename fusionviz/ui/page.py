@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import streamlit as st
 
@@ -47,8 +48,18 @@ def show() -> None:
 def _new_session() -> Session:
     opening = Opening(**json.loads(os.environ.get(OPENING_VARIABLE) or "{}"))
     with turns.drawing():
-        session = Session(opening, may_read_files=st.get_option("server.address") in _LOOPBACK)
+        session = Session(opening, may_read_files=_is_on_this_machine())
         if {"lesson", "share"} & set(query := st.query_params.to_dict()):
             session.follow_link(query)
             st.query_params.clear()  # So that a reload brings back the work, not the link.
     return session
+
+
+def _is_on_this_machine() -> bool:
+    """A proxy or a tunnel can bring others to a server that listens on loopback, but it leaves traces."""
+    headers = st.context.headers
+    is_forwarded = any(
+        name.lower().startswith(("x-forwarded-", "forwarded", "x-real-ip")) for name in headers
+    )
+    host = urlsplit(f"//{headers.get('Host', 'localhost')}").hostname
+    return st.get_option("server.address") in _LOOPBACK and host in _LOOPBACK and not is_forwarded

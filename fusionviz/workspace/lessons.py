@@ -1,5 +1,6 @@
-"""The lessons that ship, and the wording of any lesson."""
+"""The lessons and examples that ship, and the wording of any lesson."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,15 @@ from fusionviz.analysis.comparison import speed_up
 from fusionviz.analysis.teaching import Standing
 from fusionviz.formats.hardware_file import hardware_data
 from fusionviz.formats.lesson_file import PLACEHOLDER
+from fusionviz.formats.reading import Document
 from fusionviz.formats.text import parse_json
 from fusionviz.ir.errors import FusionvizError, unknown
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.lesson import Slider
 from fusionviz.ir.quantities import DIMENSIONS, SIZE, TIME
+from fusionviz.ir.schedule import FIRST_SCHEDULE, Project
 from fusionviz.render.units import bytes_text, time_text
+from fusionviz.workspace.opening import schedule_name
 
 _PACKAGE = Path(__file__).parents[1]
 EXAMPLES = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent / "examples"
@@ -36,6 +40,18 @@ def lesson_path(name: str) -> Path:
     if name not in _paths():
         raise FusionvizError(unknown("lesson", name, _paths()))
     return _paths()[name]
+
+
+def worked_examples() -> list[str]:
+    return sorted(path.parent.name for path in EXAMPLES.glob("worked/*/graph.json"))
+
+
+def worked_example(name: str) -> Project:
+    """With all its schedules, after one that is unfused."""
+    project = Document(EXAMPLES / "worked" / name / "graph.json").project()
+    paths = sorted((EXAMPLES / "worked" / name).glob("*.schedule.json"))
+    schedules = {schedule_name(path.name): Document(path).schedule(project.graph) for path in paths}
+    return replace(project, schedules={FIRST_SCHEDULE: project.schedule, **schedules})
 
 
 def filled(text: str, standing: Standing) -> str:

@@ -24,7 +24,7 @@ from fusionviz.workspace.checking import Checks, record
 from fusionviz.workspace.commands import Selection
 from fusionviz.workspace.improving import Improvement
 from fusionviz.workspace.keeping import Keeper
-from fusionviz.workspace.lessons import lesson_path
+from fusionviz.workspace.lessons import lesson_path, worked_example
 from fusionviz.workspace.looking import Look
 from fusionviz.workspace.opening import Opening, checked_schedule, schedule_name
 from fusionviz.workspace.packing import read_link
@@ -168,6 +168,9 @@ class Session:
         self.open_document(Document(lesson_path(name)))
         self.select(Selection())
 
+    def open_example(self, name: str) -> None:
+        self.workspace.open(self._with_options(worked_example(name)))
+
     def follow_link(self, query: Mapping[str, str]) -> None:
         with self.reporting():
             if "lesson" in query:
@@ -250,7 +253,8 @@ class Session:
             graph = retyped(project.graph, current.graph.what_if_dtype)
             project = carried_over(current, replace(project, graph=graph, hardware=current.hardware))
         with located(document.name):
-            self.workspace.open(project if document.kind == "project" else self._with_options(project))
+            is_whole = document.kind == "project" and not project.lesson
+            self.workspace.open(project if is_whole else self._with_options(project))
         self._asking = None
         if opening.dims or opening.shapes:
             self._sized.appendleft(

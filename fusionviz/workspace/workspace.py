@@ -15,6 +15,7 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.registry import find_fuser
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.limits import MAX_PAGE_OPS
 from fusionviz.ir.schedule import FIRST_SCHEDULE, Project, Schedule
 from fusionviz.render.palette import kernel_colours
 from fusionviz.workspace.fuser_runs import FuserRuns
@@ -28,6 +29,10 @@ class Bench:
     """A graph on one machine: what stays the same from one edit to the next."""
 
     def __init__(self, project: Project) -> None:
+        if (count := len(project.graph.ops)) > MAX_PAGE_OPS:
+            raise FusionvizError(
+                f"it has {count:,} ops, and the page takes up to {MAX_PAGE_OPS:,}; use the command line"
+            )
         self.model: CostModel = cost_model(project.graph, project.hardware)
         self.runs = FuserRuns(self.model)
 

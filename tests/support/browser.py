@@ -101,7 +101,7 @@ class Explorer:
         return float(self.canvas.get_attribute("data-latency"))
 
     def expect_latency(self, cycles):
-        shown = "Math.abs(document.querySelector('[data-latency]').dataset.latency - cycles) < 1e-3"
+        shown = "Math.abs(document.querySelector('[data-latency]')?.dataset.latency - cycles) < 1e-3"
         self.page.wait_for_function(f"cycles => {shown}", arg=cycles)
         self.settle()
 

@@ -19,14 +19,22 @@ def _absent(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
-@cache
 def minilm(file="model.onnx"):
+    return _downloaded("Xenova/all-MiniLM-L6-v2", file)
+
+
+def kokoro():
+    return _downloaded("onnx-community/Kokoro-82M-v1.0-ONNX", "model.onnx")
+
+
+@cache
+def _downloaded(repository, file):
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"))
+        return Path(hf_hub_download(repository, f"onnx/{file}"))
     except Exception as error:
-        return _absent(f"MiniLM could not be downloaded: {error}")
+        return _absent(f"{repository} could not be downloaded: {error}")
 
 
 def _beside_checkout(what, *parts):

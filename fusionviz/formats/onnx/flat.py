@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,13 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from fusionviz.formats.onnx.importer import Imported
+from fusionviz.formats.onnx.nesting import bodies
 from fusionviz.formats.onnx.values import operands, run_node
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
+
+_MOST_ELEMENTS = 2**28
+"""A larger constant is not worked out, but treated as a weight without values."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class _Constants:
     def __init__(self, imported: Imported, folder: Path | None) -> None:
         self._values, self._folder = imported.values, folder
         self._stored = {tensor.name: tensor for tensor in imported.model.graph.initializer}
-        self.maker = {name: node for node in imported.model.graph.node for name in node.output}
+        self.maker = {name: node for node in imported.nodes for name in node.output}
 
     def get(self, name: str) -> Array | None:
         known: dict[str, Array | None] = {}
@@ -85,7 +90,11 @@ class _Constants:
         if node.op_type == "Constant" and node.attribute[0].HasField("t"):
             return stored_array(node.attribute[0].t, self._folder)
         feeds = {each: array for each in operands(node) if (array := known[each]) is not None}
-        if len(feeds) < len(set(operands(node))) or node.op_type in ("Loop", "Scan"):
+        if (
+            len(feeds) < len(set(operands(node)))
+            or any(bodies(node))
+            or prod(self._values[name].shape) > _MOST_ELEMENTS
+        ):
             return None
         try:
             return run_node(node, feeds, self._values.opsets).get(name)

@@ -11,21 +11,25 @@ from typing import NamedTuple
 
 import onnx
 
+from fusionviz.formats.onnx.nesting import inlined, taken_branch
 from fusionviz.formats.onnx.translate import Draft, Node, UnsupportedError, as_opaque, translate
 from fusionviz.formats.onnx.values import Values
-from fusionviz.ir.errors import FormatError, GraphError, located
+from fusionviz.formats.unbound import SizesNeededError
+from fusionviz.ir.errors import FormatError, FusionvizError, GraphError, located
 from fusionviz.ir.graph import Graph, build_graph
 from fusionviz.ir.op import OpSpec, infer_op
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor
 
 KEPT_VALUES = 16
 """Constants up to this size carry their values in the graph; larger ones stay in the model file."""
+_MOST_GUESSES, _GUESS = 6, "64"
 
 
 class Imported(NamedTuple):
     graph: Graph
     model: onnx.ModelProto
-    """With its local functions inlined."""
+    nodes: list[onnx.NodeProto]
+    """With local functions inlined, and for each If whose condition is known, the branch that it takes."""
     values: Values
     names: dict[str, str]
     """By ONNX result, the op that makes it."""
@@ -34,24 +38,64 @@ class Imported(NamedTuple):
 def import_model(
     model: onnx.ModelProto, name: str, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
 ) -> Imported:
-    if model.functions:
-        from onnx.inliner import inline_local_functions
-
-        with suppress(RuntimeError, onnx.checker.ValidationError):  # Calls that stay become opaque ops.
-            model = inline_local_functions(model)
-    values = Values(model, dims, shapes)
-    nodes = []
-    for position, node in enumerate(model.graph.node):
-        with located(f"node {node.name or position!r} ({node.op_type})"):
-            if not values.visit(node):
-                nodes.append(node)
+    model = inlined(model)
+    try:
+        values, visited, nodes = _visit(model, dims, shapes)
+    except SizesNeededError as needed:
+        raise _with_later_pins(model, dims, shapes, needed) from None
     outputs = [each.name for each in model.graph.output]
     for output in outputs:
         if output not in values:
             raise FormatError(f"no node computes the output {output!r}")
     names = _op_names(values, nodes)
     graph = _assemble(name, values, nodes, names, outputs)
-    return Imported(replace(graph, import_warnings=tuple(values.warnings)), model, values, names)
+    return Imported(replace(graph, import_warnings=tuple(values.warnings)), model, visited, values, names)
+
+
+def _visit(
+    model: onnx.ModelProto, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+) -> tuple[Values, list[onnx.NodeProto], list[onnx.NodeProto]]:
+    """The values, all the nodes, and those that do not fold away."""
+    values, visited, kept = Values(model, dims, shapes), [], []
+    pending = list(model.graph.node)[::-1]
+    while pending:
+        node = pending.pop()
+        with located(f"node {node.name or len(visited)!r} ({node.op_type})"):
+            known = values.get(node.input[0]) if node.op_type == "If" and node.input else None
+            if known and known.array is not None and (branch := taken_branch(node, bool(known.array.all()))):
+                values.expect(branch)
+                pending += reversed(branch)
+                continue
+            visited.append(node)
+            if not values.visit(node):
+                kept.append(node)
+    return values, visited, kept
+
+
+def _with_later_pins(
+    model: onnx.ModelProto,
+    dims: Mapping[str, int],
+    shapes: Mapping[str, Sequence[int]],
+    first: SizesNeededError,
+) -> SizesNeededError:
+    """Goes on with made-up sizes, so that the user is told of all the shapes to pin at once."""
+    wanted, latest = dict(first.shapes), first
+    for _ in range(_MOST_GUESSES):
+        if latest.dims or any("..." in known for known in wanted.values()):
+            break
+        guesses = {
+            name: [int(each) for each in known.replace("?", _GUESS).split(",")]
+            for name, known in wanted.items()
+        }
+        try:
+            _visit(model, dims, {**shapes, **guesses})
+        except SizesNeededError as needed:
+            wanted, latest = wanted | needed.shapes, needed
+            continue
+        except FusionvizError:  # The guess does not suit the model.
+            pass
+        break
+    return SizesNeededError(first.dims, wanted)
 
 
 def _assemble(
@@ -77,7 +121,7 @@ def _assemble(
 def _draft(node: Node, position: int, result: Tensor) -> Draft:
     """The node's translation if it gives the shape that ONNX infers, else an opaque op."""
     # After a wrong guess upstream, a node's attributes may point outside its operands.
-    with suppress(UnsupportedError, GraphError, LookupError):
+    with suppress(UnsupportedError, GraphError, LookupError, TypeError, ValueError):
         draft = translate(node, position)
         if all(source in node.values for source in draft.inputs):
             operands = [_tensor(node.values, source) for source in draft.inputs]
@@ -86,7 +130,7 @@ def _draft(node: Node, position: int, result: Tensor) -> Draft:
                 typed = draft if inferred.dtype == result.dtype else _typed(draft, result)
                 if typed is draft or draft.kind != "reshape":
                     return typed
-    return _typed(as_opaque(node, result.shape), result)
+    return _typed(as_opaque(node, result.name, result.shape), result)
 
 
 def _typed(draft: Draft, result: Tensor) -> Draft:

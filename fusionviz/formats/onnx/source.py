@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from fusionviz.formats.onnx import kernels, runtime
 from fusionviz.formats.onnx.flat import flat_import, stored_array
 from fusionviz.formats.onnx.importer import import_model
+from fusionviz.formats.onnx.nesting import names_a_file
 from fusionviz.formats.onnx.values import evaluator_of, operands, run_node
 from fusionviz.ir.errors import FusionvizError, RunError, listing
 from fusionviz.ir.graph import Graph
@@ -113,6 +114,11 @@ class OnnxSource:
 
     def _whole_model(self, fed: set[str]) -> onnx.ModelProto:
         """With its sizes bound, its external weights inside, and the weights that are `fed` as inputs."""
+        nodes = [node for each in (self._model.graph, *self._model.functions) for node in each.node]
+        if names_a_file(nodes) or self._model.graph.sparse_initializer:
+            raise RunError(
+                "it has sparse weights, or external data inside a node, which are not passed to ONNX Runtime"
+            )
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
         graph, missing = model.graph, []

@@ -1,12 +1,12 @@
 """Maps ONNX nodes to ops of the op table."""
 
 from collections.abc import Callable
-from math import isfinite
 from typing import Any, NamedTuple
 
 import onnx
 
-from fusionviz.formats.onnx.values import Values, is_standard, operands
+from fusionviz.formats.onnx.foreign import RUNTIME_DOMAIN, macs_of
+from fusionviz.formats.onnx.values import Values, is_standard, operands, plain_attributes
 from fusionviz.ir.op_table import OP_RULES, POINTWISE
 from fusionviz.ir.shapes import REDUCE_MODES
 from fusionviz.ir.tensor import Shape
@@ -31,15 +31,7 @@ class Node:
         self.proto, self.values, self.kind = proto, values, proto.op_type
         self.inputs = [name for name in proto.input if name]
         self.opset = values.opsets.get("", 1)
-        self.attrs: dict[str, Any] = {}
-        """Those that are numbers, text or lists of numbers."""
-        for attribute in proto.attribute:
-            value = onnx.helper.get_attribute_value(attribute) if attribute.type else None
-            items = value if isinstance(value, list) else [value]
-            if isinstance(value, bytes):
-                self.attrs[attribute.name] = value.decode(errors="replace")
-            elif all(isinstance(item, int | float) and isfinite(item) for item in items):
-                self.attrs[attribute.name] = value
+        self.attrs = plain_attributes(proto)
 
     @property
     def shape(self) -> Shape:
@@ -64,7 +56,7 @@ class Node:
 def translate(node: Node, result: int) -> Draft:
     """The op for the node's result at position `result`."""
     if not is_standard(node.proto):
-        if node.proto.domain == "com.microsoft" and node.kind == "Gelu":
+        if node.proto.domain == RUNTIME_DOMAIN and node.kind == "Gelu":
             return _elementwise(node, "gelu")
         raise UnsupportedError
     if node.kind in _SEVERAL_RESULTS:
@@ -81,14 +73,23 @@ def translate(node: Node, result: int) -> Draft:
     raise UnsupportedError
 
 
-def as_opaque(node: Node, shape: Shape) -> Draft:
+def as_opaque(node: Node, result: str, shape: Shape) -> Draft:
+    """The first of a node's results bears its MACs."""
     # The prefix keeps a stranger's attribute, such as "scope", from being read as one of ours.
     attrs = {f"onnx.{name}": value for name, value in node.attrs.items()}
     original = node.kind if is_standard(node.proto) else f"{node.proto.domain}.{node.kind}"
+    used = [name for name in node.proto.output if name in node.values]
+    domain = "" if is_standard(node.proto) else node.proto.domain
+    if result == used[0] and (
+        macs := macs_of(domain, node.kind, node.values.shapes_read_by(node.proto), node.attrs, shape)
+    ):
+        attrs["macs"] = macs
     return Draft("opaque", operands(node.proto), {"original": original, "shape": shape, **attrs})
 
 
 def _elementwise(node: Node, kind: str) -> Draft:
+    if node.attrs.get("broadcast") and "axis" in node.attrs:  # Before opset 7, operands could align anywhere.
+        raise UnsupportedError
     attrs = node.pick(*OP_RULES[kind].parameters)
     if kind == "clip" and node.has_input(2) and not node.has_input(1):
         attrs["min"] = "none"  # Tells that the one bound given is the upper.
@@ -135,6 +136,8 @@ def _pad(node: Node) -> Draft:
 
 
 def _reduce(node: Node) -> Draft:
+    if node.attrs.get("select_last_index"):
+        raise UnsupportedError
     axes = [node.attrs.get("axis", 0)] if node.kind.startswith("Arg") else node.setting("axes", 1)
     if not axes and node.attrs.get("noop_with_empty_axes"):
         return _reshape(node)
@@ -154,7 +157,7 @@ def _softmax(node: Node) -> Draft:
 
 
 def _norm(node: Node) -> Draft:
-    kind = "rmsnorm" if node.kind.startswith("RMS") else "layernorm"
+    kind = "rmsnorm" if node.kind.startswith(("RMS", "Simplified")) else "layernorm"
     return Draft(kind, node.inputs, {"axes": _from_axis(node, -1), **node.pick("epsilon")})
 
 
@@ -225,6 +228,7 @@ _TRANSLATORS: dict[str, Callable[[Node], Draft]] = {
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _norm),
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _quantize),
+    "SimplifiedLayerNormalization": _norm,
     "InstanceNormalization": _instance_norm,
     "BatchNormalization": lambda node: Draft("batchnorm", node.inputs, node.pick("epsilon")),
     "CastLike": lambda node: Draft("cast", node.inputs[:1], {}),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import isfinite, prod
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,9 +10,12 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper, shape_inference
 
+from fusionviz.formats.onnx import foreign
+from fusionviz.formats.onnx.nesting import bodies, every_node, names_a_file
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, unknown
-from fusionviz.ir.tensor import MAX_ELEMENTS, Shape
+from fusionviz.ir.limits import MAX_ELEMENTS
+from fusionviz.ir.tensor import Shape
 
 FOLDED_ELEMENTS = 1024
 """Constants up to this size are evaluated, since a shape may depend on them."""
@@ -27,6 +30,7 @@ _RANDOM_OPS = {
     "Bernoulli",
     "Multinomial",
 }
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _LAYOUT_OPS = {"Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
 
 
@@ -43,15 +47,27 @@ class Value:
 def operands(node: onnx.NodeProto) -> list[str]:
     """What a node reads: its inputs, and the outer values that its subgraphs use."""
     names = [name for name in node.input if name]
-    for attribute in node.attribute:
-        for body in (attribute.g, *attribute.graphs) if attribute.HasField("g") else attribute.graphs:
-            local = {each.name for each in body.input} | {each.name for each in body.initializer}
-            local |= {name for inner in body.node for name in inner.output}
-            used = [name for inner in body.node for name in operands(inner)] + [
-                each.name for each in body.output
-            ]
-            names += [name for name in dict.fromkeys(used) if name not in local and name not in names]
+    for body in bodies(node):
+        local = {each.name for each in body.input} | {each.name for each in body.initializer}
+        local |= {name for inner in body.node for name in inner.output}
+        used = [name for inner in body.node for name in operands(inner)] + [each.name for each in body.output]
+        names += [name for name in dict.fromkeys(used) if name not in local and name not in names]
     return names
+
+
+def plain_attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    """Those that are numbers, text or lists of numbers."""
+    attrs = {}
+    for attribute in node.attribute:
+        value = (
+            helper.get_attribute_value(attribute) if attribute.type and not attribute.ref_attr_name else None
+        )
+        items = value if isinstance(value, list) else [value]
+        if isinstance(value, bytes):
+            attrs[attribute.name] = value.decode(errors="replace")
+        elif all(isinstance(item, int | float) and isfinite(item) for item in items):
+            attrs[attribute.name] = value
+    return attrs
 
 
 def is_standard(node: onnx.NodeProto) -> bool:
@@ -62,6 +78,8 @@ def evaluator_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Any:
     """ONNX's own implementation of one node."""
     from onnx.reference import ReferenceEvaluator
 
+    if names_a_file([node]):
+        raise ValueError("it holds external data")
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     inputs = [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(operands(node))]
     return ReferenceEvaluator(helper.make_graph([node], "node", inputs, outputs), opsets=dict(opsets))
@@ -93,9 +111,8 @@ class Values(dict[str, Value]):
         self._model, self._dims, self._pins = model, dict(dims), shapes
         graph = model.graph
         self._declared = {each.name: each.type.tensor_type for each in (*graph.value_info, *graph.output)}
-        self._used = {name for node in graph.node for name in operands(node)} | {
-            each.name for each in graph.output
-        }
+        self._used = {each.name for each in graph.output}
+        self.expect(graph.node)
         for tensor in graph.initializer:
             self[tensor.name] = _stored(tensor)
         for sparse in graph.sparse_initializer:
@@ -103,12 +120,23 @@ class Values(dict[str, Value]):
         self.inputs = [each.name for each in graph.input if each.name not in self]
         self._bind_inputs([each for each in graph.input if each.name not in self])
 
+    def expect(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        """Only the results that these nodes read get values."""
+        self._used.update(name for node in nodes for name in operands(node))
+
+    def shapes_read_by(self, node: onnx.NodeProto) -> list[Shape]:
+        return [self[name].shape if name else () for name in node.input]
+
     def visit(self, node: onnx.NodeProto) -> bool:
         """Work out the node's results. True if it folds away."""
         names = operands(node)
         for name in names:
             if name not in self:
                 raise FormatError(f"it reads {name!r}, which no input, weight or earlier node provides")
+        if not any(node.output):
+            raise FormatError("it has no result")
+        for name in filter(self.__contains__, node.output):
+            raise FormatError(f"{name!r} is given a value twice")
         kind = node.op_type if is_standard(node) else ""
         if kind == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             self[node.output[0]] = _stored(node.attribute[0].t)
@@ -189,8 +217,13 @@ class Values(dict[str, Value]):
             if not 1 <= size <= MAX_ELEMENTS:
                 raise FormatError(f"dimension {name!r} must be from 1 to 2^50, not {size}")
         tensors = [*(each.name for each in inputs), *self._used]
+        inner = (
+            {name for node in every_node(self._model.graph.node) for name in node.output}
+            if self._pins
+            else ()
+        )
         for name, pinned in self._pins.items():
-            if name not in tensors:
+            if name not in tensors and not any(name.endswith(f"/{each}") for each in inner):
                 raise FormatError(unknown("tensor", name, tensors))
             if not all(0 <= extent <= MAX_ELEMENTS for extent in pinned):
                 raise FormatError(f"the shape given for {name!r} must have extents from 0 to 2^50")
@@ -228,11 +261,15 @@ class Values(dict[str, Value]):
     def _infer(self, node: onnx.NodeProto, names: list[str]) -> dict[str, onnx.TypeProto.Tensor] | None:
         """What ONNX can tell of the results; None for an op that it does not know."""
         domain = "" if is_standard(node) else node.domain
+        if domain == foreign.RUNTIME_DOMAIN and node.op_type in foreign.STANDS_FOR:
+            kind, count = foreign.STANDS_FOR[node.op_type]
+            plain = helper.make_node(kind, node.input[:count], node.output)
+            plain.attribute.extend(each for each in node.attribute if not each.name.startswith("activation"))
+            return self._infer(plain, operands(plain))
         try:
             schema = onnx.defs.get_schema(node.op_type, self.opsets.get(domain, 1), domain)
         except onnx.defs.SchemaError:
-            self._doubtful.update(node.output)
-            return None
+            return self._infer_unknown(node)
         types = {
             name: helper.make_tensor_type_proto(self[name].element_type, self[name].shape) for name in names
         }
@@ -261,12 +298,28 @@ class Values(dict[str, Value]):
             raise FormatError(f"ONNX rejects it with operands of shape {shapes}: {error}") from None
         return {name: each.tensor_type for name, each in inferred.items()}
 
+    def _infer_unknown(self, node: onnx.NodeProto) -> dict[str, onnx.TypeProto.Tensor] | None:
+        """ONNX Runtime writes some of its own ops into the standard domain."""
+        given, attrs, known = self.shapes_read_by(node), plain_attributes(node), {}
+        floats = (self[name].element_type for name in operands(node) if self[name].element_type in _FLOATS)
+        element_type = (
+            onnx.TensorProto.UINT8 if node.op_type.startswith(("Quantize", "QLinear")) else next(floats, 1)
+        )
+        for at, name in enumerate(
+            node.output if is_standard(node) or node.domain == foreign.RUNTIME_DOMAIN else ()
+        ):
+            if (shape := foreign.runtime_shape(node.op_type, given, attrs, at)) is not None:
+                known[name] = helper.make_tensor_type_proto(element_type, shape).tensor_type
+        if not known:
+            self._doubtful.update(node.output)
+        return known or None
+
     def _arrays(self, names: list[str]) -> Iterator[tuple[str, NDArray[Any]]]:
         return ((name, array) for name in names if (array := self[name].array) is not None)
 
     def _evaluate(self, node: onnx.NodeProto, names: list[str]) -> dict[str, NDArray[Any]]:
         feeds = dict(self._arrays(names))
-        if len(feeds) < len(set(names)) or node.op_type in ("Loop", "Scan"):  # A loop may never end.
+        if len(feeds) < len(set(names)) or any(bodies(node)):  # A body may never end.
             return {}
         try:
             return run_node(node, feeds, self.opsets)

@@ -2,7 +2,6 @@
 
 import json
 import re
-from base64 import b64encode
 from functools import cache
 from operator import is_not
 from pathlib import Path
@@ -46,6 +45,7 @@ def show_canvas(session: Session, *, is_whole_page: bool) -> None:
     """Call once in each run of the page. If that leaves parts out, the canvas asks for another run."""
     st.session_state.followed = _followed(session) if is_whole_page else (None,)
     _canvas(session)
+    st.button("Reconnect", key="wake")  # Hidden; see outbox.js.
 
 
 def _followed(session: Session) -> tuple[object, ...]:

@@ -51,7 +51,13 @@ export class Outbox {
     this.setState("outbox", { identity, messages: [...messages], drawn, kept, follow: !waiting, attempt: ++this.attempt });
     this.stop();
     // Each attempt interrupts the run before it, so a slow run must be given longer each time.
-    if (this.waiting) this.timer = setTimeout(() => this.flush(delay * 2), delay);
+    if (this.waiting) this.timer = setTimeout(() => this.resend(delay * 2), delay);
+  }
+
+  /** A restarted server ignores the canvas until a widget outside it asks for the whole page. */
+  resend(delay) {
+    this.flush(delay);
+    document.querySelector(".st-key-wake button")?.click();
   }
 
   stop() {

@@ -1,0 +1,119 @@
+"""What is known of ops that stay opaque: their multiply-accumulates, and the shapes that ONNX cannot infer."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from fusionviz.ir.tensor import Shape
+
+Shapes = Sequence[Shape]
+"""By position. An operand that is left out has no axes."""
+Attrs = Mapping[str, Any]
+
+RUNTIME_DOMAIN = "com.microsoft"
+STANDS_FOR = {"FusedConv": ("Conv", 3), "FusedGemm": ("Gemm", 3)}
+"""ONNX Runtime's ops that have the shape of a standard op of their first operands."""
+
+_AS_FIRST = """Gelu FastGelu BiasGelu QuickGelu BiasSoftmax BiasAdd BiasDropout GroupNorm RotaryEmbedding
+LayerNormalization SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization
+QuantizeLinear DequantizeLinear QLinearSigmoid QLinearLeakyRelu QLinearSoftmax GroupQueryAttention"""
+_PRODUCTS = ("FusedMatMul", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
+
+
+def runtime_shape(kind: str, shapes: Shapes, attrs: Attrs, result: int) -> Shape | None:
+    """Of a result of one of ONNX Runtime's own ops; None if it is not known."""
+    with suppress(LookupError, ValueError, TypeError):
+        if result:
+            is_sum = kind.startswith("Skip") and result == 3
+            return (
+                shapes[0]
+                if is_sum
+                else shapes[0][:1]
+                if (kind, result) == ("EmbedLayerNormalization", 1)
+                else None
+            )
+        if kind in _AS_FIRST.split() and (kind != "GroupQueryAttention" or shapes[1]):
+            return shapes[0]
+        if kind in _PRODUCTS and not (attrs.get("transBatchA") or attrs.get("transBatchB")):
+            left, right = (
+                _flipped(shapes[at], attrs.get(flag)) for at, flag in enumerate(("transA", "transB"))
+            )
+            columns = right[-1:] if len(right) > 1 else ()
+            return (*np.broadcast_shapes(left[:-2], right[:-2]), *left[-2:-1], *columns)
+        if kind == "MatMulNBits":
+            return (*shapes[0][:-1], int(attrs["N"]))
+        if kind in ("Attention", "QAttention"):
+            return (*shapes[0][:-1], int(attrs.get("qkv_hidden_sizes", [shapes[1][1] // 3])[-1]))
+        if kind == "MultiHeadAttention" and len(shapes[2]) == 3:
+            return (*shapes[0][:-1], shapes[2][-1])
+        if kind == "EmbedLayerNormalization":
+            return (*shapes[0], shapes[2][-1])
+    return None
+
+
+def macs_of(domain: str, kind: str, shapes: Shapes, attrs: Attrs, result: Shape) -> int:
+    """0 where they are not known. `result` is the shape of the node's first."""
+    rule = {"": _STANDARD, RUNTIME_DOMAIN: _RUNTIME}.get(domain, {}).get(kind)
+    with suppress(LookupError, ValueError, TypeError, AttributeError):
+        return rule(shapes, attrs, result) if rule else 0
+    return 0
+
+
+def _flipped(shape: Shape, is_flipped: object) -> Shape:
+    return (*shape[:-2], *shape[-2:][::-1]) if is_flipped else shape
+
+
+def _product(shapes: Shapes, attrs: Attrs, result: Shape) -> int:
+    return prod(result) * _flipped(shapes[0], attrs.get("transA"))[-1]
+
+
+def _einsum(shapes: Shapes, attrs: Attrs, result: Shape) -> int:
+    """Of two operands. With more, it depends on the order of the products."""
+    left, _, right = attrs["equation"].replace(" ", "").partition("->")
+    terms, sizes = left.split(","), dict[str, int]()
+    for term, shape in zip(terms, shapes, strict=True):
+        head, _, tail = term.partition("...")
+        sizes |= dict(zip(head, shape, strict=False)) | dict(zip(tail[::-1], shape[::-1], strict=False))
+    kept = (
+        right
+        if "->" in attrs["equation"]
+        else [each for each in re.findall(r"\w", left) if left.count(each) == 1]
+    )
+    summed = [size for letter, size in sizes.items() if letter not in kept]
+    return prod(result) * prod(summed) if len(terms) == 2 and summed else 0
+
+
+def _recurrent(shapes: Shapes, attrs: Attrs, result: Shape) -> int:
+    return prod(shapes[0][:2]) * (prod(shapes[1]) + prod(shapes[2]))
+
+
+def _attention(shapes: Shapes, attrs: Attrs, result: Shape) -> int:
+    """Of given queries, keys and values: each key meets every query, then every result."""
+    return shapes[1][-2] * (prod(shapes[0]) + prod(result))
+
+
+def _projected_attention(shapes: Shapes, attrs: Attrs, result: Shape) -> int:
+    (batch, length, _), keys = shapes[0], attrs.get("qkv_hidden_sizes", [result[-1]])[0]
+    return int(batch * length * (prod(shapes[1]) + length * (keys + result[-1])))
+
+
+Rule = Callable[[Shapes, Attrs, Shape], int]
+_STANDARD: dict[str, Rule] = {
+    "ConvTranspose": lambda shapes, attrs, result: prod(shapes[0]) * prod(shapes[1][1:]),
+    "QLinearConv": lambda shapes, attrs, result: prod(result) * prod(shapes[3][1:]),
+    **dict.fromkeys(("Conv", "DeformConv"), lambda shapes, attrs, result: prod(result) * prod(shapes[1][1:])),
+    **dict.fromkeys(("QLinearMatMul", "MatMul", "Gemm"), _product),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), _recurrent),
+    "Einsum": _einsum,
+    "Attention": _attention,
+}
+_RUNTIME: dict[str, Rule] = {
+    **dict.fromkeys((*_PRODUCTS, "FusedGemm", "MatMulNBits", "QGemm"), _product),
+    **dict.fromkeys(("Attention", "QAttention"), _projected_attention),
+    **dict.fromkeys(("MultiHeadAttention", "GroupQueryAttention"), _attention),
+    "FusedConv": _STANDARD["Conv"],
+}
