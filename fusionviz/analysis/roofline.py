@@ -50,7 +50,7 @@ def roofs(graph: Graph, hardware: Hardware) -> dict[str, float]:
     work: Counter[tuple[bool, str]] = Counter()
     for op in graph.ops:
         dtype = operand_dtype(op.kind, [graph.tensor[name] for name in op.inputs])
-        work[op.access.contracts, dtype] += round(hardware.work(op))
+        work[op.runs_at_matrix_rate, dtype] += round(hardware.work(op))
     rates: dict[bool, tuple[str, float]] = {}
     for (contracts, dtype), _ in work.most_common():
         name = f"{'matrix' if contracts else 'vector'}, {dtype}"

@@ -249,7 +249,9 @@ def _outside_checks(
     except RunError as error:
         notes.append(f"it was not held against ONNX Runtime: {error}")
     ops = retyped(graph, None).ops
-    is_narrow = any(op.kind == "quantize" or op.result.dtype.endswith(("float16", "float8")) for op in ops)
+    is_narrow = any(
+        op.kind == "quantize" or op.result.dtype.endswith(("float16", "float8", "int8")) for op in ops
+    )
     return [
         _check(
             program,

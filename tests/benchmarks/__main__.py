@@ -1,6 +1,6 @@
 import sys
 
-from tests.benchmarks import contest, devices, fusers, loading, measuring, page, pricing, search
+from tests.benchmarks import contest, devices, fusers, loading, measuring, page, pricing, search, strangers
 
 BENCHMARKS = {
     "loading": loading,
@@ -11,6 +11,7 @@ BENCHMARKS = {
     "contest": contest,
     "devices": devices,
     "measuring": measuring,
+    "strangers": strangers,
 }
 
 missed = 0

@@ -9,7 +9,7 @@ from fusionviz.generate import generate
 from tests.support.browser import Explorer, chromium, serving
 from tests.support.models import MINILM_DIMS, minilm
 
-_WATCH = """() => {
+WATCH = """() => {
     window.shown = new Promise((done) => {
         const canvas = document.querySelector("[data-latency]");
         const before = canvas.dataset.latency;
@@ -50,7 +50,7 @@ def _times(browser, graph, path, fold):
             explorer.op(second).click(modifiers=["Shift"])
             explorer.settle(fusers=len(graph.ops) < 1000)
             page.wait_for_timeout(700)
-            page.evaluate(_WATCH)
+            page.evaluate(WATCH)
             explorer.press("g")
             yield page.evaluate("window.shown")
         page.close()

@@ -1,7 +1,5 @@
 """ONNX as exporters write it. Each model is small, and its MACs are worked out by hand."""
 
-import os
-
 import numpy as np
 import onnx
 import pytest
@@ -114,7 +112,8 @@ def test_it_has_its_macs_and_runs_as_in_onnx_runtime(load, case):
     model = parse(f"g ({operands}) => (y) {SCALES} {{ {nodes} }}")
     graph = load(model)
     assert (graph.macs, any("taken as" in each for each in graph.warnings)) == (macs, False)
-    if case != "fused product":
+    # ONNX's reference lacks the one, and numbers the other's indices in another way than ONNX Runtime.
+    if case not in ("fused product", "pool's indices"):
         result = fusionviz.verify(graph)
         assert (result.problems, len(result.checks)) == ([], 2), result.notes
 
@@ -150,7 +149,8 @@ def test_a_dimension_without_a_name_asks_for_the_shape(load, extent):
 
 
 def test_an_if_on_shapes_becomes_its_branch(load):
-    branch = "then_branch = t () => (p) { p = MatMul(x, w) }, else_branch = e () => (p) { p = Neg(x) }"
+    branch = "then_branch = t () => (p) { p = MatMul(x, w) }"
+    branch += ", else_branch = e () => (p) { p = Neg(x) }"
     graph = load(
         f"""g (float[2, 3] x, float[3, 5] w) => (y, z) <int64 six = {{6}}> {{
             n = Size(x) c = Equal(n, six) d = Not(c) y = If(c) <{branch}> z = If(d) <{branch}> }}"""
@@ -195,7 +195,8 @@ def test_nodes_without_names_or_with_one_name_and_initializers_among_the_inputs(
 
 @pytest.mark.parametrize("opset", [1, 4, 6, 7, 9])
 def test_an_old_opset(load, opset):
-    nodes = "s = Slice<starts = [0], ends = [2], axes = [0]>(x) m = MatMul(s, w) r = Relu(m) u = Unsqueeze<axes = [0]>(r) y = MatMul(u, w)"
+    nodes = "s = Slice<starts = [0], ends = [2], axes = [0]>(x) m = MatMul(s, w) r = Relu(m)"
+    nodes += " u = Unsqueeze<axes = [0]>(r) y = MatMul(u, w)"
     assert load(f"g (float[4, 3] x, float[3, 3] w) => (y) {{ {nodes} }}", opset).macs == 36
 
 
@@ -218,7 +219,7 @@ def test_external_data_outside_the_models_folder_is_never_read(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     (secret := tmp_path / "secret").write_bytes(b"SECRET.." * 2)
     (folder := tmp_path / "model").mkdir()
-    os.symlink(secret, folder / "link")
+    (folder / "link").symlink_to(secret)
     tensor = external(
         "w", [4], {"up": "../secret", "absolute": str(secret), "link": "link"}.get(way, "secret")
     )
@@ -243,7 +244,18 @@ def test_a_huge_constant_is_not_made(load):
         load(text.format(10**9).replace("Add(x, total)", "Add(x, big)"))
 
 
-def test_kokoro_says_which_two_shapes_to_pin_and_then_loads():
-    with pytest.raises(FusionvizError) as refusal:
-        fusionviz.load(kokoro(), dims={"sequence_length": 20})
-    assert str(refusal.value).count("--shape") == 2
+def test_all_the_shapes_to_pin_are_named_at_once(load):
+    text = "g (float[4] x) => (y) { a = NonZero(x) c = Cast<to = 1>(a) b = NonZero(c) y = Neg(b) }"
+    with pytest.raises(FusionvizError, match=r"give --shape a=1,\? --shape b=2,\?$"):
+        load(text)
+
+
+def test_kokoro_says_what_to_pin_and_then_loads():
+    dims, frames = {"sequence_length": 20}, {"/encoder/Range_output_0": [64]}
+    with pytest.raises(FusionvizError, match=r"give --shape /encoder/Range_output_0=\?$"):
+        fusionviz.load(kokoro(), dims=dims)
+    graph = fusionviz.load(kokoro(), dims=dims, shapes=frames)
+    # 600 samples a frame and 20 of padding, in windows of 20 every 5. That follows, but may be pinned too.
+    spectrum = {"/decoder/decoder/generator/STFT_output_0": [1, 64 * 600 // 5 + 1, 11, 2]}
+    assert fusionviz.load(kokoro(), dims=dims, shapes=frames | spectrum) == graph
+    assert fusionviz.evaluate(graph).feasible

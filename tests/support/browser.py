@@ -46,12 +46,19 @@ def chromium():
 
 
 @contextmanager
-def serving(*arguments, command=("fusionviz", "--no-browser"), port_flag="--port", cwd=None, port=0):
+def serving(
+    *arguments,
+    program=(sys.executable, "-m"),
+    command=("fusionviz", "--no-browser"),
+    port_flag="--port",
+    cwd=None,
+    port=0,
+):
     """Yields the server's address."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = port or probe.getsockname()[1]
-    line = [sys.executable, "-m", *command, *map(str, arguments), port_flag, str(port)]
+    line = [*program, *command, *map(str, arguments), port_flag, str(port)]
     with subprocess.Popen(line, cwd=cwd, stdout=subprocess.DEVNULL) as server:
         try:
             _wait_for(server, port)
@@ -165,8 +172,8 @@ class Explorer:
         download.value.save_as(path)
         return path
 
-    def open_tab(self, name):
-        self.settle()
+    def open_tab(self, name, fusers=True):
+        self.settle(fusers)
         self.page.get_by_role("tab", name=name).click()
 
     def choose(self, label, option):

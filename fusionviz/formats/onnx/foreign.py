@@ -1,4 +1,4 @@
-"""What is known of ops that stay opaque: their multiply-accumulates, and the shapes that ONNX cannot infer."""
+"""What is known of ops that stay opaque: their MACs, and the shapes that ONNX cannot infer."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

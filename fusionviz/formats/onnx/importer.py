@@ -56,7 +56,8 @@ def _visit(
     model: onnx.ModelProto, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
 ) -> tuple[Values, list[onnx.NodeProto], list[onnx.NodeProto]]:
     """The values, all the nodes, and those that do not fold away."""
-    values, visited, kept = Values(model, dims, shapes), [], []
+    values, kept = Values(model, dims, shapes), []
+    visited: list[onnx.NodeProto] = []
     pending = list(model.graph.node)[::-1]
     while pending:
         node = pending.pop()

@@ -57,7 +57,7 @@ def operands(node: onnx.NodeProto) -> list[str]:
 
 def plain_attributes(node: onnx.NodeProto) -> dict[str, Any]:
     """Those that are numbers, text or lists of numbers."""
-    attrs = {}
+    attrs: dict[str, Any] = {}
     for attribute in node.attribute:
         value = (
             helper.get_attribute_value(attribute) if attribute.type and not attribute.ref_attr_name else None
@@ -273,6 +273,9 @@ class Values(dict[str, Value]):
         types = {
             name: helper.make_tensor_type_proto(self[name].element_type, self[name].shape) for name in names
         }
+        if node.op_type == "STFT" and len((signal := self[names[0]]).shape) == 2:
+            # PyTorch leaves out a real signal's last axis, and ONNX Runtime accepts that.
+            types[names[0]] = helper.make_tensor_type_proto(signal.element_type, (*signal.shape, 1))
         data = {name: numpy_helper.from_array(array, name) for name, array in self._arrays(names)}
         try:
             if schema.has_type_and_shape_inference_function:

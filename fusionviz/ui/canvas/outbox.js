@@ -57,7 +57,8 @@ export class Outbox {
   /** A restarted server ignores the canvas until a widget outside it asks for the whole page. */
   resend(delay) {
     this.flush(delay);
-    document.querySelector(".st-key-wake button")?.click();
+    // In the same tick, Streamlit would send both as one request for the canvas alone.
+    setTimeout(() => this.waiting && document.querySelector(".st-key-wake button")?.click(), 200);
   }
 
   stop() {

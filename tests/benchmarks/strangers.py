@@ -1,0 +1,70 @@
+"""Start-up, growth with the graph, and a server with ten visitors."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+import fusionviz
+from fusionviz import Project
+from fusionviz.generate import generate
+from tests.benchmarks.page import WATCH
+from tests.support.browser import Explorer, chromium, serving
+from tests.support.graphs import WORKED
+
+_COMMAND = """
+import resource, sys
+from fusionviz.cli import main
+try:
+    main(sys.argv[1:])
+finally:
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=sys.stderr)
+"""
+
+
+def _run(*arguments):
+    start = perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", _COMMAND, *map(str, arguments), "--json"], capture_output=True, check=True
+    )
+    return perf_counter() - start, int(done.stderr.split()[-1])
+
+
+def _edit_time(explorer):
+    explorer.page.evaluate(WATCH)
+    explorer.press("r")
+    shown = explorer.page.evaluate("window.shown")
+    explorer.settle(fusers=False)
+    return shown
+
+
+def _ten_visitors(path):
+    graph = generate("transformer", {"layers": 3})
+    fusionviz.save(Project(graph, graph.hardware, fuser_options={"search": {"time_limit": 150}}), path)
+    with chromium() as browser, serving(path) as address:
+        for others in range(10):
+            explorer = Explorer(browser, address, wait_for_fusers=False)
+            explorer.find("layer0/attention/softmax")
+            explorer.open_tab("Verify", fusers=False)  # Ten browsers' charts would take both cores.
+            if others in (0, 9):
+                explorer.page.locator(".fv-scroller").focus()
+                times = [_edit_time(explorer) for _ in range(7)]
+                yield f"An edit with {others + 1} of ten visitors searching", median(times), 1000, "ms"
+
+
+def measure():
+    times = [_run("evaluate", WORKED / "skip/graph.json")[0] for _ in range(9)]
+    yield "`evaluate` on a small graph, with start-up", 1000 * median(times), 500, "ms"
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = Path(folder, "small"), Path(folder, "large")
+        fusionviz.save(generate("chain", {"length": 10_000}), small)
+        fusionviz.save(generate("chain", {"length": 100_000}), large)
+        for name, *options in (("evaluate",), ("fuse", "--fuser", "greedy")):
+            few, many = (_run(name, path, *options) for path in (small, large))
+            title = " ".join([name, *options])
+            yield f"`{title}` on 100,000 ops", many[0], None, "s"
+            yield "Its time ÷ that on 10,000", many[0] / few[0], 15, "×"
+            yield "Its memory ÷ that on 10,000", many[1] / few[1], 15, "×"
+        yield from _ten_visitors(small)
