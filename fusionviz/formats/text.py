@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from fusionviz.ir.limits import MAX_JSON_BYTES, MAX_NESTING
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENTS = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMAS = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
+_MOST_DIGITS = 40
 _TOO_DEEP = f"the JSON is nested too deeply; the limit is {MAX_NESTING} levels"
 
 
@@ -44,22 +46,25 @@ def parse_json(data: bytes) -> Any:
 
 
 def _parse(text: str) -> Any:
+    loads = partial(json.loads, object_pairs_hook=_without_repeats, parse_int=_whole_number)
     try:
         try:
-            return json.loads(text, object_pairs_hook=_without_repeats)
+            return loads(text)
         except json.JSONDecodeError:
             plain = _TRAILING_COMMAS.sub(_blank, _COMMENTS.sub(_blank, text))
-            return json.loads(plain, object_pairs_hook=_without_repeats)
+            return loads(plain)
     except json.JSONDecodeError as error:
         ended = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
         cause = "the file ends too early" if ended else f"not valid JSON ({error.msg})"
         raise FormatError(f"line {error.lineno}, column {error.colno}: {cause}") from None
     except RecursionError:
         raise FormatError(_TOO_DEEP) from None
-    except FormatError:
-        raise
-    except ValueError:
-        raise FormatError("a number has too many digits") from None
+
+
+def _whole_number(digits: str) -> int:
+    if len(digits) > _MOST_DIGITS:
+        raise FormatError(f"the number {digits[:12]}… has too many digits")
+    return int(digits)
 
 
 def _blank(match: re.Match[str]) -> str:

@@ -46,6 +46,7 @@ def test_a_file_as_people_write_it_gives_the_clean_graph(tmp_path, data):
         (b'{"kernels": []}', "it is a schedule, not a graph"),
         (b'{"ops": [], "ops": []}', "'ops' appears twice"),
         (b"[" * 100_000, "nested too deeply"),
+        (changed(tensor_bytes=10**400), "too many digits"),
         (changed(version=2), "format version 2"),
         (changed(output=["y"]), "unknown key 'output'; did you mean 'outputs'"),
         (changed(outputs=["z"]), "outputs: unknown tensor 'z'"),

@@ -145,6 +145,12 @@ def test_a_truncated_model_is_refused(tmp_path):
         fusionviz.load(tmp_path / "cut.onnx")
 
 
+def test_a_name_that_is_not_text_is_refused(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(RESNET.read_bytes().replace(b"Softmax", b"Soft\xffax"))
+    with pytest.raises(FusionvizError, match="damaged"):
+        fusionviz.load(tmp_path / "m.onnx")
+
+
 def test_a_wrong_guess_about_an_unknown_op_is_no_failure_and_a_pin_mends_it(load):
     text = "g (float[8, 30] x, float[16, 5] w) => (float[] y) { z = my.Magic(x)  y = MatMul(z, w) }"
     assert "the shape of 'z'" in load(text).warnings[0]

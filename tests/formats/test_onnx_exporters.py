@@ -162,7 +162,8 @@ def test_an_if_on_shapes_becomes_its_branch(load):
 def test_a_loop_is_opaque_and_says_that_its_body_is_not_counted(load):
     graph = load(
         """g (float[3, 3] x) => (float[3, 3] y) <int64 n = {1000000000000}> { y = Loop(n, "", x) <body =
-            b (int64 i, bool c, float[3, 3] v) => (bool d, float[3, 3] u) { d = Identity(c) u = MatMul(v, x) }> }"""
+            b (int64 i, bool c, float[3, 3] v) => (bool d, float[3, 3] u) {
+                d = Identity(c) u = MatMul(v, x) }> }"""
     )
     assert (graph.macs, "its body are not counted" in graph.warnings[0]) == (0, True)
 

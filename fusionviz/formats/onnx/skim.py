@@ -9,7 +9,7 @@ import io
 from typing import BinaryIO
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from fusionviz.ir.errors import FormatError
 
@@ -51,7 +51,20 @@ def skim(stream: BinaryIO) -> onnx.ModelProto:
         raise FormatError(_DAMAGED) from None
     if not model.graph.node:
         raise FormatError("it is not an ONNX model, or its graph has no nodes")
+    if not _has_valid_text(model) or not all(0 <= each.version < 2**31 for each in model.opset_import):
+        raise FormatError(_DAMAGED)
     return model
+
+
+def _has_valid_text(message: Message) -> bool:
+    """The library hands over a name that is not UTF-8 as bytes."""
+    for field, value in message.ListFields():
+        items = (value,) if isinstance(value, str | bytes | Message) else value
+        if field.type == field.TYPE_MESSAGE and not all(map(_has_valid_text, items)):
+            return False
+        if field.type == field.TYPE_STRING and field.name != "doc_string" and bytes in map(type, items):
+            return False
+    return True
 
 
 def _copy(stream: BinaryIO, end: int, message: str) -> bytes:
