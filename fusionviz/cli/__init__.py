@@ -1,5 +1,6 @@
 """The `fusionviz` command."""
 
+import gc
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -10,12 +11,15 @@ from fusionviz.cli.printing import print_error
 from fusionviz.ir.errors import FusionvizError
 
 BAD_INPUT = 2
+_ALLOCATIONS_A_COLLECTION = 100_000
+"""A large graph is millions of objects that all stay, and by default they are scanned again and again."""
 _COMMAND_MODULES = ("commands", "comparing", "writing", "running")
 """Imported only as far as the command needs, so that `evaluate` starts quickly."""
 
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):  # A console may lack a name's script.
             stream.reconfigure(errors="backslashreplace")

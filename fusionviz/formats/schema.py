@@ -1,5 +1,6 @@
 """Checks a parsed file against its pydantic model, and words the first fault for people."""
 
+import re
 import reprlib
 from typing import Annotated, Any, TypeVar
 
@@ -41,6 +42,8 @@ R = TypeVar("R", bound=Record)
 
 def check(model: type[R], data: Any) -> R:
     version = data.get("version") if isinstance(data, dict) else None
+    if isinstance(version, str) and re.fullmatch("[0-9]{1,9}", version):
+        data = data | {"version": (version := int(version))}
     if isinstance(version, int | float) and version > VERSION:
         raise FormatError(
             f"it is in format version {version}, but this fusionviz reads up to {VERSION}; upgrade it"

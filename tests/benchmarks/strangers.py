@@ -15,12 +15,12 @@ from tests.support.browser import Explorer, chromium, serving
 from tests.support.graphs import WORKED
 
 _COMMAND = """
-import resource, sys
+import re, sys
 from fusionviz.cli import main
 try:
     main(sys.argv[1:])
 finally:
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=sys.stderr)
+    print(re.search(r"VmHWM:.(.*) kB", open("/proc/self/status").read())[1], file=sys.stderr)
 """
 
 
