@@ -1,8 +1,12 @@
 """The manual's examples run, and its tables say what the code does."""
 
 import re
+import shutil
+
+import pytest
 
 import fusionviz
+from fusionviz.formats.reading import Document
 from fusionviz.fusers import registry
 from fusionviz.generate import generate
 from fusionviz.ir.op_table import OP_RULES
@@ -50,3 +54,39 @@ def test_the_example_pattern_matches_a_gated_layer(tmp_path):
     (tmp_path / "patterns").write_text(blocks(DOCS / "fusers.md", "json")[0])
     fusion = fusionviz.explain(generate("mlp", {"gated": True}), "patterns", patterns=tmp_path / "patterns")
     assert fusion.statistics["patterns"]["gate"]["matches"] == 1
+
+
+def test_the_tutorials_commands_print_what_it_says(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    lines = "".join(blocks(DOCS / "tutorial.md", "sh")).splitlines()
+    assert len(lines) > 10
+    for line in lines:
+        if line.startswith("fusionviz "):
+            result = run(*line.split()[1:])
+            assert result.status == 0, line
+        else:
+            assert line.removeprefix("# ") in result.out
+
+
+def test_the_example_lesson_and_database_open():
+    lesson, database = (
+        Document(name, blocks(DOCS / name, "json")[0].encode()) for name in ("lessons.md", "checking.md")
+    )
+    assert lesson.project().lesson.title == "Two ops"
+    assert database.pattern_options({}, "")["measured"] == {"attention": pytest.approx(1.3)}
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in (ROOT / "README.md", *DOCS.glob("*.md")):
+        for path, anchor in re.findall(
+            r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+        ):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            titles = (
+                re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else ()
+            )
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in titles
+            ]

@@ -24,6 +24,9 @@ from fusionviz.render.units import (
 )
 from fusionviz.runtimes.assessment import Verdicts
 
+_MOST_LAID_OUT = 3000
+"""Rich takes half a second for a thousand rows, so a longer table is plain, with tabs."""
+
 
 def print_json(value: Any) -> None:
     print(json.dumps(value))
@@ -164,6 +167,9 @@ def print_verdicts(verdicts: Mapping[str, Verdict], as_json: bool) -> None:
 
 def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], wrapped: int) -> None:
     """Only the column at `wrapped` gives way on a narrow terminal. Those after it hold figures."""
+    if len(rows := list(rows)) > _MOST_LAID_OUT:
+        print("\n".join("\t".join(map(printable, row)) for row in (headers, *rows)))
+        return
     from rich import box  # Rich takes longer to import than a small graph takes to price.
     from rich.console import Console
     from rich.table import Table
