@@ -12,7 +12,7 @@ from fusionviz.ir.hardware import DEVICE_KINDS, Hardware
 from fusionviz.ir.op_table import OP_RULES
 from fusionviz.ir.presets import PRESET_NAMES
 from fusionviz.render.standing import table_html
-from fusionviz.ui.widgets import as_text, bound, choice, reported
+from fusionviz.ui.widgets import as_text, bound, choice, reported, section
 from fusionviz.workspace.figures import Figure, cost_rows, device_figures, op_figures
 from fusionviz.workspace.session import Session
 
@@ -31,16 +31,16 @@ def show_hardware(session: Session) -> None:
         names, shown = (PRESET_NAMES, hardware.name) if known else ((*PRESET_NAMES, CUSTOM), CUSTOM)
         choice("Hardware preset", names, shown, reported(session, choose), label_visibility="collapsed")
     # Only an open section is built.
-    if (section := st.expander("Edit its figures", key="hardware-figures", on_change="rerun")).open:
-        with section:
+    if opened := section("Edit its figures", "hardware-figures"):
+        with opened:
             if hardware.source:
                 st.caption(as_text(hardware.source))
             _show_figures(session, device_figures(hardware, is_contest))
             if not is_contest:
                 choice("Kind", DEVICE_KINDS, hardware.kind, _setter(session, ("kind",)))
             _show_download(hardware, "figures")
-    if not is_contest and (section := st.expander("Cost by op kind", key="op-costs", on_change="rerun")).open:
-        with section:
+    if not is_contest and (opened := section("Cost by op kind", "op-costs")):
+        with opened:
             kinds = dict.fromkeys([*(op.kind for op in session.graph.ops), *OP_RULES])
             _show_figures(session, op_figures(hardware, st.selectbox("Op kind", list(kinds))))
             if rows := cost_rows(hardware):

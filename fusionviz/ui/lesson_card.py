@@ -9,22 +9,22 @@ from fusionviz.formats.hardware_file import changed
 from fusionviz.ir.lesson import Lesson, Slider
 from fusionviz.render.standing import table_html
 from fusionviz.render.units import time_text
-from fusionviz.ui.widgets import as_text, bound, reported
+from fusionviz.ui.widgets import as_text, bound, reported, section
 from fusionviz.workspace import lessons
 from fusionviz.workspace.session import Session
 
 
 def show_gallery(session: Session) -> None:
-    if (section := st.expander("Lessons and examples", key="gallery", on_change="rerun")).open:
+    if opened := section("Lessons and examples", "gallery"):
 
         def take(name: str) -> None:
             session.open_lesson(name)
             st.session_state.gallery = False
 
         for name, title in lessons.gallery().items():
-            section.button(as_text(title), on_click=reported(session, partial(take, name)), width="stretch")
-        section.caption("Worked examples, each with several schedules")
-        row = section.container(horizontal=True, gap="xxsmall")
+            opened.button(as_text(title), on_click=reported(session, partial(take, name)), width="stretch")
+        opened.caption("Worked examples, each with several schedules")
+        row = opened.container(horizontal=True, gap="xxsmall")
         for name in lessons.worked_examples():
             row.button(name, on_click=reported(session, partial(session.open_example, name)))
 

@@ -12,7 +12,7 @@ from fusionviz.render.units import count_text, sentence
 from fusionviz.ui.hardware_form import show_hardware
 from fusionviz.ui.lesson_card import show_lesson
 from fusionviz.ui.sources import show_sources
-from fusionviz.ui.widgets import as_text, choice, reported
+from fusionviz.ui.widgets import as_text, choice, reported, section
 from fusionviz.workspace.exports import EXPORTS, Subject, export_obstacle
 from fusionviz.workspace.packing import link_text
 from fusionviz.workspace.session import Session
@@ -64,7 +64,9 @@ def _show_schedules(session: Session) -> None:
     choice(
         "Schedule being edited", names, workspace.project.active or "", switch, label_visibility="collapsed"
     )
-    with st.expander("Keep a copy, or delete"), st.form("copy", clear_on_submit=True, border=False):
+    if not (opened := section("Keep a copy, or delete", "copies")):
+        return
+    with opened, st.form("copy", clear_on_submit=True, border=False):
         st.text_input("Name of the copy", key="copy-name")
         with st.container(horizontal=True):
             keep = reported(
@@ -101,8 +103,8 @@ def _show_downloads(session: Session) -> None:
             )
 
     offer(files)
-    if (section := st.expander("Share or export", key="share", on_change="rerun")).open:
-        with section:
+    if opened := section("Share or export", "share"):
+        with opened:
             _show_link(session)
             offer(more)
 

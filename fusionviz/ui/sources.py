@@ -11,7 +11,7 @@ from fusionviz.generate import TEMPLATES, generate
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.retyping import WHAT_IF_DTYPES
 from fusionviz.ui.lesson_card import show_gallery
-from fusionviz.ui.widgets import as_text, bound, choice, reported, show_setting
+from fusionviz.ui.widgets import as_text, bound, choice, reported, section, show_setting
 from fusionviz.workspace.opening import WELCOME_TEMPLATE, parse_shape
 from fusionviz.workspace.session import Model, Session
 
@@ -29,8 +29,9 @@ def show_sources(session: Session) -> None:
         st.caption("A `.pt` file can run any code, so it is never opened. Export the model, and upload that:")
         st.markdown(f"`{TORCH_RECIPE}`")
     show_gallery(session)
-    with st.expander("Generate a graph"):
-        _show_templates(session)
+    if opened := section("Generate a graph", "templates"):
+        with opened:
+            _show_templates(session)
     if not session.graph.is_contest:
         now = session.graph.what_if_dtype or _AS_LOADED
         switch = reported(session, lambda dtype: session.set_dtype(None if dtype == _AS_LOADED else dtype))

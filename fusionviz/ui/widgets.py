@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from fusionviz.ir.settings import Setting
 from fusionviz.workspace.session import Session
@@ -44,6 +45,12 @@ def choice(
     label: str, options: Sequence[str], value: str, change: Callable[[str], object], **looks: Any
 ) -> None:
     st.selectbox(label, options, options.index(value), **bound(label, value, change), **looks)
+
+
+def section(label: str, key: str) -> DeltaGenerator | None:
+    """An expander, if it is open. The browser goes through every widget on every edit, shown or not."""
+    expander = st.expander(label, key=key, on_change="rerun")
+    return expander if expander.open else None
 
 
 def reported(session: Session, change: Callable[P, object], *, over_graph: bool = False) -> Callable[P, None]:
