@@ -33,6 +33,7 @@ def test_the_wheel_starts_the_explorer_with_its_theme_examples_and_lessons(tmp_p
         expect(explorer.page.get_by_test_id("stApp")).to_have_css("background-color", "rgb(16, 20, 27)")
         explorer.sidebar.get_by_text("Lessons and examples").click()
         explorer.button("skip").click()
+        expect(explorer.page.locator(".fv-legend")).to_contain_text("skip")
         explorer.choose("Schedule being edited", "retain")
         explorer.expect_latency(104_304)
 

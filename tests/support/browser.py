@@ -177,6 +177,8 @@ class Explorer:
         self.page.get_by_role("tab", name=name).click()
 
     def choose(self, label, option):
+        box = self.page.get_by_role("combobox", name=label)
+        expect(box).to_be_visible()
         self.settle()
-        self.page.get_by_role("combobox", name=label).click()
+        box.click()
         self.page.get_by_role("option", name=option, exact=True).click()

@@ -52,7 +52,8 @@ const PAN_PIXELS = { arrowleft: -80, arrowright: 80 };
 /** What the key does, as a function; nothing if it is not ours. */
 export function actionFor(event, page) {
   const [key, target] = [event.key?.toLowerCase(), event.target];
-  if (key === "escape" && target.closest?.(".fv input, .fv select")) return () => page.focusGraph();
+  // Left to the browser, the focus stays in the closed list for a frame, and a quick next key is lost.
+  if (key === "escape" && (page.help.open || target.closest?.(".fv input, .fv select"))) return () => page.focusGraph();
   if (target.closest?.(TYPING)) return null;
   // AltGr, which some keyboards need for brackets, arrives as Ctrl + Alt.
   if ((event.ctrlKey && !event.altKey) || event.metaKey) {

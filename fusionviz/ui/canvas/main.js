@@ -177,6 +177,7 @@ class Canvas {
   }
 
   focusGraph() {
+    this.help.close();
     this.panes.viewport?.element.focus({ preventScroll: true });
   }
 
