@@ -2,7 +2,6 @@
 
 from functools import partial
 from html import escape
-from typing import Any
 
 import streamlit as st
 
@@ -13,9 +12,9 @@ from fusionviz.render import checks
 from fusionviz.render.standing import table_html
 from fusionviz.render.timing_figure import timing_figure
 from fusionviz.render.units import sentence
+from fusionviz.ui.progress import show_error
 from fusionviz.ui.widgets import as_text, bound, reported
 from fusionviz.workspace.checking import use_speed_ups
-from fusionviz.workspace.jobs import Job
 from fusionviz.workspace.session import Session
 from fusionviz.workspace.timing import calibration_warning
 
@@ -108,8 +107,3 @@ def _show_database(session: Session) -> None:
         use = reported(session, partial(use_speed_ups, session.workspace, device))
         st.button(as_text(f"Let patterns use those of {device}"), on_click=use)
     st.download_button("Download database", dump_json(performance_data(database)), "performance.json")
-
-
-def show_error(job: Job[Any] | None) -> None:
-    if job is not None and job.error:
-        st.warning(as_text(sentence(job.error)))

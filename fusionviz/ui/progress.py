@@ -1,12 +1,14 @@
 """Progress while fusers, a search or a job run in the background, and the redraw when they end."""
 
 import time
+from typing import Any
 
 import streamlit as st
 
-from fusionviz.render.units import time_text
+from fusionviz.render.units import sentence, time_text
 from fusionviz.ui.widgets import as_text
 from fusionviz.workspace.fuser_runs import Watch
+from fusionviz.workspace.jobs import Job
 from fusionviz.workspace.session import Session
 
 _POLL_SECONDS = 0.5
@@ -54,3 +56,8 @@ def _show_search(session: Session, doing: str, watch: Watch) -> None:
     best = "nothing fits yet" if latency is None else time_text(latency, session.workspace.project.hardware)
     st.progress(share, f"{doing}: {best}")
     st.button("Stop with the best so far", on_click=setattr, args=(watch, "is_enough", True), width="stretch")
+
+
+def show_error(job: Job[Any] | None) -> None:
+    if job is not None and job.error:
+        st.warning(as_text(sentence(job.error)))

@@ -4,7 +4,7 @@ import streamlit as st
 
 from fusionviz.render.sweep_figure import sweep_figure
 from fusionviz.render.sweep_tables import crossing_lines, sweep_csv
-from fusionviz.ui.check_tabs import show_error
+from fusionviz.ui.progress import show_error
 from fusionviz.ui.widgets import as_text
 from fusionviz.workspace.session import Session
 
