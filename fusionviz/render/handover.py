@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from math import prod
 
 from fusionviz.analysis.comparison import Entry
@@ -43,7 +44,10 @@ def handover_markdown(entry: Entry, figures: Mapping[str, str]) -> str:
         _table([{"Figure": label, "Value": value} for label, value in figures.items()]),
         markdown_text(hardware.source),
     ]
-    stops = [] if graph.is_contest else itinerary(graph, entry.schedule)
+    stops: Sequence[Stop] = ()
+    with suppress(RunError):  # What cannot be run gets the outer loops alone.
+        limits.check_tileable(graph)
+        stops = itinerary(graph, entry.schedule)
     for index, (kernel, priced) in enumerate(zip(entry.flow.kernels, cost.kernels, strict=True)):
         title = kernel.name or " + ".join(graph.op[name].label for name in kernel.ops)
         parts.append(f"## {kernel_label(index)}: {markdown_text(title)}")
@@ -68,11 +72,10 @@ def _kernel(graph: Graph, hardware: Hardware, priced: KernelCost, stop: Stop | N
     ]
     yield "\n".join(f"- {fact}" for fact in facts)
     plan = None
-    try:
-        limits.check_tileable(graph)
-        assert stop is not None
-        plan = plan_of(graph, stop, priced, hardware)
-    except RunError:
+    if stop is not None:
+        with suppress(RunError):
+            plan = plan_of(graph, stop, priced, hardware)
+    if plan is None:
         loops = [
             f"{'  ' * at}for i{at} in range(0, {n}, {priced.tile[at]}):"
             for at, n in enumerate(priced.extents)

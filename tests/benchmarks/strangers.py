@@ -27,7 +27,7 @@ finally:
 def _run(*arguments):
     start = perf_counter()
     done = subprocess.run(
-        [sys.executable, "-c", _COMMAND, *map(str, arguments), "--json"], capture_output=True, check=True
+        [sys.executable, "-c", _COMMAND, *map(str, arguments)], capture_output=True, check=True
     )
     return perf_counter() - start, int(done.stderr.split()[-1])
 
@@ -55,15 +55,19 @@ def _ten_visitors(path):
 
 
 def measure():
-    times = [_run("evaluate", WORKED / "skip/graph.json")[0] for _ in range(9)]
+    times = [_run("evaluate", WORKED / "skip/graph.json", "--json")[0] for _ in range(9)]
     yield "`evaluate` on a small graph, with start-up", 1000 * median(times), 500, "ms"
     with tempfile.TemporaryDirectory() as folder:
         small, large = Path(folder, "small"), Path(folder, "large")
         fusionviz.save(generate("chain", {"length": 10_000}), small)
         fusionviz.save(generate("chain", {"length": 100_000}), large)
-        for name, *options in (("evaluate",), ("fuse", "--fuser", "greedy")):
-            few, many = (_run(name, path, *options) for path in (small, large))
-            title = " ".join([name, *options])
+        commands = {
+            "evaluate": "evaluate {0} --json",
+            "fuse --fuser greedy": "fuse {0} --fuser greedy --json -o {0}.schedule.json",
+            "export --format md": "export {0} {0}.schedule.json --format md -o {0}.md",
+        }
+        for title, line in commands.items():
+            few, many = (_run(*(word.format(path) for word in line.split())) for path in (small, large))
             yield f"`{title}` on 100,000 ops", many[0], None, "s"
             yield "Its time ÷ that on 10,000", many[0] / few[0], 15, "×"
             yield "Its memory ÷ that on 10,000", many[1] / few[1], 15, "×"
