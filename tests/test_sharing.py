@@ -111,3 +111,10 @@ def test_a_users_text_stays_text_in_every_export(export):
     notes = export("md", graph)
     assert "````\n" in notes and r"\<script\>x\</script\>\|" in notes and "\x1b" not in notes
     assert f",'{name}," in export("csv", graph)
+
+
+def test_an_svg_in_parts_names_every_operand_that_comes_from_an_earlier_part(export):
+    chain = (f"n{at + 1} relu n{at}" for at in range(700))
+    root = ET.fromstring(export("svg", graph_of({"n0": (2,)}, *chain, "y add n1 n2")))
+    labels = [each.text for each in root.iterfind(".//{*}text")]
+    assert (labels.count("n1"), labels.count("n2")) == (2, 2)

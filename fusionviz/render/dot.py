@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import count
 from math import inf
 
 import graphviz
@@ -67,12 +68,13 @@ def schedule_dot(flow: Dataflow, cost: ScheduleCost, part: range | None = None) 
                 cluster.node(
                     ids[name, index], _label(name, f"{op.label} {shape_text(op.result.shape)}", *copy)
                 )
+    stubs = count()
     for link in (Link(name, op) for op in places for name in dict.fromkeys(graph.op[op].inputs)):
         for index in () if link.tensor in graph.weight_names else places[link.reader]:
             head = ids[link.reader, index]
             tail = ids.get((link.tensor, index)) or ids.get((link.tensor, flow.home.get(link.tensor, -1)))
             if tail is None or (is_stub(graph, link) and (link.tensor, index) not in ids):
-                tail = f"{tail}_at_{head}"
+                tail = f"stub{next(stubs)}"
                 dot.node(tail, _label(link.tensor), shape="plaintext", style="")
             dot.edge(tail, head, **_EDGE_STYLES[passage(flow, link.tensor, index)])
     return str(dot.source)
