@@ -1,7 +1,7 @@
 """A schedule as DOT or SVG, with each kernel a labelled cluster."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from math import inf
 
@@ -25,9 +25,18 @@ _EDGE_STYLES = {
 }
 
 
-def schedule_dot(flow: Dataflow, cost: ScheduleCost, part: range | None = None) -> str:
-    """With `part`, only those kernels. What they read from others is then a stub."""
-    graph, shown = flow.graph, part or range(len(cost.kernels))
+def schedule_dot(flow: Dataflow, cost: ScheduleCost) -> str:
+    return _sources(flow, cost, [range(len(cost.kernels))])[0]
+
+
+def _sources(flow: Dataflow, cost: ScheduleCost, parts: Iterable[range]) -> list[str]:
+    colours = palette.kernel_colours(flow.graph, (kernel.ops for kernel in flow.kernels))
+    return [_source(flow, cost, part, colours) for part in parts]
+
+
+def _source(flow: Dataflow, cost: ScheduleCost, shown: range, colours: Sequence[str]) -> str:
+    """What the `shown` kernels read from others is a stub."""
+    graph = flow.graph
     font = {"fontname": "Helvetica", "fontsize": "10"}
     title = _label(f"{graph.name}: {time_text(cost.latency, cost.hardware)}", rules_note(graph))
     dot = graphviz.Digraph(
@@ -42,7 +51,6 @@ def schedule_dot(flow: Dataflow, cost: ScheduleCost, part: range | None = None) 
     for name in read:
         dot.node(ids[name, -1], _label(name, shape_text(graph.tensor[name].shape)), shape="ellipse")
     places: dict[str, list[int]] = {}
-    colours = palette.kernel_colours(graph, (kernel.ops for kernel in flow.kernels))
     for index in shown:
         kernel, priced, colour = flow.kernels[index], cost.kernels[index], colours[index]
         lines = [
@@ -51,23 +59,23 @@ def schedule_dot(flow: Dataflow, cost: ScheduleCost, part: range | None = None) 
         ]
         lines += [] if priced.is_free else [f"tile {shape_text(priced.tile)}"]
         lines += [] if priced.fits else [excess_text(priced)]
-        with dot.subgraph(name=f"cluster{index}") as cluster:
-            outline = colour if priced.fits else palette.OVER_CAPACITY
-            cluster.attr(
-                label=_label(*lines),
-                labeljust="l",
-                style="rounded,filled",
-                color=outline,
-                fillcolor=f"{colour}30",
-            )
-            for name in kernel.ops:
-                op = graph.op[name]
-                ids[name, index] = f"op{len(ids)}"
-                places.setdefault(name, []).append(index)
-                copy = ["recomputed"] if name in priced.copies else []
-                cluster.node(
-                    ids[name, index], _label(name, f"{op.label} {shape_text(op.result.shape)}", *copy)
-                )
+        # Built apart, since a subgraph that is opened in place starts as a copy of all that came before.
+        cluster = graphviz.Digraph(f"cluster{index}")
+        outline = colour if priced.fits else palette.OVER_CAPACITY
+        cluster.attr(
+            label=_label(*lines),
+            labeljust="l",
+            style="rounded,filled",
+            color=outline,
+            fillcolor=f"{colour}30",
+        )
+        for name in kernel.ops:
+            op = graph.op[name]
+            ids[name, index] = f"op{len(ids)}"
+            places.setdefault(name, []).append(index)
+            copy = ["recomputed"] if name in priced.copies else []
+            cluster.node(ids[name, index], _label(name, f"{op.label} {shape_text(op.result.shape)}", *copy))
+        dot.subgraph(cluster)
     stubs = count()
     for link in (Link(name, op) for op in places for name in dict.fromkeys(graph.op[op].inputs)):
         for index in () if link.tensor in graph.weight_names else places[link.reader]:
@@ -82,7 +90,7 @@ def schedule_dot(flow: Dataflow, cost: ScheduleCost, part: range | None = None) 
 
 def schedule_svg(flow: Dataflow, cost: ScheduleCost) -> str:
     """Graphviz would take minutes on a large graph, so that is drawn in parts, one below the other."""
-    parts = run_dot([schedule_dot(flow, cost, part) for part in _parts(flow)], "svg")
+    parts = run_dot(_sources(flow, cost, _parts(flow)), "svg")
     if len(parts) == 1:
         return parts[0]
     stacked, widest, top = [], 0, 0

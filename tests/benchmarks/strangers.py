@@ -65,6 +65,7 @@ def measure():
             "evaluate": "evaluate {0} --json",
             "fuse --fuser greedy": "fuse {0} --fuser greedy --json -o {0}.schedule.json",
             "export --format md": "export {0} {0}.schedule.json --format md -o {0}.md",
+            "export --format dot": "export {0} {0}.schedule.json --format dot -o {0}.dot",
         }
         for title, line in commands.items():
             few, many = (_run(*(word.format(path) for word in line.split())) for path in (small, large))
