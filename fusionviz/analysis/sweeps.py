@@ -11,6 +11,7 @@ from fusionviz.analysis.comparison import Entry, price_entry, run_fuser
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.fuser import Context
+from fusionviz.ir.progress import Progress
 from fusionviz.ir.schedule import Project, Schedule
 
 ALIKE = " = "
@@ -20,8 +21,6 @@ _HALVINGS = 8
 _MOST_CROSSINGS = 12
 _FRONT_FUSERS = ("unfused", "greedy", "inductor")
 _FRONT_SEARCH = {"iterations": 400}
-
-Progress = Callable[[float], object]
 
 
 class Point(NamedTuple):

@@ -167,10 +167,8 @@ def sweep(
 ) -> None:
     """Price schedules as a hardware figure or a dimension changes, and say where they cross."""
     project = with_options(open_project(graph, None, hardware, dim, shape, dtype), option, None, None)
-    project, ends = (
-        with_schedules(project, schedules),
-        (parse_value(project, over, least), parse_value(project, over, most)),
-    )
+    project = with_schedules(project, schedules)
+    ends = parse_value(project, over, least), parse_value(project, over, most)
     with located(graph), share_progress("Sweeping") as progress:
         entries = chosen_entries(project, fuser or ("unfused", "greedy"))
         result = run_sweep(

@@ -16,11 +16,11 @@ from threadpoolctl import threadpool_limits
 from fusionviz.cost.model import TileModel
 from fusionviz.execute.recording import Arrays, Recording
 from fusionviz.execute.seeding import seeded
-from fusionviz.execute.verifying import Progress
 from fusionviz.ir.graph import build_graph
 from fusionviz.ir.hardware import Hardware, OpCost
 from fusionviz.ir.op import OpSpec
 from fusionviz.ir.op_table import NORMALIZE, OP_RULES, POINTWISE, POOL, REDUCE
+from fusionviz.ir.progress import Progress
 from fusionviz.ir.quantities import NANOSECOND_CLOCK
 from fusionviz.ir.schedule import Kernel, Schedule
 from fusionviz.ir.tensor import Shape, Tensor

@@ -41,10 +41,8 @@ class LoopNest:
 
     def _refill(self, way: Way, level: int) -> Iterator[str]:
         indent, name, fills = "  " * level, self._spell(way.tensor), int(way.boxes.fresh.sum())
-        target, times = (
-            f"{name}[{', '.join(map(str, buffer_shape(way)))}]",
-            "once" if fills == 1 else f"{fills:,} times",
-        )
+        target = f"{name}[{', '.join(map(str, buffer_shape(way)))}]"
+        times = "once" if fills == 1 else f"{fills:,} times"
         if (recipe := way.recipe) is None:
             verb = "read resident" if self._plan.is_resident(way.tensor) else "load"
             yield f"{indent}{verb} {target}  # {times}"

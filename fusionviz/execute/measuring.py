@@ -12,12 +12,13 @@ from fusionviz.analysis.comparison import Entry
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.execute import limits
 from fusionviz.execute.recording import Arrays, Recording
-from fusionviz.execute.verifying import Progress, open_source, starting_values
+from fusionviz.execute.verifying import open_source, starting_values
 from fusionviz.fusers.patterns.library import Pattern
 from fusionviz.fusers.patterns.matching import matches
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.performance import SpeedUp
+from fusionviz.ir.progress import Progress
 from fusionviz.ir.quantities import NANOSECOND_CLOCK
 
 ROUNDS = 7

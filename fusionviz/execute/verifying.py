@@ -19,6 +19,7 @@ from fusionviz.ir.errors import RunError, listing, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.op_table import Family
+from fusionviz.ir.progress import Progress
 from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import Schedule, kernel_label
 from fusionviz.ir.source import Array, Source
@@ -32,8 +33,6 @@ NARROW_TOLERANCE = 0.2
 _LEAST_SCALE = 1e-3
 """Errors are relative to a tensor's largest value, or to this, so that rounding around zero is no error."""
 _FIGURES = ("bytes_loaded", "bytes_stored", "peak_fast_bytes")
-
-Progress = Callable[[float], object]
 
 
 class Check(NamedTuple):

@@ -45,10 +45,11 @@ def read_lesson(data: Any, model: CostModel) -> Lesson:
     for name in PLACEHOLDER.findall(f"{entry.text} {entry.hint}"):
         if name not in FIGURES:
             raise FormatError(unknown("figure in braces", name, FIGURES))
-    for index, slider in enumerate(entry.sliders):
+    sliders = tuple(Slider(each.label, each.figure, tuple(each.values)) for each in entry.sliders)
+    for index, slider in enumerate(sliders):
         with located(f"sliders[{index}]"):
             for value in slider.values:
-                changed(model.hardware, tuple(slider.figure.split(".")), value)
+                changed(model.hardware, slider.path, value)
     return Lesson(
         entry.title,
         entry.text,
@@ -56,7 +57,7 @@ def read_lesson(data: Any, model: CostModel) -> Lesson:
         one_op_per_kernel(graph) if entry.start is None else schedule("start", entry.start),
         {name: schedule(f"solution {name!r}", given) for name, given in entry.solutions.items()},
         entry.within,
-        tuple(Slider(each.label, each.figure, tuple(each.values)) for each in entry.sliders),
+        sliders,
         entry.locked,
     )
 

@@ -17,6 +17,10 @@ class Slider(NamedTuple):
     """Its place in a hardware file, as in `op_costs.gelu.flops`."""
     values: tuple[float, ...]
 
+    @property
+    def path(self) -> tuple[str, ...]:
+        return tuple(self.figure.split("."))
+
 
 @dataclass(frozen=True)
 class Lesson:

@@ -22,6 +22,7 @@ from fusionviz.render.units import (
     count_text,
     excess_text,
     flops_text,
+    markdown_table,
     markdown_text,
     printable,
     rules_note,
@@ -41,7 +42,7 @@ def handover_markdown(entry: Entry, figures: Mapping[str, str]) -> str:
         "In a loop nest, brackets give a buffer's largest shape. A buffer is filled again only when its "
         "region changes, so a statement that runs less often than its loops can be hoisted.",
         f"## Hardware assumed: {markdown_text(hardware.name)}",
-        _table([{"Figure": label, "Value": value} for label, value in figures.items()]),
+        markdown_table([{"Figure": label, "Value": value} for label, value in figures.items()]),
         markdown_text(hardware.source),
     ]
     stops: Sequence[Stop] = ()
@@ -83,7 +84,7 @@ def _kernel(graph: Graph, hardware: Hardware, priced: KernelCost, stop: Stop | N
         yield _code([*loops, f"{'  ' * len(loops)}compute {', '.join(map(printable, priced.ops))}"])
     else:
         yield _code(list(LoopNest(plan, priced, printable).lines()))
-    yield _table(list(_tensor_rows(graph, priced, plan)))
+    yield markdown_table(list(_tensor_rows(graph, priced, plan)))
 
 
 def _tensor_rows(graph: Graph, priced: KernelCost, plan: Plan | None) -> Iterator[dict[str, str]]:
@@ -109,8 +110,3 @@ def _code(lines: Sequence[str]) -> str:
     text = "\n".join(lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}"
-
-
-def _table(rows: Sequence[Mapping[str, str]]) -> str:
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

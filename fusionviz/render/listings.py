@@ -20,10 +20,8 @@ def find_ops(graph: Graph, query: str) -> list[str]:
     shapes = [f"×{word}×" if re.fullmatch(r"\d+(×\d+)*", word) else None for word in words]
     found = []
     for op in graph.ops if words else ():
-        text, shape = (
-            f"{op.name} {op.scope} {op.label} {op.kind}".casefold(),
-            f"×{shape_text(op.result.shape)}×",
-        )
+        text = f"{op.name} {op.scope} {op.label} {op.kind}".casefold()
+        shape = f"×{shape_text(op.result.shape)}×"
         if all(
             word.replace("×", "x") in text or (extents and extents in shape)
             for word, extents in zip(words, shapes, strict=True)

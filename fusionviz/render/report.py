@@ -19,10 +19,8 @@ _OWN = "this schedule"
 
 def report_html(entry: Entry, fusers: Mapping[str, Entry], figures: Mapping[str, str]) -> str:
     flow, cost, graph, hardware = entry.flow, entry.cost, entry.flow.graph, entry.cost.hardware
-    colours, entries = (
-        kernel_colours(graph, (each.ops for each in cost.kernels)),
-        beside_fusers({_OWN: entry}, fusers),
-    )
+    colours = kernel_colours(graph, (each.ops for each in cost.kernels))
+    entries = beside_fusers({_OWN: entry}, fusers)
     try:
         svg = schedule_svg(flow, cost)
         picture = svg[svg.index("<svg") :]

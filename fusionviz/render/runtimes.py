@@ -5,7 +5,14 @@ from collections.abc import Iterable, Sequence
 from fusionviz.ir.deployment import Runtime
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.render.units import count_text, markdown_text, rules_note, seconds_text, sentence
+from fusionviz.render.units import (
+    count_text,
+    markdown_table,
+    markdown_text,
+    rules_note,
+    seconds_text,
+    sentence,
+)
 from fusionviz.runtimes.assessment import NO_CLOCK_WARNING, Assessment, Verdicts
 
 ILLUSTRATIVE_NOTE = (
@@ -160,9 +167,6 @@ def _paragraphs(texts: Iterable[str]) -> str:
 
 
 def _table(rows: Sequence[dict[str, str]]) -> str:
-    lines = [
-        [title.capitalize() for title in rows[0]],
-        ["---"] * len(rows[0]),
-        *(list(map(markdown_text, row.values())) for row in rows),
-    ]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return markdown_table(
+        [{title.capitalize(): markdown_text(cell) for title, cell in row.items()} for row in rows]
+    )

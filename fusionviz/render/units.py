@@ -1,7 +1,7 @@
 """Figures as people read them. Prefixes are decimal: a kB is 1,000 bytes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fusionviz.cost.results import KernelCost
 from fusionviz.ir.graph import Graph
@@ -98,6 +98,12 @@ def printable(text: str) -> str:
 def markdown_text(text: str) -> str:
     plain = _MARKDOWN.sub(r"\\\g<0>", printable(" ".join(text.split())))
     return re.sub(r"^(\d*)([-+=.)])", r"\1\\\2", plain) if re.match(r"[-+=]|\d+[.)]\s", plain) else plain
+
+
+def markdown_table(rows: Sequence[Mapping[str, str]]) -> str:
+    """The cells are Markdown already."""
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def short_name(name: str, most: int = 22) -> str:

@@ -30,7 +30,6 @@ def show_hardware(session: Session) -> None:
     else:
         names, shown = (PRESET_NAMES, hardware.name) if known else ((*PRESET_NAMES, CUSTOM), CUSTOM)
         choice("Hardware preset", names, shown, reported(session, choose), label_visibility="collapsed")
-    # Only an open section is built.
     if opened := section("Edit its figures", "hardware-figures"):
         with opened:
             if hardware.source:

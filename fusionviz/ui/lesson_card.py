@@ -64,9 +64,7 @@ def _show_slider(session: Session, slider: Slider) -> None:
     hardware = session.workspace.project.hardware
 
     def move(value: float) -> None:
-        session.set_hardware(
-            changed(session.workspace.project.hardware, tuple(slider.figure.split(".")), value)
-        )
+        session.set_hardware(changed(session.workspace.project.hardware, slider.path, value))
 
     value, wording = lessons.slider_value(slider, hardware), partial(lessons.slider_text, slider, hardware)
     field = bound(f"lesson-{slider.figure}", value, reported(session, move))

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fusionviz.analysis.sweeps import Progress, Sweep
+from fusionviz.analysis.sweeps import Sweep
 from fusionviz.execute.calibrating import calibrate
 from fusionviz.execute.verifying import Verification, verify
 from fusionviz.formats.performance_file import with_speed_ups
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.performance import SpeedUp, merged
+from fusionviz.ir.progress import Progress
 from fusionviz.workspace.jobs import Job
 from fusionviz.workspace.sweeping import parse_value, run_sweep
 from fusionviz.workspace.timing import Timings, time_schedules

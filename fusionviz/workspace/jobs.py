@@ -5,8 +5,8 @@ from collections.abc import Callable
 from threading import Lock, Thread
 from typing import Generic, TypeVar
 
-from fusionviz.execute.verifying import Progress
 from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.progress import Progress
 from fusionviz.workspace.turns import stand_back
 from fusionviz.workspace.workspace import State
 

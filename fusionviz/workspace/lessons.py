@@ -70,17 +70,13 @@ def filled(text: str, standing: Standing) -> str:
 def slider_value(slider: Slider, hardware: Hardware) -> float:
     """The one of its values that is nearest to the hardware's."""
     place: Any = hardware_data(hardware)
-    for key in slider.figure.split("."):
+    for key in slider.path:
         place = place.get(key, {})
     return min(slider.values, key=lambda value: abs(value - (place or 0)))
 
 
 def slider_text(slider: Slider, hardware: Hardware, value: float) -> str:
-    dimension = DIMENSIONS.get(slider.figure.rpartition(".")[2])
-    return (
-        bytes_text(value)
-        if dimension is SIZE
-        else time_text(value, hardware)
-        if dimension is TIME
-        else f"{value:,g}"
-    )
+    dimension = DIMENSIONS.get(slider.path[-1])
+    if dimension is SIZE:
+        return bytes_text(value)
+    return time_text(value, hardware) if dimension is TIME else f"{value:,g}"

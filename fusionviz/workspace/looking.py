@@ -20,12 +20,8 @@ class Drawing:
     """A layout, made once and known to the browser by its `serial`."""
 
     def __init__(self, graph: Graph, nodes: list[Node]) -> None:
-        self.graph, self.nodes, self.edges, self.serial = (
-            graph,
-            nodes,
-            links(graph, nodes),
-            secrets.token_hex(8),
-        )
+        self.nodes, self.edges = nodes, links(graph, nodes)
+        self.serial = secrets.token_hex(8)
         try:
             self.geometry: dict[str, Any] = lay_out(graph, nodes, self.edges)
         except LayoutError as error:

@@ -55,15 +55,10 @@ def _apply(session: Session, command: str, given: Options, options: Options) -> 
 
 
 def _edit(session: Session, command: str, options: Options) -> None:
-    session.error, scopes, ops, before = (
-        None,
-        session.look.scopes,
-        session.selection.ops,
-        session.workspace.state,
-    )
-    repeated = run_command(
-        session.workspace, command, session.selection, options, scopes if session.repeats_edits else None
-    )
+    session.error = None
+    ops, before = session.selection.ops, session.workspace.state
+    repeats = session.look.scopes if session.repeats_edits else None
+    repeated = run_command(session.workspace, command, session.selection, options, repeats)
     if command == "extract":
         session.select(Selection())
         session.notice = Notice("The selection is now the graph. Undo brings the whole back.")
@@ -99,10 +94,8 @@ def _improve(session: Session, options: Options) -> None:
 
 def _find(session: Session, options: Options) -> None:
     look = session.look
-    look.found, look.listing = (
-        find_ops(session.graph, options["query"]),
-        "found" if options["query"].strip() else None,
-    )
+    look.found = find_ops(session.graph, options["query"])
+    look.listing = "found" if options["query"].strip() else None
 
 
 def _find_next(session: Session, options: Options) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from fusionviz.analysis.sweeps import Progress, Sweep, front, spaced, sweep
+from fusionviz.analysis.sweeps import Sweep, front, spaced, sweep
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.graph_file import graph_data, read_graph
@@ -15,6 +15,7 @@ from fusionviz.formats.reading import Document
 from fusionviz.generate import TEMPLATES, generate, true_recipe
 from fusionviz.ir.errors import FusionvizError, located, unknown
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.progress import Progress
 from fusionviz.ir.quantities import in_cycles
 from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import Project, Schedule
@@ -33,6 +34,11 @@ _SPAN = 8
 class Dimension(NamedTuple):
     size: int
     graph_at: Callable[[int], Graph]
+
+    def rounded(self, value: float) -> int:
+        """Round sizes divide into heads and tiles, as the present one does."""
+        step = max((self.size & -self.size) // _SPAN, 1)
+        return max(round(value / step), 1) * step
 
 
 def dimensions(graph: Graph) -> dict[str, Dimension]:
@@ -107,23 +113,18 @@ def run_sweep(
     values = spaced(least, most, count, whole=is_whole)
     if over == "front":
         return front(project, values, progress)
-    step = _step(known[over]) if known else 1
+    if known:
+        values = sorted({known[over].rounded(value) for value in values})
 
     def model_at(value: float) -> CostModel:
         if not known:
             return cost_model(graph, replace(hardware, **{FIGURES[over]: value}))  # type: ignore[arg-type]
         with located(f"with {over} = {value}"):
-            sized = known[over].graph_at(max(round(value / step), 1) * step)
+            sized = known[over].graph_at(known[over].rounded(value))
             if sized.fingerprint != graph.fingerprint:
                 raise FusionvizError(
                     "the graph has other ops, so its schedules do not carry over; sweep a narrower range"
                 )
         return cost_model(retyped(sized, graph.what_if_dtype), hardware)
 
-    values = sorted({max(round(value / step), 1) * step for value in values}) if known else values
     return sweep(over, model_at, values, schedules, progress)
-
-
-def _step(dimension: Dimension) -> int:
-    """Round sizes divide into heads and tiles, as the present one does."""
-    return max((dimension.size & -dimension.size) // _SPAN, 1)

@@ -8,10 +8,10 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.execute import limits
 from fusionviz.execute.calibrating import device_name, is_calibrated
 from fusionviz.execute.measuring import ROUNDS, Measured, measure, pattern_speed_ups
-from fusionviz.execute.verifying import Progress
 from fusionviz.fusers.patterns.library import BUILT_IN, read_patterns
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.performance import SpeedUp
+from fusionviz.ir.progress import Progress
 from fusionviz.ir.schedule import Project
 
 

@@ -27,15 +27,12 @@ _PRODUCTS = ("FusedMatMul", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
 def runtime_shape(kind: str, shapes: Shapes, attrs: Attrs, result: int) -> Shape | None:
     """Of a result of one of ONNX Runtime's own ops; None if it is not known."""
     with suppress(LookupError, ValueError, TypeError):
+        if kind.startswith("Skip") and result == 3:  # The sum, before it is normalised.
+            return shapes[0]
+        if kind == "EmbedLayerNormalization" and result == 1:  # The mask's lengths.
+            return shapes[0][:1]
         if result:
-            is_sum = kind.startswith("Skip") and result == 3
-            return (
-                shapes[0]
-                if is_sum
-                else shapes[0][:1]
-                if (kind, result) == ("EmbedLayerNormalization", 1)
-                else None
-            )
+            return None
         if kind in _AS_FIRST.split() and (kind != "GroupQueryAttention" or shapes[1]):
             return shapes[0]
         if kind in _PRODUCTS and not (attrs.get("transBatchA") or attrs.get("transBatchB")):
