@@ -42,5 +42,5 @@ def test_verify_play_measure_and_export(explorer, tmp_path):
     explorer.press("Escape")
     project = fusionviz.load_project(explorer.download("project", tmp_path))
     assert project.fuser_options["patterns"] == {"measured": {"attention": 2.5}, "benefit": "measured"}
-    explorer.sidebar.get_by_text("Share or export").click()
+    explorer.expand("Share or export")
     assert fusionviz.load_project(explorer.download("ONNX model", tmp_path)).schedule == project.schedule

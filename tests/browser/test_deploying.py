@@ -16,7 +16,7 @@ def test_a_device_a_data_type_and_the_choice_of_a_runtime(explorer, tmp_path):
     explorer.choose("Data type", "What if it were float16")
     expect(explorer.total("moved")).not_to_have_text(moved)
 
-    sidebar.get_by_text("Cost by op kind").click()
+    explorer.expand("Cost by op kind")
     before = explorer.latency
     fill(sidebar.get_by_label("Launch overhead (µs)"), 5)
     explorer.expect_latency(before + 5000)

@@ -78,7 +78,7 @@ def test_markup_in_a_name_stays_text(explorer, tmp_path):
 
 
 def test_hardware_is_edited_and_a_bad_figure_refused(explorer):
-    explorer.sidebar.get_by_text("Edit its figures").click()
+    explorer.expand("Edit its figures")
     launch = explorer.sidebar.get_by_label("Launch (cycles)")
     launch.fill("3000")
     launch.press("Enter")
@@ -95,7 +95,7 @@ def test_hardware_is_edited_and_a_bad_figure_refused(explorer):
 
 
 def test_a_graph_is_generated_and_its_kernels_move(explorer):
-    explorer.sidebar.get_by_text("Generate a graph").click()
+    explorer.expand("Generate a graph")
     explorer.choose("Template", "diamond")
     explorer.sidebar.get_by_label("Branches").fill("3")
     explorer.button("Generate").click()

@@ -31,7 +31,7 @@ def test_the_wheel_starts_the_explorer_with_its_theme_examples_and_lessons(tmp_p
         explorer = visit(f"{address}/?lesson=chain", scheme="dark")
         expect(explorer.sidebar).to_contain_text("Fusing an elementwise chain")
         expect(explorer.page.get_by_test_id("stApp")).to_have_css("background-color", "rgb(16, 20, 27)")
-        explorer.sidebar.get_by_text("Lessons and examples").click()
+        explorer.expand("Lessons and examples")
         explorer.button("skip").click()
         expect(explorer.page.locator(".fv-legend")).to_contain_text("skip")
         explorer.choose("Schedule being edited", "retain")

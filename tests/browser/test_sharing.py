@@ -35,7 +35,7 @@ def test_a_link_and_the_report_open_elsewhere(explorer, visit, browser, tmp_path
     explorer.select("a")
     explorer.press("r")
     explorer.expect_latency(RETAIN)
-    explorer.sidebar.get_by_text("Share or export").click()
+    explorer.expand("Share or export")
     link = explorer.sidebar.locator("code", has_text="?share=").inner_text()
     report = explorer.download("HTML report", tmp_path)
     assert "## K3" in explorer.download("kernel notes", tmp_path).read_text(encoding="utf-8")
@@ -70,7 +70,7 @@ def test_lessons_the_heat_map_and_a_sweep(visit, skip_server, tmp_path):
     rows = csv.DictReader(explorer.download("sweep", tmp_path).read_text().splitlines())
     assert {row["over"] for row in rows} == {"fast-memory"}
 
-    explorer.sidebar.get_by_text("Lessons").click()
+    explorer.expand("Lessons")
     explorer.button("Tile size against re-reads").click()
     explorer.open_tab("Tiles")
     expect(page.get_by_role("button", name="Tile 512×512")).to_have_class("unfit")

@@ -130,3 +130,17 @@ def test_a_script_opens_its_graph_and_the_page_works_while_its_fuser_runs(visit,
         (tmp_path / "go").touch()
         explorer.button("Continue from slow").click()
         assert explorer.kernels() == [["matmul", "add", "relu"]]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="ends the script, and its server with it, by SIGTERM")
+def test_the_sidebar_stays_put_and_its_list_open_when_a_fuser_ends(visit, tmp_path):
+    (tmp_path / "script.py").write_text(_SCRIPT)
+    with serving(tmp_path / "go", command=("script",), cwd=tmp_path) as address:
+        explorer = visit(address, size=(1280, 720), wait_for_fusers=False)
+        expect(explorer.sidebar).to_contain_text("Running slow")
+        box = explorer.open_list("Schedule being edited")
+        place = box.bounding_box()
+        (tmp_path / "go").touch()
+        expect(explorer.page.locator(".fv-standing")).to_contain_text("slow")
+        explorer.settle()
+        assert (box.bounding_box(), box.get_attribute("aria-expanded")) == (place, "true")

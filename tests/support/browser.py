@@ -19,6 +19,14 @@ _QUIET = [
     "--disable-quic",
     "--disable-gpu",
 ]
+# One check, in one frame: a run that has not drawn its progress bar yet would pass them one by one.
+_SETTLED = """(fusers) => {
+    const has = (selector) => document.querySelector(selector) !== null;
+    const isSliding = [...document.querySelectorAll("details")].some((each) => each.getAnimations().length);
+    return has("[data-latency][aria-busy=false]") && has("[data-test-script-state=notRunning]")
+        && !(fusers && has("[data-testid=stProgress]")) && !isSliding;
+}"""
+_NEXT_FRAME = "() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
 def find_chromium(playwright):
@@ -86,6 +94,9 @@ class Explorer:
         self.requests, self.script_errors = [], []
         self.page.on("request", lambda request: self.requests.append(request.url))
         self.page.on("pageerror", lambda error: self.script_errors.append(str(error)))
+        if slowdown := os.environ.get("FUSIONVIZ_TEST_SLOWDOWN"):
+            throttle = browser.new_cdp_session(self.page)
+            throttle.send("Emulation.setCPUThrottlingRate", {"rate": float(slowdown)})
         self.page.goto(address)
         self.canvas = self.page.locator("[data-latency]")
         self.panel = self.page.locator(".fv-panel")
@@ -96,11 +107,8 @@ class Explorer:
             self.settle()
 
     def settle(self, fusers=True):
-        """Wait until every edit has been answered and the whole page is drawn."""
-        expect(self.canvas).to_have_attribute("aria-busy", "false")
-        if fusers:
-            expect(self.page.get_by_test_id("stProgress")).to_have_count(0)
-        expect(self.page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+        """Wait until every edit has been answered, the whole page is drawn, and nothing moves."""
+        self.page.wait_for_function(_SETTLED, arg=fusers)
 
     @property
     def latency(self):
@@ -176,9 +184,24 @@ class Explorer:
         self.settle(fusers)
         self.page.get_by_role("tab", name=name).click()
 
-    def choose(self, label, option):
-        box = self.page.get_by_role("combobox", name=label)
-        expect(box).to_be_visible()
+    def expand(self, label):
+        """Open a section of the sidebar. Until it has slid open, a click may miss what is in it."""
+        section = self.sidebar.locator("details", has=self.page.locator("summary", has_text=label))
         self.settle()
+        section.locator("summary").click()
+        expect(section.get_by_test_id("stElementContainer").first).to_be_visible()
+        self.settle()
+
+    def open_list(self, label):
+        box = self.page.get_by_role("combobox", name=label)
+        # A scroll closes an open list, and is reported a frame late: a click in that frame is undone.
+        box.evaluate("box => box.scrollIntoView({ block: 'center' })")
+        self.page.evaluate(_NEXT_FRAME)
         box.click()
+        return box
+
+    def choose(self, label, option):
+        expect(self.page.get_by_role("combobox", name=label)).to_be_visible()
+        self.settle()
+        self.open_list(label)
         self.page.get_by_role("option", name=option, exact=True).click()
