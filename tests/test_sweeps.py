@@ -8,6 +8,7 @@ from fusionviz import Hardware, Kernel, Project, Schedule
 from fusionviz.analysis.comparison import price_entry
 from fusionviz.cost.rules import cost_model
 from fusionviz.generate import generate
+from fusionviz.render.sweep_figure import sweep_figure
 from fusionviz.render.tile_map import tile_grid
 from fusionviz.workspace.sweeping import run_sweep
 from tests.support.graphs import WORKED, graph_of, worked
@@ -82,6 +83,36 @@ def test_the_front_falls_to_the_least_traffic():
     points = swept(Project(graph, graph.hardware), "front", {}).points
     assert len(points) > 2 and points[-1].latency == 51_152
     assert all(a.value < b.value and a.latency > b.latency for a, b in pairwise(points))
+
+
+def test_the_front_takes_in_the_fusers_that_are_named(run):
+    # Any fuser makes one kernel of the chain. Of those that find a point, it is named for the first.
+    result = run("sweep", WORKED / "chain/graph.json", "--over", "front", "--fuser", "xla", "--json")
+    assert result.json["points"][-1]["schedule"] == "xla"
+
+
+def test_a_crossing_at_a_step_is_marked_on_its_curve():
+    # Whole, x and y take 100 bytes each, so that schedule starts to fit at 200: between two of the points.
+    graph = graph_of({"x": (100,)}, "y relu x")
+    project = Project(graph, Hardware(10**6, 1, 100, 8, 1e9, 1e9, step_cost=3))
+    schedules = {"small": Schedule([Kernel(("y",), 1)]), "whole": Schedule([Kernel(("y",), 100)])}
+    result = swept(project, "fast-memory", schedules, 120, 290)
+    assert [crossing.value for crossing in result.crossings] == [200]
+    _, whole, marks = sweep_figure(result, project.hardware).data
+    drawn = [(x, y) for x, y in zip(whole.x, whole.y, strict=True) if y is not None]
+    assert drawn[0] == (marks.x[0], marks.y[0])
+
+
+def test_a_dimension_crosses_at_a_size_that_was_priced():
+    # Fused with a tile of 1, an element costs 2 steps of 6; apart, 4 bytes. 8 more pass a launch at 37.5.
+    graph = graph_of({"x": (64,)}, "a relu x", "y neg a")
+    project = Project(graph, Hardware(10**6, 1, 300, 8, 1e9, 1e9, step_cost=6))
+    schedules = {
+        "apart": Schedule([Kernel(("a",)), Kernel(("y",))]),
+        "fused": Schedule([Kernel(("a", "y"), 1)]),
+    }
+    (crossing,) = swept(project, "x:0", schedules).crossings
+    assert (crossing.value, crossing.above) == (40, "apart")  # Sizes go in eighths of 64.
 
 
 def test_the_heat_map_has_the_worked_examples_prices():

@@ -7,7 +7,7 @@ from itertools import combinations, islice, pairwise
 from math import inf, isclose, sqrt
 from typing import NamedTuple
 
-from fusionviz.analysis.comparison import Entry, price_entry, run_fuser
+from fusionviz.analysis.comparison import price_entry, run_fuser
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.fuser import Context
@@ -43,6 +43,8 @@ class Sweep(NamedTuple):
     over: str
     points: list[Point]
     crossings: list[Crossing]
+    corners: Sequence[Point] = ()
+    """Just below and above each crossing. A line through `points` alone would cut across a step there."""
 
 
 def spaced(least: float, most: float, count: int, *, whole: bool) -> list[float]:
@@ -58,8 +60,12 @@ def sweep(
     values: Sequence[float],
     schedules: Mapping[str, Schedule],
     progress: Progress,
+    rounded: Callable[[float], float],
 ) -> Sweep:
-    """Each schedule stays as it is, but for its automatic tiles. Equal schedules share one curve."""
+    """Each schedule stays as it is, but for its automatic tiles. Equal schedules share one curve.
+
+    `rounded` gives the nearest value that the figure can take.
+    """
     names: dict[Schedule, list[str]] = {}
     for name, schedule in schedules.items():
         names.setdefault(schedule, []).append(name)
@@ -76,14 +82,27 @@ def sweep(
     for count, value in enumerate(values, 1):
         points_at(value)
         done = 0.7 * count / len(values)
-    found = (each for pair in combinations(curves, 2) for each in _crossings(points_at, values, *pair))
-    crossings = sorted(islice(found, _MOST_CROSSINGS))
-    return Sweep(over, [points_at(value)[name] for name in curves for value in values], crossings)
+    pairs = combinations(curves, 2)
+    every = (each for pair in pairs for each in _crossings(points_at, values, rounded, *pair))
+    found = list(islice(every, _MOST_CROSSINGS))
+    corners = {value for low, crossing in found for value in (low, crossing.value)} - set(values)
+    return Sweep(
+        over,
+        [points_at(value)[name] for name in curves for value in values],
+        sorted(crossing for _, crossing in found),
+        [points_at(value)[name] for name in curves for value in sorted(corners)],
+    )
 
 
 def _crossings(
-    points_at: Callable[[float], Mapping[str, Point]], values: Sequence[float], first: str, second: str
-) -> Iterator[Crossing]:
+    points_at: Callable[[float], Mapping[str, Point]],
+    values: Sequence[float],
+    rounded: Callable[[float], float],
+    first: str,
+    second: str,
+) -> Iterator[tuple[float, Crossing]]:
+    """Each with the last value at which the earlier leader was seen to lead."""
+
     def leader(value: float) -> str | None:
         one, other = (
             each.latency if each.feasible else inf
@@ -96,28 +115,27 @@ def _crossings(
         if below == above:
             continue
         for _ in range(_HALVINGS):
-            middle = sqrt(low * high) or high / 2
-            middle = round(middle) if isinstance(high, int) else middle
+            middle = rounded(sqrt(low * high) or high / 2)
             low, high = (middle, high) if leader(middle) == below else (low, middle)
-        yield Crossing(high, points_at(high)[above].latency, below, above)
+        yield low, Crossing(high, points_at(high)[above].latency, below, above)
 
 
-def front(project: Project, capacities: Sequence[float], progress: Progress) -> Sweep:
-    """Of the schedules found for each capacity, those that no other beats in both latency and memory."""
+def front(
+    project: Project, capacities: Sequence[float], schedules: Mapping[str, Schedule], progress: Progress
+) -> Sweep:
+    """Of `schedules` and those found for each capacity, the ones that none beats in latency and memory."""
     found: list[tuple[int, float, str]] = []
     for step, capacity in enumerate(capacities):
         hardware = replace(project.hardware, fast_mem_capacity=int(capacity))
         model = cost_model(project.graph, hardware)
         with model.watched(partial(progress, step / len(capacities))):
-            entries: dict[str, Entry] = {
-                name: price_entry(model, each) for name, each in project.schedules.items()
-            }
-            entries |= {name: run_fuser(model, name) for name in _FRONT_FUSERS}
-            context = Context(None, [entry.candidate for entry in entries.values()])
-            entries["search"] = run_fuser(model, "search", _FRONT_SEARCH, context)
+            entries = [(name, price_entry(model, each)) for name, each in schedules.items()]
+            entries += [(name, run_fuser(model, name)) for name in _FRONT_FUSERS]
+            context = Context(None, [entry.candidate for _, entry in entries])
+            entries.append(("search", run_fuser(model, "search", _FRONT_SEARCH, context)))
         found += [
             (entry.cost.peak_fast_bytes * hardware.cores, entry.cost.latency, name)
-            for name, entry in entries.items()
+            for name, entry in entries
             if entry.cost.feasible
         ]
     points: list[Point] = []

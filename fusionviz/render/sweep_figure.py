@@ -19,7 +19,7 @@ def sweep_figure(sweep: Sweep, hardware: Hardware) -> go.Figure:
     across, across_name = value_unit(sweep.over, points[len(points) // 2].value, hardware)
     up, up_name = time_unit(min(point.latency for point in points), hardware)
     curves: dict[str, list[Point]] = {}
-    for point in points:
+    for point in sorted([*points, *sweep.corners], key=lambda each: each.value):
         curves.setdefault("the front" if sweep.over == "front" else point.schedule, []).append(point)
     traces: list[dict[str, Any]] = [
         {
@@ -33,7 +33,7 @@ def sweep_figure(sweep: Sweep, hardware: Hardware) -> go.Figure:
                 "color": palette.KERNELS[place % len(palette.KERNELS)],
                 "shape": "hv" if sweep.over == "front" else "linear",
             },
-            "marker": {"size": 5},
+            "marker": {"size": [0 if point in sweep.corners else 5 for point in own], "opacity": 1},
             "hoverinfo": "text",
             "hovertext": [
                 f"{escape(each.schedule)} at {value_text(sweep.over, each.value, hardware)}: "

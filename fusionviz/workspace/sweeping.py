@@ -112,19 +112,19 @@ def run_sweep(
         raise FusionvizError(f"a sweep must start below where it ends, not go from {least:g} to {most:g}")
     values = spaced(least, most, count, whole=is_whole)
     if over == "front":
-        return front(project, values, progress)
-    if known:
-        values = sorted({known[over].rounded(value) for value in values})
+        return front(project, values, schedules, progress)
+    rounded: Callable[[float], float] = known[over].rounded if known else round if is_whole else float
+    values = sorted(set(map(rounded, values)))
 
     def model_at(value: float) -> CostModel:
         if not known:
             return cost_model(graph, replace(hardware, **{FIGURES[over]: value}))  # type: ignore[arg-type]
         with located(f"with {over} = {value}"):
-            sized = known[over].graph_at(known[over].rounded(value))
+            sized = known[over].graph_at(int(value))
             if sized.fingerprint != graph.fingerprint:
                 raise FusionvizError(
                     "the graph has other ops, so its schedules do not carry over; sweep a narrower range"
                 )
         return cost_model(retyped(sized, graph.what_if_dtype), hardware)
 
-    return sweep(over, model_at, values, schedules, progress)
+    return sweep(over, model_at, values, schedules, progress, rounded)
