@@ -41,6 +41,7 @@ def test_a_link_and_the_report_open_elsewhere(explorer, visit, browser, tmp_path
     assert "## K3" in explorer.download("kernel notes", tmp_path).read_text(encoding="utf-8")
     assert "traceEvents" in explorer.download("trace", tmp_path).read_text(encoding="utf-8")
     assert explorer.download("SVG", tmp_path).read_text(encoding="utf-8").count('class="cluster"') == 3
+    assert explorer.download("DOT", tmp_path).read_text(encoding="utf-8").count("subgraph cluster") == 3
     assert visit(link).latency == RETAIN
 
     with browser.new_page() as page:
