@@ -112,10 +112,26 @@ def test_it_has_its_macs_and_runs_as_in_onnx_runtime(load, case):
     model = parse(f"g ({operands}) => (y) {SCALES} {{ {nodes} }}")
     graph = load(model)
     assert (graph.macs, any("taken as" in each for each in graph.warnings)) == (macs, False)
-    # ONNX's reference lacks the one, and numbers the other's indices in another way than ONNX Runtime.
-    if case not in ("fused product", "pool's indices"):
+    if case != "fused product":  # ONNX's reference lacks it.
         result = fusionviz.verify(graph)
         assert (result.problems, len(result.checks)) == ([], 2), result.notes
+
+
+@pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [
+        ("2, 3, 7", "kernel_shape = [3], pads = [2, 1]"),
+        ("2, 3, 5, 6", "kernel_shape = [3, 2], pads = [1, 0, 2, 1], storage_order = 1"),
+        ("2, 3, 7, 6", "kernel_shape = [2, 3], strides = [2, 2], dilations = [2, 1], ceil_mode = 1"),
+        ("1, 2, 7, 6", 'kernel_shape = [2, 3], strides = [2, 2], auto_pad = "SAME_LOWER"'),
+        ("1, 2, 7, 6", 'kernel_shape = [2, 3], auto_pad = "SAME_UPPER"'),
+        ("1, 2, 4, 5, 3", "kernel_shape = [2, 2, 2], strides = [1, 2, 1], storage_order = 1"),
+    ],
+)
+def test_a_pools_indices_are_onnx_runtimes(load, shape, attributes):
+    nodes = f"p, i = MaxPool<{attributes}>(a) c = Cast<to = 1>(i) y = Add(p, c)"
+    result = fusionviz.verify(load(f"g (float[{shape}] a) => (y) {{ {nodes} }}"))
+    assert (result.problems, len(result.checks)) == ([], 2), result.notes
 
 
 def test_an_opaque_contraction_takes_its_time_at_the_matrix_rate(load):

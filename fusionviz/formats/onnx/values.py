@@ -78,11 +78,14 @@ def evaluator_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Any:
     """ONNX's own implementation of one node."""
     from onnx.reference import ReferenceEvaluator
 
+    from fusionviz.formats.onnx.max_pool import MaxPool
+
     if names_a_file([node]):
         raise ValueError("it holds external data")
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     inputs = [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(operands(node))]
-    return ReferenceEvaluator(helper.make_graph([node], "node", inputs, outputs), opsets=dict(opsets))
+    graph = helper.make_graph([node], "node", inputs, outputs)
+    return ReferenceEvaluator(graph, opsets=dict(opsets), new_ops=[MaxPool] if len(outputs) > 1 else None)
 
 
 def run_node(
