@@ -38,6 +38,7 @@ def test_fold_find_repeat_colour_and_open_a_selection(explorer, tmp_path):
 
     page.get_by_label("Colour by").select_option("bound")
     explorer.button("Costliest").click()
+    explorer.settle()
     explorer.panel.get_by_role("button").first.click()
     expect(explorer.op("layer0/mlp/up")).to_be_in_viewport()
     expect(explorer.op("layer0/mlp/up")).to_contain_text("compute")

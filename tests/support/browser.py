@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
+from streamlit.proto.BackMsg_pb2 import BackMsg
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 TIMEOUT_MS = 30_000
 _QUIET = [
@@ -85,6 +87,27 @@ def _wait_for(server, port):
     raise RuntimeError(f"the server did not start (exit status {server.poll()})")
 
 
+class _Runs:
+    """Whether a run of the whole page was asked for and has not ended. Until it starts, nothing shows."""
+
+    def __init__(self, page):
+        self.is_waiting = False
+        page.on("websocket", self._listen)
+
+    def _listen(self, connection):
+        connection.on("framesent", self._sent)
+        connection.on("framereceived", self._received)
+
+    def _sent(self, frame):
+        message = BackMsg.FromString(frame)
+        self.is_waiting |= message.HasField("rerun_script") and not message.rerun_script.fragment_id
+
+    def _received(self, frame):
+        message = ForwardMsg.FromString(frame)
+        if message.HasField("script_finished") and message.script_finished == message.FINISHED_SUCCESSFULLY:
+            self.is_waiting = False
+
+
 class Explorer:
     def __init__(self, browser, address, scheme="light", size=(1440, 900), wait_for_fusers=True):
         self.page = browser.new_page()
@@ -94,6 +117,7 @@ class Explorer:
         self.requests, self.script_errors = [], []
         self.page.on("request", lambda request: self.requests.append(request.url))
         self.page.on("pageerror", lambda error: self.script_errors.append(str(error)))
+        self._runs = _Runs(self.page)
         if slowdown := os.environ.get("FUSIONVIZ_TEST_SLOWDOWN"):
             throttle = browser.new_cdp_session(self.page)
             throttle.send("Emulation.setCPUThrottlingRate", {"rate": float(slowdown)})
@@ -108,7 +132,16 @@ class Explorer:
 
     def settle(self, fusers=True):
         """Wait until every edit has been answered, the whole page is drawn, and nothing moves."""
-        self.page.wait_for_function(_SETTLED, arg=fusers)
+        deadline = time.monotonic() + TIMEOUT_MS / 1000
+        while True:
+            was_waiting = self._runs.is_waiting
+            self.page.evaluate(
+                _NEXT_FRAME
+            )  # A widget sends its change, and an answer is drawn, a frame late.
+            self.page.wait_for_function(_SETTLED, arg=fusers)
+            if not (was_waiting or self._runs.is_waiting):
+                return
+            assert time.monotonic() < deadline, "the server did not answer"
 
     @property
     def latency(self):
