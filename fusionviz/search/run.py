@@ -131,6 +131,7 @@ class Search:
                 improve = annealer.episode
             if proof is not None:
                 self._offer_stages(self._plan.stages())
+                # A larger share proves hardly more graphs, and leaves worse schedules at the limit.
                 if self._prove(proof, budget.iterations + turn * (4 if space.count <= 12 else 1)):
                     return
             elif budget.iterations - last_gain > max(patience, last_gain):
