@@ -32,7 +32,13 @@ _NEXT_FRAME = "() => new Promise((done) => requestAnimationFrame(() => requestAn
 
 
 def find_chromium(playwright):
-    names = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+    names = (
+        "chromium-headless-shell",
+        "chromium",
+        "chromium-browser",
+        "google-chrome",
+        "google-chrome-stable",
+    )
     bundled = playwright.chromium.executable_path
     mac = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
     for candidate in (os.environ.get("CHROMIUM"), *map(shutil.which, names), mac, bundled):
@@ -135,9 +141,8 @@ class Explorer:
         deadline = time.monotonic() + TIMEOUT_MS / 1000
         while True:
             was_waiting = self._runs.is_waiting
-            self.page.evaluate(
-                _NEXT_FRAME
-            )  # A widget sends its change, and an answer is drawn, a frame late.
+            # A widget sends its change, and an answer is drawn, a frame late.
+            self.page.evaluate(_NEXT_FRAME)
             self.page.wait_for_function(_SETTLED, arg=fusers)
             if not (was_waiting or self._runs.is_waiting):
                 return
