@@ -22,11 +22,12 @@ _QUIET = [
     "--disable-gpu",
 ]
 # One check, in one frame: a run that has not drawn its progress bar yet would pass them one by one.
+# A skeleton stands in for an element, the progress bar included, until its script has been fetched.
 _SETTLED = """(fusers) => {
     const has = (selector) => document.querySelector(selector) !== null;
     const isSliding = [...document.querySelectorAll("details")].some((each) => each.getAnimations().length);
     return has("[data-latency][aria-busy=false]") && has("[data-test-script-state=notRunning]")
-        && !(fusers && has("[data-testid=stProgress]")) && !isSliding;
+        && !(fusers && has("[data-testid=stProgress]")) && !has("[data-testid=stSkeleton]") && !isSliding;
 }"""
 _NEXT_FRAME = "() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
