@@ -25,7 +25,8 @@ from fusionviz.fusers.registry import register_fuser
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Kernel, Project, Schedule
+from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.project.project import Project
 
 __all__ = [
     "Action",

@@ -27,8 +27,9 @@ from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.retyping import retyped
-from fusionviz.ir.schedule import FIRST_SCHEDULE, Project, Schedule, one_op_per_kernel
+from fusionviz.ir.schedule import Schedule, one_op_per_kernel
 from fusionviz.launch import serve
+from fusionviz.project.project import FIRST_SCHEDULE, Project
 
 if TYPE_CHECKING:
     from fusionviz.execute.verifying import Verification

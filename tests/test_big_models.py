@@ -5,8 +5,8 @@ from fusionviz import Kernel, Project, Schedule
 from fusionviz.analysis.extracting import extracted
 from fusionviz.analysis.scopes import Scopes
 from fusionviz.generate import generate
-from fusionviz.render.folding import fold_by_kernel, fold_by_scope
-from fusionviz.render.listings import find_ops
+from fusionviz.render.explore.listings import find_ops
+from fusionviz.render.graph.folding import fold_by_kernel, fold_by_scope
 from fusionviz.workspace.commands import Selection, run_command
 from fusionviz.workspace.workspace import Workspace
 from tests.support.graphs import assert_runs, groups, worked

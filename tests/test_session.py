@@ -8,8 +8,8 @@ import pytest
 from fusionviz import Action
 from fusionviz.formats.patterns_file import without_pattern
 from fusionviz.formats.reading import Document
+from fusionviz.tasks.opening import Opening
 from fusionviz.workspace.messages import receive
-from fusionviz.workspace.opening import Opening
 from fusionviz.workspace.session import Session
 from tests.support.graphs import WORKED, groups
 

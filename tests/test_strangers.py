@@ -14,9 +14,9 @@ from fusionviz.formats.reading import Document
 from fusionviz.formats.text import parse_json
 from fusionviz.generate import generate
 from fusionviz.ir import graph as graph_module
+from fusionviz.tasks.opening import Opening
 from fusionviz.workspace import workspace
 from fusionviz.workspace.messages import receive
-from fusionviz.workspace.opening import Opening
 from fusionviz.workspace.session import Session
 from fusionviz.workspace.view import canvas_view
 from tests.support.graphs import NODE_LIST, WORKED

@@ -8,9 +8,9 @@ from fusionviz import Hardware, Kernel, Project, Schedule
 from fusionviz.analysis.comparison import price_entry
 from fusionviz.cost.rules import cost_model
 from fusionviz.generate import generate
-from fusionviz.render.sweep_figure import sweep_figure
-from fusionviz.render.tile_map import tile_grid
-from fusionviz.workspace.sweeping import run_sweep
+from fusionviz.render.explore.tile_map import tile_grid
+from fusionviz.render.hardware.sweep_figure import sweep_figure
+from fusionviz.tasks.sweeps import run_sweep
 from tests.support.graphs import WORKED, graph_of, worked
 
 

@@ -13,7 +13,8 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import find_fuser, fuser_name, running_order
 from fusionviz.ir.errors import FusionvizError, located
-from fusionviz.ir.schedule import Project, Schedule
+from fusionviz.ir.schedule import Schedule
+from fusionviz.project.project import Project
 from fusionviz.search.budget import Progress
 from fusionviz.search.run import Candidate
 

@@ -7,7 +7,7 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.edits.arrange import drop_unneeded_copies, finish, with_ops
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.retyping import retyped
-from fusionviz.ir.schedule import FIRST_SCHEDULE, Project
+from fusionviz.project.project import FIRST_SCHEDULE, Project
 
 
 def extracted(project: Project, names: Collection[str]) -> Project:

@@ -12,7 +12,8 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.fuser import Context
 from fusionviz.ir.progress import Progress
-from fusionviz.ir.schedule import Project, Schedule
+from fusionviz.ir.schedule import Schedule
+from fusionviz.project.project import Project
 
 ALIKE = " = "
 """Joins the names of equal schedules."""

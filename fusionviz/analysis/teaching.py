@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fusionviz.analysis.comparison import Entry, price_entry, ranked
 from fusionviz.cost.protocol import CostModel
-from fusionviz.ir.lesson import Lesson
+from fusionviz.project.lesson import Lesson
 
 
 class Standing(NamedTuple):

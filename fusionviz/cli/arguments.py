@@ -14,10 +14,10 @@ from fusionviz.formats.reading import Document
 from fusionviz.fusers.registry import find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError, located, unknown
 from fusionviz.ir.presets import PRESET_NAMES
-from fusionviz.ir.schedule import Project
 from fusionviz.ir.settings import Setting
-from fusionviz.workspace.deploying import deployment_of, with_runtime
-from fusionviz.workspace.opening import Opening, checked_schedule, parse_shape
+from fusionviz.project.project import Project
+from fusionviz.tasks.deployment import deployment_of, with_runtime
+from fusionviz.tasks.opening import Opening, checked_schedule, parse_shape
 
 GRAPH_HELP = "A graph, project, node list, contest problem or ONNX file."
 GraphPath = Annotated[str, typer.Argument(metavar="GRAPH", help=GRAPH_HELP)]

@@ -32,12 +32,12 @@ from fusionviz.formats.text import write_file
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import BUILT_IN, find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError, located
-from fusionviz.render import sweep_tables
-from fusionviz.render.runtimes import memo as memo_text
+from fusionviz.render.hardware import sweep_tables
+from fusionviz.render.hardware.runtimes import memo as memo_text
 from fusionviz.runtimes.assessment import NO_CLOCK_WARNING
-from fusionviz.workspace.deploying import assess_project
-from fusionviz.workspace.exports import EXPORTS, Subject
-from fusionviz.workspace.sweeping import POINTS, parse_value, run_sweep
+from fusionviz.tasks.deployment import assess_project
+from fusionviz.tasks.exports import EXPORTS, Subject
+from fusionviz.tasks.sweeps import POINTS, parse_value, run_sweep
 
 
 @app.command(epilog=describe_defaults({name: fuser.options for name, fuser in BUILT_IN.items()}))

@@ -9,9 +9,10 @@ from typing import Any
 from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.cost.results import KernelCost
 from fusionviz.fusers.fuser import Verdict
-from fusionviz.ir.schedule import Project, kernel_label
-from fusionviz.render import runtimes as wording
-from fusionviz.render.standing import bound_text, comparison_row, pattern_rows, statistics_text
+from fusionviz.ir.schedule import kernel_label
+from fusionviz.project.project import Project
+from fusionviz.render.compare.ranking import bound_text, comparison_row, pattern_rows, statistics_text
+from fusionviz.render.hardware import runtimes as wording
 from fusionviz.render.units import (
     STYLE_NOTE,
     bytes_text,

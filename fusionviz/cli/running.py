@@ -33,11 +33,11 @@ from fusionviz.formats.performance_file import performance_data
 from fusionviz.formats.reading import Document
 from fusionviz.formats.text import dump_json, write_file
 from fusionviz.ir.errors import located
-from fusionviz.ir.performance import merged
-from fusionviz.render import checks
-from fusionviz.render.standing import table_html
-from fusionviz.workspace.figures import device_figures
-from fusionviz.workspace.timing import calibration_warning, time_schedules
+from fusionviz.project.performance import merged
+from fusionviz.render.compare.ranking import table_html
+from fusionviz.render.export import checks
+from fusionviz.render.hardware.fields import device_figures
+from fusionviz.tasks.timing import calibration_warning, time_schedules
 
 Budget = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="Refuse work that would take longer than this.")
@@ -135,8 +135,8 @@ def measure(
 
 
 def _plot_html(name: str, results: Mapping[str, Measured]) -> str:
-    from fusionviz.render.offline import figure_html, page_html  # Plotly takes a while to import.
-    from fusionviz.render.timing_figure import timing_figure
+    from fusionviz.render.export.offline import figure_html, page_html  # Plotly takes a while to import.
+    from fusionviz.render.export.timing_figure import timing_figure
 
     figures = (
         figure_html(timing_figure(results, by_kernel=each == "kernels"), each)

@@ -26,7 +26,7 @@ from fusionviz.formats.text import write_file
 from fusionviz.generate import TEMPLATES
 from fusionviz.generate import generate as generate_graph
 from fusionviz.ir.errors import located
-from fusionviz.workspace.exports import EXPORTS, Subject
+from fusionviz.tasks.exports import EXPORTS, Subject
 
 
 class ExportFormat(StrEnum):

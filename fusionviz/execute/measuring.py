@@ -17,9 +17,9 @@ from fusionviz.fusers.patterns.library import Pattern
 from fusionviz.fusers.patterns.matching import matches
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.performance import SpeedUp
 from fusionviz.ir.progress import Progress
 from fusionviz.ir.quantities import NANOSECOND_CLOCK
+from fusionviz.project.performance import SpeedUp
 
 ROUNDS = 7
 MAX_STEPS = 500_000

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from fusionviz.formats.graph_file import without_none
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
-from fusionviz.ir.deployment import Deployment, Profile, Runtime
 from fusionviz.ir.errors import FormatError, located, unknown
+from fusionviz.project.deployment import Deployment, Profile, Runtime
 
 FORMAT = "fusionviz.deployment"
 

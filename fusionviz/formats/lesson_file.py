@@ -11,8 +11,8 @@ from fusionviz.formats.schedule_file import read_schedule, schedule_data
 from fusionviz.formats.schema import Name, Number, Record, check
 from fusionviz.ir.errors import FormatError, located, unknown
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.lesson import FIGURES, Lesson, Slider
 from fusionviz.ir.schedule import Schedule, one_op_per_kernel
+from fusionviz.project.lesson import FIGURES, Lesson, Slider
 
 FORMAT = "fusionviz.lesson"
 PLACEHOLDER = re.compile(r"\{(\w+)\}")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, BinaryIO
 from fusionviz.ir.errors import FormatError, RunError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.retyping import retyped
-from fusionviz.ir.schedule import Project
 from fusionviz.ir.source import Sample
+from fusionviz.project.project import Project
 
 if TYPE_CHECKING:  # ONNX takes a while to import.
     from fusionviz.formats.onnx.source import OnnxSource

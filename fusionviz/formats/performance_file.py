@@ -8,7 +8,7 @@ from pydantic import Field
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
 from fusionviz.fusers.patterns.library import BUILT_IN
 from fusionviz.ir.errors import FormatError, listing
-from fusionviz.ir.performance import SpeedUp, by_pattern, devices, merged
+from fusionviz.project.performance import SpeedUp, by_pattern, devices, merged
 
 FORMAT = "fusionviz.performance"
 

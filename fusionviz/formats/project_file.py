@@ -15,7 +15,7 @@ from fusionviz.formats.schema import VERSION, Name, Record, check
 from fusionviz.fusers.registry import BUILT_IN
 from fusionviz.ir.errors import located
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.schedule import FIRST_SCHEDULE, Project
+from fusionviz.project.project import FIRST_SCHEDULE, Project
 
 FORMAT = "fusionviz.project"
 

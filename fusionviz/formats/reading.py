@@ -24,14 +24,15 @@ from fusionviz.formats.model_file import Sizes, read_model, with_saved_source
 from fusionviz.formats.node_list import read_node_list
 from fusionviz.formats.text import parse_json
 from fusionviz.formats.unbound import SizesNeededError
-from fusionviz.ir.deployment import Deployment
 from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.limits import MAX_JSON_BYTES
-from fusionviz.ir.performance import SpeedUp
 from fusionviz.ir.presets import PRESET_NAMES
-from fusionviz.ir.schedule import Project, Schedule
+from fusionviz.ir.schedule import Schedule
+from fusionviz.project.deployment import Deployment
+from fusionviz.project.performance import SpeedUp
+from fusionviz.project.project import Project
 
 Kind = Literal[
     "onnx",

@@ -1,19 +1,9 @@
-"""Kernels, schedules and projects."""
+"""Kernels and schedules."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from types import MappingProxyType
-from typing import Any
+from dataclasses import dataclass
 
-from fusionviz.ir.deployment import Deployment
 from fusionviz.ir.errors import ScheduleError, unknown
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.lesson import Lesson
-from fusionviz.ir.performance import SpeedUp
-
-FIRST_SCHEDULE = "my schedule"
-"""What a project's first schedule is called if the user has not named it."""
 
 Tile = int | tuple[int, ...] | None
 """One number (a square tile of that depth), one extent for each axis, or None for automatic."""
@@ -71,32 +61,3 @@ def one_op_per_kernel(graph: Graph) -> Schedule:
 def kernel_label(index: int) -> str:
     """What people call the kernel at `index`, in every view and message."""
     return f"K{index + 1}"
-
-
-@dataclass(frozen=True)
-class Project:
-    """A graph, the hardware that it is priced on, and named schedules."""
-
-    graph: Graph
-    hardware: Hardware
-    schedules: Mapping[str, Schedule] = field(default_factory=dict, hash=False)
-    active: str | None = None
-    """The name of the schedule being worked on: the first, unless told."""
-    fuser_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
-    """By fuser, the options that were set, as JSON values."""
-    deployment: Deployment | None = field(default=None, hash=False)
-    """The runtimes and the profile, if they are not as they ship."""
-    performance: tuple[SpeedUp, ...] = ()
-    lesson: Lesson | None = field(default=None, hash=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "schedules", MappingProxyType(dict(self.schedules)))
-        if self.active is None:
-            object.__setattr__(self, "active", next(iter(self.schedules), None))
-        elif self.active not in self.schedules:
-            raise ScheduleError(f"the active schedule {self.active!r} is not among the project's schedules")
-
-    @property
-    def schedule(self) -> Schedule:
-        """The active schedule, or one op per kernel if there is none."""
-        return one_op_per_kernel(self.graph) if self.active is None else self.schedules[self.active]

@@ -8,9 +8,9 @@ from typing import Any
 
 from fusionviz.analysis.comparison import Entry
 from fusionviz.analysis.timeline import memory_timeline
-from fusionviz.ir.deployment import Deployment, Runtime
 from fusionviz.ir.errors import FusionvizError, located, unknown
 from fusionviz.ir.graph import Graph
+from fusionviz.project.deployment import Deployment, Runtime
 from fusionviz.runtimes.stack import Stack, count_launches, dispatch_stack
 
 NO_CLOCK_WARNING = "the hardware has no clock, so a cycle is taken to be a nanosecond"

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 from math import ceil
 
 from fusionviz.analysis.comparison import Entry
-from fusionviz.ir.deployment import Profile, Runtime
 from fusionviz.ir.quantities import NANOSECOND_CLOCK
+from fusionviz.project.deployment import Profile, Runtime
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import streamlit as st
 
 from fusionviz.analysis.roofline import place_kernels, roofs
 from fusionviz.analysis.timeline import memory_timeline
-from fusionviz.render.figures import latency_figure, memory_figure
-from fusionviz.render.roofline import roofline_figure
-from fusionviz.render.standing import standing_html
+from fusionviz.render.compare.ranking import standing_html
+from fusionviz.render.explore.figures import latency_figure, memory_figure
+from fusionviz.render.hardware.roofline_figure import roofline_figure
 from fusionviz.render.table import table_rows
 from fusionviz.workspace.session import Session
 

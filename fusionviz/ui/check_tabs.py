@@ -7,16 +7,16 @@ import streamlit as st
 
 from fusionviz.formats.performance_file import performance_data
 from fusionviz.formats.text import dump_json
-from fusionviz.ir.performance import devices
-from fusionviz.render import checks
-from fusionviz.render.standing import table_html
-from fusionviz.render.timing_figure import timing_figure
+from fusionviz.project.performance import devices
+from fusionviz.render.compare.ranking import table_html
+from fusionviz.render.export import checks
+from fusionviz.render.export.timing_figure import timing_figure
 from fusionviz.render.units import sentence
+from fusionviz.tasks.timing import calibration_warning
 from fusionviz.ui.progress import show_error
 from fusionviz.ui.widgets import as_text, bound, reported
 from fusionviz.workspace.checking import use_speed_ups
 from fusionviz.workspace.session import Session
-from fusionviz.workspace.timing import calibration_warning
 
 
 def show_verify(session: Session) -> None:

@@ -9,7 +9,13 @@ from fusionviz.formats.patterns_file import pattern_options_data, without_patter
 from fusionviz.formats.text import dump_json
 from fusionviz.fusers.registry import all_fusers
 from fusionviz.ir.settings import parse_settings
-from fusionviz.render.standing import bound_text, comparison_html, pattern_rows, statistics_text, table_html
+from fusionviz.render.compare.ranking import (
+    bound_text,
+    comparison_html,
+    pattern_rows,
+    statistics_text,
+    table_html,
+)
 from fusionviz.render.units import STYLE_NOTE
 from fusionviz.ui.widgets import as_text, bound, reported, show_setting
 from fusionviz.workspace.session import Session

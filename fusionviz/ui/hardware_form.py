@@ -11,9 +11,9 @@ from fusionviz.formats.text import dump_json
 from fusionviz.ir.hardware import DEVICE_KINDS, Hardware
 from fusionviz.ir.op_table import OP_RULES
 from fusionviz.ir.presets import PRESET_NAMES
-from fusionviz.render.standing import table_html
+from fusionviz.render.compare.ranking import table_html
+from fusionviz.render.hardware.fields import Figure, cost_rows, device_figures, op_figures
 from fusionviz.ui.widgets import as_text, bound, choice, reported, section
-from fusionviz.workspace.figures import Figure, cost_rows, device_figures, op_figures
 from fusionviz.workspace.session import Session
 
 

@@ -6,8 +6,8 @@ import streamlit as st
 
 from fusionviz.analysis.teaching import Standing
 from fusionviz.formats.hardware_file import changed
-from fusionviz.ir.lesson import Lesson, Slider
-from fusionviz.render.standing import table_html
+from fusionviz.project.lesson import Lesson, Slider
+from fusionviz.render.compare.ranking import table_html
 from fusionviz.render.units import time_text
 from fusionviz.ui.widgets import as_text, bound, reported, section
 from fusionviz.workspace import lessons

@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 import streamlit as st
 
 from fusionviz.launch import OPENING_VARIABLE, receive_fusers
+from fusionviz.tasks.opening import Opening
 from fusionviz.ui.canvas import show_canvas
 from fusionviz.ui.progress import show_progress
 from fusionviz.ui.sidebar import show_sidebar
 from fusionviz.ui.tabs import show_tabs
 from fusionviz.workspace import turns
-from fusionviz.workspace.opening import Opening
 from fusionviz.workspace.session import Session
 
 _STYLE = Path(__file__).with_name("page.css")

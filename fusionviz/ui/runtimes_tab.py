@@ -11,16 +11,16 @@ from fusionviz.analysis.comparison import Entry
 from fusionviz.formats.deployment_file import PROFILE_NAMES, deployment_data, read_profile
 from fusionviz.formats.text import dump_json
 from fusionviz.fusers.registry import all_fusers, fuser_name
-from fusionviz.ir.deployment import Deployment, Runtime
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.op_table import OP_RULES, Family
-from fusionviz.render import runtimes as wording
-from fusionviz.render.runtime_figures import payback_figure, stack_figure
-from fusionviz.render.standing import table_html
+from fusionviz.project.deployment import Deployment, Runtime
+from fusionviz.render.compare.ranking import table_html
+from fusionviz.render.hardware import runtimes as wording
+from fusionviz.render.hardware.runtime_figures import payback_figure, stack_figure
 from fusionviz.render.units import sentence
 from fusionviz.runtimes.assessment import Verdicts, assess, refuse_contest
+from fusionviz.tasks import deployment as deploying
 from fusionviz.ui.widgets import as_text, bound, choice, reported
-from fusionviz.workspace import deploying
 from fusionviz.workspace.session import Session
 
 _PROFILE_FIELDS = {

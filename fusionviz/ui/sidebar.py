@@ -9,11 +9,11 @@ import streamlit as st
 from fusionviz.formats.project_file import project_data
 from fusionviz.formats.text import dump_json
 from fusionviz.render.units import count_text, sentence
+from fusionviz.tasks.exports import EXPORTS, Subject, export_obstacle
 from fusionviz.ui.hardware_form import show_hardware
 from fusionviz.ui.lesson_card import show_lesson
 from fusionviz.ui.sources import show_sources
 from fusionviz.ui.widgets import as_text, choice, reported, section
-from fusionviz.workspace.exports import EXPORTS, Subject, export_obstacle
 from fusionviz.workspace.packing import link_text
 from fusionviz.workspace.session import Session
 

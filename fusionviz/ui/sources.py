@@ -10,9 +10,9 @@ from fusionviz.formats.reading import TORCH_RECIPE, Document
 from fusionviz.generate import TEMPLATES, generate
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.retyping import WHAT_IF_DTYPES
+from fusionviz.tasks.opening import WELCOME_TEMPLATE, parse_shape
 from fusionviz.ui.lesson_card import show_gallery
 from fusionviz.ui.widgets import as_text, bound, choice, reported, section, show_setting
-from fusionviz.workspace.opening import WELCOME_TEMPLATE, parse_shape
 from fusionviz.workspace.session import Model, Session
 
 _AS_LOADED = "as loaded"

@@ -8,7 +8,7 @@ from fusionviz.cost.tiles import SQUARE_TILES
 from fusionviz.episode import Episode
 from fusionviz.formats.action_list import Action, actions_data
 from fusionviz.formats.text import dump_json
-from fusionviz.render.standing import comparison_row, decision_rows, table_html
+from fusionviz.render.compare.ranking import comparison_row, decision_rows, table_html
 from fusionviz.render.units import short_name
 from fusionviz.ui.widgets import as_text, bound, choice, reported
 from fusionviz.workspace.session import Session

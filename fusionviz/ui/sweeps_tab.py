@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from fusionviz.render.sweep_figure import sweep_figure
-from fusionviz.render.sweep_tables import crossing_lines, sweep_csv
+from fusionviz.render.hardware.sweep_figure import sweep_figure
+from fusionviz.render.hardware.sweep_tables import crossing_lines, sweep_csv
 from fusionviz.ui.progress import show_error
 from fusionviz.ui.widgets import as_text
 from fusionviz.workspace.session import Session

@@ -5,8 +5,8 @@ import streamlit as st
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.op_table import Family
 from fusionviz.ir.schedule import kernel_label
-from fusionviz.render.player import step_html
-from fusionviz.render.tile_map import tile_map_html
+from fusionviz.render.explore.tile_map import tile_map_html
+from fusionviz.render.export.player import step_html
 from fusionviz.ui.widgets import as_text, bound
 from fusionviz.workspace.session import Session
 

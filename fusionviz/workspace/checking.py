@@ -9,11 +9,11 @@ from fusionviz.execute.calibrating import calibrate
 from fusionviz.execute.verifying import Verification, verify
 from fusionviz.formats.performance_file import with_speed_ups
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.performance import SpeedUp, merged
 from fusionviz.ir.progress import Progress
+from fusionviz.project.performance import SpeedUp, merged
+from fusionviz.tasks.sweeps import parse_value, run_sweep
+from fusionviz.tasks.timing import Timings, time_schedules
 from fusionviz.workspace.jobs import Job
-from fusionviz.workspace.sweeping import parse_value, run_sweep
-from fusionviz.workspace.timing import Timings, time_schedules
 from fusionviz.workspace.workspace import State, Workspace
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.project_file import project_data
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.schedule import Project
+from fusionviz.project.project import Project
 from fusionviz.workspace.packing import pack
 
 _AT_ONCE_OPS = 1000

@@ -13,11 +13,11 @@ from fusionviz.formats.reading import Document
 from fusionviz.formats.text import parse_json
 from fusionviz.ir.errors import FusionvizError, unknown
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.lesson import Slider
 from fusionviz.ir.quantities import DIMENSIONS, SIZE, TIME
-from fusionviz.ir.schedule import FIRST_SCHEDULE, Project
+from fusionviz.project.lesson import Slider
+from fusionviz.project.project import FIRST_SCHEDULE, Project
 from fusionviz.render.units import bytes_text, time_text
-from fusionviz.workspace.opening import schedule_name
+from fusionviz.tasks.opening import schedule_name
 
 _PACKAGE = Path(__file__).parents[1]
 EXAMPLES = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent / "examples"

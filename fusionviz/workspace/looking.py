@@ -6,10 +6,10 @@ from typing import Any
 
 from fusionviz.analysis.scopes import Scopes
 from fusionviz.ir.graph import Graph
-from fusionviz.render import folding
-from fusionviz.render.engine import LayoutError
-from fusionviz.render.folding import Node
-from fusionviz.render.layout import lay_out, links
+from fusionviz.render.graph import folding
+from fusionviz.render.graph.engine import LayoutError
+from fusionviz.render.graph.folding import Node
+from fusionviz.render.graph.layout import lay_out, links
 from fusionviz.workspace.workspace import State
 
 FOLDS = ("nothing", "scopes", "kernels")

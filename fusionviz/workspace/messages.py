@@ -10,7 +10,7 @@ from fusionviz.edits import WouldCycleError
 from fusionviz.edits.repeating import Repeated
 from fusionviz.formats.model_file import with_saved_source
 from fusionviz.ir.errors import FusionvizError
-from fusionviz.render.listings import find_ops
+from fusionviz.render.explore.listings import find_ops
 from fusionviz.render.units import count_text
 from fusionviz.workspace.commands import Selection, repeat_last_edit, run_command
 from fusionviz.workspace.improving import Improvement

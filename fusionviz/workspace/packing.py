@@ -14,7 +14,8 @@ from fusionviz.generate import generate, true_recipe
 from fusionviz.ir.errors import FormatError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.retyping import retyped
-from fusionviz.ir.schedule import FIRST_SCHEDULE, Project, one_op_per_kernel
+from fusionviz.ir.schedule import one_op_per_kernel
+from fusionviz.project.project import FIRST_SCHEDULE, Project
 
 LINK_CHARACTERS = 8000
 """Servers and chat programs cut longer addresses."""

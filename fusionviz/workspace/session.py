@@ -17,16 +17,17 @@ from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.retyping import retyped
-from fusionviz.ir.schedule import Project, Schedule
-from fusionviz.render.standing import bound_text
+from fusionviz.ir.schedule import Schedule
+from fusionviz.project.project import Project
+from fusionviz.render.compare.ranking import bound_text
 from fusionviz.render.units import count_text, sentence
+from fusionviz.tasks.opening import Opening, checked_schedule, schedule_name
 from fusionviz.workspace.checking import Checks, record
 from fusionviz.workspace.commands import Selection
 from fusionviz.workspace.improving import Improvement
 from fusionviz.workspace.keeping import Keeper
 from fusionviz.workspace.lessons import lesson_path, worked_example
 from fusionviz.workspace.looking import Look
-from fusionviz.workspace.opening import Opening, checked_schedule, schedule_name
 from fusionviz.workspace.packing import read_link
 from fusionviz.workspace.studies import Mode, Studies
 from fusionviz.workspace.workspace import Workspace, carried_over

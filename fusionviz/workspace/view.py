@@ -5,12 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from fusionviz.analysis.comparison import price_entry
-from fusionviz.render import scenes
-from fusionviz.render.figures import selection_spans
-from fusionviz.render.inspector import advice_panel, edge_panel, group_panel, kernel_panel
-from fusionviz.render.listings import costliest_panel, found_panel
-from fusionviz.render.marks import COLOURINGS, Marks, drawn_marks
-from fusionviz.render.totals import totals
+from fusionviz.render.explore.figures import selection_spans
+from fusionviz.render.explore.inspector import advice_panel, edge_panel, group_panel, kernel_panel
+from fusionviz.render.explore.listings import costliest_panel, found_panel
+from fusionviz.render.explore.totals import totals
+from fusionviz.render.graph import scenes
+from fusionviz.render.graph.marks import COLOURINGS, Marks, drawn_marks
 from fusionviz.render.units import STYLE_NOTE, count_text, rules_note
 from fusionviz.workspace.looking import FOLDS
 from fusionviz.workspace.session import Session

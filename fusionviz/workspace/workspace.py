@@ -16,10 +16,11 @@ from fusionviz.fusers.registry import find_fuser
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.limits import MAX_PAGE_OPS
-from fusionviz.ir.schedule import FIRST_SCHEDULE, Project, Schedule
+from fusionviz.ir.schedule import Schedule
+from fusionviz.project.project import FIRST_SCHEDULE, Project
 from fusionviz.render.palette import kernel_colours
+from fusionviz.tasks.sweeps import dimensions
 from fusionviz.workspace.fuser_runs import FuserRuns
-from fusionviz.workspace.sweeping import dimensions
 
 UNDO_STEPS = 500
 _SUGGESTING_SECONDS = 1.5

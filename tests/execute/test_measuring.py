@@ -12,7 +12,7 @@ from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verifying import error_between, starting_values
 from fusionviz.fusers.patterns.library import BUILT_IN
 from fusionviz.generate import generate
-from fusionviz.ir.performance import SpeedUp, by_pattern, merged
+from fusionviz.project.performance import SpeedUp, by_pattern, merged
 from tests.support.graphs import WORKED, worked
 
 

@@ -3,7 +3,7 @@ import pytest
 import fusionviz
 from fusionviz import Kernel, Schedule
 from fusionviz.execute.playing import MOST_STEPS, Doing, play
-from fusionviz.render.player import step_html
+from fusionviz.render.export.player import step_html
 from tests.support.graphs import UNIT, graph_of, worked
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
 

@@ -10,7 +10,7 @@ import pytest
 import fusionviz
 from fusionviz import FusionvizError
 from fusionviz.formats.reading import Document
-from fusionviz.workspace.opening import Opening
+from fusionviz.tasks.opening import Opening
 from fusionviz.workspace.session import Session
 from tests.formats.test_onnx_exporters import CASES, SCALES, parse
 from tests.formats.test_versions import KEPT

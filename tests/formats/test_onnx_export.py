@@ -14,7 +14,7 @@ from fusionviz.execute.verifying import error_between, starting_values
 from fusionviz.formats.onnx import runtime
 from fusionviz.generate import TEMPLATES, generate
 from fusionviz.ir.op_table import OP_RULES, Family
-from fusionviz.workspace.exports import EXPORTS, Subject
+from fusionviz.tasks.exports import EXPORTS, Subject
 from tests.support.graphs import NODE_LIST, WORKED, graph_of, worked
 from tests.support.models import MINILM_DIMS, RESNET, minilm
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule

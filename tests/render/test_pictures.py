@@ -6,10 +6,10 @@ import fusionviz
 from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.cost.model import TileModel
 from fusionviz.generate import generate
-from fusionviz.render import engine, placing
-from fusionviz.render.figures import latency_figure
-from fusionviz.render.folding import unfolded
-from fusionviz.render.layout import lay_out, links
+from fusionviz.render.explore.figures import latency_figure
+from fusionviz.render.graph import engine, sections
+from fusionviz.render.graph.folding import unfolded
+from fusionviz.render.graph.layout import lay_out, links
 from tests.support.graphs import UNIT, WORKED, graph_of, worked
 
 T = 262_144
@@ -57,7 +57,7 @@ def laid_out(graph):
 
 @pytest.mark.parametrize("seconds", [60, 0.001], ids=["stitched", "out of time"])
 def test_in_a_large_layout_no_boxes_overlap_and_each_edge_joins_its_two(monkeypatch, seconds):
-    monkeypatch.setattr(placing, "_SECONDS", seconds)
+    monkeypatch.setattr(sections, "_SECONDS", seconds)
     drawn = laid_out(generate("transformer", {"layers": 16}))
     boxes = drawn["ops"] + drawn["sources"]
     for one, other in combinations(boxes, 2):

@@ -19,7 +19,8 @@ from fusionviz.formats.schedule_file import schedule_data
 from fusionviz.formats.text import parse_json
 from fusionviz.ir.errors import FormatError, located
 from fusionviz.ir.op import Op
-from fusionviz.ir.schedule import FIRST_SCHEDULE, Project, kernel_label
+from fusionviz.ir.schedule import kernel_label
+from fusionviz.project.project import FIRST_SCHEDULE, Project
 
 DOMAIN = "fusionviz"
 MAX_BYTES = 2**31 - 2**26

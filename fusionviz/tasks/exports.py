@@ -14,9 +14,9 @@ from fusionviz.formats.trace import trace_data
 from fusionviz.ir.errors import FormatError, listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.retyping import retyped
-from fusionviz.render.dot import schedule_dot, schedule_svg
-from fusionviz.render.handover import handover_markdown
-from fusionviz.workspace.figures import device_figures, op_figures
+from fusionviz.render.export.dot import schedule_dot, schedule_svg
+from fusionviz.render.export.markdown import handover_markdown
+from fusionviz.render.hardware.fields import device_figures, op_figures
 
 
 class Subject(NamedTuple):
@@ -73,7 +73,7 @@ def _figures(entry: Entry) -> dict[str, str]:
 
 
 def _html(subject: Subject) -> str:
-    from fusionviz.render.report import report_html  # Plotly takes a while to import.
+    from fusionviz.render.export.report import report_html  # Plotly takes a while to import.
 
     return report_html(subject.entry, subject.rivals(), _figures(subject.entry))
 

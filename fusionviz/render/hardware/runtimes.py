@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from fusionviz.ir.deployment import Runtime
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
+from fusionviz.project.deployment import Runtime
 from fusionviz.render.units import (
     count_text,
     markdown_table,

@@ -12,7 +12,7 @@ from fusionviz.episode import Episode
 from fusionviz.fusers.fuser import Decision
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
-from fusionviz.render.marks import Marks
+from fusionviz.render.graph.marks import Marks
 from fusionviz.render.units import bytes_text, count_text, short_name, signed, time_text
 
 _MOST_ROWS = 60

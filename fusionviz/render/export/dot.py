@@ -12,8 +12,8 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.edits import Passage, passage
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
-from fusionviz.render.engine import run_dot
-from fusionviz.render.layout import Link, is_stub
+from fusionviz.render.graph.engine import run_dot
+from fusionviz.render.graph.layout import Link, is_stub
 from fusionviz.render.units import excess_text, printable, rules_note, shape_text, time_text
 
 _WHOLE_OPS, _PART_OPS = 600, 150

@@ -10,9 +10,9 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.formats.deployment_file import read_deployment
 from fusionviz.fusers.fuser import Context
 from fusionviz.fusers.registry import fuser_name
-from fusionviz.ir.deployment import Deployment
 from fusionviz.ir.errors import FusionvizError, located
-from fusionviz.ir.schedule import Project
+from fusionviz.project.deployment import Deployment
+from fusionviz.project.project import Project
 from fusionviz.runtimes.assessment import Verdicts, assess
 from fusionviz.search.budget import Progress
 

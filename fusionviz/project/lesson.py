@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from fusionviz.ir.schedule import Schedule
+from fusionviz.ir.schedule import Schedule
 
 FIGURES = ("start", "solution", "target", "speedup", "start_bytes", "solution_bytes", "fast_memory", "launch")
 """What a lesson's text may name in braces."""
@@ -27,14 +26,14 @@ class Lesson:
     title: str
     text: str
     hint: str
-    start: "Schedule"
-    solutions: Mapping[str, "Schedule"]
+    start: Schedule
+    solutions: Mapping[str, Schedule]
     within: float
     """The target is this share above the fastest solution that fits."""
     sliders: tuple[Slider, ...] = ()
     locked: bool = False
 
-    def allows(self, schedule: "Schedule") -> bool:
+    def allows(self, schedule: Schedule) -> bool:
         """With its boundaries locked, only the groupings of the start and the solutions."""
         given, *known = (
             [set(k.ops) for k in each.kernels] for each in (schedule, self.start, *self.solutions.values())

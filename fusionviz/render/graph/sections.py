@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-from fusionviz.render.engine import LayoutTimeoutError, run_dot
+from fusionviz.render.graph.engine import LayoutTimeoutError, run_dot
 
 _WHOLE_BOXES = 400
 _RUN_BOXES = range(80, 160)

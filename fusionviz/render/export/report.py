@@ -5,12 +5,12 @@ from html import escape
 
 from fusionviz.analysis.comparison import Entry, beside_fusers, ranked
 from fusionviz.analysis.timeline import memory_timeline
-from fusionviz.render.dot import schedule_svg
-from fusionviz.render.engine import LayoutError
-from fusionviz.render.figures import latency_figure, memory_figure
-from fusionviz.render.offline import figure_html, page_html
+from fusionviz.render.compare.ranking import comparison_row, table_html
+from fusionviz.render.explore.figures import latency_figure, memory_figure
+from fusionviz.render.export.dot import schedule_svg
+from fusionviz.render.export.offline import figure_html, page_html
+from fusionviz.render.graph.engine import LayoutError
 from fusionviz.render.palette import kernel_colours
-from fusionviz.render.standing import comparison_row, table_html
 from fusionviz.render.table import table_rows
 from fusionviz.render.units import STYLE_NOTE, bytes_text, count_text, rules_note, time_text
 

@@ -9,7 +9,8 @@ from fusionviz.formats.reading import Document, find_hardware
 from fusionviz.generate import generate
 from fusionviz.ir.errors import located
 from fusionviz.ir.retyping import retyped
-from fusionviz.ir.schedule import Project, Schedule
+from fusionviz.ir.schedule import Schedule
+from fusionviz.project.project import Project
 
 WELCOME_TEMPLATE = "long-skip"
 

@@ -8,8 +8,8 @@ import plotly.graph_objects as go
 from fusionviz.analysis.sweeps import Point, Sweep
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render import palette
-from fusionviz.render.figures import axis_title, figure
-from fusionviz.render.sweep_tables import TITLES, crossing_lines, value_text, value_unit
+from fusionviz.render.explore.figures import axis_title, figure
+from fusionviz.render.hardware.sweep_tables import TITLES, crossing_lines, value_text, value_unit
 from fusionviz.render.units import time_text, time_unit
 
 

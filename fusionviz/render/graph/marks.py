@@ -11,8 +11,8 @@ from fusionviz.edits import Passage, passage
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
-from fusionviz.render.folding import Node
-from fusionviz.render.layout import Link
+from fusionviz.render.graph.folding import Node
+from fusionviz.render.graph.layout import Link
 from fusionviz.render.units import bytes_text, count_text, time_text
 
 COLOURINGS = ("kernel", "latency", "bytes", "bound")

@@ -10,9 +10,9 @@ from fusionviz.execute.calibrating import device_name, is_calibrated
 from fusionviz.execute.measuring import ROUNDS, Measured, measure, pattern_speed_ups
 from fusionviz.fusers.patterns.library import BUILT_IN, read_patterns
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.performance import SpeedUp
 from fusionviz.ir.progress import Progress
-from fusionviz.ir.schedule import Project
+from fusionviz.project.performance import SpeedUp
+from fusionviz.project.project import Project
 
 
 class Timings(NamedTuple):

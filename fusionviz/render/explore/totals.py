@@ -5,7 +5,7 @@ from typing import Any
 
 from fusionviz.analysis.comparison import Entry, ranked, speed_up
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.render.standing import bound_text
+from fusionviz.render.compare.ranking import bound_text
 from fusionviz.render.units import bytes_text, signed, time_text
 
 Standing = tuple[ScheduleCost, Mapping[str, Entry]]

@@ -10,8 +10,8 @@ import plotly.graph_objects as go
 from fusionviz.execute.measuring import Measured, Timing
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
-from fusionviz.render.checks import timing_cells
-from fusionviz.render.figures import axis_title, figure
+from fusionviz.render.explore.figures import axis_title, figure
+from fusionviz.render.export.checks import timing_cells
 
 
 def timing_figure(results: Mapping[str, Measured], *, by_kernel: bool) -> go.Figure:

@@ -10,7 +10,7 @@ from fusionviz.analysis.roofline import Placed, Point
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
-from fusionviz.render.figures import axis_title, figure
+from fusionviz.render.explore.figures import axis_title, figure
 
 _MOST_LABELS = 24
 

@@ -18,7 +18,8 @@ from fusionviz.ir.graph import Graph
 from fusionviz.ir.progress import Progress
 from fusionviz.ir.quantities import in_cycles
 from fusionviz.ir.retyping import retyped
-from fusionviz.ir.schedule import Project, Schedule
+from fusionviz.ir.schedule import Schedule
+from fusionviz.project.project import Project
 
 POINTS = 13
 FIGURES = {

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fusionviz.ir.graph import Graph
-from fusionviz.render.folding import Node
-from fusionviz.render.placing import Size, divide_into_runs, place
+from fusionviz.render.graph.folding import Node
+from fusionviz.render.graph.sections import Size, divide_into_runs, place
 from fusionviz.render.units import bytes_text, count_text, shape_text, short_name
 
 # One tensor that feeds every layer makes dot take minutes; past these limits it is a stub at each reader.

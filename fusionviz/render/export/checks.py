@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from fusionviz.execute.measuring import Measured, Timing, agreement
 from fusionviz.execute.verifying import Verification
-from fusionviz.ir.performance import SpeedUp
 from fusionviz.ir.schedule import kernel_label
+from fusionviz.project.performance import SpeedUp
 from fusionviz.render.units import count_text, seconds_text, sentence, short_name
 
 _COUNTS = {"loaded": "bytes_loaded", "stored": "bytes_stored", "peak fast": "peak_fast_bytes"}

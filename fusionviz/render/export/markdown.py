@@ -16,7 +16,7 @@ from fusionviz.ir.errors import RunError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
-from fusionviz.render.inspector import verdict
+from fusionviz.render.explore.inspector import verdict
 from fusionviz.render.units import (
     bytes_text,
     count_text,

@@ -1,0 +1,1 @@
+"""Projects, and the lessons, deployments and measurements that a project can hold."""

@@ -1,0 +1,1 @@
+"""What the Explore view shows around the graph."""

@@ -1,0 +1,1 @@
+"""What the Export view shows and writes: checks, the tile player and documents."""

@@ -1,0 +1,1 @@
+"""What the Hardware view shows: the device, the roofline, sweeps and runtimes."""
