@@ -14,7 +14,7 @@ from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.cost.tally import Tally
 from fusionviz.cost.tiles import TileChooser, likely_tiles
 from fusionviz.ir.errors import TileError
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.graph import DEFAULT_RULES, Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
 from fusionviz.ir.tensor import Shape
@@ -43,6 +43,8 @@ class _Priced(NamedTuple):
 
 
 class TileModel(CostModel):
+    name = DEFAULT_RULES
+    note = "Ideal figures from a model: real kernels reach a share of peak."
     stores_inner_results = True
     retains_freely = True
 

@@ -1,17 +1,36 @@
-"""All that fusers, edits and pages know of a cost model, and what every cost model does alike."""
+"""The interface through which the rest of the package uses a cost model, and the code that models share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from enum import Enum, auto
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
 from fusionviz.cost.dataflow import Boundary, Dataflow, Placement, boundary_of
 from fusionviz.cost.results import KernelCost, ScheduleCost
-from fusionviz.ir.errors import ScheduleError
+from fusionviz.ir.errors import FusionvizError, ScheduleError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile, kernel_label
+
+
+class Feature(Enum):
+    """A part of the product that needs something which not every cost model's graphs have."""
+
+    ROOFLINE = auto()
+    """Needs flop counts."""
+    DEPLOYMENT = auto()
+    """Comparing runtimes needs times in seconds and real op kinds."""
+    EXECUTION = auto()
+    """Loop nests, `verify`, `measure` and the tile player need each op's arithmetic."""
+    ONNX_EXPORT = auto()
+    DATA_TYPES = auto()
+    """Pricing the graph as if it had another data type."""
+    RESIZING = auto()
+    """Changing the graph's sizes, as a sweep does."""
+    DEVICES = auto()
+    """Pricing on a preset or a calibrated device, or with costs by op kind."""
 
 
 class Floor(NamedTuple):
@@ -36,6 +55,16 @@ class CostModel(ABC):
     Each method raises `ScheduleError` on what cannot run.
     """
 
+    name: ClassVar[str]
+    """The value of `Graph.rules` that selects this model."""
+    note: ClassVar[str]
+    """A sentence to show beside prices, which says what kind of figures they are."""
+    unsupported: ClassVar[Mapping[Feature, str]] = {}
+    """The features that this model's graphs lack, each with the reason as a clause for the user."""
+    hardware_fields: ClassVar[Collection[str] | None] = None
+    """The fields of `Hardware` that a user can set under this model. None means all of them."""
+    schedule_format: ClassVar[str] = "schedule"
+    """The kind of file in which a schedule is saved: "schedule", or the contest's "solution"."""
     stores_inner_results: ClassVar[bool]
     """Whether a result that is read inside its kernel can leave it too."""
     retains_freely: ClassVar[bool]
@@ -50,6 +79,26 @@ class CostModel(ABC):
         self.cache_size = max(8 * len(graph.ops), 20_000)
         self.boundary = lru_cache(maxsize=self.cache_size)(self._check)
         self._cost = lru_cache(maxsize=self.cache_size)(self._price_watched)
+
+    @classmethod
+    def supports(cls, feature: Feature) -> bool:
+        return feature not in cls.unsupported
+
+    @classmethod
+    def require(cls, feature: Feature, error: type[FusionvizError] = FusionvizError) -> None:
+        """Raise `error`, with the reason, unless the feature is supported."""
+        if reason := cls.unsupported.get(feature):
+            raise error(reason)
+
+    @classmethod
+    def check_graph(cls, graph: Graph) -> None:
+        """Raise `GraphError` if this model cannot price the graph. By default it can price any."""
+        return
+
+    @classmethod
+    def largest_tile(cls, hardware: Hardware) -> tuple[int, int] | None:
+        """The most rows and columns that a tile may have. None if only the kernel's shape limits it."""
+        return None
 
     @abstractmethod
     def dataflow(self, schedule: Schedule) -> Dataflow:

@@ -1,6 +1,8 @@
 """What cannot be run, or would take too long, is refused before any work is done."""
 
+from fusionviz.cost.protocol import Feature
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.rules import rules_of
 from fusionviz.ir.errors import RunError, listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op_table import Family
@@ -25,8 +27,7 @@ def check_runnable(graph: Graph, source: Source | None) -> None:
 
 
 def check_tileable(graph: Graph) -> None:
-    if graph.is_contest:
-        raise RunError("a contest problem cannot be run: its ops have costs and sizes, but no arithmetic")
+    rules_of(graph).require(Feature.EXECUTION, RunError)
     if declared := [op.name for op in graph.ops if op.declared]:
         raise RunError(
             f"{listing(declared, 3)} cannot be run: a node list declares results and leaves operands out"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.execute import limits
 from fusionviz.execute.itinerary import Stop, itinerary
@@ -20,7 +21,6 @@ from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.op_table import Family
 from fusionviz.ir.progress import Progress
-from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import Schedule, kernel_label
 from fusionviz.ir.source import Array, Source
 

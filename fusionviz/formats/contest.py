@@ -1,14 +1,17 @@
 """Problems and solutions of the MLSys 2026 graph-scheduling contest."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from fusionviz.cost.contest.model import check_problem
+from fusionviz.cost.contest.model import ContestModel
 from fusionviz.cost.contest.traversal import named, visits
 from fusionviz.cost.lanes import ceil_div
 from fusionviz.cost.results import KernelCost, ScheduleCost
+from fusionviz.cost.rules import rules_of
+from fusionviz.formats.schedule_file import schedule_data
 from fusionviz.formats.schema import Number, Record, Whole, check
 from fusionviz.ir.errors import FormatError, GraphError, ScheduleError, located, unknown
 from fusionviz.ir.graph import CONTEST_RULES, Graph, build_graph
@@ -64,7 +67,7 @@ def read_problem(data: Any, name: str) -> Graph:
         specs.append(OpSpec(str(op), kind, [names[tensor] for tensor in sources], flops=cost))
 
     graph = build_graph(name, list(inputs.values()), (), specs)
-    check_problem(graph)
+    ContestModel.check_graph(graph)
     for op, (tensor,) in enumerate(file.outputs):
         if (shape := graph.tensor[str(op)].shape) != shapes[tensor]:
             raise GraphError(
@@ -111,7 +114,7 @@ def _tensor_ids(graph: Graph) -> dict[str, int]:
 
 
 def read_solution(data: Any, graph: Graph) -> Schedule:
-    if not graph.is_contest:
+    if rules_of(graph).schedule_format != "solution":
         raise ScheduleError(f"it is a contest solution, but {graph.name!r} is not a contest problem")
     file = check(SolutionFile, data)
     _check_lengths(file, "subgraphs", "granularities", "tensors_to_retain", "traversal_orders")
@@ -148,6 +151,15 @@ def _grid(graph: Graph, ops: tuple[str, ...], height: int, width: int) -> tuple[
     read = {source for name in ops for source in graph.op[name].inputs}
     shapes = [graph.tensor[name].shape for name in ops if name not in read]
     return ceil_div(max(each[0] for each in shapes), height), ceil_div(max(each[1] for each in shapes), width)
+
+
+def saved_schedule_data(
+    schedule: Schedule, graph: Graph, price: Callable[[], ScheduleCost]
+) -> dict[str, Any]:
+    """The schedule in the file format of the graph's cost model. Only a solution file calls `price`."""
+    if rules_of(graph).schedule_format == "solution":
+        return solution_data(schedule, price(), graph)
+    return schedule_data(schedule, graph)
 
 
 def solution_data(schedule: Schedule, cost: ScheduleCost, graph: Graph) -> dict[str, Any]:

@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from fusionviz.cost.contest.model import check_problem
+from fusionviz.cost.dtypes import retyped
+from fusionviz.cost.rules import rules_of
 from fusionviz.formats.hardware_file import hardware_data, is_preset, read_hardware
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
 from fusionviz.ir.errors import FormatError, located, unknown
-from fusionviz.ir.graph import CONTEST_RULES, Graph, Recipe, build_graph, check_op_count
+from fusionviz.ir.graph import DEFAULT_RULES, Graph, Recipe, build_graph, check_op_count
 from fusionviz.ir.op import Op, OpSpec
 from fusionviz.ir.op_table import OP_RULES, canonical_kind
-from fusionviz.ir.retyping import retyped
 from fusionviz.ir.tensor import Tensor
 
 FORMAT = "fusionviz.graph"
@@ -74,14 +74,14 @@ def read_graph(data: Any, default_name: str) -> Graph:
         hardware = None if file.hardware is None else read_hardware(file.hardware, file.tensor_bytes)
     strange = dict.fromkeys(op.op for op in file.ops if canonical_kind(op.op) is None)
     warnings = tuple(unknown("op", kind, OP_RULES) for kind in strange)
-    if file.rules == CONTEST_RULES:
-        check_problem(graph)
+    graph = replace(graph, rules=file.rules)
+    rules_of(graph).check_graph(graph)
     if file.tensor_ids and not len(graph.tensor) == len(file.tensor_ids) == len(set(file.tensor_ids)):
         raise FormatError(
             f"tensor_ids: it must give {len(graph.tensor)} different numbers, one for each tensor"
         )
     recipe = Recipe(**dict(file.recipe)) if file.recipe else None
-    graph = replace(graph, rules=file.rules, tensor_ids=tuple(file.tensor_ids), recipe=recipe)
+    graph = replace(graph, tensor_ids=tuple(file.tensor_ids), recipe=recipe)
     graph = replace(
         graph, hardware=hardware, tensor_bytes=file.tensor_bytes, source=file.source, import_warnings=warnings
     )
@@ -120,7 +120,7 @@ def graph_data(graph: Graph) -> dict[str, Any]:
         source=graph.source,
         recipe=graph.recipe and graph.recipe._asdict(),
         what_if_dtype=graph.what_if_dtype,
-        rules=graph.rules if graph.is_contest else None,
+        rules=None if graph.rules == DEFAULT_RULES else graph.rules,
         tensor_ids=graph.tensor_ids or None,
     )
 

@@ -14,30 +14,39 @@ from fusionviz.cost.contest.tiles import choose_tiling
 from fusionviz.cost.contest.traversal import named
 from fusionviz.cost.dataflow import Boundary, Dataflow, Placement, boundary_of
 from fusionviz.cost.lanes import ceil_div
-from fusionviz.cost.protocol import CostModel, Floor, KernelFloor
+from fusionviz.cost.protocol import CostModel, Feature, Floor, KernelFloor
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.ir.errors import GraphError, HardwareError, ScheduleError, TileError, listing
-from fusionviz.ir.graph import Graph, digraph
+from fusionviz.ir.graph import CONTEST_RULES, Graph, digraph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
 
-_FIGURES = (
-    "fast_mem_capacity",
-    "slow_mem_bandwidth",
-    "max_fusion_depth",
-    "native_tile",
-    "native_depth",
-    "kind",
-)
+_FIELDS = ("fast_mem_capacity", "slow_mem_bandwidth", "native_tile", "native_depth")
+_UNSUPPORTED = {
+    Feature.ROOFLINE: "a contest problem has no flops, so it has no roofline",
+    Feature.DEPLOYMENT: (
+        "a contest problem cannot be deployed: its costs have no unit of time, and its ops no kinds"
+    ),
+    Feature.EXECUTION: "a contest problem cannot be run: its ops have costs and sizes, but no arithmetic",
+    Feature.ONNX_EXPORT: "a contest problem cannot be written as ONNX: its ops have costs, but no arithmetic",
+    Feature.DATA_TYPES: "a contest problem counts elements, so it has no data type to change",
+    Feature.RESIZING: "a contest problem cannot be resized: its ops' costs hold for the given sizes only",
+    Feature.DEVICES: "a contest problem has its own hardware, and is priced by the contest's rules",
+}
 
 
 class ContestModel(CostModel):
+    name = CONTEST_RULES
+    note = "Priced by the rules of the MLSys 2026 contest. An element counts as a byte."
+    unsupported = _UNSUPPORTED
+    hardware_fields = _FIELDS
+    schedule_format = "solution"
     stores_inner_results = False
     retains_freely = False
 
     def __init__(self, graph: Graph, hardware: Hardware) -> None:
         super().__init__(graph, hardware)
-        known = {name: getattr(hardware, name) for name in _FIGURES}
+        known = {name: getattr(hardware, name) for name in (*_FIELDS, "max_fusion_depth", "kind")}
         if hardware != Hardware(kernel_launch_cost=0, **known):
             raise HardwareError(
                 f"a contest problem cannot run on {hardware.name!r}: its rules know a capacity, a bandwidth "
@@ -47,6 +56,34 @@ class ContestModel(CostModel):
         self._numbered = remember(self._number)
         self._slices = remember(Slices)
         self._walked = remember(self._walk)
+
+    @classmethod
+    def check_graph(cls, graph: Graph) -> None:
+        for tensor in graph.tensor.values():
+            if len(tensor.shape) != 2 or not tensor.elements or tensor.nbytes != tensor.elements:
+                raise GraphError(
+                    f"tensor {tensor.name!r}: under the contest's rules it must be an int8 matrix"
+                )
+        for op in graph.ops:
+            shapes = [graph.tensor[name].shape for name in op.inputs]
+            if op.kind not in ("matmul", "pointwise") or op.flops is None or op.declared:
+                raise GraphError(
+                    f"op {op.name!r}: it must be a matmul or pointwise, with its base cost as 'flops'"
+                )
+            if op.kind == "matmul" and (
+                len(shapes) != 2 or op.attrs["transpose_a"] or op.attrs["transpose_b"]
+            ):
+                raise GraphError(f"op {op.name!r}: under the contest's rules a matmul has two plain inputs")
+            if op.kind == "pointwise" and len(set(shapes)) > 1:
+                raise GraphError(
+                    f"op {op.name!r}: its inputs differ in shape, and the contest has no broadcasting"
+                )
+        if graph.output_set != {op.name for op in graph.ops if not graph.readers[op.name]}:
+            raise GraphError("outputs: under the contest's rules they are the results that nothing reads")
+
+    @classmethod
+    def largest_tile(cls, hardware: Hardware) -> tuple[int, int]:
+        return hardware.native_tile
 
     def dataflow(self, schedule: Schedule) -> Dataflow:
         return ContestFlow(self.graph, schedule, self.boundary)
@@ -231,24 +268,3 @@ class ContestModel(CostModel):
             raise TileError(f"its depth of {depth} is above the native {self.hardware.native_depth}")
         if 0 < slices.least_terms < depth:
             raise TileError(f"its depth of {depth} is above K = {slices.least_terms} of one of its matmuls")
-
-
-def check_problem(graph: Graph) -> None:
-    """Raises unless the contest's rules can price this graph."""
-    for tensor in graph.tensor.values():
-        if len(tensor.shape) != 2 or not tensor.elements or tensor.nbytes != tensor.elements:
-            raise GraphError(f"tensor {tensor.name!r}: under the contest's rules it must be an int8 matrix")
-    for op in graph.ops:
-        shapes = [graph.tensor[name].shape for name in op.inputs]
-        if op.kind not in ("matmul", "pointwise") or op.flops is None or op.declared:
-            raise GraphError(
-                f"op {op.name!r}: it must be a matmul or pointwise, with its base cost as 'flops'"
-            )
-        if op.kind == "matmul" and (len(shapes) != 2 or op.attrs["transpose_a"] or op.attrs["transpose_b"]):
-            raise GraphError(f"op {op.name!r}: under the contest's rules a matmul has two plain inputs")
-        if op.kind == "pointwise" and len(set(shapes)) > 1:
-            raise GraphError(
-                f"op {op.name!r}: its inputs differ in shape, and the contest has no broadcasting"
-            )
-    if graph.output_set != {op.name for op in graph.ops if not graph.readers[op.name]}:
-        raise GraphError("outputs: under the contest's rules they are the results that nothing reads")

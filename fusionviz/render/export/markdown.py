@@ -7,6 +7,7 @@ from math import prod
 
 from fusionviz.analysis.comparison import Entry
 from fusionviz.cost.results import KernelCost
+from fusionviz.cost.rules import rules_of
 from fusionviz.execute import limits
 from fusionviz.execute.itinerary import Stop, itinerary
 from fusionviz.execute.loop_nest import LoopNest, buffer_shape
@@ -25,7 +26,6 @@ from fusionviz.render.units import (
     markdown_table,
     markdown_text,
     printable,
-    rules_note,
     shape_text,
     time_text,
     times_text,
@@ -38,7 +38,7 @@ def handover_markdown(entry: Entry, figures: Mapping[str, str]) -> str:
     totals = f"{count_text(len(cost.kernels), 'kernel')}, {time_text(cost.latency, hardware)}"
     parts = [
         f"# {markdown_text(graph.name)}",
-        f"{totals}, {bytes_text(cost.bytes_moved)} moved. {rules_note(graph)}",
+        f"{totals}, {bytes_text(cost.bytes_moved)} moved. {rules_of(graph).note}",
         "In a loop nest, brackets give a buffer's largest shape. A buffer is filled again only when its "
         "region changes, so a statement that runs less often than its loops can be hoisted.",
         f"## Hardware assumed: {markdown_text(hardware.name)}",
