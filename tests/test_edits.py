@@ -1,12 +1,15 @@
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
+import fusionviz
 from fusionviz import Kernel, Schedule, edits
 from fusionviz.cost.model import TileModel
 from fusionviz.edits import Passage
 from fusionviz.ir.schedule import one_op_per_kernel
-from tests.support.graphs import UNIT, graph_of, groups, worked
+from tests.support.graphs import ROOT, UNIT, graph_of, groups, worked
+from tests.support.random_graphs import random_graph, random_hardware, random_schedule
 
 # a feeds b and c, which meet in d; e stands apart.
 DIAMOND = graph_of({"x": (4, 4)}, "a relu x", "b relu a", "e exp x", "c relu a", "d add b c")
@@ -81,9 +84,58 @@ def test_an_edge_goes_from_any_way_to_any_other_at_the_worked_price(start, way, 
     begun = edits.route(model, spilled, "a", 2, start)
     assert edits.passage(model.dataflow(begun), "a", 2) is start
     ended = edits.route(model, begun, "a", 2, Passage(way))
-    if way == "spill":  # The nearer reader keeps a retained tensor; spill for it too.
-        ended = edits.route(model, ended, "a", 1, Passage.SPILL)
     assert model.price(ended).latency == latency
+
+
+WAYS = (Passage.SPILL, Passage.RETAIN, Passage.RECOMPUTE)
+
+
+def routed(model, start, tensor, reader, *ways):
+    for way in ways:
+        index = max(at for at, kernel in enumerate(start.kernels) if reader in kernel.ops)
+        start = edits.route(model, start, tensor, index, way)
+    return start
+
+
+@pytest.mark.parametrize("ways", list(product(WAYS, repeat=3)))
+def test_in_the_skip_lesson_any_choices_end_at_the_solution_of_the_last(ways):
+    project = fusionviz.load_project(next((ROOT / "examples" / "lessons").glob("4-*.json")))
+    model, solutions = TileModel(project.graph, project.hardware), project.lesson.solutions
+    assert routed(model, solutions["spill"], "a", "y", *ways) == solutions[ways[-1]]
+
+
+def test_spilling_keeps_a_retention_that_was_there_for_a_nearer_reader():
+    near = schedule(Kernel(("a",), retain=("a",)), Kernel(("b",), release=("a",)), "e", "c", "d")
+    far = routed(MODEL, near, "a", "c", Passage.RETAIN)
+    assert [kernel.resident for kernel in MODEL.price(far).kernels] == [("a",)] * 4 + [()]
+    assert routed(MODEL, far, "a", "c", Passage.SPILL) == near
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_order_of_choices_on_an_edge_gives_the_price_of_the_last_alone(seed):
+    graph = random_graph(seed)
+    model, start = TileModel(graph, random_hardware(seed)), one_op_per_kernel(graph)
+    for reader, tensor in [(op.name, source) for op in graph.ops for source in op.inputs]:
+        choices = edits.route_choices(model, start, tensor, graph.position[reader])
+        offered = [way for way in WAYS if choices[way].schedule]
+        for ways in product(offered, repeat=3):
+            assert model.price(routed(model, start, tensor, reader, *ways)).latency == pytest.approx(
+                choices[ways[-1]].cost.latency
+            )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_choices_for_an_edge_keep_their_prices_while_they_are_tried(seed):
+    graph, hardware = random_graph(seed), random_hardware(seed)
+    model, start = TileModel(graph, hardware), random_schedule(graph, hardware, seed)
+    index = len(start.kernels) - 1
+    for tensor in model.dataflow(start).boundaries[index].reads:
+        first = edits.route_choices(model, start, tensor, index)
+        for choice in first.values():
+            assert bool(choice.refusal) == (choice.schedule is None)
+            if choice.schedule:
+                assert choice.cost == fusionviz.evaluate(graph, choice.schedule, hardware=hardware)
+                assert edits.route_choices(model, choice.schedule, tensor, index, first) == first
 
 
 def test_retaining_a_reshaped_tensor_retains_it_where_it_is_computed():

@@ -1,6 +1,6 @@
 """What every edit ends with: put the kernels in a valid order and drop what no longer applies."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -56,6 +56,27 @@ def valid_order(graph: Graph, kernels: Sequence[Kernel]) -> list[Kernel] | None:
     """The nearest one; None if the kernels form a cycle."""
     order = stable_order(digraph(len(kernels), _links(graph, kernels, -1)))
     return [kernels[index] for index in order] if len(order) == len(kernels) else None
+
+
+def order_on_demand(graph: Graph, kernels: Sequence[Kernel]) -> list[Kernel] | None:
+    """The listed order, except that a kernel which is listed too late runs just before its first reader.
+
+    None if the kernels form a cycle.
+    """
+    last = len(kernels) - 1
+    backwards = [(last - reader, last - producer) for producer, reader in _links(graph, kernels, -1)]
+    order = stable_order(digraph(len(kernels), backwards))
+    return [kernels[last - index] for index in reversed(order)] if len(order) == len(kernels) else None
+
+
+def replace_kernels(
+    model: CostModel, schedule: Schedule, replacements: Mapping[int, Sequence[Kernel]]
+) -> Schedule:
+    """Put a list of kernels in the place of each of some kernels, and restore a valid order."""
+    listed = [new for index, old in enumerate(schedule.kernels) for new in replacements.get(index, (old,))]
+    if (kernels := valid_order(model.graph, listed)) is None:
+        raise RefusedError("Those kernels would form a cycle.")
+    return finish(model, drop_unneeded_copies(model.graph, kernels))
 
 
 def _links(graph: Graph, kernels: Sequence[Kernel], changed: int) -> dict[tuple[int, int], tuple[str, str]]:

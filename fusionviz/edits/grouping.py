@@ -34,21 +34,25 @@ def group(model: CostModel, schedule: Schedule, indices: Collection[int]) -> Sch
     graph, chosen = model.graph, sorted(indices)
     if len(chosen) < 2:
         raise RefusedError("Select ops from two or more kernels to group them.")
-    parts = [schedule.kernels[index] for index in chosen]
+    # Empty kernels hold the merged ones' places, so that a refusal can name kernels by their old places.
+    kernels = [Kernel(()) if index in indices else kernel for index, kernel in enumerate(schedule.kernels)]
+    kernels[chosen[0]] = merged_kernel(model, [schedule.kernels[index] for index in chosen])
+    return finish(model, drop_unneeded_copies(graph, reorder(graph, kernels, chosen[0])))
+
+
+def merged_kernel(model: CostModel, parts: Sequence[Kernel]) -> Kernel:
+    """One kernel with the ops, retentions and releases of all the parts."""
+    graph = model.graph
     ops = graph.in_order(name for part in parts for name in part.ops)
     check_members(model, ops)
     # A tile that the user gave to every part stays; otherwise the new kernel gets the best one.
     tiled = parts[-1] if len({(part.tile, part.depth) for part in parts}) == 1 else Kernel(ops)
-    merged = replace(
+    return replace(
         with_ops(graph, tiled, ops),
         retain=tuple(name for part in parts for name in part.retain),
         release=tuple(name for part in parts for name in part.release),
         name=None,
     )
-    # Empty kernels hold the merged ones' places, so that a refusal can name kernels by their old places.
-    kernels = [Kernel(()) if index in indices else kernel for index, kernel in enumerate(schedule.kernels)]
-    kernels[chosen[0]] = merged
-    return finish(model, drop_unneeded_copies(graph, reorder(graph, kernels, chosen[0])))
 
 
 def check_members(model: CostModel, ops: Sequence[str]) -> None:

@@ -1,11 +1,13 @@
 """Edits of how a tensor reaches its reader: through slow memory, retained, or computed again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from enum import StrEnum
+from typing import NamedTuple
 
 from fusionviz.cost.dataflow import Dataflow, Stay
 from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.results import ScheduleCost
 from fusionviz.edits.arrange import RefusedError, can_retain, divide, drop_unneeded_copies, finish, with_ops
 from fusionviz.edits.grouping import ancestors_within, check_members
 from fusionviz.ir.errors import listing
@@ -75,25 +77,82 @@ def recompute(model: CostModel, schedule: Schedule, producer: str, indices: Coll
 
 
 def route(model: CostModel, schedule: Schedule, tensor: str, index: int, way: Passage) -> Schedule:
-    """Make `tensor` reach the kernel at `index` by `way`."""
+    """Make `tensor` reach the kernel at `index` by `way`. The way that it took before is undone first."""
     flow = model.dataflow(schedule)
     now = passage(flow, tensor, index)
     if way is now or (now is Passage.FUSED and way is Passage.RECOMPUTE):
         return schedule
+    if now is Passage.RETAIN:
+        return route(model, _take_back_retention(model, flow, tensor, index), tensor, index, way)
     if way in (Passage.RECOMPUTE, Passage.FUSED):
         return recompute(model, schedule, tensor, [index])
     if now in (Passage.FUSED, Passage.RECOMPUTE):
         schedule, index = _take_out(model, flow, tensor, index)
         return route(model, schedule, tensor, index, way)
+    return _retain_for(model, flow, tensor, index)
 
-    kernels = list(schedule.kernels)
-    if way is Passage.SPILL:
-        stay = flow.stay_at(index, tensor)
-        assert stay is not None
-        earlier = [reader for reader in flow.readers[stay.tensor] if stay.first <= reader < index]
-        _end_stay(flow, kernels, stay, max(earlier, default=stay.first))
-        return finish(model, kernels)
-    return retain(model, schedule, _last_holder(flow, tensor, index), [flow.storage(tensor)])
+
+class RouteChoice(NamedTuple):
+    """One way for a tensor to reach a kernel, and the schedule that choosing it gives."""
+
+    schedule: Schedule | None
+    cost: ScheduleCost | None
+    refusal: str = ""
+    """Why there is no schedule, if there is none."""
+
+
+def route_choices(
+    model: CostModel,
+    schedule: Schedule,
+    tensor: str,
+    index: int,
+    previous: Mapping[Passage, RouteChoice] | None = None,
+) -> dict[Passage, RouteChoice]:
+    """The result of spilling, retaining and recomputing `tensor` for the kernel at `index`.
+
+    Pass the `previous` choices for the same edge and model while the user tries them. They are kept as long
+    as the schedule is one of theirs. That matters where a choice cannot be undone from its result alone:
+    recomputing a tensor for its only reader removes the producer's kernel, and that kernel's tile with it.
+    """
+    if previous and any(choice.schedule == schedule for choice in previous.values()):
+        return dict(previous)
+    choices = {}
+    for way in (Passage.SPILL, Passage.RETAIN, Passage.RECOMPUTE):
+        try:
+            routed = route(model, schedule, tensor, index, way)
+            choices[way] = RouteChoice(routed, model.price(routed))
+        except RefusedError as refusal:
+            choices[way] = RouteChoice(None, None, str(refusal))
+    return choices
+
+
+def _retain_for(model: CostModel, flow: Dataflow, tensor: str, index: int) -> Schedule:
+    storage, kernels = flow.storage(tensor), list(flow.kernels)
+    if not flow.boundaries[index].size and not flow.is_read_after(index, storage):
+        raise RefusedError(f"Retaining would not help: {kernel_label(index)} only reshapes {tensor!r}.")
+    holder = _last_holder(flow, tensor, index)
+    ended = [stay.last for stay in flow.stays.get(storage, ()) if holder <= stay.last < index]
+    if model.retains_freely and ended and can_retain(flow, ended[-1], storage):
+        # The tensor is already retained for a nearer reader. Its release becomes a second retention,
+        # which marks the point that `_take_back_retention` returns to.
+        holder = ended[-1]
+    if obstacle := flow.retention_obstacle(holder, storage):
+        raise RefusedError(f"Retaining would not help: {obstacle}.")
+    kernels[holder:index] = [_unreleased(flow, kernel, storage) for kernel in kernels[holder:index]]
+    kernels[holder] = replace(kernels[holder], retain=(*kernels[holder].retain, storage))
+    return finish(model, kernels)
+
+
+def _take_back_retention(model: CostModel, flow: Dataflow, tensor: str, index: int) -> Schedule:
+    """End the tensor's residency at the last kernel before `index` that retains it."""
+    storage, kernels = flow.storage(tensor), list(flow.kernels)
+    stay = flow.stay_at(index, tensor)
+    assert stay is not None
+    holder = max(at for at in range(stay.first, index) if storage in map(flow.storage, kernels[at].retain))
+    kernel = kernels[holder]
+    release = (*kernel.release, storage) if holder > stay.first else kernel.release
+    kernels[holder] = replace(kernel, retain=_others(flow, kernel.retain, storage), release=release)
+    return finish(model, kernels)
 
 
 def _last_holder(flow: Dataflow, tensor: str, before: int) -> int:

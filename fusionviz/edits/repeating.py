@@ -50,7 +50,7 @@ def repeat_edit(
     for twin in counterparts(change.ops) if taken else ():
         if taken.isdisjoint(twin.values()):
             found += 1
-            there = Change(*([_renamed(graph, kernel, twin) for kernel in side] for side in change))
+            there = Change(*([renamed_kernel(graph, kernel, twin) for kernel in side] for side in change))
             kept = [set(kernel.ops) for kernel in there.new]
             if all(locked[name] in kept for name in there.ops & locked.keys()):
                 changes.append(there)
@@ -66,8 +66,8 @@ def repeat_edit(
     )
 
 
-def _renamed(graph: Graph, kernel: Kernel, twin: Mapping[str, str]) -> Kernel:
-    """A tensor from outside goes by the operand that it is."""
+def renamed_kernel(graph: Graph, kernel: Kernel, twin: Mapping[str, str]) -> Kernel:
+    """The kernel on the ops that `twin` maps its ops to. Tensors from outside are matched as operands."""
     names = {
         source: other
         for name in kernel.ops

@@ -1,12 +1,19 @@
+from dataclasses import replace
+
 import pytest
 
 import fusionviz
 from fusionviz import Kernel, Schedule
 from fusionviz.analysis.comparison import price_entry
+from fusionviz.analysis.scopes import Scopes
 from fusionviz.analysis.suggestions import suggest
 from fusionviz.cost.rules import cost_model
+from fusionviz.generate import generate
 from fusionviz.ir.hardware import Hardware
-from tests.support.graphs import graph_of
+from fusionviz.ir.schedule import one_op_per_kernel
+from tests.support.graphs import assert_runs, graph_of
+from tests.support.models import MINILM_DIMS, minilm
+from tests.support.random_graphs import random_graph, random_hardware, random_schedule
 
 # The tensors that pass have 400, 100 and 20 bytes, and nothing is large enough to matter but traffic.
 FUNNEL = graph_of(
@@ -20,24 +27,92 @@ FUNNEL = graph_of(
 HARDWARE = Hardware(10_000, 1, 7, 8, 10**6, 10**6)
 
 
-def advice_for(*kernels, hardware=HARDWARE):
+def advice_for(*kernels, hardware=HARDWARE, **options):
     model = cost_model(FUNNEL, hardware)
-    return suggest(model, price_entry(model, Schedule(kernels)), 60)
+    return suggest(model, price_entry(model, Schedule(kernels)), 60, **options)
 
 
-def test_the_three_edits_that_save_most_with_their_savings():
+def unfused(graph, hardware=None):
+    model = cost_model(graph, graph.machine(hardware))
+    return model, price_entry(model, one_op_per_kernel(graph))
+
+
+def test_steps_that_share_no_kernel_with_their_savings():
     advice = advice_for(*(Kernel((name,)) for name in "abcd"))
-    # Grouping saves a store, a load and a launch; retaining saves only the first two.
-    assert [(each.label.format(each.tensor), each.saving) for each in advice.suggestions] == [
-        ("Group K1 and K2", 807),
-        ("Retain a for K2", 800),
-        ("Group K2 and K3", 207),
-    ]
+    # A merge saves a store, a load and a launch. Merging the matmuls would save 207, but overlaps this step.
+    first, second = advice.suggestions
+    assert (first.title, first.ops, first.saving) == ("Fuse ReLU into the next matmul", ("a", "b"), 807)
+    assert (second.title, second.ops, second.saving) == ("Fuse ReLU into its matmul", ("c", "d"), 47)
     assert advice.tried == advice.possible
-    for each in advice.suggestions:
-        assert fusionviz.evaluate(FUNNEL, each.schedule, hardware=HARDWARE).latency == pytest.approx(
-            each.cost.latency
-        )
+
+
+def test_a_step_that_is_not_allowed_gives_way_to_the_next_best():
+    advice = advice_for(*(Kernel((name,)) for name in "abcd"), allows=lambda each: len(each.kernels) == 4)
+    # Retaining saves a store and a load, but no launch.
+    assert [(each.title, each.saving) for each in advice.suggestions] == [
+        ("Retain the ReLU's result for the matmul", 800),
+        ("Retain the matmul's result for the ReLU", 40),
+    ]
+
+
+def test_the_first_look_at_minilm_names_what_an_engineer_would_fuse():
+    graph = fusionviz.load(minilm(), dims=MINILM_DIMS)
+    model, entry = unfused(graph, "generic-gpu")
+    steps = {each.title: each for each in suggest(model, entry, 60, scopes=Scopes(graph)).suggestions}
+    gelu, attention = steps["Fuse bias and GELU into their matmul"], steps["Fuse attention"]
+    assert (gelu.where, gelu.repeats) == ("layer.*/intermediate", 6)
+    assert (attention.where, attention.repeats) == ("attention/self", 6)
+    changed = [name for each in steps.values() for name in each.ops]
+    assert len(steps) == 4 and len(changed) == len(set(changed))
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+@pytest.mark.parametrize("seed", range(25))
+def test_the_stated_saving_is_the_gain_of_applying_the_step(seed, everywhere):
+    graph = random_graph(seed) if seed % 3 else generate("residual", {"blocks": 3, "size": 32 + seed})
+    hardware = random_hardware(seed) if seed % 3 else graph.hardware
+    model, start = cost_model(graph, hardware), random_schedule(graph, hardware, seed)
+    before = fusionviz.evaluate(graph, start, hardware=hardware)
+    scopes = Scopes(graph) if everywhere else None
+    for step in suggest(model, price_entry(model, start), 60, scopes=scopes).suggestions:
+        assert_runs(graph, hardware, step.schedule)
+        after = fusionviz.evaluate(graph, step.schedule, hardware=hardware)
+        assert step.saving == before.latency - after.latency
+        assert step.saving > 0 or not before.feasible
+        assert everywhere or step.repeats == 1
+
+
+def test_repeated_layers_add_no_candidates_and_multiply_the_saving():
+    def first_step(layers):
+        graph = generate("mlp", {"layers": layers})
+        advice = suggest(*unfused(graph), 60, scopes=Scopes(graph))
+        return advice.possible, advice.suggestions[0]
+
+    (few_candidates, few), (many_candidates, many) = first_step(6), first_step(60)
+    assert few_candidates == many_candidates
+    assert (many.repeats, many.saving) == (10 * few.repeats, pytest.approx(10 * few.saving))
+
+
+def test_following_the_top_step_gets_near_the_best_rule_based_fuser():
+    graph = generate("transformer", {"layers": 3, "sequence": 32, "hidden": 64, "heads": 2})
+    hardware = replace(graph.hardware, max_fusion_depth=8)
+    (model, entry), scopes = unfused(graph, hardware), Scopes(graph)
+    while steps := suggest(model, entry, 60, scopes=scopes).suggestions:
+        entry = price_entry(model, steps[0].schedule)
+    rivals = [
+        fusionviz.fuse(graph, name, hardware=hardware)
+        for name in ("greedy", "patterns", "tvm", "xla", "inductor")
+    ]
+    assert entry.cost.latency <= min(model.price(each).latency for each in rivals)
+
+
+def test_a_watcher_stops_the_work():
+    def stop():
+        raise InterruptedError
+
+    model, entry = unfused(FUNNEL)
+    with model.watched(stop), pytest.raises(InterruptedError):
+        suggest(model, entry, 60)
 
 
 def test_a_locked_kernel_is_left_alone():

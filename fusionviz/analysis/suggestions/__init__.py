@@ -1,0 +1,9 @@
+"""The best next steps for a schedule.
+
+`candidates` lists the edits that are worth trying, `titles` names them, and `ranking` prices them and
+picks the few that are shown.
+"""
+
+from fusionviz.analysis.suggestions.ranking import Advice, Suggestion, suggest
+
+__all__ = ["Advice", "Suggestion", "suggest"]

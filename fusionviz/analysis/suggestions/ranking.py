@@ -1,0 +1,274 @@
+"""Prices the candidate edits, likeliest first, and turns the best of them into a few distinct steps."""
+
+from bisect import insort
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from fusionviz import edits
+from fusionviz.analysis.comparison import Entry
+from fusionviz.analysis.scopes import Scopes
+from fusionviz.analysis.suggestions.candidates import CandidateEdit, Gain, Place, candidate_edits
+from fusionviz.analysis.suggestions.titles import OpNames, module_name
+from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.results import KernelCost, ScheduleCost
+from fusionviz.edits.arrange import replace_kernels
+from fusionviz.edits.grouping import merged_kernel
+from fusionviz.edits.repeating import renamed_kernel
+from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.search.budget import Budget, SpentError
+from fusionviz.search.pricer import TOLERANCE
+
+_SHOWN = 4
+_NO_GAIN = Gain(0, 0)
+_STEP_GAIN = attrgetter("gain")
+
+_names: WeakKeyDictionary[CostModel, OpNames] = WeakKeyDictionary()
+"""Pattern matching takes a while on a large graph, so it is done once for each model."""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """One step: an edit that is made in one or more places."""
+
+    title: str
+    where: str
+    """The module that it changes, such as "layer.*/attention". Empty if no one module holds it."""
+    repeats: int
+    """In how many places the edit is made."""
+    ops: tuple[str, ...]
+    """The ops of the kernels that it changes, in all those places."""
+    schedule: Schedule
+    cost: ScheduleCost
+    saving: float
+    """The cycles by which `schedule` is faster. Negative only if it brings the kernels nearer to fitting."""
+
+    tensor = ""  # FORWARD
+
+    @property
+    def label(self) -> str:  # FORWARD
+        return self.title.replace("{", "{{").replace("}", "}}")
+
+
+@dataclass(frozen=True)
+class Advice:
+    suggestions: tuple[Suggestion, ...]
+    """The best first."""
+    tried: int
+    """How many distinct edits were priced, of the `possible` ones."""
+    possible: int
+
+
+def suggest(
+    model: CostModel,
+    entry: Entry,
+    seconds: float,
+    *,
+    scopes: Scopes | None = None,
+    allows: Callable[[Schedule], bool] | None = None,
+) -> Advice:
+    """The few steps that improve a schedule most. Candidates are priced for up to `seconds`.
+
+    With `scopes`, a step is made in every place where it helps: in each repeated layer, and wherever else
+    the same ops occur. A step is left out if `allows` returns False for its schedule.
+    """
+    if model not in _names:
+        _names[model] = OpNames(model.graph)
+    candidates = candidate_edits(model, entry, _names[model])
+    ranking = _Ranking(model, entry, candidates, scopes, allows)
+    budget = Budget(seconds)
+    with suppress(SpentError), model.watched(budget.check):
+        while (candidate := ranking.next_to_price()) is not None:
+            model.checkpoint()
+            ranking.price(candidate)
+    return Advice(ranking.suggestions(), len(ranking.priced), len(candidates))
+
+
+class _Step(NamedTuple):
+    """Edits that have one title, in places that do not overlap."""
+
+    parts: list[tuple[CandidateEdit, Place]]
+    kernels: frozenset[int]
+    gain: Gain
+
+
+class _Ranking:
+    def __init__(
+        self,
+        model: CostModel,
+        entry: Entry,
+        candidates: Sequence[CandidateEdit],
+        scopes: Scopes | None,
+        allows: Callable[[Schedule], bool] | None,
+    ) -> None:
+        self._model, self._schedule, self._cost = model, entry.schedule, entry.cost
+        self._everywhere, self._scopes = scopes is not None, scopes or Scopes(model.graph)
+        self._allows = allows
+        self.priced: set[CandidateEdit] = set()
+        self._replacements: dict[CandidateEdit, list[list[Kernel]]] = {}
+        """For an edit that can be repeated, the kernels that replace each kernel of its first place."""
+        self._by_title: dict[str, list[CandidateEdit]] = {}
+        for candidate in candidates:
+            self._by_title.setdefault(candidate.title, []).append(candidate)
+        self._by_promise = sorted(candidates, key=self._total_gain, reverse=True)
+        self._steps = {title: self._step(alike) for title, alike in self._by_title.items()}
+
+    def next_to_price(self) -> CandidateEdit | None:
+        """First one edit of each step that is likely to be shown, then their other edits, then the rest."""
+        waiting: list[CandidateEdit] = []
+        for step in self._distinct(self._steps.values()):
+            unpriced = [candidate for candidate, _ in step.parts if candidate not in self.priced]
+            if len(unpriced) == len(step.parts):
+                return max(unpriced, key=self._total_gain)
+            waiting += unpriced
+        if waiting:
+            return max(waiting, key=self._total_gain)
+        return next((candidate for candidate in self._by_promise if candidate not in self.priced), None)
+
+    def price(self, candidate: CandidateEdit) -> None:
+        """Replace the edit's estimated gain by its gain in its first place."""
+        gain = _NO_GAIN
+        with suppress(FusionvizError):
+            gain = self._price_merge(candidate) if self._is_local(candidate) else self._price_whole(candidate)
+        candidate.gain = gain
+        self.priced.add(candidate)
+        self._steps[candidate.title] = self._step(self._by_title[candidate.title])
+
+    def suggestions(self) -> tuple[Suggestion, ...]:
+        """Applies the best steps to the whole schedule, so that each stated saving is exact."""
+        suggestions: list[Suggestion] = []
+
+        def accept(step: _Step) -> bool:
+            if suggestion := self._applied(step):
+                suggestions.append(suggestion)
+            return suggestion is not None
+
+        priced = (filter(self.priced.__contains__, alike) for alike in self._by_title.values())
+        self._distinct(map(self._step, priced), accept)
+        return tuple(sorted(suggestions, key=lambda each: self._gain_of(each.cost), reverse=True))
+
+    def _distinct(self, steps: Iterable[_Step], accept: Callable[[_Step], bool] = bool) -> list[_Step]:
+        """The best few steps that `accept` takes. Each gives up the places that a better one changes."""
+        waiting = sorted((step for step in steps if step.parts), key=_STEP_GAIN)
+        chosen: list[_Step] = []
+        taken: set[int] = set()
+        while waiting and len(chosen) < _SHOWN:
+            step = waiting.pop()
+            if not taken.isdisjoint(step.kernels):
+                if (rest := self._step(dict.fromkeys(each for each, _ in step.parts), taken)).parts:
+                    insort(waiting, rest, key=_STEP_GAIN)
+            elif accept(step):
+                chosen.append(step)
+                taken |= step.kernels
+        return chosen
+
+    def _total_gain(self, candidate: CandidateEdit) -> Gain:
+        count = len(candidate.places) if self._everywhere else 1
+        return Gain(candidate.gain.excess_bytes * count, candidate.gain.cycles * count)
+
+    def _step(self, candidates: Iterable[CandidateEdit], taken: Collection[int] = ()) -> _Step:
+        """The edits that help, the best first, in each place that is free of the `taken` kernels."""
+        helpful = sorted((each for each in candidates if each.gain > _NO_GAIN), key=lambda each: each.gain)
+        parts: list[tuple[CandidateEdit, Place]] = []
+        kernels = set(taken)
+        for candidate in reversed(helpful):
+            stands_alone = not self._everywhere or (
+                candidate in self.priced and candidate not in self._replacements
+            )
+            if stands_alone and parts:
+                continue
+            for place in candidate.places[:1] if stands_alone else candidate.places:
+                if kernels.isdisjoint(place):
+                    parts.append((candidate, place))
+                    kernels.update(place)
+            if stands_alone and parts:
+                break
+        gains = [candidate.gain for candidate, _ in parts]
+        total = Gain(sum(gain.excess_bytes for gain in gains), sum(gain.cycles for gain in gains))
+        return _Step(parts, frozenset(kernels).difference(taken), total)
+
+    def _is_local(self, candidate: CandidateEdit) -> bool:
+        """Whether the edit is a merge that leaves the prices of all other kernels as they are."""
+        costs = [self._cost.kernels[index] for index in candidate.places[0]]
+        return (
+            candidate.is_merge
+            and self._allows is None
+            and self._model.stores_inner_results
+            and not any(cost.resident or cost.copies for cost in costs)
+        )
+
+    def _price_merge(self, candidate: CandidateEdit) -> Gain:
+        place = candidate.places[0]
+        merged = merged_kernel(self._model, [self._schedule.kernels[index] for index in place])
+        self._replacements[candidate] = [[merged] if index == place[0] else [] for index in place]
+        return _gain([self._cost.kernels[index] for index in place], [self._model.price_kernel(merged)])
+
+    def _price_whole(self, candidate: CandidateEdit) -> Gain:
+        schedule = candidate.make()
+        gain = self._gain_of(self._checked_cost(schedule))
+        old, kept = set(self._schedule.kernels), set(schedule.kernels)
+        edited = [self._schedule.kernels[index] for index in candidate.places[0]]
+        added = [kernel for kernel in schedule.kernels if kernel not in old]
+        ops = {name for kernel in edited for name in kernel.ops}
+        if added and old - kept <= set(edited) and all(ops.issuperset(kernel.ops) for kernel in added):
+            replacements = [[kernel] if kernel in kept else [] for kernel in edited]
+            for kernel in added:
+                slot = max(at for at, each in enumerate(edited) if not set(each.ops).isdisjoint(kernel.ops))
+                replacements[slot].append(kernel)
+            self._replacements[candidate] = replacements
+        return gain
+
+    def _applied(self, step: _Step) -> Suggestion | None:
+        """The step in all its places or, where that fails or gains less, in its best place alone."""
+        best = step.parts[0][0]
+        for parts in [step.parts, step.parts[:1]] if step.parts[1:] else [step.parts]:
+            with suppress(FusionvizError):
+                schedule = self._schedule_with(parts)
+                gain = self._gain_of(cost := self._checked_cost(schedule))
+                if gain > (best.gain if parts[1:] else _NO_GAIN):
+                    return self._suggestion(best.title, [place for _, place in parts], schedule, cost)
+        return None
+
+    def _schedule_with(self, parts: Sequence[tuple[CandidateEdit, Place]]) -> Schedule:
+        candidate, place = parts[0]
+        if len(parts) == 1 and place == candidate.places[0]:
+            return candidate.make()
+        replacements = dict(pair for part in parts for pair in self._replacements_at(*part))
+        return replace_kernels(self._model, self._schedule, replacements)
+
+    def _replacements_at(self, candidate: CandidateEdit, place: Place) -> Iterator[tuple[int, list[Kernel]]]:
+        twin: Mapping[str, str] = dict(zip(self._ops(candidate.places[0]), self._ops(place), strict=True))
+        for index, kernels in zip(place, self._replacements[candidate], strict=True):
+            yield index, [renamed_kernel(self._model.graph, kernel, twin) for kernel in kernels]
+
+    def _checked_cost(self, schedule: Schedule) -> ScheduleCost:
+        edits.check_locks(self._schedule, schedule, whole=True)
+        if self._allows is not None and not self._allows(schedule):
+            raise edits.RefusedError("That edit is not allowed here.")
+        return self._model.price(schedule)
+
+    def _suggestion(
+        self, title: str, places: Sequence[Place], schedule: Schedule, cost: ScheduleCost
+    ) -> Suggestion:
+        ops = [self._ops(place) for place in sorted(places)]
+        where = module_name(self._scopes.path, ops)
+        changed = tuple(dict.fromkeys(name for each in ops for name in each))
+        return Suggestion(
+            title, where, len(places), changed, schedule, cost, self._cost.latency - cost.latency
+        )
+
+    def _ops(self, place: Place) -> list[str]:
+        return [name for index in place for name in self._schedule.kernels[index].ops]
+
+    def _gain_of(self, cost: ScheduleCost) -> Gain:
+        return _gain(self._cost.kernels, cost.kernels)
+
+
+def _gain(old: Sequence[KernelCost], new: Sequence[KernelCost]) -> Gain:
+    before, after = (sum(cost.latency for cost in costs) for costs in (old, new))
+    excess = sum(cost.excess_bytes for cost in old) - sum(cost.excess_bytes for cost in new)
+    return Gain(excess, before - after if abs(before - after) > before * TOLERANCE else 0)

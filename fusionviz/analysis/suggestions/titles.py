@@ -1,0 +1,152 @@
+"""Names edits as an engineer would, such as "Fuse bias and GELU into their matmul"."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import takewhile
+
+from fusionviz.fusers.patterns.library import BUILT_IN, ROLES
+from fusionviz.fusers.patterns.matching import matches
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.op import Op
+from fusionviz.ir.op_table import Family
+
+_COMPOSITES = {"gelu": "GELU", "layer norm": "layer norm", "rms norm": "RMS norm", "attention": "attention"}
+"""The built-in patterns that people think of as one op, with their usual names."""
+_KIND_NAMES = {
+    "gelu": "GELU",
+    "relu": "ReLU",
+    "silu": "SiLU",
+    "conv2d": "convolution",
+    "batchnorm": "batch norm",
+    "layernorm": "layer norm",
+    "rmsnorm": "RMS norm",
+    "maxpool": "max pool",
+    "avgpool": "average pool",
+    **{kind: kind.upper() for kind in ("and", "or", "xor", "not")},
+}
+_LONGEST_COMPOSITE = 16
+_LONGEST_PROJECTION = 2
+_MOST_NAMES = 3
+
+
+class OpNames:
+    """What each op of a graph is called. The seven ops of a spelled-out layer norm are all "layer norm"."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.composites: list[tuple[str, ...]] = []
+        """The ops of each attention, norm and GELU that the graph spells out."""
+        self._names = {op.name: self._own_name(op) for op in graph.ops}
+        for pattern in BUILT_IN:
+            if name := _COMPOSITES.get(pattern.name):
+                for ops in matches(graph, pattern, _LONGEST_COMPOSITE):
+                    ops = self._with_scale_and_shift(ops) if pattern.family == "normalization" else ops
+                    self.composites.append(ops)
+                    self._names.update(dict.fromkeys(ops, name))
+        self._composite_of = {name: ops for ops in self.composites for name in ops}
+
+    def of_op(self, name: str) -> str:
+        return self._names[name]
+
+    def of_tensor(self, tensor: str) -> str:
+        if tensor in self._names:
+            return f"the {self.of_op(tensor)}'s result"
+        return "the weight" if tensor in self._graph.weight_names else "the input"
+
+    def of_kernel(self, ops: Sequence[str]) -> str:
+        """A kernel is called after the op in it that does the most work."""
+        op = self._graph.op
+        return self._name(max(ops, key=lambda name: (op[name].runs_at_matrix_rate, op[name].work)), ops)
+
+    def merge_title(self, kernels: Sequence[Sequence[str]], *, connected: bool) -> str:
+        """The title for merging these kernels. They are `connected` if one reads another's result."""
+        op = self._graph.op
+        ops = {name: None for kernel in kernels for name in kernel}
+        anchors = [kernel for kernel in kernels if any(op[name].runs_at_matrix_rate for name in kernel)]
+        if not connected:
+            return f"Fuse {_listed([self.of_kernel(kernel) for kernel in kernels])} horizontally"
+        if len(anchors) == 1:
+            anchor = self.of_kernel(anchors[0])
+            names = self._names_in([name for name in ops if name not in anchors[0]], ops)
+            if names != [anchor]:
+                owner = "its " if len(names) == 1 else "their "
+                owner = "" if anchor == "attention" else "the next " if anchors[0] is kernels[-1] else owner
+                return f"Fuse {self._summary(names)} into {owner}{anchor}"
+        names = self._names_in(list(ops), ops)
+        if anchors[1:] and "attention" not in names:
+            return f"Fuse {_listed([self.of_kernel(kernel) for kernel in anchors])}"
+        return f"Fuse {self._summary(names)}"
+
+    def _names_in(self, ops: Sequence[str], kernel: Collection[str]) -> list[str]:
+        """The distinct names of these ops. Views are named only if there is nothing else."""
+        op = self._graph.op
+        named = (
+            [name for name in ops if op[name].family is not Family.VIEW]
+            or [name for name in ops if not op[name].is_free_reshape]
+            or ops
+        )
+        return list(dict.fromkeys(self._name(name, kernel) for name in named))
+
+    def _name(self, name: str, kernel: Collection[str]) -> str:
+        """A composite lends its name to an op only if the kernel holds all of the composite."""
+        if all(other in kernel for other in self._composite_of.get(name, ())):
+            return self._names[name]
+        return self._own_name(self._graph.op[name])
+
+    def _summary(self, names: Sequence[str]) -> str:
+        if len(names) > _MOST_NAMES:
+            return f"the ops from {names[0]} to {names[-1]}"
+        return _listed(names)
+
+    def _own_name(self, op: Op) -> str:
+        graph = self._graph
+        if op.kind == "add" and len(op.inputs) == 2:
+            if ROLES["bias"](graph, op):
+                return "bias"
+            has_skip = any(map(self._is_skip, op.inputs))
+            if has_skip and all(graph.tensor[source].shape == op.result.shape for source in op.inputs):
+                return "residual add"
+        return _KIND_NAMES.get(op.kind, op.label)
+
+    def _is_skip(self, tensor: str) -> bool:
+        """Whether the tensor comes from a fork, directly or through a projection and its norm."""
+        graph = self._graph
+        for _ in range(_LONGEST_PROJECTION):
+            if graph.readers[tensor][1:] or tensor not in graph.op or not graph.op[tensor].inputs:
+                break
+            tensor = graph.op[tensor].inputs[0]
+        return len(graph.readers[tensor]) > 1
+
+    def _with_scale_and_shift(self, ops: tuple[str, ...]) -> tuple[str, ...]:
+        """A norm's ops, with the multiplication and addition of learned weights that follow them."""
+        graph = self._graph
+        for kind in ("mul", "add"):
+            readers = [graph.op[name] for name in graph.readers[ops[-1]]]
+            if [op.kind for op in readers] == [kind] and not graph.weight_names.isdisjoint(readers[0].inputs):
+                ops = (*ops, readers[0].name)
+        return ops
+
+
+def module_name(paths: Mapping[str, tuple[str, ...]], places: Iterable[Iterable[str]]) -> str:
+    """The innermost module that holds each place's ops, with "*" for numbers that differ between places."""
+    modules = set()
+    for ops in places:
+        scoped = [paths[name] for name in ops if paths[name]]
+        # A place that crosses from one top-level module into the next counts as in the first.
+        path = _common(scoped) or (scoped[0][:1] if scoped else ())
+        # PyTorch names the members of a list by number alone, as in "h/0/attn".
+        modules.add(re.sub(r"/(\d+)(?=/|$)", r".\1", "/".join(path)))
+    if len(modules) > 1:
+        modules = {re.sub(r"\d+", "*", module) for module in modules}
+    return "/".join(_common([tuple(module.split("/")) for module in modules])[-2:])
+
+
+def _common(paths: Collection[tuple[str, ...]]) -> tuple[str, ...]:
+    levels = takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
+    return tuple(parts[0] for parts in levels)
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > 1 and len(set(names)) == 1:
+        return f"{'two' if len(names) == 2 else len(names)} {names[0]} kernels"
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
