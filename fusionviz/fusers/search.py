@@ -1,6 +1,7 @@
 """The best schedule that can be found in a time limit. The work is done in `fusionviz.search`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
@@ -9,6 +10,7 @@ from threading import Thread
 from typing import Any
 
 from fusionviz.cost.protocol import CostModel
+from fusionviz.edits.locking import pin_locked_tiles, unpin_locked_tiles, with_locked_kernels
 from fusionviz.fusers.fuser import Context, Decision, Fuser, Fusion
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
@@ -52,11 +54,16 @@ def _fuse(
     iterations: int,
 ) -> Fusion:
     budget = Budget(time_limit, iterations or inf, context.progress)
-    search = Search(model, budget, seed, context.start)
-    outcome = search.run(
-        _rivals(all_fusers(model.graph), model, budget) if context.rivals is None else context.rivals
-    )
+    start = context.start
+    rivals: Iterable[Candidate]
+    rivals = _rivals(all_fusers(model.graph), model, budget) if context.rivals is None else context.rivals
+    if start is not None and any(kernel.locked for kernel in start.kernels):
+        start = pin_locked_tiles(start, model.price(start))
+        rivals = _with_locks(model, rivals, start)
+    outcome = Search(model, budget, seed, start).run(rivals)
     schedule, cost = outcome.best
+    if context.start is not None:
+        schedule = unpin_locked_tiles(model, schedule, context.start)
     found = "the best possible schedule" if outcome.optimal else "the fastest schedule that it found"
     warnings = [] if cost.feasible else [_why_nothing_fits(model, outcome)]
     if outcome.is_stuck:
@@ -88,6 +95,20 @@ def _rivals(fusers: Mapping[str, Fuser], model: CostModel, budget: Budget) -> It
             fusion = _run_aside(fuser, model, budget) if fuser.is_foreign else fuser.run(model)
             if fusion is not None:
                 yield Candidate(fusion.schedule, model.price(fusion.schedule))
+
+
+def _with_locks(model: CostModel, rivals: Iterable[Candidate], start: Schedule) -> Iterator[Candidate]:
+    """The rivals with the locked kernels of `start` put in, leaving out any that copies their ops."""
+    locked = {name for kernel in start.kernels if kernel.locked for name in kernel.ops}
+
+    def copies(schedule: Schedule) -> Counter[str]:
+        return Counter(name for kernel in schedule.kernels for name in kernel.ops if name in locked)
+
+    for rival in rivals:
+        with suppress(FusionvizError):
+            schedule = with_locked_kernels(model, rival.schedule, start)
+            if copies(schedule) <= copies(start):
+                yield Candidate(schedule, model.price(schedule))
 
 
 def _run_aside(fuser: Fuser, model: CostModel, budget: Budget) -> Fusion | None:

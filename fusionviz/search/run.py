@@ -77,12 +77,15 @@ class Search:
         self._recombiner = Recombiner(self._plan, self._pricer, self._repeats, budget)
 
     def run(self, rivals: Iterable[Candidate]) -> Outcome:
-        """The rivals may be made as they are asked for, within the budget."""
+        """Improve on the start and on `rivals`, which must hold the start's locked kernels.
+
+        A generator of rivals does its work within the budget.
+        """
         is_stuck = False
         with suppress(SpentError), self._model.watched(self._budget.check):
             self._offer(self._best)
             seen: list[KernelCost] = []
-            for rival in () if self._has_locks else rivals:
+            for rival in rivals:
                 self._offer(rival)
                 seen += rival.cost.kernels
             if not self._meets_bound(self._best_latency()):

@@ -9,9 +9,12 @@ import pytest
 
 import fusionviz
 from fusionviz import Hardware, Kernel, Schedule
+from fusionviz.analysis.comparison import price_entry
+from fusionviz.analysis.suggestions import suggest
 from fusionviz.cli import progress as progress_module
 from fusionviz.cost.rules import cost_model
 from fusionviz.fusers import registry
+from fusionviz.fusers.fuser import Context
 from fusionviz.generate import generate
 from fusionviz.search import budget
 from fusionviz.workspace.fuser_runs import FuserRuns
@@ -193,6 +196,60 @@ def test_a_start_that_retains_an_ephemeral_is_searched_from_or_else_named():
     graph = contest_graph([(128, 128)], *(("P", 1, source) for source in (0, 1, 1, 3, 4)))
     first, rest = Kernel(("0", "1"), retain=("0",)), [Kernel(("2",)), Kernel(("3",)), Kernel(("4",))]
     start = Schedule([replace(first, locked=True), *rest])
-    assert "nothing was tried" in fusionviz.explain(graph, "search", start=start).warnings[0]
+    alone = registry.find_fuser("search").run(
+        cost_model(graph, graph.hardware), {}, Context(start, rivals=[])
+    )
+    assert "nothing was tried" in alone.warnings[0]
+    assert latency(graph, fusionviz.fuse(graph, "search", start=start)) == pytest.approx(3 * 128 * 128 / 10)
     found = fusionviz.fuse(graph, "search", start=Schedule([first, *rest]), iterations=500)
     assert latency(graph, found) == pytest.approx(3 * 128 * 128 / 10)
+
+
+def test_a_locked_kernel_keeps_the_tile_that_was_chosen_for_it():
+    """Retaining "a" across the matmul pays, but would leave room only for a smaller automatic tile."""
+    graph = graph_of(
+        {"x": (32, 32), "z": (32, 32)}, "a exp x", "h matmul z w", "y add a h", weights={"w": (32, 32)}
+    )
+    hardware = Hardware(3200, 1, 0, 1, 10**6, 10**6)
+    start = Schedule([Kernel(("a",)), Kernel(("h",), locked=True), Kernel(("y",))])
+
+    def tile_of_h(schedule):
+        kernels = fusionviz.evaluate(graph, schedule, hardware=hardware).kernels
+        return next((each.tile, each.depth) for each in kernels if each.ops == ("h",))
+
+    assert tile_of_h(start.with_kernel(0, Kernel(("a",), retain=("a",)))) != tile_of_h(start)
+    assert tile_of_h(
+        fusionviz.fuse(graph, "search", hardware=hardware, start=start, iterations=500)
+    ) == tile_of_h(start)
+    model = cost_model(graph, hardware)
+    for step in suggest(model, price_entry(model, start), 60).suggestions:
+        assert tile_of_h(step.schedule) == tile_of_h(start)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_locked_kernel_is_retiled(seed):
+    graph, hardware = random_graph(seed, 8), random_hardware(seed)
+    start = Schedule(Kernel((name,), locked=at % 3 == 1) for at, name in enumerate(graph.op))
+    found = fusionviz.fuse(graph, "search", hardware=hardware, start=start, iterations=300)
+
+    def locked_tiles(schedule):
+        pairs = zip(
+            schedule.kernels, fusionviz.evaluate(graph, schedule, hardware=hardware).kernels, strict=True
+        )
+        return {kernel.ops: (cost.tile, cost.depth) for kernel, cost in pairs if kernel.locked}
+
+    assert locked_tiles(found) == locked_tiles(start)
+
+
+def test_with_a_lock_the_other_fusers_still_schedule_the_rest():
+    graph = generate("conv-block", {"blocks": 6, "image": 8, "channels": 8})
+    best = fusionviz.fuse(graph, "tvm")
+    locked = replace(best.kernels[2], locked=True)
+    start = Schedule(
+        locked if name == locked.ops[-1] else Kernel((name,))
+        for name in graph.op
+        if name not in locked.ops[:-1]
+    )
+    found = fusionviz.fuse(graph, "search", start=start, iterations=1)
+    assert locked in found.kernels
+    assert latency(graph, found) <= latency(graph, best) < latency(graph, start)

@@ -17,6 +17,7 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.edits.arrange import replace_kernels
 from fusionviz.edits.grouping import merged_kernel
+from fusionviz.edits.locking import pin_locked_tiles
 from fusionviz.edits.repeating import renamed_kernel
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.schedule import Kernel, Schedule
@@ -108,6 +109,7 @@ class _Ranking:
         self._model, self._schedule, self._cost = model, entry.schedule, entry.cost
         self._everywhere, self._scopes = scopes is not None, scopes or Scopes(model.graph)
         self._allows = allows
+        self._pinned = pin_locked_tiles(entry.schedule, entry.cost)
         self.priced: set[CandidateEdit] = set()
         self._replacements: dict[CandidateEdit, list[list[Kernel]]] = {}
         """For an edit that can be repeated, the kernels that replace each kernel of its first place."""
@@ -246,10 +248,11 @@ class _Ranking:
             yield index, [renamed_kernel(self._model.graph, kernel, twin) for kernel in kernels]
 
     def _checked_cost(self, schedule: Schedule) -> ScheduleCost:
-        edits.check_locks(self._schedule, schedule, whole=True)
         if self._allows is not None and not self._allows(schedule):
             raise edits.RefusedError("That edit is not allowed here.")
-        return self._model.price(schedule)
+        cost = self._model.price(schedule)
+        edits.check_locks(self._pinned, pin_locked_tiles(schedule, cost), whole=True)
+        return cost
 
     def _suggestion(
         self, title: str, places: Sequence[Place], schedule: Schedule, cost: ScheduleCost
