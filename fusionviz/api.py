@@ -13,13 +13,14 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute.limits import BUDGET_SECONDS
-from fusionviz.formats.contest import solution_data
+from fusionviz.formats.contest import saved_schedule_data
 from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.model_file import ModelFile, Sizes
+from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.project_file import project_data
 from fusionviz.formats.pytorch import trace_module
 from fusionviz.formats.reading import Document, find_hardware, with_pattern_file
-from fusionviz.formats.schedule_file import schedule_data
+from fusionviz.formats.schedule_file import with_priced_for
 from fusionviz.formats.text import dump_json, write_file
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import find_fuser, fuser_name
@@ -71,13 +72,15 @@ def save(
 ) -> None:
     """Write a graph, a project, or a schedule of `graph`. A failed write leaves the old file whole.
 
+    A schedule's file records the graph's data type and sizes, and `hardware` if it is given.
     A contest problem's schedule is written as a contest solution, with its latencies on `hardware`.
     """
     if isinstance(value, Schedule):
         if graph is None:
             raise FusionvizError("a schedule is saved with its graph's fingerprint, so pass graph=")
-        model = _model(graph, hardware) if graph.is_contest else None
-        data = solution_data(value, model.price(value), graph) if model else schedule_data(value, graph)
+        data = saved_schedule_data(value, graph, lambda: _model(graph, hardware).price(value))
+        device = None if hardware is None else find_hardware(hardware, graph)
+        data = with_priced_for(data, PricedFor.of(graph, device))
     else:
         data = graph_data(value) if isinstance(value, Graph) else project_data(value)
     write_file(Path(path), dump_json(data))

@@ -10,8 +10,10 @@ import pytest
 
 import fusionviz
 from fusionviz import Hardware, Kernel, Schedule
+from fusionviz.project.deployment import DeploymentFieldError
+from fusionviz.tasks.deployment import deployment_of, with_profile, with_runtime
 from tests.support.contest import problem_of, write_json
-from tests.support.graphs import graph_of
+from tests.support.graphs import graph_of, worked
 
 GRAPH = replace(
     graph_of({"x": (10, 100)}, "a relu x", "y exp a"), hardware=Hardware(10**6, 1, 10, 8, 2, 2, clock_hz=1e6)
@@ -170,3 +172,13 @@ def test_the_shipped_runtimes_are_marked_as_illustrative(run, tmp_path, profile)
 def test_a_contest_problem_is_refused_with_the_reason(run, tmp_path):
     result = run("runtimes", write_json(tmp_path, "problem.json", problem_of([(8, 8)], ("P", 1, 0))))
     assert (result.status, "no unit of time" in " ".join(result.err.split())) == (2, True)
+
+
+def test_an_edited_figure_is_refused_in_words_and_with_its_field():
+    shipped = deployment_of(fusionviz.Project(worked("chain"), worked("chain").hardware))
+    with pytest.raises(DeploymentFieldError, match=r"^the latency budget must be above 0, not -1$") as error:
+        with_profile(shipped, latency_budget_ms=-1)
+    assert error.value.field == "latency_budget_ms"
+    with pytest.raises(DeploymentFieldError, match=r"^the list of supported ops has an unknown op") as error:
+        with_runtime(shipped, shipped.baseline, supported_ops=("rellu",))
+    assert error.value.field == "supported_ops"

@@ -10,7 +10,7 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.generate import generate
 from fusionviz.render.explore.tile_map import tile_grid
 from fusionviz.render.hardware.sweep_figure import sweep_figure
-from fusionviz.tasks.sweeps import run_sweep
+from fusionviz.tasks.sweeps import RangeError, default_range, parse_range, run_sweep
 from tests.support.graphs import WORKED, graph_of, worked
 
 
@@ -121,3 +121,52 @@ def test_the_heat_map_has_the_worked_examples_prices():
     entry = price_entry(model, Schedule([Kernel(("h", "s", "y"), (64, 384))]))
     cells = dict(cell for row in tile_grid(model, entry, 0) for cell in row)
     assert (cells[64, 384].latency, cells[64, 384].fits, cells[512, 384].fits) == (108_592, True, False)
+
+
+@pytest.mark.parametrize(
+    ("device", "over", "expected", "typed", "stored"),
+    [
+        ("generic-gpu", "fast-memory", (0.75, 48, "MB"), "2.5", 2_500_000),
+        ("generic-gpu", "bandwidth", (112.5, 7200, "GB/s"), "1,800", 1800),
+        ("generic-gpu", "launch", (0.125, 8, "µs"), "3", 3000),
+        ("generic-gpu", "launch", (0.125, 8, "µs"), "500 ns", 500),
+        ("medium", "launch", (375, 24_000, "cycles"), "3", 3),
+        ("medium", "x:0", (64, 4096, ""), "128", 128),
+    ],
+)
+def test_the_page_s_ranges_are_in_the_units_of_the_chart(device, over, expected, typed, stored):
+    graph = worked("matmul")
+    project = Project(graph, graph.machine(device))
+    assert default_range(project, over) == expected
+    assert parse_range(project, over, [typed, " "], in_chart_unit=True) == (pytest.approx(stored), None)
+    result = run_sweep(project, over, {"s": project.schedule}, lambda share: None, count=2)
+    chart = sweep_figure(result, project.hardware)
+    assert tuple(chart.data[0].x) == pytest.approx(expected[:2])
+    assert expected[2] in chart.layout.xaxis.title.text
+
+
+@pytest.mark.parametrize(
+    ("over", "texts", "end", "message"),
+    [
+        (
+            "fast-memory",
+            ("10 B", ""),
+            0,
+            "cannot reach 10 B: the fast memory must be at least a byte for each",
+        ),
+        ("bandwidth", ("0", ""), 0, "cannot reach 0 GB/s: the bandwidth must be above zero"),
+        ("launch", ("5", "2"), 1, "not go from 5 µs to 2 µs"),
+        (
+            "launch",
+            ("", "3 GB"),
+            1,
+            "'3 GB' is not a number of at least 0, with or without a unit such as µs",
+        ),
+    ],
+)
+def test_a_bad_end_is_named_in_the_page_s_words(over, texts, end, message):
+    graph = worked("matmul")
+    project = Project(graph, graph.machine("a100"))
+    with pytest.raises(RangeError, match=message) as error:
+        swept(project, over, {}, *parse_range(project, over, texts, in_chart_unit=True))
+    assert error.value.end == end

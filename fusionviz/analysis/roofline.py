@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 from typing import NamedTuple
 
 from fusionviz.cost.results import KernelCost, ScheduleCost
@@ -10,39 +11,62 @@ from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import operand_dtype
 
+SLOW_MEMORY, CACHE = "slow memory", "cache"
 
-class Point(NamedTuple):
+
+class RooflinePoint(NamedTuple):
     intensity: float
-    """Flops for each byte that moves to or from slow memory; infinite if none does."""
+    """Flops for each byte of traffic. Infinite if there is no traffic."""
     speed: float
     """Flops a cycle, over the whole latency."""
 
 
 @dataclass(frozen=True)
-class Placed:
+class RooflineMark:
+    """Where a kernel stands on the roofline, and what bounds it."""
+
     kernels: tuple[int, ...]
-    """Those that stand at this point, as in repeated layers."""
-    point: Point
-    unfused: Point
+    """All the kernels that stand here, such as those of repeated layers."""
+    point: RooflinePoint
+    unfused: RooflinePoint
+    memory: str
+    """Whose traffic the intensities count: the cache's or slow memory's, whichever takes longer."""
+    bound: str
+    """The same as `memory`, or else "compute" or "launch"."""
+    compute_ceiling: float
+    """The speed of its arithmetic alone. Idle cores, padding and recomputation put it below the roof."""
 
 
-def place_kernels(cost: ScheduleCost, unfused: ScheduleCost) -> list[Placed]:
-    """A kernel that computes nothing has no place. Both points count the flops without recomputation."""
+def place_kernels(cost: ScheduleCost, unfused: ScheduleCost) -> list[RooflineMark]:
+    """Kernels that compute nothing are left out. Recomputed flops are not counted."""
     alone = {kernel.ops[0]: kernel for kernel in unfused.kernels}
-    places: dict[tuple[Point, Point], list[int]] = {}
+    places: dict[RooflineMark, list[int]] = {}
     for index, kernel in enumerate(cost.kernels):
         if kernel.flops and kernel.latency:
-            points = (
-                _point(kernel.flops, [kernel]),
-                _point(kernel.flops, [alone[name] for name in kernel.ops]),
+            memory = CACHE if 0 < kernel.memory_time <= kernel.cache_time else SLOW_MEMORY
+            mark = RooflineMark(
+                kernels=(),
+                point=_point(kernel.flops, [kernel], memory),
+                unfused=_point(kernel.flops, [alone[name] for name in kernel.ops], memory),
+                memory=memory,
+                bound=memory if kernel.bound == "memory" else kernel.bound,
+                compute_ceiling=kernel.flops / kernel.compute_time if kernel.compute_time else inf,
             )
-            places.setdefault(points, []).append(index)
-    return [Placed(tuple(kernels), *points) for points, kernels in places.items()]
+            places.setdefault(mark, []).append(index)
+    return [replace(mark, kernels=tuple(kernels)) for mark, kernels in places.items()]
 
 
-def _point(flops: float, kernels: Sequence[KernelCost]) -> Point:
-    moved = sum(kernel.bytes_moved for kernel in kernels)
-    return Point(flops / moved if moved else float("inf"), flops / sum(kernel.latency for kernel in kernels))
+def _point(flops: float, kernels: Sequence[KernelCost], memory: str) -> RooflinePoint:
+    moved = sum(kernel.bytes_moved + (kernel.cached_bytes if memory == CACHE else 0) for kernel in kernels)
+    return RooflinePoint(flops / moved if moved else inf, flops / sum(kernel.latency for kernel in kernels))
+
+
+def bandwidths(hardware: Hardware) -> dict[str, float]:
+    """The slopes of the memory roofs, in bytes a cycle."""
+    slopes = {SLOW_MEMORY: hardware.reached_bandwidth}
+    if hardware.cache_bandwidth is not None:
+        slopes[CACHE] = hardware.cache_bandwidth * hardware.memory_efficiency
+    return slopes
 
 
 def roofs(graph: Graph, hardware: Hardware) -> dict[str, float]:

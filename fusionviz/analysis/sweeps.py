@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
-from itertools import combinations, islice, pairwise
+from functools import cache, lru_cache, partial
+from itertools import combinations, pairwise, product
 from math import inf, isclose, sqrt
 from typing import NamedTuple
 
@@ -19,12 +19,11 @@ ALIKE = " = "
 """Joins the names of equal schedules."""
 
 _HALVINGS = 8
-_MOST_CROSSINGS = 12
 _FRONT_FUSERS = ("unfused", "greedy", "inductor")
 _FRONT_SEARCH = {"iterations": 400}
 
 
-class Point(NamedTuple):
+class SweepPoint(NamedTuple):
     schedule: str
     value: float
     latency: float
@@ -42,9 +41,9 @@ class Crossing(NamedTuple):
 
 class Sweep(NamedTuple):
     over: str
-    points: list[Point]
+    points: list[SweepPoint]
     crossings: list[Crossing]
-    corners: Sequence[Point] = ()
+    corners: Sequence[SweepPoint] = ()
     """Just below and above each crossing. A line through `points` alone would cut across a step there."""
 
 
@@ -73,30 +72,31 @@ def sweep(
     curves = {ALIKE.join(alike): schedule for schedule, alike in names.items()}
     done = 0.0
 
-    @cache
-    def points_at(value: float) -> dict[str, Point]:
-        model = model_at(value)
-        with model.watched(lambda: progress(done)):
-            costs = {name: model.price(schedule) for name, schedule in curves.items()}
-        return {name: Point(name, value, cost.latency, cost.feasible) for name, cost in costs.items()}
+    recent_model_at = lru_cache(maxsize=2 * _HALVINGS)(model_at)
 
-    for count, value in enumerate(values, 1):
-        points_at(value)
-        done = 0.7 * count / len(values)
-    pairs = combinations(curves, 2)
-    every = (each for pair in pairs for each in _crossings(points_at, values, rounded, *pair))
-    found = list(islice(every, _MOST_CROSSINGS))
+    @cache
+    def point(name: str, value: float) -> SweepPoint:
+        model = recent_model_at(value)
+        with model.watched(lambda: progress(done)):
+            cost = model.price(curves[name])
+        return SweepPoint(name, value, cost.latency, cost.feasible)
+
+    def points_at(values: Sequence[float], start: float, share: float) -> list[SweepPoint]:
+        nonlocal done
+        for (count, value), name in product(enumerate(values), curves):
+            done = start + share * count / len(values)
+            point(name, value)
+        return [point(name, value) for name in curves for value in values]
+
+    points = points_at(values, 0, 0.6)
+    found = [each for pair in combinations(curves, 2) for each in _crossings(point, values, rounded, *pair)]
     corners = {value for low, crossing in found for value in (low, crossing.value)} - set(values)
-    return Sweep(
-        over,
-        [points_at(value)[name] for name in curves for value in values],
-        sorted(crossing for _, crossing in found),
-        [points_at(value)[name] for name in curves for value in sorted(corners)],
-    )
+    crossings = sorted(crossing for _, crossing in found)
+    return Sweep(over, points, crossings, points_at(sorted(corners), 0.6, 0.4))
 
 
 def _crossings(
-    points_at: Callable[[float], Mapping[str, Point]],
+    point: Callable[[str, float], SweepPoint],
     values: Sequence[float],
     rounded: Callable[[float], float],
     first: str,
@@ -106,8 +106,7 @@ def _crossings(
 
     def leader(value: float) -> str | None:
         one, other = (
-            each.latency if each.feasible else inf
-            for each in map(points_at(value).__getitem__, (first, second))
+            each.latency if each.feasible else inf for each in (point(first, value), point(second, value))
         )
         return None if isclose(one, other) else first if one < other else second
 
@@ -118,7 +117,7 @@ def _crossings(
         for _ in range(_HALVINGS):
             middle = rounded(sqrt(low * high) or high / 2)
             low, high = (middle, high) if leader(middle) == below else (low, middle)
-        yield low, Crossing(high, points_at(high)[above].latency, below, above)
+        yield low, Crossing(high, point(above, high).latency, below, above)
 
 
 def front(
@@ -139,8 +138,8 @@ def front(
             for name, entry in entries
             if entry.cost.feasible
         ]
-    points: list[Point] = []
+    points: list[SweepPoint] = []
     for memory, latency, name in sorted(found, key=lambda each: each[:2]):
         if not points or latency < points[-1].latency:
-            points.append(Point(name, memory, latency, True))
+            points.append(SweepPoint(name, memory, latency, True))
     return Sweep("front", points, [])

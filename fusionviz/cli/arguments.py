@@ -100,7 +100,9 @@ def open_project(
     shapes: list[str] | None,
     dtype: str | None,
 ) -> Project:
-    project = parse_opening(graph, schedule, hardware, dims, shapes, dtype).project()
+    project = parse_opening(graph, schedule, hardware, dims, shapes, dtype).project(
+        warn=printing.print_warning
+    )
     printing.print_warnings(project.graph.warnings)
     return project
 
@@ -132,7 +134,7 @@ def with_schedules(project: Project, paths: list[str] | None) -> Project:
     named = dict(project.schedules)
     for path in paths or []:
         name = path if Path(path).name in named else Path(path).name
-        named[name] = checked_schedule(Document(path), project)
+        named[name] = checked_schedule(Document(path), project, printing.print_warning)
     return replace(project, schedules=named)
 
 
@@ -154,7 +156,7 @@ def with_deployment(
         if runtime not in deployment.runtimes:
             raise FusionvizError(f"--schedule: {unknown('runtime', runtime, deployment.runtimes)}")
         name = file if Path(file).name in own else Path(file).name
-        own[name] = checked_schedule(Document(file), project)
+        own[name] = checked_schedule(Document(file), project, printing.print_warning)
         deployment = with_runtime(deployment, runtime, schedule=name)
     return replace(
         project, schedules=own, deployment=replace(deployment, baseline=baseline or deployment.baseline)

@@ -37,7 +37,7 @@ from fusionviz.render.hardware.runtimes import memo as memo_text
 from fusionviz.runtimes.assessment import NO_CLOCK_WARNING
 from fusionviz.tasks.deployment import assess_project
 from fusionviz.tasks.exports import EXPORTS, Subject
-from fusionviz.tasks.sweeps import POINTS, parse_value, run_sweep
+from fusionviz.tasks.sweeps import POINTS, parse_range, run_sweep
 
 
 @app.command(epilog=describe_defaults({name: fuser.options for name, fuser in BUILT_IN.items()}))
@@ -168,14 +168,14 @@ def sweep(
     """Price schedules as a hardware figure or a dimension changes, and say where they cross."""
     project = with_options(open_project(graph, None, hardware, dim, shape, dtype), option, None, None)
     project = with_schedules(project, schedules)
-    ends = parse_value(project, over, least), parse_value(project, over, most)
+    ends = parse_range(project, over, (least, most), in_chart_unit=False)
     with located(graph), share_progress("Sweeping") as progress:
         entries = chosen_entries(project, fuser or ("unfused", "greedy"))
         result = run_sweep(
             project, over, {name: each.schedule for name, each in entries.items()}, progress, ends, points
         )
     if output is not None:
-        write_file(output, sweep_tables.sweep_csv(result, project.hardware))
+        write_file(output, sweep_tables.sweep_csv(result, project.hardware, project.graph))
     if as_json:
         printing.print_json(sweep_tables.sweep_data(result))
     else:
@@ -214,7 +214,8 @@ def runtimes(
     if memo is not None:
         write_file(memo, memo_text(verdicts, project.graph, project.hardware))
     if as_json:
-        printing.print_warnings([NO_CLOCK_WARNING] * (project.hardware.clock_hz is None))
+        if project.hardware.clock_hz is None:
+            printing.print_warning(NO_CLOCK_WARNING)
         printing.print_json(verdicts.to_json())
     else:
         printing.print_runtimes(verdicts, project)

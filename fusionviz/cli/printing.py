@@ -8,6 +8,7 @@ from typing import Any
 
 from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.cost.results import KernelCost
+from fusionviz.cost.rules import rules_of
 from fusionviz.fusers.fuser import Verdict
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.project.project import Project
@@ -19,7 +20,6 @@ from fusionviz.render.units import (
     count_text,
     excess_text,
     printable,
-    rules_note,
     shape_text,
     time_text,
 )
@@ -95,7 +95,7 @@ def print_cost(entry: Entry) -> None:
             print(f"{kernel_label(index)} does not fit: {excess_text(kernel)}.")
     if bound := bound_text(entry):
         print(bound)
-    print(rules_note(entry.flow.graph))
+    print(rules_of(entry.flow.graph).note)
 
 
 def _tiling_text(kernel: KernelCost) -> str:
@@ -133,7 +133,7 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bo
         if bound := bound_text(entry):
             print(f"{printable(name)}: {bound}")
     print(STYLE_NOTE)
-    print(rules_note(entries["unfused"].flow.graph))
+    print(rules_of(entries["unfused"].flow.graph).note)
 
 
 def print_runtimes(verdicts: Verdicts, project: Project) -> None:

@@ -1,6 +1,6 @@
 """The commands that run schedules on this machine."""
 
-from collections.abc import Mapping
+from html import escape
 from pathlib import Path
 from typing import Annotated
 
@@ -27,17 +27,17 @@ from fusionviz.cli.progress import share_progress
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute import calibrating, verifying
 from fusionviz.execute.limits import BUDGET_SECONDS
-from fusionviz.execute.measuring import ROUNDS, Measured
+from fusionviz.execute.measuring import ROUNDS
 from fusionviz.formats.hardware_file import hardware_file_data
 from fusionviz.formats.performance_file import performance_data
 from fusionviz.formats.reading import Document
 from fusionviz.formats.text import dump_json, write_file
 from fusionviz.ir.errors import located
 from fusionviz.project.performance import merged
-from fusionviz.render.compare.ranking import table_html
 from fusionviz.render.export import checks
 from fusionviz.render.hardware.fields import device_figures
-from fusionviz.tasks.timing import calibration_warning, time_schedules
+from fusionviz.render.units import sentence
+from fusionviz.tasks.timing import Timings, time_schedules
 
 Budget = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="Refuse work that would take longer than this.")
@@ -118,31 +118,37 @@ def measure(
     project = with_schedules(project, schedules)
     recorded = Document(database).performance() if database and database.exists() else ()
     names = ["unfused", *(fuser or (() if project.schedules else ("greedy", "patterns")))]
-    printing.print_warnings(filter(None, [calibration_warning(project.hardware)]))
     with located(graph), share_progress("Measuring") as progress:
-        results, speed_ups = time_schedules(project, chosen_entries(project, names), progress, rounds, budget)
+        timings = time_schedules(project, chosen_entries(project, names), progress, rounds, budget)
+    results, speed_ups, _, notes = timings
+    printing.print_warnings(notes)
     if database is not None:
         write_file(database, dump_json(performance_data(merged(recorded, speed_ups))))
     if plot is not None:
-        write_file(plot, _plot_html(project.graph.name, results))
+        write_file(plot, _plot_html(project.graph.name, timings))
     if as_json:
         timed = {name: result.to_json() for name, result in results.items()}
-        printing.print_json({"schedules": timed, "speedups": [each._asdict() for each in speed_ups]})
+        printing.print_json(
+            {"schedules": timed, "speedups": [each._asdict() for each in speed_ups], "notes": notes}
+        )
         return
     printing.print_rows(checks.timing_rows(results))
     print(checks.agreement_text(results))
     printing.print_rows(checks.speed_up_rows(speed_ups))
 
 
-def _plot_html(name: str, results: Mapping[str, Measured]) -> str:
-    from fusionviz.render.export.offline import figure_html, page_html  # Plotly takes a while to import.
+def _plot_html(name: str, timings: Timings) -> str:
+    # Plotly takes a while to import.
+    from fusionviz.render.export.offline import figure_html, page_html, table_html
     from fusionviz.render.export.timing_figure import timing_figure
 
+    results = timings.results
     figures = (
         figure_html(timing_figure(results, by_kernel=each == "kernels"), each)
         for each in ("schedules", "kernels")
     )
-    summary = f"<p>{checks.agreement_text(results)}</p>"
+    lines = checks.agreement_text(results), timings.priced_for.sentence, *map(sentence, timings.notes)
+    summary = f"<p>{escape(' '.join(lines))}</p>"
     return page_html(
         f"{name}: predicted against measured", [table_html(checks.timing_rows(results)), summary, *figures]
     )

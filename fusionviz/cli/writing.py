@@ -38,6 +38,7 @@ class ExportFormat(StrEnum):
     HTML = "html"
     TRACE = "trace"
     ONNX = "onnx"
+    LOOPS = "loops"
 
 
 @app.command()
@@ -50,7 +51,7 @@ def export(
             "--format",
             help="json: the schedule or solution. csv: the kernel table. dot, svg: a picture. "
             "md: notes for the kernels' writer. html: a report. trace: for Perfetto. "
-            "onnx: the model, with a function for each kernel.",
+            "onnx: the model, with a function for each kernel. loops: each kernel's loop nest.",
         ),
     ],
     output: Output,

@@ -22,6 +22,7 @@ from fusionviz.formats.action_list import Action, read_action_list, read_actions
 from fusionviz.formats.contest import read_problem, read_solution
 from fusionviz.formats.model_file import Sizes, read_model, with_saved_source
 from fusionviz.formats.node_list import read_node_list
+from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.text import parse_json
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
@@ -161,6 +162,16 @@ class Document:
             if self.kind not in ("schedule", "project", "onnx") or data is None:
                 raise self._not_a("schedule")
             return schedule_file.read_schedule(data, graph)
+
+    def priced_for(self) -> PricedFor | None:
+        """What the file's schedule was priced for, if the file says."""
+        if self.kind == "schedule":
+            with located(self.name):
+                return schedule_file.read_priced_for(self._data)
+        if self.kind in ("project", "onnx"):
+            project = self.project()
+            return PricedFor.of(project.graph, project.hardware)
+        return None
 
     def hardware(self) -> Hardware:
         with located(self.name):

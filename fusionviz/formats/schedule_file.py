@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from fusionviz.formats.graph_file import without_none
+from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.schema import VERSION, Name, Record, Whole, check
 from fusionviz.ir.errors import ScheduleError, located
 from fusionviz.ir.graph import Graph
@@ -49,6 +50,7 @@ class ScheduleFile(Record):
     format: Literal["fusionviz.schedule"] = "fusionviz.schedule"
     version: Literal[1] = 1
     fingerprint: str | None = None
+    priced_for: PricedFor | None = None
     kernels: list[KernelEntry]
 
 
@@ -64,6 +66,18 @@ def read_schedule(data: Any, graph: Graph) -> Schedule:
         with located(f"kernels[{index}]"):
             kernels.append(Kernel(**dict(entry)))
     return Schedule(tuple(kernels))
+
+
+def read_priced_for(data: Any) -> PricedFor | None:
+    return check(ScheduleFile, data).priced_for
+
+
+def with_priced_for(data: dict[str, Any], priced_for: PricedFor) -> dict[str, Any]:
+    """A schedule file's data with its conditions recorded. A contest solution has no place for them."""
+    if data.get("format") != FORMAT:
+        return data
+    head = {key: value for key, value in data.items() if key != "kernels"}
+    return head | {"priced_for": priced_for.model_dump(exclude_none=True), "kernels": data["kernels"]}
 
 
 def schedule_data(schedule: Schedule, graph: Graph) -> dict[str, Any]:

@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.formats.priced_for import PricedFor
 from fusionviz.ir.quantities import NANOSECOND_CLOCK
 from fusionviz.ir.schedule import Schedule, kernel_label
 
 
 def trace_data(
-    name: str, schedule: Schedule, cost: ScheduleCost, slow_bytes: Sequence[int]
+    name: str, schedule: Schedule, cost: ScheduleCost, slow_bytes: Sequence[int], priced_for: PricedFor
 ) -> dict[str, Any]:
     """Kernels are slices and memories are counters. Without a clock, a cycle is a nanosecond."""
     hardware, where = cost.hardware, {"pid": 1, "tid": 1}
     events: list[dict[str, Any]] = [
         {"ph": "M", "name": "process_name", "args": {"name": f"{name} on {hardware.name}"}, **where},
+        {"ph": "M", "name": "process_labels", "args": {"labels": priced_for.sentence}, **where},
         {"ph": "M", "name": "thread_name", "args": {"name": "kernels"}, **where},
     ]
 
@@ -42,4 +44,4 @@ def trace_data(
         count(start, priced.peak_fast_bytes, priced.peak_cache_bytes, slow)
         start = end
     count(start, 0, 0, 0)
-    return {"traceEvents": events, "displayTimeUnit": "ns"}
+    return {"traceEvents": events, "displayTimeUnit": "ns", "otherData": priced_for.columns}

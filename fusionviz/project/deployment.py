@@ -2,32 +2,57 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import isfinite
 from types import MappingProxyType
 
-from fusionviz.ir.errors import FusionvizError, located, unknown
+from fusionviz.ir.errors import FusionvizError, unknown
 from fusionviz.ir.op import Op
 from fusionviz.ir.op_table import OP_RULES, Family, canonical_kind
 
 _LARGEST = 1e18
 
 
+FIELD_LABELS = {
+    "footprint_mb": "the footprint",
+    "dispatch_us": "the dispatch time",
+    "compile_ms": "the compile time",
+    "latency_multiplier": "the latency multiplier",
+    "fusion_factor": "the fusion factor",
+    "fuser": "the fuser",
+    "supported_ops": "the list of supported ops",
+    "latency_budget_ms": "the latency budget",
+    "memory_budget_mb": "the memory budget",
+    "min_support": "the share of ops that must be supported",
+    "inferences": "the number of inferences",
+    "transfer_us": "the host transfer time",
+    "transfer_gb_s": "the host link's bandwidth",
+    "sync_us": "the synchronisation time",
+    "dynamic_share": "the share of dynamic shapes",
+}
+
+
+class DeploymentFieldError(FusionvizError):
+    """A figure of a runtime or a profile cannot be used. The message names its key, as a file has it."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field} {problem}")
+        self.field = field
+        self.labelled = f"{FIELD_LABELS[field]} {problem}"
+        """The message for a form, with the figure's name in words."""
+
+
 def _check(
     owner: object, names: str, least: float = 0, most: float = _LARGEST, *, above: bool = False
 ) -> None:
+    """Check that each named field is in a range. With `above`, it may not equal `least`."""
     for name in names.split():
         value = getattr(owner, name)
-        if value is not None and not (
-            isfinite(value) and least <= value <= most and (value > least or not above)
-        ):
-            wanted = (
-                f"from {least} to {most}"
-                if most < _LARGEST
-                else f"{'above' if above else 'at least'} {least}"
-            )
-            raise FusionvizError(
-                f"{name} must be {'at most 1e18' if value > _LARGEST else wanted}, not {value}"
-            )
+        if value is None or (least <= value <= most and (value > least or not above)):
+            continue
+        if most < _LARGEST:
+            wanted = f"from {least} to {most}"
+        else:
+            wanted = "at most 1e18" if value > most else f"{'above' if above else 'at least'} {least}"
+        raise DeploymentFieldError(name, f"must be {wanted}, not {value}")
 
 
 @dataclass(frozen=True)
@@ -57,10 +82,9 @@ class Runtime:
         _check(self, "latency_multiplier", above=True)
         _check(self, "fusion_factor", 1)
         if (self.fuser is None) == (self.fusion_factor is None):
-            raise FusionvizError("give either a fuser or a fusion_factor")
+            raise DeploymentFieldError("fuser", "is needed, or else a fusion factor; give only one of them")
         if self.supported_ops is not None:
-            with located("supported_ops"):
-                object.__setattr__(self, "supported_ops", tuple(map(_kind_or_family, self.supported_ops)))
+            object.__setattr__(self, "supported_ops", tuple(map(_kind_or_family, self.supported_ops)))
 
     def supports(self, op: Op) -> bool:
         return self.supported_ops is None or op.kind in self.supported_ops or op.family in self.supported_ops
@@ -70,7 +94,8 @@ def _kind_or_family(spelling: str) -> str:
     if spelling.lower() in tuple(Family):
         return spelling.lower()
     if (kind := canonical_kind(spelling)) is None:
-        raise FusionvizError(unknown("op kind or family", spelling, [*map(str, Family), *OP_RULES]))
+        problem = unknown("op kind or family", spelling, [*map(str, Family), *OP_RULES])
+        raise DeploymentFieldError("supported_ops", f"has an {problem}")
     return kind
 
 

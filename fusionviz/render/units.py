@@ -1,10 +1,12 @@
 """Figures as people read them. Prefixes are decimal: a kB is 1,000 bytes."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 
 from fusionviz.cost.results import KernelCost
-from fusionviz.ir.graph import Graph
+from fusionviz.cost.rules import rules_of  # FORWARD
+from fusionviz.ir.graph import Graph  # FORWARD
 from fusionviz.ir.hardware import Hardware
 
 STYLE_NOTE = "tvm, xla and inductor are in the style of those compilers, not the compilers themselves."
@@ -16,10 +18,8 @@ _BYTES = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
 _FLOPS = ((1e12, "Tflop"), (1e9, "Gflop"), (1e6, "Mflop"), (1e3, "kflop"), (1.0, "flop"))
 
 
-def rules_note(graph: Graph) -> str:
-    if graph.is_contest:
-        return "Priced by the rules of the MLSys 2026 contest. An element counts as a byte."
-    return "Ideal figures from a model: real kernels reach a share of peak."
+def rules_note(graph: Graph) -> str:  # FORWARD
+    return rules_of(graph).note  # FORWARD
 
 
 def _unit(value: float, units: Sequence[tuple[float, str]]) -> tuple[float, str]:
@@ -71,6 +71,19 @@ def flops_text(count: float) -> str:
 
 def times_text(ratio: float) -> str:
     return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
+
+
+def percent_text(share: float, decimals: int = 0) -> str:
+    """A share as a percentage, with more decimals where rounding would turn it into 0% or 100%."""
+    for digits in range(decimals, 13):
+        if round(100 * share, digits) not in (0, 100) or math.isclose(share, round(share), abs_tol=1e-12):
+            break
+    return f"{share:.{digits}%}"
+
+
+def exact_text(value: float) -> str:
+    """A figure that the user gave, which is not rounded."""
+    return f"{value:,.12g}"
 
 
 def shape_text(shape: Sequence[int]) -> str:

@@ -8,6 +8,8 @@ from typing import Any
 
 from fusionviz.analysis.comparison import Entry
 from fusionviz.analysis.timeline import memory_timeline
+from fusionviz.cost.protocol import Feature
+from fusionviz.cost.rules import rules_of
 from fusionviz.ir.errors import FusionvizError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.project.deployment import Deployment, Runtime
@@ -89,18 +91,15 @@ class Verdicts:
         }
 
 
-def refuse_contest(graph: Graph) -> None:
-    if graph.is_contest:
-        raise FusionvizError(
-            "a contest problem cannot be deployed: its costs have no unit of time, and its ops no kinds"
-        )
+def refuse_contest(graph: Graph) -> None:  # FORWARD
+    rules_of(graph).require(Feature.DEPLOYMENT, FusionvizError)  # FORWARD
 
 
 def assess(
     graph: Graph, deployment: Deployment, own: Mapping[str, Entry], fused_by: Callable[[str], Entry]
 ) -> Verdicts:
     """`own` are the user's schedules, and `fused_by` gives a fuser's."""
-    refuse_contest(graph)
+    rules_of(graph).require(Feature.DEPLOYMENT, FusionvizError)
     profile, entries = deployment.profile, {}
     for name, runtime in deployment.runtimes.items():
         with located(f"runtime {name!r}"):

@@ -1,6 +1,7 @@
 """A project's runtimes: assessing them, and changing them one figure at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -10,8 +11,8 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.formats.deployment_file import read_deployment
 from fusionviz.fusers.fuser import Context
 from fusionviz.fusers.registry import fuser_name
-from fusionviz.ir.errors import FusionvizError, located
-from fusionviz.project.deployment import Deployment
+from fusionviz.ir.errors import FusionvizError
+from fusionviz.project.deployment import Deployment, DeploymentFieldError
 from fusionviz.project.project import Project
 from fusionviz.runtimes.assessment import Verdicts, assess
 from fusionviz.search.budget import Progress
@@ -38,15 +39,24 @@ def assess_project(project: Project, progress: Progress | None = None) -> Verdic
 
 
 def with_profile(deployment: Deployment, **changes: Any) -> Deployment:
-    with located("profile"):
+    with _in_words():
         return replace(deployment, profile=replace(deployment.profile, name="custom", **changes))
 
 
 def with_runtime(deployment: Deployment, name: str, **changes: Any) -> Deployment:
-    with located(f"runtime {name!r}"):
-        return replace(
-            deployment, runtimes={**deployment.runtimes, name: replace(deployment.runtimes[name], **changes)}
-        )
+    with _in_words():
+        runtime = replace(deployment.runtimes[name], **changes)
+    return replace(deployment, runtimes={**deployment.runtimes, name: runtime})
+
+
+@contextmanager
+def _in_words() -> Iterator[None]:
+    """Have an error about a figure name it as a form does, not by its key in a file."""
+    try:
+        yield
+    except DeploymentFieldError as error:
+        error.args = (error.labelled,)
+        raise
 
 
 def with_copy(deployment: Deployment, original: str, name: str) -> Deployment:

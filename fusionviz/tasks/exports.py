@@ -1,42 +1,54 @@
-"""A priced schedule in each form that `export` writes and the page downloads."""
+"""The formats in which the `export` command and the page write a priced schedule."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from fusionviz.analysis.comparison import Entry
 from fusionviz.analysis.timeline import memory_timeline
-from fusionviz.formats.contest import solution_data
-from fusionviz.formats.kernel_table import kernel_csv
+from fusionviz.cost.protocol import Feature
+from fusionviz.cost.rules import rules_of
+from fusionviz.formats.contest import saved_schedule_data
 from fusionviz.formats.model_file import ModelFile
-from fusionviz.formats.schedule_file import schedule_data
+from fusionviz.formats.priced_for import PricedFor
+from fusionviz.formats.schedule_file import with_priced_for
 from fusionviz.formats.text import dump_json
 from fusionviz.formats.trace import trace_data
 from fusionviz.ir.errors import FormatError, listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.retyping import retyped
+from fusionviz.render.export.csv_tables import kernel_csv
 from fusionviz.render.export.dot import schedule_dot, schedule_svg
+from fusionviz.render.export.loops import schedule_loops
 from fusionviz.render.export.markdown import handover_markdown
 from fusionviz.render.hardware.fields import device_figures, op_figures
+from fusionviz.render.units import markdown_text, printable
 
 
 class Subject(NamedTuple):
+    """The schedule to export, with what some formats need beside it."""
+
     entry: Entry
     rivals: Callable[[], Mapping[str, Entry]] = dict
-    """Gives the fusers' schedules, for a form that compares."""
+    """Returns the fusers' schedules, which the HTML report compares with."""
     warn: Callable[[str], None] = lambda warning: None
+    pending: Sequence[str] = ()
+    """The fusers that are still running, and so are missing from `rivals`."""
+
+    @property
+    def priced_for(self) -> PricedFor:
+        return PricedFor.of(self.entry.flow.graph, self.entry.cost.hardware)
 
 
 def _schedule_json(subject: Subject) -> str:
-    graph, schedule, cost = subject.entry.flow.graph, subject.entry.schedule, subject.entry.cost
-    return dump_json(
-        solution_data(schedule, cost, graph) if graph.is_contest else schedule_data(schedule, graph)
-    )
+    entry = subject.entry
+    data = saved_schedule_data(entry.schedule, entry.flow.graph, lambda: entry.cost)
+    return dump_json(with_priced_for(data, subject.priced_for))
 
 
 def export_obstacle(graph: Graph) -> str | None:
-    """Why the graph cannot be written as ONNX."""
-    if graph.is_contest:
-        return "a contest problem cannot be written as ONNX: its ops have costs, but no arithmetic"
+    """Why the graph cannot be written as ONNX, or None if it can."""
+    if reason := rules_of(graph).unsupported.get(Feature.ONNX_EXPORT):
+        return reason
     for op in () if graph.open_source else graph.ops:
         if op.declared or op.kind in ("pointwise", "opaque"):
             cause = "a node list leaves operands out" if op.declared else "its arithmetic is not known"
@@ -54,6 +66,7 @@ def _onnx(subject: Subject) -> bytes:
         raise FormatError(obstacle)
     flat = graph.open_source().flat if isinstance(graph.open_source, ModelFile) else lowered(graph)
     model = scheduled_model(flow, subject.entry.cost, flat)
+    model.doc_string = printable(subject.priced_for.sentence)
     if fed := [each.name for each in model.graph.input[len(graph.inputs) :]]:
         subject.warn(
             f"the weights {listing(fed, 2)} are written as inputs: they have no values, or pass 2 GB"
@@ -63,7 +76,10 @@ def _onnx(subject: Subject) -> bytes:
 
 def _figures(entry: Entry) -> dict[str, str]:
     hardware = entry.cost.hardware
-    figures = {each.label: each for each in device_figures(hardware, entry.flow.graph.is_contest)}
+    figures = {
+        each.label: each
+        for each in device_figures(hardware, rules_of(entry.flow.graph).hardware_fields is not None)
+    }
     figures |= {
         f"{kind}: {each.label}": each for kind in hardware.op_costs for each in op_figures(hardware, kind)
     }
@@ -72,25 +88,36 @@ def _figures(entry: Entry) -> dict[str, str]:
     }
 
 
+def _markdown(subject: Subject) -> str:
+    heading, _, body = handover_markdown(subject.entry, _figures(subject.entry)).partition("\n\n")
+    return f"{heading}\n\n{markdown_text(subject.priced_for.sentence)}\n\n{body}"
+
+
+def _loops(subject: Subject) -> str:
+    nests = schedule_loops(subject.entry.flow, subject.entry.cost)
+    return f"# {printable(subject.priced_for.sentence)}\n\n{nests}"
+
+
 def _html(subject: Subject) -> str:
     from fusionviz.render.export.report import report_html  # Plotly takes a while to import.
 
-    return report_html(subject.entry, subject.rivals(), _figures(subject.entry))
+    return report_html(subject.entry, subject.rivals(), _figures(subject.entry), subject.pending)
 
 
 def _trace(subject: Subject) -> str:
     flow, cost = subject.entry.flow, subject.entry.cost
     slow_bytes = [moment.slow_bytes for moment in memory_timeline(flow, cost)]
-    return dump_json(trace_data(flow.graph.name, flow.schedule, cost, slow_bytes))
+    return dump_json(trace_data(flow.graph.name, flow.schedule, cost, slow_bytes, subject.priced_for))
 
 
 EXPORTS: dict[str, Callable[[Subject], str | bytes]] = {
     "json": _schedule_json,
-    "csv": lambda subject: kernel_csv(subject.entry.schedule, subject.entry.cost),
+    "csv": lambda subject: kernel_csv(subject.entry),
     "dot": lambda subject: schedule_dot(subject.entry.flow, subject.entry.cost),
     "svg": lambda subject: schedule_svg(subject.entry.flow, subject.entry.cost),
-    "md": lambda subject: handover_markdown(subject.entry, _figures(subject.entry)),
+    "md": _markdown,
     "html": _html,
     "trace": _trace,
     "onnx": _onnx,
+    "loops": _loops,
 }

@@ -1,10 +1,12 @@
 """Turns files and options into a project, for the command line and the page alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.model_file import Sizes
+from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.reading import Document, find_hardware
 from fusionviz.generate import generate
 from fusionviz.ir.errors import located
@@ -27,7 +29,9 @@ class Opening:
     shapes: dict[str, list[int]] = field(default_factory=dict)
     dtype: str | None = None
 
-    def project(self, document: Document | None = None) -> Project:
+    def project(
+        self, document: Document | None = None, warn: Callable[[str], None] = lambda warning: None
+    ) -> Project:
         """`document` stands in for the graph's path when the file was uploaded."""
         if self.graph is not None:
             project = (document or Document(self.graph)).project(Sizes(self.dims, self.shapes))
@@ -40,7 +44,7 @@ class Opening:
             project = replace(project, hardware=find_hardware(self.hardware, project.graph))
         if self.schedule is not None:
             name = schedule_name(self.schedule)
-            schedules = {**project.schedules, name: checked_schedule(Document(self.schedule), project)}
+            schedules = {**project.schedules, name: checked_schedule(Document(self.schedule), project, warn)}
             project = replace(project, schedules=schedules, active=name)
         return project
 
@@ -49,11 +53,19 @@ def schedule_name(path: str) -> str:
     return Path(path).stem.removesuffix(".schedule") or "schedule"
 
 
-def checked_schedule(document: Document, project: Project) -> Schedule:
-    """The file's schedule, once it is known to run on the project's graph and hardware."""
+def checked_schedule(
+    document: Document, project: Project, warn: Callable[[str], None] = lambda warning: None
+) -> Schedule:
+    """The file's schedule, after checking that it runs on the project's graph and hardware.
+
+    `warn` is told if the schedule was saved for another device, data type or sizes.
+    """
     schedule = document.schedule(project.graph)
     with located(document.name):
         cost_model(project.graph, project.hardware).price(schedule)
+    saved, now = document.priced_for(), PricedFor.of(project.graph, project.hardware)
+    if saved is not None and (differences := list(saved.differences(now))):
+        warn(f"{document.name} was priced for {'; for '.join(differences)}")
     return schedule
 
 

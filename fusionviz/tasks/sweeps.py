@@ -1,38 +1,39 @@
 """What can be swept in a project, for the command line and the page alike."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fusionviz.analysis.sweeps import Sweep, front, spaced, sweep
-from fusionviz.cost.protocol import CostModel
-from fusionviz.cost.rules import cost_model
+from fusionviz.cost.protocol import CostModel, Feature
+from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.formats.graph_file import graph_data, read_graph
 from fusionviz.formats.model_file import ModelFile, Sizes
 from fusionviz.formats.reading import Document
 from fusionviz.generate import TEMPLATES, generate, true_recipe
-from fusionviz.ir.errors import FusionvizError, located, unknown
+from fusionviz.ir.errors import FusionvizError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.progress import Progress
-from fusionviz.ir.quantities import in_cycles
+from fusionviz.ir.quantities import DIMENSIONS, in_cycles
 from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import Schedule
 from fusionviz.project.project import Project
+from fusionviz.render.hardware.sweep_tables import FIGURES, TITLES, axis_unit, present_value, value_text
 
 POINTS = 13
-FIGURES = {
-    "fast-memory": "fast_mem_capacity",
-    "bandwidth": "slow_mem_bandwidth",
-    "launch": "kernel_launch_cost",
-    "front": "fast_mem_capacity",
-}
+_THOUSANDS = re.compile(r",(?=\d{3}(?!\d))")
 _SPAN = 8
 """By default a sweep reaches this many times below and above the present value."""
 
 
-class Dimension(NamedTuple):
+class GraphDimension(NamedTuple):
+    """A size of the graph that can be swept."""
+
     size: int
     graph_at: Callable[[int], Graph]
 
@@ -42,11 +43,12 @@ class Dimension(NamedTuple):
         return max(round(value / step), 1) * step
 
 
-def dimensions(graph: Graph) -> dict[str, Dimension]:
+def dimensions(graph: Graph) -> dict[str, GraphDimension]:
     """An ONNX model's symbolic ones, a template's sizes, or else the extents that the inputs have."""
     if isinstance(file := graph.open_source, ModelFile) and file.sizes.dims:
         return {
-            name: Dimension(size, partial(_reloaded, file, name)) for name, size in file.sizes.dims.items()
+            name: GraphDimension(size, partial(_reloaded, file, name))
+            for name, size in file.sizes.dims.items()
         }
     if recipe := true_recipe(graph):
 
@@ -54,11 +56,13 @@ def dimensions(graph: Graph) -> dict[str, Dimension]:
             return generate(recipe.template, {**recipe.settings, name: size}, recipe.seed)
 
         sizes = {name: recipe.settings.get(name) for name in TEMPLATES[recipe.template].sizes}
-        return {name: Dimension(size, partial(regenerated, name)) for name, size in sizes.items() if size}
-    if graph.is_contest or any(op.declared for op in graph.ops):
+        return {
+            name: GraphDimension(size, partial(regenerated, name)) for name, size in sizes.items() if size
+        }
+    if not rules_of(graph).supports(Feature.RESIZING) or any(op.declared for op in graph.ops):
         return {}
     return {
-        f"{tensor.name}:{axis}": Dimension(size, partial(_resized, graph, tensor.name, axis))
+        f"{tensor.name}:{axis}": GraphDimension(size, partial(_resized, graph, tensor.name, axis))
         for tensor in graph.inputs
         for axis, size in enumerate(tensor.shape)
     }
@@ -78,20 +82,100 @@ def _resized(graph: Graph, name: str, axis: int, size: int) -> Graph:
     return read_graph(data, graph.name)
 
 
-def parse_value(project: Project, over: str, text: str | None) -> float | None:
-    """A hardware figure may have a unit."""
-    if text is None:
+class RangeError(FusionvizError):
+    """One end of a sweep's range cannot be used."""
+
+    def __init__(self, message: str, end: int) -> None:
+        super().__init__(message)
+        self.end = end
+        """0 for the start of the range, and 1 for its end."""
+
+
+class DefaultRange(NamedTuple):
+    """The default ends of a sweep, in the unit of its chart."""
+
+    least: float
+    most: float
+    unit: str
+    """Such as "MB", "GB/s" or "µs". Empty for a dimension of the graph."""
+
+
+def default_range(project: Project, over: str) -> DefaultRange:
+    size, unit = axis_unit(over, project.hardware)
+    least, most = (float(f"{end / size:.6g}" if unit else end) for end in _default_ends(project, over))
+    return DefaultRange(least, most, unit)
+
+
+def parse_range(
+    project: Project, over: str, texts: Sequence[str | None], *, in_chart_unit: bool
+) -> tuple[float | None, float | None]:
+    """The ends for `run_sweep`, from what the user typed. An empty end gets its default.
+
+    An end may name its unit. A bare number is in the chart's unit, or else in bytes and cycles.
+    """
+    size = axis_unit(over, project.hardware)[0] if in_chart_unit else 1
+    least, most = (
+        _parse_end(project, over, (text or "").strip(), size, end) for end, text in enumerate(texts)
+    )
+    return least, most
+
+
+def parse_value(project: Project, over: str, text: str | None) -> float | None:  # FORWARD
+    return parse_range(project, over, (text, None), in_chart_unit=False)[0]  # FORWARD
+
+
+def _parse_end(project: Project, over: str, text: str, unit_size: float, end: int) -> float | None:
+    if not text:
         return None
-    figure = FIGURES.get(over, "")
-    try:
-        value = float(in_cycles({figure: text, "clock_hz": project.hardware.clock_hz})[figure])
-    except (OverflowError, ValueError):
-        value = -1
-    if not 0 <= value < inf:
-        raise FusionvizError(
-            f"{text!r} is not a number of at least 0" + ", with or without a unit" * bool(figure)
+    figure, value = FIGURES.get(over, ""), -1.0
+    with suppress(OverflowError, ValueError):
+        converted = in_cycles({figure: text, "clock_hz": project.hardware.clock_hz})[figure]
+        # Text without a unit comes back as it is.
+        value = (
+            float(_THOUSANDS.sub("", text)) * unit_size if isinstance(converted, str) else float(converted)
         )
+    if not 0 <= value < inf:
+        units = f", with or without a unit such as {DIMENSIONS[figure].usual}" if figure else ""
+        raise RangeError(f"{text!r} is not a number of at least 0{units}", end)
     return value
+
+
+def _default_ends(project: Project, over: str) -> tuple[float, float]:
+    if over in FIGURES:
+        now = present_value(over, project.hardware)
+    elif over in (known := dimensions(project.graph)):
+        now = known[over].size
+    else:
+        raise FusionvizError(unknown("figure to sweep", over, [*FIGURES, *known]))
+    return max(now / _SPAN, _is_whole(over)), now * _SPAN
+
+
+def _is_whole(over: str) -> bool:
+    return over not in ("bandwidth", "launch")
+
+
+def _checked_ends(
+    project: Project, over: str, ends: tuple[float | None, float | None]
+) -> tuple[float, float]:
+    hardware, (least, most) = project.hardware, _default_ends(project, over)
+    least = least if ends[0] is None else max(ends[0], _is_whole(over))
+    most = most if ends[1] is None else ends[1]
+    texts = [value_text(over, value, hardware) for value in (least, most)]
+    if not least < most:
+        message = f"a sweep must start below where it ends, not go from {texts[0]} to {texts[1]}"
+        raise RangeError(message, 0 if ends[1] is None else 1)
+    for end, value in enumerate((least, most) if over in FIGURES else ()):
+        try:
+            _hardware_at(hardware, over, round(value) if _is_whole(over) else value)
+        except HardwareError as error:
+            title = TITLES["fast-memory" if over == "front" else over]
+            problem = str(error).replace(FIGURES[over], f"the {title}")
+            raise RangeError(f"a sweep cannot reach {texts[end]}: {problem}", end) from None
+    return least, most
+
+
+def _hardware_at(hardware: Hardware, over: str, value: Any) -> Hardware:
+    return replace(hardware, **{FIGURES[over]: value})
 
 
 def run_sweep(
@@ -102,15 +186,10 @@ def run_sweep(
     ends: tuple[float | None, float | None] = (None, None),
     count: int = POINTS,
 ) -> Sweep:
-    graph, hardware = project.graph, project.hardware
+    """Price `schedules` at `count` values between `ends`, which are in bytes and cycles."""
+    graph, hardware, is_whole = project.graph, project.hardware, _is_whole(over)
+    least, most = _checked_ends(project, over, ends)
     known = {} if over in FIGURES else dimensions(graph)
-    if over not in FIGURES and over not in known:
-        raise FusionvizError(unknown("figure to sweep", over, [*FIGURES, *known]))
-    is_whole = over not in ("bandwidth", "launch")
-    now = known[over].size if known else getattr(hardware, FIGURES[over]) or 1000
-    least = max(now / _SPAN, is_whole) if ends[0] is None else max(ends[0], is_whole)
-    if not least < (most := now * _SPAN if ends[1] is None else ends[1]):
-        raise FusionvizError(f"a sweep must start below where it ends, not go from {least:g} to {most:g}")
     values = spaced(least, most, count, whole=is_whole)
     if over == "front":
         return front(project, values, schedules, progress)
@@ -119,7 +198,7 @@ def run_sweep(
 
     def model_at(value: float) -> CostModel:
         if not known:
-            return cost_model(graph, replace(hardware, **{FIGURES[over]: value}))  # type: ignore[arg-type]
+            return cost_model(graph, _hardware_at(hardware, over, value))
         with located(f"with {over} = {value}"):
             sized = known[over].graph_at(int(value))
             if sized.fingerprint != graph.fingerprint:

@@ -6,7 +6,7 @@ import fusionviz
 from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.cost.model import TileModel
 from fusionviz.generate import generate
-from fusionviz.render.explore.figures import latency_figure
+from fusionviz.render.export.schedule_figures import latency_figure
 from fusionviz.render.graph import engine, sections
 from fusionviz.render.graph.folding import unfolded
 from fusionviz.render.graph.layout import lay_out, links

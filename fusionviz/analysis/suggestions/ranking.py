@@ -50,9 +50,9 @@ class Suggestion:
 
     tensor = ""  # FORWARD
 
-    @property
+    @property  # FORWARD
     def label(self) -> str:  # FORWARD
-        return self.title.replace("{", "{{").replace("}", "}}")
+        return self.title.replace("{", "{{").replace("}", "}}")  # FORWARD
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from fusionviz.execute.measuring import Measured, Timing, agreement
 from fusionviz.execute.verifying import Verification
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.project.performance import SpeedUp
-from fusionviz.render.units import count_text, seconds_text, sentence, short_name
+from fusionviz.render.units import count_text, percent_text, seconds_text, sentence, short_name
 
 _COUNTS = {"loaded": "bytes_loaded", "stored": "bytes_stored", "peak fast": "peak_fast_bytes"}
 
@@ -20,7 +20,7 @@ def verification_lines(result: Verification) -> list[str]:
         if check.ok
     ]
     verdict = "Verified: every byte counted equals the price." if result.ok else "It does not verify."
-    unfit = ["The schedule does not fit in fast memory."] * (not result.cost.feasible)
+    unfit = [] if result.cost.feasible else ["The schedule does not fit in fast memory."]
     return [verdict, *unfit, *map(sentence, result.problems[:10]), *agreed, *map(sentence, result.notes)]
 
 
@@ -36,7 +36,8 @@ def count_rows(result: Verification) -> list[dict[str, str]]:
 
 
 def _ops_text(ops: Sequence[str]) -> str:
-    return " ".join(short_name(name, 16) for name in ops[:3]) + f" and {len(ops) - 3} more" * (len(ops) > 3)
+    rest = f" and {len(ops) - 3} more" if len(ops) > 3 else ""
+    return " ".join(short_name(name, 16) for name in ops[:3]) + rest
 
 
 def timing_rows(results: Mapping[str, Measured]) -> list[dict[str, str]]:
@@ -56,7 +57,7 @@ def agreement_text(results: Mapping[str, Measured]) -> str:
     def worded(timings: Sequence[Timing], noun: str) -> str:
         correlation, error = agreement(timings)
         ranks = "" if correlation is None else f", rank correlation {correlation:.2f}"
-        return f"{count_text(len(timings), noun)}: median error {error:.0%}{ranks}."
+        return f"{count_text(len(timings), noun)}: median error {percent_text(error)}{ranks}."
 
     kernels = [each for result in results.values() for each in result.kernels if each.predicted]
     schedules = worded([result.total for result in results.values()], "schedule")

@@ -9,12 +9,14 @@ import graphviz
 
 from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.rules import rules_of
 from fusionviz.edits import Passage, passage
+from fusionviz.formats.priced_for import PricedFor
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
 from fusionviz.render.graph.engine import run_dot
 from fusionviz.render.graph.layout import Link, is_stub
-from fusionviz.render.units import excess_text, printable, rules_note, shape_text, time_text
+from fusionviz.render.units import excess_text, printable, shape_text, time_text
 
 _WHOLE_OPS, _PART_OPS = 600, 150
 _EDGE_STYLES = {
@@ -31,14 +33,17 @@ def schedule_dot(flow: Dataflow, cost: ScheduleCost) -> str:
 
 def _sources(flow: Dataflow, cost: ScheduleCost, parts: Iterable[range]) -> list[str]:
     colours = palette.kernel_colours(flow.graph, (kernel.ops for kernel in flow.kernels))
-    return [_source(flow, cost, part, colours) for part in parts]
+    notes = PricedFor.of(flow.graph, cost.hardware).sentence, rules_of(flow.graph).note
+    return [_source(flow, cost, part, colours, notes) for part in parts]
 
 
-def _source(flow: Dataflow, cost: ScheduleCost, shown: range, colours: Sequence[str]) -> str:
-    """What the `shown` kernels read from others is a stub."""
+def _source(
+    flow: Dataflow, cost: ScheduleCost, shown: range, colours: Sequence[str], notes: Sequence[str]
+) -> str:
+    """The DOT source for the `shown` kernels. A tensor that they read from any other kernel is a stub."""
     graph = flow.graph
     font = {"fontname": "Helvetica", "fontsize": "10"}
-    title = _label(f"{graph.name}: {time_text(cost.latency, cost.hardware)}", rules_note(graph))
+    title = _label(f"{graph.name}: {time_text(cost.latency, cost.hardware)}", *notes)
     dot = graphviz.Digraph(
         graph_attr={"label": title, "labelloc": "t", "ranksep": "0.3", "newrank": "true", **font},
         node_attr={"shape": "box", "style": "rounded,filled", "fillcolor": "white", **font},

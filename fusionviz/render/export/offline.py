@@ -1,6 +1,6 @@
 """HTML files that open with no network."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 import plotly.graph_objects as go
@@ -9,7 +9,10 @@ from plotly.offline import get_plotlyjs
 
 _STYLE = """
 body { max-width: 1200px; margin: 24px auto; padding: 0 16px; font: 14px/1.45 system-ui, sans-serif; }
-h1, h2, td { overflow-wrap: anywhere; }
+h1, h2, p { overflow-wrap: anywhere; }
+td, .figure { white-space: nowrap; }
+td.names { min-width: 14em; white-space: normal; overflow-wrap: anywhere; }
+.table { overflow-x: auto; }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }
 td, th { padding: 3px 12px 3px 0; border-bottom: 1px solid #dde1e6; text-align: left; }
 th { color: #5c6570; font-weight: 400; }
@@ -22,6 +25,18 @@ def figure_html(figure: go.Figure, name: str) -> str:
     figure.update_layout(template=templates["plotly_white"], margin_b=40)
     options = {"full_html": False, "include_plotlyjs": False, "config": {"displaylogo": False}}
     return str(figure.to_html(default_height="340px", div_id=name, **options))
+
+
+def table_html(rows: Sequence[Mapping[str, str]], *, wrapped: int = 0, bold: int | None = None) -> str:
+    """Only the column at `wrapped`, which holds names, may break across lines."""
+    head = "".join(f"<th>{escape(title[:1].upper() + title[1:])}</th>" for title in rows[0])
+    lines = []
+    for number, row in enumerate(rows):
+        lines.append('<tr class="active">' if number == bold else "<tr>")
+        for column, text in enumerate(row.values()):
+            lines += ['<td class="names">' if column == wrapped else "<td>", escape(text), "</td>"]
+        lines.append("</tr>")
+    return f'<div class="table"><table><tr>{head}</tr>{"".join(lines)}</table></div>'
 
 
 def page_html(title: str, parts: Iterable[str]) -> str:

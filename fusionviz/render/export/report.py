@@ -1,23 +1,28 @@
 """A schedule as one HTML file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
 
 from fusionviz.analysis.comparison import Entry, beside_fusers, ranked
 from fusionviz.analysis.timeline import memory_timeline
-from fusionviz.render.compare.ranking import comparison_row, table_html
-from fusionviz.render.explore.figures import latency_figure, memory_figure
+from fusionviz.cost.rules import rules_of
+from fusionviz.formats.priced_for import PricedFor
+from fusionviz.render.compare.ranking import comparison_row
 from fusionviz.render.export.dot import schedule_svg
-from fusionviz.render.export.offline import figure_html, page_html
+from fusionviz.render.export.offline import figure_html, page_html, table_html
+from fusionviz.render.export.schedule_figures import latency_figure, memory_figure
 from fusionviz.render.graph.engine import LayoutError
 from fusionviz.render.palette import kernel_colours
 from fusionviz.render.table import table_rows
-from fusionviz.render.units import STYLE_NOTE, bytes_text, count_text, rules_note, time_text
+from fusionviz.render.units import STYLE_NOTE, bytes_text, count_text, time_text
 
 _OWN = "this schedule"
 
 
-def report_html(entry: Entry, fusers: Mapping[str, Entry], figures: Mapping[str, str]) -> str:
+def report_html(
+    entry: Entry, fusers: Mapping[str, Entry], figures: Mapping[str, str], pending: Sequence[str] = ()
+) -> str:
+    """`figures` are the hardware's, by their labels. The `pending` fusers have not finished yet."""
     flow, cost, graph, hardware = entry.flow, entry.cost, entry.flow.graph, entry.cost.hardware
     colours = kernel_colours(graph, (each.ops for each in cost.kernels))
     entries = beside_fusers({_OWN: entry}, fusers)
@@ -29,11 +34,12 @@ def report_html(entry: Entry, fusers: Mapping[str, Entry], figures: Mapping[str,
     by_tensor, order = {name: colours[index] for name, index in flow.home.items()}, ranked(entries)
     kernels = [
         {
-            key: value if isinstance(value, str) else f"{'K' * (key == 'Kernel')}{value:,}"
+            key: value if isinstance(value, str) else f"{'K' if key == 'Kernel' else ''}{value:,}"
             for key, value in row.items()
         }
         for row in table_rows(entry.schedule, cost)
     ]
+    missing = f"Still running, and so left out: {escape(', '.join(pending))}. " if pending else ""
     sections = {
         "Graph": f'<div class="graph">{picture}</div>',
         "Latency per kernel": figure_html(latency_figure(cost, colours), "latency"),
@@ -41,15 +47,19 @@ def report_html(entry: Entry, fusers: Mapping[str, Entry], figures: Mapping[str,
             memory_figure(memory_timeline(flow, cost), hardware, colours, by_tensor), "memory"
         ),
         "Against the fusers": table_html(
-            [comparison_row(name, entries) for name in order], order.index(_OWN) if _OWN in order else None
+            [comparison_row(name, entries) for name in order], bold=order.index(_OWN)
         )
-        + f"<p>{STYLE_NOTE}</p>",
-        "Kernels": table_html(kernels),
+        + f"<p>{missing}{STYLE_NOTE}</p>",
+        "Kernels": table_html(kernels, wrapped=1),
         "Hardware": table_html([{"figure": label, "value": value} for label, value in figures.items()]),
     }
+    latency, moved = (
+        f'<span class="figure">{text}</span>'
+        for text in (time_text(cost.latency, hardware), bytes_text(cost.bytes_moved))
+    )
     summary = (
-        f"<p>{time_text(cost.latency, hardware)} on {escape(hardware.name)}, in "
-        f"{count_text(len(cost.kernels), 'kernel')}, with {bytes_text(cost.bytes_moved)} moved."
-        f"{'' if cost.feasible else ' It does not fit.'} {rules_note(graph)}</p>"
+        f"<p>{latency} on {escape(hardware.name)}, in {count_text(len(cost.kernels), 'kernel')}, "
+        f"with {moved} moved.{'' if cost.feasible else ' It does not fit.'}</p>"
+        f"<p>{escape(PricedFor.of(graph, hardware).sentence)} {rules_of(graph).note}</p>"
     )
     return page_html(graph.name, [summary, *(f"<h2>{title}</h2>{body}" for title, body in sections.items())])

@@ -10,20 +10,18 @@ import plotly.graph_objects as go
 from fusionviz.execute.measuring import Measured, Timing
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
-from fusionviz.render.explore.figures import axis_title, figure
 from fusionviz.render.export.checks import timing_cells
+from fusionviz.render.plots import axis_title, figure
 
 
 def timing_figure(results: Mapping[str, Measured], *, by_kernel: bool) -> go.Figure:
     """A point on the diagonal was predicted exactly. Its bar runs from the fastest round to the slowest."""
     traces, times = [], []
     for place, (name, result) in enumerate(results.items()):
-        kernels = {f"{name} {kernel_label(at)}": each for at, each in enumerate(result.kernels)}
-        points = kernels if by_kernel else {name: result.total}
-        points = {label: each for label, each in points.items() if each.predicted and each.least}
-        traces.append(
-            _points(name, points, palette.KERNELS[place % len(palette.KERNELS)], 6 if by_kernel else 10)
-        )
+        timings: Mapping[Any, Timing] = dict(enumerate(result.kernels)) if by_kernel else {None: result.total}
+        points = {index: each for index, each in timings.items() if each.predicted and each.least}
+        colour = palette.KERNELS[place % len(palette.KERNELS)]
+        traces.append(_points(name, points, colour, 6 if by_kernel else 10))
         times += [1e3 * time for each in points.values() for time in each]
     ends = [min(times, default=1) / 1.5, max(times, default=1) * 1.5]
     line = {"color": palette.NEUTRAL, "width": 1, "dash": "dot"}
@@ -41,7 +39,9 @@ def timing_figure(results: Mapping[str, Measured], *, by_kernel: bool) -> go.Fig
     )
 
 
-def _points(name: str, points: Mapping[str, Timing], colour: str, size: int) -> dict[str, Any]:
+def _points(name: str, points: Mapping[int | None, Timing], colour: str, size: int) -> dict[str, Any]:
+    """The trace of one schedule. `points` are by kernel index, or under None for the whole schedule."""
+    labels = [name if index is None else f"{name} {kernel_label(index)}" for index in points]
     timings = points.values()
     spread = {
         "array": [1e3 * (each.most - each.measured) for each in timings],
@@ -65,6 +65,7 @@ def _points(name: str, points: Mapping[str, Timing], colour: str, size: int) -> 
         "hoverinfo": "text",
         "hovertext": [
             "<br>".join([escape(label), *(f"{key} {text}" for key, text in timing_cells(each).items())])
-            for label, each in points.items()
+            for label, each in zip(labels, timings, strict=True)
         ],
+        "customdata": [[index, name] for index in points],
     }

@@ -1,66 +1,81 @@
 """The roofline chart."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import isfinite, log10
 from typing import Any
 
 import plotly.graph_objects as go
 
-from fusionviz.analysis.roofline import Placed, Point
+from fusionviz.analysis.roofline import CACHE, SLOW_MEMORY, RooflineMark, RooflinePoint, bandwidths
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
-from fusionviz.render.explore.figures import axis_title, figure
+from fusionviz.render.plots import axis_title, figure
 
 _MOST_LABELS = 24
+_SYMBOLS = {"compute": "circle", SLOW_MEMORY: "square", CACHE: "diamond", "launch": "triangle-up"}
+_UNDIMMED = {"unselected": {"marker": {"opacity": 1}}}
+
+_Trace = dict[str, Any]
 
 
 def roofline_figure(
-    placed: Sequence[Placed], roofs: Mapping[str, float], hardware: Hardware, colours: Sequence[str]
+    marks: Sequence[RooflineMark], roofs: Mapping[str, float], hardware: Hardware, colours: Sequence[str]
 ) -> go.Figure:
-    scale, unit = (hardware.clock_hz / 1e12, "TFLOP/s") if hardware.clock_hz else (1.0, "flops a cycle")
-    bandwidth = hardware.reached_bandwidth
-    points = [point for each in placed for point in (each.point, each.unfused)]
-    spread = [
-        *(rate / bandwidth for rate in roofs.values()),
-        *(each.intensity for each in points if isfinite(each.intensity)),
-    ]
-    left, right = min(spread) / 2, max(spread) * 4
+    """A marker's shape says what bounds its kernel, and its `customdata` starts with the kernel's index."""
+    chart = _Chart(marks, roofs, hardware)
+    points = [point for mark in marks for point in (mark.point, mark.unfused)]
+    speeds = [speed * chart.scale for speed in (*roofs.values(), *(point.speed for point in points))]
+    traffic = "the memory that takes the kernel longer" if CACHE in chart.slopes else SLOW_MEMORY
+    return figure(
+        [*chart.roof_lines(), chart.arrows(), chart.ceilings(), *chart.legend(), chart.kernels(colours)],
+        xaxis={
+            "type": "log",
+            "title": axis_title(f"flops for each byte of {traffic}"),
+            "range": [log10(chart.left), log10(chart.right)],
+            "dtick": 1,
+        },
+        yaxis={
+            "type": "log",
+            "title": axis_title(chart.unit),
+            "range": [log10(min(speeds) / 2), log10(max(speeds) * 1.6)],
+            "dtick": 1,
+        },
+    )
 
-    def at(point: Point) -> tuple[float, float]:
-        """A kernel that moves nothing stands at the right edge."""
-        return min(point.intensity, right / 1.2), point.speed * scale
 
-    def words(point: Point) -> str:
-        intensity = f"{point.intensity:.3g} flops a byte" if isfinite(point.intensity) else "no traffic"
-        return f"{intensity}, {point.speed * scale:.3g} {unit}"
+class _Chart:
+    def __init__(self, marks: Sequence[RooflineMark], roofs: Mapping[str, float], hardware: Hardware) -> None:
+        self._marks, self._roofs, self._clock = marks, roofs, hardware.clock_hz
+        self.slopes = bandwidths(hardware)
+        self.scale, self.unit = (self._clock / 1e12, "TFLOP/s") if self._clock else (1.0, "flops a cycle")
+        ridges = [rate / slope for rate in roofs.values() for slope in self.slopes.values()]
+        intensities = [point.intensity for mark in marks for point in (mark.point, mark.unfused)]
+        spread = [*ridges, *filter(isfinite, intensities)]
+        self.left, self.right = min(spread) / 2, max(spread) * 4
 
-    traces: list[dict[str, Any]] = [
-        {
-            "type": "scatter",
-            "name": f"{name}: {rate * scale:,.4g} {unit}",
-            "mode": "lines",
-            "x": [left, rate / bandwidth, right],
-            "y": [left * bandwidth * scale, rate * scale, rate * scale],
-            "line": {
-                "color": palette.NEUTRAL,
-                "width": 1.5,
-                "dash": "solid" if name.startswith("matrix") else "dash",
-            },
-            "hoverinfo": "skip",
-        }
-        for name, rate in roofs.items()
-    ]
-    moved = [each for each in placed if each.point != each.unfused]
-    ends = [end for each in moved for end in (at(each.unfused), at(each.point), (None, None))]
-    traces.append(
-        {
+    def roof_lines(self) -> Iterator[_Trace]:
+        top, steepest = max(self._roofs.values()), max(self.slopes.values())
+        for name, rate in self._roofs.items():
+            title = f"{name}: {rate * self.scale:,.4g} {self.unit}"
+            dash = "solid" if name.startswith("matrix") else "dash"
+            yield self._line(title, [rate / steepest, self.right], [rate, rate], palette.NEUTRAL, dash)
+        for name, slope in self.slopes.items():
+            speed = f"{slope * self._clock / 1e9:,.4g} GB/s" if self._clock else f"{slope:,.4g} bytes a cycle"
+            ends = [self.left, top / slope], [self.left * slope, top]
+            yield self._line(f"{name}: {speed}", *ends, palette.MEMORY, "dot" if name == CACHE else "solid")
+
+    def arrows(self) -> _Trace:
+        moved = [mark for mark in self._marks if mark.point != mark.unfused]
+        ends = [end for mark in moved for end in (self._at(mark.unfused), self._at(mark.point), (None, None))]
+        return _UNDIMMED | {
             "type": "scatter",
             "name": "from where its ops stood unfused",
+            "showlegend": bool(moved),
             "mode": "lines+markers",
             "x": [x for x, _ in ends],
             "y": [y for _, y in ends],
-            "line": {"color": palette.MEMORY, "width": 1},
+            "line": {"color": palette.NEUTRAL, "width": 1},
             "marker": {
                 "symbol": ["circle-open", "arrow", "circle"] * len(moved),
                 "size": [6, 10, 0] * len(moved),
@@ -68,45 +83,82 @@ def roofline_figure(
                 "standoff": [0, 5, 0] * len(moved),
             },
             "hoverinfo": "skip",
-            "unselected": {"marker": {"opacity": 1}},
         }
-    )
-    labels = [
-        kernel_label(each.kernels[0]) + f" ×{len(each.kernels)}" * (len(each.kernels) > 1) for each in placed
-    ]
-    traces.append(
-        {
+
+    def ceilings(self) -> _Trace:
+        """These show why a kernel that stands under a memory roof can still be bound by compute."""
+        marks = [mark for mark in self._marks if mark.bound == "compute"]
+        return _UNDIMMED | {
+            "type": "scatter",
+            "name": "a compute-bound kernel's own ceiling",
+            "showlegend": bool(marks),
+            "mode": "markers",
+            "x": [self._at(mark.point)[0] for mark in marks],
+            "y": [mark.compute_ceiling * self.scale for mark in marks],
+            "marker": {"symbol": "line-ew-open", "size": 16, "color": palette.COMPUTE},
+            "hoverinfo": "skip",
+        }
+
+    def legend(self) -> Iterator[_Trace]:
+        for bound, symbol in _SYMBOLS.items():
+            if any(mark.bound == bound for mark in self._marks):
+                marker = {"symbol": symbol, "size": 9, "color": palette.NEUTRAL}
+                name = f"bound by {bound}"
+                yield {
+                    "type": "scatter",
+                    "mode": "markers",
+                    "name": name,
+                    "x": [None],
+                    "y": [None],
+                    "marker": marker,
+                }
+
+    def kernels(self, colours: Sequence[str]) -> _Trace:
+        marks = self._marks
+        labels = [
+            kernel_label(mark.kernels[0]) + (f" ×{len(mark.kernels)}" if mark.kernels[1:] else "")
+            for mark in marks
+        ]
+        notes = [
+            f"<b>{label}</b> is bound by {mark.bound}<br>{self._words(mark.point, mark.memory)}"
+            f"<br>unfused: {self._words(mark.unfused, mark.memory)}"
+            for label, mark in zip(labels, marks, strict=True)
+        ]
+        return _UNDIMMED | {
             "type": "scatter",
             "name": "kernels",
             "showlegend": False,
-            "mode": "markers+text" if len(placed) <= _MOST_LABELS else "markers",
-            "x": [at(each.point)[0] for each in placed],
-            "y": [at(each.point)[1] for each in placed],
+            "mode": "markers+text" if len(marks) <= _MOST_LABELS else "markers",
+            "x": [self._at(mark.point)[0] for mark in marks],
+            "y": [self._at(mark.point)[1] for mark in marks],
             "text": labels,
             "textposition": "bottom right",
             "textfont": {"size": 10},
-            "marker": {"size": 10, "color": [colours[each.kernels[0]] for each in placed]},
-            "unselected": {"marker": {"opacity": 1}},
-            "customdata": [
-                [each.kernels[0], f"<b>{label}</b> {words(each.point)}<br>unfused: {words(each.unfused)}"]
-                for label, each in zip(labels, placed, strict=True)
-            ],
+            "marker": {
+                "size": 10,
+                "color": [colours[mark.kernels[0]] for mark in marks],
+                "symbol": [_SYMBOLS[mark.bound] for mark in marks],
+            },
+            "customdata": [[mark.kernels[0], note] for mark, note in zip(marks, notes, strict=True)],
             "hovertemplate": "%{customdata[1]}<extra></extra>",
         }
-    )
-    speeds = [speed * scale for speed in (*roofs.values(), *(point.speed for point in points))]
-    return figure(
-        traces,
-        xaxis={
-            "type": "log",
-            "title": axis_title("flops for each byte of slow memory"),
-            "range": [log10(left), log10(right)],
-            "dtick": 1,
-        },
-        yaxis={
-            "type": "log",
-            "title": axis_title(unit),
-            "range": [log10(min(speeds) / 2), log10(max(speeds) * 1.6)],
-            "dtick": 1,
-        },
-    )
+
+    def _line(self, name: str, x: list[float], speeds: list[float], colour: str, dash: str) -> _Trace:
+        return {
+            "type": "scatter",
+            "name": name,
+            "mode": "lines",
+            "x": x,
+            "y": [speed * self.scale for speed in speeds],
+            "line": {"color": colour, "width": 1.5, "dash": dash},
+            "hoverinfo": "skip",
+        }
+
+    def _at(self, point: RooflinePoint) -> tuple[float, float]:
+        """A kernel that moves nothing stands at the right edge."""
+        return min(point.intensity, self.right / 1.2), point.speed * self.scale
+
+    def _words(self, point: RooflinePoint, memory: str) -> str:
+        intensity = f"{point.intensity:.3g} flops a byte of {memory}"
+        speed = f"{point.speed * self.scale:.3g} {self.unit}"
+        return f"{intensity if isfinite(point.intensity) else 'no traffic'}, {speed}"

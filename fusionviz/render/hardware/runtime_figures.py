@@ -8,8 +8,8 @@ import numpy as np
 import plotly.graph_objects as go
 
 from fusionviz.render import palette
-from fusionviz.render.explore.figures import axis_title, figure
 from fusionviz.render.hardware.runtimes import ms_text, part_text
+from fusionviz.render.plots import axis_title, figure
 from fusionviz.render.units import seconds_unit
 from fusionviz.runtimes.assessment import Verdicts
 

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 
+from fusionviz.cost.rules import rules_of
+from fusionviz.formats.priced_for import PricedFor
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.project.deployment import Runtime
 from fusionviz.render.units import (
     count_text,
+    exact_text,
     markdown_table,
     markdown_text,
-    rules_note,
+    percent_text,
     seconds_text,
     sentence,
 )
@@ -48,10 +51,10 @@ def runtime_rows(verdicts: Verdicts) -> list[dict[str, str]]:
             "schedule": schedule_text(each.runtime),
             "launches": f"{each.launches:,}",
             "latency": ms_text(each.total_ms),
-            "overhead": f"{each.stack.overhead_share:.0%}",
+            "overhead": percent_text(each.stack.overhead_share),
             "mostly": part_text(each.stack.dominant_overhead),
             "memory": f"{each.memory_mb:,.1f} MB",
-            "support": f"{each.support:.1%}",
+            "support": percent_text(each.support, 1),
             "break-even": break_even_text(name, verdicts),
             "budgets": "kept" if each.feasible else "broken",
         }
@@ -118,11 +121,10 @@ def unsupported_text(each: Assessment) -> str:
 
 def caveats(verdicts: Verdicts, graph: Graph, hardware: Hardware) -> list[str]:
     is_illustrative = any(runtime.illustrative for runtime in verdicts.deployment.runtimes.values())
-    return [
-        *[ILLUSTRATIVE_NOTE] * is_illustrative,
-        *[sentence(NO_CLOCK_WARNING)] * (hardware.clock_hz is None),
-        rules_note(graph),
-    ]
+    notes = [ILLUSTRATIVE_NOTE] if is_illustrative else []
+    if hardware.clock_hz is None:
+        notes.append(sentence(NO_CLOCK_WARNING))
+    return [*notes, rules_of(graph).note]
 
 
 def memo(verdicts: Verdicts, graph: Graph, hardware: Hardware) -> str:
@@ -130,8 +132,10 @@ def memo(verdicts: Verdicts, graph: Graph, hardware: Hardware) -> str:
     profile, choice = verdicts.deployment.profile, verdicts.choice
     setting = (
         f"On {hardware.name}, for the {profile.name} profile: {count_text(profile.inferences, 'inference')}, "
-        f"each within {ms_text(profile.latency_budget_ms)} and {profile.memory_budget_mb:,g} MB, "
-        f"with {profile.min_support:.0%} of the ops supported."
+        f"each within {exact_text(profile.latency_budget_ms)} ms "
+        f"and {exact_text(profile.memory_budget_mb)} MB, "
+        f"with {exact_text(100 * profile.min_support)}% of the ops supported. "
+        f"{PricedFor.of(graph, hardware).sentence}"
     )
     sections = {"Choice": _paragraphs([choice_text(verdicts), setting])}
     if choice is not None:

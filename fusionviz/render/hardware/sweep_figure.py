@@ -5,20 +5,20 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from fusionviz.analysis.sweeps import Point, Sweep
+from fusionviz.analysis.sweeps import Sweep, SweepPoint
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render import palette
-from fusionviz.render.explore.figures import axis_title, figure
-from fusionviz.render.hardware.sweep_tables import TITLES, crossing_lines, value_text, value_unit
+from fusionviz.render.hardware.sweep_tables import TITLES, axis_unit, crossing_lines, value_text
+from fusionviz.render.plots import axis_title, figure
 from fusionviz.render.units import time_text, time_unit
 
 
 def sweep_figure(sweep: Sweep, hardware: Hardware) -> go.Figure:
     """A curve is missing where its schedule does not fit."""
     points = sweep.points
-    across, across_name = value_unit(sweep.over, points[len(points) // 2].value, hardware)
+    across, across_name = axis_unit(sweep.over, hardware)
     up, up_name = time_unit(min(point.latency for point in points), hardware)
-    curves: dict[str, list[Point]] = {}
+    curves: dict[str, list[SweepPoint]] = {}
     for point in sorted([*points, *sweep.corners], key=lambda each: each.value):
         curves.setdefault("the front" if sweep.over == "front" else point.schedule, []).append(point)
     traces: list[dict[str, Any]] = [
@@ -60,7 +60,7 @@ def sweep_figure(sweep: Sweep, hardware: Hardware) -> go.Figure:
             "hovertext": list(map(escape, crossing_lines(sweep, hardware))),
         }
     )
-    title = escape(TITLES.get(sweep.over, sweep.over)) + f" ({across_name})" * bool(across_name)
+    title = escape(TITLES.get(sweep.over, sweep.over)) + (f" ({across_name})" if across_name else "")
     axis = {"type": "log", "minorloglabels": "complete"}
     return figure(
         traces,

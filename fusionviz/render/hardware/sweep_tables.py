@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from fusionviz.analysis.sweeps import ALIKE, Sweep
-from fusionviz.formats.kernel_table import rows_csv
+from fusionviz.analysis.sweeps import ALIKE, Sweep, SweepPoint
+from fusionviz.formats.csv_file import rows_csv
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
+from fusionviz.render.export.csv_tables import cycle_columns
 from fusionviz.render.units import byte_unit, time_text, time_unit
 
 TITLES = {
@@ -13,10 +15,28 @@ TITLES = {
     "launch": "launch cost",
     "front": "fast memory needed",
 }
+FIGURES = {
+    "fast-memory": "fast_mem_capacity",
+    "bandwidth": "slow_mem_bandwidth",
+    "launch": "kernel_launch_cost",
+    "front": "fast_mem_capacity",
+}
+"""The field of `Hardware` that each of these sweeps changes. Any other sweep changes a size of the graph."""
+_STORED_UNITS = {"fast-memory": "bytes", "bandwidth": "bytes a cycle", "launch": "cycles", "front": "bytes"}
+
+
+def present_value(over: str, hardware: Hardware) -> float:
+    """The hardware figure that a sweep is centred on. A launch cost of zero counts as 1,000 cycles."""
+    return float(getattr(hardware, FIGURES[over]) or 1000)
+
+
+def axis_unit(over: str, hardware: Hardware) -> tuple[float, str]:
+    """The unit of the chart's x axis and of the range's fields: its size in stored units, and its name."""
+    return value_unit(over, present_value(over, hardware) if over in FIGURES else 1, hardware)
 
 
 def value_unit(over: str, value: float, hardware: Hardware) -> tuple[float, str]:
-    """A unit that suits `value` of the swept figure: how much of the figure is in it, and its name."""
+    """A unit that suits `value` of the swept figure: its size in stored units, and its name."""
     if over == "bandwidth":
         return (1e9 / hardware.clock_hz, "GB/s") if hardware.clock_hz else (1, "bytes a cycle")
     return time_unit(value, hardware) if over == "launch" else byte_unit(value) if over in TITLES else (1, "")
@@ -56,10 +76,28 @@ def sweep_data(sweep: Sweep) -> dict[str, Any]:
     }
 
 
-def sweep_csv(sweep: Sweep, hardware: Hardware) -> str:
-    return rows_csv(
-        [
-            {"over": sweep.over} | each._asdict() | {"seconds": hardware.seconds(each.latency)}
-            for each in sweep.points
-        ]
-    )
+def sweep_csv(
+    sweep: Sweep,
+    hardware: Hardware,
+    graph: Graph | None = None,  # FORWARD
+) -> str:
+    """A row for each point, and then a row for each crossing, which names two schedules instead of one."""
+
+    def row(kind: str, point: SweepPoint, below: str = "", above: str = "") -> dict[str, Any]:
+        seconds = hardware.seconds(point.latency)
+        return {
+            "over": sweep.over,
+            **point._asdict(),
+            "seconds": seconds,
+            "row": kind,
+            "below": below,
+            "above": above,
+        }
+
+    rows = [row("point", point) for point in sweep.points]
+    for value, latency, below, above in sweep.crossings:
+        rows.append(row("crossing", SweepPoint("", value, latency, True), below, above))
+    if graph is None:  # FORWARD
+        return rows_csv(rows, {})  # FORWARD
+    unit = _STORED_UNITS.get(sweep.over, "elements")
+    return rows_csv(rows, {"value_unit": unit} | cycle_columns(graph, hardware))
