@@ -18,9 +18,9 @@ from fusionviz.fusers.fuser import Fusion
 from fusionviz.ir.errors import GraphError, located, unknown
 from fusionviz.ir.graph import Graph, build_graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.op import OpSpec, infer_op
-from fusionviz.ir.op_table import OP_RULES, canonical_kind
+from fusionviz.ir.op import OpSpec, infer_op, operand_dtype
 from fusionviz.ir.tensor import Tensor
+from fusionviz.ops import OPS, canonical_kind
 
 __all__ = [
     "LazyTensor",
@@ -72,7 +72,7 @@ class Recorder:
             return tuple(each.name for each in self._queues.pending.get(device, ()))
 
     def graph(self, *outputs: "LazyTensor") -> Graph:
-        """All that is recorded. It outputs what was read, and `outputs` or else the unused results."""
+        """Everything recorded so far. Its outputs are what was read, plus `outputs` or the unused results."""
         with self._lock:
             for output in outputs:
                 self._check_own(output)
@@ -104,7 +104,12 @@ class Recorder:
     ) -> "LazyTensor":
         first = next(each for each in operands if isinstance(each, LazyTensor))
         with self._lock:
-            tensors = [self._operand(each, first) for each in operands]
+            dtype = operand_dtype(kind, [each._tensor for each in operands if isinstance(each, LazyTensor)])
+            tensors = [self._operand(each, dtype) for each in operands]
+            if dtype == "bool" and OPS[kind].dtype is None and any(type(each) is int for each in operands):
+                attrs.setdefault(
+                    "dtype", operand_dtype(kind, [each for each in tensors if each.dtype != "bool"])
+                )
             name = name or self._fresh(kind)
             self._check_free(name)
             flops, scope = attrs.pop("flops", None), attrs.pop("scope", "")
@@ -117,13 +122,18 @@ class Recorder:
             self._queues.submit(inferred, device or first.device)
         return LazyTensor(self, inferred.result)
 
-    def _operand(self, value: "LazyTensor | float", like: "LazyTensor") -> Tensor:
+    def _operand(self, value: "LazyTensor | float", dtype: str) -> Tensor:
+        """A number takes the type of the tensors beside it, unless that type is of too low a category."""
         if isinstance(value, LazyTensor):
             self._check_own(value)
             return value._tensor
         if not isinstance(value, int | float):
             raise GraphError(f"an operand must be a lazy tensor or a number, not {type(value).__name__}")
-        return Tensor(self._fresh("constant"), (), like.dtype, values=(value,))
+        if isinstance(value, float) and "float" not in dtype:
+            dtype = "float32"
+        elif dtype == "bool" and not isinstance(value, bool):
+            dtype = "int64"
+        return Tensor(self._fresh("constant"), (), dtype, values=(value,))
 
     def _fresh(self, stem: str) -> str:
         while True:
@@ -145,7 +155,7 @@ class Recorder:
 
 @dataclass(frozen=True, eq=False)
 class LazyTensor:
-    """A value that has a shape but no contents. It takes + − * / ** and @, with numbers too."""
+    """A value that has a shape but no contents. It supports + − * / ** and @, also with numbers."""
 
     _recorder: Recorder = field(repr=False)
     _tensor: Tensor
@@ -174,7 +184,7 @@ class LazyTensor:
             return replace(tracked, readers=list(tracked.readers))
 
     def read(self) -> "LazyTensor":
-        """Ask for the value, as printing it would: its queue is flushed, and it becomes an output."""
+        """Use the value, as printing it would. Its queue is flushed, and it becomes an output."""
         with self._recorder._lock:
             self._recorder._queues.read(self.name, f"{self.name!r} is read")
             self._recorder._read.append(self.name)
@@ -216,10 +226,10 @@ class LazyTensor:
         return op("mul", other, self)
 
     def __truediv__(self, other: "LazyTensor | float") -> "LazyTensor":
-        return op("div", self, other)
+        return _divide(self, other)
 
     def __rtruediv__(self, other: float) -> "LazyTensor":
-        return op("div", other, self)
+        return _divide(other, self)
 
     def __pow__(self, other: "LazyTensor | float") -> "LazyTensor":
         return op("pow", self, other)
@@ -244,11 +254,18 @@ def op(
 ) -> LazyTensor:
     """Record any op, with attributes as in a graph file. By default it runs on its first operand's device."""
     if (known := canonical_kind(kind)) is None:
-        raise GraphError(unknown("op", kind, OP_RULES))
+        raise GraphError(unknown("op", kind, OPS))
     for operand in operands:
         if isinstance(operand, LazyTensor):
             return operand._recorder._submit(known, operands, name, device, attrs)
     raise GraphError(f"{kind} needs a lazy tensor among its operands")
+
+
+def _divide(*operands: LazyTensor | float) -> LazyTensor:
+    """True division, as in Python. The op "div" on integers would truncate."""
+    if any(isinstance(each, float) or "float" in getattr(each, "dtype", "") for each in operands):
+        return op("div", *operands)
+    return op("div", *operands, dtype="float32")
 
 
 relu = partial(op, "relu")

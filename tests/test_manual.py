@@ -9,7 +9,7 @@ import fusionviz
 from fusionviz.formats.reading import Document
 from fusionviz.fusers import registry
 from fusionviz.generate import generate
-from fusionviz.ir.op_table import OP_RULES
+from fusionviz.ops import OPS
 from tests.support.graphs import ROOT
 
 DOCS = ROOT / "docs"
@@ -44,7 +44,7 @@ def test_every_op_has_its_flops_in_the_manual():
     documented = {kind: int(flops) for flops, kinds in rows for kind in kinds.split(", ")}
     by_element = {
         kind: rule.flops
-        for kind, rule in OP_RULES.items()
+        for kind, rule in OPS.items()
         if rule.access.family in ("elementwise", "reduction", "opaque")
     }
     assert documented | {"reduce": 1} == by_element

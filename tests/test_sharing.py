@@ -58,16 +58,12 @@ def test_a_bad_link_is_refused(text, message):
 def test_the_notes_give_loops_buffers_and_traffic(export):
     notes = export("md", WORKED / "matmul/graph.json", WORKED / "matmul/tile-128.schedule.json")
     nest = """
-for i0 in range(0, 512, 128):
-  for i1 in range(0, 384, 128):
-    for each of 2 depth slices of h, 128 deep:
-      load x[128, 128]  # 24 times
-      load w[128, 128]  # 24 times
-      h[128, 128] += matmul(x, w)  # summed 12 times
-    load bias[128]  # 12 times
-    s[128, 128] = add(h, bias)  # 12 times
-    y[128, 128] = relu(s)  # 12 times
-    store y
+for i0 in range(4):
+  for i1 in range(3):
+    produce h[d0 in 128*i0 : 128*i0 + 128, d1 in 128*i1 : 128*i1 + 128]:  # matmul
+      h[d0, d1] = 0
+      for k0 in range(2):
+        load x_tile = x[128*i0 : 128*i0 + 128, 128*k0 : 128*k0 + 128]
 """
     for part in (
         nest,

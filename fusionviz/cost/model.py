@@ -2,22 +2,22 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import ceil
 from typing import NamedTuple
 
-from fusionviz.cost.body import Body, Program, Roles, number_kernel, signature
-from fusionviz.cost.dataflow import Dataflow, Placement
 from fusionviz.cost.protocol import CostModel, Floor
-from fusionviz.cost.regions import Loops
 from fusionviz.cost.results import KernelCost, TensorUse
-from fusionviz.cost.tally import Tally
 from fusionviz.cost.tiles import TileChooser, likely_tiles
+from fusionviz.cost.traffic import Traffic
 from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import DEFAULT_RULES, Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
 from fusionviz.ir.tensor import Shape
+from fusionviz.tiling.dataflow import Dataflow, Placement
+from fusionviz.tiling.kernel import KernelBody, PlacedKernel, Roles, number_kernel
+from fusionviz.tiling.regions import LoopContext
 
 _REGISTER_BYTES = 4
 
@@ -50,25 +50,28 @@ class TileModel(CostModel):
 
     def __init__(self, graph: Graph, hardware: Hardware) -> None:
         super().__init__(graph, hardware)
-        self._bodies: dict[tuple[object, ...], Body] = {}
+        self._bodies: dict[tuple[object, ...], KernelBody] = {}
         self._last_flow: Dataflow | None = None
         self._tiles = TileChooser(hardware, self.checkpoint)
         remember = lru_cache(maxsize=self.cache_size)
         self._body = remember(self._shared_body)
-        self._program = remember(Program)
-        self._priced = remember(self._price_program)
+        self._placed = remember(PlacedKernel)
+        self._priced = remember(self._price_tiled)
         self._least_compute = remember(self._compute_once)
         self._compute_whole = remember(self._compute_in_one_tile)
+
+    @cached_property
+    def _pooled(self) -> Hardware:
+        """For lower bounds: the hardware with its cores as one, so that none is ever idle."""
+        hardware, cores = self.hardware, self.hardware.cores
         costs = {
-            kind: replace(cost, step_overhead=cost.step_overhead / hardware.cores)
+            kind: replace(cost, step_overhead=cost.step_overhead / cores)
             for kind, cost in hardware.op_costs.items()
         }
-        self._pooled = replace(
-            hardware, cores=1, step_cost=hardware.step_cost / hardware.cores, op_costs=costs
-        )
-        """For floors: no core is idle."""
-        if any(op.declared for op in graph.ops):  # What is read in proportion is not padded at all.
-            self._pooled = replace(self._pooled, native_tile=(1, 1), native_depth=1)
+        pooled = replace(hardware, cores=1, step_cost=hardware.step_cost / cores, op_costs=costs)
+        if any(op.declared for op in self.graph.ops):  # An op that is read in proportion is never padded.
+            return replace(pooled, native_tile=(1, 1), native_depth=1)
+        return pooled
 
     def dataflow(self, schedule: Schedule) -> Dataflow:
         # An edit is previewed, checked and shown, each with the same schedule.
@@ -81,25 +84,25 @@ class TileModel(CostModel):
         reads = tuple(dict.fromkeys(name for op in ops for name in graph.op[op].inputs if name not in inside))
         names, body = number_kernel(graph, ops, reads)
         kept = frozenset(at for at, name in enumerate(ops) if name in stored)
-        covered = Program(body, Roles(kept, _NONE, _NONE)).covered
+        covered = PlacedKernel(body, Roles(kept)).covered
         compute = sum(self._least_compute(name) for index, name in enumerate(ops) if index in covered)
         return Floor(compute, frozenset(names[index] for index in covered if index >= len(ops)))
 
     def _compute_once(self, name: str) -> float:
-        """One tile pads least and takes fewest steps."""
-        program = self._program(self._body((name,))[1], Roles(_NONE, _NONE, _NONE))
-        return self._compute_whole(program)
+        """The least compute time of an op: a single tile has the least padding and the fewest steps."""
+        kernel = self._placed(self._body((name,))[1], Roles())
+        return self._compute_whole(kernel)
 
-    def _compute_in_one_tile(self, program: Program) -> float:
-        return float(Tally(program, self._pooled, Loops(), program.extents, None).compute_time)
+    def _compute_in_one_tile(self, kernel: PlacedKernel) -> float:
+        return float(Traffic(kernel, self._pooled, LoopContext(), kernel.extents, None).compute_time)
 
     def likely_tilings(self, ops: tuple[str, ...]) -> list[Kernel]:
-        program = self._program(self._body(ops)[1], Roles(_NONE, _NONE, _NONE))
-        return [Kernel(ops, tile, depth) for tile, depth in likely_tiles(program, self.hardware)]
+        kernel = self._placed(self._body(ops)[1], Roles())
+        return [Kernel(ops, tile, depth) for tile, depth in likely_tiles(kernel, self.hardware)]
 
-    def _shared_body(self, ops: tuple[str, ...]) -> tuple[tuple[str, ...], Body]:
+    def _shared_body(self, ops: tuple[str, ...]) -> tuple[tuple[str, ...], KernelBody]:
         names, body = number_kernel(self.graph, ops, self.boundary(ops).reads)
-        return names, self._bodies.setdefault(signature(body), body)
+        return names, self._bodies.setdefault(body.signature, body)
 
     def _price_placed(
         self, ops: tuple[str, ...], tile: Tile, depth: int | None, order: Order, placement: Placement
@@ -115,8 +118,8 @@ class TileModel(CostModel):
         cache_room = (hardware.cache_capacity - held) if hardware.cache_capacity else 0
         if self.boundary(ops).size:
             room = hardware.core_capacity - share if tile is None else 0
-            program = self._program(body, _roles(names, body, placement))
-            priced = self._priced(program, tile, depth, room, max(cache_room, 0))
+            kernel = self._placed(body, Roles.of(names, body, placement))
+            priced = self._priced(kernel, tile, depth, room, max(cache_room, 0))
         else:
             shape = body.ops[-1].result.shape
             uses = tuple(TensorUse(each.nbytes, 0, 0, False, False, 0, 0, False) for each in body.tensors)
@@ -152,64 +155,45 @@ class TileModel(CostModel):
             steps=priced.steps,
         )
 
-    def _price_program(
-        self, program: Program, tile: Tile, depth: int | None, room: int, cache_room: int
+    def _price_tiled(
+        self, kernel: PlacedKernel, tile: Tile, depth: int | None, room: int, cache_room: int
     ) -> _Priced:
         if tile is None:
-            extents, depth = self._tiles.choose(program, room, depth, cache_room)
+            extents, depth = self._tiles.choose(kernel, room, depth, cache_room)
         else:
-            extents = program.full_tile(tile)
+            extents = kernel.full_tile(tile)
             depth = depth or (tile if isinstance(tile, int) else None)
-        tally = Tally(program, self.hardware, Loops(), extents, depth, cache_room)
-        body = program.body
+        traffic = Traffic(kernel, self.hardware, LoopContext(), extents, depth, cache_room)
+        body = kernel.body
         uses = tuple(
             TensorUse(
                 nbytes=tensor.nbytes,
                 buffer_bytes=counted.buffer_bytes,
                 loaded_bytes=counted.loaded_bytes,
-                stored=index in program.stored,
-                resident=index in program.resident,
+                stored=index in kernel.stored,
+                resident=index in kernel.resident,
                 passes=counted.passes,
                 work=self.hardware.work(body.ops[index]) if index < len(body.ops) else 0,
                 online=counted.online,
                 cached_bytes=counted.cached_bytes,
             )
-            for index, (tensor, counted) in enumerate(zip(body.tensors, tally.tensors, strict=True))
+            for index, (tensor, counted) in enumerate(zip(body.tensors, traffic.tensors, strict=True))
         )
         loaded = sum(use.loaded_bytes for use in uses)
         return _Priced(
             tile=extents,
             depth=depth,
-            extents=program.extents,
+            extents=kernel.extents,
             uses=uses,
-            latency=float(tally.latency),
-            launch_time=float(tally.launch_time),
-            compute_time=float(tally.compute_time),
-            slow_time=tally.slow_time,
-            cache_time=tally.cache_time,
+            latency=float(traffic.latency),
+            launch_time=float(traffic.launch_time),
+            compute_time=float(traffic.compute_time),
+            slow_time=traffic.slow_time,
+            cache_time=traffic.cache_time,
             bytes_loaded=loaded,
-            bytes_stored=tally.bytes_moved - loaded,
-            buffer_bytes=tally.buffer_bytes,
-            tiles=tally.tiles,
-            accumulators=tally.accumulators,
-            steps=tally.steps,
+            bytes_stored=traffic.bytes_moved - loaded,
+            buffer_bytes=traffic.buffer_bytes,
+            tiles=traffic.tiles,
+            accumulators=traffic.accumulators,
+            steps=traffic.steps,
         )
-
-
-_NONE: frozenset[int] = frozenset()
-
-
-def _roles(names: tuple[str, ...], body: Body, placement: Placement) -> Roles:
-    stored = frozenset(map(names.index, placement.stored))
-    if not (placement.resident or placement.aliases):
-        return Roles(stored, _NONE, _NONE)
-    aliases, outside = dict(placement.aliases), range(len(body.ops), len(names))
-    storage = [aliases.get(name, name) for name in names]
-    resident = frozenset(index for index, name in enumerate(storage) if name in placement.resident)
-    # A tensor read under two names is still fetched once.
-    fetched = frozenset(storage.index(name, outside.start) for name in placement.fetched)
-    first: dict[tuple[str, Shape], int] = {}
-    twins = (
-        (index, first.setdefault((storage[index], body.tensors[index].shape), index)) for index in outside
-    )
-    return Roles(stored, resident, fetched, tuple(pair for pair in twins if pair[0] != pair[1]))

@@ -7,12 +7,12 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
-from fusionviz.cost.dataflow import Boundary, Dataflow, Placement, boundary_of
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.ir.errors import FusionvizError, ScheduleError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile, kernel_label
+from fusionviz.tiling.dataflow import Boundary, Dataflow, Placement, boundary_of
 
 
 class Feature(Enum):

@@ -7,14 +7,16 @@ from math import isqrt, prod
 import numpy as np
 from numpy.typing import NDArray
 
-from fusionviz.cost.body import Program
-from fusionviz.cost.lanes import ceil_div, round_up
-from fusionviz.cost.regions import Loops
-from fusionviz.cost.tally import Tally
+from fusionviz.cost.traffic import Traffic
+from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import TooTangledError
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.op_table import CONVOLUTION, REDUCE, RESHAPE, Family
 from fusionviz.ir.tensor import Shape
+from fusionviz.ops.view import RESHAPE
+from fusionviz.ops.window import CONVOLUTION
+from fusionviz.tiling.batch import ceil_div, round_up
+from fusionviz.tiling.kernel import PlacedKernel
+from fusionviz.tiling.regions import LoopContext
 
 SQUARE_TILES = (32, 64, 128, 256)
 """The one-number tiles that the page offers. The automatic choice is never slower than any that fits."""
@@ -41,67 +43,67 @@ class TileChooser:
         self._near = lru_cache(maxsize=2 * _KEPT_GRIDS)(self._price_near)
 
     def choose(
-        self, program: Program, room: int, depth: int | None, cache_room: int
+        self, kernel: PlacedKernel, room: int, depth: int | None, cache_room: int
     ) -> tuple[Shape, int | None]:
         """The fastest tile and depth found whose buffers fit in `room` bytes, or else the smallest.
 
         A `depth` that is given stays. Among equally fast tiles, fewer bytes win, then fewer steps and tiles.
         """
-        if program.body.ops[0].family is Family.OPAQUE or _one_tile_is_best(
-            program, self._hardware, room, depth
+        if kernel.body.ops[0].family is Family.OPAQUE or _one_tile_is_best(
+            kernel, self._hardware, room, depth
         ):
-            return program.extents, depth
-        best, score = _best(*self._coarse(program, depth, cache_room), room)
+            return kernel.extents, depth
+        best, score = _best(*self._coarse(kernel, depth, cache_room), room)
         for _ in range(_REFINEMENTS if score[_BUFFERS] <= room else 0):
-            near, near_score = _best(*self._near(program, depth, cache_room, best), room)
+            near, near_score = _best(*self._near(kernel, depth, cache_room, best), room)
             if near_score[_BUFFERS] > room or near_score[_LATENCY] >= score[_LATENCY] * (1 - 1e-12):
                 break
             best, score = near, near_score
-        return best[:-1], depth or (best[-1] if best[-1] < max(_depth_extents(program), default=1) else None)
+        return best[:-1], depth or (best[-1] if best[-1] < max(_depth_extents(kernel), default=1) else None)
 
-    def _price_coarse(self, program: Program, depth: int | None, cache_room: int) -> Scored:
-        depths, natural = _depth_extents(program), _natural_sizes(program)
+    def _price_coarse(self, kernel: PlacedKernel, depth: int | None, cache_room: int) -> Scored:
+        depths, natural = _depth_extents(kernel), _natural_sizes(kernel)
         deepest = max(depths, default=1)
-        axes = [_coarse_sizes(extent, natural) for extent in program.extents]
+        axes = [_coarse_sizes(extent, natural) for extent in kernel.extents]
         axes.append(
             sorted({*_coarse_sizes(deepest, ()), *depths}) if depth is None else [min(depth, deepest)]
         )
-        squares = [(*program.full_tile(size), min(depth or size, deepest)) for size in SQUARE_TILES]
+        squares = [(*kernel.full_tile(size), min(depth or size, deepest)) for size in SQUARE_TILES]
         return self._price(
-            program,
+            kernel,
             np.vstack([_grid(axes, _COARSE_CANDIDATES), np.array(squares, dtype=np.int64)]),
             cache_room,
         )
 
     def _price_near(
-        self, program: Program, depth: int | None, cache_room: int, best: tuple[int, ...]
+        self, kernel: PlacedKernel, depth: int | None, cache_room: int, best: tuple[int, ...]
     ) -> Scored:
-        extents = [*program.extents, max(_depth_extents(program), default=1)]
+        extents = [*kernel.extents, max(_depth_extents(kernel), default=1)]
         multiples = {*self._hardware.native_tile, self._hardware.native_depth}
         axes = [_sizes_near(size, extent, multiples) for size, extent in zip(best, extents, strict=True)]
         axes[-1] = sorted({1, *axes[-1]}) if depth is None else [best[-1]]
-        return self._price(program, _grid(axes, _FINE_CANDIDATES), cache_room)
+        return self._price(kernel, _grid(axes, _FINE_CANDIDATES), cache_room)
 
-    def _price(self, program: Program, grid: Candidates, cache_room: int) -> Scored:
-        """Only the candidates that could win with some room: nothing as small is faster."""
-        scores = price_candidates(program, self._hardware, grid, cache_room, self._checkpoint)
+    def _price(self, kernel: PlacedKernel, grid: Candidates, cache_room: int) -> Scored:
+        """Keeps only the Pareto front of size and time, since no other candidate can win with any room."""
+        scores = price_candidates(kernel, self._hardware, grid, cache_room, self._checkpoint)
         by_size = np.argsort(scores[:, _BUFFERS], kind="stable")
         latencies = scores[by_size, _LATENCY]
         rows = np.sort(by_size[latencies <= np.minimum.accumulate(latencies) * (1 + 1e-12)])
         return grid[rows], scores[rows]
 
 
-def likely_tiles(program: Program, hardware: Hardware) -> list[tuple[Shape, int | None]]:
-    """One tile with each telling depth, then single rows: these re-read least, or need least room."""
+def likely_tiles(kernel: PlacedKernel, hardware: Hardware) -> list[tuple[Shape, int | None]]:
+    """Tiles that are often best: the whole kernel, which re-reads least, and one row, which is small."""
     if hardware.cores > 1:
         return []
-    depths = [None, *reversed(_depth_extents(program)[:-1]), hardware.native_depth]
-    row = (1,) * (len(program.extents) - 1) + program.extents[-1:]
-    return [*((program.extents, depth) for depth in dict.fromkeys(depths)), (row, None)]
+    depths = [None, *reversed(_depth_extents(kernel)[:-1]), hardware.native_depth]
+    row = (1,) * (len(kernel.extents) - 1) + kernel.extents[-1:]
+    return [*((kernel.extents, depth) for depth in dict.fromkeys(depths)), (row, None)]
 
 
 def price_candidates(
-    program: Program,
+    kernel: PlacedKernel,
     hardware: Hardware,
     candidates: Candidates,
     cache_room: int = 0,
@@ -109,9 +111,9 @@ def price_candidates(
 ) -> NDArray[np.float64]:
     """A row for each candidate: its `_SCORES`, infinite if it is too tangled to price."""
     scores = np.full((len(candidates), len(_SCORES)), np.inf)
-    # Which loops run only once decides most branches, so grouping by that first leaves few to redo.
-    group = np.searchsorted(_depth_extents(program), candidates[:, -1], side="right")
-    for axis, extent in enumerate(program.extents):
+    # Which loops run only once decides most branches, so grouping by that leaves few candidates to redo.
+    group = np.searchsorted(_depth_extents(kernel), candidates[:, -1], side="right")
+    for axis, extent in enumerate(kernel.extents):
         group = group * 2 + (candidates[:, axis] >= extent)
     order = np.argsort(group, kind="stable")
     pending = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
@@ -120,24 +122,24 @@ def price_candidates(
             checkpoint()
             rows = pending.pop()
             *tile, depth = np.ascontiguousarray(candidates[rows].T)
-            loops = Loops(len(rows))
+            context = LoopContext(len(rows))
             try:
-                tally = Tally(program, hardware, loops, tile, depth, cache_room)
+                traffic = Traffic(kernel, hardware, context, tile, depth, cache_room)
             except TooTangledError:
                 continue
             for column, name in enumerate(_SCORES):
-                value = getattr(tally, name)
-                scores[rows[loops.live], column] = value[loops.live] if np.ndim(value) else value
-            if not loops.live.all():
-                pending.append(rows[~loops.live])
+                value = getattr(traffic, name)
+                scores[rows[context.live], column] = value[context.live] if np.ndim(value) else value
+            if not context.live.all():
+                pending.append(rows[~context.live])
     return scores
 
 
-def _one_tile_is_best(program: Program, hardware: Hardware, room: int, depth: int | None) -> bool:
+def _one_tile_is_best(kernel: PlacedKernel, hardware: Hardware, room: int, depth: int | None) -> bool:
     """A single tile reads and computes everything once, so if it fits and all is needed, none is faster."""
-    if hardware.cores > 1 or depth is not None or not program.reads_everything or len(program.tile_loops) > 1:
+    if hardware.cores > 1 or depth is not None or not kernel.reads_everything or len(kernel.tile_loops) > 1:
         return False
-    return bool(Tally(program, hardware, Loops(), program.extents, None).buffer_bytes <= room)
+    return bool(Traffic(kernel, hardware, LoopContext(), kernel.extents, None).buffer_bytes <= room)
 
 
 def _best(
@@ -150,23 +152,16 @@ def _best(
     return tuple(candidates[rows[0]].tolist()), scores[rows[0]]
 
 
-def _depth_extents(program: Program) -> list[int]:
+def _depth_extents(kernel: PlacedKernel) -> list[int]:
     """The lengths that the kernel's depth could slice, in rising order."""
-    extents: set[int] = set()
-    for op, shapes in zip(program.body.ops, program.body.operand_shapes, strict=True):
-        if op.access is CONVOLUTION and not op.declared:
-            extents.add(shapes[1][1])
-        elif op.access is REDUCE and not op.declared:
-            extents.update(shapes[0][axis] for axis in op.attrs["axes"])
-        elif op.access.contracts or op.access is REDUCE:
-            extents.add(op.terms)
-    return sorted(extents - {0})
+    maps = [index_map for index_map, _ in kernel.body.accesses]
+    return sorted({extent for each in maps for extent in each.reductions[: each.tiled]} - {0})
 
 
-def _natural_sizes(program: Program) -> set[int]:
+def _natural_sizes(kernel: PlacedKernel) -> set[int]:
     """Sizes at which a tile lines up with a head, a row of a reshape or a convolution's group."""
     sizes: set[int] = set()
-    for op, shapes in zip(program.body.ops, program.body.operand_shapes, strict=True):
+    for op, (_, shapes) in zip(kernel.body.ops, kernel.body.accesses, strict=True):
         if op.access is RESHAPE:
             sizes.update(shapes[0], (prod(shapes[0][axis:]) for axis in range(len(shapes[0]))))
         elif op.access is CONVOLUTION and op.attrs.get("group", 1) > 1:

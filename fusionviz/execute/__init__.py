@@ -1,4 +1,1 @@
-"""Runs a schedule with NumPy, to check it, count it and time it.
-
-Nothing here counts with the cost model's code: the two are there to check each other.
-"""
+"""Runs the loop nests of a schedule with NumPy: to verify it, to time it, and for the tile player."""

@@ -1,11 +1,11 @@
-"""What cannot be run, or would take too long, is refused before any work is done."""
+"""Checks that refuse a run before it starts, if it is impossible or would take too long."""
 
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import rules_of
+from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import RunError, listing
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.op_table import Family
 from fusionviz.ir.source import Source
 
 BUDGET_SECONDS = 120.0
@@ -20,10 +20,12 @@ _SECONDS_AN_ELEMENT = 4e-9
 def check_runnable(graph: Graph, source: Source | None) -> None:
     """Raises if an op has no known arithmetic."""
     for op in graph.ops:
-        if op.kind == "pointwise" or (op.family is Family.OPAQUE and source is None):
-            raise RunError(f"op {op.name!r} ({op.label}) cannot be run: its arithmetic is not known")
         if op.family is Family.OPAQUE and source is not None:
             source.check_runnable(op)
+        elif op.definition.reference is None:
+            raise RunError(f"op {op.name!r} ({op.label}) cannot be run: its arithmetic is not known")
+        elif error := op.parameter_error:
+            raise RunError(error)
 
 
 def check_tileable(graph: Graph) -> None:
@@ -35,7 +37,7 @@ def check_tileable(graph: Graph) -> None:
 
 
 def estimated_seconds(graph: Graph, cost: ScheduleCost) -> list[float]:
-    """For each kernel: to run it, and its ops plainly."""
+    """For each kernel, the time to run its loop nest and to evaluate its ops plainly."""
     seconds = []
     for kernel in cost.kernels:
         flops, elements = 0.0, 0.0

@@ -1,4 +1,4 @@
-"""A machine with an explicit fast memory, which counts every byte that enters or leaves it."""
+"""A machine with an explicit fast memory. It runs loop nests, and counts every byte that they move."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -7,24 +7,24 @@ from math import prod
 
 import numpy as np
 
-from fusionviz.execute.arithmetic import Arithmetic
-from fusionviz.execute.boxes import Box, crop, extents
-from fusionviz.execute.itinerary import Stop
-from fusionviz.execute.kernel_run import KernelRun, table_part, take_rows
-from fusionviz.execute.plan import Plan, Way
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import Op
-from fusionviz.ir.op_table import Family
+from fusionviz.ir.progress import Progress
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import DTYPE_BITS, Shape, Tensor
+from fusionviz.loopir.evaluator import Box, crop
+from fusionviz.loopir.interpreter import Interpreter
+from fusionviz.loopir.lower import lower
+from fusionviz.loopir.nodes import Buffer, Load, LoopNest, MemorySpace, Store
+from fusionviz.tiling.dataflow import Dataflow, Placement
 
 RunOpaque = Callable[[Op, Sequence[Array]], Array]
 
 
 @dataclass
-class Count:
-    """Of one kernel."""
+class Counters:
+    """What was counted while one kernel ran."""
 
     bytes_loaded: int = 0
     bytes_stored: int = 0
@@ -35,121 +35,123 @@ class Count:
 
 
 class Machine:
-    """What is not yet written is NaN, so reading it spoils the result."""
+    """Memory starts as NaN, so reading what was never written spoils the result."""
 
     def __init__(
-        self, graph: Graph, hardware: Hardware, values: Mapping[str, Array], run_opaque: RunOpaque
+        self, flow: Dataflow, hardware: Hardware, values: Mapping[str, Array], run_opaque: RunOpaque
     ) -> None:
-        self._graph, self._hardware, self._run_opaque = graph, hardware, run_opaque
-        self.slow = dict(values)
-        self.resident: dict[str, Array] = {}
-
-    def run(self, stop: Stop, tile: Shape, depth: int | None, after_tile: Callable[[float], None]) -> Count:
-        tensors, hardware = self._graph.tensor, self._hardware
-        count = Count()
-        self._plan = plan = Plan(self._graph, stop, hardware, depth)
-        self._admit(stop)
-        count.bytes_loaded = sum(tensors[name].nbytes for name in stop.fetched)
-        if hardware.cache_capacity is None:
-            held = sum(tensors[name].nbytes for name in self.resident)
-            count.peak_fast_bytes = -(-held // hardware.cores)
-        if stop.is_free:
-            return count
-        self.slow |= {name: np.full(tensors[name].shape, np.nan) for name in stop.stored}
-        self._written = {name: np.zeros(tensors[name].shape, bool) for name in filter(plan.is_kept, stop.ops)}
-        if (op := self._graph.op[stop.ops[0]]).family is Family.OPAQUE:
-            self._run_whole(op, count)
-        else:
-            self._run_tiles(plan.build(tile), count, after_tile)
-        for name, written in self._written.items():
-            nbytes = _bytes(tensors[name], int(written.sum()))
-            if name in stop.stored:
-                count.bytes_stored += nbytes
-            elif not plan.is_in_place(name):
-                count.cached_bytes += nbytes
-        return count
-
-    def _admit(self, stop: Stop) -> None:
-        before, self.resident = self.resident, {}
-        for name in stop.resident:
-            if name in before and name not in stop.fetched:
-                self.resident[name] = before[name]
-            elif name in stop.fetched:
-                self.resident[name] = np.array(self.slow[name], np.float64)
-            else:
-                self.resident[name] = np.full(self._graph.tensor[name].shape, np.nan)
-
-    def _run_tiles(self, plan: Plan, count: Count, after_tile: Callable[[float], None]) -> None:
-        tensors = self._graph.tensor
-        self._buffers = {
-            way: np.full(way.boxes.sizes.max(), np.nan)
-            for way in plan.ways
-            if way.recipe is not None or way.takes_room or way.scattered
-        }
-        self._read: Counter[Way] = Counter()
-        KernelRun(plan, self).run(after_tile)
-        count.peak_fast_bytes += sum(
-            _bytes(tensors[way.tensor], buffer.size)
-            for way, buffer in self._buffers.items()
-            if way.takes_room
+        self._flow, self._tensors, self._hardware, self._run_opaque = (
+            flow,
+            flow.graph.tensor,
+            hardware,
+            run_opaque,
         )
-        for way, elements in self._read.items():
-            self._charge(way.tensor, elements, count)
+        self._has_cache = hardware.cache_capacity is not None
+        self.slow = dict(values)
+        self.retained: dict[str, Array] = {}
 
-    def _run_whole(self, op: Op, count: Count) -> None:
-        result = self._run_opaque(op, [self._whole(name) for name in op.inputs])
-        self._write(op.name, ([0] * result.ndim, list(result.shape)), result)
-        for name in set(op.inputs):
-            if self._plan.stop.storage(name) not in self._plan.stop.fetched:
-                self._charge(name, self._graph.tensor[name].elements, count)
+    def run(self, index: int, tile: Shape, depth: int | None, progress: Progress) -> Counters:
+        """Run the kernel at `index`. The kernels before it must have run."""
+        flow, placement, counters = self._flow, self._flow.placements()[index], Counters()
+        self.retained = {
+            name: self.retained[name] if name in self.retained else self._unwritten(name)
+            for name in placement.resident
+        }
+        if not self._has_cache:
+            held = sum(self._tensors[name].nbytes for name in self.retained)
+            counters.peak_fast_bytes = -(-held // self._hardware.cores)
+        if not flow.boundaries[index].size:
+            return counters
+        self.slow |= {name: self._unwritten(name) for name in placement.stored}
+        if (op := flow.graph.op[flow.kernels[index].ops[0]]).family is Family.OPAQUE:
+            self._run_whole(op, placement, counters)
+            return counters
+        run = _CountedRun(self, nest := lower(flow, index, self._hardware, tile, depth), progress)
+        run.run(nest.body)
+        counters.peak_fast_bytes += sum(
+            _bytes(buffer.tensor, size)
+            for buffer, size in run.largest.items()
+            if buffer.space is MemorySpace.FAST
+        )
+        for (target, space), elements in run.loaded.items():
+            if space is MemorySpace.SLOW:
+                counters.bytes_loaded += _bytes(target.tensor, elements)
+            elif self._has_cache:
+                counters.cached_bytes += _bytes(target.tensor, elements)
+        for target, written in run.written.items():
+            if target.space is MemorySpace.SLOW:
+                counters.bytes_stored += _bytes(target.tensor, written.sum())
+            elif self._has_cache and target.storage not in placement.stored:
+                counters.cached_bytes += _bytes(target.tensor, written.sum())
+        return counters
 
-    def _charge(self, name: str, elements: int, count: Count) -> None:
-        nbytes = _bytes(self._graph.tensor[name], elements)
-        if not self._plan.is_resident(name):
-            count.bytes_loaded += nbytes
-        elif not self._plan.is_in_place(name):
-            count.cached_bytes += nbytes
+    def _unwritten(self, name: str) -> Array:
+        return np.full(self._tensors[name].shape, np.nan)
 
-    def _whole(self, name: str) -> Array:
-        storage = self._plan.stop.storage(name)
-        place = self.resident if storage in self.resident else self.slow
-        return place[storage].reshape(self._graph.tensor[name].shape)
+    def _run_whole(self, op: Op, placement: Placement, counters: Counters) -> None:
+        for name in placement.fetched:
+            self.retained[name] = np.array(self.slow[name], np.float64)
+            counters.bytes_loaded += self._tensors[name].nbytes
+        operands = {}
+        for name in dict.fromkeys(op.inputs):
+            tensor, storage = self._tensors[name], self._flow.storage(name)
+            operands[name] = (self.retained if storage in self.retained else self.slow)[storage].reshape(
+                tensor.shape
+            )
+            if storage not in self.retained:
+                counters.bytes_loaded += tensor.nbytes
+            elif self._has_cache and storage not in placement.fetched:
+                counters.cached_bytes += tensor.nbytes
+        result = self._run_opaque(op, [operands[name] for name in op.inputs])
+        if op.name in self.retained:
+            self.retained[op.name][...] = result
+        if op.name in placement.stored:
+            self.slow[op.name][...] = result
+            counters.bytes_stored += op.result.nbytes
+        elif op.name in self.retained and self._has_cache:
+            counters.cached_bytes += op.result.nbytes
 
-    def _write(self, name: str, box: Box, values: Array) -> None:
-        if name in self._written:
-            self._written[name][crop(box)] = True
-        if name in self._plan.stop.stored:
-            self.slow[name][crop(box)] = values
-        if name in self.resident:
-            self.resident[name][crop(box)] = values
 
-    def do(self, function: Arithmetic, *arguments: object) -> None:
-        function(*arguments)
+class _CountedRun(Interpreter):
+    def __init__(self, machine: Machine, nest: LoopNest, progress: Progress) -> None:
+        super().__init__()
+        self._machine, self._progress, self._tiles, self._done = machine, progress, nest.tiles, 0
+        self._room = {each: np.full(prod(each.shape), np.nan) for each in nest.buffers if not each.storage}
+        self.largest: Counter[Buffer] = Counter()
+        self.loaded: Counter[tuple[Buffer, MemorySpace]] = Counter()
+        """Elements, by the buffer that they went to and the place that they came from."""
+        self.written: dict[Buffer, Array] = {}
+        """The elements of each whole tensor that were stored. One in two tiles' halos counts once."""
 
-    def load(self, way: Way, box: Box) -> Array:
-        values = self._whole(way.tensor)[crop(box)]
-        if not way.takes_room:
-            return values
-        out = self.buffer(way, box)
-        np.copyto(out, values)
-        self._read[way] += out.size
-        return out
+    def do(self, function: Callable[..., object], *arguments: object, **keywords: object) -> None:
+        function(*arguments, **keywords)
 
-    def load_rows(self, way: Way, box: Box, axis: int, indices: Array) -> Array:
-        out = self.buffer(way, box)
-        take_rows(out, table_part(self._whole(way.tensor), box, axis, indices.ndim), axis, indices)
-        self._read[way] += out.size
-        return out
+    def scratch(self, shape: Shape) -> Array:
+        return np.empty(shape)
 
-    def buffer(self, way: Way, box: Box) -> Array:
-        shape = extents(box)
-        return self._buffers[way][: prod(shape)].reshape(shape)
+    def whole(self, buffer: Buffer) -> Array:
+        place = self._machine.slow if buffer.space is MemorySpace.SLOW else self._machine.retained
+        return place[buffer.storage].reshape(buffer.shape)
 
-    def keep(self, way: Way, box: Box, values: Array) -> None:
-        self._write(way.tensor, box, values)
+    def room(self, buffer: Buffer, box: Box) -> Array:
+        size = prod(shape := tuple(map(len, box)))
+        self.largest[buffer] = max(self.largest[buffer], size)
+        return self._room[buffer][:size].reshape(shape)
 
-    def scratch(self, owner: object, shape: Shape) -> Array:
-        return np.full(shape, np.nan)
+    def load(self, statement: Load) -> None:
+        super().load(statement)
+        self.loaded[statement.target, statement.source.space] += self.held[statement.target][1].size
+
+    def store(self, statement: Store) -> None:
+        super().store(statement)
+        target, source = statement
+        if target not in self.written:
+            self.written[target] = np.zeros(target.shape, bool)
+        self.written[target][crop(self.held[source][0], self.box(target))] = True
+
+    def end_tiles(self, count: int) -> None:
+        self._done += count
+        self._progress(self._done / self._tiles)
 
 
 def _bytes(tensor: Tensor, elements: int) -> int:

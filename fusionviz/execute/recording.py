@@ -1,9 +1,10 @@
-"""A schedule as a list of NumPy calls on ready-made arrays, so that timing it times the work alone.
+"""A schedule as a list of NumPy calls on ready-made arrays, so that timing it times only the work.
 
-Loads and stores are views of the whole tensors: the processor's own caches are the fast memory.
+Loads and stores become views of the whole tensors. The processor's own caches stand for fast memory.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from math import prod
 from time import perf_counter
@@ -11,103 +12,112 @@ from time import perf_counter
 import numpy as np
 
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.execute.arithmetic import Arithmetic
-from fusionviz.execute.boxes import Box, crop, extents
-from fusionviz.execute.itinerary import Stop, itinerary
-from fusionviz.execute.kernel_run import KernelRun, table_part, take_rows
-from fusionviz.execute.plan import Plan, Way
+from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
-from fusionviz.ir.op_table import Family
-from fusionviz.ir.schedule import Schedule
 from fusionviz.ir.source import Array, Source
 from fusionviz.ir.tensor import Shape
-
-Call = tuple[Arithmetic, tuple[object, ...]]
+from fusionviz.loopir.evaluator import Box
+from fusionviz.loopir.interpreter import Interpreter
+from fusionviz.loopir.lower import lower
+from fusionviz.loopir.nodes import Accumulate, Assign, Buffer, Load, LoopNest, Produce, Store
+from fusionviz.tiling.dataflow import Dataflow
 
 
 class Arrays(dict[str, Array]):
-    """A graph's whole tensors in float32, made when first wanted. Recordings of one graph share them."""
+    """A graph's whole tensors in float32, each made when first needed. Recordings of one graph share them."""
 
     def __init__(self, graph: Graph, values: Mapping[str, Array]) -> None:
         super().__init__({name: np.array(array, np.float32, order="C") for name, array in values.items()})
-        self.graph = graph
-        self._spares: list[Array] = []
+        self._graph = graph
+        self._pool: dict[tuple[str, int], Array] = {}
 
     def __missing__(self, name: str) -> Array:
-        return self.setdefault(name, np.zeros(self.graph.tensor[name].shape, np.float32))
+        return self.setdefault(name, np.zeros(self._graph.tensor[name].shape, np.float32))
 
-    def spare(self, number: int, elements: int) -> Array:
-        """Kernels take turns with the same buffers, as they would with a fast memory."""
-        self._spares += [np.zeros(0, np.float32)] * (number + 1 - len(self._spares))
-        if self._spares[number].size < elements:
-            self._spares[number] = np.zeros(elements, np.float32)
-        return self._spares[number][:elements]
+    def pooled(self, slot: tuple[str, int], shape: Shape) -> Array:
+        """Kernels take turns with the same arrays, as they would with a fast memory."""
+        if slot not in self._pool or self._pool[slot].size < prod(shape):
+            self._pool[slot] = np.zeros(prod(shape), np.float32)
+        return self._pool[slot][: prod(shape)].reshape(shape)
 
 
 class Recording:
     def __init__(
-        self, arrays: Arrays, schedule: Schedule, cost: ScheduleCost, source: Source | None = None
+        self, arrays: Arrays, flow: Dataflow, cost: ScheduleCost, source: Source | None = None
     ) -> None:
-        graph = arrays.graph
-        self._kernels: list[list[Call]] = []
-        for stop, priced in zip(itinerary(graph, schedule), cost.kernels, strict=True):
-            plan, op = Plan(graph, stop, cost.hardware, priced.depth), graph.op[stop.ops[0]]
-            recorder = _Recorder(arrays, plan)
+        self._kernels: list[list[Callable[[], object]]] = []
+        for index, priced in enumerate(cost.kernels):
+            op = flow.graph.op[priced.ops[0]]
             if op.family is Family.OPAQUE and source is not None:
-                recorder.do(
-                    _run_opaque, source, op, arrays[op.name], [_whole(arrays, stop, n) for n in op.inputs]
-                )
-            elif not stop.is_free:
-                KernelRun(plan.build(priced.tile), recorder).run()
-            self._kernels.append(recorder.calls)
+                operands = [
+                    arrays[flow.storage(name)].reshape(flow.graph.tensor[name].shape) for name in op.inputs
+                ]
+                self._kernels.append([partial(_run_opaque, source, op, arrays[op.name], operands)])
+            elif flow.boundaries[index].size:
+                nest = lower(flow, index, cost.hardware, priced.tile, priced.depth)
+                self._kernels.append(_Recorder(arrays, nest).calls)
+            else:
+                self._kernels.append([])
 
     def play(self) -> list[float]:
-        """The seconds that each kernel took."""
+        """Make the calls, and return the seconds that each kernel took."""
         marks = [perf_counter()]
         with np.errstate(all="ignore"):
             for calls in self._kernels:
-                for function, arguments in calls:
-                    function(*arguments)
+                for call in calls:
+                    call()
                 marks.append(perf_counter())
         return [end - start for start, end in pairwise(marks)]
-
-
-def _whole(arrays: Arrays, stop: Stop, name: str) -> Array:
-    return arrays[stop.storage(name)].reshape(arrays.graph.tensor[name].shape)
 
 
 def _run_opaque(source: Source, op: Op, out: Array, operands: Sequence[Array]) -> None:
     np.copyto(out, source.run(op, operands))
 
 
-class _Recorder:
-    def __init__(self, arrays: Arrays, plan: Plan) -> None:
-        self._arrays, self._plan = arrays, plan
-        self._owners: dict[object, int] = {}
-        self.calls: list[Call] = []
+class _Recorder(Interpreter):
+    def __init__(self, arrays: Arrays, nest: LoopNest) -> None:
+        super().__init__()
+        self._arrays, self._scratch_used = arrays, 0
+        self._whole = {buffer.tensor.name: buffer for buffer in nest.buffers if buffer.storage}
+        self._in_place: dict[Buffer, Buffer] = {}
+        """The buffers of kept results, each with the whole tensor in which it is computed."""
+        self._slots: dict[Buffer, int] = {}
+        self.calls: list[Callable[[], object]] = []
+        self.run(nest.body)
 
-    def do(self, function: Arithmetic, *arguments: object) -> None:
-        self.calls.append((function, arguments))
+    def do(self, function: Callable[..., object], *arguments: object, **keywords: object) -> None:
+        self.calls.append(partial(function, *arguments, **keywords))
 
-    def load(self, way: Way, box: Box) -> Array:
-        values: Array = _whole(self._arrays, self._plan.stop, way.tensor)[crop(box)]
-        return values
+    def scratch(self, shape: Shape) -> Array:
+        self._scratch_used += 1
+        return self._arrays.pooled(("scratch", self._scratch_used), shape)
 
-    def load_rows(self, way: Way, box: Box, axis: int, indices: Array) -> Array:
-        out, table = self.scratch(way, extents(box)), _whole(self._arrays, self._plan.stop, way.tensor)
-        self.do(take_rows, out, table_part(table, box, axis, indices.ndim), axis, indices)
-        return out
+    def whole(self, buffer: Buffer) -> Array:
+        return self._arrays[buffer.storage].reshape(buffer.shape)
 
-    def buffer(self, way: Way, box: Box) -> Array:
-        if self._plan.is_kept(way.tensor):
-            return np.asarray(self._arrays[way.tensor][crop(box)])
-        return self.scratch(way, extents(box))
-
-    def keep(self, way: Way, box: Box, values: Array) -> None:
-        """It was computed in place."""
-
-    def scratch(self, owner: object, shape: Shape) -> Array:
-        return self._arrays.spare(self._owners.setdefault(owner, len(self._owners)), prod(shape)).reshape(
-            shape
+    def room(self, buffer: Buffer, box: Box) -> Array:
+        if buffer in self._in_place:
+            return self.block(self._in_place[buffer], box)
+        return self._arrays.pooled(
+            ("buffer", self._slots.setdefault(buffer, len(self._slots))), tuple(map(len, box))
         )
+
+    def produce(self, statement: Produce) -> None:
+        if statement.op.name in self._whole:
+            self._in_place[statement.target] = self._whole[statement.op.name]
+        super().produce(statement)
+
+    def compute(self, statement: Assign | Accumulate) -> None:
+        self._scratch_used = 0
+        super().compute(statement)
+
+    def load(self, statement: Load) -> None:
+        if statement.gathered is None:
+            box = self.box(statement.target)
+            self.held[statement.target] = box, self.block(statement.source, box)
+        else:
+            super().load(statement)
+
+    def store(self, statement: Store) -> None:
+        """The result was computed in place."""

@@ -8,7 +8,6 @@ from pydantic import Field
 
 from fusionviz.cost.contest.model import ContestModel
 from fusionviz.cost.contest.traversal import named, visits
-from fusionviz.cost.lanes import ceil_div
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.cost.rules import rules_of
 from fusionviz.formats.schedule_file import schedule_data
@@ -19,6 +18,7 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import OpSpec
 from fusionviz.ir.schedule import Kernel, Order, Schedule
 from fusionviz.ir.tensor import Tensor
+from fusionviz.tiling.batch import ceil_div
 
 _OP_TYPES = ("MatMul", "Pointwise")
 _MOST_LISTED_TILES = 10_000_000

@@ -13,8 +13,8 @@ from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
 from fusionviz.ir.errors import FormatError, located, unknown
 from fusionviz.ir.graph import DEFAULT_RULES, Graph, Recipe, build_graph, check_op_count
 from fusionviz.ir.op import Op, OpSpec
-from fusionviz.ir.op_table import OP_RULES, canonical_kind
 from fusionviz.ir.tensor import Tensor
+from fusionviz.ops import OPS, canonical_kind
 
 FORMAT = "fusionviz.graph"
 
@@ -73,7 +73,7 @@ def read_graph(data: Any, default_name: str) -> Graph:
     with located("hardware"):
         hardware = None if file.hardware is None else read_hardware(file.hardware, file.tensor_bytes)
     strange = dict.fromkeys(op.op for op in file.ops if canonical_kind(op.op) is None)
-    warnings = tuple(unknown("op", kind, OP_RULES) for kind in strange)
+    warnings = tuple(unknown("op", kind, OPS) for kind in strange)
     graph = replace(graph, rules=file.rules)
     rules_of(graph).check_graph(graph)
     if file.tensor_ids and not len(graph.tensor) == len(file.tensor_ids) == len(set(file.tensor_ids)):

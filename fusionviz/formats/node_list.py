@@ -5,14 +5,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from fusionviz.cost.declared import suits
 from fusionviz.formats.hardware_file import read_hardware
 from fusionviz.formats.schema import Number, Record, Whole, check
 from fusionviz.ir.errors import GraphError, listing, located, unknown
 from fusionviz.ir.graph import Graph, build_graph
+from fusionviz.ir.indexing import Layout
 from fusionviz.ir.op import OpSpec
-from fusionviz.ir.op_table import OP_RULES, canonical_kind
 from fusionviz.ir.tensor import Shape, Tensor
+from fusionviz.ops import OPS, canonical_kind
+from fusionviz.ops.declared import declared_map
 
 KINDS = ("matmul", "conv2d", "relu", "gelu", "layernorm", "softmax", "add", "transpose", "reduce")
 
@@ -72,7 +73,7 @@ def _spec(node: NodeEntry, nodes: dict[int, NodeEntry], inputs: list[Tensor]) ->
 def _likely_shape(node: NodeEntry, kind: str, earlier: list[Shape], nbytes: int) -> Shape:
     """A shape that suits the op, for an operand of which only the size is known."""
     shape = tuple(node.shape)
-    contracts = OP_RULES[kind].access.contracts
+    contracts = OPS[kind].access.contracts
     if kind == "transpose":
         return shape[:-2] + shape[-2:][::-1]
     if shape and not earlier and (contracts or kind == "reduce"):
@@ -87,9 +88,9 @@ def _warnings(graph: Graph, nodes: list[NodeEntry]) -> tuple[str, ...]:
     missing, unsuited = [], []
     for op in graph.ops:
         shapes = [graph.tensor[name].shape for name in op.inputs]
-        if len(shapes) < OP_RULES[op.kind].least_inputs:
+        if len(shapes) < OPS[op.kind].inputs[0]:
             missing.append(op.name)
-        if not all(suits(op, operand, shapes) for operand in range(len(shapes))):
+        if Layout.PROPORTIONAL in declared_map(op, shapes).operands:
             unsuited.append(op.name)
     disagreeing = [
         str(node.id)

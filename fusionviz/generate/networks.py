@@ -2,12 +2,13 @@
 
 from fusionviz.generate.builder import Builder
 from fusionviz.ir.errors import GraphError
+from fusionviz.ops import composite
 
 
 def _attend(build: Builder, query: str, key_columns: str, value: str, head_size: int) -> str:
-    scores = build.op("matmul", query, key_columns, name="scores")
-    scaled = build.op("mul", scores, build.weight("scale", value=head_size**-0.5), name="scaled")
-    return build.op("matmul", build.op("softmax", scaled), value, name="context")
+    return composite.attention(
+        build.op, query, key_columns, value, build.weight("scale", value=head_size**-0.5)
+    )
 
 
 def attention(build: Builder, sequence: int, heads: int, head_size: int) -> None:

@@ -1,1 +1,1 @@
-"""Frozen values (tensor, op, graph, hardware, schedule) and the table of op rules."""
+"""Frozen values (tensor, op, graph, hardware, schedule), and the types in which ops are defined."""

@@ -1,8 +1,8 @@
-"""An op's attributes: an immutable mapping, and the reader that checks and completes them."""
+"""An op's attributes: an immutable mapping, their types, and the reader that checks and completes them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusionviz.ir.errors import GraphError, unknown
 
@@ -23,6 +23,7 @@ _ALIASES = {
     "transA": "transpose_a",
     "transB": "transpose_b",
 }
+_FLAGS = {"true": 1, "false": 0}
 
 
 class Attributes(Mapping[str, Any]):
@@ -37,6 +38,12 @@ class Attributes(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._values.get(name, default)
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
 
@@ -50,11 +57,40 @@ class Attributes(Mapping[str, Any]):
         return self._values == (other._values if isinstance(other, Attributes) else other)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Hashes of text differ between processes, so the stored one must not travel.
+        # String hashes differ between processes, so the cached hash must not be pickled.
         return Attributes, (self._values,)
 
     def __repr__(self) -> str:
         return repr(self._values)
+
+
+class Parameter(NamedTuple):
+    """The type and default of an attribute that affects an op's values, but not its shape or its price."""
+
+    parse: Callable[[Any], Any]
+    """Raises `ValueError`, `TypeError`, `KeyError` or `OverflowError` for a value of another type."""
+    default: Any
+    expected: str
+
+
+def number(default: float, *words: str) -> Parameter:
+    """A number, or one of `words`. It may be written as text, since JSON has no other way to say "-inf"."""
+
+    def parse(value: Any) -> float | str:
+        return str(value) if value in words else float(_FLAGS.get(str(value).lower(), value))
+
+    return Parameter(parse, default, "a number")
+
+
+def flag() -> Parameter:
+    return Parameter(lambda value: bool(float(_FLAGS.get(str(value).lower(), value))), False, "true or false")
+
+
+def choice(default: str, *others: str) -> Parameter:
+    words = {word: word for word in (default, *others)}
+    return Parameter(
+        lambda value: words[str(value).lower()], default, " or ".join(map(repr, filter(None, words)))
+    )
 
 
 class AttributeReader:
@@ -62,7 +98,7 @@ class AttributeReader:
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self._given = dict(given)
-        self._asked: list[str] = []
+        self._known_names: list[str] = []
         self._read: dict[str, Any] = {}
 
     def integers(
@@ -111,9 +147,9 @@ class AttributeReader:
         return value
 
     def keep(self, name: str) -> Any:
-        """Carry along an optional attribute that changes values but not shapes or cost."""
+        """Record an optional attribute as it was written, if it is a plain value or a list of them."""
         if not self.has(name):
-            self._asked.append(name)
+            self._known_names.append(name)
             return None
         value = self._take(name, None)
         items = tuple(value) if isinstance(value, list | tuple) else (value,)
@@ -137,11 +173,11 @@ class AttributeReader:
 
     def finish(self) -> Attributes:
         for name in self._given:
-            raise GraphError(unknown("attribute", name, [*self._asked, "flops", "scope"]))
+            raise GraphError(unknown("attribute", name, [*self._known_names, "flops", "scope"]))
         return Attributes(self._read)
 
     def _take(self, name: str, default: Any) -> Any:
-        self._asked.append(name)
+        self._known_names.append(name)
         spellings = [key for key in self._given if name in (key, _ALIASES.get(key))]
         if len(spellings) > 1:
             raise GraphError(f"{spellings[0]!r} and {spellings[1]!r} mean the same; give one")

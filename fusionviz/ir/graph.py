@@ -5,20 +5,22 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import rustworkx
 
+from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import GraphError, listing, located, unknown
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.limits import MAX_OPS
 from fusionviz.ir.op import Op, OpSpec, infer_op
-from fusionviz.ir.op_table import Family
 from fusionviz.ir.presets import DEFAULT_PRESET, preset
 from fusionviz.ir.source import Source
 from fusionviz.ir.tensor import Tensor
 
 DEFAULT_RULES, CONTEST_RULES = "default", "contest"
+_MOST_PARAMETER_WARNINGS = 5
 
 
 class Recipe(NamedTuple):
@@ -117,11 +119,15 @@ class Graph:
         by_kind: dict[str, list[str]] = {}
         for name in self.opaque_ops:
             by_kind.setdefault(self.op[name].label, []).append(name)
-        return self.import_warnings + tuple(
-            f"{kind} is opaque ({listing(names, 3)}): it runs alone in its kernel and moves each tensor once"
-            + "; the ops in its body are not counted" * (kind in ("If", "Loop", "Scan"))
-            for kind, names in by_kind.items()
-        )
+        warnings = list(self.import_warnings)
+        for kind, names in by_kind.items():
+            body = "; the ops in its body are not counted" if kind in ("If", "Loop", "Scan") else ""
+            warnings.append(
+                f"{kind} is opaque ({listing(names, 3)}): "
+                f"it runs alone in its kernel and moves each tensor once{body}"
+            )
+        errors = filter(None, (op.parameter_error for op in self.ops))
+        return (*warnings, *islice(errors, _MOST_PARAMETER_WARNINGS))
 
     def in_order(self, names: Iterable[str]) -> tuple[str, ...]:
         """These ops in topological order, each once."""

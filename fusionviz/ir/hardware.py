@@ -6,9 +6,9 @@ from functools import cached_property
 from math import inf, isfinite
 
 from fusionviz.ir.attributes import Attributes
+from fusionviz.ir.definition import OPS, canonical_kind
 from fusionviz.ir.errors import HardwareError, located, unknown
 from fusionviz.ir.op import Op
-from fusionviz.ir.op_table import OP_RULES, canonical_kind
 from fusionviz.ir.tensor import canonical_dtype
 
 DEVICE_KINDS = ("accelerator", "cpu", "gpu")
@@ -32,7 +32,7 @@ class OpCost:
     """How one kind of op differs from the ideal on some hardware."""
 
     flops: float | None = None
-    """For each result element and each term combined into it. None leaves the op table's figure."""
+    """For each result element and each term combined into it. None keeps the op's usual figure."""
     bandwidth_factor: float = 1
     """Multiplies the bandwidth at which the op's operands are loaded and its result is stored."""
     launch_overhead: float = 0
@@ -144,7 +144,7 @@ class Hardware:
         for spelling, cost in self.op_costs.items():
             with located("op_costs"):
                 if (kind := canonical_kind(spelling)) is None:
-                    raise HardwareError(unknown("op", spelling, OP_RULES))
+                    raise HardwareError(unknown("op", spelling, OPS))
                 with located(spelling):
                     costs[kind] = cost if isinstance(cost, OpCost) else OpCost(**cost)
         object.__setattr__(
@@ -184,7 +184,7 @@ class Hardware:
         return 0 if self.cache_capacity else -(-resident_bytes // self.cores)
 
     def op_cost(self, op: Op) -> OpCost:
-        return self.op_costs.get(op.kind, IDEAL_COST) if self.op_costs else IDEAL_COST
+        return self.op_costs.get(op.kind, IDEAL_COST)
 
     def step_time(self, op: Op) -> float:
         return (self.step_cost + self.op_cost(op).step_overhead) / self.cores

@@ -7,25 +7,14 @@ from math import prod
 from typing import Any
 
 from fusionviz.ir.attributes import AttributeReader, Attributes
-from fusionviz.ir.errors import GraphError
-from fusionviz.ir.op_table import (
-    NORMALIZE,
-    OP_RULES,
-    POINTWISE,
-    REDUCE,
-    RESHAPE,
-    Access,
-    Family,
-    OpRule,
-    canonical_kind,
-)
-from fusionviz.ir.shapes import Inferred
+from fusionviz.ir.definition import OPS, Access, Family, Inferred, OpDefinition, canonical_kind
+from fusionviz.ir.errors import GraphError, RunError
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor, canonical_dtype
 
 
 @dataclass(frozen=True)
 class OpSpec:
-    """An op before inference."""
+    """An op as a user writes it, before shape inference."""
 
     name: str
     kind: str
@@ -37,7 +26,7 @@ class OpSpec:
 
 @dataclass(frozen=True)
 class Op:
-    """One operation with one result, which bears the op's name."""
+    """One operation with one result, which has the op's name."""
 
     name: str
     kind: str
@@ -47,16 +36,43 @@ class Op:
     terms: int
     """How many values are combined into one result element."""
     flops: float | None = None
-    """The op's own figure for its work, which replaces the table's."""
+    """The op's own figure for its work, which replaces that of its definition."""
     scope: str = ""
 
-    @cached_property
+    @property
+    def definition(self) -> OpDefinition:
+        return OPS[self.kind]
+
+    @property
     def access(self) -> Access:
-        return OP_RULES[self.kind].access
+        return OPS[self.kind].access
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The attributes that affect only values, parsed and with defaults. Raises `RunError` for a bad one.
+
+        A bad value does not stop a graph from being opened and priced: `Graph.warnings` reports it.
+        """
+        values = {}
+        for name, (parse, default, expected) in self.definition.parameters.items():
+            try:
+                values[name] = parse(self.attrs[name]) if name in self.attrs else default
+            except (ValueError, TypeError, KeyError, OverflowError):
+                cause = f"{name!r} must be {expected}, not {self.attrs[name]!r}"
+                raise RunError(f"op {self.name!r} can be priced but not run: {cause}") from None
+        return values
+
+    @property
+    def parameter_error(self) -> str | None:
+        try:
+            _ = self.attrs and self.parameters
+        except RunError as error:
+            return str(error)
+        return None
 
     @property
     def family(self) -> Family:
-        return self.access.family
+        return OPS[self.kind].access.family
 
     @cached_property
     def declared(self) -> bool:
@@ -70,7 +86,7 @@ class Op:
             return self.flops
         if self.family is Family.OPAQUE and self.macs:
             return 2 * self.macs
-        return OP_RULES[self.kind].flops * self.terms * self.result.elements
+        return self.definition.flops * self.terms * self.result.elements
 
     @cached_property
     def macs(self) -> int:
@@ -84,14 +100,14 @@ class Op:
     @property
     def reduced_elements(self) -> int:
         """For an op of the reduction family, the length of each row that it reduces; 0 for any other."""
-        if self.access is not NORMALIZE:
-            return self.terms if self.access is REDUCE else 0
+        if not self.access.normalizes:
+            return self.terms if self.family is Family.REDUCTION else 0
         shape = self.result.shape
         return prod(shape[axis] for axis in self.attrs.get("axes", range(len(shape))[-1:]))
 
     @property
     def is_free_reshape(self) -> bool:
-        return self.access is RESHAPE and not self.flops
+        return self.kind == "reshape" and not self.flops
 
     @property
     def label(self) -> str:
@@ -102,11 +118,11 @@ class Op:
 
 
 def infer_op(spec: OpSpec, operands: Sequence[Tensor]) -> Op:
-    """Check an op against its operands and work out its result. A kind not in the table is opaque."""
+    """Check an op against its operands and work out its result. An unknown kind is opaque."""
     kind = canonical_kind(spec.kind)
     given = dict(spec.attrs) if kind else {"original": spec.kind, **spec.attrs}
     kind = kind or "opaque"
-    rule = OP_RULES[kind]
+    definition = OPS[kind]
     if spec.flops is not None and not 0 <= spec.flops <= 1e30:
         raise GraphError(f"'flops' must be from 0 to 1e30, not {spec.flops}")
 
@@ -115,16 +131,16 @@ def infer_op(spec: OpSpec, operands: Sequence[Tensor]) -> Op:
         dtype = canonical_dtype(str(attrs.keep("dtype")))
         attrs.settle("dtype", dtype)
     else:
-        dtype = rule.dtype or operand_dtype(kind, operands)
+        dtype = definition.dtype or operand_dtype(kind, operands)
     nbytes = attrs.integer("declared_bytes", 0, least=0) if attrs.has("declared_bytes") else None
     if attrs.has("declared_shape"):
-        inferred = _declared(rule, operands, attrs)
+        inferred = _declared(definition, operands, attrs)
     else:
-        _check_input_count(kind, rule, len(operands))
-        for name in rule.parameters:
+        _check_input_count(definition, len(operands))
+        for name in definition.parameters:
             attrs.keep(name)
-        inferred = rule.access.infer([operand.shape for operand in operands], attrs)
-    if rule.access is RESHAPE:
+        inferred = definition.access.infer([operand.shape for operand in operands], attrs)
+    if definition.kind == "reshape":
         if dtype != operands[0].dtype or nbytes is not None:
             raise GraphError("a reshape keeps its input's data type and size; use a cast")
         nbytes = operands[0].declared_bytes
@@ -134,30 +150,28 @@ def infer_op(spec: OpSpec, operands: Sequence[Tensor]) -> Op:
     )
 
 
-def _declared(rule: OpRule, operands: Sequence[Tensor], attrs: AttributeReader) -> Inferred:
-    if rule.access is RESHAPE:
+def _declared(definition: OpDefinition, operands: Sequence[Tensor], attrs: AttributeReader) -> Inferred:
+    if definition.kind == "reshape":
         raise GraphError("a reshape takes 'shape', not 'declared_shape'")
     shape = attrs.integers("declared_shape", least=1)
-    combines = rule.access.contracts or rule.access is REDUCE
+    combines = definition.access.contracts or (
+        definition.access.family is Family.REDUCTION and not definition.access.normalizes
+    )
     return Inferred(shape, operands[0].shape[-1] if combines and operands and operands[0].shape else 1)
 
 
-def _check_input_count(kind: str, rule: OpRule, count: int) -> None:
-    least, most = rule.least_inputs, rule.most_inputs
+def _check_input_count(definition: OpDefinition, count: int) -> None:
+    least, most = definition.inputs
     if count < least or (most is not None and count > most):
         wanted = (
             f"at least {least}" if most is None else str(least) if least == most else f"{least} to {most}"
         )
-        raise GraphError(f"{kind} takes {wanted} input(s), not {count}")
+        raise GraphError(f"{definition.kind} takes {wanted} input(s), not {count}")
 
 
 def operand_dtype(kind: str, operands: Sequence[Tensor]) -> str:
-    """Floats win over integers, then the wider type; so float16 · int4 weights gives float16."""
-    access = OP_RULES[kind].access
-    if access.contracts:
-        operands = operands[:2]
-    elif access is not POINTWISE:
-        operands = operands[:1]
+    """The type that an op computes in. Floats win over integers, and then the wider type wins."""
+    operands = operands[: OPS[kind].access.typed_operands]
     # A scalar constant does not widen the tensor that it scales.
     ranked = [
         ("float" in each.dtype, each.elements > 1, DTYPE_BITS[each.dtype], each.dtype) for each in operands

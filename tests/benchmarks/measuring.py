@@ -6,8 +6,8 @@ from time import perf_counter
 import fusionviz
 from fusionviz.analysis.comparison import price_entry
 from fusionviz.cost.rules import cost_model
-from fusionviz.execute.calibrating import calibrate
-from fusionviz.execute.measuring import agreement, measure
+from fusionviz.execute.calibration import calibrate
+from fusionviz.execute.measurement import agreement, measure
 from fusionviz.generate import generate
 from tests.support.models import MINILM_DIMS, RESNET, minilm
 

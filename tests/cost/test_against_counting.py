@@ -1,58 +1,43 @@
-"""The closed form against a count that visits every step."""
+"""The closed form against a count that visits every step. No kernel is left out."""
 
-from math import prod
+from collections import Counter
 
 import pytest
 
-from fusionviz.cost.body import Program, Roles, number_kernel
 from fusionviz.cost.model import TileModel
-from tests.support.random_graphs import random_graph, random_hardware, random_schedule
+from tests.support.placements import placements
+from tests.support.random_graphs import random_device, random_graph, random_hardware, random_schedule
 from tests.support.step_counter import StepCounter
 
 
-def is_ragged(graph, ops):
-    """Kernels in which the manual allows axes to be taken whole where a box would have done."""
-    members = [graph.op[name] for name in ops]
-    regroups = any(op.kind == "reshape" or op.attrs.get("group", 1) > 1 for op in members)
-    if regroups and any(op.kind in ("slice", "concat", "pad") for op in members):
-        return True
-    for op in members:
-        if op.kind == "reshape":
-            shapes = op.result.shape, graph.tensor[op.inputs[0]].shape
-            rows = [prod(shape[axis:]) for shape in shapes for axis in range(len(shape))]
-            if any(max(a, b) % min(a, b) for a in rows for b in rows):
-                return True
-    return False
-
-
-def sinks_of(graph, kernel, stored, resident):
-    names, body = number_kernel(graph, kernel.ops, list(kernel.tensors)[len(kernel.ops) :])
-    roles = Roles(frozenset(map(names.index, stored)), frozenset(map(names.index, resident)), frozenset())
-    return [names[index] for sinks in Program(body, roles).tile_loops.values() for index in sinks]
+def assert_counted(seed, machine):
+    graph, hardware = random_graph(seed), machine(seed)
+    schedule = random_schedule(graph, hardware, seed)
+    priced = TileModel(graph, hardware).price(schedule).kernels
+    for kernel, placed in zip(priced, placements(graph, schedule), strict=True):
+        count, uses = StepCounter(graph, hardware, placed, kernel.tile, kernel.depth), kernel.tensors
+        # The share of the reads that a cache serves is an estimate, but their sum is exact.
+        inputs = [name for name in uses if name not in kernel.ops]
+        read = Counter({name: uses[name].loaded_bytes + uses[name].cached_bytes for name in inputs})
+        for storage in placed.fetched:
+            read[next(name for name in inputs if placed.storage(name) == storage)] -= graph.tensor[
+                storage
+            ].nbytes
+        assert read == count.read, seed
+        assert Counter({name: use.buffer_bytes for name, use in uses.items()}) == count.buffers, seed
+        assert {name for name, use in uses.items() if use.stored} == placed.stored, seed
+        assert set(kernel.resident) == placed.resident, seed
+        if hardware.cores == 1:
+            assert kernel.compute_time == pytest.approx(count.compute_time), seed
 
 
 @pytest.mark.parametrize("batch", range(10))
 def test_loads_buffers_and_work_equal_those_counted_step_by_step(batch):
-    compared = 0
     for seed in range(120 * batch, 120 * (batch + 1)):
-        graph, hardware = random_graph(seed), random_hardware(seed)
-        for kernel in TileModel(graph, hardware).price(random_schedule(graph, hardware, seed)).kernels:
-            if kernel.is_free or graph.op[kernel.ops[0]].kind == "opaque" or is_ragged(graph, kernel.ops):
-                continue
-            uses = kernel.tensors
-            stored = [name for name, use in uses.items() if use.stored]
-            resident = [name for name, use in uses.items() if use.resident]
-            sinks = sinks_of(graph, kernel, stored, resident)
-            count = StepCounter(
-                graph, hardware, kernel.ops, kernel.tile, kernel.depth, stored, resident, sinks
-            )
-            loaded = {
-                name: use.loaded_bytes for name, use in uses.items() if use.loaded_bytes and not use.resident
-            }
-            assert loaded == count.loaded, seed
-            assert {
-                name: use.buffer_bytes for name, use in uses.items() if use.buffer_bytes
-            } == count.buffers, seed
-            assert kernel.compute_time == pytest.approx(count.compute_time), seed
-            compared += 1
-    assert compared > 150
+        assert_counted(seed, random_hardware)
+
+
+@pytest.mark.parametrize("batch", range(3))
+def test_loads_and_buffers_on_several_cores_equal_those_counted_step_by_step(batch):
+    for seed in range(120 * batch, 120 * (batch + 1)):
+        assert_counted(seed, random_device)

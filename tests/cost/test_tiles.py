@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from fusionviz import Kernel, evaluate
-from fusionviz.cost.body import Program, Roles, number_kernel
-from fusionviz.cost.dataflow import boundary_of
 from fusionviz.cost.model import TileModel
-from fusionviz.cost.regions import Loops
-from fusionviz.cost.tally import Tally
 from fusionviz.cost.tiles import TileChooser, price_candidates
+from fusionviz.cost.traffic import Traffic
 from fusionviz.generate import generate
+from fusionviz.tiling.dataflow import boundary_of
+from fusionviz.tiling.kernel import PlacedKernel, Roles, number_kernel
+from fusionviz.tiling.regions import LoopContext
 from tests.support.graphs import UNIT, graph_of, worked
 from tests.support.random_graphs import random_device, random_graph, random_hardware
 
@@ -21,13 +21,15 @@ def test_candidates_priced_at_once_cost_what_each_costs_alone(seed):
     graph, hardware = random_graph(seed), (random_device if seed % 2 else random_hardware)(seed)
     ops = tuple(name for name in graph.op if name not in graph.opaque_ops)
     body = number_kernel(graph, ops, boundary_of(graph, ops).reads)[1]
-    program = Program(body, Roles(frozenset({len(ops) - 1}), frozenset(), frozenset()))
+    kernel = PlacedKernel(body, Roles(frozenset({len(ops) - 1}), frozenset(), frozenset()))
     candidates = np.random.default_rng(seed).integers(
-        1, [n + 1 for n in (*program.extents, 8)], (40, len(program.extents) + 1)
+        1, [n + 1 for n in (*kernel.extents, 8)], (40, len(kernel.extents) + 1)
     )
-    alone = [Tally(program, hardware, Loops(), tile, depth, 100) for *tile, depth in candidates.tolist()]
+    alone = [
+        Traffic(kernel, hardware, LoopContext(), tile, depth, 100) for *tile, depth in candidates.tolist()
+    ]
     expected = [(t.latency, t.core_bytes, t.bytes_moved, t.steps, t.tiles, t.footprint) for t in alone]
-    np.testing.assert_allclose(price_candidates(program, hardware, candidates, 100), expected)
+    np.testing.assert_allclose(price_candidates(kernel, hardware, candidates, 100), expected)
 
 
 @pytest.mark.parametrize("capacity", [40, 150, 400, 900])

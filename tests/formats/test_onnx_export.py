@@ -3,62 +3,15 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import fusionviz
-from fusionviz.analysis.comparison import price_entry
-from fusionviz.cost.rules import cost_model
-from fusionviz.execute.reference import evaluate
-from fusionviz.execute.verifying import error_between, starting_values
 from fusionviz.formats.onnx import runtime
 from fusionviz.generate import TEMPLATES, generate
-from fusionviz.ir.op_table import OP_RULES, Family
-from fusionviz.tasks.exports import EXPORTS, Subject
-from tests.support.graphs import NODE_LIST, WORKED, graph_of, worked
+from tests.support.graphs import NODE_LIST, WORKED, worked
 from tests.support.models import MINILM_DIMS, RESNET, minilm
+from tests.support.onnx_export import assert_same_in_onnx_runtime, exported, outputs_of
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
-
-
-def exported(graph, schedule=None, hardware=None):
-    model = cost_model(graph, graph.machine(hardware))
-    content = EXPORTS["onnx"](Subject(price_entry(model, schedule or fusionviz.fuse(graph, "unfused"))))
-    onnx.checker.check_model(content, full_check=True)
-    return content
-
-
-def outputs_of(model, values):
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    types = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(int64)": np.int64}
-    types |= {"tensor(bool)": bool, "tensor(int32)": np.int32}
-    feeds = {
-        each.name: np.asarray(values[each.name]).astype(types[each.type]) for each in session.get_inputs()
-    }
-    return session.run(None, feeds)
-
-
-def assert_same_in_onnx_runtime(graph, content, tolerance=1e-4):
-    values = starting_values(graph, None, 0, [])
-    found = outputs_of(content, values)
-    for op in graph.ops:
-        values[op.name] = evaluate(op, [values[name] for name in op.inputs])
-    assert max(map(error_between, found, (values[name] for name in graph.outputs))) < tolerance
-
-
-@pytest.mark.parametrize(
-    "kind",
-    [
-        kind
-        for kind, rule in OP_RULES.items()
-        if rule.access.family in (Family.ELEMENTWISE, Family.REDUCTION) and kind != "pointwise"
-    ],
-)
-def test_each_op_means_in_onnx_runtime_what_it_means_here(kind):
-    operands = ["x", "z", "u"][: OP_RULES[kind].least_inputs]
-    dtype = "bool" if kind in ("and", "or", "xor", "not") else "float32"
-    graph = graph_of(dict.fromkeys(operands, (5, 7)), f"y {kind} {' '.join(operands)}", dtype=dtype)
-    assert_same_in_onnx_runtime(graph, exported(graph))
-    assert fusionviz.verify(graph).ok
 
 
 @pytest.mark.parametrize("template", TEMPLATES)

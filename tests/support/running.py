@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 import fusionviz
-from fusionviz.execute.verifying import verify
+from fusionviz.execute.verification import verify
 from fusionviz.ir.errors import RunError
 
 

@@ -1,37 +1,41 @@
 """The rules of docs/cost-model.md for one kernel, followed one step at a time with plain boxes.
 
-It shares nothing with the closed form. An ask is a list of (step, box): a step is the tuple of
-(loop, index) pairs around it, and a box has a (start, end) for each axis.
+It shares nothing with the product's index maps, tiling or closed forms.
 """
 
-from itertools import count, product
+from collections import Counter
 from math import ceil, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from fusionviz.ir.tensor import DTYPE_BITS
+from tests.support.steps import (
+    clipped,
+    contains,
+    fills,
+    hoisted,
+    looped,
+    mapped,
+    pieces,
+    reshaped,
+    size,
+    unflattened,
+)
 
 
-class Ask(NamedTuple):
-    steps: list
+class Need(NamedTuple):
+    table: dict
     loop: int
     reader: str | None = None
     registers: bool = True
-    depth_loop: int | None = None
-    scattered: bool = False
-
-
-def size(box):
-    return prod(end - start for start, end in box)
+    k_slices: dict | None = None
+    """For a matmul's left operand, the slice of K at each step."""
+    gathered: bool = False
 
 
 def up(value, multiple):
     return ceil(value / multiple) * multiple
-
-
-def pieces(extent, piece):
-    return [(start, min(start + piece, extent)) for start in range(0, extent, piece)]
 
 
 def broadcast(box, shape):
@@ -40,151 +44,152 @@ def broadcast(box, shape):
     )
 
 
-def clipped(steps, shape):
-    cut = [
-        (step, tuple((max(a, 0), min(b, n)) for (a, b), n in zip(box, shape, strict=True)))
-        for step, box in steps
-    ]
-    return [(step, box) for step, box in cut if all(a < b for a, b in box)]
-
-
-def by_deciding_loops(steps):
-    """The box at each step of the outermost loops that decide it."""
-    depth, table = 0, {}
-    while not all(table.setdefault(step[:depth], box) == box for step, box in steps):
-        depth, table = depth + 1, {}
-    return depth, table
-
-
-def contains(big, small):
-    depth, table = by_deciding_loops(big.steps)
-    return not (big.scattered or small.scattered) and all(
-        step[:depth] in table
-        and all(a <= c and d <= b for (a, b), (c, d) in zip(table[step[:depth]], box, strict=True))
-        for step, box in small.steps
-    )
-
-
-def refills(ask):
-    depth, table = by_deciding_loops(ask.steps)
-    steps = [(step[:depth], box) for step, box in table.items()]
-    return [entry for index, entry in enumerate(steps) if not index or entry[1] != steps[index - 1][1]]
-
-
-def reshaped(steps, shape, target):
-    """Each box's elements in `target`; axes regrouped together go whole if any step is not a box there."""
-    cuts = {prod(shape[:axis]) for axis in range(len(shape) + 1)}
-    groups = [[]]
-    for axis in range(len(target)):
-        groups[-1].append(axis)
-        if prod(target[: axis + 1]) in cuts:
-            groups.append([])
-    positions = np.arange(prod(shape)).reshape(shape)
-    boxes, broken = [], set()
-    for _, box in steps:
-        indices = np.unravel_index(positions[tuple(slice(*span) for span in box)].ravel(), target)
-        boxes.append([(int(each.min()), int(each.max()) + 1) for each in indices])
-        for group in filter(None, groups):
-            if len(set(zip(*(indices[axis] for axis in group), strict=True))) < size(
-                boxes[-1][a] for a in group
-            ):
-                broken.update(group)
-    widened = [
-        tuple((0, target[axis]) if axis in broken else span for axis, span in enumerate(box)) for box in boxes
-    ]
-    return [(step, box) for (step, _), box in zip(steps, widened, strict=True)], not broken
+def serves(big, small):
+    return not (big.gathered or small.gathered) and contains(big.table, small.table)
 
 
 class StepCounter:
-    def __init__(self, graph, hardware, ops, tile, depth, stored, resident, sinks):
-        self.graph, self.hardware, self.ops, self.depth = graph, hardware, ops, depth
-        self.kept, self.stored, self.resident = {*stored, *resident}, stored, resident
-        self.loop_names = count()
-        self.asks = {name: [] for name in graph.tensor}
-        self.loaded, self.buffers, self.compute_time = {}, {}, 0
-        shapes = list(dict.fromkeys(graph.tensor[name].shape for name in sinks))
-        for loop, shape in enumerate(shapes):
-            steps = [((), ())]
+    """`read` has the bytes that enter the cores from outside them, and `buffers` the room that is taken."""
+
+    def __init__(self, graph, hardware, placed, tile, depth):
+        self.graph, self.hardware, self.ops, self.depth = graph, hardware, placed.ops, depth
+        inputs = dict.fromkeys(
+            name for op in placed.ops for name in graph.op[op].inputs if name not in placed.ops
+        )
+        storage = {name: name for name in placed.ops} | {name: placed.storage(name) for name in inputs}
+        resident = {name for name in storage if storage[name] in placed.resident}
+        self.in_place = resident if hardware.cache_capacity is None else set()
+        self.kept, self.written = {*placed.stored, *resident}, {*placed.stored, *(resident - self.in_place)}
+        self.read, self.buffers, self.compute_time = Counter(), Counter(), 0
+        if placed.is_free:
+            return
+        if (op := graph.op[placed.ops[0]]).kind == "opaque":
+            whole = [
+                name for name in inputs if name not in self.in_place and storage[name] not in placed.fetched
+            ]
+            self.read.update({name: graph.tensor[name].nbytes for name in whole})
+            self.compute_time = op.work / hardware.vector_rate + hardware.step_cost
+            return
+
+        # A tensor that is read under two names, in one shape, is one tensor.
+        first, self.needs = {}, {name: [] for name in storage}
+        for name in inputs:
+            self.needs[name] = first.setdefault((storage[name], graph.tensor[name].shape), self.needs[name])
+        sinks = self.sinks()
+        for loop, shape in enumerate(dict.fromkeys(graph.tensor[name].shape for name in sinks)):
+            table = {(): ()}
             for extent, piece in zip(shape, tile[len(tile) - len(shape) :], strict=True):
-                steps = [(step, (*box, span)) for step, box, span in self.looped(steps, extent, piece)[1]]
+                table = looped(table, extent, piece, parallel=hardware.cores > 1)[0]
             for name in sinks:
                 if graph.tensor[name].shape == shape:
-                    self.asks[name].append(Ask(steps, loop))
-        for name in reversed(graph.in_order(ops)):
+                    self.needs[name].append(Need(table, loop))
+        for name in reversed(graph.in_order(placed.ops)):
             self.compute(graph.op[name])
-        for name in self.asks.keys() - {*ops, *resident}:
-            for way in self.ways(self.asks[name]):
-                self.hold(name, way)
-                moved = sum(size(box) for _, box in refills(way))
-                self.loaded[name] = self.loaded.get(name, 0) + self.bytes(name, moved)
+        for name in inputs:
+            if name not in self.in_place and self.needs[name] is first.pop(
+                (storage[name], graph.tensor[name].shape), None
+            ):
+                for buffer in self.shared(self.needs[name]):
+                    self.hold(name, buffer)
+                    self.read[name] += self.bytes(name, sum(map(size, fills(buffer.table).values())))
 
-    def looped(self, steps, extent, piece):
-        loop, spans = next(self.loop_names), pieces(extent, piece or extent)
-        if len(spans) == 1:
-            return None, [(step, box, spans[0]) for step, box in steps]
-        return loop, [
-            ((*step, (loop, i)), box, span) for (step, box), (i, span) in product(steps, enumerate(spans))
-        ]
+    def sinks(self):
+        sinks, complete = set(), set()
+        for name in reversed(self.graph.in_order(self.ops)):
+            readers = [self.graph.op[each] for each in self.graph.readers[name] if each in self.ops]
+            if self.is_covered(name, [op for op in readers if op.name in complete]):
+                complete.add(name)
+            elif not readers or name in self.kept:
+                sinks.add(name)
+                complete.add(name)
+        return [name for name in self.ops if name in sinks]
+
+    def is_covered(self, name, readers):
+        """Whether one reader takes all of it even with tiles of one element, or slices along one axis do."""
+        shape, sliced = self.graph.tensor[name].shape, {}
+        for op in readers:
+            if name in op.inputs[1:] or op.kind not in ("gather", "slice", "conv2d", "maxpool"):
+                return True
+            if op.kind == "slice":
+                (axis,), (start,), (end,), (stride,) = (
+                    op.attrs[n] for n in ("axes", "starts", "ends", "steps")
+                )
+                if stride == 1 or shape[axis] == 1:
+                    sliced.setdefault(axis, set()).update(range(start, end))
+            elif op.kind != "gather":
+                count = max(op.result.shape[2:])
+                pixels = [
+                    [(min(at, n - 1), min(at, n - 1) + 1) for n in op.result.shape] for at in range(count)
+                ]
+                fields = zip(*(self.field(op, box) for box in pixels), strict=True)
+                reached = [{at for span in spans for at in range(*span)} for spans in fields]
+                if all(
+                    seen >= {*range(min(seen), max(seen)), *range(n)}
+                    for seen, n in zip(reached, shape[2:], strict=True)
+                ):
+                    return True
+        return any(len(taken) == shape[axis] for axis, taken in sliced.items())
 
     def bytes(self, name, elements):
         return ceil(elements * DTYPE_BITS[self.graph.tensor[name].dtype] / 8)
 
-    def hold(self, name, way):
-        self.buffers[name] = self.buffers.get(name, 0) + self.bytes(
-            name, max(size(box) for _, box in way.steps)
-        )
+    def hold(self, name, buffer):
+        self.buffers[name] += self.bytes(name, max(map(size, buffer.table.values())))
 
-    def ways(self, asks):
-        ways = []
-        for ask in asks:
-            if (big := next((way for way in ways if contains(way, ask)), None)) is not None:
-                same = big.registers and ask.registers and big.loop == ask.loop and contains(ask, big)
-                ways[ways.index(big)] = big._replace(registers=same, loop=min(big.loop, ask.loop))
+    def shared(self, needs):
+        buffers = []
+        for need in (each._replace(table=hoisted(each.table)) for each in needs):
+            if (at := next((at for at, big in enumerate(buffers) if serves(big, need)), None)) is not None:
+                big = buffers[at]
+                same = big.registers and need.registers and big.loop == need.loop and serves(need, big)
+                buffers[at] = big._replace(registers=same, loop=min(big.loop, need.loop))
                 continue
-            inner = [way for way in ways if contains(ask, way)]
-            loop = min(way.loop for way in [ask, *inner])
-            ways = [way for way in ways if way not in inner]
-            ways.append(ask._replace(registers=ask.registers and not inner, loop=loop))
-        return ways
+            inner = [each for each in buffers if serves(need, each)]
+            loop = min(each.loop for each in [need, *inner])
+            buffers = [each for each in buffers if not serves(need, each)]
+            buffers.append(need._replace(registers=need.registers and not inner, loop=loop))
+        return buffers
 
     def compute(self, op):
-        asks = self.asks[op.name]
+        needs = self.needs[op.name]
         if op.family == "view" and op.name not in self.kept:
-            for ask in asks:
-                for source, steps, exact, _ in self.needs(op, ask.steps):
-                    self.ask(source, ask._replace(steps=steps, registers=ask.registers and exact))
+            for need in needs:
+                k_slices = None if op.kind in ("concat", "pad") else need.k_slices
+                for source, table, exact, _ in self.operands(op, need.table):
+                    self.need(source, Need(table, need.loop, need.reader, need.registers and exact, k_slices))
             return
-        if op.kind in ("softmax", "layernorm") and not self.is_online(op, asks):
-            shape, axes = op.result.shape, op.attrs["axes"]
-            rows = lambda box: tuple((0, shape[a]) if a in axes else span for a, span in enumerate(box))  # noqa: E731
-            asks = [ask._replace(steps=[(step, rows(box)) for step, box in ask.steps]) for ask in asks]
-        ways = self.ways(asks)
+        if op.kind in ("softmax", "layernorm") and not self.is_online(op, needs):
+            rows = [(0, n) if axis in op.attrs["axes"] else None for axis, n in enumerate(op.result.shape)]
+            whole_rows = lambda box: [row or span for row, span in zip(rows, box, strict=True)]  # noqa: E731
+            needs = [need._replace(table=mapped(need.table, whole_rows)) for need in needs]
+        buffers = self.shared(needs)
         elementwise = op.family == "elementwise"
-        in_registers = elementwise and op.name not in self.stored and all(way.registers for way in ways)
-        for way in ways:
-            if not in_registers and op.name not in self.resident:
-                self.hold(op.name, way)
-            steps = refills(way)
-            self.compute_time += sum(self.time(op, box) for _, box in steps)
-            for position, (source, asked, exact, depth_loop) in enumerate(self.needs(op, steps)):
-                scattered = op.kind == "gather" and position == 0 and source not in self.ops
-                self.ask(source, Ask(asked, way.loop, op.name, elementwise and exact, depth_loop, scattered))
+        in_registers = elementwise and op.name not in self.written and all(each.registers for each in buffers)
+        for buffer in buffers:
+            if not in_registers and op.name not in self.in_place:
+                self.hold(op.name, buffer)
+            steps = fills(buffer.table)
+            self.compute_time += sum(self.time(op, box) for box in steps.values())
+            for position, (source, table, exact, k_slices) in enumerate(self.operands(op, steps)):
+                gathered = op.kind == "gather" and position == 0 and source not in self.ops
+                self.need(
+                    source, Need(table, buffer.loop, op.name, elementwise and exact, k_slices, gathered)
+                )
 
-    def ask(self, source, ask):
-        if ask.steps:
-            self.asks[source].append(ask)
+    def need(self, source, need):
+        if need.table:
+            self.needs[source].append(need)
 
-    def is_online(self, op, asks):
-        if op.kind != "softmax" or op.name in self.kept or len({ask.reader for ask in asks}) != 1:
+    def is_online(self, op, needs):
+        if op.kind != "softmax" or op.name in self.kept or len({need.reader for need in needs}) != 1:
             return False
         (axis,) = op.attrs["axes"]
-        if (
-            any(ask.depth_loop is None for ask in asks)
-            or self.graph.op[asks[0].reader].terms != op.result.shape[axis]
-        ):
-            return False
-        slices = pieces(op.result.shape[axis], self.depth)
-        return all(box[axis] == slices[dict(step)[ask.depth_loop]] for ask in asks for step, box in ask.steps)
+        return all(
+            need.k_slices
+            and self.graph.op[need.reader].terms == op.result.shape[axis]
+            and [box[axis] for box in need.table.values()] == list(need.k_slices.values())
+            for need in needs
+        )
 
     def reduce_depth(self, op):
         source = op.inputs[0]
@@ -192,6 +197,7 @@ class StepCounter:
         return self.depth if alone and source not in self.ops else None
 
     def time(self, op, box):
+        """On one core, at the usual rates."""
         hardware, shapes = self.hardware, [self.graph.tensor[name].shape for name in op.inputs]
         share = op.work / op.result.elements
         if op.kind in ("matmul", "conv2d"):
@@ -214,112 +220,106 @@ class StepCounter:
             steps = prod(ceil(shapes[0][axis] / self.depth) for axis in op.attrs["axes"])
         return share * size(box) / hardware.vector_rate + steps * hardware.step_cost
 
-    def needs(self, op, steps):
-        """For each operand: its name, what is asked of it, whether that is one to one, and the depth loop."""
-        attrs, result = op.attrs, op.result.shape
+    def operands(self, op, table):
+        """For each operand: its name, what is needed of it, whether that is one to one, and the K slices."""
+        attrs, result, first = op.attrs, op.result.shape, op.inputs[0]
         shapes = [self.graph.tensor[name].shape for name in op.inputs]
-
-        def each(change):
-            return [(step, tuple(change(box))) for step, box in steps]
-
         if op.kind == "matmul":
-            loop, sliced = self.looped(steps, op.terms, self.depth)
-            has_rows = len(shapes[0]) > 1
-            left, right = [], []
-            for step, box, k in sliced:
-                batch, pair = box[: -1 - has_rows], (k, box[-1])[:: -1 if attrs["transpose_b"] else 1]
-                left.append((step, broadcast(batch, shapes[0][:-2]) + box[-2:-1] * has_rows + (k,)))
-                right.append((step, broadcast(batch, shapes[1][:-2]) + pair))
-            yield op.inputs[0], left, False, loop
+            (sliced, loop), rows = looped(table, op.terms, self.depth), int(len(shapes[0]) > 1)
+            order = -1 if attrs["transpose_b"] else 1
+            left = mapped(
+                sliced,
+                lambda box: (*broadcast(box[: -2 - rows], shapes[0][:-2]), *box[-2 - rows : -2], box[-1]),
+            )
+            right = mapped(
+                sliced, lambda box: broadcast(box[: -2 - rows], shapes[1][:-2]) + (box[-1], box[-2])[::order]
+            )
+            yield first, left, False, loop and {step: box[-1] for step, box in sliced.items()}
             yield op.inputs[1], right, False, None
-        elif op.family == "window":
-            yield from self.window_needs(op, steps, shapes)
-        elif op.kind == "reduce":
-            kept = [axis for axis in range(len(shapes[0])) if attrs["keepdims"] or axis not in attrs["axes"]]
-            asked = [(step, dict(zip(kept, box, strict=True))) for step, box in steps]
-            for axis in attrs["axes"]:
-                sliced = self.looped(asked, shapes[0][axis], self.reduce_depth(op))[1]
-                asked = [(step, box | {axis: span}) for step, box, span in sliced]
+        elif op.kind == "conv2d":
+            yield from self.convolution_operands(op, table, shapes)
+        elif op.kind == "maxpool":
             yield (
-                op.inputs[0],
-                [(step, tuple(box[a] for a in sorted(box))) for step, box in asked],
+                first,
+                clipped(mapped(table, lambda box: (*box[:2], *self.field(op, box))), shapes[0])[0],
                 False,
                 None,
             )
+        elif op.kind == "reduce":
+            axes = [axis for axis in range(len(shapes[0])) if attrs["keepdims"] or axis not in attrs["axes"]]
+            for axis in attrs["axes"]:
+                table, axes = looped(table, shapes[0][axis], self.reduce_depth(op))[0], [*axes, axis]
+            by_axis = lambda box: [span for _, span in sorted(dict(zip(axes, box, strict=True)).items())]  # noqa: E731
+            yield first, mapped(table, by_axis), False, None
         elif op.kind == "transpose":
             yield (
-                op.inputs[0],
-                each(lambda box: [box[axis] for axis in np.argsort(attrs["perm"])]),
+                first,
+                mapped(table, lambda box: [box[axis] for axis in np.argsort(attrs["perm"])]),
                 True,
                 None,
             )
         elif op.kind == "reshape":
-            yield op.inputs[0], *reshaped(steps, result, shapes[0]), None
+            yield first, *reshaped(table, result, shapes[0]), None
         elif op.kind == "slice":
             (axis,), (start,), (stride,) = attrs["axes"], attrs["starts"], attrs["steps"]
             taken = lambda span: (start + span[0] * stride, start + (span[1] - 1) * stride + 1)  # noqa: E731
             yield (
-                op.inputs[0],
-                each(lambda box: (*box[:axis], taken(box[axis]), *box[axis + 1 :])),
+                first,
+                mapped(table, lambda box: (*box[:axis], taken(box[axis]), *box[axis + 1 :])),
                 stride == 1,
                 None,
             )
         elif op.kind in ("concat", "pad"):
             offsets = list(attrs.get("pads", [0] * len(result))[: len(result)])
             for source, shape in zip(op.inputs, shapes, strict=True):
-                shifted = each(
-                    lambda box: [(a - by, b - by) for (a, b), by in zip(box, offsets, strict=True)]
+                shifted = mapped(
+                    table, lambda box: [(a - by, b - by) for (a, b), by in zip(box, offsets, strict=True)]
                 )
-                yield source, clipped(shifted, shape), True, None
+                yield source, *clipped(shifted, shape), None
                 offsets[attrs.get("axis", 0)] += shape[attrs.get("axis", 0)]
         elif op.kind == "gather":
             axis = attrs["axis"]
-            every_row = each(lambda box: (*box[:axis], (0, shapes[0][axis]), *box[axis + 1 :]))
-            yield op.inputs[0], every_row if op.inputs[0] in self.ops else steps, False, None
-            yield op.inputs[1], each(lambda box: [box[axis]]), False, None
+            every_row = mapped(table, lambda box: (*box[:axis], (0, shapes[0][axis]), *box[axis + 1 :]))
+            yield first, every_row if first in self.ops else table, False, None
+            yield op.inputs[1], mapped(table, lambda box: [box[axis]]), False, None
         else:
             for source, shape in zip(op.inputs, shapes, strict=True):
                 yield (
                     source,
-                    [(step, broadcast(box, shape)) for step, box in steps],
+                    {step: broadcast(box, shape) for step, box in table.items()},
                     prod(shape) == prod(result),
                     None,
                 )
 
-    def window_needs(self, op, steps, shapes):
-        attrs = op.attrs
+    def field(self, op, box):
+        columns = zip(
+            box[2:], *(op.attrs[n] for n in ("strides", "pads", "dilations", "kernel_shape")), strict=False
+        )
+        return [(a * s - pad, (b - 1) * s - pad + gap * (k - 1) + 1) for (a, b), s, pad, gap, k in columns]
 
-        def field(box):
-            columns = zip(
-                box[2:], *(attrs[n] for n in ("strides", "pads", "dilations", "kernel_shape")), strict=False
-            )
-            return [
-                (a * s - pad, (b - 1) * s - pad + gap * (k - 1) + 1) for (a, b), s, pad, gap, k in columns
-            ]
+    def convolution_operands(self, op, table, shapes):
+        groups, (filters, width, *kernel), rank = op.attrs["group"], shapes[1], len(shapes[0])
+        sliced = looped(table, width, self.depth)[0]
+        # Each box gets two more axes: the groups that its filters are in, and their places in those.
+        by_group = groups > 1 and unflattened(
+            mapped(sliced, lambda box: (*box, box[1])), [groups, filters // groups]
+        )
+        by_group = by_group or mapped(sliced, lambda box: (*box, (0, groups), None))
+        one_group = all(size(box[-2:-1]) == 1 for box in by_group.values())
 
-        if op.kind != "conv2d":
-            yield (
-                op.inputs[0],
-                clipped([(s, (*box[:2], *field(box))) for s, box in steps], shapes[0]),
-                False,
-                None,
+        def image(box):
+            (start, end), (first, stop) = box[-3:-1]
+            channels = (
+                (first * width + start, first * width + end) if one_group else (first * width, stop * width)
             )
-            return
-        groups, (filters, channels, *kernel) = attrs["group"], shapes[1]
-        sliced = self.looped(steps, channels, self.depth)[1]
-        yield op.inputs[1], [(s, (box[1], k, *((0, n) for n in kernel))) for s, box, k in sliced], False, None
-        touched = reshaped([(s, box[1:2]) for s, box, _ in sliced], (filters,), (groups, filters // groups))[
-            0
-        ]
-        one_group = all(end - start == 1 for _, ((start, end), _) in touched)
-        asked = []
-        for (step, box, k), (_, ((first, stop), _)) in zip(sliced, touched, strict=True):
-            span = (
-                (first * channels + k[0], first * channels + k[1])
-                if one_group
-                else (first * channels, stop * channels)
-            )
-            asked.append((step, (box[0], span, *field(box))))
-        yield op.inputs[0], clipped(asked, shapes[0]), False, None
+            return box[0], channels, *self.field(op, box[:rank])
+
+        yield op.inputs[0], clipped(mapped(by_group, image), shapes[0])[0], False, None
+        yield (
+            op.inputs[1],
+            mapped(sliced, lambda box: (box[1], box[-1], *((0, n) for n in kernel))),
+            False,
+            None,
+        )
         for bias in op.inputs[2:]:
-            yield bias, [(step, box[1:2]) for step, box in steps], False, None
+            yield bias, mapped(table, lambda box: box[1:2]), False, None

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from fusionviz.cost.contest.slices import Along, Demand, Slices
-from fusionviz.cost.lanes import ceil_div
 from fusionviz.ir.hardware import Hardware
+from fusionviz.tiling.batch import ceil_div
 
 
 def least_compute(slices: Slices, hardware: Hardware) -> float:

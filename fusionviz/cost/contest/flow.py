@@ -1,8 +1,8 @@
 """What passes between kernels: only outputs are written, and a retained tensor lasts one kernel more."""
 
-from fusionviz.cost.dataflow import Dataflow, Placement, Stay
 from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.schedule import kernel_label
+from fusionviz.tiling.dataflow import Dataflow, LiveRange, Placement
 
 
 class ContestFlow(Dataflow):
@@ -19,13 +19,14 @@ class ContestFlow(Dataflow):
             return f"a retained tensor is not written, and {kernel_label(readers[1])} needs {tensor!r} too"
         return super().retention_obstacle(index, tensor)
 
-    def stay_at(self, index: int, tensor: str) -> Stay | None:
+    def live_range_at(self, index: int, tensor: str) -> LiveRange | None:
         # A kernel can hold a tensor for two reasons; its own retention is the one that it can change.
         return next(
-            (stay for stay in reversed(self.stays.get(tensor, ())) if stay.first <= index <= stay.last), None
+            (live for live in reversed(self.live_ranges.get(tensor, ())) if live.first <= index <= live.last),
+            None,
         )
 
-    def placements(self) -> list[Placement]:
+    def _place(self) -> list[Placement]:
         placements = []
         written: set[str] = set()
         arriving: tuple[str, ...] = ()
@@ -63,7 +64,7 @@ class ContestFlow(Dataflow):
             "recompute it, or put all its readers in one kernel"
         )
 
-    def _find_stays(self) -> None:
+    def _find_live_ranges(self) -> None:
         for index, kernel in enumerate(self.kernels):
             for name in dict.fromkeys(kernel.retain):
                 self._check_known(index, name)
@@ -71,8 +72,8 @@ class ContestFlow(Dataflow):
                     raise ScheduleError(
                         f"kernel {kernel_label(index)}: {self.retention_obstacle(index, name)}"
                     )
-                self.stays.setdefault(name, []).append(
-                    Stay(name, index, min(index + 1, len(self.kernels) - 1))
+                self.live_ranges.setdefault(name, []).append(
+                    LiveRange(name, index, min(index + 1, len(self.kernels) - 1))
                 )
                 if index + 1 not in self.readers.get(name, ()):
                     self.warnings.append(

@@ -12,14 +12,14 @@ from fusionviz.cost.contest.slices import Node, Slices
 from fusionviz.cost.contest.steps import Job, Tiling, Walk
 from fusionviz.cost.contest.tiles import choose_tiling
 from fusionviz.cost.contest.traversal import named
-from fusionviz.cost.dataflow import Boundary, Dataflow, Placement, boundary_of
-from fusionviz.cost.lanes import ceil_div
 from fusionviz.cost.protocol import CostModel, Feature, Floor, KernelFloor
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.ir.errors import GraphError, HardwareError, ScheduleError, TileError, listing
 from fusionviz.ir.graph import CONTEST_RULES, Graph, digraph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
+from fusionviz.tiling.batch import ceil_div
+from fusionviz.tiling.dataflow import Boundary, Dataflow, Placement, boundary_of
 
 _FIELDS = ("fast_mem_capacity", "slow_mem_bandwidth", "native_tile", "native_depth")
 _UNSUPPORTED = {

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from fusionviz.cost.contest.slices import Along, Demand, Slice, Slices
 from fusionviz.cost.contest.traversal import Place, previous
-from fusionviz.cost.lanes import ceil_div
 from fusionviz.ir.hardware import Hardware
+from fusionviz.tiling.batch import ceil_div
 
 Rectangle = tuple[int, int, int, int, int]
 """A tensor, then the top, bottom, left and right of a slice of it."""

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from fusionviz.cost.contest.slices import Along, Demand, Slice
 from fusionviz.cost.contest.steps import Job, Tiling, Walk
-from fusionviz.cost.lanes import Num
 from fusionviz.ir.hardware import Hardware
+from fusionviz.tiling.batch import Num
 
 _MOST_PRICED = 12
 _PRICING_WORK = 240

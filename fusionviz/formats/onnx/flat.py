@@ -11,7 +11,7 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from fusionviz.formats.onnx.importer import Imported
-from fusionviz.formats.onnx.nesting import bodies
+from fusionviz.formats.onnx.subgraphs import bodies
 from fusionviz.formats.onnx.values import operands, run_node
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import onnx
 
-from fusionviz.formats.onnx.nesting import inlined, taken_branch
-from fusionviz.formats.onnx.translate import Draft, Node, UnsupportedError, as_opaque, translate
+from fusionviz.formats.onnx.subgraphs import inlined, taken_branch
+from fusionviz.formats.onnx.translate import Draft, OnnxNode, UnsupportedError, as_opaque, translate
 from fusionviz.formats.onnx.values import Values
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, FusionvizError, GraphError, located
@@ -104,7 +104,7 @@ def _assemble(
 ) -> Graph:
     specs = []
     for proto in nodes:
-        node, scope = Node(proto, values), _scope(proto)
+        node, scope = OnnxNode(proto, values), _scope(proto)
         for position, result in enumerate(proto.output):
             if result in names:
                 draft = _draft(node, position, _tensor(values, result))
@@ -119,7 +119,7 @@ def _assemble(
     return build_graph(name, inputs_, weights, specs, [names.get(output, output) for output in outputs])
 
 
-def _draft(node: Node, position: int, result: Tensor) -> Draft:
+def _draft(node: OnnxNode, position: int, result: Tensor) -> Draft:
     """The node's translation if it gives the shape that ONNX infers, else an opaque op."""
     # After a wrong guess upstream, a node's attributes may point outside its operands.
     with suppress(UnsupportedError, GraphError, LookupError, TypeError, ValueError):

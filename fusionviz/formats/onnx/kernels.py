@@ -9,7 +9,6 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.hardware_file import hardware_data
@@ -21,6 +20,7 @@ from fusionviz.ir.errors import FormatError, located
 from fusionviz.ir.op import Op
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.project.project import FIRST_SCHEDULE, Project
+from fusionviz.tiling.dataflow import Dataflow
 
 DOMAIN = "fusionviz"
 MAX_BYTES = 2**31 - 2**26

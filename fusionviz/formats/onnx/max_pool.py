@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx.reference.op_run import OpRun
 
+from fusionviz.ir.indexing import window_reach
+
 
 class MaxPool(OpRun):
     op_domain = ""
@@ -36,7 +38,7 @@ def _taps(attrs: dict[str, Any], axis: int, extents: tuple[int, ...]) -> NDArray
     rank, extent, size = len(extents), extents[axis], attrs["kernel_shape"][axis]
     stride, dilation = ((attrs.get(name) or [1] * rank)[axis] for name in ("strides", "dilations"))
     before, after = (attrs.get("pads") or [0] * 2 * rank)[axis::rank]
-    reach = (size - 1) * dilation + 1
+    reach = window_reach(size, dilation)
     if (auto_pad := attrs.get("auto_pad") or "").startswith("SAME"):
         count = -(-extent // stride)
         before = (max((count - 1) * stride + reach - extent, 0) + (auto_pad == "SAME_LOWER")) // 2

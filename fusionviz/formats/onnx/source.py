@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from fusionviz.formats.onnx import kernels, runtime
 from fusionviz.formats.onnx.flat import flat_import, stored_array
 from fusionviz.formats.onnx.importer import import_model
-from fusionviz.formats.onnx.nesting import names_a_file
+from fusionviz.formats.onnx.subgraphs import names_a_file
 from fusionviz.formats.onnx.values import evaluator_of, operands, run_node
 from fusionviz.ir.errors import FusionvizError, RunError, listing
 from fusionviz.ir.graph import Graph

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper, shape_inference
 
 from fusionviz.formats.onnx import foreign
-from fusionviz.formats.onnx.nesting import bodies, every_node, names_a_file
+from fusionviz.formats.onnx.subgraphs import bodies, every_node, names_a_file
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, unknown
 from fusionviz.ir.limits import MAX_ELEMENTS

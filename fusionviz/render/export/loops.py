@@ -1,30 +1,28 @@
 """Loop nests as text, for the inspector and for `export --format loops`."""
 
-from fusionviz.cost.dataflow import Dataflow
+from textwrap import wrap
+
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.execute import limits
-from fusionviz.execute.itinerary import itinerary
-from fusionviz.execute.loop_nest import LoopNest
-from fusionviz.execute.playing import plan_of
+from fusionviz.execute.nests import loop_nest
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.schedule import kernel_label
-from fusionviz.render.units import printable
+from fusionviz.loopir.printer import LEGEND, print_nest
+from fusionviz.render.units import printable, shape_text
+from fusionviz.tiling.dataflow import Dataflow
 
 
 def kernel_loops(flow: Dataflow, cost: ScheduleCost, index: int) -> str:
     """The loop nest of one kernel. Raises `RunError`, with the reason, if the kernel has none."""
-    limits.check_tileable(flow.graph)
-    priced = cost.kernels[index]
-    plan = plan_of(flow.graph, itinerary(flow.graph, flow.schedule)[index], priced, cost.hardware)
-    return "\n".join(LoopNest(plan, priced, printable).lines())
+    return print_nest(loop_nest(flow, cost, index))
 
 
 def schedule_loops(flow: Dataflow, cost: ScheduleCost) -> str:
     """The loop nests of all kernels. A kernel that has none gets a comment that says why."""
-    parts = []
-    for index in range(len(cost.kernels)):
+    parts = ["\n".join(f"# {line}" for line in wrap(LEGEND, 100))]
+    for index, priced in enumerate(cost.kernels):
+        title = f"# {kernel_label(index)}: tile {shape_text(priced.tile)}, depth {priced.depth or 'whole'}"
         try:
-            parts.append(f"# {kernel_label(index)}\n{kernel_loops(flow, cost, index)}")
+            parts.append(f"{title}\n{kernel_loops(flow, cost, index)}")
         except RunError as error:
             parts.append(f"# {kernel_label(index)} has no loop nest: {printable(str(error))}.")
     return "\n\n".join(parts) + "\n"

@@ -1,0 +1,56 @@
+"""Which loads a shared cache serves.
+
+A loop that does not move a region reads the same data at each of its steps. All the data that the loop
+re-reads competes for the cache, and the share that fits is served from it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from fusionviz.tiling.batch import Num, minimum
+from fusionviz.tiling.regions import LoopId, Region
+
+
+class CachedLoad(NamedTuple):
+    """All the loads into one buffer."""
+
+    tensor: int
+    region: Region
+    nbytes: Num
+    tile_loop: int
+
+
+def misses(loads: Sequence[CachedLoad], sizes: Mapping[int, int], room: int) -> list[Num]:
+    """For each load, the bytes that come from slow memory."""
+    passes = [_passes(load) for load in loads]
+    spans: dict[LoopId, Num] = {}
+    for _, repeats in passes:
+        for loop_id, (_, span) in repeats.items():
+            spans[loop_id] = spans.get(loop_id, 0) + span
+
+    unread: dict[int, Num] = dict(sizes)
+    missed = []
+    for load, (once, repeats) in zip(loads, passes, strict=True):
+        times: Num = 1
+        for loop_id, (steps, _) in repeats.items():
+            times = times * (steps - (steps - 1) * minimum(room / (spans[loop_id] + 1e-9), 1))
+        # Halos and other buffers of the tensor overlap what was read just before, so they hit the cache.
+        first = minimum(once, unread[load.tensor])
+        unread[load.tensor] = unread[load.tensor] - first
+        missed.append(first + once * (times - 1))
+    return missed
+
+
+def _passes(load: CachedLoad) -> tuple[Num, dict[LoopId, tuple[Num, Num]]]:
+    """The bytes without re-reads; and for each loop that re-reads, its steps and the bytes of one step."""
+    moving = {loop_id for span in load.region.spans for loop_id, _ in span.terms}
+    once = load.nbytes
+    for loop_id, loop in load.region.nest.items():
+        once = once if loop_id in moving else once / loop.steps
+    span, repeats = once, {}
+    for loop_id, loop in load.region.nest.items():
+        if loop_id in moving:
+            span = span / loop.steps
+        else:
+            repeats[loop_id] = loop.steps, span
+    return once, repeats

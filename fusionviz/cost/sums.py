@@ -1,0 +1,90 @@
+"""Sums over all the steps at which a buffer is filled, in closed form."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from fusionviz.tiling.batch import Num, ceil_div, minimum, round_up
+from fusionviz.tiling.regions import Loop, LoopContext, Nest, Region, Span
+
+
+def fills(context: LoopContext, nest: Nest) -> Num:
+    return prod([loop.steps for loop in nest.values()], start=context.one)
+
+
+def elements(context: LoopContext, region: Region) -> Num:
+    """The elements of all fills together."""
+    return _sum_over(context, region.nest, region.spans, ())
+
+
+def largest(region: Region) -> Num:
+    """The elements of the largest refill."""
+    return prod([span.longest(region.nest) for span in region.spans])
+
+
+def padded_elements(context: LoopContext, region: Region, groups: Sequence[tuple[Sequence[int], int]]) -> Num:
+    """As `elements`, with the product of each group of axes first rounded up to the group's multiple."""
+    total: Num = context.one
+    rounded: list[int] = []
+    for axes, multiple in groups:
+        if multiple == 1:
+            continue
+        sizes: list[tuple[Num, Num]] = [(1, context.one)]
+        for axis in axes:
+            lengths = list(_lengths(context, region.spans[axis], region.nest))
+            sizes = [(size * length, times * more) for size, times in sizes for length, more in lengths]
+        total = total * sum(round_up(size, multiple) * times for size, times in sizes)
+        rounded += axes
+    rest = [span for axis, span in enumerate(region.spans) if axis not in rounded]
+    return total * _sum_over(context, region.nest, rest, [region.spans[axis] for axis in rounded])
+
+
+def _sum_over(context: LoopContext, nest: Nest, spans: Sequence[Span], counted: Sequence[Span]) -> Num:
+    """The product of the spans' lengths, summed over every loop but those of `counted`."""
+    total: Num = context.one
+    summed = {span.loop_id for span in counted}
+    for span in spans:
+        if span.loop_id is None:
+            total = total * (span.hi - span.lo)
+        else:
+            total = total * _total_length(span, nest[span.loop_id])
+            summed.add(span.loop_id)
+    for loop_id, loop in nest.items():
+        if loop_id not in summed:
+            total = total * loop.steps
+    return total
+
+
+def _overhangs(span: Span, loop: Loop) -> tuple[Num, Num]:
+    """How far the first step would reach below the floor, and the last above the ceiling."""
+    below = span.floor - span.lo - loop.first * span.stride
+    return below, span.hi + (loop.stop - 1) * span.stride - span.ceiling
+
+
+def _total_length(span: Span, loop: Loop) -> Num:
+    if span.is_partition:
+        return span.ceiling - span.floor
+    steps = loop.stop - loop.first
+    total = steps * (span.hi - span.lo) - loop.skipped * span.length_at(loop.skip_after)
+    for overhang in _overhangs(span, loop):
+        cut = minimum(ceil_div(overhang, span.stride), steps)
+        total = total - (cut * overhang - span.stride * (cut * (cut - 1) // 2))
+    return total
+
+
+def _lengths(context: LoopContext, span: Span, nest: Nest) -> Iterator[tuple[Num, Num]]:
+    """Each length that the span takes, and how often. Only the steps at an edge are listed one by one."""
+    if span.loop_id is None:
+        yield span.hi - span.lo, 1
+        return
+    loop = nest[span.loop_id]
+    steps = loop.stop - loop.first
+    below, above = _overhangs(span, loop)
+    head = minimum(ceil_div(below, span.stride), steps)
+    tail = minimum(ceil_div(above, span.stride), steps - head)
+    yield span.hi - span.lo, steps - head - tail
+    for offset in range(context.largest(head)):
+        yield span.length_at(loop.first + offset), offset < head
+    for offset in range(context.largest(tail)):
+        yield span.length_at(loop.stop - 1 - offset), offset < tail
+    if context.largest(loop.skipped):
+        yield span.length_at(loop.skip_after), -loop.skipped

@@ -1,0 +1,147 @@
+"""Times schedules on this machine."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fusionviz.analysis.comparison import Entry
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.execute import limits
+from fusionviz.execute.recording import Arrays, Recording
+from fusionviz.execute.verification import open_source, starting_values
+from fusionviz.fusers.patterns.library import Pattern
+from fusionviz.fusers.patterns.matching import matches
+from fusionviz.ir.errors import RunError
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.progress import Progress
+from fusionviz.ir.quantities import NANOSECOND_CLOCK
+from fusionviz.project.performance import SpeedUp
+
+ROUNDS = 7
+MAX_STEPS = 500_000
+"""The limit for all schedules together. Each step is kept in memory, as a few calls with their arrays."""
+
+
+class Timing(NamedTuple):
+    """In seconds."""
+
+    predicted: float
+    measured: float
+    """The median of the rounds."""
+    least: float
+    most: float
+
+    @classmethod
+    def of(cls, cycles: float, cost: ScheduleCost, rounds: Sequence[float]) -> "Timing":
+        return cls(
+            cycles / (cost.hardware.clock_hz or NANOSECOND_CLOCK), median(rounds), min(rounds), max(rounds)
+        )
+
+    @property
+    def error(self) -> float:
+        """The prediction's signed error, as a share of the measured time."""
+        return self.predicted / self.measured - 1
+
+
+@dataclass(frozen=True)
+class Measured:
+    cost: ScheduleCost
+    total: Timing
+    kernels: tuple[Timing, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        pairs = zip(self.cost.kernels, self.kernels, strict=True)
+        return self.total._asdict() | {
+            "kernels": [{"ops": list(each.ops)} | time._asdict() for each, time in pairs]
+        }
+
+
+def measure(
+    graph: Graph,
+    entries: Mapping[str, Entry],
+    *,
+    rounds: int = ROUNDS,
+    budget: float = limits.BUDGET_SECONDS,
+    progress: Progress = lambda share: None,
+) -> dict[str, Measured]:
+    """Time in float32 on one thread. The schedules take turns in each round, so noise affects all alike."""
+    limits.check_tileable(graph)
+    costs = [entry.cost for entry in entries.values()]
+    # The estimate is for a checked run in float64, which takes about as long as recording and four rounds.
+    limits.check_budget(
+        sum(sum(limits.estimated_seconds(graph, cost)) for cost in costs) * (rounds + 5) / 8, budget
+    )
+    limits.check_memory(graph, 4 * sum(op.result.elements for op in graph.ops))
+    if (steps := sum(kernel.steps for cost in costs for kernel in cost.kernels)) > MAX_STEPS:
+        raise RunError(
+            f"the schedules take {steps:,} steps, and at most {MAX_STEPS:,} can be timed; use larger tiles"
+        )
+    source = open_source(graph, [])
+    limits.check_runnable(graph, source)
+    arrays, recordings = Arrays(graph, starting_values(graph, source, 0, [])), {}
+    for name, entry in entries.items():
+        recordings[name] = Recording(arrays, entry.flow, entry.cost, source)
+        progress(len(recordings) / len(entries) / (rounds + 2))
+    times: dict[str, list[list[float]]] = {name: [] for name in entries}
+    with threadpool_limits(1):
+        for turn in range(rounds + 1):
+            for place, (name, recording) in enumerate(recordings.items(), 1):
+                times[name].append(recording.play())
+                progress((turn + 1 + place / len(entries)) / (rounds + 2))
+    # The first round touches fresh memory, so it is left out.
+    return {name: _summary(entries[name].cost, np.array(each[1:])) for name, each in times.items()}
+
+
+def _summary(cost: ScheduleCost, times: Any) -> Measured:
+    kernels = (
+        Timing.of(each.latency, cost, own) for each, own in zip(cost.kernels, times.T.tolist(), strict=True)
+    )
+    return Measured(cost, Timing.of(cost.latency, cost, times.sum(axis=1).tolist()), tuple(kernels))
+
+
+class Agreement(NamedTuple):
+    rank_correlation: float | None
+    """Spearman's. None with fewer than three timings, or if all predictions or all measurements are equal."""
+    median_error: float
+
+
+def agreement(timings: Sequence[Timing]) -> Agreement:
+    from scipy.stats import spearmanr  # It takes half a second to import.
+
+    predicted, measured = [each.predicted for each in timings], [each.measured for each in timings]
+    can_rank = len(timings) > 2 and len(set(predicted)) > 1 and len(set(measured)) > 1
+    correlation = float(spearmanr(predicted, measured).statistic) if can_rank else None
+    return Agreement(correlation, median(abs(each.error) for each in timings))
+
+
+def pattern_speed_ups(
+    graph: Graph, results: Mapping[str, Measured], patterns: Sequence[Pattern], device: str
+) -> list[SpeedUp]:
+    """The speed-up of each kernel that is exactly a pattern's match, over its ops in `results["unfused"]`."""
+    unfused = results["unfused"]
+    alone = {
+        each.ops[0]: time.measured for each, time in zip(unfused.cost.kernels, unfused.kernels, strict=True)
+    }
+    fused: dict[tuple[str, ...], list[float]] = {}
+    for result in results.values():
+        for kernel, time in zip(result.cost.kernels, result.kernels, strict=True):
+            if len(kernel.ops) > 1:
+                fused.setdefault(graph.in_order(kernel.ops), []).append(time.measured)
+    largest = max(map(len, fused), default=1)
+    found = {
+        pattern.name: [
+            sum(alone[name] for name in ops) / median(fused[ops])
+            for ops in matches(graph, pattern, largest)
+            if ops in fused
+        ]
+        for pattern in patterns
+    }
+    return [
+        SpeedUp(name, device, graph.name, round(median(each), 3) or 0.001, len(each))
+        for name, each in found.items()
+        if each
+    ]

@@ -1,0 +1,132 @@
+"""A kernel's steps for the tile player: which region of each tensor is loaded, kept or computed."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import StrEnum
+from math import prod
+from typing import NamedTuple
+
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.execute.nests import dataflow_of, loop_nest
+from fusionviz.ir.errors import RunError
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.schedule import Schedule
+from fusionviz.loopir.affine import Affine
+from fusionviz.loopir.evaluator import Box
+from fusionviz.loopir.interpreter import Walker
+from fusionviz.loopir.nodes import Block, Buffer, Load, MemorySpace, Produce
+
+MOST_STEPS = 2000
+"""A longer kernel is played only this far."""
+
+
+class Activity(StrEnum):
+    LOADED = "loaded"
+    RESIDENT = "resident"
+    KEPT = "kept"
+    SUMMING = "summing"
+    COMPUTED = "computed"
+
+
+class BufferState(NamedTuple):
+    tensor: str
+    box: Box
+    activity: Activity
+    elements: int
+    """Fewer than the box has, where a gather picks rows from it."""
+
+
+class PlaybackStep(NamedTuple):
+    tile: int
+    buffers: tuple[BufferState, ...]
+
+
+class Playback(NamedTuple):
+    tensors: tuple[str, ...]
+    """The matrices that are read, then the results, then the vectors that are read, which show least."""
+    steps: list[PlaybackStep]
+    is_whole: bool
+
+    def earlier(self, index: int, tensor: str) -> Iterator[BufferState]:
+        """What was loaded or computed of a tensor before the step at `index`."""
+        for step in self.steps[:index]:
+            for state in step.buffers:
+                if state.tensor == tensor and state.activity in (Activity.LOADED, Activity.COMPUTED):
+                    yield state
+
+
+def play(graph: Graph, schedule: Schedule, cost: ScheduleCost, index: int) -> Playback:
+    """Walk the loop nest of the kernel at `index`, without the arithmetic."""
+    nest, ops = loop_nest(dataflow_of(graph, schedule, cost), cost, index), cost.kernels[index].ops
+    if not nest.tiles:
+        raise RunError("its result is empty, so it has no steps")
+    tracer, is_whole = _Tracer(), False
+    with suppress(_LongEnoughError):
+        tracer.run(nest.body)
+        is_whole = True
+    tensors = {buffer.tensor.name: buffer.tensor for buffer in nest.buffers if not buffer.storage}
+    order = sorted(tensors, key=lambda name: 1 if name in ops else 2 if len(tensors[name].shape) < 2 else 0)
+    return Playback(tuple(order), tracer.steps, is_whole)
+
+
+class _LongEnoughError(Exception):
+    pass
+
+
+class _Tracer(Walker):
+    """A step ends with its tile, or when a buffer is about to be filled a second time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._tile = 0
+        self._states: dict[Buffer, BufferState] = {}
+        self._started: set[Buffer] = set()
+        self.steps: list[PlaybackStep] = []
+
+    def run_on_own_core(self, block: Block) -> None:
+        self.run(block)
+        self._states.clear()
+
+    def end_tiles(self, count: int) -> None:
+        self._end_step()
+        self._tile += count
+
+    def load(self, statement: Load) -> None:
+        target, source, gathered = statement
+        if target.storage:  # A tensor that is fetched whole shows as resident when it is read.
+            return
+        self._start(target)
+        self._note(target, Activity.LOADED if source.space is MemorySpace.SLOW else Activity.RESIDENT)
+        if gathered is not None:  # Any row of the table may be picked.
+            spans = {each.variable: span for each, span in zip(target.region, self.box(target), strict=True)}
+            box = [
+                spans[next(index.variables())] if isinstance(index, Affine) else range(extent)
+                for index, extent in zip(gathered, source.shape, strict=True)
+            ]
+            self._states[target] = self._states[target]._replace(box=box)
+
+    def produce(self, statement: Produce) -> None:
+        self._start(statement.target)
+        self._note(statement.target, Activity.SUMMING)
+        self.run(statement.body)
+        self._note(statement.target, Activity.COMPUTED)
+
+    def _start(self, buffer: Buffer) -> None:
+        if buffer in self._started or (
+            buffer in self._states and self._states[buffer].activity is Activity.COMPUTED
+        ):
+            self._end_step()
+        self._started.add(buffer)
+
+    def _note(self, buffer: Buffer, activity: Activity) -> None:
+        box = self.box(buffer)
+        self._states[buffer] = BufferState(buffer.tensor.name, box, activity, prod(map(len, box)))
+
+    def _end_step(self) -> None:
+        if len(self.steps) == MOST_STEPS:
+            raise _LongEnoughError
+        self.steps.append(PlaybackStep(self._tile, tuple(self._states.values())))
+        self._started.clear()
+        for buffer, state in self._states.items():
+            if state.activity in (Activity.LOADED, Activity.COMPUTED):
+                self._states[buffer] = state._replace(activity=Activity.KEPT)

@@ -1,0 +1,71 @@
+"""Integer expressions in the loop variables, for bounds and indices."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from fusionviz.tiling.batch import maximum, minimum
+
+_FUNCTIONS: dict[str, Callable[[Any, int], Any]] = {
+    "min": minimum,
+    "max": maximum,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+
+
+class IndexCall(NamedTuple):
+    function: str
+    """ "min", "max", "//" or "%"."""
+    left: "Affine"
+    right: "Affine"
+
+
+class Affine(NamedTuple):
+    """A constant plus whole multiples of variables and of `IndexCall`s, such as `128*i0 + r1 - 1`."""
+
+    terms: tuple[tuple[str | IndexCall, int], ...] = ()
+    constant: int = 0
+
+    def plus(self, other: "Affine | int", times: int = 1) -> "Affine":
+        """`self + times * other`"""
+        other = Affine((), other) if isinstance(other, int) else other
+        terms = dict(self.terms)
+        for atom, factor in other.terms:
+            terms[atom] = terms.get(atom, 0) + times * factor
+        return Affine(
+            tuple(term for term in terms.items() if term[1]), self.constant + times * other.constant
+        )
+
+    def apply(self, function: str, other: "Affine | int") -> "Affine":
+        """The minimum, maximum, quotient or remainder. It is folded where that is possible."""
+        other = Affine((), other) if isinstance(other, int) else other
+        if not (self.terms or other.terms):
+            return Affine((), _FUNCTIONS[function](self.constant, other.constant))
+        if function == "//" and other == Affine((), 1):
+            return self
+        return Affine(((IndexCall(function, self, other), 1),))
+
+    def evaluate(self, values: Mapping[str, Any]) -> Any:
+        """The variables' values are integers, or NumPy arrays of them."""
+        total = self.constant
+        for atom, factor in self.terms:
+            if isinstance(atom, str):
+                total = total + factor * values[atom]
+            else:
+                total = total + factor * _FUNCTIONS[atom[0]](
+                    atom[1].evaluate(values), atom[2].evaluate(values)
+                )
+        return total
+
+    def variables(self) -> Iterator[str]:
+        for atom, _ in self.terms:
+            yield from (atom,) if isinstance(atom, str) else (*atom.left.variables(), *atom.right.variables())
+
+
+def variable(name: str) -> Affine:
+    return Affine(((name, 1),))
+
+
+def constant(value: int) -> Affine:
+    return Affine((), value)

@@ -1,0 +1,266 @@
+"""Lowers one op: its index map becomes index expressions, and its formula becomes statements."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from fusionviz.ir.indexing import Gathered, GroupedChannel, Index, IndexMap, Layout, result_indices
+from fusionviz.ir.op import Op
+from fusionviz.ir.scalar import (
+    COMBINERS,
+    Call,
+    Inside,
+    Let,
+    Operand,
+    Position,
+    Previous,
+    Reduce,
+    Scalar,
+    call,
+)
+from fusionviz.ir.tensor import Shape
+from fusionviz.loopir.affine import Affine, constant, variable
+from fusionviz.loopir.names import Declarations
+from fusionviz.loopir.nodes import (
+    Accumulate,
+    Assign,
+    Block,
+    Buffer,
+    Fold,
+    For,
+    IndexValue,
+    MemorySpace,
+    Piecewise,
+    Range,
+    Read,
+    Statement,
+    View,
+    Within,
+)
+from fusionviz.ops.contraction import contract
+from fusionviz.tiling.reshape import axis_groups
+
+
+class OperandReads:
+    """How an op reads its operands, from the buffers and views that serve it."""
+
+    def __init__(
+        self, declarations: Declarations, op: Op, index_map: IndexMap, shapes: Sequence[Shape]
+    ) -> None:
+        self.declarations, self.op, self.index_map, self._shapes = declarations, op, index_map, shapes
+        self.sources: list[Buffer | View | None] = [None] * len(shapes)
+        """None for an operand of which nothing is read."""
+        self.is_gathered = False
+        """Whether the first source already holds the rows that the gather picks."""
+
+    def indices(self, position: int) -> tuple[Affine | Read, ...]:
+        shape, mapped = self._shapes[position], self.index_map.operands[position]
+        if mapped is Layout.RESHAPED:
+            return _reshaped_indices(self.op.result.shape, shape)
+        if isinstance(mapped, Layout) or (self.is_gathered and position == 0):
+            mapped = result_indices(len(self.op.result.shape))
+        return tuple(map(self._index, mapped))
+
+    def read(self, position: int, fill: Scalar) -> Scalar:
+        """An operand's element. If that can lie in the padding, it is read through a padded view."""
+        if (source := self.sources[position]) is None:
+            return fill
+        if axes := self._overhanging_axes(position):
+            shape = self._shapes[position]
+            conditions = tuple(Within(variable(f"d{axis}"), 0, shape[axis]) for axis in axes)
+            padded = Piecewise(((conditions, Read(source, element(len(shape)))),), fill)
+            source = self.declarations.view(self.op, padded, shape, "input")
+        return Read(source, self.indices(position))
+
+    def inside(self, position: int, margins: Sequence[tuple[int, int]]) -> Scalar:
+        conditions: list[Scalar] = []
+        for axis in self._overhanging_axes(position):
+            index, (before, after) = self.indices(position)[axis], margins[axis] if margins else (0, 0)
+            assert isinstance(index, Affine)
+            conditions += [
+                IndexValue(index) >= -before,
+                IndexValue(index) < self._shapes[position][axis] + after,
+            ]
+        return call("and", *conditions) if conditions else 1.0
+
+    def view_value(self) -> Scalar:
+        """The element `d0, d1, ...` of a view op's result."""
+        pieces = []
+        for position, source in enumerate(self.sources):
+            mapped, shape = self.index_map.operands[position], self._shapes[position]
+            conditions = tuple(
+                Within(variable(f"d{axis}"), -index.offset, shape[axis] - index.offset)
+                for axis, index in enumerate(mapped if isinstance(mapped, tuple) else ())
+                if isinstance(index, Index) and index.padded and shape[axis] < self.op.result.shape[axis]
+            )
+            if source is not None:
+                pieces.append((conditions, Read(source, self.indices(position))))
+        if len(pieces) == 1 and not pieces[0][0]:
+            return pieces[0][1]
+        return Piecewise(tuple(pieces), self.op.parameters.get("value", 0.0))
+
+    def _index(self, index: Index | GroupedChannel | Gathered) -> Affine | Read:
+        if isinstance(index, Gathered):
+            assert self.sources[1] is not None
+            return Read(self.sources[1], self.indices(1))
+        if isinstance(index, GroupedChannel):  # With one filter in each group, no loop over groups is needed.
+            return (
+                Affine()
+                .plus(variable("d1" if index.filters == 1 else "g0"), index.channels)
+                .plus(variable("r0"))
+            )
+        value = constant(index.offset)
+        value = value if index.axis is None else value.plus(variable(f"d{index.axis}"), index.stride)
+        return (
+            value if index.reduction is None else value.plus(variable(f"r{index.reduction}"), index.dilation)
+        )
+
+    def _overhanging_axes(self, position: int) -> list[int]:
+        """The axes on which some window reaches outside the operand."""
+        mapped = self.index_map.operands[position]
+        last = {f"d{axis}": size - 1 for axis, size in enumerate(self.op.result.shape)}
+        last |= {f"r{axis}": size - 1 for axis, size in enumerate(self.index_map.reductions)}
+        return [
+            axis
+            for axis, index in enumerate(mapped if isinstance(mapped, tuple) else ())
+            if isinstance(index, Index) and index.padded and isinstance(value := self._index(index), Affine)
+            if index.offset < 0 or value.evaluate(last) >= self._shapes[position][axis]
+        ]
+
+
+class FormulaLowering:
+    """Turns an op's formula into the body of a `Produce`: a statement for each `Reduce` and `Let`."""
+
+    def __init__(self, reads: OperandReads, target: Buffer, slices: Sequence[tuple[Range, int]]) -> None:
+        """`slices` has the current range of each reduction axis, with its largest length."""
+        self._reads, self._target, index_map = reads, target, reads.index_map
+        self._axes = [*zip(target.region, target.shape, strict=True), *slices]
+        self._over = tuple(each for each, _ in slices) or tuple(
+            target.region[at] for at in sorted(index_map.normalized)
+        )
+        indices = index_map.operands[0] if isinstance(index_map.operands[0], tuple) else ()
+        self._group = next((i for i in indices if isinstance(i, GroupedChannel) and i.filters > 1), None)
+        self._target_is_free = not index_map.normalized
+        self._lowered: dict[Scalar, Read] = {}
+        self._partial: dict[str, Read] = {}
+        self._before: list[Statement] = []
+        self._step: list[Statement] = []
+        self._after: list[Statement] = []
+
+    def statements(self, loops: Sequence[tuple[Range, Block]], *, online_softmax: bool) -> Block:
+        """`loops` step through the slices, outermost first. Each comes with the loads and ops inside it."""
+        op, self._is_sliced = self._reads.op, bool(loops)
+        operands = list(map(Operand, range(len(op.inputs))))
+        assert op.definition.formula is not None
+        formula = (
+            contract(op, *operands, online_softmax=True)
+            if online_softmax
+            else op.definition.formula(op, *operands)
+        )
+        result = self._lower(formula, in_reduction=False)
+        if result != _read_of(self._target):
+            self._after.append(Assign(self._target, result))
+        step = tuple(self._step)
+        for steps, operand_statements in reversed(loops):
+            step = (For(steps, (*operand_statements, *step)),)
+        return *self._before, *step, *self._after
+
+    def _lower(self, value: Scalar, *, in_reduction: bool) -> Scalar:
+        if value in self._lowered:
+            return self._lowered[value]
+        match value:
+            case Call(function, args):
+                return Call(function, tuple(self._lower(each, in_reduction=in_reduction) for each in args))
+            case Operand(position, fill):
+                return self._reads.read(position, self._lower(fill, in_reduction=in_reduction))
+            case Inside(position, margins):
+                return self._reads.inside(position, margins)
+            case Position():
+                names = [each.variable for each in self._over]
+                return IndexValue(_row_major(list(map(variable, names)), self._reads.index_map.reductions))
+            case Previous(name):
+                return self._partial[name]
+            case Let(name, named):
+                lowered = self._lower(named, in_reduction=in_reduction)
+                buffer = self._temporary(name, set(_variables(lowered)))
+                (self._step if in_reduction or not self._is_sliced else self._after).append(
+                    Assign(buffer, lowered)
+                )
+                self._lowered[value] = _read_of(buffer)
+            case Reduce():
+                self._lowered[value] = self._reduce(value, in_reduction)
+        return self._lowered.get(value, value)
+
+    def _reduce(self, reduce: Reduce, is_nested: bool) -> Read:
+        # The outermost reduction accumulates in the result's own buffer.
+        in_target, self._target_is_free = self._target_is_free and not is_nested, False
+        fold = Fold(reduce.combiner, self._lower(reduce.body, in_reduction=True), self._over)
+        reduced = {each.variable for each in self._over}
+        buffer = (
+            self._target if in_target else self._temporary(reduce.name, set(_variables(fold.body)) - reduced)
+        )
+        if not (self._is_sliced or self._group):
+            self._step.append(Assign(buffer, fold))
+            return _read_of(buffer)
+        self._before.append(Assign(buffer, COMBINERS[reduce.combiner][1]))
+        self._partial[reduce.name] = _read_of(buffer)
+        if reduce.rescale is not None:
+            self._step.append(Assign(buffer, self._lower(reduce.rescale, in_reduction=True)))
+        elif is_nested:  # The reduction around this one will need the old value in order to rescale.
+            old = self._temporary(f"old_{reduce.name}", {each.variable for each in buffer.region})
+            self._step.append(Assign(old, _read_of(buffer)))
+            self._partial[reduce.name] = _read_of(old)
+        self._step.append(
+            self._by_group(buffer, fold, self._group.filters) if self._group else Accumulate(buffer, fold)
+        )
+        return _read_of(buffer)
+
+    def _by_group(self, buffer: Buffer, fold: Fold, size: int) -> For:
+        """A loop over the convolution groups that the buffer's filters belong to."""
+        filters, first = buffer.region[1], Affine().plus(variable("g0"), size)
+        groups = Range("g0", filters.start.apply("//", size), filters.stop.plus(size - 1).apply("//", size))
+        only = Range("d1", first.apply("max", filters.start), first.plus(size).apply("min", filters.stop))
+        return For(groups, (Accumulate(buffer, fold, only),))
+
+    def _temporary(self, name: str, variables: set[str]) -> Buffer:
+        axes = [axis for axis in self._axes if axis[0].variable in variables]
+        region, shape = tuple(each for each, _ in axes), tuple(size for _, size in axes)
+        return self._reads.declarations.buffer(
+            self._target.tensor, name, MemorySpace.REGISTERS, region, shape
+        )
+
+
+def element(rank: int) -> tuple[Affine, ...]:
+    """`d0, d1, ...`"""
+    return tuple(variable(f"d{axis}") for axis in range(rank))
+
+
+def _read_of(buffer: Buffer) -> Read:
+    return Read(buffer, tuple(variable(each.variable) for each in buffer.region))
+
+
+def _variables(value: Scalar | Affine) -> Iterator[str]:
+    match value:
+        case Affine():
+            yield from value.variables()
+        case IndexValue(index):
+            yield from index.variables()
+        case Read(_, parts) | Call(_, parts):
+            for part in parts:
+                yield from _variables(part)
+
+
+def _row_major(indices: Sequence[Affine], shape: Sequence[int]) -> Affine:
+    position = Affine()
+    for axis, index in enumerate(indices):
+        position = position.plus(index, prod(shape[axis + 1 :]))
+    return position
+
+
+def _reshaped_indices(shape: Shape, source: Shape) -> tuple[Affine, ...]:
+    indices = [Affine()] * len(source)
+    for axes, source_axes in axis_groups(shape, source):
+        position = _row_major([variable(f"d{axis}") for axis in axes], [shape[axis] for axis in axes])
+        for place, axis in enumerate(source_axes):
+            index = position.apply("//", prod(source[each] for each in source_axes[place + 1 :]))
+            indices[axis] = index.apply("%", source[axis]) if place else index
+    return tuple(indices)

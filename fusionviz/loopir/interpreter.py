@@ -1,0 +1,144 @@
+"""Runs a loop nest. `Walker` follows its loops, and `Interpreter` adds the values, in NumPy."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from fusionviz.ir.errors import RunError
+from fusionviz.ir.scalar import COMBINERS
+from fusionviz.ir.source import Array
+from fusionviz.loopir.evaluator import Box, Evaluator, crop
+from fusionviz.loopir.nodes import (
+    Accumulate,
+    Assign,
+    Block,
+    Buffer,
+    For,
+    If,
+    Load,
+    Produce,
+    Read,
+    Store,
+    TileBody,
+)
+
+
+class Walker:
+    """Follows the control flow. A subclass gives the other statements their effects."""
+
+    def __init__(self) -> None:
+        self.variables: dict[str, int] = {}
+
+    def run(self, block: Block) -> None:
+        variables = self.variables
+        for statement in block:
+            match statement:
+                case Assign() | Accumulate():
+                    self.compute(statement)
+                case Load():
+                    self.load(statement)
+                case Produce():
+                    self.produce(statement)
+                case Store():
+                    self.store(statement)
+                case For((name, start, stop), body, parallel):
+                    for step in range(start.evaluate(variables), stop.evaluate(variables)):
+                        variables[name] = step
+                        (self.run_on_own_core if parallel else self.run)(body)
+                case If(conditions, body):
+                    if all(
+                        (c.start <= c.value.evaluate(variables) < c.stop) != c.negated for c in conditions
+                    ):
+                        self.run(body)
+                case TileBody(body, tiles):
+                    self.run(body)
+                    self.end_tiles(tiles)
+
+    def box(self, buffer: Buffer) -> Box:
+        """The buffer's region at the current step."""
+        return [
+            range(start.evaluate(self.variables), stop.evaluate(self.variables))
+            for _, start, stop in buffer.region
+        ]
+
+    def produce(self, statement: Produce) -> None:
+        self.run(statement.body)
+
+    def run_on_own_core(self, block: Block) -> None:
+        """One step of a parallel loop. What it puts in buffers is gone afterwards."""
+        self.run(block)
+
+    def load(self, statement: Load) -> None: ...
+
+    def store(self, statement: Store) -> None: ...
+
+    def compute(self, statement: Assign | Accumulate) -> None: ...
+
+    def end_tiles(self, count: int) -> None: ...
+
+
+class Interpreter(Walker, Evaluator):
+    """A subclass provides the memory. Reading outside what a buffer holds at that step is an error."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.held: dict[Buffer, tuple[Box, Array]] = {}
+
+    @abstractmethod
+    def whole(self, buffer: Buffer) -> Array:
+        """The values of a whole tensor, which is in slow memory or retained."""
+
+    @abstractmethod
+    def room(self, buffer: Buffer, box: Box) -> Array:
+        """Room for a region. For one buffer and region, it is the same room each time."""
+
+    def run_on_own_core(self, block: Block) -> None:
+        before = dict(self.held)
+        self.run(block)
+        self.held = before
+
+    def load(self, statement: Load) -> None:
+        target, source, gathered = statement
+        if gathered is not None:
+            self.compute(Assign(target, Read(source, gathered)))
+            return
+        box = self.box(target)
+        self.held[target] = box, self.whole(target) if target.storage else self.room(target, box)
+        self.do(np.copyto, self.held[target][1], self.block(source, box))
+
+    def store(self, statement: Store) -> None:
+        box, values = self.held[statement.source]
+        self.do(np.copyto, self.block(statement.target, box), values)
+
+    def compute(self, statement: Assign | Accumulate) -> None:
+        target = statement.target
+        box = self.box(target)
+        if target not in self.held or self.held[target][0] != box:
+            self.held[target] = box, self.room(target, box)
+        domain = {each.variable: indices for each, indices in zip(target.region, box, strict=True)}
+        if isinstance(statement, Assign):
+            self.evaluate_into(self.held[target][1], statement.value, domain)
+            return
+        if only := statement.only:
+            domain[only.variable] = range(
+                only.start.evaluate(self.variables), only.stop.evaluate(self.variables)
+            )
+        total = self.block(target, list(domain.values()))
+        self.apply(
+            COMBINERS[statement.value.combiner][0], [total, self.evaluate(statement.value, domain)], total
+        )
+
+    def block(self, buffer: Buffer, box: Box) -> Array:
+        if buffer.storage:
+            held, values = list(map(range, buffer.shape)), self.whole(buffer)
+        elif buffer in self.held:
+            held, values = self.held[buffer]
+        else:
+            raise RunError(f"its loop nest reads a buffer of {buffer.tensor.name!r} before it is filled")
+        if held == box:
+            return values
+        if any(a.start < b.start or a.stop > b.stop for a, b in zip(box, held, strict=True)):
+            raise RunError(
+                f"its loop nest reads {buffer.tensor.name!r} outside the region that is in its buffer"
+            )
+        return values[crop(box, held)]

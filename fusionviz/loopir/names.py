@@ -1,0 +1,52 @@
+"""Declares a nest's buffers and views, and gives each a name that is safe to print in any language."""
+
+import keyword
+import re
+from itertools import count
+
+from fusionviz.ir.op import Op
+from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Scalar
+from fusionviz.ir.tensor import Shape, Tensor
+from fusionviz.loopir.nodes import Buffer, MemorySpace, Range, View
+
+_RESERVED = {*keyword.kwlist, *PRIMITIVES, *COMBINERS, "range", "inf", "nan"}
+_LONGEST_STEM = 32
+
+
+class Declarations:
+    def __init__(self) -> None:
+        self.buffers: list[Buffer] = []
+        self.views: dict[tuple[str, Scalar], View] = {}
+        self._names: set[str] = set()
+
+    def buffer(
+        self,
+        tensor: Tensor,
+        suffix: str,
+        space: MemorySpace,
+        region: tuple[Range, ...],
+        shape: Shape,
+        storage: str = "",
+    ) -> Buffer:
+        self.buffers.append(
+            Buffer(self._identifier(tensor.name, suffix), tensor, space, region, shape, storage)
+        )
+        return self.buffers[-1]
+
+    def view(self, op: Op, value: Scalar, shape: Shape, suffix: str = "") -> View:
+        """A view that the op defines. An equal one is declared only once."""
+        if (op.name, value) not in self.views:
+            self.views[op.name, value] = View(self._identifier(op.name, suffix), shape, value, op)
+        return self.views[op.name, value]
+
+    def _identifier(self, name: str, suffix: str) -> str:
+        """A new ASCII identifier, made of the last words of a tensor's name."""
+        words = re.findall("[A-Za-z0-9]+", name[-4 * _LONGEST_STEM :]) or ["t"]
+        while len(words) > 1 and len("_".join(words)) > _LONGEST_STEM:
+            del words[0]
+        stem = "_".join([*words, suffix] if suffix else words)
+        if stem in _RESERVED or re.fullmatch(r"\d.*|[dgikr]\d+", stem):
+            stem = f"t_{stem}"
+        candidates = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
+        self._names.add(identifier := next(each for each in candidates if each not in self._names))
+        return identifier

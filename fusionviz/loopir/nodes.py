@@ -1,0 +1,166 @@
+"""The nodes of a loop nest.
+
+Bounds are expressions in the loop variables, so a nest's size does not depend on the number of tiles.
+A buffer is indexed in its tensor's coordinates: the offset into it is the index minus its region's start.
+Values are the scalar expressions of `ir.scalar`, with the nodes here in place of operands and reductions.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from fusionviz.ir.op import Op
+from fusionviz.ir.scalar import Expr, Scalar
+from fusionviz.ir.tensor import Shape, Tensor
+from fusionviz.loopir.affine import Affine
+
+
+class Range(NamedTuple):
+    variable: str
+    start: Affine
+    stop: Affine
+
+
+class Within(NamedTuple):
+    """The condition `start <= value < stop`, or its opposite."""
+
+    value: Affine
+    start: int
+    stop: int
+    negated: bool = False
+
+
+class MemorySpace(StrEnum):
+    SLOW = "slow memory"
+    """A whole tensor that the kernel loads or stores."""
+    RETAINED = "retained"
+    """A whole tensor that stays between kernels, in fast memory or in the shared cache."""
+    FAST = "fast memory"
+    IN_PLACE = "in place"
+    """Part of a tensor that is retained in fast memory. It takes no room, and moving it costs nothing."""
+    REGISTERS = "registers"
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    name: str
+    """An ASCII identifier that is unique in the nest, whatever the tensor is called."""
+    tensor: Tensor
+    space: MemorySpace
+    region: tuple[Range, ...]
+    """The part of the tensor that it holds, in terms of the loops around the statement that fills it."""
+    shape: Shape
+    """The region's largest extents."""
+    storage: str = ""
+    """For a whole tensor, the tensor whose bytes it is. They differ after a free reshape."""
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A tensor without storage, whose element at `d0, d1, ...` is `value`. A code generator inlines it."""
+
+    name: str
+    shape: Shape
+    value: Scalar
+    op: Op
+
+
+@dataclass(frozen=True)
+class Read(Expr):
+    source: Buffer | View
+    indices: "tuple[Affine | Read, ...]"
+    """An index that is read from a tensor wraps around, so that −1 is the last row."""
+
+
+@dataclass(frozen=True)
+class IndexValue(Expr):
+    value: Affine
+
+
+@dataclass(frozen=True)
+class Piecewise(Expr):
+    """The first piece whose conditions hold, or else `fill`. Each condition tests one `d` variable."""
+
+    pieces: tuple[tuple[tuple[Within, ...], Read], ...]
+    fill: Scalar
+
+
+@dataclass(frozen=True)
+class Fold(Expr):
+    """`body`, combined over some ranges by one of `ir.scalar.COMBINERS`."""
+
+    combiner: str
+    body: Scalar
+    over: tuple[Range, ...]
+
+
+class For(NamedTuple):
+    range: Range
+    body: "Block"
+    parallel: bool = False
+    """Whether its steps may run on different cores. Each core then has its own buffers."""
+
+
+class If(NamedTuple):
+    conditions: tuple[Within, ...]
+    body: "Block"
+
+
+class TileBody(NamedTuple):
+    """The work of one tile. Statements that the tile loops have hoisted are outside it."""
+
+    body: "Block"
+    tiles: int
+    """More than one where inner tile loops had nothing left to do, as when a softmax computes whole rows."""
+
+
+class Load(NamedTuple):
+    """Fill the target's region from a whole tensor."""
+
+    target: Buffer
+    source: Buffer
+    gathered: tuple[Affine | Read, ...] | None = None
+    """For the rows that a gather picks: where in the source the target's element `d0, d1, ...` is."""
+
+
+class Store(NamedTuple):
+    """Copy the source's region into a whole tensor."""
+
+    target: Buffer
+    source: Buffer
+
+
+class Produce(NamedTuple):
+    """Compute the target's region of an op's result. In the body, `d0, d1, ...` range over that region."""
+
+    target: Buffer
+    op: Op
+    body: "Block"
+    online: bool = False
+    """For a softmax: the target gets its input, and the matmul that reads it applies the softmax."""
+
+
+class Assign(NamedTuple):
+    """Set every element of the target's region."""
+
+    target: Buffer
+    value: Scalar
+
+
+class Accumulate(NamedTuple):
+    """Combine a fold into the target's region, or into the part of it that `only` selects on one axis."""
+
+    target: Buffer
+    value: Fold
+    only: Range | None = None
+
+
+Statement = For | If | TileBody | Load | Store | Produce | Assign | Accumulate
+Block = tuple[Statement, ...]
+
+
+class LoopNest(NamedTuple):
+    buffers: tuple[Buffer, ...]
+    views: tuple[View, ...]
+    body: Block
+    tiles: int

@@ -1,0 +1,183 @@
+"""Prints a loop nest as Python-like text."""
+
+from collections.abc import Iterator, Sequence
+
+from fusionviz.ir.definition import Family
+from fusionviz.ir.op import Op
+from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Call, Scalar
+from fusionviz.loopir.affine import Affine, IndexCall
+from fusionviz.loopir.nodes import (
+    Accumulate,
+    Assign,
+    Block,
+    Buffer,
+    Fold,
+    For,
+    If,
+    IndexValue,
+    Load,
+    LoopNest,
+    MemorySpace,
+    Piecewise,
+    Produce,
+    Range,
+    Read,
+    Store,
+    TileBody,
+    Within,
+)
+
+LEGEND = (
+    "Buffers and views are indexed in their tensors' coordinates, and `a : b` leaves out b. "
+    "Inside `produce`, each statement runs for all the `d` indices that its left side has."
+)
+
+_PRECEDENCE = {
+    "or": 1,
+    "and": 2,
+    **dict.fromkeys(("==", "<", "<=", ">", ">="), 3),
+    "+": 4,
+    "-": 4,
+    "*": 5,
+    "/": 5,
+}
+
+
+def print_nest(nest: LoopNest) -> str:
+    whole_first = sorted(nest.buffers, key=lambda buffer: not buffer.storage)
+    lines = [_declaration(buffer) for buffer in whole_first]
+    for view in nest.views:
+        indices = ", ".join(f"d{axis}" for axis in range(len(view.shape)))
+        note = _describe(view.op) if view.op.family is Family.VIEW else f"the padding of a {view.op.kind}"
+        lines.append(f"view {view.name}[{indices}] = {_value(view.value)}  # {note}")
+    return "\n".join([*lines, "", *_block(nest.body)])
+
+
+def _declaration(buffer: Buffer) -> str:
+    tensor, notes = buffer.tensor, [str(buffer.space)]
+    if not buffer.name.startswith(tensor.name):
+        notes.append(repr(tensor.name))
+    if buffer.storage not in ("", tensor.name):
+        notes.append(f"a reshape of {buffer.storage!r}")
+    if buffer.storage and tensor.values and len(tensor.values) == 1:
+        notes.append(f"equal to {_value(tensor.values[0])}")
+    # Intermediate values have no type of their own.
+    dtype = "" if buffer.space is MemorySpace.REGISTERS else tensor.dtype
+    keyword = "tensor" if buffer.storage else "buffer"
+    return f"{keyword} {buffer.name}: {dtype}{list(buffer.shape)}  # {', '.join(notes)}"
+
+
+def _describe(op: Op) -> str:
+    given = {name: list(value) if isinstance(value, tuple) else value for name, value in op.attrs.items()}
+    attributes = [f"{name}={value!r}" for name, value in given.items() if value is not False]
+    return ", ".join([op.kind, *attributes])
+
+
+def _block(block: Block) -> Iterator[str]:
+    for statement in block:
+        match statement:
+            case TileBody(body):
+                yield from _block(body)
+                continue
+            case For(Range(name, start, stop), body, parallel):
+                bounds = _index(stop) if start == Affine() else f"{_index(start)}, {_index(stop)}"
+                yield f"{'parallel for' if parallel else 'for'} {name} in range({bounds}):"
+            case If(conditions, body):
+                yield f"if {_conditions(conditions)}:"
+            case Produce(target, op, body, online):
+                note = "; online, so the matmul that reads it applies the softmax" if online else ""
+                yield f"produce {target.name}[{_ranges(target.region)}]:  # {_describe(op)}{note}"
+            case _:
+                yield _simple(statement)
+                continue
+        yield from (f"  {line}" for line in _block(body))
+
+
+def _simple(statement: Load | Store | Assign | Accumulate) -> str:
+    target = statement.target
+    element = f"{target.name}[{', '.join(each.variable for each in target.region)}]"
+    match statement:
+        case Load(_, source, None):
+            return f"load {target.name} = {source.name}[{', '.join(map(_slice, target.region))}]"
+        case Load(_, source, tuple(indices)):
+            return f"load {target.name}[{_ranges(target.region)}] = {_value(Read(source, indices))}"
+        case Store(_, source):
+            return f"store {target.name}[{', '.join(map(_slice, source.region))}] = {source.name}"
+        case Accumulate(_, fold, only):
+            function = COMBINERS[fold.combiner][0]
+            symbol = PRIMITIVES[function].symbol
+            update = f"{symbol}= {_value(fold)}" if symbol else f"= {function}({element}, {_value(fold)})"
+            return f"{element} {update}{_for([only] if only else [])}"
+    assert isinstance(statement, Assign)
+    reduction_axes = [each for each in target.region if each.variable.startswith("r")]
+    return f"{element} = {_value(statement.value)}{_for(reduction_axes)}"
+
+
+def _value(value: Scalar, outer: int = 0) -> str:
+    """`outer` is the precedence that the place of the text demands. Anything lower gets brackets."""
+    match value:
+        case Read(source, indices):
+            parts = (_value(each) if isinstance(each, Read) else _index(each) for each in indices)
+            return f"{source.name}[{', '.join(parts)}]"
+        case IndexValue(index):
+            return f"({_index(index)})" if outer > _PRECEDENCE["+"] else _index(index)
+        case Fold(combiner, body, over):
+            return f"{combiner}({_value(body)}{_for(over)})"
+        case Piecewise(pieces, fill):
+            return "".join(f"{_value(read)} if {_conditions(when)} else " for when, read in pieces) + _value(
+                fill
+            )
+        case Call("neg", (operand,)):
+            return f"-{_value(operand, 6)}"
+        case Call(function, (first, *others)) if function in PRIMITIVES and (
+            symbol := PRIMITIVES[function].symbol
+        ):
+            own = _PRECEDENCE[symbol]
+            text = f" {symbol} ".join(
+                [_value(first, own + (own == 3)), *(_value(each, own + 1) for each in others)]
+            )
+            return f"({text})" if own < outer else text
+        case Call(function, args):
+            return f"{function}({', '.join(map(_value, args))})"
+    return repr(value).removesuffix(".0")
+
+
+def _index(index: Affine) -> str:
+    is_alone = not index.constant and [factor for _, factor in index.terms] == [1]
+    parts = [
+        f"{'' if factor == 1 else '-' if factor == -1 else f'{factor}*'}{_atom(atom, is_alone)}"
+        for atom, factor in index.terms
+    ]
+    if index.constant or not parts:
+        parts.append(str(index.constant))
+    return " + ".join(parts).replace("+ -", "- ")
+
+
+def _atom(atom: str | IndexCall, is_alone: bool) -> str:
+    if isinstance(atom, str):
+        return atom
+    left, right = _index(atom.left), _index(atom.right)
+    if atom.function.isalpha():
+        return f"{atom.function}({left}, {right})"
+    text = f"{left if left.isalnum() else f'({left})'} {atom.function} {right}"
+    return text if is_alone else f"({text})"
+
+
+def _slice(each: Range) -> str:
+    return f"{_index(each.start)} : {_index(each.stop)}"
+
+
+def _ranges(ranges: Sequence[Range]) -> str:
+    return ", ".join(f"{each.variable} in {_slice(each)}" for each in ranges)
+
+
+def _for(ranges: Sequence[Range]) -> str:
+    return f" for {_ranges(ranges)}" if ranges else ""
+
+
+def _conditions(conditions: Sequence[Within]) -> str:
+    texts = []
+    for value, start, stop, negated in conditions:
+        text = f"{_index(value)} == {start}" if stop == start + 1 else f"{start} <= {_index(value)} < {stop}"
+        texts.append(f"not ({text})" if negated else text)
+    return " and ".join(texts) or "True"

@@ -1,0 +1,111 @@
+"""Matmul, and the parts of a contraction that a convolution shares: zero points and biases."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusionviz.ir.attributes import AttributeReader, Parameter, number
+from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
+from fusionviz.ir.errors import GraphError
+from fusionviz.ir.indexing import Index, IndexMap, broadcast_indices, result_indices
+from fusionviz.ir.op import Op
+from fusionviz.ir.scalar import Expr, Operand, Reduce, Scalar
+from fusionviz.ir.source import Array
+from fusionviz.ir.tensor import Shape
+from fusionviz.ops.broadcast import broadcast, broadcast_map, check_broadcast
+from fusionviz.ops.reduction import OnlineSoftmax
+
+K = Index(reduction=0)
+
+
+def _matmul_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
+    left, right = shapes[:2]
+    if not left or not right:
+        raise GraphError("a matmul cannot take a scalar")
+    if attrs.flag("transpose_a", False):
+        left = left[:-2] + left[-2:][::-1]
+    if attrs.flag("transpose_b", False):
+        right = right[:-2] + right[-2:][::-1]
+    depth = right[-2] if len(right) > 1 else right[0]
+    if left[-1] != depth:
+        raise GraphError(f"cannot multiply {list(left)} by {list(right)}: {left[-1]} is not {depth}")
+    result = broadcast([left[:-2], right[:-2]]) + left[-2:-1] + (right[-1:] if len(right) > 1 else ())
+    check_broadcast(shapes[2:], result)
+    return Inferred(result, depth)
+
+
+def _matmul_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
+    left, right, *extras = shapes
+    result = op.result.shape
+    # A vector on the left gives the result no row axis, and a vector on the right no column axis.
+    first_column = len(result) - (len(right) > 1)
+    first_row = first_column - (len(left) > 1)
+    m, n = result_indices(len(result))[first_row:first_column], result_indices(len(result))[first_column:]
+    a = (K, *m) if op.attrs["transpose_a"] else (*m, K)
+    b = (*n, K) if op.attrs["transpose_b"] else (K, *n)
+    if first_row:
+        a, b = broadcast_indices(left[:-2], first_row) + a, broadcast_indices(right[:-2], first_row) + b
+    operands = (a, b, *[broadcast_map(shape, result) for shape in extras])
+    return IndexMap(
+        operands, (op.terms,), 1, range(first_row, first_column), range(first_column, len(result))
+    )
+
+
+MATMUL = Access(Family.CONTRACTION, _matmul_shape, _matmul_map, contracts=True, typed_operands=2)
+
+
+def contract(op: Op, left: Operand, right: Expr, *extras: Expr, online_softmax: bool = False) -> Scalar:
+    """The formula of a matmul or convolution. `extras` are biases, or an integer contraction's zero points.
+
+    With `online_softmax`, `left` holds a softmax's input, and the softmax is applied along the way.
+    """
+    sides = op.parameters["zero_points"]
+    zeros = dict(zip(sides or (), extras, strict=False))
+    a = Operand(left.position, fill=zeros[0]) - zeros[0] if 0 in zeros else left
+    b = right - zeros[1] if 1 in zeros else right
+    result: Expr = Reduce("sum", "sum", a * b)
+    if online_softmax:
+        softmax = OnlineSoftmax(left)
+        result = softmax.sum("weighted", softmax.weight * b) / softmax.total
+    alpha, beta = op.parameters.get("alpha", 1), op.parameters.get("beta", 1)
+    result = result if alpha == 1 else alpha * result
+    for bias in extras if sides is None else ():
+        result += bias if beta == 1 else beta * bias
+    return result
+
+
+def contract_reference(
+    op: Op, product: Callable[[Array, Array], Array], a: Array, b: Array, *extras: Array
+) -> Any:
+    """`product` is the plain matmul or convolution. Zero points are applied by expanding (a − za)(b − zb)."""
+    result, sides = product(a, b), op.parameters["zero_points"]
+    if sides is None:
+        return op.parameters.get("alpha", 1) * result + op.parameters.get("beta", 1) * sum(extras)
+    za, zb = (dict(zip(sides, extras, strict=False)).get(side, 0) for side in (0, 1))
+    ones_a, ones_b = np.ones_like(a), np.ones_like(b)
+    result = result - za * product(ones_a, b) - zb * product(a, ones_b) + za * zb * product(ones_a, ones_b)
+    return op.parameters.get("alpha", 1) * result
+
+
+def _matmul_reference(op: Op, a: Array, b: Array, *extras: Array) -> Any:
+    a = a.mT if op.attrs["transpose_a"] and a.ndim > 1 else a
+    b = b.mT if op.attrs["transpose_b"] and b.ndim > 1 else b
+    return contract_reference(op, np.matmul, a, b, *extras)
+
+
+def _sides(value: Any) -> tuple[int, ...]:
+    if not set(value) <= {0, 1}:
+        raise ValueError
+    return tuple(map(int, value))
+
+
+ZERO_POINTS = {"zero_points": Parameter(_sides, None, "a list of 0 (the left operand) and 1 (the right)")}
+
+# fmt: off
+define(
+    OpDefinition("matmul", MATMUL, 2, contract, _matmul_reference, (2, 4),
+                 {"alpha": number(1.0), "beta": number(1.0), **ZERO_POINTS},
+                 aliases=("gemm", "linear"), onnx_imports=("MatMul", "MatMulInteger", "Gemm"), aten="matmul"),
+)
+# fmt: on

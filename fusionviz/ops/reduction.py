@@ -1,0 +1,178 @@
+"""Reductions, and the softmaxes and norms, which reduce a row and then rescale it."""
+
+from collections.abc import Callable, Sequence
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+import scipy
+
+from fusionviz.ir.attributes import AttributeReader, choice, number
+from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
+from fusionviz.ir.indexing import Index, IndexMap
+from fusionviz.ir.op import Op
+from fusionviz.ir.scalar import Expr, Let, Position, Previous, Reduce, Scalar, call, clamp, where
+from fusionviz.ir.source import Array
+from fusionviz.ir.tensor import Shape
+from fusionviz.ops.broadcast import broadcast_map, by_channel, check_broadcast
+
+
+def _normalize_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
+    attrs.axes("axes", len(shapes[0]), [-1])
+    axis = attrs.axis("channel_axis", len(shapes[0]), None) if attrs.has("channel_axis") else None
+    check_broadcast(shapes[1:], shapes[0], axis)
+    return Inferred(shapes[0])
+
+
+def _normalize_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
+    operands = [broadcast_map(shape, op.result.shape, op.attrs.get("channel_axis")) for shape in shapes]
+    return IndexMap(tuple(operands), normalized=op.attrs["axes"])
+
+
+def _reduce_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
+    (shape,) = shapes
+    axes = attrs.axes("axes", len(shape), [-1])
+    attrs.choice("mode", REDUCE_MODES, "sum")
+    keep = attrs.flag("keepdims", True)
+    result = tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis not in axes)
+    return Inferred(result, prod(shape[axis] for axis in axes))
+
+
+def _reduce_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
+    (shape,), axes = shapes, sorted(op.attrs["axes"])
+    kept = [axis for axis in range(len(shape)) if op.attrs["keepdims"] or axis not in axes]
+    indices = tuple(
+        Index(reduction=axes.index(axis)) if axis in axes else Index(kept.index(axis))
+        for axis in range(len(shape))
+    )
+    return IndexMap((indices,), tuple(shape[axis] for axis in axes), tiled=len(axes))
+
+
+NORMALIZE = Access(Family.REDUCTION, _normalize_shape, _normalize_map, normalizes=True)
+REDUCE = Access(Family.REDUCTION, _reduce_shape, _reduce_map)
+
+
+def _sum(body: Scalar, name: str = "sum") -> Reduce:
+    return Reduce(name, "sum", body)
+
+
+class OnlineSoftmax:
+    """The parts of a softmax whose row arrives in slices, with a running maximum as in FlashAttention."""
+
+    def __init__(self, x: Expr) -> None:
+        self.maximum = Reduce("max", "max", x)
+        # While every value so far is masked with −∞, subtracting the maximum would give NaN.
+        shift = Let("shift", where(call("eq", call("abs", self.maximum), inf), 0, self.maximum))
+        self._factor = Let("rescale", call("exp", Previous("max") - shift))
+        self.weight = Let("exp", call("exp", x - shift))
+        self.total = self.sum("sum", self.weight)
+
+    def sum(self, name: str, body: Scalar) -> Reduce:
+        """A sum of terms that are proportional to `weight`."""
+        return Reduce(name, "sum", body, rescale=Previous(name) * self._factor)
+
+
+def _log_sum_exp(op: Op, x: Expr) -> Scalar:
+    softmax = OnlineSoftmax(x)
+    return call("log", softmax.total) + softmax.maximum
+
+
+def _first_extreme(op: Op, x: Expr) -> Scalar:
+    """Argmax or argmin: the first row-major position that holds the extreme value, or a NaN."""
+    best = Reduce("best", op.attrs["mode"].removeprefix("arg"), x)
+    candidate = where(call("eq", x, best) | call("isnan", x), Position(), inf)
+    unchanged = call("eq", Previous("best"), best) | call("isnan", Previous("best"))
+    return Reduce("position", "min", candidate, rescale=where(unchanged, Previous("position"), inf))
+
+
+def _first_extreme_reference(function: Callable[..., Any]) -> Callable[[Array, tuple[int, ...]], Any]:
+    def reference(x: Array, axes: tuple[int, ...]) -> Any:
+        rows = np.moveaxis(x, sorted(axes), range(x.ndim - len(axes), x.ndim))
+        return function(rows.reshape(*rows.shape[: x.ndim - len(axes)], -1), -1)
+
+    return reference
+
+
+REDUCE_MODES: dict[str, tuple[Callable[[Op, Expr], Scalar], Callable[[Array, tuple[int, ...]], Any]]] = {
+    "sum": (lambda op, x: _sum(x), np.sum),
+    "mean": (lambda op, x: _sum(x) / op.terms, lambda x, axes: x.mean(axes)),
+    "max": (lambda op, x: Reduce("max", "max", x), lambda x, axes: x.max(axes, initial=-inf)),
+    "min": (lambda op, x: Reduce("min", "min", x), lambda x, axes: x.min(axes, initial=inf)),
+    "prod": (lambda op, x: Reduce("product", "prod", x), np.prod),
+    "l1": (lambda op, x: _sum(call("abs", x)), lambda x, axes: abs(x).sum(axes)),
+    "l2": (lambda op, x: call("sqrt", _sum(x * x)), lambda x, axes: (x**2).sum(axes) ** 0.5),
+    "sumsquare": (lambda op, x: _sum(x * x), lambda x, axes: (x**2).sum(axes)),
+    "logsum": (lambda op, x: call("log", _sum(x)), lambda x, axes: np.log(x.sum(axes))),
+    "logsumexp": (_log_sum_exp, lambda x, axes: np.logaddexp.reduce(x, axes)),
+    "argmax": (_first_extreme, _first_extreme_reference(np.argmax)),
+    "argmin": (_first_extreme, _first_extreme_reference(np.argmin)),
+}
+"""The formula and the reference for each `mode` of a reduce."""
+
+
+def _reduce(op: Op, x: Expr) -> Scalar:
+    if not op.parameters["yields"]:
+        return REDUCE_MODES[op.attrs["mode"]][0](op, x)
+    # The scale or the zero point with which dynamic quantisation maps the input's range to 8 bits.
+    low, high = call("min", Reduce("min", "min", x), 0), call("max", Reduce("max", "max", x), 0)
+    scale = where(call("eq", low, high), 1, (high - low) / 255)
+    return scale if op.parameters["yields"] == "scale" else call("round", clamp(-low / scale, 0, 255))
+
+
+def _reduce_reference(op: Op, x: Array) -> Any:
+    if not op.parameters["yields"]:
+        return np.reshape(REDUCE_MODES[op.attrs["mode"]][1](x, op.attrs["axes"]), op.result.shape)
+    low, high = (extreme(op.attrs["axes"], initial=0).reshape(op.result.shape) for extreme in (x.min, x.max))
+    scale = np.where(high == low, 1, (high - low) / 255)
+    return scale if op.parameters["yields"] == "scale" else np.around(np.clip(-low / scale, 0, 255))
+
+
+def _softmax(op: Op, x: Expr) -> Scalar:
+    weight = Let("exp", call("exp", x - Reduce("max", "max", x)))
+    return weight / _sum(weight)
+
+
+def _log_softmax(op: Op, x: Expr) -> Scalar:
+    shifted = Let("shifted", x - Reduce("max", "max", x))
+    return shifted - call("log", _sum(call("exp", shifted)))
+
+
+def _rms_norm(op: Op, x: Expr, scale: Expr | None = None, bias: Expr | None = None) -> Scalar:
+    result = x / call("sqrt", _sum(x * x, "squares") / op.reduced_elements + op.parameters["epsilon"])
+    result = result if scale is None else result * scale
+    return result if bias is None else result + bias
+
+
+def _layer_norm(op: Op, x: Expr, *affine: Expr) -> Scalar:
+    return _rms_norm(op, Let("centred", x - _sum(x) / op.reduced_elements), *affine)
+
+
+def _norm_reference(op: Op, x: Array, *affine: Array) -> Any:
+    axes, given = op.attrs["axes"], by_channel(affine, op.attrs.get("channel_axis"), x.ndim)
+    scale, bias = given[0] if given else 1, sum(given[1:])
+    mean = x.mean(axes, keepdims=True) if op.kind == "layernorm" else 0
+    variance = np.mean((x - mean) ** 2, axes, keepdims=True)
+    return (x - mean) * (variance + op.parameters["epsilon"]) ** -0.5 * scale + bias
+
+
+_EPSILON = {"epsilon": number(1e-5)}
+_REDUCE_IN_ONNX = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
+
+# fmt: off
+define(
+    OpDefinition("softmax", NORMALIZE, 5, _softmax, lambda op, x: scipy.special.softmax(x, op.attrs["axes"]),
+                 onnx_imports=("Softmax",), aten="_softmax"),
+    OpDefinition("logsoftmax", NORMALIZE, 5, _log_softmax,
+                 lambda op, x: scipy.special.log_softmax(x, op.attrs["axes"]),
+                 onnx_imports=("LogSoftmax",), aten="_log_softmax"),
+    OpDefinition("layernorm", NORMALIZE, 5, _layer_norm, _norm_reference, (1, 3), _EPSILON,
+                 aliases=("layernormalization",), aten="layer_norm",
+                 onnx_imports=("LayerNormalization", "InstanceNormalization")),
+    OpDefinition("rmsnorm", NORMALIZE, 4, _rms_norm, _norm_reference, (1, 2), _EPSILON,
+                 aliases=("rmsnormalization",), aten="rms_norm",
+                 onnx_imports=("RMSNormalization", "SimplifiedLayerNormalization")),
+    OpDefinition("reduce", REDUCE, 1, _reduce, _reduce_reference,
+                 parameters={"yields": choice("", "scale", "zero_point")}, aten="sum",
+                 onnx_imports=(*(f"Reduce{mode}" for mode in _REDUCE_IN_ONNX), "ArgMax", "ArgMin")),
+)
+# fmt: on

@@ -1,0 +1,157 @@
+"""Convolutions and pools, with any number of spatial axes. Tensors are [batch, channels, ...]."""
+
+from collections.abc import Iterator, Sequence
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+
+from fusionviz.ir.attributes import AttributeReader, flag
+from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
+from fusionviz.ir.errors import GraphError
+from fusionviz.ir.indexing import GroupedChannel, Index, IndexMap, window_reach
+from fusionviz.ir.op import Op
+from fusionviz.ir.scalar import Inside, Operand, Reduce, Scalar
+from fusionviz.ir.source import Array
+from fusionviz.ir.tensor import Shape
+from fusionviz.ops.broadcast import broadcast_map, by_channel, check_broadcast
+from fusionviz.ops.contraction import ZERO_POINTS, K, contract, contract_reference
+
+
+def _window_counts(image: Shape, kernel: Shape, attrs: AttributeReader, *, round_up: bool = False) -> Shape:
+    """How many windows fit along each spatial axis."""
+    rank = len(kernel)
+    strides = attrs.integers("strides", [1] * rank, count=rank, least=1)
+    dilations = attrs.integers("dilations", [1] * rank, count=rank, least=1)
+    pads = attrs.integers("pads", [0], least=0)
+    if len(pads) not in (1, rank, 2 * rank):
+        raise GraphError(f"'pads' needs 1, {rank} or {2 * rank} numbers, not {len(pads)}")
+    pads *= 2 * rank // len(pads)
+    attrs.settle("pads", pads)
+    counts = []
+    for axis, (size, stride) in enumerate(zip(image, strides, strict=True)):
+        room = size + pads[axis] + pads[axis + rank] - window_reach(kernel[axis], dilations[axis])
+        count = (-(-room // stride) if round_up else room // stride) + 1
+        if round_up and (count - 1) * stride >= size + pads[axis]:
+            count -= 1  # ONNX drops a last window that would start in the padding.
+        if count < 1 or kernel[axis] < 1:
+            raise GraphError(f"a window of {list(kernel)} does not fit an image of {list(image)}")
+        counts.append(count)
+    return tuple(counts)
+
+
+def _convolution_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
+    image, weight = shapes[:2]
+    if len(image) < 3 or len(weight) != len(image):
+        raise GraphError(
+            "a convolution takes [batch, channels, ...] and [filters, channels ÷ group, ...] of one rank, "
+            f"not {list(image)} and {list(weight)}"
+        )
+    groups = attrs.integer("group", 1, least=1)
+    if image[1] != weight[1] * groups or weight[0] % groups:
+        raise GraphError(f"a weight of {list(weight)} in {groups} group(s) does not suit {image[1]} channels")
+    if attrs.integers("kernel_shape", weight[2:], count=len(weight) - 2) != weight[2:]:
+        raise GraphError(f"'kernel_shape' disagrees with the weight's {list(weight[2:])}")
+    result = (image[0], weight[0], *_window_counts(image[2:], weight[2:], attrs))
+    check_broadcast(shapes[2:], result, 1)
+    return Inferred(result, prod(weight[1:]))
+
+
+def _pool_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
+    (image,) = shapes
+    if len(image) < 3:
+        raise GraphError(f"pooling takes [batch, channels, ...], not {list(image)}")
+    kernel = attrs.integers("kernel_shape", count=len(image) - 2, least=1)
+    counts = _window_counts(image[2:], kernel, attrs, round_up=attrs.flag("ceil_mode", False))
+    return Inferred(image[:2] + counts, prod(kernel))
+
+
+def _window_indices(op: Op, first_reduction: int) -> list[Index]:
+    """On each spatial axis, `stride * pixel + dilation * tap - pad`."""
+    columns = zip(op.attrs["strides"], op.attrs["dilations"], op.attrs["pads"], strict=False)
+    return [
+        Index(2 + axis, first_reduction + axis, stride, dilation, -pad, padded=True)
+        for axis, (stride, dilation, pad) in enumerate(columns)
+    ]
+
+
+def _convolution_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
+    (filters, channels, *kernel), groups, result = shapes[1], op.attrs["group"], op.result.shape
+    channel = K if groups == 1 else GroupedChannel(groups, filters // groups, channels)
+    image = (Index(0), channel, *_window_indices(op, 1))
+    weight = (Index(1), *[Index(reduction=axis) for axis in range(1 + len(kernel))])
+    operands = (image, weight, *[broadcast_map(shape, result, 1) for shape in shapes[2:]])
+    return IndexMap(operands, (channels, *kernel), tiled=1, rows=(0, *range(2, len(result))), columns=(1,))
+
+
+def _pool_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
+    return IndexMap(((Index(0), Index(1), *_window_indices(op, 0)),), op.attrs["kernel_shape"])
+
+
+CONVOLUTION = Access(Family.WINDOW, _convolution_shape, _convolution_map, contracts=True, typed_operands=2)
+POOL = Access(Family.WINDOW, _pool_shape, _pool_map)
+
+
+def _average_pool(op: Op, x: Operand) -> Scalar:
+    pads, rank = op.attrs["pads"], len(op.attrs["kernel_shape"])
+    margins = [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)]
+    counted = Inside(x.position, tuple(margins) if op.parameters["count_include_pad"] else ())
+    return Reduce("sum", "sum", x) / Reduce("count", "sum", counted)
+
+
+def _taps(op: Op, image: Any, fill: float, overhang: float) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """For references: each place in the window, with the element that it sees in every window.
+
+    `fill` is the padding's value, and `overhang` the value beyond the padding, where `ceil_mode` can reach.
+    """
+    pads, strides, dilations = (op.attrs[name] for name in ("pads", "strides", "dilations"))
+    rank, counts = len(strides), op.result.shape[2:]
+    image = np.pad(image, [(0, 0), (0, 0), *zip(pads, pads[rank:], strict=False)], constant_values=fill)
+    if op.attrs.get("ceil_mode"):
+        image = np.pad(
+            image, [(0, 0), (0, 0), *((0, stride) for stride in strides)], constant_values=overhang
+        )
+    for tap in np.ndindex(op.attrs["kernel_shape"]):
+        seen = image[
+            ..., *(slice(at * gap, None, by) for at, gap, by in zip(tap, dilations, strides, strict=True))
+        ]
+        yield tap, seen[..., *map(slice, counts)]
+
+
+def _convolution_reference(op: Op, image: Array, weight: Array, *extras: Array) -> Any:
+    groups, (batch, filters, *pixels) = op.attrs["group"], op.result.shape
+
+    def convolve(image: Array, weight: Any) -> Array:
+        total = np.zeros((batch, groups, filters // groups, prod(pixels)))
+        for tap, seen in _taps(op, image, 0, 0):
+            matrices = weight[..., *tap].reshape(groups, filters // groups, weight.shape[1])
+            total += np.ascontiguousarray(matrices) @ seen.reshape(
+                batch, groups, weight.shape[1], prod(pixels)
+            )
+        return total.reshape(op.result.shape)
+
+    return contract_reference(op, convolve, image, weight, *by_channel(extras, 1, image.ndim))
+
+
+def _max_pool_reference(op: Op, image: Array) -> Any:
+    return np.max([seen for _, seen in _taps(op, image, -inf, -inf)], axis=0)
+
+
+def _average_pool_reference(op: Op, image: Array) -> Any:
+    counted = _taps(op, np.ones_like(image[:1, :1]), op.parameters["count_include_pad"], 0)
+    return sum(seen for _, seen in _taps(op, image, 0, 0)) / sum(seen for _, seen in counted)
+
+
+# fmt: off
+define(
+    OpDefinition("conv2d", CONVOLUTION, 2, contract, _convolution_reference, (2, 4), ZERO_POINTS,
+                 aliases=("conv", "conv1d", "conv3d"), onnx_imports=("Conv", "ConvInteger"),
+                 aten="convolution"),
+    OpDefinition("maxpool", POOL, 1, lambda op, x: Reduce("max", "max", Operand(x.position, fill=-inf)),
+                 _max_pool_reference,
+                 aliases=("maxpool2d",), onnx_imports=("MaxPool", "GlobalMaxPool"), aten="max_pool2d"),
+    OpDefinition("avgpool", POOL, 1, _average_pool, _average_pool_reference,
+                 parameters={"count_include_pad": flag()}, aliases=("averagepool", "avgpool2d"),
+                 onnx_imports=("AveragePool", "GlobalAveragePool"), aten="avg_pool2d"),
+)
+# fmt: on

@@ -1,0 +1,56 @@
+"""Arithmetic for one tile, as exact Python integers, or for a batch of candidates, as NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Num = Any
+"""An integer, or an array with one element for each tile candidate."""
+
+
+def minimum(a: Num, b: Num) -> Num:
+    if type(a) is np.ndarray or type(b) is np.ndarray:
+        return np.minimum(a, b)
+    return a if a < b else b
+
+
+def maximum(a: Num, b: Num) -> Num:
+    if type(a) is np.ndarray or type(b) is np.ndarray:
+        return np.maximum(a, b)
+    return a if a > b else b
+
+
+def ceil_div(a: Num, b: Num) -> Num:
+    return -(-a // b)
+
+
+def nearest(a: Num) -> Num:
+    return np.rint(a) if type(a) is np.ndarray else round(a)
+
+
+def round_up(a: Num, multiple: int) -> Num:
+    return a if multiple == 1 else ceil_div(a, multiple) * multiple
+
+
+class Batch:
+    """Lets code with branches price many tile candidates together.
+
+    Every branch follows the first candidate. Those that would have gone the other way are dropped from
+    `live`. Their results mean nothing, and the caller prices them in a later pass.
+    """
+
+    def __init__(self, count: int | None = None) -> None:
+        self.live: NDArray[np.bool_] = np.ones(count or 1, dtype=bool)
+        self.one: Num = 1 if count is None else 1.0
+        """Products start from this. They can pass 2^63, so a batch holds them as floats."""
+
+    def holds(self, condition: Any) -> bool:
+        if type(condition) is not np.ndarray:
+            return bool(condition)
+        answer = bool(condition[0])
+        self.live &= condition if answer else ~condition
+        return answer
+
+    def largest(self, value: Num) -> int:
+        return int(value[self.live].max() if type(value) is np.ndarray else value)

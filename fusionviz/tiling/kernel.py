@@ -1,0 +1,192 @@
+"""A kernel before it is tiled. Tensors are numbered, so the kernels of repeated layers compare equal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import isqrt
+from typing import NamedTuple
+
+from fusionviz.ir.definition import Family
+from fusionviz.ir.errors import TileError
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.indexing import Gathered, Index, IndexMap, window_reach
+from fusionviz.ir.op import Op, operand_dtype
+from fusionviz.ir.tensor import Shape, Tensor
+from fusionviz.ops.declared import declared_map
+from fusionviz.tiling.dataflow import Placement
+
+
+@dataclass(frozen=True, eq=False)
+class KernelBody:
+    """Tensor i is the result of op i, in topological order. The tensors from outside come after those."""
+
+    ops: tuple[Op, ...]
+    tensors: tuple[Tensor, ...]
+    operands: tuple[tuple[int, ...], ...]
+    listed: tuple[int, ...]
+    """The ops in the order in which the schedule lists them, which decides the order of the tile loops."""
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        """Equal for two bodies that cost the same."""
+        ops = [(op.kind, op.attrs, op.flops) for op in self.ops]
+        return *ops, *[(t.shape, t.dtype, t.nbytes) for t in self.tensors], self.operands, self.listed
+
+    @cached_property
+    def accesses(self) -> list[tuple[IndexMap, list[Shape]]]:
+        """Each op's index map, with the shapes of its operands."""
+        accesses = []
+        for op, operands in zip(self.ops, self.operands, strict=True):
+            shapes = [self.tensors[index].shape for index in operands]
+            accesses.append(((declared_map if op.declared else op.access.index_map)(op, shapes), shapes))
+        return accesses
+
+    @cached_property
+    def readers(self) -> list[list[int]]:
+        readers: list[list[int]] = [[] for _ in self.tensors]
+        for reader, operands in enumerate(self.operands):
+            for index in set(operands):
+                readers[index].append(reader)
+        return readers
+
+    @cached_property
+    def dtypes(self) -> list[str]:
+        """The type that each op computes in. For a comparison or an int8 matmul it is not the result's."""
+        operands = ([self.tensors[index] for index in indices] for indices in self.operands)
+        return [operand_dtype(op.kind, tensors) for op, tensors in zip(self.ops, operands, strict=True)]
+
+
+def number_kernel(
+    graph: Graph, ops: Sequence[str], reads: Sequence[str]
+) -> tuple[tuple[str, ...], KernelBody]:
+    """The names of a kernel's tensors in the order of their numbers, and its body."""
+    ordered = graph.in_order(ops) if len(ops) > 1 else tuple(ops)
+    names = (*ordered, *reads)
+    number = {name: index for index, name in enumerate(names)}
+    members = tuple([graph.op[name] for name in ordered])
+    operands = tuple([tuple([number[source] for source in op.inputs]) for op in members])
+    tensors = tuple([graph.tensor[name] for name in names])
+    return names, KernelBody(members, tensors, operands, tuple([number[name] for name in ops]))
+
+
+class Roles(NamedTuple):
+    """A `Placement` in terms of a body's tensor numbers."""
+
+    stored: frozenset[int] = frozenset()
+    resident: frozenset[int] = frozenset()
+    fetched: frozenset[int] = frozenset()
+    same_as: tuple[tuple[int, int], ...] = ()
+    """Pairs of tensors from outside that have the same storage and shape under two names."""
+
+    @classmethod
+    def of(cls, names: tuple[str, ...], body: KernelBody, placement: Placement) -> "Roles":
+        stored = frozenset(map(names.index, placement.stored))
+        if not (placement.resident or placement.aliases):
+            return cls(stored)
+        aliases, outside = dict(placement.aliases), range(len(body.ops), len(names))
+        storage = [aliases.get(name, name) for name in names]
+        resident = frozenset(index for index, name in enumerate(storage) if name in placement.resident)
+        # A tensor that is read under two names is still fetched once.
+        fetched = frozenset(storage.index(name, outside.start) for name in placement.fetched)
+        first: dict[tuple[str, Shape], int] = {}
+        pairs = ((at, first.setdefault((storage[at], body.tensors[at].shape), at)) for at in outside)
+        return cls(stored, resident, fetched, tuple(pair for pair in pairs if pair[0] != pair[1]))
+
+
+class PlacedKernel:
+    """A body with its roles: everything that decides a kernel's cost, except the tile and the hardware.
+
+    Tile loops run over its sinks. A sink is a result that no op in the kernel reads, or one that must be
+    kept although its readers here do not need all of it.
+    """
+
+    def __init__(self, body: KernelBody, roles: Roles) -> None:
+        self.body = body
+        self.stored, self.resident, self.fetched = roles[:3]
+        self.kept = self.stored | self.resident
+        """The tensors that must exist whole when the kernel ends."""
+        self.same_as = dict(roles.same_as)
+        self.covered: set[int] = set()
+        """The tensors of which every tiling computes or reads every element."""
+        self.reads_everything = True
+        """False if some tiling could leave part of a tensor unread, and so beat a single whole tile."""
+        sinks = self._find_sinks()
+        self.tile_loops: dict[Shape, list[int]] = {}
+        """The sinks of each shape, in the order in which their loops run."""
+        for index in sinks:
+            self.tile_loops.setdefault(body.tensors[index].shape, []).append(index)
+        self._last_shape = body.tensors[sinks[-1]].shape
+        rank = max(map(len, self.tile_loops))
+        padded = [(1,) * (rank - len(shape)) + shape for shape in self.tile_loops]
+        self.extents: Shape = tuple([max(1, *column) for column in zip(*padded, strict=True)])
+        """The largest useful tile: the sinks' shapes, aligned at the last axis."""
+
+    def full_tile(self, tile: int | Sequence[int]) -> Shape:
+        """A schedule's tile as one extent for each axis of `extents`, and no larger than those."""
+        rank = len(self.extents)
+        if isinstance(tile, int):
+            windows = [op for op in self.body.ops if op.family is Family.WINDOW] if rank >= 3 else ()
+            is_image = windows and any(len(op.attrs.get("kernel_shape", ())) == 2 for op in windows)
+            tile = (tile, isqrt(tile), isqrt(tile)) if is_image else (tile, tile)[:rank]
+        elif len(tile) not in (rank, len(self._last_shape)):
+            raise TileError(
+                f"its tile has {len(tile)} extent(s), but its result has shape {list(self._last_shape)}"
+            )
+        return tuple(map(min, (1,) * (rank - len(tile)) + tuple(tile), self.extents))
+
+    def _find_sinks(self) -> list[int]:
+        body, sinks = self.body, set()
+        for index in (*reversed(range(len(body.ops))), *range(len(body.ops), len(body.tensors))):
+            if not body.readers[index]:
+                sinks.add(index)
+            elif not self._is_covered(index):
+                self.reads_everything = False
+                if index >= len(body.ops) or index not in self.kept:
+                    continue
+                sinks.add(index)
+            self.covered.add(index)
+        return [index for index in body.listed if index in sinks]
+
+    def _is_covered(self, index: int) -> bool:
+        """Whether one covered reader reads all of the tensor, or slices along one axis do so together."""
+        body, strips = self.body, []
+        for reader in body.readers[index]:
+            op = body.ops[reader]
+            if reader not in self.covered or not op.result.elements:
+                continue
+            if op.family not in _PARTIAL_READERS or index in body.operands[reader][1:]:
+                return True
+            index_map, shapes = body.accesses[reader]
+            indices = index_map.operands[0]
+            partial = [
+                (axis, each)
+                for axis, each in enumerate(indices if isinstance(indices, tuple) else ())
+                if not _covers(each, shapes[0][axis], op.result.shape, index_map.reductions)
+            ]
+            if not partial:
+                return True
+            axis, cut = partial[0]
+            if len(partial) == 1 and isinstance(cut, Index) and cut.stride == 1 and not cut.padded:
+                strips.append((cut.offset, cut.offset + op.result.shape[axis], axis))
+        reached: dict[int, int] = {}
+        for start, stop, axis in sorted(strips):
+            if start <= reached.get(axis, 0):
+                reached[axis] = max(reached.get(axis, 0), stop)
+        return any(stop >= body.tensors[index].shape[axis] for axis, stop in reached.items())
+
+
+_PARTIAL_READERS = frozenset({Family.WINDOW, Family.VIEW, Family.LOOKUP})
+"""Ops of these families may leave part of their first operand unread."""
+
+
+def _covers(index: object, extent: int, result: Shape, reductions: Shape) -> bool:
+    """Whether an index takes every value below `extent`, over the whole result."""
+    if not isinstance(index, Index) or index.axis is None:
+        return not isinstance(index, Gathered)
+    count = result[index.axis]
+    if index.reduction is None:
+        return count >= extent
+    reach = window_reach(reductions[index.reduction], index.dilation)
+    return (index.stride <= reach or count == 1) and (
+        count - 1
+    ) * index.stride + index.offset + reach >= extent

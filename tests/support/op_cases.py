@@ -1,0 +1,79 @@
+"""One-op graphs that cover every kind of op, and each attribute that changes its arithmetic."""
+
+import pytest
+
+from fusionviz.ir.graph import build_graph
+from fusionviz.ir.op import OpSpec
+from fusionviz.ir.tensor import Tensor
+from fusionviz.ops import OPS
+from fusionviz.ops.reduction import REDUCE_MODES
+
+M, IMAGE = (5, 7), (2, 4, 7, 6)
+WINDOW = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 1, 1]}
+_VARIANTS = [
+    ("add", [M, (7,), (5, 1)], {}),
+    ("div", [(M, "int32"), (M, "int8")], {}),
+    ("mod", [M, M], {"fmod": 1}),
+    ("cast", [(M, "int8")], {"dtype": "bool"}),
+    ("cast", [M], {"dtype": "int32"}),
+    ("where", [(M, "bool"), M, (7,)], {}),
+    ("clip", [M], {"min": -0.3, "max": 0.4}),
+    ("clip", [M, ()], {"min": "none"}),
+    ("clip", [M, ()], {"max": 0.9}),
+    ("gelu", [M], {"approximate": "tanh"}),
+    ("leakyrelu", [M], {"alpha": 0.3}),
+    ("elu", [M], {"alpha": 0.3}),
+    ("hardsigmoid", [M], {"alpha": 0.7, "beta": 0.2}),
+    ("batchnorm", [IMAGE, *[(4,)] * 4], {"epsilon": 0.1}),
+    ("batchnorm", [IMAGE, (7,), (7,)], {"axis": 2}),
+    ("quantize", [IMAGE, (4,), ((4,), "uint8")], {}),
+    ("dequantize", [(IMAGE, "int8"), (4,), ((4,), "int8")], {}),
+    ("softmax", [IMAGE], {"axes": [1, 3]}),
+    ("layernorm", [M, (7,), (7,)], {"epsilon": 0.1}),
+    ("layernorm", [IMAGE, (4,), (4,)], {"axes": [2, 3], "channel_axis": 1}),
+    ("rmsnorm", [M, (7,)], {"epsilon": 0.1}),
+    *[("reduce", [IMAGE], {"mode": mode, "axes": [3, 1], "keepdims": False}) for mode in REDUCE_MODES],
+    ("reduce", [(IMAGE, "int8")], {"mode": "argmax", "axes": [1, 2], "dtype": "int64"}),  # With ties.
+    *[("reduce", [M], {"axes": [0, 1], "yields": what}) for what in ("scale", "zero_point")],
+    ("matmul", [(7, 5), (6, 7), (6,)], {"transA": 1, "transB": 1, "alpha": 0.5, "beta": 2}),
+    ("matmul", [(3, 1, 5, 7), (2, 7, 6)], {}),
+    ("matmul", [(7,), (2, 7, 6)], {}),
+    ("matmul", [M, (7,)], {}),
+    ("matmul", [M, (7, 6), (), (6,)], {"zero_points": [0, 1]}),
+    ("conv2d", [IMAGE, (6, 4, 3, 2), (6,)], WINDOW),
+    ("conv2d", [IMAGE, (6, 2, 3, 3)], {"group": 2, "dilations": 2, "pads": 2}),
+    ("conv2d", [IMAGE, (4, 1, 3, 3)], {"group": 4, "pads": 1}),
+    ("conv2d", [IMAGE, (6, 4, 3, 3), (), (6,)], {"pads": 1, "zero_points": [0, 1]}),
+    ("maxpool", [IMAGE], WINDOW | {"ceil_mode": True}),
+    ("avgpool", [IMAGE], WINDOW),
+    ("avgpool", [IMAGE], WINDOW | {"ceil_mode": True}),
+    ("avgpool", [(1, 2, 8, 8)], {"kernel": 3, "stride": 2, "pad": 1, "ceil_mode": 1, "count_include_pad": 1}),
+    ("transpose", [IMAGE], {"perm": [2, 0, 3, 1]}),
+    ("reshape", [IMAGE], {"shape": [8, 3, 14]}),
+    ("expand", [(5, 1)], {"shape": [2, 5, 3]}),
+    ("slice", [IMAGE], {"axes": [2, 3], "starts": [5, 1], "ends": [0, 6], "steps": [-2, 2]}),
+    ("concat", [M, (5, 0), (5, 2)], {}),
+    ("pad", [M], {"pads": [1, 0, 3, 2], "value": "-inf"}),
+    ("gather", [IMAGE, ((3, 2), "int64")], {"axis": 2}),
+]
+
+
+def one_op(kind, operands, attrs):
+    """An operand is a shape, or a shape and a type."""
+    typed = [each if each and isinstance(each[-1], str) else (each, "float32") for each in operands]
+    tensors = [Tensor(f"x{at}", *each) for at, each in enumerate(typed)]
+    return build_graph(kind, tensors, [], [OpSpec("y", kind, [each.name for each in tensors], attrs)])
+
+
+def plain_case(kind):
+    operand = (M, "bool") if kind in ("and", "or", "xor", "not") else M
+    return kind, [operand] * OPS[kind].inputs[0], {}
+
+
+_SIMPLE = [
+    kind
+    for kind, each in OPS.items()
+    if each.access.family in ("elementwise", "reduction") and each.reference
+]
+CASES = [*map(plain_case, _SIMPLE), *_VARIANTS]
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
