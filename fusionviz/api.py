@@ -1,4 +1,4 @@
-"""The Python interface: what the commands do, on objects."""
+"""The Python interface. Its functions do what the commands do, on objects instead of files."""
 
 import json
 import tempfile
@@ -14,12 +14,12 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.formats.contest import saved_schedule_data
+from fusionviz.formats.document import Document, find_hardware, with_pattern_file
 from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.model_file import ModelFile, Sizes
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.project_file import project_data
 from fusionviz.formats.pytorch import trace_module
-from fusionviz.formats.reading import Document, find_hardware, with_pattern_file
 from fusionviz.formats.schedule_file import with_priced_for
 from fusionviz.formats.text import dump_json, write_file
 from fusionviz.fusers.fuser import Context, Fusion
@@ -89,7 +89,10 @@ def save(
 def evaluate(
     graph: Graph, schedule: Schedule | None = None, *, hardware: Hardware | str | Path | None = None
 ) -> ScheduleCost:
-    """Price a schedule; with none, one op per kernel. `hardware` is a value, a preset's name or a file."""
+    """Price a schedule, by default one op per kernel.
+
+    `hardware` is a `Hardware`, a preset's name or a file.
+    """
     return _model(graph, hardware).price(schedule or one_op_per_kernel(graph))
 
 
@@ -107,7 +110,7 @@ def fuse(
 def explain(
     graph: Graph, fuser: str, *, hardware: Hardware | str | Path | None = None, **options: Any
 ) -> Fusion:
-    """As `fuse`, with the fuser's decisions and statistics."""
+    """Like `fuse`, but returns the fuser's decisions and statistics with its schedule."""
     context = None
     if find_fuser(fuser).searches:
         context = Context(options.pop("start", None), None, options.pop("progress", None))
@@ -124,7 +127,7 @@ def compare(
     hardware: Hardware | str | Path | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> dict[str, ScheduleCost]:
-    """The cost of each named schedule and of every fuser's. `options` are by fuser."""
+    """The cost of each named schedule and of every fuser's. `options` maps a fuser's name to its options."""
     machine = _model(graph, hardware).hardware
     by_fuser = {fuser_name(name): with_pattern_file(each, machine) for name, each in (options or {}).items()}
     project = Project(graph, machine, schedules or {}, fuser_options=by_fuser)
@@ -140,7 +143,7 @@ def verify(
     budget: float = BUDGET_SECONDS,
 ) -> "Verification":
     """Run a schedule tile by tile. Work that would take more than `budget` seconds is refused."""
-    from fusionviz.execute import verifying  # Pricing alone should not wait for it.
+    from fusionviz.execute import verifying  # This import is slow, and only `verify` needs it.
 
     schedule = schedule or one_op_per_kernel(graph)
     return verifying.verify(
@@ -172,7 +175,7 @@ def explore(
         return
     model = _model(graph, hardware)
     if schedule is not None:
-        model.price(schedule)  # A schedule that cannot run is the caller's error, not the page's.
+        model.price(schedule)  # Report a schedule that cannot run here, before the server starts.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "project.json")
         if isinstance(file := graph.open_source, ModelFile) and isinstance(file.place, bytes):

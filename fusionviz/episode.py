@@ -10,7 +10,7 @@ from fusionviz.analysis.comparison import count_reloads, run_fuser, speed_up
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.action_list import Action, action_kernels, actions_data, kahn_order, op_ids
-from fusionviz.formats.reading import Document, find_hardware
+from fusionviz.formats.document import Document, find_hardware
 from fusionviz.formats.text import dump_json, write_file
 from fusionviz.ir.errors import ScheduleError, located
 from fusionviz.ir.graph import Graph
@@ -20,7 +20,7 @@ from fusionviz.ir.schedule import Kernel, Schedule, kernel_label
 
 @dataclass(frozen=True)
 class Observation:
-    """Where an episode stands."""
+    """The state of an episode after a step."""
 
     next_op: str | None
     """None when the episode is done."""
@@ -30,10 +30,13 @@ class Observation:
     remaining_uses: Mapping[str, int]
     """For each input and each result so far that is still needed, how many ops have yet to read it."""
     cost: ScheduleCost
-    """Of the kernels so far. Dropping a result before its last use adds a store to its own kernel."""
+    """The cost of the kernels so far. Dropping a result before its last use adds a store to its kernel."""
     reloads: int
     score: float | None
-    """When done: `greedy`'s latency ÷ the episode's, so above 1 is a win; 0 if a kernel does not fit."""
+    """At the end, `greedy`'s latency divided by the episode's, so above 1 is a win.
+
+    It is 0 if a kernel does not fit.
+    """
 
     @property
     def done(self) -> bool:
@@ -49,13 +52,16 @@ class Observation:
 
 
 class Episode:
-    """Takes an `Action` for each op, in Kahn order. An invalid one raises, and changes nothing."""
+    """Builds a schedule from one `Action` for each op, in Kahn order.
+
+    An invalid action raises an error and changes nothing.
+    """
 
     def __init__(self, graph: Graph, *, hardware: Hardware | str | Path | None = None) -> None:
         self.graph = graph
         self.order: tuple[str, ...] = tuple(kahn_order(graph))
         self.ids: dict[str, int] = op_ids(graph)
-        """By op, the id by which an action retains its result."""
+        """For each op, the id that an action uses to retain its result."""
         self.hardware = find_hardware(hardware, graph)
         self._model = model = cost_model(graph, self.hardware)
         self._greedy: Callable[[], ScheduleCost] = cache(lambda: run_fuser(model, "greedy").cost)
@@ -133,7 +139,9 @@ class Episode:
         return self.observation
 
     def _completed(self, actions: Sequence[Action], tile: int | None) -> tuple[Schedule, int]:
-        """With the number of kernels that the actions make."""
+        """A whole schedule that starts with these actions, and the number of kernels that the
+        actions make.
+        """
         kernels = action_kernels(self.graph, actions, self.order, self.ids)
         rest = self.order[len(actions) :]
         if not self._model.stores_inner_results:
@@ -141,7 +149,9 @@ class Episode:
         return Schedule((*kernels, *(Kernel((name,), tile) for name in rest))), len(kernels)
 
     def _unwritten(self, kernels: Sequence[Kernel], rest: Sequence[str]) -> list[str]:
-        """What the rest would have to compute again. The open kernel may yet take in those readers."""
+        """The ops already scheduled that `rest` would have to recompute, because their results were never
+        stored.
+        """
         graph, done = self.graph, self.order[: len(self.order) - len(rest)]
         written = {
             name
@@ -157,7 +167,7 @@ class Episode:
 
     def _observe(self, actions: tuple[Action, ...]) -> Observation:
         graph, to_come = self.graph, set(self.order[len(actions) :])
-        # What a kernel stores depends on who reads later, so the rest is priced too, with any tile.
+        # What a kernel stores depends on its later readers, so the remaining ops are priced too.
         schedule, count = self._completed(actions, 1)
         flow, whole = self._model.dataflow(schedule), self._model.price(schedule)
         cost = ScheduleCost(whole.kernels[:count], whole.hardware)

@@ -6,7 +6,7 @@ import pytest
 import fusionviz
 from fusionviz import Kernel, Schedule, edits
 from fusionviz.cost.model import TileModel
-from fusionviz.edits import Passage
+from fusionviz.edits import EdgeRoute
 from fusionviz.ir.schedule import one_op_per_kernel
 from tests.support.graphs import ROOT, UNIT, graph_of, groups, worked
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
@@ -75,19 +75,19 @@ def test_releasing_in_a_later_kernel_ends_the_stay_there_and_retaining_undoes_th
     assert edits.release(MODEL, retained, 0, ["a"]) == UNFUSED
 
 
-@pytest.mark.parametrize("start", [Passage.SPILL, Passage.RETAIN, Passage.RECOMPUTE])
+@pytest.mark.parametrize("start", [EdgeRoute.SPILL, EdgeRoute.RETAIN, EdgeRoute.RECOMPUTE])
 @pytest.mark.parametrize(("way", "latency"), [("spill", 169_840), ("retain", 104_304)])
 def test_an_edge_goes_from_any_way_to_any_other_at_the_worked_price(start, way, latency):
     graph = worked("skip")
     model = TileModel(graph, graph.hardware)
     spilled = schedule(Kernel(("a",), 128), Kernel(("h",), 128), Kernel(("n", "y"), (64, 256)))
     begun = edits.route(model, spilled, "a", 2, start)
-    assert edits.passage(model.dataflow(begun), "a", 2) is start
-    ended = edits.route(model, begun, "a", 2, Passage(way))
+    assert edits.edge_route(model.dataflow(begun), "a", 2) is start
+    ended = edits.route(model, begun, "a", 2, EdgeRoute(way))
     assert model.price(ended).latency == latency
 
 
-WAYS = (Passage.SPILL, Passage.RETAIN, Passage.RECOMPUTE)
+WAYS = (EdgeRoute.SPILL, EdgeRoute.RETAIN, EdgeRoute.RECOMPUTE)
 
 
 def routed(model, start, tensor, reader, *ways):
@@ -106,9 +106,9 @@ def test_in_the_skip_lesson_any_choices_end_at_the_solution_of_the_last(ways):
 
 def test_spilling_keeps_a_retention_that_was_there_for_a_nearer_reader():
     near = schedule(Kernel(("a",), retain=("a",)), Kernel(("b",), release=("a",)), "e", "c", "d")
-    far = routed(MODEL, near, "a", "c", Passage.RETAIN)
+    far = routed(MODEL, near, "a", "c", EdgeRoute.RETAIN)
     assert [kernel.resident for kernel in MODEL.price(far).kernels] == [("a",)] * 4 + [()]
-    assert routed(MODEL, far, "a", "c", Passage.SPILL) == near
+    assert routed(MODEL, far, "a", "c", EdgeRoute.SPILL) == near
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -18,13 +18,13 @@ from fusionviz.render.hardware.runtimes import memo
 from fusionviz.render.units import percent_text
 from fusionviz.tasks.deployment import assess_project, deployment_of, with_profile
 from fusionviz.tasks.exports import EXPORTS
-from fusionviz.tasks.timing import time_schedules
+from fusionviz.tasks.measurement import time_schedules
 from tests.support.graphs import WORKED, graph_of, worked
 from tests.support.models import MINILM_DIMS, minilm
 
 GRAPH, SCHEDULE = WORKED / "matmul/graph.json", WORKED / "matmul/tile-128.schedule.json"
 CONDITIONS = "--hardware", "generic-cpu", "--dtype", "float16"
-COLUMNS = {"device": "generic-cpu", "dtype": "float16", "sizes": "x 512×256"}
+COLUMNS = {"device": "generic-cpu", "dtype": "float16", "sizes": "x=512×256"}
 
 
 def table(text):
@@ -42,7 +42,7 @@ def test_each_format_names_the_device_the_data_type_and_the_sizes(run, tmp_path,
     elif form == "json":
         assert json.loads(text)["priced_for"].items() >= COLUMNS.items()
     else:
-        assert "Priced for generic-cpu, float16, sizes x 512×256." in html.unescape(text)
+        assert "Priced for generic-cpu, float16, sizes x=512×256." in html.unescape(text)
 
 
 def test_the_kernel_table_keeps_its_columns_and_adds_units(run, tmp_path):
@@ -66,7 +66,7 @@ def test_the_other_tables_and_the_memo_name_their_conditions():
         assert len(table(text)) > 1 and all(row.items() >= COLUMNS.items() for row in table(text))
     assert table(timings.to_csv())[0]["measured_dtype"] == "float32"
     text = memo(verdicts, graph, project.hardware)
-    assert "generic-cpu, float16, sizes x 512×256" in text and "with 99.5% of the ops" in text
+    assert "generic-cpu, float16, sizes x=512×256" in text and "with 99.5% of the ops" in text
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_schedule_that_is_opened_under_other_conditions_warns(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("setting", "warning"), [("batch", "sizes x 256×256, not x 64×256"), ("ffn", "other tensor sizes")]
+    ("setting", "warning"), [("batch", "sizes x=256×256, not x=64×256"), ("ffn", "other tensor sizes")]
 )
 def test_a_schedule_that_is_opened_at_other_sizes_warns(run, tmp_path, setting, warning):
     graph = generate("mlp")
@@ -128,7 +128,7 @@ def test_a_sweep_s_table_has_all_its_crossings(run, tmp_path):
     run("sweep", tmp_path / "project.json", *flags)
     rows = table((tmp_path / "out").read_text())
     assert " ".join(rows[0]).startswith("over schedule value latency feasible seconds ")
-    assert (rows[0]["value_unit"], rows[0]["dtype"], rows[0]["sizes"]) == ("cycles", "int8", "x 2520")
+    assert (rows[0]["value_unit"], rows[0]["dtype"], rows[0]["sizes"]) == ("cycles", "int8", "x=2520")
     found = {(row["above"], row["below"]): float(row["value"]) for row in rows if row["row"] == "crossing"}
     for few in range(1, 8):
         for many in range(few + 1, 8):

@@ -1,4 +1,4 @@
-"""Schedules side by side."""
+"""Prices schedules, runs fusers, and ranks the results against each other."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -15,13 +15,13 @@ from fusionviz.fusers.registry import find_fuser, fuser_name, running_order
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.schedule import Schedule
 from fusionviz.project.project import Project
-from fusionviz.search.budget import Progress
+from fusionviz.search.budget import SearchProgress
 from fusionviz.search.run import Candidate
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A priced schedule; if a fuser made it, with its decisions and its running time."""
+    """A priced schedule. If a fuser made it, the entry also has the fuser's decisions and running time."""
 
     flow: Dataflow
     cost: ScheduleCost
@@ -49,7 +49,7 @@ class Entry:
 
     @property
     def bound_gap(self) -> float | None:
-        """The share by which the latency is above the fuser's lower bound, if it gave one above zero."""
+        """How far the latency is above the fuser's lower bound, as a share. None if there is no bound."""
         bound = self.fusion.lower_bound if self.fusion else None
         return self.cost.latency / bound - 1 if bound and self.cost.feasible else None
 
@@ -66,7 +66,10 @@ def price_entry(model: CostModel, schedule: Schedule) -> Entry:
 def run_fuser(
     model: CostModel, name: str, options: Mapping[str, Any] | None = None, context: Context | None = None
 ) -> Entry:
-    """The time includes choosing the tiles. Give a fresh model, or it benefits from what others priced."""
+    """Run one fuser and price its schedule.
+
+    The running time includes choosing tiles, so pass a fresh model to time it fairly.
+    """
     fuser, start = find_fuser(name), perf_counter()
     with located(f"fuser {name!r}"):
         fusion = fuser.run(model, options, context)
@@ -75,9 +78,9 @@ def run_fuser(
 
 
 def run_fusers(
-    project: Project, warn: Callable[[str], None], progress: Progress | None = None
+    project: Project, warn: Callable[[str], None], progress: SearchProgress | None = None
 ) -> dict[str, Entry]:
-    """A foreign fuser that fails is left out with a warning, so that it does not take the rest with it."""
+    """Run every fuser that applies. A third-party fuser that fails is left out, with a warning."""
     entries: dict[str, Entry] = {}
     for name in running_order(project.graph):
         model = cost_model(project.graph, project.hardware)
@@ -92,16 +95,16 @@ def run_fusers(
 
 
 def compare_project(
-    project: Project, warn: Callable[[str], None], progress: Progress | None = None
+    project: Project, warn: Callable[[str], None], progress: SearchProgress | None = None
 ) -> dict[str, Entry]:
-    """The project's own schedules, then every fuser's."""
+    """Price the project's own schedules, and then run every fuser."""
     model = cost_model(project.graph, project.hardware)
     own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
     return beside_fusers(own, run_fusers(project, warn, progress))
 
 
 def chosen_entries(project: Project, fusers: Iterable[str]) -> dict[str, Entry]:
-    """The project's own schedules, then those of the named fusers."""
+    """Price the project's own schedules, and then run the named fusers."""
     model, options = cost_model(project.graph, project.hardware), project.fuser_options
     own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
     return beside_fusers(
@@ -127,12 +130,12 @@ def speed_up(cost: ScheduleCost, baseline: ScheduleCost) -> float:
 
 
 def ranked(entries: Mapping[str, Entry]) -> list[str]:
-    """Names from fastest to slowest, with those that do not fit last."""
+    """The schedules' names from fastest to slowest. Schedules that do not fit come last."""
     return sorted(entries, key=lambda name: (not entries[name].cost.feasible, entries[name].cost.latency))
 
 
 def beside_fusers(own: Mapping[str, Entry], fusers: Mapping[str, Entry]) -> dict[str, Entry]:
-    """Both in one table. A schedule with a fuser's name is marked, so that neither hides the other."""
+    """Merge the user's schedules with the fusers'. One that has a fuser's name gets "(yours)" added."""
     return {f"{name} (yours)" if name in fusers else name: entry for name, entry in own.items()} | dict(
         fusers
     )

@@ -1,4 +1,4 @@
-"""Where two schedules of one graph differ, and how much of the gap in latency each place accounts for."""
+"""Finds where two schedules of one graph differ, and how much latency each difference accounts for."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from fusionviz.ir.graph import digraph
 
 @dataclass(frozen=True)
 class Part:
-    """The least set of ops that is made of whole kernels in both schedules."""
+    """A smallest set of ops that both schedules cover with whole kernels."""
 
     ops: tuple[str, ...]
     left: tuple[KernelCost, ...]
@@ -19,12 +19,12 @@ class Part:
 
     @property
     def gap(self) -> float:
-        """Cycles that the left schedule spends here beyond the right."""
+        """How many more cycles the left schedule spends on these ops than the right one."""
         return sum(kernel.latency for kernel in self.left) - sum(kernel.latency for kernel in self.right)
 
     @property
     def cause(self) -> str | None:
-        """What differs; None if nothing does."""
+        """What differs: "grouping", "retention" or "tile". None if nothing does."""
         if {frozenset(kernel.ops) for kernel in self.left} != {
             frozenset(kernel.ops) for kernel in self.right
         }:

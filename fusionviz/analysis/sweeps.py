@@ -1,4 +1,4 @@
-"""Schedules' latencies as one figure changes, where they cross, and what more fast memory can buy."""
+"""Prices schedules over a range of one parameter, and finds where their curves cross."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from fusionviz.ir.schedule import Schedule
 from fusionviz.project.project import Project
 
 ALIKE = " = "
-"""Joins the names of equal schedules."""
+"""Equal schedules share a curve, whose name is their names joined by this text."""
 
 _HALVINGS = 8
 _FRONT_FUSERS = ("unfused", "greedy", "inductor")
@@ -35,7 +35,7 @@ class Crossing(NamedTuple):
     value: float
     latency: float
     below: str
-    """The schedule that is faster, or alone fits, below `value`."""
+    """The schedule that wins below `value`, because it is faster or the only one that fits."""
     above: str
 
 
@@ -44,11 +44,11 @@ class Sweep(NamedTuple):
     points: list[SweepPoint]
     crossings: list[Crossing]
     corners: Sequence[SweepPoint] = ()
-    """Just below and above each crossing. A line through `points` alone would cut across a step there."""
+    """Extra points just below and above each crossing, so that a chart draws a step there as a step."""
 
 
 def spaced(least: float, most: float, count: int, *, whole: bool) -> list[float]:
-    """Evenly on a logarithmic scale, or on a linear one from zero."""
+    """`count` values, evenly spaced on a logarithmic scale, or on a linear one if `least` is zero."""
     shares = [step / (count - 1) for step in range(count)]
     values = [least * (most / least) ** share if least else most * share for share in shares]
     return sorted({round(value) if whole else float(f"{value:.6g}") for value in values})
@@ -62,9 +62,10 @@ def sweep(
     progress: Progress,
     rounded: Callable[[float], float],
 ) -> Sweep:
-    """Each schedule stays as it is, but for its automatic tiles. Equal schedules share one curve.
+    """Price each schedule at each value.
 
-    `rounded` gives the nearest value that the figure can take.
+    Only automatic tiles are chosen anew, and equal schedules share one curve. `rounded` returns the nearest
+    value that the parameter can take.
     """
     names: dict[Schedule, list[str]] = {}
     for name, schedule in schedules.items():
@@ -102,7 +103,10 @@ def _crossings(
     first: str,
     second: str,
 ) -> Iterator[tuple[float, Crossing]]:
-    """Each with the last value at which the earlier leader was seen to lead."""
+    """Find by bisection where two curves cross.
+
+    Each crossing comes with the last value before it that was priced.
+    """
 
     def leader(value: float) -> str | None:
         one, other = (
@@ -123,7 +127,10 @@ def _crossings(
 def front(
     project: Project, capacities: Sequence[float], schedules: Mapping[str, Schedule], progress: Progress
 ) -> Sweep:
-    """Of `schedules` and those found for each capacity, the ones that none beats in latency and memory."""
+    """The Pareto front of latency against fast memory.
+
+    The candidates are `schedules`, and what a few fusers find at each capacity.
+    """
     found: list[tuple[int, float, str]] = []
     for step, capacity in enumerate(capacities):
         hardware = replace(project.hardware, fast_mem_capacity=int(capacity))

@@ -7,21 +7,22 @@ from io import TextIOWrapper
 from pathlib import Path
 
 from fusionviz.cli.application import app
-from fusionviz.cli.printing import print_error
+from fusionviz.cli.output import print_error
 from fusionviz.ir.errors import FusionvizError
 
 BAD_INPUT = 2
 _ALLOCATIONS_A_COLLECTION = 100_000
-"""A large graph is millions of objects that all stay, and by default they are scanned again and again."""
-_COMMAND_MODULES = ("commands", "comparing", "writing", "running")
-"""Imported only as far as the command needs, so that `evaluate` starts quickly."""
+"""A large graph is millions of long-lived objects, which the default threshold would scan again and again."""
+_COMMAND_MODULES = ("commands", "fuser_commands", "export_commands", "check_commands")
+"""They are imported in this order until the command is found, so that `evaluate` starts quickly."""
 
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, TextIOWrapper):  # A console may lack a name's script.
+        # The console's encoding may lack some characters of an op's name.
+        if isinstance(stream, TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
         app(_with_command(arguments), prog_name="fusionviz")
@@ -31,7 +32,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _with_command(arguments: list[str]) -> list[str]:
-    """`explore` may be left out. A bare word that is no file is more likely a misspelt command."""
+    """Insert the default command, `explore`, unless the first argument looks like a misspelt command."""
     first = arguments[0] if arguments else "--"
     for module in _COMMAND_MODULES:
         import_module(f"{__name__}.{module}")

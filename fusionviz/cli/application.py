@@ -1,4 +1,4 @@
-"""What all commands share. Each leaves bad input to `main`, which reports it."""
+"""The Typer application that all commands register with. `main` reports their errors."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from fusionviz.analysis.comparison import Entry
-from fusionviz.cli import printing
+from fusionviz.cli import output
 
 DOES_NOT_FIT = 1
 
@@ -38,11 +38,11 @@ def _about(
 
 
 def report(entry: Entry, as_json: bool, statistics: Mapping[str, Any] | None = None) -> None:
-    printing.print_warnings(entry.warnings)
+    output.print_warnings(entry.warnings)
     if as_json:
-        figures = entry.cost.to_json() | printing.bound_data(entry)
-        printing.print_json(figures | ({"statistics": statistics} if statistics else {}))
+        figures = entry.cost.to_json() | output.bound_data(entry)
+        output.print_json(figures | ({"statistics": statistics} if statistics else {}))
     else:
-        printing.print_cost(entry)
-        printing.print_statistics(statistics or {})
+        output.print_cost(entry)
+        output.print_statistics(statistics or {})
     raise typer.Exit(0 if entry.cost.feasible else DOES_NOT_FIT)

@@ -1,4 +1,4 @@
-"""The arguments that several commands share, and what they open."""
+"""The arguments that several commands share, and the functions that apply them to a project."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -8,16 +8,16 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from fusionviz.cli import printing
+from fusionviz.cli import output
 from fusionviz.formats.deployment_file import read_profile
-from fusionviz.formats.reading import Document
+from fusionviz.formats.document import Document
 from fusionviz.fusers.registry import find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError, located, unknown
 from fusionviz.ir.presets import PRESET_NAMES
 from fusionviz.ir.settings import Setting
 from fusionviz.project.project import Project
 from fusionviz.tasks.deployment import deployment_of, with_runtime
-from fusionviz.tasks.opening import Opening, checked_schedule, parse_shape
+from fusionviz.tasks.loader import Opening, checked_schedule, parse_shape
 
 GRAPH_HELP = "A graph, project, node list, contest problem or ONNX file."
 GraphPath = Annotated[str, typer.Argument(metavar="GRAPH", help=GRAPH_HELP)]
@@ -38,7 +38,7 @@ Dtype = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
 
-FuserOptions = Annotated[
+OptionFlags = Annotated[
     list[str] | None,
     typer.Option("--option", metavar="FUSER.KEY=VALUE", help="Set a fuser's option; see `fuse --help`."),
 ]
@@ -57,7 +57,7 @@ T = TypeVar("T")
 
 
 def describe_defaults(settings: Mapping[str, Sequence[Setting]]) -> str:
-    """For a command's help: a paragraph for each template or fuser."""
+    """The default settings as help text, with a paragraph for each template or fuser."""
     shown = {name: [each for each in group if each.is_plain] for name, group in settings.items() if group}
     return "\n\n".join(
         f"{name}: " + " ".join(f"{each.name}={str(each.default).lower()}" for each in group)
@@ -100,10 +100,8 @@ def open_project(
     shapes: list[str] | None,
     dtype: str | None,
 ) -> Project:
-    project = parse_opening(graph, schedule, hardware, dims, shapes, dtype).project(
-        warn=printing.print_warning
-    )
-    printing.print_warnings(project.graph.warnings)
+    project = parse_opening(graph, schedule, hardware, dims, shapes, dtype).project(warn=output.print_warning)
+    output.print_warnings(project.graph.warnings)
     return project
 
 
@@ -114,7 +112,7 @@ def with_options(
     time_limit: float | None,
     fuser: str = "",
 ) -> Project:
-    """The project with options from the command line. Those that name no fuser are for `fuser`."""
+    """Add the command line's fuser options to the project. An option with no fuser's name is for `fuser`."""
     options = {name: dict(given) for name, given in project.fuser_options.items()}
     for document in sorted(map(Document, patterns or ()), key=lambda each: each.kind != "patterns"):
         options["patterns"] = document.pattern_options(options.get("patterns", {}), project.hardware.name)
@@ -134,7 +132,7 @@ def with_schedules(project: Project, paths: list[str] | None) -> Project:
     named = dict(project.schedules)
     for path in paths or []:
         name = path if Path(path).name in named else Path(path).name
-        named[name] = checked_schedule(Document(path), project, printing.print_warning)
+        named[name] = checked_schedule(Document(path), project, output.print_warning)
     return replace(project, schedules=named)
 
 
@@ -156,7 +154,7 @@ def with_deployment(
         if runtime not in deployment.runtimes:
             raise FusionvizError(f"--schedule: {unknown('runtime', runtime, deployment.runtimes)}")
         name = file if Path(file).name in own else Path(file).name
-        own[name] = checked_schedule(Document(file), project, printing.print_warning)
+        own[name] = checked_schedule(Document(file), project, output.print_warning)
         deployment = with_runtime(deployment, runtime, schedule=name)
     return replace(
         project, schedules=own, deployment=replace(deployment, baseline=baseline or deployment.baseline)

@@ -1,4 +1,4 @@
-"""Long work in a terminal: a line of progress, and in a search Ctrl+C for the best so far."""
+"""Shows the progress of long work in a terminal, and lets Ctrl+C stop a search with its best result."""
 
 import signal
 import sys
@@ -9,7 +9,7 @@ from time import monotonic
 
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render.units import time_text
-from fusionviz.search.budget import Progress
+from fusionviz.search.budget import SearchProgress
 
 _REDRAW_SECONDS = 0.2
 _LOG_SECONDS = 5
@@ -17,8 +17,11 @@ _CLEAR_LINE = "\r\x1b[K"
 
 
 @contextmanager
-def search_progress(hardware: Hardware) -> Iterator[Progress]:
-    """Ctrl+C is taken over only once a search reports, and only once: a second one ends the command."""
+def search_progress(hardware: Hardware) -> Iterator[SearchProgress]:
+    """Show a search's progress.
+
+    While it runs, the first Ctrl+C stops the search and a second ends the command.
+    """
     usual, interrupted = signal.getsignal(signal.SIGINT), threading.Event()
     may_listen = threading.current_thread() is threading.main_thread()
     drawn_at: float | None = None
@@ -53,7 +56,7 @@ def _draw(text: str) -> None:
 
 @contextmanager
 def share_progress(doing: str) -> Iterator[Callable[[float], None]]:
-    """Redrawn in place on a terminal. Elsewhere, a line now and then."""
+    """Show a percentage, redrawn in place on a terminal and otherwise printed every few seconds."""
     drawn_at, is_terminal = monotonic(), sys.stderr.isatty()
 
     def progress(share: float) -> None:

@@ -1,24 +1,24 @@
-"""Edits: a schedule goes in and a valid one comes out, or `RefusedError` says why not."""
+"""Edits to a schedule. Each returns a new, valid schedule, or raises `RefusedError` with the reason."""
 
-from fusionviz.edits.adopting import adopt_kernel
+from fusionviz.edits.adoption import adopt_kernel
 from fusionviz.edits.arrange import RefusedError, WouldCycleError, fit_to_depth
 from fusionviz.edits.copy_layer import copy_to_repeats
 from fusionviz.edits.grouping import group, kernels_of, move, set_order, set_tile, split, ungroup
-from fusionviz.edits.locking import check_locks, set_locked
-from fusionviz.edits.passing import Passage, passage, recompute, release, retain, route, route_choices
+from fusionviz.edits.locks import check_locks, set_locked
+from fusionviz.edits.routes import EdgeRoute, edge_route, recompute, release, retain, route, route_choices
 
 __all__ = [
-    "Passage",
+    "EdgeRoute",
     "RefusedError",
     "WouldCycleError",
     "adopt_kernel",
     "check_locks",
     "copy_to_repeats",
+    "edge_route",
     "fit_to_depth",
     "group",
     "kernels_of",
     "move",
-    "passage",
     "recompute",
     "release",
     "retain",
@@ -30,3 +30,6 @@ __all__ = [
     "split",
     "ungroup",
 ]
+
+Passage = EdgeRoute  # FORWARD
+passage = edge_route  # FORWARD

@@ -1,4 +1,6 @@
-"""What every edit ends with: put the kernels in a valid order and drop what no longer applies."""
+"""The steps that edits share: ordering kernels, and dropping copies, retentions and tiles that no longer
+apply.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -18,21 +20,24 @@ class RefusedError(FusionvizError):
 
 
 class WouldCycleError(RefusedError):
-    """The new kernel would need a result that depends on its own."""
+    """The new kernel would need a result that depends on one of its own results."""
 
     def __init__(self, path: Sequence[str], between: Sequence[str], kernels: Collection[int]) -> None:
         self.path = tuple(path)
-        """Ops from the new kernel, out of it, and back in."""
+        """The ops on a path that leaves the new kernel and comes back to it."""
         self.between = tuple(between)
-        """All that would have to join it for there to be no cycle."""
+        """The ops that would have to join the new kernel for there to be no cycle."""
         self.kernels = tuple(kernels)
-        """The places of those ops' kernels in the schedule that was edited."""
+        """The indices of those ops' kernels in the schedule that was edited."""
         shown = path if len(path) <= 9 else [*path[:4], f"({len(path) - 8} more)", *path[-4:]]
         super().__init__(f"That would make a cycle: {' → '.join(shown)} leaves the kernel and comes back.")
 
 
 def reorder(graph: Graph, kernels: Sequence[Kernel], changed: int) -> list[Kernel]:
-    """The nearest valid order. A cycle can only pass through the kernel at `changed`."""
+    """The valid order that is nearest to the given one.
+
+    Raises `WouldCycleError` if the kernel at `changed` closes a cycle.
+    """
     links = _links(graph, kernels, changed)
     dag = digraph(len(kernels), links)
     order = stable_order(dag)
@@ -53,7 +58,7 @@ def reorder(graph: Graph, kernels: Sequence[Kernel], changed: int) -> list[Kerne
 
 
 def valid_order(graph: Graph, kernels: Sequence[Kernel]) -> list[Kernel] | None:
-    """The nearest one; None if the kernels form a cycle."""
+    """The valid order that is nearest to the given one, or None if the kernels form a cycle."""
     order = stable_order(digraph(len(kernels), _links(graph, kernels, -1)))
     return [kernels[index] for index in order] if len(order) == len(kernels) else None
 
@@ -80,7 +85,7 @@ def replace_kernels(
 
 
 def _links(graph: Graph, kernels: Sequence[Kernel], changed: int) -> dict[tuple[int, int], tuple[str, str]]:
-    """For each pair of kernels with a tensor between them, one producer and its reader."""
+    """The dependencies between kernels. Each pair of indices maps to an op and a reader that link them."""
     providers: dict[str, list[int]] = {}
     for index, kernel in enumerate(kernels):
         for name in kernel.ops:
@@ -90,14 +95,15 @@ def _links(graph: Graph, kernels: Sequence[Kernel], changed: int) -> dict[tuple[
         for name in kernel.ops:
             for source in graph.op[name].inputs:
                 if source in providers and source not in kernel.ops:
-                    # Of several copies, an earlier one outside the edit cannot be part of a cycle.
+                    # If several kernels compute the op, prefer an earlier, unedited one, which cannot be on a
+                    # cycle.
                     earlier = [each for each in providers[source] if each < index and each != changed]
                     links.setdefault(((earlier or providers[source])[0], index), (source, name))
     return links
 
 
 def drop_unneeded_copies(graph: Graph, kernels: Sequence[Kernel]) -> list[Kernel]:
-    """Remove each op from every kernel in which nothing uses it, but never from its last."""
+    """Remove each recomputed op from the kernels that do not use it. Every op keeps at least one kernel."""
     homes: dict[str, list[int]] = {}
     for index, kernel in enumerate(kernels):
         for name in kernel.ops:
@@ -107,7 +113,7 @@ def drop_unneeded_copies(graph: Graph, kernels: Sequence[Kernel]) -> list[Kernel
         reading = {index for reader in graph.readers[name] for index in homes[reader]}
         needed = [index for index in homes[name] if index in reading]
         outside = [index for index in reading if name not in members[index]]
-        # What leaves its kernel needs one copy ahead of the first reader; any kept copy there will do.
+        # A kernel that loads the result needs some copy of the op to run before it.
         if not needed or (outside and min(outside) < needed[0]):
             needed.insert(0, homes[name][0])
         for index in set(homes[name]) - set(needed):
@@ -117,7 +123,10 @@ def drop_unneeded_copies(graph: Graph, kernels: Sequence[Kernel]) -> list[Kernel
 
 
 def with_ops(graph: Graph, kernel: Kernel, ops: Collection[str]) -> Kernel:
-    """The kernel with other ops. A tile given axis by axis survives only if the result keeps its shape."""
+    """The kernel with its ops replaced.
+
+    A tile given for each axis is kept only if the result keeps its shape.
+    """
     if set(ops) == set(kernel.ops):
         return kernel
     ordered = graph.in_order(ops)
@@ -169,7 +178,7 @@ def can_retain(flow: Dataflow, index: int, tensor: str) -> bool:
 
 
 def fit_to_depth(model: CostModel, schedule: Schedule) -> Schedule:
-    """Cut every kernel that is too deep for the model's hardware into runs that are not."""
+    """Split each kernel that has more ops than the hardware can fuse."""
     graph, kernels = model.graph, []
     for kernel in schedule.kernels:
         runs: list[list[str]] = [[]]
@@ -185,7 +194,10 @@ def fit_to_depth(model: CostModel, schedule: Schedule) -> Schedule:
 
 
 def divide(graph: Graph, kernel: Kernel, parts: Sequence[Collection[str]]) -> list[Kernel]:
-    """A kernel's parts in order. A retention goes to the part that computes the tensor, or last reads it."""
+    """Split a kernel into these parts.
+
+    Each retention goes to the part that computes the tensor, or else to the last that reads it.
+    """
     parts = [part for part in parts if part]
     if len(parts) == 1:
         return [with_ops(graph, kernel, parts[0])]

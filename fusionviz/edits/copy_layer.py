@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits.arrange import RefusedError, drop_unneeded_copies, finish, order_on_demand, with_ops
-from fusionviz.edits.repeating import Repeated
+from fusionviz.edits.repeats import Repeated
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Kernel, Schedule
 

@@ -1,4 +1,4 @@
-"""Edits of which ops share a kernel, the kernels' order, and their tiles."""
+"""Edits that change which ops share a kernel, the kernels' order, and their tiles."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -12,7 +12,10 @@ from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile, kernel_label
 
 
 def kernels_of(schedule: Schedule, ops: Collection[str]) -> list[int]:
-    """The kernels that selected ops mean. A recomputed op goes with the others, else with its first copy."""
+    """The indices of the kernels that hold the selected ops.
+
+    A recomputed op counts as in a kernel that is selected anyway, or else in its first kernel.
+    """
     places: dict[str, list[int]] = {name: [] for name in ops}
     for index, kernel in enumerate(schedule.kernels):
         for name in kernel.ops:
@@ -34,7 +37,7 @@ def group(model: CostModel, schedule: Schedule, indices: Collection[int]) -> Sch
     graph, chosen = model.graph, sorted(indices)
     if len(chosen) < 2:
         raise RefusedError("Select ops from two or more kernels to group them.")
-    # Empty kernels hold the merged ones' places, so that a refusal can name kernels by their old places.
+    # Empty kernels keep the indices unchanged, so that a refusal names the kernels that the user sees.
     kernels = [Kernel(()) if index in indices else kernel for index, kernel in enumerate(schedule.kernels)]
     kernels[chosen[0]] = merged_kernel(model, [schedule.kernels[index] for index in chosen])
     return finish(model, drop_unneeded_copies(graph, reorder(graph, kernels, chosen[0])))
@@ -66,7 +69,7 @@ def check_members(model: CostModel, ops: Sequence[str]) -> None:
 
 
 def ungroup(model: CostModel, schedule: Schedule, indices: Collection[int]) -> Schedule:
-    """Give each op of these kernels a kernel of its own. Recomputed copies go."""
+    """Give each op of these kernels a kernel of its own, and drop their recomputed ops."""
     if all(len(schedule.kernels[index].ops) == 1 for index in indices):
         raise RefusedError("Select a kernel of several ops to ungroup it.")
     graph, kernels = model.graph, []
@@ -83,7 +86,10 @@ def ungroup(model: CostModel, schedule: Schedule, indices: Collection[int]) -> S
 
 
 def split(model: CostModel, schedule: Schedule, index: int, ops: Collection[str]) -> Schedule:
-    """Take `ops` out of a kernel into one of their own. The rest runs before or after, as it must."""
+    """Move `ops` out of a kernel into a new one.
+
+    The remaining ops run before or after it, as their edges require.
+    """
     graph, kernel = model.graph, schedule.kernels[index]
     taken = set(ops) & set(kernel.ops)
     if not taken or len(taken) == len(kernel.ops):
@@ -98,7 +104,7 @@ def split(model: CostModel, schedule: Schedule, index: int, ops: Collection[str]
 
 
 def ancestors_within(graph: Graph, members: Collection[str], ops: Collection[str]) -> set[str]:
-    """`ops`, and all of `members` that they depend on inside the kernel."""
+    """`ops`, together with the ops among `members` that they depend on through other members."""
     found = set(ops)
     for name in reversed(graph.in_order(members)):
         if name in found:
@@ -126,7 +132,7 @@ def set_tile(
     model: CostModel, schedule: Schedule, indices: Collection[int], tile: Tile, depth: int | None
 ) -> Schedule:
     def tiled(kernel: Kernel) -> Kernel:
-        # A list of tiles suits only the tile that it was made for, and an automatic tile picks its order.
+        # An explicit order of tiles suits only the old tile size, and an automatic tile picks its own order.
         order = kernel.order if tile is not None and isinstance(kernel.order, str) else None
         return replace(kernel, tile=tile, depth=depth, order=order)
 

@@ -1,1 +1,1 @@
-"""One file a format. `reading` recognises a file by its content."""
+"""Readers and writers, one module for each file format. `document` recognises a file by its content."""

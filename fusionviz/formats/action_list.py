@@ -56,7 +56,7 @@ class ActionList(Record):
 
 
 def op_ids(graph: Graph) -> dict[str, int]:
-    """A node list's own ids; for any other graph, positions in its file."""
+    """The id of each op: its id in a node list, or else its position in the graph's file."""
     ops = graph.listed_ops
     if all(op.declared and op.name.removeprefix("-").isdecimal() for op in ops):
         return {op.name: int(op.name) for op in ops}
@@ -64,7 +64,7 @@ def op_ids(graph: Graph) -> dict[str, int]:
 
 
 def kahn_order(graph: Graph) -> list[str]:
-    """First in, first out; ops that become ready together enter by id."""
+    """Topological order with a first-in, first-out queue. Ops that become ready together enter by id."""
     by_id = op_ids(graph).__getitem__
     waiting = {op.name: len({name for name in op.inputs if name in graph.op}) for op in graph.ops}
     ready = deque(sorted((name for name, count in waiting.items() if not count), key=by_id))

@@ -56,7 +56,7 @@ class DeploymentFile(Record):
 
 
 def read_profile(data: Any) -> Profile:
-    """From an object, or the name of one that ships."""
+    """Read a profile from a JSON object, or from the name of a built-in one."""
     if isinstance(data, str):
         if data.lower() not in PROFILE_NAMES:
             raise FormatError(unknown("profile", data, PROFILE_NAMES))
@@ -65,7 +65,7 @@ def read_profile(data: Any) -> Profile:
 
 
 def read_deployment(data: Any) -> Deployment:
-    """What the file leaves out is as it ships."""
+    """Read a deployment. A missing profile or list of runtimes is replaced by the built-in one."""
     file = check(DeploymentFile, data)
     with located("profile"):
         profile = read_profile(file.profile)

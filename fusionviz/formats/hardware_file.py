@@ -15,8 +15,8 @@ from fusionviz.ir.quantities import in_cycles
 FORMAT = "fusionviz.hardware"
 CUSTOM = "custom"
 
-Path = tuple[str | int, ...]
-"""Where a figure is in the hardware's JSON."""
+FigurePath = tuple[str | int, ...]
+"""The keys that lead to one figure in the hardware's JSON."""
 
 
 class OpCostEntry(Record):
@@ -59,7 +59,7 @@ class HardwareFile(Record):
 
 
 def read_hardware(data: Any, tensor_bytes: int | None = None) -> Hardware:
-    """From a preset's name, or an object, which may name a preset as the `base` that it changes."""
+    """Read hardware from a preset's name or a JSON object. The object may name a preset as its `base`."""
     if isinstance(data, str):
         return preset(data, tensor_bytes)
     if isinstance(data, dict):
@@ -78,7 +78,7 @@ def is_preset(hardware: Hardware, tensor_bytes: int | None) -> bool:
 
 
 def hardware_data(hardware: Hardware) -> dict[str, Any]:
-    """The figures that differ from their defaults."""
+    """The hardware as JSON data, without the figures that have their default values."""
     data: dict[str, Any] = _plain(hardware)
     return data
 
@@ -96,7 +96,7 @@ def _plain(value: Any) -> Any:
     return {key: _plain(item) for key, item in value.items()} if isinstance(value, Mapping) else value
 
 
-def changed(hardware: Hardware, path: Path, value: Any) -> Hardware:
+def changed(hardware: Hardware, path: FigurePath, value: Any) -> Hardware:
     data = hardware_data(hardware) | {"name": CUSTOM, "native_tile": list(hardware.native_tile)}
     data["assumed"] = [name for name in hardware.assumed if name not in (path[0], ".".join(map(str, path)))]
     if hardware.source:
@@ -112,3 +112,6 @@ def changed(hardware: Hardware, path: Path, value: Any) -> Hardware:
     if data.get("cache_capacity") is None and path == ("cache_capacity",):
         data.pop("cache_bandwidth", None)
     return read_hardware(data)
+
+
+Path = FigurePath  # FORWARD

@@ -1,4 +1,4 @@
-"""A lesson, inside a project or, with a graph and hardware, as a file: `"format": "fusionviz.lesson"`."""
+"""A lesson, either inside a project or as a file with its graph: `"format": "fusionviz.lesson"`."""
 
 import re
 from typing import Annotated, Any
@@ -71,6 +71,6 @@ def lesson_data(lesson: Lesson, graph: Graph) -> dict[str, Any]:
 
 
 def as_project_data(data: dict[str, Any]) -> dict[str, Any]:
-    """A lesson file is a project with the lesson's keys at the top."""
+    """Turn a lesson file's data, which has the lesson's keys at the top level, into a project's data."""
     own = {key: data[key] for key in ("version", "graph", "hardware") if key in data}
     return own | {"lesson": {key: value for key, value in data.items() if key not in (*own, "format")}}

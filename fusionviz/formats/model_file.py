@@ -26,11 +26,11 @@ class Sizes:
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A graph's `open_source`."""
+    """Opens the ONNX model behind a graph. It is the value of `Graph.open_source`."""
 
     graph: Graph
     place: Path | bytes
-    """Its path, or its content if it was uploaded."""
+    """The model's path, or its content if it was uploaded."""
     sizes: Sizes
     sample: Sample | None = None
 
@@ -53,7 +53,7 @@ def with_model_file(graph: Graph, place: Path | bytes, sizes: Sizes, sample: Sam
 
 
 def with_saved_source(graph: Graph, folder: Path) -> Graph:
-    """For a graph file in `folder` that names the model it came from, if that is still there."""
+    """Link a graph that was saved in `folder` to the ONNX model that it names, if that file still exists."""
     for path in (folder / graph.source, Path(graph.source)) if graph.source else ():
         if os.path.isfile(path):  # noqa: PTH113 (Path's raises on a name that is too long)
             return with_model_file(
@@ -63,7 +63,7 @@ def with_saved_source(graph: Graph, folder: Path) -> Graph:
 
 
 def read_model(stream: BinaryIO, name: str, place: Path | bytes, sizes: Sizes) -> Project:
-    """With its hardware and schedule, if it was exported with them."""
+    """Read an ONNX model as a project, with the hardware and schedule that it was exported with, if any."""
     from fusionviz.formats.onnx import kernels
     from fusionviz.formats.onnx.importer import import_model
     from fusionviz.formats.onnx.skim import skim
@@ -80,7 +80,7 @@ def read_model(stream: BinaryIO, name: str, place: Path | bytes, sizes: Sizes) -
 
 
 def _check_sizes(graph: Graph, sizes: Sizes) -> None:
-    """The sizes that an exported model was bound with may be given again."""
+    """An exported model's sizes are fixed. Accept the same sizes again, and refuse any others."""
     extents = {extent for tensor in graph.inputs for extent in tensor.shape}
     shapes = {tensor.shape for tensor in graph.tensor.values()}
     if not (extents.issuperset(sizes.dims.values()) and shapes.issuperset(map(tuple, sizes.shapes.values()))):

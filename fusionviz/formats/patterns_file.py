@@ -6,7 +6,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from fusionviz.formats.schema import VERSION, Record, check
-from fusionviz.fusers.patterns import FUSER
+from fusionviz.ir.settings import parse_settings
+from fusionviz.project.fuser_options import FUSER_OPTIONS
 
 FORMAT = "fusionviz.patterns"
 
@@ -19,9 +20,9 @@ class PatternsFile(Record):
 
 
 def read_pattern_options(data: Any) -> dict[str, Any]:
-    """The file as options of the `patterns` fuser."""
+    """Read a patterns file as options for the `patterns` fuser."""
     options = check(PatternsFile, data).model_dump(include={"patterns", "measured"}, exclude_unset=True)
-    FUSER.parse(options)
+    parse_settings(FUSER_OPTIONS["patterns"], options, "option")
     return options
 
 
@@ -31,7 +32,7 @@ def pattern_options_data(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_more_patterns(options: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
-    """A file's patterns and figures added to those in `options`. One of the same name is replaced."""
+    """Add the patterns and speed-ups in `more` to `options`. A pattern replaces one of the same name."""
     by_name = {entry["name"]: entry for each in (options, more) for entry in each.get("patterns", ())}
     measured = {**options.get("measured", {}), **more.get("measured", {})}
     return {**options, "patterns": list(by_name.values()), "measured": measured}

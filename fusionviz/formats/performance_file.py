@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
-from fusionviz.fusers.patterns.library import BUILT_IN
 from fusionviz.ir.errors import FormatError, listing
+from fusionviz.project.patterns import BUILT_IN
 from fusionviz.project.performance import SpeedUp, by_pattern, devices, merged
 
 FORMAT = "fusionviz.performance"
@@ -36,7 +36,9 @@ def performance_data(database: Sequence[SpeedUp]) -> dict[str, Any]:
 
 
 def with_speed_ups(options: Mapping[str, Any], database: Sequence[SpeedUp], device: str) -> dict[str, Any]:
-    """The `patterns` fuser's options, set to go by what was measured on `device`, or on the only device."""
+    """Set the `patterns` fuser to use the speed-ups measured on `device`, or on the database's
+    only device.
+    """
     known = devices(database)
     if device not in known and len(known) != 1:
         others = f", only of {listing(known)}" if known else ""

@@ -47,7 +47,7 @@ class PricedFor(Record):
 
     @property
     def sentence(self) -> str:
-        """For example, "Priced for h100, float16, sizes x 128×512."."""
+        """For example, "Priced for h100, float16, sizes x=128×512."."""
         parts = self.device, self.dtype, self.sizes and f"sizes {self.sizes}"
         return f"Priced for {', '.join(filter(None, parts))}."
 
@@ -81,9 +81,9 @@ def _sizes_text(graph: Graph) -> str:
     """An ONNX model's dimensions by name if it has any, or else the shapes of the inputs."""
     if isinstance(file := graph.open_source, ModelFile) and file.sizes.dims:
         return " ".join(f"{name}={size}" for name, size in sorted(file.sizes.dims.items()))
-    shapes = [f"{each.name} {'×'.join(map(str, each.shape)) or 'scalar'}" for each in graph.inputs]
+    shapes = [f"{each.name}={'×'.join(map(str, each.shape)) or 'scalar'}" for each in graph.inputs]
     rest = f" and {len(shapes) - _MOST_SHAPES} more inputs" if len(shapes) > _MOST_SHAPES else ""
-    return "; ".join(shapes[:_MOST_SHAPES]) + rest
+    return " ".join(shapes[:_MOST_SHAPES]) + rest
 
 
 def _figures(hardware: Hardware) -> Any:

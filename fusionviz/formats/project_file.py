@@ -12,9 +12,10 @@ from fusionviz.formats.lesson_file import lesson_data, read_lesson
 from fusionviz.formats.performance_file import performance_data, read_performance
 from fusionviz.formats.schedule_file import read_schedule, schedule_data
 from fusionviz.formats.schema import VERSION, Name, Record, check
-from fusionviz.fusers.registry import BUILT_IN
 from fusionviz.ir.errors import located
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.settings import parse_settings
+from fusionviz.project.fuser_options import FUSER_OPTIONS
 from fusionviz.project.project import FIRST_SCHEDULE, Project
 
 FORMAT = "fusionviz.project"
@@ -34,7 +35,7 @@ class ProjectFile(Record):
 
 
 def read_project(data: Any, default_name: str, graph: Graph | None = None) -> Project:
-    """`graph` stands in for the file's own."""
+    """Read a project. If `graph` is given, it is used instead of the file's graph."""
     file = check(ProjectFile, data)
     with located("graph"):
         graph = graph or read_graph(file.graph, default_name)
@@ -48,10 +49,10 @@ def read_project(data: Any, default_name: str, graph: Graph | None = None) -> Pr
         with located(f"schedule {name!r}"):
             schedules[name] = read_schedule(entry, graph)
             model.dataflow(schedules[name])
-    # Options of a fuser that is not installed here are kept, unchecked, for whoever has it.
-    for name in file.fuser_options.keys() & BUILT_IN.keys():
+    # The options of a fuser that is not installed are kept unchecked, for a user who has it.
+    for name in file.fuser_options.keys() & FUSER_OPTIONS.keys():
         with located(f"fuser_options.{name}"):
-            BUILT_IN[name].parse(file.fuser_options[name])
+            parse_settings(FUSER_OPTIONS[name], file.fuser_options[name], "option")
     with located("deployment"):
         deployment = None if file.deployment is None else read_deployment(file.deployment)
     with located("performance"):
@@ -70,7 +71,7 @@ def project_data(project: Project, *, with_graph: bool = True) -> dict[str, Any]
         format=FORMAT,
         version=VERSION,
         graph=graph_data(project.graph) if with_graph else {},
-        # Figures, not a preset's name: a project must price the same if a preset is ever corrected.
+        # The figures are saved, not a preset's name, so that prices stay the same if the preset changes.
         hardware=hardware_data(project.hardware),
         schedules={
             name: schedule_data(schedule, project.graph) for name, schedule in project.schedules.items()

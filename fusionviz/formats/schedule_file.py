@@ -15,7 +15,7 @@ FORMAT = "fusionviz.schedule"
 
 
 def _one_message(message: str) -> WrapValidator:
-    """For a union, of which pydantic would fault each member."""
+    """Report one error for a union type, where pydantic would report one for each member."""
 
     def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         try:

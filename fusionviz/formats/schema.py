@@ -1,4 +1,4 @@
-"""Checks a parsed file against its pydantic model, and words the first fault for people."""
+"""Checks a parsed file against its pydantic model, and reports the first problem in plain words."""
 
 import re
 import reprlib
@@ -23,7 +23,7 @@ Name = Annotated[str, Field(min_length=1)]
 
 
 class Record(BaseModel):
-    """An object in a file. A key that it does not know is an error, never ignored."""
+    """A JSON object in a file. An unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 

@@ -1,4 +1,4 @@
-"""Bytes to JSON values and back, and files that are written whole or not at all."""
+"""Parses and writes JSON, and writes files atomically."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from typing import Any
 from fusionviz.ir.errors import FormatError
 from fusionviz.ir.limits import MAX_JSON_BYTES, MAX_NESTING
 
-# A string or a comment may be left open. Matching it all the same keeps the time linear.
+# The patterns also match an unterminated string or comment, which keeps the matching time linear.
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENTS = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMAS = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
@@ -29,7 +29,10 @@ def decode(data: bytes) -> str:
 
 
 def parse_json(data: bytes) -> Any:
-    """JSON as people write it: comments and trailing commas are allowed, a repeated key is not."""
+    """Parse JSON that was written by hand.
+
+    Comments and trailing commas are allowed, but a repeated key is not.
+    """
     if len(data) > MAX_JSON_BYTES:
         raise FormatError(f"it is over {MAX_JSON_BYTES / 1e6:g} MB, which is the limit for JSON")
     level = [value := _parse(decode(data))]
@@ -68,7 +71,7 @@ def _whole_number(digits: str) -> int:
 
 
 def _blank(match: re.Match[str]) -> str:
-    # Spaces keep the line and column of a later error true.
+    # Replacing the text by spaces keeps the line and column of a later error correct.
     return match[1] or re.sub(r"[^\n]", " ", match[0])
 
 

@@ -33,7 +33,7 @@ def trace_data(
     for index, (kernel, priced, slow) in enumerate(
         zip(schedule.kernels, cost.kernels, slow_bytes, strict=True)
     ):
-        # Viewers count whole nanoseconds, and drop a slice that overlaps the last by rounding.
+        # Viewers count whole nanoseconds, and drop a slice that rounding makes overlap the previous one.
         cycles += priced.latency
         end = round(cycles * NANOSECOND_CLOCK / (hardware.clock_hz or NANOSECOND_CLOCK))
         title = f"{kernel_label(index)} {kernel.name or ', '.join(kernel.ops)}"

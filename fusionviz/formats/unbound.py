@@ -1,4 +1,7 @@
-"""The error by which an ONNX model asks for sizes. It lives here so that catching it imports no ONNX."""
+"""The error for an ONNX model with unbound sizes.
+
+It is in its own module so that catching it does not import ONNX.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +14,7 @@ class SizesNeededError(FormatError):
     def __init__(self, dims: Sequence[str] = (), shapes: Mapping[str, str] | None = None) -> None:
         self.dims = tuple(dims)
         self.shapes = dict(shapes or {})
-        """By tensor, what is known of its shape, such as "1,?,224"."""
+        """For each tensor, what is known of its shape, such as "1,?,224"."""
         flags = [f"--dim {name}=SIZE" for name in self.dims]
         flags += [f"--shape {name}={known}" for name, known in self.shapes.items()]
         super().__init__(f"the model leaves sizes open; give {' '.join(flags)}")

@@ -1,1 +1,1 @@
-"""Automatic fusers: one file each, and the table that names them."""
+"""The automatic fusers, one module each. `registry` lists them."""

@@ -1,4 +1,4 @@
-"""What a fuser is, and what it returns."""
+"""The types that describe a fuser and its result."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +10,16 @@ from fusionviz.ir.errors import FusionvizError, listing, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Schedule, kernel_label
 from fusionviz.ir.settings import Setting, parse_settings
-from fusionviz.search.budget import Progress
+from fusionviz.search.budget import SearchProgress
 from fusionviz.search.run import Candidate
 
 
 @dataclass(frozen=True)
 class Decision:
-    """One step of a fuser's work: usually a merge of `left` with `right`, taken or refused."""
+    """One step of a fuser's work.
+
+    Usually it is a merge of `left` with `right`, which was taken or refused.
+    """
 
     left: tuple[str, ...]
     right: tuple[str, ...]
@@ -24,7 +27,7 @@ class Decision:
     """None for a step that decides no merge, such as queueing an op."""
     reason: str
     formed: tuple[tuple[str, ...], ...] = ()
-    """The kernels that a taken merge made, if not simply `left` and `right` as one."""
+    """The kernels that the merge made, if it did not simply join `left` and `right` into one."""
     queue: tuple[str, ...] | None = None
     """For a fuser with a queue, the ops that wait in it."""
 
@@ -40,16 +43,18 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True)
 class Fusion:
-    """A fuser's schedule, with how it came about."""
+    """A fuser's schedule, with the decisions that led to it."""
 
     schedule: Schedule
     decisions: tuple[Decision, ...] = ()
     statistics: Mapping[str, Any] = field(default_factory=dict, hash=False)
     never_tried: str = ""
-    """Why two ops are apart if no refused merge held both. Without it, the answer is what stopped the
-    earlier op's kernel from growing."""
+    """The reason that `why` gives for two ops which no refused merge held.
+
+    If it is empty, `why` says what stopped the earlier op's kernel from growing.
+    """
     lower_bound: float | None = None
-    """From `search`: a latency, in cycles, that cannot be beaten."""
+    """A latency, in cycles, that no schedule can beat. Only the search gives one."""
     optimal: bool = False
     warnings: tuple[str, ...] = ()
 
@@ -89,25 +94,25 @@ class Fusion:
 
 @dataclass(frozen=True)
 class Context:
-    """What a fuser that searches can be given beyond its options."""
+    """Extra inputs for a fuser that searches."""
 
     start: Schedule | None = None
     rivals: Sequence[Candidate] | None = None
-    """What the other fusers made. With None, it runs them itself."""
-    progress: Progress | None = None
+    """The other fusers' results. If this is None, the search runs those fusers itself."""
+    progress: SearchProgress | None = None
 
 
 @dataclass(frozen=True)
 class Fuser:
     fuse: Callable[..., Fusion]
-    """Takes a cost model, a `Context` if it searches, then every option by name."""
+    """Takes a cost model, then a `Context` if the fuser searches, and then every option by name."""
     summary: str
     options: tuple[Setting, ...] = ()
     searches: bool = False
     is_foreign: bool = False
-    """It runs code that is not ours, which may fail and cannot be interrupted."""
+    """Whether the fuser runs third-party code, which may fail and cannot be interrupted."""
     applies_to: Callable[[Graph], bool] | None = None
-    """Without it, to every graph. Where it does not, it is left out of comparisons."""
+    """Says whether the fuser can run on a graph. None means that it runs on every graph."""
 
     def parse(self, options: Mapping[str, Any]) -> dict[str, Any]:
         return parse_settings(self.options, options, "option")

@@ -1,4 +1,4 @@
-"""A short-sighted fuser: it looks only at the open kernel and the next op, and so misses long skips."""
+"""A greedy fuser. It looks only at the open kernel and the next op, so it misses long skip connections."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -28,7 +28,7 @@ def fuse(model: CostModel) -> Fusion:
 
 
 def _tiled(model: CostModel, ops: tuple[str, ...]) -> Kernel:
-    """With the largest usual tile that fits, else an automatic one."""
+    """A kernel with the largest of `TILES` that fits, or else with an automatic tile."""
     for tile in TILES:
         with suppress(TileError):
             if model.price_kernel(Kernel(ops, tile)).fits:
@@ -68,7 +68,7 @@ def _retain_for_next_op(model: CostModel, kernels: list[Kernel]) -> Schedule:
                 kernels[after] = replace(kernels[after], release=(*kernels[after].release, tensor))
             for index in (here, after):
                 resident[index].append(tensor)
-                # Room was found for this tile, so it must not be chosen anew.
+                # The retained tensor fits beside this tile, so the tile must not be chosen again.
                 if kernels[index].tile is None:
                     kernels[index] = costs[index].pinned(kernels[index])
     return Schedule(tuple(kernels))

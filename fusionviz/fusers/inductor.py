@@ -8,7 +8,7 @@ from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.partition import Group, Partition
 from fusionviz.ir.op import Op
 from fusionviz.ir.op_table import REDUCE, Family
-from fusionviz.ir.settings import Setting
+from fusionviz.project.fuser_options import FUSER_OPTIONS
 
 # A mask has a reader in every layer; pairing each with all the others would take quadratic time.
 NEAREST_READERS = 16
@@ -22,7 +22,7 @@ class _Loop:
     outer: int
     reduced: int = 1
     gathers: bool = False
-    """Whether it has a lookup or a pool, which no epilogue can be."""
+    """Whether the kernel has a lookup or a pool. Such a kernel cannot be an epilogue."""
 
 
 def fuse(model: CostModel, rounds: int, max_ops: int) -> Fusion:
@@ -54,7 +54,10 @@ def fuse(model: CostModel, rounds: int, max_ops: int) -> Fusion:
 
 
 def _ranked_pairs(partition: Partition) -> list[tuple[int, tuple[str, str]]]:
-    """Shared bytes and an op of each kernel: most bytes first, then nearest in program order."""
+    """The pairs of kernels that share tensors, as the shared bytes and one op of each kernel.
+
+    The most bytes come first, and then the nearest in program order.
+    """
     graph = partition.model.graph
     shared: dict[tuple[Group, Group], int] = {}
     for name, tensor in graph.tensor.items():
@@ -117,5 +120,5 @@ def _broken_rule(first: _Loop, second: _Loop, second_reads_first: bool) -> str |
 FUSER = Fuser(
     fuse,
     "In the style of TorchInductor: merges the kernels that share most bytes, where their sizes agree.",
-    (Setting("rounds", 10, "Rounds"), Setting("max_ops", 64, "Most ops in a kernel")),
+    FUSER_OPTIONS["inductor"],
 )

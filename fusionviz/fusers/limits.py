@@ -1,4 +1,4 @@
-"""The limits that every fuser keeps, whatever its own rules allow."""
+"""The hardware's limits on a kernel, which every fuser respects."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -11,7 +11,7 @@ CYCLE = "the merge would make a cycle, since a path between them runs through an
 
 
 def obstacle(model: CostModel, ops: tuple[str, ...], stored: Collection[str] | None = None) -> str | None:
-    """Why these ops cannot be one kernel on the hardware; None if they can."""
+    """Why these ops cannot be one kernel on the hardware, or None if they can."""
     try:
         fits = fits_in(model, ops, model.hardware.core_capacity, stored)
     except ScheduleError as error:
@@ -20,13 +20,13 @@ def obstacle(model: CostModel, ops: tuple[str, ...], stored: Collection[str] | N
 
 
 def fits_in(model: CostModel, ops: tuple[str, ...], room: int, stored: Collection[str] | None = None) -> bool:
-    """Whether some tile fits in `room` of a core's fast memory, and in its registers."""
+    """Whether some tile fits in `room` bytes of a core's fast memory, and in the core's registers."""
 
     def fits(kernel: Kernel) -> bool:
         cost = model.price_kernel(kernel, stored=stored)
         return cost.peak_fast_bytes <= room and "registers" not in dict(cost.overflows)
 
-    # The least tile nearly always settles it, and costs far less than a search.
+    # Trying the smallest tile nearly always answers the question, and is far quicker than choosing a tile.
     with suppress(TooTangledError, TileError):
         if fits(Kernel(ops, 1)):
             return True

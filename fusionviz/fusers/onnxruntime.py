@@ -1,4 +1,4 @@
-"""What ONNX Runtime really fuses, read from the model that its optimiser leaves."""
+"""The fusions that ONNX Runtime really makes, read from the model that its optimiser writes."""
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion

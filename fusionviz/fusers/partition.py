@@ -1,4 +1,4 @@
-"""Ops in disjoint groups that merge without ever forming a cycle."""
+"""A partition of the ops into groups, which can be merged as long as no cycle forms."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ class Group:
     ops: tuple[str, ...]
     """In topological order."""
     rank: int
-    """Lower than the rank of every group that reads this one."""
+    """The group's position in a topological order of the groups."""
     producers: set["Group"] = field(default_factory=set, repr=False)
     readers: set["Group"] = field(default_factory=set, repr=False)
     name: str | None = None
@@ -40,7 +40,7 @@ class Partition:
         return self.model.graph.in_order(name for group in groups for name in group.ops)
 
     def obstacle(self, groups: Collection[Group]) -> str | None:
-        """Why these groups cannot merge; None if they can."""
+        """Why these groups cannot be merged, or None if they can."""
         if self._between(groups, forward=True) is None:
             return CYCLE
         return obstacle(self.model, self.joined(groups))
@@ -67,7 +67,9 @@ class Partition:
         return Schedule(tuple(Kernel(group.ops, name=group.name) for group in self.groups()))
 
     def _between(self, groups: Collection[Group], *, forward: bool) -> list[Group] | None:
-        """The groups within their span of ranks that they lead to, or come from. None if one leads back."""
+        """The other groups, ranked between these, that depend on them (or with `forward` false, that they
+        depend on). None if a path leaves these groups and comes back.
+        """
         low, high = min(group.rank for group in groups), max(group.rank for group in groups)
         members, found, pending = set(groups), set(), list(groups)
         while pending:

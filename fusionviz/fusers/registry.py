@@ -1,4 +1,4 @@
-"""The table of fusers: those that ship, those of installed packages, and those that a script adds."""
+"""The registry of fusers: built-in ones, those of installed packages, and those that a script registers."""
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
@@ -48,7 +48,7 @@ def register_fuser(
 
 
 def all_fusers(graph: Graph | None = None) -> dict[str, Fuser]:
-    """With a graph, those that apply to it."""
+    """All fusers by name. If a graph is given, only those that apply to it."""
     return {
         name: fuser
         for name, fuser in (BUILT_IN | _installed() | registered).items()
@@ -63,7 +63,7 @@ def running_order(graph: Graph) -> list[str]:
 
 
 def fuser_name(spelling: str) -> str:
-    """A fuser's name in the table. Those that ship may be written in any letter case."""
+    """The registered name for a spelling. Built-in fusers may be written in any letter case."""
     if spelling.lower() in BUILT_IN:
         return spelling.lower()
     if spelling not in all_fusers():
@@ -78,7 +78,10 @@ def find_fuser(spelling: str) -> Fuser:
 
 @cache
 def _installed() -> dict[str, Fuser]:
-    """Each is imported only when it runs, so that a broken one harms nothing else."""
+    """The fusers of installed packages.
+
+    Each is imported only when it runs, so a broken one harms no other.
+    """
     from importlib.metadata import entry_points
 
     points = [point for point in entry_points(group=ENTRY_POINT_GROUP) if point.name.lower() not in BUILT_IN]

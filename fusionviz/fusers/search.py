@@ -1,4 +1,4 @@
-"""The best schedule that can be found in a time limit. The work is done in `fusionviz.search`."""
+"""The fuser that searches for the best schedule within a time limit. `fusionviz.search` does the work."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,23 +10,24 @@ from threading import Thread
 from typing import Any
 
 from fusionviz.cost.protocol import CostModel
-from fusionviz.edits.locking import pin_locked_tiles, unpin_locked_tiles, with_locked_kernels
+from fusionviz.edits.locks import pin_locked_tiles, unpin_locked_tiles, with_locked_kernels
 from fusionviz.fusers.fuser import Context, Decision, Fuser, Fusion
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Kernel, Schedule
-from fusionviz.ir.settings import Setting
+from fusionviz.project.fuser_options import FUSER_OPTIONS
 from fusionviz.search.budget import Budget
 from fusionviz.search.run import Candidate, Outcome, Search
 
 _is_rival = ContextVar("is_rival", default=False)
-"""Set while a search runs a user's fuser, which may well call the search itself."""
+"""Set while a search runs a user's fuser, so that one which calls the search does not recurse forever."""
 
 
 class SearchFuser(Fuser):
     def parse(self, options: Mapping[str, Any]) -> dict[str, Any]:
         values = super().parse(options)
-        # Iterations are asked for to get the same result every time, which a clock would spoil.
+        # A limit on iterations is meant to make the result repeatable, so it turns the default time limit
+        # off.
         return (
             values | {"time_limit": inf} if values["iterations"] and "time_limit" not in options else values
         )
@@ -36,11 +37,7 @@ def search_fuser(all_fusers: Callable[[Graph], Mapping[str, Fuser]]) -> Fuser:
     return SearchFuser(
         partial(_fuse, all_fusers),
         "Searches grouping, order, tiles, retention and recomputation, and says how far from optimal it is.",
-        (
-            Setting("time_limit", 5.0, "Time limit (seconds)", least=0),
-            Setting("seed", 0, "Seed", least=0, most=2**53 - 1),
-            Setting("iterations", 0, "Most iterations (0: no limit)", least=0, most=2**53 - 1),
-        ),
+        FUSER_OPTIONS["search"],
         searches=True,
     )
 
@@ -81,17 +78,19 @@ def _fuse(
 
 
 def _decisions(schedule: Schedule, reason: str) -> Iterator[Decision]:
-    """Kernel by kernel, from the last: the order in which the search looks at a schedule."""
+    """One decision for each kernel, from the last to the first, which is the order that the
+    search works in.
+    """
     for kernel in reversed(schedule.kernels):
         yield Decision(kernel.ops[:-1], kernel.ops[-1:], True, reason)
 
 
 def _rivals(fusers: Mapping[str, Fuser], model: CostModel, budget: Budget) -> Iterator[Candidate]:
-    # Greedy prices every merge that it weighs, and could use up a short limit before the quick ones ran.
+    # Greedy is slow and could use up a short time limit, so the quicker fusers run before it.
     for _, fuser in sorted(fusers.items(), key=lambda each: (each[1].is_foreign, each[0] == "greedy")):
         if fuser.searches or (fuser.is_foreign and _is_rival.get()):
             continue
-        with suppress(FusionvizError):  # A faulty fuser is reported where it is asked for by name.
+        with suppress(FusionvizError):  # A fuser's error is reported only when the user asks for that fuser.
             fusion = _run_aside(fuser, model, budget) if fuser.is_foreign else fuser.run(model)
             if fusion is not None:
                 yield Candidate(fusion.schedule, model.price(fusion.schedule))
@@ -112,7 +111,7 @@ def _with_locks(model: CostModel, rivals: Iterable[Candidate], start: Schedule) 
 
 
 def _run_aside(fuser: Fuser, model: CostModel, budget: Budget) -> Fusion | None:
-    """Foreign code cannot be interrupted, so it gets a thread that can be left behind."""
+    """Run a third-party fuser in a thread, which can be abandoned when the budget is spent."""
     results: list[Fusion] = []
 
     def run() -> None:
@@ -133,7 +132,7 @@ def _why_nothing_fits(model: CostModel, outcome: Outcome) -> str:
     index, kernel = max(enumerate(cost.kernels), key=lambda each: each[1].excess_bytes)
     op = max(kernel.ops, key=lambda name: _least_peak(model, name))
     capacity, needed = model.hardware.core_capacity, kernel.peak_fast_bytes
-    each = " a core" * (model.hardware.cores > 1)
+    each = " a core" if model.hardware.cores > 1 else ""
     verdict = "no schedule fits" if outcome.nothing_fits else "no schedule that fits was found"
     where = "the locked kernel" if schedule.kernels[index].locked else "the kernel"
     if needed <= capacity:

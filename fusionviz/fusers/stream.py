@@ -10,13 +10,7 @@ from fusionviz.fusers.limits import obstacle
 from fusionviz.ir.op import Op
 from fusionviz.ir.op_table import Family
 from fusionviz.ir.schedule import Kernel, Schedule
-from fusionviz.ir.settings import Setting
-
-OPTIONS = (
-    Setting("max_pending_ops", 64, "Ops that may wait in the queue"),
-    Setting("max_fusion_ops", 16, "Most ops in a kernel"),
-    Setting("min_fusion_ops", 2, "Fewest ops worth fusing"),
-)
+from fusionviz.project.fuser_options import FUSER_OPTIONS
 
 
 @dataclass
@@ -27,7 +21,7 @@ class Tracked:
     producer: str | None = None
     readers: list[str] = field(default_factory=list)
     pending_uses: int = 0
-    """Readers that are still queued."""
+    """How many of its readers are still queued."""
     materialized: bool = True
 
 
@@ -52,11 +46,11 @@ class Queues:
 
     def submit(self, op: Op, device: str) -> None:
         for source in dict.fromkeys(op.inputs):
-            tracked = self.tensors.setdefault(source, Tracked(device))
-            if tracked.device != device:
-                self.read(source, f"{op.name!r} on {device!r} reads {source!r} from {tracked.device!r}")
-            tracked.readers.append(op.name)
-            tracked.pending_uses += 1
+            state = self.tensors.setdefault(source, Tracked(device))
+            if state.device != device:
+                self.read(source, f"{op.name!r} on {device!r} reads {source!r} from {state.device!r}")
+            state.readers.append(op.name)
+            state.pending_uses += 1
         self.tensors[op.name] = Tracked(device, op.name, materialized=False)
         queue = self.pending.setdefault(device, [])
         queue.append(op)
@@ -127,7 +121,9 @@ def fuse_flushes(model: CostModel, flushes: Sequence[Flush], most: int, least: i
 
 
 def _next_run(model: CostModel, waiting: tuple[str, ...], most: int) -> tuple[tuple[str, ...], str | None]:
-    """The run at the head of a flushed queue, and what cut it if the queue's end did not."""
+    """The ops at the head of a flushed queue that form one kernel, and the reason why it ends early, if it
+    does.
+    """
     for length in range(1, len(waiting)):
         run, op = waiting[:length], model.graph.op[waiting[length]]
         if is_sync_point(op):
@@ -141,4 +137,8 @@ def _next_run(model: CostModel, waiting: tuple[str, ...], most: int) -> tuple[tu
     return waiting, None
 
 
-FUSER = Fuser(fuse, "A lazy runtime: fuses runs of queued ops at each flush, with no look ahead.", OPTIONS)
+FUSER = Fuser(
+    fuse,
+    "A lazy runtime: fuses runs of queued ops at each flush, with no look ahead.",
+    FUSER_OPTIONS["stream"],
+)

@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from enum import IntEnum
 
+import rustworkx
+
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.partition import Group, Partition
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.graph import Graph, digraph
 from fusionviz.ir.op import Op
 from fusionviz.ir.op_table import Family
 
 
-class Kind(IntEnum):
+class PatternKind(IntEnum):
+    """TVM's op pattern kinds. A higher kind is harder to fuse, and a group has its highest op's kind."""
+
     ELEMENTWISE = 0
     BROADCAST = 1
     INJECTIVE = 2
@@ -20,16 +24,18 @@ class Kind(IntEnum):
     OPAQUE = 5
 
     def __str__(self) -> str:
-        return {Kind.REDUCTION: "a reduction", Kind.ANCHOR: "an anchor"}.get(self, self.name.lower())
+        return {PatternKind.REDUCTION: "a reduction", PatternKind.ANCHOR: "an anchor"}.get(
+            self, self.name.lower()
+        )
 
 
 _KINDS = {
-    Family.VIEW: Kind.INJECTIVE,
-    Family.LOOKUP: Kind.INJECTIVE,
-    Family.REDUCTION: Kind.REDUCTION,
-    Family.CONTRACTION: Kind.ANCHOR,
-    Family.WINDOW: Kind.ANCHOR,
-    Family.OPAQUE: Kind.OPAQUE,
+    Family.VIEW: PatternKind.INJECTIVE,
+    Family.LOOKUP: PatternKind.INJECTIVE,
+    Family.REDUCTION: PatternKind.REDUCTION,
+    Family.CONTRACTION: PatternKind.ANCHOR,
+    Family.WINDOW: PatternKind.ANCHOR,
+    Family.OPAQUE: PatternKind.OPAQUE,
 }
 
 
@@ -45,9 +51,9 @@ def fuse(model: CostModel) -> Fusion:
             kind = kinds[group]
             if target is not None and partition.group_of[target] is group:
                 continue
-            if first_pass and kind is Kind.INJECTIVE:
+            if first_pass and kind is PatternKind.INJECTIVE:
                 continue
-            if not first_pass and kind > Kind.INJECTIVE and op.name in refused:
+            if not first_pass and kind > PatternKind.INJECTIVE and op.name in refused:
                 continue
             refused.add(op.name)
             if target is None:
@@ -57,7 +63,7 @@ def fuse(model: CostModel) -> Fusion:
                 continue
             way, obstacle = _way_to(partition, kinds, op.name, target)
             others = [each for each in partition.groups(way) if each is not group]
-            if kind is Kind.ANCHOR and not first_pass:
+            if kind is PatternKind.ANCHOR and not first_pass:
                 obstacle = obstacle or "an anchor merges only in the first pass"
             obstacle = obstacle or partition.obstacle([group, *others])
             reason = (
@@ -72,37 +78,33 @@ def fuse(model: CostModel) -> Fusion:
 
 def post_dominators(graph: Graph) -> dict[str, str | None]:
     """For each op, the nearest op that every path from it to the outputs passes through."""
-    parent: dict[str, str | None] = {}
-    for op in reversed(graph.ops):
-        readers = () if op.name in graph.output_set else graph.readers[op.name]
-        meeting = readers[0] if readers else None
-        for reader in readers[1:]:
-            other: str | None = reader
-            # A post-dominator comes later in the order, so the earlier of the two must climb.
-            while meeting != other and meeting is not None and other is not None:
-                meeting, other = sorted((meeting, other), key=graph.position.__getitem__)
-                meeting = parent[meeting]
-            meeting = meeting if meeting == other else None
-        parent[op.name] = meeting
-    return parent
+    # Post-dominators are the dominators of the reversed graph, from one extra node behind all the outputs.
+    position, end = graph.position, len(graph.ops)
+    edges = [(position[reader], position[name]) for name in graph.op for reader in graph.readers[name]]
+    edges += [
+        (end, position[name]) for name in graph.op if name in graph.output_set or not graph.readers[name]
+    ]
+    dominators = rustworkx.immediate_dominators(digraph(end + 1, edges), end)
+    names = [*graph.op, None]
+    return {name: names[dominators[position[name]]] for name in graph.op}
 
 
-def _kind(graph: Graph, op: Op) -> Kind:
+def _kind(graph: Graph, op: Op) -> PatternKind:
     if op.family is not Family.ELEMENTWISE:
         return _KINDS[op.family]
     same = all(graph.tensor[source].shape == op.result.shape for source in op.inputs)
-    return Kind.ELEMENTWISE if same else Kind.BROADCAST
+    return PatternKind.ELEMENTWISE if same else PatternKind.BROADCAST
 
 
 def _way_to(
-    partition: Partition, kinds: dict[Group, Kind], start: str, target: str
+    partition: Partition, kinds: dict[Group, PatternKind], start: str, target: str
 ) -> tuple[list[str], str | None]:
     """The ops from `start` to its post-dominator, and the rule that forbids the merge, if one does."""
     graph, own = partition.model.graph, partition.group_of[start]
     kind, way = kinds[own], [target]
-    if kind is Kind.OPAQUE:
+    if kind is PatternKind.OPAQUE:
         return way, f"{start!r} is opaque"
-    if kind is Kind.REDUCTION:
+    if kind is PatternKind.REDUCTION:
         return way, "a reduction only receives producers"
     for source, reader in _edges(graph, start, target):
         way.append(reader)
@@ -112,15 +114,15 @@ def _way_to(
         place = (
             f"its post-dominator {reader!r}" if reader == target else f"{reader!r}, on the way to {target!r},"
         )
-        if kind is Kind.ANCHOR:
-            if met > Kind.BROADCAST:
+        if kind is PatternKind.ANCHOR:
+            if met > PatternKind.BROADCAST:
                 return way, f"an anchor takes only elementwise ops, and the group of {place} is {met}"
             if graph.tensor[source].shape != graph.tensor[reader].shape:
                 return way, f"an anchor needs an elementwise way, and {place} broadcasts {source!r}"
-        elif reader == target and kind <= Kind.BROADCAST:
-            if met is Kind.OPAQUE:
+        elif reader == target and kind <= PatternKind.BROADCAST:
+            if met is PatternKind.OPAQUE:
                 return way, f"{place} is opaque"
-        elif met > Kind.INJECTIVE:
+        elif met > PatternKind.INJECTIVE:
             return (
                 way,
                 f"it is {kind}, so it passes nothing above injective, and the group of {place} is {met}",

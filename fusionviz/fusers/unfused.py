@@ -1,4 +1,4 @@
-"""The baseline: one op a kernel."""
+"""The baseline, with one kernel for each op."""
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Fuser, Fusion

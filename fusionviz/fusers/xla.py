@@ -9,7 +9,7 @@ from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.limits import obstacle
 from fusionviz.ir.op_table import Family
 from fusionviz.ir.schedule import Kernel, Schedule
-from fusionviz.ir.settings import Setting
+from fusionviz.project.fuser_options import FUSER_OPTIONS
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class _Score:
 
 
 class _PriorityFusion:
-    """Each kernel is known by its root: its last op, and the only one whose result leaves it."""
+    """The state of one run. A kernel is identified by its root, which is its last op and its only output."""
 
     def __init__(self, model: CostModel, large_reduction: int) -> None:
         self.model, self.graph, self.large_reduction = model, model.graph, large_reduction
@@ -75,14 +75,14 @@ class _PriorityFusion:
             fused = self.graph.in_order(producer + self.kernels[reader])
             if rule := self._broken_rule(fused) or obstacle(self.model, fused, [reader]):
                 others = f"; one reader that cannot take it, here {reader!r}, disqualifies {root!r}"
-                return _Score(0, rule + others * (len(readers) > 1))
+                return _Score(0, rule + others if len(readers) > 1 else rule)
             saving += self._time(self.kernels[reader]) - self._time(fused)
-        # A reshape takes no time, so it would never score, and would keep its neighbours apart for good.
+        # Fusing a free reshape saves no time by itself, but leaving it would keep its neighbours apart.
         if all(self.graph.op[name].is_free_reshape for name in producer):
             return _Score(inf, "a reshape is free, so it goes into its readers first")
         if saving <= 1e-9 * self._time(producer):
             outcome = f"cost {-saving:,.0f} cycles more" if saving <= -0.5 else "save nothing"
-            stays = ", since as an output it keeps its own kernel" * (root in self.graph.output_set)
+            stays = ", since as an output it keeps its own kernel" if root in self.graph.output_set else ""
             return _Score(0, f"copying {root!r} into all its readers would {outcome}{stays}")
         return _Score(
             saving, f"copying {root!r} into all its readers saves {saving:,.0f} cycles, the most of any"
@@ -116,5 +116,5 @@ def fuse(model: CostModel, large_reduction: int) -> Fusion:
 FUSER = Fuser(
     fuse,
     "In the style of XLA: copies the producer that saves most into all its readers, while any saves time.",
-    (Setting("large_reduction", 16, "Elements from which two reductions stay apart"),),
+    FUSER_OPTIONS["xla"],
 )

@@ -60,17 +60,17 @@ class Runtime:
     mode: str
     footprint_mb: float
     dispatch_us: float
-    """For each kernel."""
+    """The runtime's overhead for each kernel launch."""
     compile_ms: float
     latency_multiplier: float
-    """On the kernels' own time, not on any overhead."""
+    """Multiplies the kernels' own time, but no overhead."""
     supported_ops: tuple[str, ...] | None = None
-    """Op kinds and families; None for all."""
+    """The op kinds and families that it can run. None means all."""
     fuser: str | None = None
     fusion_factor: float | None = None
-    """Instead of a fuser: so many ops share a launch."""
+    """The number of ops that share a launch, for a runtime that has no fuser."""
     schedule: str | None = None
-    """One of the user's, which stands in for either."""
+    """The name of a user's schedule, which is used instead of the fuser or the fusion factor."""
     portability_risk: str = ""
     unsupported_op: str = ""
     to_validate: str = ""
@@ -110,7 +110,7 @@ class Profile:
     sync_us: float
     dynamic_share: float
     transfer_gb_s: float | None = None
-    """With it, inputs and outputs take time by their size, on top of `transfer_us`."""
+    """If it is given, moving the inputs and outputs takes time by their size, on top of `transfer_us`."""
     name: str = "custom"
 
     def __post_init__(self) -> None:
@@ -125,7 +125,7 @@ class Deployment:
     profile: Profile
     runtimes: Mapping[str, Runtime] = field(hash=False)
     baseline: str
-    """The runtime that is in use, against which the others must pay back."""
+    """The runtime that is already in use. The others must repay their compile time against it."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "runtimes", MappingProxyType(dict(self.runtimes)))

@@ -1,4 +1,4 @@
-"""A lesson: a task on a project's graph, with what solves it."""
+"""A lesson: a task on a project's graph, with its solutions."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ from typing import NamedTuple
 from fusionviz.ir.schedule import Schedule
 
 FIGURES = ("start", "solution", "target", "speedup", "start_bytes", "solution_bytes", "fast_memory", "launch")
-"""What a lesson's text may name in braces."""
+"""The figures that a lesson's text may name in braces."""
 
 
 class Slider(NamedTuple):
     label: str
     figure: str
-    """Its place in a hardware file, as in `op_costs.gelu.flops`."""
+    """The hardware figure that the slider changes, as a path such as `op_costs.gelu.flops`."""
     values: tuple[float, ...]
 
     @property
@@ -29,12 +29,15 @@ class Lesson:
     start: Schedule
     solutions: Mapping[str, Schedule]
     within: float
-    """The target is this share above the fastest solution that fits."""
+    """The target latency is this share above that of the fastest solution that fits."""
     sliders: tuple[Slider, ...] = ()
     locked: bool = False
 
     def allows(self, schedule: Schedule) -> bool:
-        """With its boundaries locked, only the groupings of the start and the solutions."""
+        """Whether the lesson accepts a schedule.
+
+        A locked lesson accepts only the groupings of its start and its solutions.
+        """
         given, *known = (
             [set(k.ops) for k in each.kernels] for each in (schedule, self.start, *self.solutions.values())
         )

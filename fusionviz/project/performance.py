@@ -10,13 +10,13 @@ class SpeedUp(NamedTuple):
     device: str
     graph: str
     speedup: float
-    """The time of the pattern's ops apart ÷ their time as one kernel."""
+    """The time of the pattern's ops as separate kernels, divided by their time as one kernel."""
     matches: int
-    """How many kernels it is the median of."""
+    """The number of kernels that were measured. `speedup` is their median."""
 
 
 def merged(*databases: Iterable[SpeedUp]) -> tuple[SpeedUp, ...]:
-    """A later record of the same pattern, device and graph replaces an earlier one."""
+    """Merge databases. A later record replaces an earlier one of the same pattern, device and graph."""
     return tuple({record[:3]: record for database in databases for record in database}.values())
 
 
@@ -25,7 +25,7 @@ def devices(database: Iterable[SpeedUp]) -> list[str]:
 
 
 def by_pattern(database: Iterable[SpeedUp], device: str) -> dict[str, float]:
-    """The geometric mean over the graphs."""
+    """Each pattern's speed-up on a device, as the geometric mean over the graphs."""
     found: dict[str, list[float]] = {}
     for record in database:
         if record.device == device:

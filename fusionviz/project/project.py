@@ -25,11 +25,11 @@ class Project:
     hardware: Hardware
     schedules: Mapping[str, Schedule] = field(default_factory=dict, hash=False)
     active: str | None = None
-    """The name of the schedule being worked on: the first, unless told."""
+    """The name of the schedule that is being edited. The default is the first."""
     fuser_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
-    """By fuser, the options that were set, as JSON values."""
+    """For each fuser, the options that the user set, as JSON values."""
     deployment: Deployment | None = field(default=None, hash=False)
-    """The runtimes and the profile, if they are not as they ship."""
+    """The runtimes and the profile. None means the built-in ones."""
     performance: tuple[SpeedUp, ...] = ()
     lesson: Lesson | None = field(default=None, hash=False)
 

@@ -1,1 +1,1 @@
-"""Pictures and words for priced schedules: DOT, layout, Plotly figures and the canvas's views."""
+"""Turns priced schedules into text, tables, DOT and Plotly figures."""

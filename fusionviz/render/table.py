@@ -1,4 +1,4 @@
-"""The kernel table as the page shows it. Figures stay numbers, so that the columns sort."""
+"""The rows of the kernel table. Figures stay numbers, so that the columns can be sorted."""
 
 from typing import Any
 

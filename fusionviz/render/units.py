@@ -1,4 +1,4 @@
-"""Figures as people read them. Prefixes are decimal: a kB is 1,000 bytes."""
+"""Formats figures and names for people to read. Prefixes are decimal, so a kB is 1,000 bytes."""
 
 import math
 import re
@@ -34,7 +34,7 @@ def _scaled(value: float, unit: tuple[float, str], digits: int) -> str:
 
 
 def time_unit(cycles: float, hardware: Hardware) -> tuple[float, str]:
-    """A unit that suits this many cycles: the cycles in it, and its name."""
+    """A unit that suits this many cycles, as its length in cycles and its name."""
     if hardware.clock_hz is None:
         return 1.0, "cycles"
     seconds, name = _unit(cycles / hardware.clock_hz, _SECONDS)
@@ -99,12 +99,12 @@ def sentence(clause: str) -> str:
 
 
 def signed(text: str, change: float) -> str:
-    """The text of a change's size, with the change's sign."""
+    """Put the sign of `change` in front of `text`, which gives the change's size."""
     return f"{'+' if change > 0 else '−'}{text}"
 
 
 def printable(text: str) -> str:
-    """A user's text with control characters spelled out, since terminals obey them and XML forbids them."""
+    """Spell out the control characters in a user's text, since terminals obey them and XML forbids them."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
@@ -114,13 +114,13 @@ def markdown_text(text: str) -> str:
 
 
 def markdown_table(rows: Sequence[Mapping[str, str]]) -> str:
-    """The cells are Markdown already."""
+    """A Markdown table. The caller must have escaped the cells."""
     lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def short_name(name: str, most: int = 22) -> str:
-    """The end of a long name, which is the part that tells ops apart."""
+    """Shorten a long name to its end, which is the part that tells ops apart."""
     text = printable(name)
     if len(text) <= most:
         return text

@@ -1,4 +1,4 @@
-"""Each runtime against a profile's budgets and a baseline, and the choice among them."""
+"""Checks each runtime against a profile's budgets and a baseline, and chooses one."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -20,7 +20,7 @@ NO_CLOCK_WARNING = "the hardware has no clock, so a cycle is taken to be a nanos
 
 @dataclass(frozen=True)
 class Assessment:
-    """One runtime on one graph."""
+    """The figures of one runtime on one graph."""
 
     runtime: Runtime
     stack: Stack
@@ -29,13 +29,13 @@ class Assessment:
     """The runtime's footprint, the weights, and the activations at their peak."""
     support: float
     unsupported: Mapping[str, int]
-    """How many ops of each kind it lacks."""
+    """For each op kind that the runtime lacks, how many of the graph's ops have it."""
     violations: tuple[str, ...]
     saving_ms: float
-    """For each inference, over the baseline."""
+    """The time that one inference saves over the baseline."""
     inferences: int
     compile_ms: float
-    """Still to be spent: none for the baseline, which is in use."""
+    """The compile time that is still to be spent. It is zero for the baseline, which is already in use."""
 
     @property
     def total_ms(self) -> float:
@@ -47,10 +47,10 @@ class Assessment:
 
     @property
     def break_even(self) -> int | None:
-        """The inferences after which compiling has paid back; None if nothing is saved."""
+        """The number of inferences after which compiling has paid back. None if the runtime saves nothing."""
         if self.saving_ms <= 1e-12 * self.total_ms:
             return None
-        # Rounded first, so that an exact quotient is not pushed over by the dust of a subtraction.
+        # Round first, so that floating-point error does not push an exact quotient up by one.
         return max(ceil(float(f"{self.compile_ms / self.saving_ms:.10g}")), 1)
 
     @property
@@ -73,13 +73,15 @@ class Assessment:
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class RuntimeComparison:
+    """The assessments of all the runtimes of a deployment."""
+
     deployment: Deployment
     runtimes: Mapping[str, Assessment]
 
     @property
     def choice(self) -> str | None:
-        """Of those within every budget, the one that takes least time in all, compiling included."""
+        """The runtime that keeps every budget and takes the least time in total, compiling included."""
         feasible = [name for name, each in self.runtimes.items() if each.feasible]
         return min(feasible, key=lambda name: self.runtimes[name].lifetime_ms, default=None)
 
@@ -97,8 +99,8 @@ def refuse_contest(graph: Graph) -> None:  # FORWARD
 
 def assess(
     graph: Graph, deployment: Deployment, own: Mapping[str, Entry], fused_by: Callable[[str], Entry]
-) -> Verdicts:
-    """`own` are the user's schedules, and `fused_by` gives a fuser's."""
+) -> RuntimeComparison:
+    """Assess every runtime. `own` has the user's schedules, and `fused_by` returns a fuser's schedule."""
     rules_of(graph).require(Feature.DEPLOYMENT, FusionvizError)
     profile, entries = deployment.profile, {}
     for name, runtime in deployment.runtimes.items():
@@ -112,7 +114,7 @@ def assess(
         name: dispatch_stack(entries[name], each, profile) for name, each in deployment.runtimes.items()
     }
     baseline = stacks[deployment.baseline].total
-    return Verdicts(
+    return RuntimeComparison(
         deployment,
         {name: _assessed(entries[name], deployment, name, stacks[name], baseline) for name in stacks},
     )
@@ -164,9 +166,12 @@ def _assessed(
 
 
 def _apart(value: float, limit: float) -> tuple[str, str]:
-    """Both with the fewest digits that still tell them apart."""
+    """Format two numbers with the fewest digits that still tell them apart."""
     for digits in range(4, 15):
         first, second = (f"{float(f'{each:.{digits}g}'):,.15g}" for each in (value, limit))
         if first != second:
             break
     return first, second
+
+
+Verdicts = RuntimeComparison  # FORWARD

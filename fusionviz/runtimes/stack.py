@@ -1,4 +1,4 @@
-"""The dispatch stack: one inference's time, in parts that add up."""
+"""The dispatch stack, which splits the time of one inference into parts that add up."""
 
 from dataclasses import asdict, dataclass
 from math import ceil
@@ -10,7 +10,7 @@ from fusionviz.project.deployment import Profile, Runtime
 
 @dataclass(frozen=True)
 class Stack:
-    """In ms."""
+    """The parts of one inference's time, in milliseconds."""
 
     compute: float
     runtime_dispatch: float
@@ -18,7 +18,7 @@ class Stack:
     transfer: float
     synchronisation: float
     memory_traffic: float
-    """The part that compute does not hide."""
+    """The memory time that compute does not hide."""
 
     @property
     def parts(self) -> dict[str, float]:
@@ -49,7 +49,10 @@ def count_launches(entry: Entry, runtime: Runtime) -> int:
 
 
 def dispatch_stack(entry: Entry, runtime: Runtime, profile: Profile) -> Stack:
-    """A plain fusion factor saves launches only: nothing tells what traffic it would save."""
+    """Split one inference's time.
+
+    A fusion factor reduces only the launches, since its effect on traffic is unknown.
+    """
     graph, kernels = entry.flow.graph, [kernel for kernel in entry.cost.kernels if not kernel.is_free]
     ms_a_cycle = 1000 / (entry.cost.hardware.clock_hz or NANOSECOND_CLOCK)
     launches, slowdown = count_launches(entry, runtime), runtime.latency_multiplier

@@ -1,1 +1,3 @@
-"""Finds the best schedule that a budget allows, under any cost model. docs/search.md explains how."""
+"""Searches for the best schedule within a budget, under any cost model. docs/search.md explains
+the method.
+"""

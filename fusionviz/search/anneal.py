@@ -1,20 +1,23 @@
-"""Improves a plan one stretch at a time, and carries each gain over to the layers that repeat it."""
+"""Simulated annealing on a few neighbouring kernels at a time.
+
+Each gain is repeated in the matching layers.
+"""
 
 from collections.abc import Sequence
 from random import Random
 
 from fusionviz.search.budget import Budget
 from fusionviz.search.moves import Moves
-from fusionviz.search.plan import Change, Node, Plan, Splice
+from fusionviz.search.plan import Plan, PlanChange, PlanNode, Splice
 from fusionviz.search.pricer import TOLERANCE, Pricer
 from fusionviz.search.repeats import Repeats
-from fusionviz.search.schedules import Step
+from fusionviz.search.schedules import PlanStep
 from fusionviz.search.space import NOTHING
 
 _STRETCHES = (2, 3, 4, 6, 10, 24)
-"""How many kernels an episode works on."""
+"""The numbers of neighbouring kernels that an episode may work on."""
 _HEATS = (0.0, 0.01, 0.05, 0.2)
-"""The share of a kernel's latency by which a move may lose at an episode's start."""
+"""Starting temperatures, as shares of a typical kernel's latency."""
 
 
 class Annealer:
@@ -24,10 +27,10 @@ class Annealer:
         self._episodes = 0
 
     def episode(self) -> float:
-        """Anneal one stretch and keep the best that it passed through. Returns the gain."""
+        """Anneal one stretch of kernels, and keep the best plan seen. Returns the gain in score."""
         nodes, random = self._plan.nodes, self._random
         self._episodes += 1
-        # The first episodes only descend, which is the quickest way to most of the gain.
+        # Early episodes accept only improvements, which is the quickest way to most of the gain.
         is_early = self._episodes <= 4 + len(nodes) // 2
         length, heat = (
             random.choice(_STRETCHES[:4] if is_early else _STRETCHES),
@@ -61,12 +64,15 @@ class Annealer:
             return 0.0
         return self._repeat(log[:kept]) - best
 
-    def _waste(self, node: Node) -> float:
-        """What the kernel spends beyond its arithmetic; above zero, so that each has a chance."""
+    def _waste(self, node: PlanNode) -> float:
+        """The time that the kernel spends beyond its arithmetic.
+
+        It is never zero, so any kernel can be picked.
+        """
         return max(node.score - 0.98 * self._pricer.least(node.step.ops).compute, 0) + 1e-30
 
     def _repeat(self, log: Sequence[Splice]) -> float:
-        """Make the same change wherever the same kernels stand on like ops. Returns the gain."""
+        """Make the logged change wherever the same kernels hold matching ops. Returns the gain in score."""
         removed = {node for splice in log for node in splice.old}
         added = {node for splice in log for node in splice.new}
         old, new = (
@@ -85,7 +91,7 @@ class Annealer:
                 gain -= splice.change
         return gain
 
-    def _shifted(self, old: Sequence[Step], new: Sequence[Step], shift: int) -> Change | None:
+    def _shifted(self, old: Sequence[PlanStep], new: Sequence[PlanStep], shift: int) -> PlanChange | None:
         places = []
         for step in old:
             wanted = self._repeats.shifted(step, shift).ops

@@ -10,10 +10,10 @@ from fusionviz.ir.op_table import Family
 
 
 def lower_bound(model: CostModel) -> float:
-    """The fewest launches, then the longer of the work that is needed and the traffic that is."""
+    """The cost of the fewest possible launches, plus the longer of the unavoidable work and traffic."""
     graph, hardware = model.graph, model.hardware
     storage = _storage(graph)
-    # A reshape of an input can be a mere name for it, which reads nothing unless real work follows.
+    # A reshape of an input only renames it, so it causes no traffic unless another op reads it.
     working: set[str] = set()
     for op in reversed(graph.ops):
         if storage[op.name] in graph.op or not working.isdisjoint(graph.readers[op.name]):

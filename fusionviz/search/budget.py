@@ -1,4 +1,4 @@
-"""When a search must end. The clock only cuts it short and never steers it, so a seed gives one path."""
+"""A search's limits. The clock can end a search but never steers it, so one seed always takes one path."""
 
 from collections.abc import Callable
 from math import inf
@@ -6,24 +6,27 @@ from time import perf_counter
 
 
 class SpentError(Exception):
-    """Raised wherever the search is, once its budget is spent."""
+    """Raised from anywhere in a search to unwind it when its budget is spent."""
 
 
-Progress = Callable[[float, float | None], object]
-"""Is told the share of the budget that is used, and the best latency that fits. A true answer stops it."""
+SearchProgress = Callable[[float, float | None], object]
+"""Called with the share of the budget used and the best latency that fits.
+
+Returning True stops the search.
+"""
 
 _POLL_SECONDS = 0.02
 
 
 class Budget:
     def __init__(
-        self, seconds: float = inf, iterations: float = inf, progress: Progress | None = None
+        self, seconds: float = inf, iterations: float = inf, progress: SearchProgress | None = None
     ) -> None:
         self.seconds, self.most_iterations, self._progress = seconds, iterations, progress
         self.iterations = 0
         self.best_latency = inf
         self.reserve = 0.0
-        """Seconds of the limit that are kept back for writing the result down."""
+        """The seconds of the limit that are kept back for building and pricing the result."""
         self.ended_by: str | None = None
         self._start, self._next_poll = perf_counter(), 0.0
 

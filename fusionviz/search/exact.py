@@ -1,6 +1,7 @@
-"""Branch and bound over every schedule of a small graph.
+"""Branch and bound over every schedule of a small graph, from its last kernel to its first.
 
-A kernel is priced only once all that must run before it is solved, and only if its floor leaves it a chance.
+Choosing a tile is slow, so a kernel is priced only when everything before it is solved and its lower bound
+(its "floor") shows that it could still win.
 """
 
 import heapq
@@ -14,48 +15,53 @@ from fusionviz.cost.results import KernelCost
 from fusionviz.search.bound import least_launches
 from fusionviz.search.budget import Budget
 from fusionviz.search.pricer import TOLERANCE, Pricer
-from fusionviz.search.schedules import Stage
-from fusionviz.search.space import NOTHING, Demands, Setting, Space, Tensors
+from fusionviz.search.schedules import PricedStep
+from fusionviz.search.space import NOTHING, LiveTensors, PlacedOps, Space, Tensors
 
 
 class PausedError(Exception):
-    """The proof has had its turn. It goes on from where it was when it is asked again."""
+    """The proof has used up its turn. It resumes where it stopped when it is called again."""
 
 
 @dataclass(eq=False, slots=True)
 class _Edge:
-    """A kernel that could run just before a state. Until it has a setting, it stands for all of them."""
+    """A kernel that could run just before a state.
+
+    Until `placed` is set, it stands for all its placements.
+    """
 
     ops: Tensors
     own: Tensors
-    setting: Setting | None = None
+    placed: PlacedOps | None = None
     earlier: "_State | None" = None
     latency: float = 0.0
-    """A floor, until there is a cost."""
+    """The kernel's floor until it has been priced, and then its latency."""
     cost: KernelCost | None = None
 
 
 @dataclass(eq=False, slots=True)
 class _State:
+    """A point between two kernels: the ops still to be scheduled before it, and the live tensors."""
+
     remaining: Tensors
-    demands: Demands
+    live: LiveTensors
     floor: float
-    """Of the kernels before this point. If it is solved, their least latency."""
+    """A lower bound on the latency of the kernels before this point. It is exact once the state is solved."""
     is_solved: bool = False
     best: _Edge | None = None
     edges: list[tuple[float, int, _Edge]] | None = field(default=None, repr=False)
 
 
 class Proof:
-    """Each choice of the reshapes that are free kernels of their own is a problem to itself."""
+    """The exhaustive search. It solves one `_Problem` for each choice of which reshapes are free kernels."""
 
     def __init__(self, space: Space, pricer: Pricer, budget: Budget) -> None:
         self._arguments = space, pricer, budget
         self._choices = _subsets(sorted(space.reshapes))
         self._problem: _Problem | None = None
 
-    def better_than(self, latency: float, pause_at: float) -> list[Stage] | None:
-        """A schedule that fits and is faster. Once it returns None there is none."""
+    def better_than(self, latency: float, pause_at: float) -> list[PricedStep] | None:
+        """Find a schedule that fits and beats `latency`. None proves that there is no such schedule."""
         while True:
             if self._problem is None:
                 if (free := next(self._choices, None)) is None:
@@ -82,39 +88,39 @@ class _Problem:
             for index in range(len(space.names))
         ]
         self._renamed_for = [self._readers[index] - space.readers[index] for index in range(space.count)]
-        """The readers that know a tensor by a free kernel's name, and so cannot share its kernel."""
+        """For each op, the readers that see it through a free reshape, and so cannot share its kernel."""
         outputs = space.results(self._stored_as(space.outputs))
         self._dead_ends = frozenset(op for op in self._ops - outputs if not self._readers[op])
-        self._states: dict[tuple[Tensors, Demands], _State] = {}
+        self._states: dict[tuple[Tensors, LiveTensors], _State] = {}
         self._least = cache(self._least_for)
-        self._root = self._state(self._ops, Demands(outputs, NOTHING))
+        self._root = self._state(self._ops, LiveTensors(outputs, NOTHING))
 
-    def solve(self, limit: float, pause_at: float) -> list[Stage] | None:
+    def solve(self, limit: float, pause_at: float) -> list[PricedStep] | None:
         self._pause_at = pause_at
         self._tighten(self._root, limit)
         if not self._root.is_solved or self._root.floor >= limit:
             return None
         stages, state = [], self._root
         while state.best and state.best.earlier:
-            stages += self._renamings(state.best.own, state.demands.resident)
-            stages.append(Stage(state.best.ops, state.best.cost, state.demands.resident))
+            stages += self._renamings(state.best.own, state.live.resident)
+            stages.append(PricedStep(state.best.ops, state.best.cost, state.live.resident))
             state = state.best.earlier
         given = frozenset(range(self._space.count, len(self._space.names)))
         return [*stages, *self._renamings(given, NOTHING)][::-1]
 
-    def _renamings(self, made: Tensors, resident: Tensors) -> list[Stage]:
+    def _renamings(self, made: Tensors, resident: Tensors) -> list[PricedStep]:
         ops = [op for op in sorted(self._free, reverse=True) if self._storage[op] in made]
-        return [Stage(frozenset([op]), None, resident) for op in ops]
+        return [PricedStep(frozenset([op]), None, resident) for op in ops]
 
     def _stored_as(self, tensors: Tensors) -> Tensors:
         return frozenset([self._storage.get(index, index) for index in tensors]) if self._storage else tensors
 
-    def _state(self, remaining: Tensors, demands: Demands) -> _State:
-        if (state := self._states.get((remaining, demands))) is None:
-            state = _State(remaining, demands, self._floor(remaining, demands.stored))
+    def _state(self, remaining: Tensors, live: LiveTensors) -> _State:
+        if (state := self._states.get((remaining, live))) is None:
+            state = _State(remaining, live, self._floor(remaining, live.stored))
             if not remaining:
-                state.is_solved, state.floor = True, inf if demands.stored or demands.resident else 0.0
-            self._states[remaining, demands] = state
+                state.is_solved, state.floor = True, inf if live.stored or live.resident else 0.0
+            self._states[remaining, live] = state
         return state
 
     def _floor(self, remaining: Tensors, stored: Tensors) -> float:
@@ -128,7 +134,7 @@ class _Problem:
     def _least_for(self, remaining: Tensors) -> tuple[float, float, int]:
         space, hardware = self._space, self._hardware
         launches = least_launches((space.graph.ops[op] for op in remaining), hardware.max_fusion_depth)
-        # With the free reshapes between them, or what those hide would seem to be needed whole.
+        # The free reshapes between the ops are included. Otherwise their inputs would seem to be read whole.
         between = [
             op for op in self._free if self._storage[op] in remaining and self._leads_into(op, remaining)
         ]
@@ -157,19 +163,19 @@ class _Problem:
             if self._budget.iterations > self._pause_at:
                 raise PausedError
             edge = edges[0][2]
-            if edge.setting is None or edge.earlier is None:
-                settings = list(self._settings(state, edge))
+            if edge.placed is None or edge.earlier is None:
+                placements = list(self._placements(state, edge))
                 heapq.heappop(edges)
-                for each in settings:
+                for each in placements:
                     heapq.heappush(edges, each)
                 continue
             room = min(limit, best)
             self._tighten(edge.earlier, room - edge.latency)
             total = edge.latency + edge.earlier.floor
             if not edge.earlier.is_solved:
-                total = max(total, room)  # Rounding must not leave it just under.
+                total = max(total, room)  # Rounding must not leave the total just under the limit.
             elif edge.cost is None and total < room and total <= _second(edges):
-                edge.cost = self._pricer.price(edge.setting)
+                edge.cost = self._pricer.price(edge.placed)
                 edge.latency = edge.cost.latency if edge.cost and edge.cost.fits else inf
                 total = edge.latency + edge.earlier.floor
             if edge.cost and edge.earlier.is_solved and total < best:
@@ -182,12 +188,12 @@ class _Problem:
             state.edges = []
 
     def _edges(self, state: _State) -> Iterator[tuple[float, int, _Edge]]:
-        space, stored = self._space, state.demands.stored
+        space, stored = self._space, state.live.stored
         for ops, own in self._kernels(state):
             self._budget.spend()
             outline = space.outline(ops)
             if outline.can_run and not outline.is_free:
-                # At best it loads nothing that could be in fast memory.
+                # The floor assumes that every tensor which could be resident is resident.
                 hot = self._retainable(outline.reads, state.remaining - own)
                 compute, loads, _ = self._pricer.least(ops)
                 loads = {self._storage.get(index, index): size for index, size in loads.items()}
@@ -203,8 +209,10 @@ class _Problem:
                 )
 
     def _kernels(self, state: _State) -> Iterator[tuple[Tensors, Tensors]]:
-        """Each set of ops in which every sink is in demand, with those that nothing earlier needs."""
-        space, (stored, resident) = self._space, state.demands
+        """Each set of ops that could be the last kernel before a state, with the ops in it that no earlier
+        kernel needs.
+        """
+        space, (stored, resident) = self._space, state.live
         order, stores_inner = sorted(state.remaining, reverse=True), space.model.stores_inner_results
         pending = [(0, NOTHING, NOTHING, self._hardware.max_fusion_depth)]
         while pending:
@@ -243,20 +251,20 @@ class _Problem:
             )
         )
 
-    def _settings(self, state: _State, edge: _Edge) -> Iterator[tuple[float, int, _Edge]]:
+    def _placements(self, state: _State, edge: _Edge) -> Iterator[tuple[float, int, _Edge]]:
         space, remaining = self._space, state.remaining - edge.own
         for hot in _subsets(sorted(self._retainable(space.outline(edge.ops).reads, remaining))):
             self._budget.spend()
-            crossed = space.cross(edge.ops, edge.own, hot, state.demands, self._storage)
-            if crossed and not self._pricer.cannot_fit(crossed[0]):
-                setting, before = crossed
-                latency = self._pricer.floor(setting)
+            stepped = space.step_back(edge.ops, edge.own, hot, state.live, self._storage)
+            if stepped and not self._pricer.cannot_fit(stepped[0]):
+                placed, before = stepped
+                latency = self._pricer.floor(placed)
                 if before.resident <= self._retainable(before.resident, remaining):
                     earlier = self._state(remaining, before)
                     yield (
                         latency + earlier.floor,
                         next(self._serial),
-                        _Edge(edge.ops, edge.own, setting, earlier, latency),
+                        _Edge(edge.ops, edge.own, placed, earlier, latency),
                     )
 
 

@@ -1,10 +1,10 @@
-"""Random changes to a plan. A move only proposes: the plan orders, tidies and checks the result."""
+"""Proposes random changes to a plan. The plan then orders, tidies and checks them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from random import Random
 
-from fusionviz.search.plan import Change, Node, Plan
-from fusionviz.search.schedules import Step
+from fusionviz.search.plan import Plan, PlanChange, PlanNode
+from fusionviz.search.schedules import PlanStep
 from fusionviz.search.space import NOTHING, Tensors
 
 _LONGEST_RUN = 8
@@ -13,7 +13,7 @@ _LONGEST_RUN = 8
 class Moves:
     def __init__(self, plan: Plan, random: Random) -> None:
         self._plan, self._space, self._random = plan, plan.space, random
-        weights: dict[Callable[[Node], Change | None], int] = {
+        weights: dict[Callable[[PlanNode], PlanChange | None], int] = {
             self._merge: 4,
             self._split: 3,
             self._shift: 6,
@@ -24,7 +24,7 @@ class Moves:
         }
         self._moves = [move for move, weight in weights.items() for _ in range(weight)]
 
-    def propose(self, node: Node) -> Change | None:
+    def propose(self, node: PlanNode) -> PlanChange | None:
         change = self._random.choice(self._moves)(node)
         if not change:
             return None
@@ -36,18 +36,18 @@ class Moves:
                 change = {**change, place: [part for step in steps for part in self._runnable(step)]}
         return change
 
-    def _merge(self, node: Node) -> Change | None:
-        """With one neighbour, or with all that touch one tensor."""
+    def _merge(self, node: PlanNode) -> PlanChange | None:
+        """Merge the kernel with one neighbour, or with all the kernels that touch one of its tensors."""
         others = self._neighbours(node)
         if not others:
             return None
         merged = [node, *(others if self._chance(0.15) else [self._random.choice(others)])]
         ops = NOTHING.union(*(each.step.ops for each in merged))
         hot = NOTHING.union(*(each.step.hot for each in merged))
-        change: dict[int, Sequence[Step]] = {each.place: () for each in merged}
+        change: dict[int, Sequence[PlanStep]] = {each.place: () for each in merged}
         return change | {self._random.choice(merged).place: [self._step(ops, hot)]}
 
-    def _split(self, node: Node) -> Change | None:
+    def _split(self, node: PlanNode) -> PlanChange | None:
         ops, hot, _ = node.step
         part = self._part(ops)
         if part == ops:
@@ -61,31 +61,34 @@ class Moves:
             second |= self._reach(inner, first, self._space.sources)
         return {node.place: [self._step(first, hot), self._step(second, hot | self._some(passed))]}
 
-    def _shift(self, node: Node) -> Change | None:
-        """Hand part of a kernel to a neighbour of that part."""
+    def _shift(self, node: PlanNode) -> PlanChange | None:
+        """Move part of the kernel into a kernel that shares a tensor with that part."""
         part = self._part(node.step.ops)
         if not (others := self._neighbours(node, part)):
             return None
         return self._traded(node, self._random.choice(others), part, NOTHING)
 
-    def _swap(self, node: Node) -> Change | None:
+    def _swap(self, node: PlanNode) -> PlanChange | None:
         part = self._part(node.step.ops)
         if not (others := self._neighbours(node, part)):
             return None
         other = self._random.choice(others)
         return self._traded(node, other, part, self._part(other.step.ops))
 
-    def _traded(self, node: Node, other: Node, given: Tensors, taken: Tensors) -> Change:
+    def _traded(self, node: PlanNode, other: PlanNode, given: Tensors, taken: Tensors) -> PlanChange:
         hot = node.step.hot | other.step.hot
-        if hot or self._chance(0.3):  # What now crosses between the two may as well stay in fast memory.
+        if hot or self._chance(0.3):  # Sometimes retain the tensors that now pass between the two kernels.
             hot |= self._some(node.step.ops | other.step.ops)
         return {
             node.place: [self._step((node.step.ops - given) | taken, hot)],
             other.place: [self._step((other.step.ops - taken) | given, hot)],
         }
 
-    def _copy(self, node: Node) -> Change | None:
-        """Recompute a tensor that the kernel reads, there or in all its readers; or stop recomputing one."""
+    def _copy(self, node: PlanNode) -> PlanChange | None:
+        """Recompute a tensor that the kernel reads, in this kernel or in all its readers.
+
+        Or stop recomputing one.
+        """
         space, holders = self._space, self._plan.holders
         copies = [op for op in node.step.ops if len(holders[op]) > 1]
         if copies and self._chance(0.4):
@@ -106,8 +109,8 @@ class Moves:
             for each in readers
         }
 
-    def _retain(self, node: Node) -> Change | None:
-        """Take a tensor from fast memory or stop doing so, here or in all its readers."""
+    def _retain(self, node: PlanNode) -> PlanChange | None:
+        """Switch a tensor between being loaded and being retained, for this kernel or for all its readers."""
         space, step, nodes = self._space, node.step, self._plan.nodes
         capacity = space.model.hardware.retention_capacity
         choices = [
@@ -120,20 +123,21 @@ class Moves:
         tensor = self._random.choice(choices)
         readers = self._readers(tensor)
         if tensor >= space.count:
-            readers = readers[1:]  # The first must load it.
+            readers = readers[1:]  # The first reader of an input or a weight has to load it.
         if self._chance(0.7):
             readers = [each for each in readers if each is node]
         if tensor in step.hot:
             return {each.place: [each.step._replace(hot=each.step.hot - {tensor})] for each in readers}
         keep = self._chance(0.7)
-        change: dict[int, Sequence[Step]] = {
+        change: dict[int, Sequence[PlanStep]] = {
             each.place: [each.step._replace(hot=(each.step.hot if keep else NOTHING) | {tensor})]
             for each in readers
         }
         makers = [each for each in self._plan.holders[tensor] if each.place < node.place - 1]
         if makers and node.place in change and self._chance(0.5):
             maker = self._random.choice(makers)
-            # Each brings the kernels to which retained tensors tie it, or they would be lost.
+            # Bring the producer and the reader together, each with the neighbours that it shares retained
+            # tensors with.
             first, last = maker.place, node.place
             while nodes[first].before.resident and maker.place - first < _LONGEST_RUN:
                 first -= 1
@@ -144,7 +148,7 @@ class Moves:
             change |= dict.fromkeys(places, ()) | {self._random.choice((maker, node)).place: run}
         return change
 
-    def _reorder(self, node: Node) -> Change | None:
+    def _reorder(self, node: PlanNode) -> PlanChange | None:
         nodes = self._plan.nodes
         place = node.place + self._random.choice((-3, -2, -1, 1, 2, 3))
         if not 0 <= place < len(nodes):
@@ -152,12 +156,12 @@ class Moves:
         pair = [node.step, nodes[place].step]
         return {node.place: (), place: pair if place < node.place else pair[::-1]}
 
-    def _step(self, ops: Tensors, hot: Tensors) -> Step:
-        """Now and then without its hot tensors, for which there may be no room any more."""
-        return Step(ops, NOTHING if hot and self._chance(0.15) else hot)
+    def _step(self, ops: Tensors, hot: Tensors) -> PlanStep:
+        """Make a step. It sometimes drops the `hot` tensors, since there may no longer be room for them."""
+        return PlanStep(ops, NOTHING if hot and self._chance(0.15) else hot)
 
-    def _runnable(self, step: Step) -> Iterable[Step]:
-        """The step, or its connected parts if the rules do not let it run whole."""
+    def _runnable(self, step: PlanStep) -> Iterable[PlanStep]:
+        """The step itself, or its connected parts if the cost model cannot run it as one kernel."""
         space, rest = self._space, step.ops
         if step.locked or not rest or space.model.stores_inner_results or space.outline(rest).can_run:
             yield step
@@ -171,10 +175,10 @@ class Moves:
                         *(space.readers[each] for each in (op, *space.sources[op]))
                     )
             rest -= part
-            yield Step(frozenset(part), step.hot)
+            yield PlanStep(frozenset(part), step.hot)
 
     def _part(self, ops: Tensors) -> Tensors:
-        """A piece that can run before the rest or after it."""
+        """A random subset of a kernel's ops, which can usually run wholly before or after the rest."""
         if len(ops) == 1:
             return ops
         space, op, kind = self._space, self._pick(ops), self._random.random()
@@ -194,8 +198,10 @@ class Moves:
             pending += more
         return frozenset(found)
 
-    def _neighbours(self, node: Node, part: Tensors | None = None) -> list[Node]:
-        """The other kernels that touch one random tensor of these ops; now and then, the next in the plan."""
+    def _neighbours(self, node: PlanNode, part: Tensors | None = None) -> list[PlanNode]:
+        """The other kernels that touch one random tensor of these ops, or sometimes the adjacent kernel in
+        the plan.
+        """
         space, nodes, ops = self._space, self._plan.nodes, part or node.step.ops
         if space.model.stores_inner_results and self._chance(0.15):
             place = node.place + self._random.choice((-1, 1))
@@ -211,8 +217,8 @@ class Moves:
         touching = dict.fromkeys((*self._plan.holders[tensor], *self._readers(tensor)))
         return [each for each in touching if each is not node]
 
-    def _readers(self, tensor: int) -> list[Node]:
-        """The kernels that read it from outside, in the plan's order."""
+    def _readers(self, tensor: int) -> list[PlanNode]:
+        """The kernels that read a tensor without computing it, in the plan's order."""
         nodes = {each for op in self._space.readers[tensor] for each in self._plan.holders[op]}
         return sorted((each for each in nodes if tensor not in each.step.ops), key=lambda each: each.place)
 

@@ -1,4 +1,7 @@
-"""Prices kernels for a search. Choosing a tile is slow, so a floor that costs nothing comes first."""
+"""Prices kernels for a search.
+
+Choosing a tile is slow, so each kernel also has a cheap lower bound, its floor.
+"""
 
 from contextlib import suppress
 from functools import lru_cache
@@ -9,7 +12,7 @@ from fusionviz.cost.results import KernelCost
 from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.schedule import Kernel
 from fusionviz.search.budget import Budget
-from fusionviz.search.space import Setting, Space, Tensors
+from fusionviz.search.space import PlacedOps, Space, Tensors
 
 TOLERANCE = 1e-9
 """Latencies that differ by less than this share are equal."""
@@ -18,8 +21,8 @@ _ITERATIONS_A_PRICE = 10
 _MOST_KNOWN = 200_000
 
 
-class Least(NamedTuple):
-    """A `KernelFloor` by tensors' numbers."""
+class NumberedFloor(NamedTuple):
+    """A `KernelFloor` in which tensors are numbers instead of names."""
 
     compute: float
     loads: dict[int, int]
@@ -29,60 +32,60 @@ class Least(NamedTuple):
 class Pricer:
     def __init__(self, space: Space, budget: Budget) -> None:
         self._space, self._model, self._budget = space, space.model, budget
-        self.known: dict[Setting, KernelCost | None] = {}
+        self.known: dict[PlacedOps, KernelCost | None] = {}
         self.least = lru_cache(maxsize=100_000)(self._least)
 
-    def floor(self, setting: Setting) -> float:
-        """No tile is faster."""
+    def floor(self, placed: PlacedOps) -> float:
+        """A lower bound on the kernel's latency with any tile."""
         space, hardware = self._space, self._model.hardware
-        if space.outline(setting.ops).is_free:
+        if space.outline(placed.ops).is_free:
             return 0.0
-        compute, loads, _ = self.least(setting.ops)
-        if setting.aliases:
-            storage = dict(setting.aliases)
+        compute, loads, _ = self.least(placed.ops)
+        if placed.aliases:
+            storage = dict(placed.aliases)
             loads = {storage.get(index, index): size for index, size in loads.items()}
-        moved = sum([size for index, size in loads.items() if index not in setting.resident])
-        moved += space.bytes_of(setting.fetched) + space.bytes_of(setting.stored)
+        moved = sum([size for index, size in loads.items() if index not in placed.resident])
+        moved += space.bytes_of(placed.fetched) + space.bytes_of(placed.stored)
         return hardware.kernel_launch_cost + max(compute, moved / hardware.best_bandwidth)
 
-    def cannot_fit(self, setting: Setting) -> bool:
-        """If not, it may still fail to."""
+    def cannot_fit(self, placed: PlacedOps) -> bool:
+        """True if no tile can fit. False does not promise that one will."""
         buffers = sum(
-            [size for index, size in self.least(setting.ops).buffers.items() if index not in setting.resident]
+            [size for index, size in self.least(placed.ops).buffers.items() if index not in placed.resident]
         )
-        return buffers + self._space.bytes_of(setting.resident) > self._model.hardware.retention_capacity
+        return buffers + self._space.bytes_of(placed.resident) > self._model.hardware.retention_capacity
 
-    def price(self, setting: Setting) -> KernelCost | None:
-        """With the best tile, or one that is as fast; None if the kernel cannot run."""
-        if setting not in self.known:
+    def price(self, placed: PlacedOps) -> KernelCost | None:
+        """Price the kernel with its best tile, or an equally fast one. None if the kernel cannot run."""
+        if placed not in self.known:
             self._budget.spend(_ITERATIONS_A_PRICE)
             if len(self.known) > _MOST_KNOWN:
                 self.known.clear()
-            self.known[setting] = self._fastest(setting)
-        return self.known[setting]
+            self.known[placed] = self._fastest(placed)
+        return self.known[placed]
 
-    def price_as(self, kernel: Kernel, setting: Setting) -> KernelCost | None:
+    def price_as(self, kernel: Kernel, placed: PlacedOps) -> KernelCost | None:
         named, names = self._space.named, self._space.names
-        aliases = tuple((names[alias], names[storage]) for alias, storage in setting.aliases)
+        aliases = tuple((names[alias], names[storage]) for alias, storage in placed.aliases)
         placement = Placement(
-            named(setting.stored), named(setting.resident), named(setting.fetched), (), aliases
+            named(placed.stored), named(placed.resident), named(placed.fetched), (), aliases
         )
         with suppress(ScheduleError):
             return self._model.price_placed(kernel, placement)
         return None
 
-    def _fastest(self, setting: Setting) -> KernelCost | None:
-        names, enough = self._space.outline(setting.ops).names, self.floor(setting) * (1 + TOLERANCE)
+    def _fastest(self, placed: PlacedOps) -> KernelCost | None:
+        names, enough = self._space.outline(placed.ops).names, self.floor(placed) * (1 + TOLERANCE)
         for kernel in self._model.likely_tilings(names):
-            cost = self.price_as(kernel, setting)
+            cost = self.price_as(kernel, placed)
             if cost and cost.fits and cost.latency <= enough:
                 return cost
-        return self.price_as(Kernel(names), setting)
+        return self.price_as(Kernel(names), placed)
 
-    def _least(self, ops: Tensors) -> Least:
+    def _least(self, ops: Tensors) -> NumberedFloor:
         floor = self._model.kernel_floor(self._space.outline(ops).names)
         loads, buffers = (
             {self._space.number[name]: size for name, size in each.items()}
             for each in (floor.loaded_bytes, floor.buffer_bytes)
         )
-        return Least(floor.compute_time, loads, buffers)
+        return NumberedFloor(floor.compute_time, loads, buffers)

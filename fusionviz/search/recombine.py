@@ -1,8 +1,8 @@
-"""The cheapest way to cover the graph with kernels that have been priced, wherever they were seen.
+"""Picks the cheapest set of already priced kernels that covers the graph.
 
-Annealing changes a few kernels at a time, so it cannot take one region from one schedule and the next from
-another, or deal many siblings out anew. As a set partition, HiGHS does both at once. A kernel that was priced
-in one layer is offered in all that repeat it.
+Annealing changes only a few kernels at a time, so it cannot combine regions of different schedules or regroup
+many parallel branches at once. This module does both by solving a set partitioning problem with HiGHS. A
+kernel that was priced in one layer is offered in every layer that repeats it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ from fusionviz.search.budget import Budget
 from fusionviz.search.plan import Plan
 from fusionviz.search.pricer import TOLERANCE, Pricer
 from fusionviz.search.repeats import Repeats
-from fusionviz.search.schedules import Step
+from fusionviz.search.schedules import PlanStep
 from fusionviz.search.space import NOTHING, Tensors
 
 _MOST_BRANCHES = 200
@@ -28,8 +28,8 @@ class Recombiner:
     def __init__(self, plan: Plan, pricer: Pricer, repeats: Repeats, budget: Budget) -> None:
         self._plan, self._space, self._pricer, self._budget = plan, plan.space, pricer, budget
         self._repeats = repeats
-        self._columns: dict[Tensors, tuple[float, tuple[Step, ...]]] = {}
-        """By the ops that it computes, the fastest run of steps that retains nothing beyond its own ends."""
+        self._columns: dict[Tensors, tuple[float, tuple[PlanStep, ...]]] = {}
+        """For each set of ops, the fastest sequence of steps that computes it and leaves nothing retained."""
 
     def remember(self, kernels: Iterable[KernelCost]) -> None:
         for cost in kernels:
@@ -41,14 +41,15 @@ class Recombiner:
                 and not cost.resident
                 and (cost.is_free or stored >= self._needed_outside(ops))
             ):
-                self._add(ops, cost.latency, (Step(ops),))
+                self._add(ops, cost.latency, (PlanStep(ops),))
 
     def improve(self) -> float:
-        """Returns the gain."""
+        """Replace the plan by a cheaper partition, if there is one. Returns the gain in score."""
         plan = self._plan
-        self.remember(cost for setting, cost in self._pricer.known.items() if cost and not setting.resident)
+        self.remember(cost for placed, cost in self._pricer.known.items() if cost and not placed.resident)
         runs = list(self._runs())
-        # Recomputed ops and locks do not suit a partition, so the runs that have them stay as they are.
+        # A partition cannot express recomputed ops or locks, so the sequences that have them are left as they
+        # are.
         fixed = {
             ops
             for ops, _, steps in runs
@@ -68,7 +69,8 @@ class Recombiner:
         if splice := plan.try_change(dict.fromkeys(range(len(plan.nodes)), ()) | {0: ordered}, 0.0):
             plan.apply(splice)
             return -splice.change
-        for ops in set(chosen).difference(ops for ops, _, _ in runs):  # One of them closes a cycle.
+        # One of the new columns closes a cycle.
+        for ops in set(chosen).difference(ops for ops, _, _ in runs):
             del self._columns[ops]
         return 0.0
 
@@ -76,7 +78,7 @@ class Recombiner:
         space = self._space
         return frozenset([op for op in ops if op in space.outputs or not space.readers[op] <= ops])
 
-    def _add(self, ops: Tensors, latency: float, steps: tuple[Step, ...]) -> None:
+    def _add(self, ops: Tensors, latency: float, steps: tuple[PlanStep, ...]) -> None:
         self._budget.check()
         if latency < self._columns.get(ops, (inf,))[0]:
             self._columns[ops] = latency, steps
@@ -87,7 +89,7 @@ class Recombiner:
                     self._columns.get(there, (inf, ())), (latency, moved), key=itemgetter(0)
                 )
 
-    def _runs(self) -> Iterator[tuple[Tensors, float, tuple[Step, ...]]]:
+    def _runs(self) -> Iterator[tuple[Tensors, float, tuple[PlanStep, ...]]]:
         start, nodes = 0, self._plan.nodes
         for stop, node in enumerate(nodes, 1):
             if not node.after.resident:
@@ -100,8 +102,8 @@ class Recombiner:
                 start = stop
 
     def _solve(self, columns: list[Tensors], rows: int, now: float) -> list[Tensors] | None:
-        """A partition that costs less than `now`."""
-        import highspy  # It takes longer to import than a small search takes to run.
+        """Find columns that cover each op once and cost less than `now`. None if there are none."""
+        import highspy  # Importing it takes longer than a small search does.
 
         self._budget.spend(len(columns) // 4)
         row_of: dict[int, int] = {}

@@ -1,8 +1,11 @@
-"""Where some ops occur again. Repeated layers list like ops in the same order, so a repeat is a shift."""
+"""Finds where a set of ops occurs again.
+
+Repeated layers list their ops in the same order, so a repeat is the same op numbers plus a constant.
+"""
 
 from collections.abc import Iterator
 
-from fusionviz.search.schedules import Step
+from fusionviz.search.schedules import PlanStep
 from fusionviz.search.space import Space, Tensors
 
 
@@ -18,7 +21,7 @@ class Repeats:
             self._likes[-1].append(index)
 
     def shifts(self, ops: Tensors) -> Iterator[int]:
-        """Each distance at which like ops stand, linked among themselves in the same way."""
+        """Each offset at which ops of the same kinds and shapes are connected in the same way."""
         likes, sources = self._likes, self._space.sources
         anchor = min(ops, key=lambda op: (len(likes[op]), op))
         for shift in (like - anchor for like in likes[anchor] if like != anchor):
@@ -27,9 +30,9 @@ class Repeats:
                 if all(sources[op + shift] & moved == _moved(sources[op] & ops, shift) for op in ops):
                     yield shift
 
-    def shifted(self, step: Step, shift: int) -> Step:
+    def shifted(self, step: PlanStep, shift: int) -> PlanStep:
         results = self._space.results(step.hot)
-        return Step(_moved(step.ops, shift), _moved(results, shift) | (step.hot - results))
+        return PlanStep(_moved(step.ops, shift), _moved(results, shift) | (step.hot - results))
 
 
 def _moved(tensors: Tensors, shift: int) -> Tensors:

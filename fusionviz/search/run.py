@@ -1,4 +1,4 @@
-"""One search from start to end: it keeps the best schedule, and shares the budget among the methods."""
+"""Runs one search. It keeps the best schedule so far, and shares the budget among the search methods."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -19,22 +19,27 @@ from fusionviz.search.plan import Plan
 from fusionviz.search.pricer import TOLERANCE, Pricer
 from fusionviz.search.recombine import Recombiner
 from fusionviz.search.repeats import Repeats
-from fusionviz.search.schedules import Stage, read_steps, write_schedule
+from fusionviz.search.schedules import PricedStep, read_steps, write_schedule
 from fusionviz.search.space import Space
 
 MOST_OPS_TO_PROVE = 16
 
 _PATIENCE = 400
-"""Iterations without a gain, for each op and each second of the limit, after which the search gives up."""
+"""The search gives up after this many iterations without a gain, for each op and each second of its limit."""
 
 
 class Candidate(NamedTuple):
+    """A priced schedule that competes to be the search's result."""
+
     schedule: Schedule
     cost: ScheduleCost
 
     @property
     def rank(self) -> tuple[int, float, int]:
-        """Lower is better. What does not fit is as good as its fullest kernel is near to fitting."""
+        """A sort key, in which lower is better.
+
+        Schedules that do not fit are ranked by their largest overflow.
+        """
         return (
             max(kernel.excess_bytes for kernel in self.cost.kernels),
             self.cost.latency,
@@ -48,7 +53,7 @@ class Outcome:
     lower_bound: float
     optimal: bool
     nothing_fits: bool
-    """Proved, not merely suspected."""
+    """True only if the search proved that no schedule fits."""
     ended_by: str
     is_stuck: bool
     """No plan could be made from the start, so nothing was tried."""
@@ -102,7 +107,10 @@ class Search:
         return Outcome(self._best, bound, optimal, self._is_proved and not cost.feasible, ended_by, is_stuck)
 
     def _starts(self) -> Iterator[Schedule]:
-        """Best first. A valid schedule may do what a plan cannot, such as retain an ephemeral."""
+        """The schedules to start from, best first.
+
+        There are several, since a plan cannot express every valid schedule.
+        """
         yield self._best.schedule
         yield (start := self._start.schedule)
         yield Schedule(
@@ -134,7 +142,8 @@ class Search:
                 improve = annealer.episode
             if proof is not None:
                 self._offer_stages(self._plan.stages())
-                # A larger share proves hardly more graphs, and leaves worse schedules at the limit.
+                # Giving the proof a larger share proves few more graphs, and leaves worse schedules at the
+                # time limit.
                 if self._prove(proof, budget.iterations + turn * (4 if space.count <= 12 else 1)):
                     return
             elif budget.iterations - last_gain > max(patience, last_gain):
@@ -142,7 +151,7 @@ class Search:
             turn = turn * 4 if proof else max(turn, budget.iterations // 3)
 
     def _prove(self, proof: Proof, pause_at: float) -> bool:
-        """True if the proof is over."""
+        """Give the proof a turn. Returns True if it has finished."""
         with suppress(PausedError):
             while stages := proof.better_than(self._best_latency(), pause_at):
                 self._offer_stages(stages)
@@ -160,7 +169,7 @@ class Search:
     def _best_latency(self) -> float:
         return self._best.cost.latency if self._best.cost.feasible else inf
 
-    def _offer_stages(self, stages: Sequence[Stage]) -> None:
+    def _offer_stages(self, stages: Sequence[PricedStep]) -> None:
         # Only the cost model's own price of the whole schedule counts.
         with suppress(ScheduleError):
             schedule = write_schedule(self._space, stages)

@@ -1,4 +1,4 @@
-"""From a schedule to a search's steps, and back."""
+"""Converts between schedules and the search's steps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,15 +10,17 @@ from fusionviz.ir.schedule import Kernel, Schedule
 from fusionviz.search.space import NOTHING, Space, Tensors
 
 
-class Step(NamedTuple):
+class PlanStep(NamedTuple):
+    """One kernel as the search chooses it. Its tile, stores and retentions follow from the other steps."""
+
     ops: Tensors
     hot: Tensors = NOTHING
-    """What it reads from fast memory, where an earlier kernel left it."""
+    """The tensors that the kernel finds in fast memory, because an earlier kernel retained them."""
     locked: Kernel | None = None
 
 
-class Stage(NamedTuple):
-    """A step with all that writing it down takes."""
+class PricedStep(NamedTuple):
+    """A step with everything that is needed to write it as a `Kernel`."""
 
     ops: Tensors
     cost: KernelCost | None
@@ -26,15 +28,15 @@ class Stage(NamedTuple):
     locked: Kernel | None = None
 
 
-def read_steps(space: Space, flow: Dataflow) -> Iterator[Step]:
+def read_steps(space: Space, flow: Dataflow) -> Iterator[PlanStep]:
     for kernel, boundary, placement in zip(flow.kernels, flow.boundaries, flow.placements(), strict=True):
         arriving = set(placement.resident).difference(placement.fetched) if boundary.size else set()
         hot = space.numbered(name for name in boundary.reads if flow.storage(name) in arriving)
-        yield Step(space.numbered(kernel.ops), hot, kernel if kernel.locked else None)
+        yield PlanStep(space.numbered(kernel.ops), hot, kernel if kernel.locked else None)
 
 
-def write_schedule(space: Space, stages: Sequence[Stage]) -> Schedule:
-    """The tiles are written out, so that the schedule opens without being searched for again."""
+def write_schedule(space: Space, stages: Sequence[PricedStep]) -> Schedule:
+    """Build the schedule. Its tiles are explicit, so that opening it does not choose them again."""
     plain = [stage.locked or Kernel(space.named(stage.ops)) for stage in stages]
     flow = space.model.dataflow(Schedule(tuple(Kernel(kernel.ops) for kernel in plain)))
     kernels: list[Kernel] = []

@@ -1,8 +1,9 @@
-"""Schedules as paths, walked from the last kernel to the first.
+"""The search space.
 
-Between two kernels all that matters is what the later ones demand: tensors in slow memory, and tensors in
-fast memory. That is little where a model narrows, so a change on one side of a narrow cut leaves the other
-alone. Tensors are numbers here, and an op's is its place in topological order.
+A schedule is walked backwards, from its last kernel to its first. Between two kernels, all that matters is
+which tensors the later kernels need in slow memory and which in fast memory. Few tensors are live where a
+model narrows, so a change on one side of such a point does not affect the other side. Tensors are numbered
+here, and an op's number is its position in topological order.
 """
 
 from collections.abc import Iterable, Mapping
@@ -18,14 +19,16 @@ NOTHING: Tensors = frozenset()
 NO_ALIASES: Mapping[int, int] = MappingProxyType({})
 
 
-class Demands(NamedTuple):
+class LiveTensors(NamedTuple):
+    """The tensors that the kernels after some point need from the kernels before it."""
+
     stored: Tensors
-    """Results only: inputs and weights are always in slow memory."""
+    """The results that must be in slow memory. Inputs and weights always are, and are not listed."""
     resident: Tensors
 
 
-class Setting(NamedTuple):
-    """A kernel's ops and where their tensors live: all that decides its price."""
+class PlacedOps(NamedTuple):
+    """A kernel's ops and where their tensors live, which is everything that decides its price."""
 
     ops: Tensors
     stored: Tensors = NOTHING
@@ -35,6 +38,8 @@ class Setting(NamedTuple):
 
 
 class Outline(NamedTuple):
+    """What a set of ops reads and produces, and whether it can be a kernel."""
+
     names: tuple[str, ...]
     reads: Tensors
     sinks: Tensors
@@ -43,6 +48,8 @@ class Outline(NamedTuple):
 
 
 class Space:
+    """A graph with its tensors numbered, and the rules for stepping over one kernel."""
+
     def __init__(self, model: CostModel) -> None:
         self.model, self.graph = model, model.graph
         ops, given = self.graph.ops, (*self.graph.inputs, *self.graph.weights)
@@ -54,13 +61,13 @@ class Space:
         self.readers = [self.numbered(self.graph.readers[name]) for name in self.names]
         self.outputs = self.numbered(name for name in self.graph.outputs if name in self.graph.op)
         self.dead_ends = frozenset(op for op in range(self.count) if not self.readers[op]) - self.outputs
-        """Ops that nothing needs. A schedule must compute them all the same."""
+        """The ops whose results nothing uses. A schedule must still compute them."""
         self.reshapes = frozenset(index for index, op in enumerate(ops) if op.is_free_reshape)
-        self.renamed_in_vain: set[int] = set()
-        """What a reshape turns into a dead end. As a free kernel it makes no demand, but needs its source."""
+        self.feeds_unused_reshape: set[int] = set()
+        """The tensors that an unused reshape reads. They must be computed, although no kernel loads them."""
         for op in sorted(self.reshapes, reverse=True):
-            if op in self.dead_ends or op in self.renamed_in_vain:
-                self.renamed_in_vain |= self.sources[op]
+            if op in self.dead_ends or op in self.feeds_unused_reshape:
+                self.feeds_unused_reshape |= self.sources[op]
         self.outline = lru_cache(maxsize=100_000)(self._outline)
 
     def numbered(self, names: Iterable[str]) -> Tensors:
@@ -75,23 +82,25 @@ class Space:
     def results(self, tensors: Iterable[int]) -> Tensors:
         return frozenset([index for index in tensors if index < self.count])
 
-    def cross(
+    def step_back(
         self,
         ops: Tensors,
         own: Tensors,
         hot: Tensors,
-        after: Demands,
+        after: LiveTensors,
         storage: Mapping[int, int] = NO_ALIASES,
-    ) -> tuple[Setting, Demands] | None:
-        """A kernel's setting and what must be ready before it; None if it cannot meet the demands after it.
+    ) -> tuple[PlacedOps, LiveTensors] | None:
+        """Step backwards over a kernel, given the tensors that are live after it.
 
-        No earlier kernel computes the `own` ops. It finds the `hot` tensors in fast memory.
+        Returns the kernel's placement and the tensors that are live before it, or None if it cannot provide
+        what is needed. The `own` ops are those that no earlier kernel computes, and the `hot` tensors are
+        already in fast memory.
         """
         outline, model = self.outline(ops), self.model
         if not outline.can_run:
             return None
         if outline.is_free:
-            return Setting(ops), Demands(*(self._before_renaming(ops, demanded) for demanded in after))
+            return PlacedOps(ops), LiveTensors(*(self._before_renaming(ops, demanded) for demanded in after))
         reads = outline.reads
         aliases: tuple[tuple[int, int], ...] = ()
         if storage:
@@ -104,8 +113,8 @@ class Space:
             if not own.isdisjoint(after.stored - stored) or not after.resident <= outline.sinks:
                 return None
         carried, cold = after.resident - ops, reads - hot
-        setting = Setting(ops, stored, after.resident | hot, carried & cold, aliases)
-        return setting, Demands((after.stored - stored) | self.results(cold), (carried - cold) | hot)
+        placed = PlacedOps(ops, stored, after.resident | hot, carried & cold, aliases)
+        return placed, LiveTensors((after.stored - stored) | self.results(cold), (carried - cold) | hot)
 
     def _before_renaming(self, reshapes: Tensors, demanded: Tensors) -> Tensors:
         for op in sorted(reshapes, reverse=True):

@@ -1,4 +1,4 @@
-"""A project's runtimes: assessing them, and changing them one figure at a time."""
+"""Assesses a project's runtimes, and edits its deployment."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,8 +14,8 @@ from fusionviz.fusers.registry import fuser_name
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.project.deployment import Deployment, DeploymentFieldError
 from fusionviz.project.project import Project
-from fusionviz.runtimes.assessment import Verdicts, assess
-from fusionviz.search.budget import Progress
+from fusionviz.runtimes.assessment import RuntimeComparison, assess
+from fusionviz.search.budget import SearchProgress
 
 
 def deployment_of(project: Project) -> Deployment:
@@ -25,8 +25,8 @@ def deployment_of(project: Project) -> Deployment:
 _shipped: Callable[[], Deployment] = cache(lambda: read_deployment({}))
 
 
-def assess_project(project: Project, progress: Progress | None = None) -> Verdicts:
-    """Runs each fuser that a runtime uses."""
+def assess_project(project: Project, progress: SearchProgress | None = None) -> RuntimeComparison:
+    """Assess the project's runtimes, after running each fuser that one of them uses."""
     model = cost_model(project.graph, project.hardware)
 
     @cache

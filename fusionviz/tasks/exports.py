@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from fusionviz.analysis.comparison import Entry
+from fusionviz.analysis.comparison import Entry, run_fuser
 from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.cost.protocol import Feature
-from fusionviz.cost.rules import rules_of
+from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.formats.contest import saved_schedule_data
 from fusionviz.formats.model_file import ModelFile
 from fusionviz.formats.priced_for import PricedFor
@@ -101,7 +101,10 @@ def _loops(subject: Subject) -> str:
 def _html(subject: Subject) -> str:
     from fusionviz.render.export.report import report_html  # Plotly takes a while to import.
 
-    return report_html(subject.entry, subject.rivals(), _figures(subject.entry), subject.pending)
+    entry, rivals = subject.entry, dict(subject.rivals())
+    if "unfused" not in rivals:  # The report's speed-ups are measured against it.
+        rivals["unfused"] = run_fuser(cost_model(entry.flow.graph, entry.cost.hardware), "unfused")
+    return report_html(entry, rivals, _figures(subject.entry), subject.pending)
 
 
 def _trace(subject: Subject) -> str:

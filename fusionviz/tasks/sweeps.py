@@ -1,4 +1,4 @@
-"""What can be swept in a project, for the command line and the page alike."""
+"""Runs sweeps over a project's hardware figures and dimensions, and reads their ranges."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from fusionviz.analysis.sweeps import Sweep, front, spaced, sweep
 from fusionviz.cost.protocol import CostModel, Feature
 from fusionviz.cost.rules import cost_model, rules_of
+from fusionviz.formats.document import Document
 from fusionviz.formats.graph_file import graph_data, read_graph
 from fusionviz.formats.model_file import ModelFile, Sizes
-from fusionviz.formats.reading import Document
 from fusionviz.generate import TEMPLATES, generate, true_recipe
 from fusionviz.ir.errors import FusionvizError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
@@ -38,13 +38,17 @@ class GraphDimension(NamedTuple):
     graph_at: Callable[[int], Graph]
 
     def rounded(self, value: float) -> int:
-        """Round sizes divide into heads and tiles, as the present one does."""
+        """Round to a multiple of a power of two that divides the present size, so that heads and tiles still
+        divide it.
+        """
         step = max((self.size & -self.size) // _SPAN, 1)
         return max(round(value / step), 1) * step
 
 
 def dimensions(graph: Graph) -> dict[str, GraphDimension]:
-    """An ONNX model's symbolic ones, a template's sizes, or else the extents that the inputs have."""
+    """The sizes that can be swept: an ONNX model's symbolic dimensions, a template's sizes, or else the
+    inputs' extents.
+    """
     if isinstance(file := graph.open_source, ModelFile) and file.sizes.dims:
         return {
             name: GraphDimension(size, partial(_reloaded, file, name))
@@ -74,7 +78,10 @@ def _reloaded(file: ModelFile, name: str, size: int) -> Graph:
 
 
 def _resized(graph: Graph, name: str, axis: int, size: int) -> Graph:
-    """Every input of the same shape changes with it, as the operands of an add must."""
+    """Resize one axis of an input.
+
+    Every input of the same shape changes too, as the operands of an add must.
+    """
     data, old = graph_data(graph), graph.tensor[name].shape
     for entry in data["inputs"]:
         if entry["shape"] == old:

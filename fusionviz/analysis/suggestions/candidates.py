@@ -11,11 +11,11 @@ from fusionviz import edits
 from fusionviz.analysis.comparison import Entry
 from fusionviz.analysis.suggestions.titles import OpNames
 from fusionviz.cost.protocol import CostModel
-from fusionviz.edits import Passage
+from fusionviz.edits import EdgeRoute
 from fusionviz.ir.op_table import Family
 from fusionviz.ir.schedule import Schedule
 
-Place = tuple[int, ...]
+KernelIndices = tuple[int, ...]
 """The indices of the kernels that an edit changes, in rising order."""
 
 _MOST_KERNELS_FOR_ALL_PAIRS = 20
@@ -37,7 +37,7 @@ class CandidateEdit:
     """One edit, and all the places where the same kernels allow it."""
 
     title: str
-    places: list[Place]
+    places: list[KernelIndices]
     make: Callable[[], Schedule]
     """Makes the edit in the first place."""
     is_merge: bool
@@ -92,20 +92,20 @@ class _Finder:
         for alike in self._by_class(self._edges()):
             place, operand = alike[0]
             index, tensor = place[-1], self._operands(place[-1])[operand]
-            now = edits.passage(self._flow, tensor, index)
+            now = edits.edge_route(self._flow, tensor, index)
             result, reader = (
                 self._names.of_tensor(self._flow.storage(tensor)),
                 self._names.of_kernel(self._kernels[index].ops),
             )
             titles = {
-                Passage.SPILL: f"Spill {result} before the {reader}",
-                Passage.RETAIN: f"Retain {result} for the {reader}",
+                EdgeRoute.SPILL: f"Spill {result} before the {reader}",
+                EdgeRoute.RETAIN: f"Retain {result} for the {reader}",
             }
             # Recomputing a result for its only reader is a merge, which is listed already.
-            if now is not Passage.FUSED and tensor in self._graph.op and self._graph.readers[tensor][1:]:
-                titles[Passage.RECOMPUTE] = f"Recompute {result} in the {reader}"
+            if now is not EdgeRoute.FUSED and tensor in self._graph.op and self._graph.readers[tensor][1:]:
+                titles[EdgeRoute.RECOMPUTE] = f"Recompute {result} in the {reader}"
             for way in [way for way in titles if way is not now]:
-                saves_traffic = now is Passage.SPILL
+                saves_traffic = now is EdgeRoute.SPILL
                 cycles = sum(self._stall(at, tensor) for at in place) / 2 if saves_traffic else 0
                 make = partial(edits.route, self._model, self._flow.schedule, tensor, index, way)
                 yield self._edit(titles[way], [each for each, _ in alike], make, cycles)
@@ -132,7 +132,7 @@ class _Finder:
                 )
 
     def _edit(
-        self, title: str, places: list[Place], make: Callable[[], Schedule], cycles: float
+        self, title: str, places: list[KernelIndices], make: Callable[[], Schedule], cycles: float
     ) -> CandidateEdit:
         excess = sum(self._costs[index].excess_bytes for index in places[0])
         return CandidateEdit(title, places, make, False, Gain(excess, cycles))
@@ -201,7 +201,7 @@ class _Finder:
                 chain.remove(index)
         return chain
 
-    def _is_convex(self, place: Place) -> bool:
+    def _is_convex(self, place: KernelIndices) -> bool:
         """Whether no path leaves these kernels and comes back to them."""
         pending = [other for index in place for other in self._consumers[index] if other not in place]
         seen = set(pending)
@@ -213,7 +213,7 @@ class _Finder:
                 seen |= self._consumers[index]
         return True
 
-    def _edges(self) -> Iterator[tuple[Place, int]]:
+    def _edges(self) -> Iterator[tuple[KernelIndices, int]]:
         """For each edge that has a choice of route, the kernels at its ends and its operand number."""
         flow = self._flow
         for index in range(len(self._kernels)):
@@ -228,9 +228,11 @@ class _Finder:
         op = self._graph.op
         return list(dict.fromkeys(source for name in self._kernels[index].ops for source in op[name].inputs))
 
-    def _by_class(self, found: Iterable[tuple[Place, int]]) -> Iterable[list[tuple[Place, int]]]:
+    def _by_class(
+        self, found: Iterable[tuple[KernelIndices, int]]
+    ) -> Iterable[list[tuple[KernelIndices, int]]]:
         """Groups the places that have the same tag and the same kernels, linked in the same way."""
-        classes: dict[Hashable, list[tuple[Place, int]]] = {}
+        classes: dict[Hashable, list[tuple[KernelIndices, int]]] = {}
         for place, tag in found:
             self._model.checkpoint()
             ops = [name for index in place for name in self._kernels[index].ops]
@@ -253,7 +255,7 @@ class _Finder:
         op = self._graph.op
         return tuple([numbers.setdefault(source, len(numbers)) for name in ops for source in op[name].inputs])
 
-    def _merge_estimate(self, place: Place, title: str) -> float:
+    def _merge_estimate(self, place: KernelIndices, title: str) -> float:
         """The launches that a merge saves, and the time that its kernels wait for each other's results."""
         flow, costs = self._flow, [self._costs[index] for index in place]
         cycles = sum(cost.launch_time for cost in costs) - max(cost.launch_time for cost in costs)

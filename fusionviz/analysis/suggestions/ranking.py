@@ -11,14 +11,14 @@ from weakref import WeakKeyDictionary
 from fusionviz import edits
 from fusionviz.analysis.comparison import Entry
 from fusionviz.analysis.scopes import Scopes
-from fusionviz.analysis.suggestions.candidates import CandidateEdit, Gain, Place, candidate_edits
+from fusionviz.analysis.suggestions.candidates import CandidateEdit, Gain, KernelIndices, candidate_edits
 from fusionviz.analysis.suggestions.titles import OpNames, module_name
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.edits.arrange import replace_kernels
 from fusionviz.edits.grouping import merged_kernel
-from fusionviz.edits.locking import pin_locked_tiles
-from fusionviz.edits.repeating import renamed_kernel
+from fusionviz.edits.locks import pin_locked_tiles
+from fusionviz.edits.repeats import renamed_kernel
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.schedule import Kernel, Schedule
 from fusionviz.search.budget import Budget, SpentError
@@ -89,10 +89,10 @@ def suggest(
     return Advice(ranking.suggestions(), len(ranking.priced), len(candidates))
 
 
-class _Step(NamedTuple):
+class _Proposal(NamedTuple):
     """Edits that have one title, in places that do not overlap."""
 
-    parts: list[tuple[CandidateEdit, Place]]
+    parts: list[tuple[CandidateEdit, KernelIndices]]
     kernels: frozenset[int]
     gain: Gain
 
@@ -144,7 +144,7 @@ class _Ranking:
         """Applies the best steps to the whole schedule, so that each stated saving is exact."""
         suggestions: list[Suggestion] = []
 
-        def accept(step: _Step) -> bool:
+        def accept(step: _Proposal) -> bool:
             if suggestion := self._applied(step):
                 suggestions.append(suggestion)
             return suggestion is not None
@@ -153,10 +153,12 @@ class _Ranking:
         self._distinct(map(self._step, priced), accept)
         return tuple(sorted(suggestions, key=lambda each: self._gain_of(each.cost), reverse=True))
 
-    def _distinct(self, steps: Iterable[_Step], accept: Callable[[_Step], bool] = bool) -> list[_Step]:
+    def _distinct(
+        self, steps: Iterable[_Proposal], accept: Callable[[_Proposal], bool] = bool
+    ) -> list[_Proposal]:
         """The best few steps that `accept` takes. Each gives up the places that a better one changes."""
         waiting = sorted((step for step in steps if step.parts), key=_STEP_GAIN)
-        chosen: list[_Step] = []
+        chosen: list[_Proposal] = []
         taken: set[int] = set()
         while waiting and len(chosen) < _SHOWN:
             step = waiting.pop()
@@ -172,10 +174,10 @@ class _Ranking:
         count = len(candidate.places) if self._everywhere else 1
         return Gain(candidate.gain.excess_bytes * count, candidate.gain.cycles * count)
 
-    def _step(self, candidates: Iterable[CandidateEdit], taken: Collection[int] = ()) -> _Step:
+    def _step(self, candidates: Iterable[CandidateEdit], taken: Collection[int] = ()) -> _Proposal:
         """The edits that help, the best first, in each place that is free of the `taken` kernels."""
         helpful = sorted((each for each in candidates if each.gain > _NO_GAIN), key=lambda each: each.gain)
-        parts: list[tuple[CandidateEdit, Place]] = []
+        parts: list[tuple[CandidateEdit, KernelIndices]] = []
         kernels = set(taken)
         for candidate in reversed(helpful):
             stands_alone = not self._everywhere or (
@@ -191,7 +193,7 @@ class _Ranking:
                 break
         gains = [candidate.gain for candidate, _ in parts]
         total = Gain(sum(gain.excess_bytes for gain in gains), sum(gain.cycles for gain in gains))
-        return _Step(parts, frozenset(kernels).difference(taken), total)
+        return _Proposal(parts, frozenset(kernels).difference(taken), total)
 
     def _is_local(self, candidate: CandidateEdit) -> bool:
         """Whether the edit is a merge that leaves the prices of all other kernels as they are."""
@@ -224,7 +226,7 @@ class _Ranking:
             self._replacements[candidate] = replacements
         return gain
 
-    def _applied(self, step: _Step) -> Suggestion | None:
+    def _applied(self, step: _Proposal) -> Suggestion | None:
         """The step in all its places or, where that fails or gains less, in its best place alone."""
         best = step.parts[0][0]
         for parts in [step.parts, step.parts[:1]] if step.parts[1:] else [step.parts]:
@@ -235,14 +237,16 @@ class _Ranking:
                     return self._suggestion(best.title, [place for _, place in parts], schedule, cost)
         return None
 
-    def _schedule_with(self, parts: Sequence[tuple[CandidateEdit, Place]]) -> Schedule:
+    def _schedule_with(self, parts: Sequence[tuple[CandidateEdit, KernelIndices]]) -> Schedule:
         candidate, place = parts[0]
         if len(parts) == 1 and place == candidate.places[0]:
             return candidate.make()
         replacements = dict(pair for part in parts for pair in self._replacements_at(*part))
         return replace_kernels(self._model, self._schedule, replacements)
 
-    def _replacements_at(self, candidate: CandidateEdit, place: Place) -> Iterator[tuple[int, list[Kernel]]]:
+    def _replacements_at(
+        self, candidate: CandidateEdit, place: KernelIndices
+    ) -> Iterator[tuple[int, list[Kernel]]]:
         twin: Mapping[str, str] = dict(zip(self._ops(candidate.places[0]), self._ops(place), strict=True))
         for index, kernels in zip(place, self._replacements[candidate], strict=True):
             yield index, [renamed_kernel(self._model.graph, kernel, twin) for kernel in kernels]
@@ -255,7 +259,7 @@ class _Ranking:
         return cost
 
     def _suggestion(
-        self, title: str, places: Sequence[Place], schedule: Schedule, cost: ScheduleCost
+        self, title: str, places: Sequence[KernelIndices], schedule: Schedule, cost: ScheduleCost
     ) -> Suggestion:
         ops = [self._ops(place) for place in sorted(places)]
         where = module_name(self._scopes.path, ops)
@@ -264,7 +268,7 @@ class _Ranking:
             title, where, len(places), changed, schedule, cost, self._cost.latency - cost.latency
         )
 
-    def _ops(self, place: Place) -> list[str]:
+    def _ops(self, place: KernelIndices) -> list[str]:
         return [name for index in place for name in self._schedule.kernels[index].ops]
 
     def _gain_of(self, cost: ScheduleCost) -> Gain:

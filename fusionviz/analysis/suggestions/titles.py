@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import takewhile
 
-from fusionviz.fusers.patterns.library import BUILT_IN, ROLES
-from fusionviz.fusers.patterns.matching import matches
+from fusionviz.fusers.patterns.matcher import matches
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.op_table import Family
+from fusionviz.project.patterns import BUILT_IN, ROLES
 
 _COMPOSITES = {"gelu": "GELU", "layer norm": "layer norm", "rms norm": "RMS norm", "attention": "attention"}
 """The built-in patterns that people think of as one op, with their usual names."""

@@ -1,5 +1,9 @@
-"""Fuses named op sequences: `library` has them, `matching` finds them, `choosing` picks among the matches."""
+"""Fuses named sequences of ops.
 
-from fusionviz.fusers.patterns.choosing import FUSER
+`project.patterns` defines the patterns, `matcher` finds them in a graph, and `selection` picks among the
+matches.
+"""
+
+from fusionviz.fusers.patterns.selection import FUSER
 
 __all__ = ["FUSER"]

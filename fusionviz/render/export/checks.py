@@ -1,4 +1,4 @@
-"""The wording of a verification and of measurements."""
+"""The results of verifying and measuring, as sentences and table rows."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +12,7 @@ _COUNTS = {"loaded": "bytes_loaded", "stored": "bytes_stored", "peak fast": "pea
 
 
 def verification_lines(result: Verification) -> list[str]:
-    """The verdict first."""
+    """Sentences that describe a verification, starting with the verdict."""
     agreed = [
         f"The results match {check.against} to {check.error:.1e} of their largest value "
         f"(tolerance {check.tolerance:g})."

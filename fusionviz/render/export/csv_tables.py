@@ -9,7 +9,7 @@ from fusionviz.formats.priced_for import PricedFor
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
-from fusionviz.runtimes.assessment import Verdicts
+from fusionviz.runtimes.assessment import RuntimeComparison
 
 if TYPE_CHECKING:  # The interpreter takes a while to import.
     from fusionviz.execute.measuring import Measured
@@ -63,7 +63,7 @@ def comparison_csv(entries: Mapping[str, Entry]) -> str:
     return rows_csv(rows, cycle_columns(first.flow.graph, first.cost.hardware))
 
 
-def runtimes_csv(verdicts: Verdicts, graph: Graph, hardware: Hardware) -> str:
+def runtimes_csv(verdicts: RuntimeComparison, graph: Graph, hardware: Hardware) -> str:
     """A row for each runtime, with its dispatch stack."""
     rows = [
         {"runtime": name, "chosen": name == verdicts.choice, "total_ms": each.total_ms}

@@ -10,7 +10,7 @@ import graphviz
 from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import rules_of
-from fusionviz.edits import Passage, passage
+from fusionviz.edits import EdgeRoute, edge_route
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
@@ -20,10 +20,10 @@ from fusionviz.render.units import excess_text, printable, shape_text, time_text
 
 _WHOLE_OPS, _PART_OPS = 600, 150
 _EDGE_STYLES = {
-    Passage.FUSED: {"penwidth": "2"},
-    Passage.RECOMPUTE: {"penwidth": "2"},
-    Passage.RETAIN: {"color": "#12a150", "penwidth": "2", "label": " retained"},
-    Passage.SPILL: {"style": "dashed", "color": palette.NEUTRAL},
+    EdgeRoute.FUSED: {"penwidth": "2"},
+    EdgeRoute.RECOMPUTE: {"penwidth": "2"},
+    EdgeRoute.RETAIN: {"color": "#12a150", "penwidth": "2", "label": " retained"},
+    EdgeRoute.SPILL: {"style": "dashed", "color": palette.NEUTRAL},
 }
 
 
@@ -49,7 +49,7 @@ def _source(
         node_attr={"shape": "box", "style": "rounded,filled", "fillcolor": "white", **font},
         edge_attr=font,
     )
-    # Ids are made up, since Graphviz reads "x:0" as a port. A recomputed op has a node in each kernel.
+    # Node ids are generated, since Graphviz reads a name such as "x:0" as a port.
     inputs = {tensor.name for tensor in graph.inputs}
     read = dict.fromkeys(name for index in shown for name in flow.boundaries[index].reads if name in inputs)
     ids = {(name, -1): f"input{number}" for number, name in enumerate(read)}
@@ -64,7 +64,8 @@ def _source(
         ]
         lines += [] if priced.is_free else [f"tile {shape_text(priced.tile)}"]
         lines += [] if priced.fits else [excess_text(priced)]
-        # Built apart, since a subgraph that is opened in place starts as a copy of all that came before.
+        # The cluster is built separately, because `dot.subgraph()` as a context copies the whole graph so
+        # far.
         cluster = graphviz.Digraph(f"cluster{index}")
         outline = colour if priced.fits else palette.OVER_CAPACITY
         cluster.attr(
@@ -89,12 +90,15 @@ def _source(
             if tail is None or (is_stub(graph, link) and (link.tensor, index) not in ids):
                 tail = f"stub{next(stubs)}"
                 dot.node(tail, _label(link.tensor), shape="plaintext", style="")
-            dot.edge(tail, head, **_EDGE_STYLES[passage(flow, link.tensor, index)])
+            dot.edge(tail, head, **_EDGE_STYLES[edge_route(flow, link.tensor, index)])
     return str(dot.source)
 
 
 def schedule_svg(flow: Dataflow, cost: ScheduleCost) -> str:
-    """Graphviz would take minutes on a large graph, so that is drawn in parts, one below the other."""
+    """Draw the schedule.
+
+    Graphviz would take minutes on a large graph, so one is drawn in parts that are stacked.
+    """
     parts = run_dot(_sources(flow, cost, _parts(flow)), "svg")
     if len(parts) == 1:
         return parts[0]
@@ -119,7 +123,9 @@ def _parts(flow: Dataflow) -> Iterator[range]:
 
 
 def _label(*lines: str) -> str:
-    """Escaped, because Graphviz gives meaning to backslashes, entities and a leading angle bracket."""
+    """A Graphviz label that shows these lines literally, including backslashes, entities and
+    angle brackets.
+    """
     plain = (printable(line).replace("\\", "\\\\").replace("&", "&amp;") for line in lines)
     label: str = graphviz.nohtml("\\n".join(plain))
     return label

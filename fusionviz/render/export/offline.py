@@ -13,8 +13,8 @@ h1, h2, p { overflow-wrap: anywhere; }
 td, .figure { white-space: nowrap; }
 td.names { min-width: 14em; white-space: normal; overflow-wrap: anywhere; }
 .table { overflow-x: auto; }
-table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }
-td, th { padding: 3px 12px 3px 0; border-bottom: 1px solid #dde1e6; text-align: left; }
+table { width: 100%; font-size: 12px; border-collapse: collapse; font-variant-numeric: tabular-nums; }
+td, th { padding: 3px 8px 3px 0; border-bottom: 1px solid #dde1e6; text-align: left; }
 th { color: #5c6570; font-weight: 400; }
 .active { font-weight: 600; }
 .graph { max-height: 80vh; overflow: auto; border: 1px solid #dde1e6; text-align: center; }

@@ -19,11 +19,14 @@ _PART_COLOURS = {"launch": palette.NEUTRAL, "memory": palette.MEMORY, "compute":
 _MOST_BARS = 400
 _MOST_TICKS = 10
 _LABELLED_SHARE = 0.06
-"""A block needs this share of the timeline's width, and twice it of its height, to be labelled."""
+"""A block gets a label if it has this share of the timeline's width, and twice this share of its height."""
 
 
 def _runs(count: int) -> list[range]:
-    """The kernels that each bar stands for. A browser takes many seconds to draw thousands of bars."""
+    """The range of kernels that each bar stands for.
+
+    Thousands of bars would take a browser seconds to draw.
+    """
     length = -(-count // _MOST_BARS)
     return [range(start, min(start + length, count)) for start in range(0, count, length)]
 
@@ -192,7 +195,7 @@ def _held(moment: Moment) -> int:
 
 
 def _fullest(run: Sequence[Moment], has_cache: bool) -> Moment:
-    """One moment that stands for a run of them, with its highest use of each memory."""
+    """One moment that summarises several, with their highest use of each memory."""
     fullest = max(run, key=lambda moment: moment.fast_bytes)
     duration, slow = sum(moment.duration for moment in run), max(moment.slow_bytes for moment in run)
     resident = max(run, key=_held).resident if has_cache else fullest.resident
@@ -234,6 +237,6 @@ class _Blocks:
 
 
 def _bars(**properties: Any) -> dict[str, Any]:
-    # The page marks the selection itself, so Plotly's own dimming is turned off.
+    # Clicking a bar should not dim the others.
     plain = {"hovertemplate": "%{customdata[1]}<extra></extra>", "unselected": {"marker": {"opacity": 1}}}
     return {"type": "bar", **plain, **properties}

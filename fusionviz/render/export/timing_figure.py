@@ -15,7 +15,11 @@ from fusionviz.render.plots import axis_title, figure
 
 
 def timing_figure(results: Mapping[str, Measured], *, by_kernel: bool) -> go.Figure:
-    """A point on the diagonal was predicted exactly. Its bar runs from the fastest round to the slowest."""
+    """Plot measured against predicted time.
+
+    A point on the diagonal was predicted exactly, and its error bar runs from the fastest round to the
+    slowest.
+    """
     traces, times = [], []
     for place, (name, result) in enumerate(results.items()):
         timings: Mapping[Any, Timing] = dict(enumerate(result.kernels)) if by_kernel else {None: result.total}

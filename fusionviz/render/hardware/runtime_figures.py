@@ -1,4 +1,4 @@
-"""The dispatch stacks, and cumulative time with each crossing marked."""
+"""Charts of the runtimes: their dispatch stacks, and their cumulative time with the break-even points."""
 
 from html import escape
 from math import log10
@@ -11,7 +11,7 @@ from fusionviz.render import palette
 from fusionviz.render.hardware.runtimes import ms_text, part_text
 from fusionviz.render.plots import axis_title, figure
 from fusionviz.render.units import seconds_unit
-from fusionviz.runtimes.assessment import Verdicts
+from fusionviz.runtimes.assessment import RuntimeComparison
 
 _PART_COLOURS = {
     "compute": palette.COMPUTE,
@@ -23,7 +23,7 @@ _PART_COLOURS = {
 }
 
 
-def stack_figure(verdicts: Verdicts) -> go.Figure:
+def stack_figure(verdicts: RuntimeComparison) -> go.Figure:
     stacks = [each.stack for each in verdicts.runtimes.values()]
     seconds, unit = seconds_unit(max(stack.total for stack in stacks) / 1000)
     traces = [
@@ -48,8 +48,8 @@ def stack_figure(verdicts: Verdicts) -> go.Figure:
     ).update_layout(legend_traceorder="normal")
 
 
-def payback_figure(verdicts: Verdicts) -> go.Figure:
-    """Both axes are logarithmic, since break-evens lie many powers of ten apart."""
+def payback_figure(verdicts: RuntimeComparison) -> go.Figure:
+    """Plot cumulative time against inferences, on logarithmic axes since break-even points lie far apart."""
     deployment = verdicts.deployment
     count = deployment.profile.inferences
     last = 5.0 * max(count, *(each.break_even or 1 for each in verdicts.runtimes.values()))

@@ -16,7 +16,7 @@ from fusionviz.render.units import (
     seconds_text,
     sentence,
 )
-from fusionviz.runtimes.assessment import NO_CLOCK_WARNING, Assessment, Verdicts
+from fusionviz.runtimes.assessment import NO_CLOCK_WARNING, Assessment, RuntimeComparison
 
 ILLUSTRATIVE_NOTE = (
     "The runtimes and profiles that ship are illustrative, not measured. Put in your own figures."
@@ -35,7 +35,7 @@ def schedule_text(runtime: Runtime) -> str:
     return runtime.schedule or runtime.fuser or f"{runtime.fusion_factor:g} ops a launch"
 
 
-def break_even_text(name: str, verdicts: Verdicts) -> str:
+def break_even_text(name: str, verdicts: RuntimeComparison) -> str:
     each = verdicts.runtimes[name]
     if name == verdicts.deployment.baseline:
         return "baseline"
@@ -44,7 +44,7 @@ def break_even_text(name: str, verdicts: Verdicts) -> str:
     return f"{each.break_even:,}: {'pays back' if each.pays_back else 'too late'}"
 
 
-def runtime_rows(verdicts: Verdicts) -> list[dict[str, str]]:
+def runtime_rows(verdicts: RuntimeComparison) -> list[dict[str, str]]:
     return [
         {
             "runtime": name,
@@ -62,7 +62,7 @@ def runtime_rows(verdicts: Verdicts) -> list[dict[str, str]]:
     ]
 
 
-def stack_rows(verdicts: Verdicts) -> list[dict[str, str]]:
+def stack_rows(verdicts: RuntimeComparison) -> list[dict[str, str]]:
     return [
         {"runtime": name}
         | {part_text(part): ms_text(time) for part, time in each.stack.parts.items()}
@@ -71,8 +71,8 @@ def stack_rows(verdicts: Verdicts) -> list[dict[str, str]]:
     ]
 
 
-def choice_text(verdicts: Verdicts) -> str:
-    """The answer, and why."""
+def choice_text(verdicts: RuntimeComparison) -> str:
+    """Says which runtime to deploy, and why."""
     deployment, name = verdicts.deployment, verdicts.choice
     if name is None:
         return f"No runtime keeps the budgets of the {deployment.profile.name} profile."
@@ -93,7 +93,7 @@ def choice_text(verdicts: Verdicts) -> str:
     return text
 
 
-def rejections(verdicts: Verdicts) -> dict[str, str]:
+def rejections(verdicts: RuntimeComparison) -> dict[str, str]:
     choice = verdicts.choice
 
     def reason(each: Assessment) -> str:
@@ -119,7 +119,7 @@ def unsupported_text(each: Assessment) -> str:
     return f"It does not support {lacking}. The figures here do not include what that costs."
 
 
-def caveats(verdicts: Verdicts, graph: Graph, hardware: Hardware) -> list[str]:
+def caveats(verdicts: RuntimeComparison, graph: Graph, hardware: Hardware) -> list[str]:
     is_illustrative = any(runtime.illustrative for runtime in verdicts.deployment.runtimes.values())
     notes = [ILLUSTRATIVE_NOTE] if is_illustrative else []
     if hardware.clock_hz is None:
@@ -127,8 +127,8 @@ def caveats(verdicts: Verdicts, graph: Graph, hardware: Hardware) -> list[str]:
     return [*notes, rules_of(graph).note]
 
 
-def memo(verdicts: Verdicts, graph: Graph, hardware: Hardware) -> str:
-    """As Markdown."""
+def memo(verdicts: RuntimeComparison, graph: Graph, hardware: Hardware) -> str:
+    """The decision memo, as Markdown."""
     profile, choice = verdicts.deployment.profile, verdicts.choice
     setting = (
         f"On {hardware.name}, for the {profile.name} profile: {count_text(profile.inferences, 'inference')}, "

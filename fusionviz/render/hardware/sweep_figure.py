@@ -14,7 +14,7 @@ from fusionviz.render.units import time_text, time_unit
 
 
 def sweep_figure(sweep: Sweep, hardware: Hardware) -> go.Figure:
-    """A curve is missing where its schedule does not fit."""
+    """Plot latency against the swept value. A curve has a gap where its schedule does not fit."""
     points = sweep.points
     across, across_name = axis_unit(sweep.over, hardware)
     up, up_name = time_unit(min(point.latency for point in points), hardware)

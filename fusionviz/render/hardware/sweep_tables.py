@@ -1,4 +1,4 @@
-"""A sweep in words and rows."""
+"""A sweep's units, and its results as sentences, table rows, JSON and CSV."""
 
 from typing import Any
 

@@ -7,7 +7,7 @@ import typer
 
 from fusionviz import api
 from fusionviz.analysis.comparison import price_entry, run_fusers
-from fusionviz.cli import printing
+from fusionviz.cli import output
 from fusionviz.cli.application import DOES_NOT_FIT, app
 from fusionviz.cli.arguments import (
     AsJson,
@@ -54,7 +54,7 @@ def export(
             "onnx: the model, with a function for each kernel. loops: each kernel's loop nest.",
         ),
     ],
-    output: Output,
+    output_path: Output,
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
@@ -64,24 +64,24 @@ def export(
     """Write a schedule in another form."""
     project = open_project(graph, schedule, hardware, dim, shape, dtype)
     entry = price_entry(cost_model(project.graph, project.hardware), project.schedule)
-    subject = Subject(entry, lambda: run_fusers(project, printing.print_warning), printing.print_warning)
+    subject = Subject(entry, lambda: run_fusers(project, output.print_warning), output.print_warning)
     with located(graph):
         content, cost = EXPORTS[export_format](subject), entry.cost
-    write_file(output, content)
-    printing.print_warnings(cost.warnings if cost.feasible else [*cost.warnings, "the schedule does not fit"])
+    write_file(output_path, content)
+    output.print_warnings(cost.warnings if cost.feasible else [*cost.warnings, "the schedule does not fit"])
     if as_json:
-        printing.print_json({"file": str(output), "format": export_format, "feasible": cost.feasible})
+        output.print_json({"file": str(output_path), "format": export_format, "feasible": cost.feasible})
     raise typer.Exit(0 if cost.feasible else DOES_NOT_FIT)
 
 
 @app.command(epilog=describe_defaults({name: template.settings for name, template in TEMPLATES.items()}))
 def generate(
     template: Annotated[str, typer.Argument(metavar="TEMPLATE", help="One of those listed below.")],
-    output: Output,
+    output_path: Output,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")
     ] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same graph.")] = 0,
 ) -> None:
     """Write a graph from a template."""
-    api.save(generate_graph(template, parse_pairs("--set", "KEY=VALUE", settings, str), seed), output)
+    api.save(generate_graph(template, parse_pairs("--set", "KEY=VALUE", settings, str), seed), output_path)

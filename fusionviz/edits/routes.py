@@ -1,4 +1,4 @@
-"""Edits of how a tensor reaches its reader: through slow memory, retained, or computed again."""
+"""Edits that change how a tensor reaches its reader: through slow memory, retained, or recomputed."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -14,26 +14,28 @@ from fusionviz.ir.errors import listing
 from fusionviz.ir.schedule import Kernel, Schedule, kernel_label
 
 
-class Passage(StrEnum):
+class EdgeRoute(StrEnum):
+    """How a tensor gets from its producer to a kernel that reads it."""
+
     FUSED = "fused"
     SPILL = "spill"
     RETAIN = "retain"
     RECOMPUTE = "recompute"
 
 
-def passage(flow: Dataflow, tensor: str, index: int) -> Passage:
+def edge_route(flow: Dataflow, tensor: str, index: int) -> EdgeRoute:
     """How `tensor` reaches its readers in the kernel at `index`."""
     if tensor in flow.kernels[index].ops:
-        return Passage.FUSED if flow.home[tensor] == index else Passage.RECOMPUTE
+        return EdgeRoute.FUSED if flow.home[tensor] == index else EdgeRoute.RECOMPUTE
     stay = flow.stay_at(index, tensor)
-    return Passage.RETAIN if stay and stay.first < index else Passage.SPILL
+    return EdgeRoute.RETAIN if stay and stay.first < index else EdgeRoute.SPILL
 
 
 def retain(model: CostModel, schedule: Schedule, index: int, tensors: Collection[str]) -> Schedule:
-    """Keep tensors that the kernel computes or reads in fast memory, through their last reader."""
+    """Keep tensors that the kernel computes or reads in fast memory, until their last reader has run."""
     flow = model.dataflow(schedule)
     if not flow.boundaries[index].size:
-        # A free reshape's result is its input under another name, so the kernel before it must keep that.
+        # A free reshape only renames its input, so an earlier kernel must retain that input instead.
         for tensor in tensors:
             schedule = retain(model, schedule, _last_holder(flow, tensor, index), [flow.storage(tensor)])
         return schedule
@@ -50,7 +52,7 @@ def retain(model: CostModel, schedule: Schedule, index: int, tensors: Collection
 
 
 def release(model: CostModel, schedule: Schedule, index: int, tensors: Collection[str]) -> Schedule:
-    """Free resident tensors when this kernel ends. One that it retained itself is not retained at all."""
+    """Free resident tensors when this kernel ends. If this kernel retained one, the retention is removed."""
     flow = model.dataflow(schedule)
     stays = {flow.stay_at(index, tensor) for tensor in tensors} - {None}
     if not stays:
@@ -76,17 +78,17 @@ def recompute(model: CostModel, schedule: Schedule, producer: str, indices: Coll
     return finish(model, drop_unneeded_copies(graph, kernels))
 
 
-def route(model: CostModel, schedule: Schedule, tensor: str, index: int, way: Passage) -> Schedule:
+def route(model: CostModel, schedule: Schedule, tensor: str, index: int, way: EdgeRoute) -> Schedule:
     """Make `tensor` reach the kernel at `index` by `way`. The way that it took before is undone first."""
     flow = model.dataflow(schedule)
-    now = passage(flow, tensor, index)
-    if way is now or (now is Passage.FUSED and way is Passage.RECOMPUTE):
+    now = edge_route(flow, tensor, index)
+    if way is now or (now is EdgeRoute.FUSED and way is EdgeRoute.RECOMPUTE):
         return schedule
-    if now is Passage.RETAIN:
+    if now is EdgeRoute.RETAIN:
         return route(model, _take_back_retention(model, flow, tensor, index), tensor, index, way)
-    if way in (Passage.RECOMPUTE, Passage.FUSED):
+    if way in (EdgeRoute.RECOMPUTE, EdgeRoute.FUSED):
         return recompute(model, schedule, tensor, [index])
-    if now in (Passage.FUSED, Passage.RECOMPUTE):
+    if now in (EdgeRoute.FUSED, EdgeRoute.RECOMPUTE):
         schedule, index = _take_out(model, flow, tensor, index)
         return route(model, schedule, tensor, index, way)
     return _retain_for(model, flow, tensor, index)
@@ -106,8 +108,8 @@ def route_choices(
     schedule: Schedule,
     tensor: str,
     index: int,
-    previous: Mapping[Passage, RouteChoice] | None = None,
-) -> dict[Passage, RouteChoice]:
+    previous: Mapping[EdgeRoute, RouteChoice] | None = None,
+) -> dict[EdgeRoute, RouteChoice]:
     """The result of spilling, retaining and recomputing `tensor` for the kernel at `index`.
 
     Pass the `previous` choices for the same edge and model while the user tries them. They are kept as long
@@ -117,7 +119,7 @@ def route_choices(
     if previous and any(choice.schedule == schedule for choice in previous.values()):
         return dict(previous)
     choices = {}
-    for way in (Passage.SPILL, Passage.RETAIN, Passage.RECOMPUTE):
+    for way in (EdgeRoute.SPILL, EdgeRoute.RETAIN, EdgeRoute.RECOMPUTE):
         try:
             routed = route(model, schedule, tensor, index, way)
             choices[way] = RouteChoice(routed, model.price(routed))
@@ -168,7 +170,7 @@ def _last_holder(flow: Dataflow, tensor: str, before: int) -> int:
 
 
 def _take_out(model: CostModel, flow: Dataflow, tensor: str, index: int) -> tuple[Schedule, int]:
-    """Have another kernel compute `tensor`. Returns the reading kernel's new place too."""
+    """Move the computation of `tensor` out of a kernel. Returns the schedule and the reader's new index."""
     graph, kernels = model.graph, list(flow.kernels)
     members = kernels[index].ops
     if flow.home[tensor] < index:

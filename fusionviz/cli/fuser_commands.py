@@ -6,15 +6,15 @@ from typing import Annotated
 import typer
 
 from fusionviz.analysis.comparison import chosen_entries, compare_project, run_fuser, run_fusers
-from fusionviz.cli import printing
+from fusionviz.cli import output
 from fusionviz.cli.application import app, report
 from fusionviz.cli.arguments import (
     AsJson,
     Dims,
     Dtype,
-    FuserOptions,
     GraphPath,
     HardwareChoice,
+    OptionFlags,
     Patterns,
     Shapes,
     Statistics,
@@ -49,7 +49,7 @@ def fuse(
         str | None,
         typer.Option(metavar="SCHEDULE", help="For the search: improve this, and keep its locked kernels."),
     ] = None,
-    output: Annotated[
+    output_path: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the schedule.")
     ] = None,
     option: Annotated[
@@ -66,7 +66,7 @@ def fuse(
     """Make a schedule with an automatic fuser, and price it."""
     fuser = fuser_name(fuser)
     if patterns and fuser != "patterns":
-        printing.print_warning(f"--patterns has no effect on {fuser}")
+        output.print_warning(f"--patterns has no effect on {fuser}")
     if start is not None and not find_fuser(fuser).searches:
         raise FusionvizError(f"--start is for the search; {fuser} always starts afresh")
     project = with_options(
@@ -76,8 +76,8 @@ def fuse(
     with search_progress(project.hardware) as progress:
         context = Context(project.schedule if start else None, None, progress)
         entry = run_fuser(model, fuser, project.fuser_options.get(fuser), context)
-    if output is not None:
-        write_file(output, EXPORTS["json"](Subject(entry)))
+    if output_path is not None:
+        write_file(output_path, EXPORTS["json"](Subject(entry)))
     report(entry, as_json, entry.statistics if statistics or not as_json else None)
 
 
@@ -87,7 +87,7 @@ def compare(
     schedules: Annotated[
         list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to add.")
     ] = None,
-    option: FuserOptions = None,
+    option: OptionFlags = None,
     time_limit: TimeLimit = None,
     patterns: Patterns = None,
     hardware: HardwareChoice = None,
@@ -97,15 +97,15 @@ def compare(
     statistics: Statistics = False,
     as_json: AsJson = False,
 ) -> None:
-    """Set schedules beside those of the automatic fusers."""
+    """Compare schedules with those of the automatic fusers."""
     project = with_options(
         open_project(graph, None, hardware, dim, shape, dtype), option, patterns, time_limit
     )
     project = with_schedules(project, schedules)
     with located(graph), search_progress(project.hardware) as progress:
-        entries = compare_project(project, printing.print_warning, progress)
-    printing.print_warnings(f"{name}: {text}" for name, entry in entries.items() for text in entry.warnings)
-    printing.print_comparison(entries, as_json, statistics)
+        entries = compare_project(project, output.print_warning, progress)
+    output.print_warnings(f"{name}: {text}" for name, entry in entries.items() for text in entry.warnings)
+    output.print_comparison(entries, as_json, statistics)
 
 
 @app.command()
@@ -113,7 +113,7 @@ def why(
     graph: GraphPath,
     first: Annotated[str, typer.Argument(metavar="OP")],
     second: Annotated[str, typer.Argument(metavar="OTHER_OP")],
-    option: FuserOptions = None,
+    option: OptionFlags = None,
     time_limit: TimeLimit = None,
     patterns: Patterns = None,
     hardware: HardwareChoice = None,
@@ -127,10 +127,10 @@ def why(
         open_project(graph, None, hardware, dim, shape, dtype), option, patterns, time_limit
     )
     with located(graph), search_progress(project.hardware) as progress:
-        Fusion(project.schedule).why(first, second)  # A misspelt op need not wait for the search.
-        entries = run_fusers(project, printing.print_warning, progress)
+        Fusion(project.schedule).why(first, second)  # Report a misspelt op now, not after the search.
+        entries = run_fusers(project, output.print_warning, progress)
     verdicts = {name: entry.fusion.why(first, second) for name, entry in entries.items() if entry.fusion}
-    printing.print_verdicts(verdicts, as_json)
+    output.print_verdicts(verdicts, as_json)
 
 
 @app.command()
@@ -157,8 +157,10 @@ def sweep(
         list[str] | None,
         typer.Option(metavar="NAME", help="Add a fuser's schedule. Default: unfused and greedy."),
     ] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write CSV.")] = None,
-    option: FuserOptions = None,
+    output_path: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write CSV.")
+    ] = None,
+    option: OptionFlags = None,
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
@@ -174,13 +176,13 @@ def sweep(
         result = run_sweep(
             project, over, {name: each.schedule for name, each in entries.items()}, progress, ends, points
         )
-    if output is not None:
-        write_file(output, sweep_tables.sweep_csv(result, project.hardware, project.graph))
+    if output_path is not None:
+        write_file(output_path, sweep_tables.sweep_csv(result, project.hardware, project.graph))
     if as_json:
-        printing.print_json(sweep_tables.sweep_data(result))
+        output.print_json(sweep_tables.sweep_data(result))
     else:
-        printing.print_rows(sweep_tables.sweep_rows(result, project.hardware))
-        printing.print_lines(sweep_tables.crossing_lines(result, project.hardware))
+        output.print_rows(sweep_tables.sweep_rows(result, project.hardware))
+        output.print_lines(sweep_tables.crossing_lines(result, project.hardware))
 
 
 @app.command()
@@ -199,7 +201,7 @@ def runtimes(
         typer.Option(metavar="RUNTIME=FILE", help="Let your own schedule stand in a runtime."),
     ] = None,
     memo: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the decision as Markdown.")] = None,
-    option: FuserOptions = None,
+    option: OptionFlags = None,
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
@@ -215,7 +217,7 @@ def runtimes(
         write_file(memo, memo_text(verdicts, project.graph, project.hardware))
     if as_json:
         if project.hardware.clock_hz is None:
-            printing.print_warning(NO_CLOCK_WARNING)
-        printing.print_json(verdicts.to_json())
+            output.print_warning(NO_CLOCK_WARNING)
+        output.print_json(verdicts.to_json())
     else:
-        printing.print_runtimes(verdicts, project)
+        output.print_runtimes(verdicts, project)

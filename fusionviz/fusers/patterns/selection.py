@@ -10,19 +10,16 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.limits import fits_in
 from fusionviz.fusers.partition import Partition
-from fusionviz.fusers.patterns.library import (
-    BUILT_IN,
-    CPU_FAMILIES,
-    FAMILIES,
-    Pattern,
-    read_measured,
-    read_patterns,
-)
-from fusionviz.fusers.patterns.matching import matches
+from fusionviz.fusers.patterns.matcher import matches
 from fusionviz.ir.errors import FusionvizError, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Kernel
-from fusionviz.ir.settings import Setting
+from fusionviz.project.fuser_options import FUSER_OPTIONS
+from fusionviz.project.patterns import (
+    BUILT_IN,
+    CPU_FAMILIES,
+    Pattern,
+)
 
 _TITLES = {"matmul": "MatMul", "relu": "ReLU", "gelu": "GELU", "conv2d": "Conv2D"}
 _TITLES |= {"batchnorm": "BatchNorm", "layernorm": "LayerNorm", "rmsnorm": "RMSNorm"}
@@ -33,7 +30,7 @@ class _Match:
     pattern: Pattern
     ops: tuple[str, ...]
     modelled: float
-    """The speed-up over its ops unfused."""
+    """The modelled speed-up of the fused kernel over its ops unfused."""
     bytes_saved: int
     benefit: float
 
@@ -139,16 +136,5 @@ def _statistics(counts: Mapping[Pattern, int], taken: Sequence[_Match]) -> dict[
 FUSER = Fuser(
     fuse,
     "Matches named op sequences, such as conv → batchnorm → relu, and takes those that pay.",
-    (
-        *(Setting(family, True, family.capitalize()) for family in FAMILIES),
-        Setting(
-            "benefit", "modelled", "Benefit is the speed-up", choices=("modelled", "expected", "measured")
-        ),
-        Setting("min_benefit", 1.1, "Least benefit", least=0),
-        Setting("max_group", 10, "Largest group", most=64),
-        Setting("memory_threshold", 0, "Memory threshold (bytes; 0: fast memory)", least=0, most=2**53 - 1),
-        Setting("device", "auto", "Device kind", choices=("auto", "cpu", "gpu")),
-        Setting("patterns", (), "Your own patterns", reader=read_patterns),
-        Setting("measured", {}, "Measured speed-ups", reader=read_measured),
-    ),
+    FUSER_OPTIONS["patterns"],
 )

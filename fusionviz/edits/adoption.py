@@ -1,4 +1,4 @@
-"""Takes one kernel of another schedule into this one."""
+"""Copies one kernel from another schedule of the same graph."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -10,9 +10,13 @@ from fusionviz.ir.schedule import Kernel, Schedule
 
 
 def adopt_kernel(model: CostModel, schedule: Schedule, source: Schedule, index: int) -> Schedule:
-    """Its ops leave their kernels, and a kernel that would have to run both before and after it is cut."""
+    """Put kernel `index` of `source` into `schedule`.
+
+    Its ops leave their old kernels, and a kernel that would then have to run both before and after it is cut
+    in two.
+    """
     graph, adopted = model.graph, replace(source.kernels[index], release=())
-    # An op that the source recomputes may be needed where it is, too.
+    # An op that the source computes in several kernels may also be needed in its old kernel.
     elsewhere = {name for place, kernel in enumerate(source.kernels) if place != index for name in kernel.ops}
     moving = set(adopted.ops) - elsewhere
     read = {name for op in adopted.ops for name in graph.op[op].inputs}.difference(adopted.ops)

@@ -7,15 +7,15 @@ from typing import Annotated
 import typer
 
 from fusionviz.analysis.comparison import chosen_entries
-from fusionviz.cli import printing
+from fusionviz.cli import output
 from fusionviz.cli.application import DOES_NOT_FIT, app
 from fusionviz.cli.arguments import (
     AsJson,
     Dims,
     Dtype,
-    FuserOptions,
     GraphPath,
     HardwareChoice,
+    OptionFlags,
     Output,
     Patterns,
     Shapes,
@@ -28,18 +28,18 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.execute import calibrating, verifying
 from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.execute.measuring import ROUNDS
+from fusionviz.formats.document import Document
 from fusionviz.formats.hardware_file import hardware_file_data
 from fusionviz.formats.performance_file import performance_data
-from fusionviz.formats.reading import Document
 from fusionviz.formats.text import dump_json, write_file
 from fusionviz.ir.errors import located
 from fusionviz.project.performance import merged
 from fusionviz.render.export import checks
 from fusionviz.render.hardware.fields import device_figures
 from fusionviz.render.units import sentence
-from fusionviz.tasks.timing import Timings, time_schedules
+from fusionviz.tasks.measurement import Timings, time_schedules
 
-Budget = Annotated[
+BudgetSeconds = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="Refuse work that would take longer than this.")
 ]
 
@@ -52,7 +52,7 @@ def verify(
         typer.Argument(metavar="SCHEDULE", help="Default: a project's own, else one op per kernel."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the inputs, and weights that the file lacks.")] = 0,
-    budget: Budget = BUDGET_SECONDS,
+    budget: BudgetSeconds = BUDGET_SECONDS,
     hardware: HardwareChoice = None,
     dim: Dims = None,
     shape: Shapes = None,
@@ -67,25 +67,25 @@ def verify(
             project.graph, project.schedule, cost, seed=seed, budget=budget, progress=progress
         )
     if as_json:
-        printing.print_warnings(result.notes)
-        printing.print_json(result.to_json())
+        output.print_warnings(result.notes)
+        output.print_json(result.to_json())
     else:
-        printing.print_rows(checks.count_rows(result), wrapped=1)
-        printing.print_lines(checks.verification_lines(result))
+        output.print_rows(checks.count_rows(result), wrapped=1)
+        output.print_lines(checks.verification_lines(result))
     raise typer.Exit(0 if result.ok and cost.feasible else DOES_NOT_FIT)
 
 
 @app.command()
-def calibrate(output: Output, as_json: AsJson = False) -> None:
+def calibrate(output_path: Output, as_json: AsJson = False) -> None:
     """Measure this machine, and write it as a hardware file."""
     with share_progress("Calibrating") as progress:
         hardware = calibrating.calibrate(progress)
-    write_file(output, dump_json(data := hardware_file_data(hardware)))
+    write_file(output_path, dump_json(data := hardware_file_data(hardware)))
     if as_json:
-        printing.print_json(data)
+        output.print_json(data)
         return
     figures = (each for each in device_figures(hardware, False) if each.path[0] in calibrating.MEASURED)
-    printing.print_rows([{hardware.name: each.label, "": f"{each.value:g}"} for each in figures])
+    output.print_rows([{hardware.name: each.label, "": f"{each.value:g}"} for each in figures])
 
 
 @app.command()
@@ -105,8 +105,8 @@ def measure(
     database: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Add the patterns' speed-ups to this database.")
     ] = None,
-    budget: Budget = BUDGET_SECONDS,
-    option: FuserOptions = None,
+    budget: BudgetSeconds = BUDGET_SECONDS,
+    option: OptionFlags = None,
     patterns: Patterns = None,
     hardware: HardwareChoice = None,
     dim: Dims = None,
@@ -121,20 +121,20 @@ def measure(
     with located(graph), share_progress("Measuring") as progress:
         timings = time_schedules(project, chosen_entries(project, names), progress, rounds, budget)
     results, speed_ups, _, notes = timings
-    printing.print_warnings(notes)
+    output.print_warnings(notes)
     if database is not None:
         write_file(database, dump_json(performance_data(merged(recorded, speed_ups))))
     if plot is not None:
         write_file(plot, _plot_html(project.graph.name, timings))
     if as_json:
         timed = {name: result.to_json() for name, result in results.items()}
-        printing.print_json(
+        output.print_json(
             {"schedules": timed, "speedups": [each._asdict() for each in speed_ups], "notes": notes}
         )
         return
-    printing.print_rows(checks.timing_rows(results))
+    output.print_rows(checks.timing_rows(results))
     print(checks.agreement_text(results))
-    printing.print_rows(checks.speed_up_rows(speed_ups))
+    output.print_rows(checks.speed_up_rows(speed_ups))
 
 
 def _plot_html(name: str, timings: Timings) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.edits.adopting import adopt_kernel
+from fusionviz.edits.adoption import adopt_kernel
 from fusionviz.edits.arrange import RefusedError
 from fusionviz.ir.schedule import Kernel, Schedule, kernel_label
 

@@ -1,0 +1,280 @@
+"""Opens a file of any format, recognised by its content."""
+
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+from fusionviz.formats import (
+    deployment_file,
+    graph_file,
+    hardware_file,
+    lesson_file,
+    patterns_file,
+    performance_file,
+    project_file,
+    schedule_file,
+)
+from fusionviz.formats.action_list import Action, read_action_list, read_actions
+from fusionviz.formats.contest import read_problem, read_solution
+from fusionviz.formats.model_file import Sizes, read_model, with_saved_source
+from fusionviz.formats.node_list import read_node_list
+from fusionviz.formats.priced_for import PricedFor
+from fusionviz.formats.text import parse_json
+from fusionviz.formats.unbound import SizesNeededError
+from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.limits import MAX_JSON_BYTES
+from fusionviz.ir.presets import PRESET_NAMES
+from fusionviz.ir.schedule import Schedule
+from fusionviz.project.deployment import Deployment
+from fusionviz.project.performance import SpeedUp
+from fusionviz.project.project import Project
+
+FileKind = Literal[
+    "onnx",
+    "graph",
+    "node list",
+    "project",
+    "schedule",
+    "action list",
+    "hardware",
+    "patterns",
+    "contest problem",
+    "contest solution",
+    "deployment",
+    "performance database",
+    "lesson",
+]
+
+_FORMATS: dict[str, FileKind] = {
+    graph_file.FORMAT: "graph",
+    schedule_file.FORMAT: "schedule",
+    project_file.FORMAT: "project",
+    hardware_file.FORMAT: "hardware",
+    patterns_file.FORMAT: "patterns",
+    deployment_file.FORMAT: "deployment",
+    lesson_file.FORMAT: "lesson",
+    performance_file.FORMAT: "performance database",
+}
+_TELLING_KEYS: dict[str, FileKind] = {
+    "nodes": "node list",
+    "op_types": "contest problem",
+    "base_costs": "contest problem",
+    "subgraphs": "contest solution",
+    "granularities": "contest solution",
+    "ops": "graph",
+    "kernels": "schedule",
+    "solutions": "lesson",
+    "graph": "project",
+    "patterns": "patterns",
+    "measured": "patterns",
+    "fast_mem_capacity": "hardware",
+    "slow_mem_bandwidth": "hardware",
+    "base": "hardware",
+    "runtimes": "deployment",
+    "profile": "deployment",
+    "records": "performance database",
+}
+_GRAPH_READERS = {
+    "graph": graph_file.read_graph,
+    "node list": read_node_list,
+    "contest problem": read_problem,
+}
+_KIND_NAMES = {
+    "onnx": "an ONNX model",
+    "action list": "an action list",
+    "hardware": "a hardware file",
+    "patterns": "a patterns file",
+    "deployment": "a deployment file",
+}
+# A serialised ONNX model starts with a field's tag: usually ir_version, or else a name or the graph.
+_ONNX_FIRST_BYTES = b"\x08\x12\x1a\x3a\x42"
+_PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+TORCH_RECIPE = 'torch.onnx.export(model.eval(), example_inputs, "model.onnx")'
+TORCH_ADVICE = f"Export the model with {TORCH_RECIPE}, or use fusionviz.from_torch(model, example_inputs)"
+
+
+class Document:
+    """A file on disk, or an uploaded file with its `content`.
+
+    Every error message starts with the file's name.
+    """
+
+    def __init__(self, path: str | Path, content: bytes | None = None) -> None:
+        self.name = str(path)
+        self._content = content
+        self._data: Any = None
+        with self._open() as stream:
+            head = stream.read(64)
+            _refuse_known_mistakes(head)
+            if head[0] in _ONNX_FIRST_BYTES:
+                self.kind: FileKind = "onnx"
+                return
+            if not _could_be_json(head):
+                raise FormatError("it is neither JSON nor an ONNX model")
+            self._data = parse_json(head + stream.read(MAX_JSON_BYTES))
+            self.kind = _json_kind(self._data)
+            if self.kind == "lesson":
+                self.kind, self._data = "project", lesson_file.as_project_data(self._data)
+
+    @property
+    def has_graph(self) -> bool:
+        return self.kind in ("onnx", "project", *_GRAPH_READERS)
+
+    def project(self, sizes: Sizes | None = None) -> Project:
+        """The file's graph, with whatever hardware and schedules come with it."""
+        stem, sizes = Path(self.name).stem, sizes or Sizes()
+        if self.kind == "onnx":
+            with self._open() as stream:
+                return read_model(stream, self.name, self._content or Path(self.name).absolute(), sizes)
+        with located(self.name):
+            if not self.has_graph:
+                raise self._not_a("graph")
+            if sizes.dims or sizes.shapes:
+                raise FormatError(
+                    "its shapes are fixed; dimensions and shapes can be given only for an ONNX model"
+                )
+            if self.kind == "project":
+                project = project_file.read_project(self._data, stem)
+            else:
+                graph = _GRAPH_READERS[self.kind](self._data, stem)
+                project = Project(graph, graph.machine())
+        if self._content is not None:  # An uploaded file must not make the server read its own files.
+            return project
+        return replace(project, graph=with_saved_source(project.graph, Path(self.name).parent))
+
+    def schedule(self, graph: Graph) -> Schedule:
+        """The file's schedule for `graph`. From a project, the active one."""
+        data = self._data
+        if self.kind in ("project", "onnx"):
+            with suppress(SizesNeededError):
+                project = self.project()
+                if project.schedules or self.kind == "project":
+                    data = schedule_file.schedule_data(project.schedule, project.graph)
+        with located(self.name):
+            if self.kind == "action list":
+                return read_action_list(data, graph)
+            if self.kind == "contest solution":
+                return read_solution(data, graph)
+            if self.kind not in ("schedule", "project", "onnx") or data is None:
+                raise self._not_a("schedule")
+            return schedule_file.read_schedule(data, graph)
+
+    def priced_for(self) -> PricedFor | None:
+        """What the file's schedule was priced for, if the file says."""
+        if self.kind == "schedule":
+            with located(self.name):
+                return schedule_file.read_priced_for(self._data)
+        if self.kind in ("project", "onnx"):
+            project = self.project()
+            return PricedFor.of(project.graph, project.hardware)
+        return None
+
+    def hardware(self) -> Hardware:
+        with located(self.name):
+            if self.kind != "hardware":
+                raise self._not_a("hardware")
+            return hardware_file.read_hardware({"name": Path(self.name).stem, **self._data})
+
+    def actions(self) -> list[Action]:
+        with located(self.name):
+            if self.kind != "action list":
+                raise self._not_a("action list")
+            return read_actions(self._data)
+
+    def pattern_options(self, options: Mapping[str, Any], device: str) -> dict[str, Any]:
+        """Add the file's patterns, or its speed-ups on `device`, to the options of the `patterns` fuser."""
+        with located(self.name):
+            if self.kind == "performance database":
+                database = performance_file.read_performance(self._data)
+                return performance_file.with_speed_ups(options, database, device)
+            if self.kind != "patterns":
+                raise self._not_a("patterns")
+            return patterns_file.with_more_patterns(options, patterns_file.read_pattern_options(self._data))
+
+    def performance(self) -> tuple[SpeedUp, ...]:
+        with located(self.name):
+            if self.kind != "performance database":
+                raise self._not_a("performance database")
+            return performance_file.read_performance(self._data)
+
+    def deployment(self) -> Deployment:
+        with located(self.name):
+            if self.kind != "deployment":
+                raise self._not_a("deployment")
+            return deployment_file.read_deployment(self._data)
+
+    def _not_a(self, wanted: FileKind) -> FormatError:
+        found, sought = (_KIND_NAMES.get(kind, f"a {kind}") for kind in (self.kind, wanted))
+        return FormatError(f"it is {found}, not {sought}")
+
+    @contextmanager
+    def _open(self) -> Iterator[BinaryIO]:
+        with located(self.name):
+            try:
+                if self._content is not None:
+                    yield io.BytesIO(self._content)
+                    return
+                if not self.name or "\0" in self.name:
+                    raise FormatError("it is not a valid path")
+                with Path(self.name).open("rb") as stream:
+                    yield stream
+            except OSError as error:
+                raise FormatError(f"cannot read it: {error.strerror or error}") from None
+
+
+def find_hardware(choice: Hardware | str | Path | None, graph: Graph) -> Hardware:
+    """The hardware that `choice` names: a `Hardware`, a preset or a file. None means the graph's own."""
+    if choice is None or isinstance(choice, Hardware) or str(choice).lower() in PRESET_NAMES:
+        return graph.machine(str(choice) if isinstance(choice, Path) else choice)
+    if not Path(choice).suffix and not Path(choice).exists():
+        raise HardwareError(unknown("hardware preset or file", str(choice), PRESET_NAMES))
+    return Document(choice).hardware()
+
+
+def with_pattern_file(options: Mapping[str, Any], hardware: Hardware) -> dict[str, Any]:
+    """If the option `patterns` is a path, replace it by the contents of that file."""
+    if not isinstance(path := options.get("patterns"), str | Path):
+        return dict(options)
+    others = {key: options[key] for key in options if key != "patterns"}
+    return Document(path).pattern_options({}, hardware.name) | others
+
+
+def _refuse_known_mistakes(head: bytes) -> None:
+    if not head or (len(head) < 64 and not head.strip()):
+        raise FormatError("the file is empty")
+    if head.startswith(b"version https://git-lfs"):
+        raise FormatError("it is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
+    if head.startswith(_PICKLE_STARTS):
+        raise FormatError(f"it looks like a PyTorch file, and opening one could run any code. {TORCH_ADVICE}")
+
+
+def _could_be_json(head: bytes) -> bool:
+    """Check the first bytes, so that a large binary file is not read whole. Byte-order marks are skipped."""
+    return head.lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n")[:1] in (b"{", b"[", b"/", b"")
+
+
+def _json_kind(data: Any) -> FileKind:
+    if isinstance(data, list):
+        return "action list"
+    if isinstance(data, dict):
+        if "format" in data:
+            if str(data["format"]) not in _FORMATS:
+                raise FormatError(unknown("format", str(data["format"]), _FORMATS))
+            return _FORMATS[data["format"]]
+        for key, kind in _TELLING_KEYS.items():
+            if key in data:
+                return kind
+        for key in data:
+            if nearest := get_close_matches(key.lower(), _TELLING_KEYS, n=1, cutoff=0.75):
+                raise FormatError(f"unknown key {key!r}; did you mean {nearest[0]!r}?")
+    raise FormatError(
+        "it is JSON, but not a graph, node list, project, schedule, action list, hardware, patterns, "
+        "deployment or performance database, nor a contest problem or solution"
+    )

@@ -1,0 +1,75 @@
+"""Turns files and options into a project, for the command line and the page alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fusionviz.cost.rules import cost_model
+from fusionviz.formats.document import Document, find_hardware
+from fusionviz.formats.model_file import Sizes
+from fusionviz.formats.priced_for import PricedFor
+from fusionviz.generate import generate
+from fusionviz.ir.errors import located
+from fusionviz.ir.retyping import retyped
+from fusionviz.ir.schedule import Schedule
+from fusionviz.project.project import Project
+
+WELCOME_TEMPLATE = "long-skip"
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The files and options that the user asked to open."""
+
+    graph: str | None = None
+    """The graph's path. None means the welcome example."""
+    schedule: str | None = None
+    hardware: str | None = None
+    dims: dict[str, int] = field(default_factory=dict)
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    dtype: str | None = None
+
+    def project(
+        self, document: Document | None = None, warn: Callable[[str], None] = lambda warning: None
+    ) -> Project:
+        """Load the project. For an uploaded file, `document` is used instead of the graph's path."""
+        if self.graph is not None:
+            project = (document or Document(self.graph)).project(Sizes(self.dims, self.shapes))
+        else:
+            example = generate(WELCOME_TEMPLATE)
+            project = Project(example, example.machine())
+        if self.dtype is not None:
+            project = replace(project, graph=retyped(project.graph, self.dtype))
+        if self.hardware is not None:
+            project = replace(project, hardware=find_hardware(self.hardware, project.graph))
+        if self.schedule is not None:
+            name = schedule_name(self.schedule)
+            schedules = {**project.schedules, name: checked_schedule(Document(self.schedule), project, warn)}
+            project = replace(project, schedules=schedules, active=name)
+        return project
+
+
+def schedule_name(path: str) -> str:
+    return Path(path).stem.removesuffix(".schedule") or "schedule"
+
+
+def checked_schedule(
+    document: Document, project: Project, warn: Callable[[str], None] = lambda warning: None
+) -> Schedule:
+    """The file's schedule, after checking that it runs on the project's graph and hardware.
+
+    `warn` is told if the schedule was saved for another device, data type or sizes.
+    """
+    schedule = document.schedule(project.graph)
+    with located(document.name):
+        cost_model(project.graph, project.hardware).price(schedule)
+    saved, now = document.priced_for(), PricedFor.of(project.graph, project.hardware)
+    if saved is not None and (differences := list(saved.differences(now))):
+        warn(f"{document.name} was priced for {'; for '.join(differences)}")
+    return schedule
+
+
+def parse_shape(text: str) -> list[int]:
+    """Parse "1,3,224,224" or "1x3x224x224". Raises `ValueError` on other text."""
+    plain = text.strip(" []()").replace("x", ",").replace("×", ",")
+    return [int(extent) for extent in plain.split(",")] if plain else []
