@@ -1,6 +1,17 @@
 import sys
 
-from tests.benchmarks import contest, devices, fusers, loading, measuring, page, pricing, search, strangers
+from tests.benchmarks import (
+    contest,
+    devices,
+    fusers,
+    loading,
+    measuring,
+    page,
+    pricing,
+    search,
+    strangers,
+    suggestions,
+)
 
 BENCHMARKS = {
     "loading": loading,
@@ -8,6 +19,7 @@ BENCHMARKS = {
     "page": page,
     "fusers": fusers,
     "search": search,
+    "suggestions": suggestions,
     "contest": contest,
     "devices": devices,
     "measuring": measuring,

@@ -75,6 +75,8 @@ class OpNames:
         names = self._names_in(list(ops), ops)
         if anchors[1:] and "attention" not in names:
             return f"Fuse {_listed([self.of_kernel(kernel) for kernel in anchors])}"
+        if len(names) == 1 and names[0] not in _COMPOSITES.values():
+            return f"Fuse the {names[0]} kernels"
         return f"Fuse {self._summary(names)}"
 
     def _names_in(self, ops: Sequence[str], kernel: Collection[str]) -> list[str]:
