@@ -135,7 +135,8 @@ class _CountedRun(Interpreter):
 
     def room(self, buffer: Buffer, box: Box) -> Array:
         size = prod(shape := tuple(map(len, box)))
-        self.largest[buffer] = max(self.largest[buffer], size)
+        if size > self.largest[buffer]:
+            self.largest[buffer] = size
         return self._room[buffer][:size].reshape(shape)
 
     def load(self, statement: Load) -> None:
@@ -147,7 +148,7 @@ class _CountedRun(Interpreter):
         target, source = statement
         if target not in self.written:
             self.written[target] = np.zeros(target.shape, bool)
-        self.written[target][crop(self.held[source][0], self.box(target))] = True
+        self.written[target][crop(self.held[source][0])] = True
 
     def end_tiles(self, count: int) -> None:
         self._done += count

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
 from math import prod
 from types import EllipsisType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -20,11 +21,22 @@ from fusionviz.loopir.nodes import Buffer, Fold, IndexValue, Piecewise, Read, Vi
 Box = list[range]
 Domain = Mapping[str, range]
 """The indices at which an expression is evaluated. Its value has an axis for each, of length 1 if unused."""
+_FIRST = range(1)
 
 
-def crop(box: Box, within: Box) -> tuple[slice | EllipsisType, ...]:
-    """The NumPy index of `box` in an array that holds `within`. It gives a view even of a scalar."""
-    return (*[slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, within, strict=True)], ...)
+def crop(box: Box, within: Box | None = None) -> tuple[slice | EllipsisType, ...]:
+    """The NumPy index of `box` in an array that holds `within`, or a whole tensor. It always gives a view.
+
+    A box that starts too early gets an empty slice, where NumPy would count from the end.
+    """
+    starts = [each.start for each in within] if within else [0] * len(box)
+    return (
+        *[
+            slice(a.start - at, a.stop - at if a.start >= at else 0)
+            for a, at in zip(box, starts, strict=True)
+        ],
+        ...,
+    )
 
 
 class Evaluator(ABC):
@@ -92,7 +104,10 @@ class Evaluator(ABC):
         return values if getattr(values, "shape", None) == shape else np.broadcast_to(values, shape)
 
     def _read(self, read: Read, domain: Domain) -> Array:
-        """Indices that are linear in the domain's variables give a strided view, and need no copy."""
+        """Indices that are linear in the domain's variables give a view, and need no copy."""
+        if read.variables is not None and (arranged := _arrangement(read.variables, tuple(domain))):
+            block = self._fetch(read.source, [domain[name] if name else _FIRST for name in read.variables])
+            return block.transpose(arranged[0])[arranged[1]]
         box, origin, steps = [], [], []
         for axis, index in enumerate(read.indices):
             if not isinstance(index, Affine):
@@ -113,8 +128,6 @@ class Evaluator(ABC):
         shape, strides = dict.fromkeys(domain, 1), dict.fromkeys(domain, 0)
         for name, axis, factor in steps:
             shape[name], strides[name] = len(domain[name]), strides[name] + factor * block.strides[axis]
-        if tuple(shape.values()) == block.shape and tuple(strides.values()) == block.strides:
-            return block
         return as_strided(block[crop(origin, box)], tuple(shape.values()), tuple(strides.values()))
 
     def _gather(self, read: Read, domain: Domain) -> Array:
@@ -142,7 +155,7 @@ class Evaluator(ABC):
 
     def _reshaped(self, values: Array, shape: Shape) -> Array:
         try:
-            return np.reshape(values, shape, copy=False)
+            return values.reshape(shape, copy=False)
         except ValueError:  # NumPy needs a copy where a real kernel would only compute addresses.
             self.do(np.copyto, copy := self.scratch(values.shape), values)
             return copy.reshape(shape)
@@ -169,15 +182,12 @@ class Evaluator(ABC):
         return out
 
     def _fold(self, fold: Fold, domain: Domain, out: Array | None) -> Array:
-        over = {
-            name: range(start.evaluate(self.variables), stop.evaluate(self.variables))
-            for name, start, stop in fold.over
-        }
+        over = {each.variable: each.at(self.variables) for each in fold.over}
         rank, reduced, inner = len(domain), tuple(map(len, over.values())), {**domain, **over}
 
         def terms(value: Scalar) -> Array:
             values = self.evaluate(value, inner)
-            shape = (np.shape(values) or (1,) * rank)[:rank] + reduced
+            shape = (getattr(values, "shape", ()) or (1,) * rank)[:rank] + reduced
             return values if getattr(values, "shape", None) == shape else np.broadcast_to(values, shape)
 
         match fold:
@@ -194,23 +204,63 @@ class Evaluator(ABC):
         """The sum of products over the axes from `rank` on, as one call of `np.matmul`."""
         if left.shape[:rank][::-1] > right.shape[:rank][::-1]:  # The last axis should be the columns.
             left, right = right, left
-        shape, reduced = tuple(map(max, left.shape[:rank], right.shape[:rank])), range(rank, left.ndim)
-        columns = [axis for axis in range(rank) if left.shape[axis] == 1]
-        rows = [axis for axis in range(rank) if left.shape[axis] > 1 and right.shape[axis] == 1]
-        batch = [axis for axis in range(rank) if left.shape[axis] > 1 and right.shape[axis] > 1]
-        outer, order = [shape[axis] for axis in batch], [*batch, *rows, *columns]
-        m, n, k = prod(shape[at] for at in rows), prod(shape[at] for at in columns), prod(left.shape[rank:])
-        a = self._reshaped(left.transpose(*order, *reduced), (*outer, m, k))
-        b = self._reshaped(right.transpose(*batch, *rows, *reduced, *columns), (*outer, k, n))
+        shape, order, left_order, right_order, batch, m, n, k = _plan_matmul(left.shape, right.shape, rank)
+        a = self._reshaped(left.transpose(left_order), (*batch, m, k))
+        b = self._reshaped(right.transpose(right_order), (*batch, k, n))
         if out is not None and out.shape == shape and (ordered := out.transpose(order)).flags.c_contiguous:
-            self.do(np.matmul, a, b, ordered.reshape(*outer, m, n))
+            self.do(np.matmul, a, b, ordered.reshape(*batch, m, n))
             return out
-        self.do(np.matmul, a, b, product := self.scratch((*outer, m, n)))
+        self.do(np.matmul, a, b, product := self.scratch((*batch, m, n)))
         return product.reshape([shape[axis] for axis in order]).transpose(
             [order.index(at) for at in range(rank)]
         )
 
 
+@lru_cache(maxsize=1024)
+def _arrangement(used: tuple[str, ...], domain: tuple[str, ...]) -> tuple[list[int], tuple[Any, ...]] | None:
+    """The transpose and the NumPy index that put a block's axes in the domain's order, if they can."""
+    order = [used.index(name) for name in domain if name in used]
+    fixed = [axis for axis, name in enumerate(used) if not name]
+    if len(order) + len(fixed) < len(used):
+        return None
+    return [*fixed, *order], (
+        *[0] * len(fixed),
+        *[slice(None) if name in used else None for name in domain],
+        ...,
+    )
+
+
+class _MatmulPlan(NamedTuple):
+    shape: Shape
+    order: list[int]
+    """The result's axes as the product has them: batch, rows, columns."""
+    left_order: list[int]
+    right_order: list[int]
+    batch: Shape
+    m: int
+    n: int
+    k: int
+
+
+@lru_cache(maxsize=1024)
+def _plan_matmul(left: Shape, right: Shape, rank: int) -> _MatmulPlan:
+    columns = [axis for axis in range(rank) if left[axis] == 1]
+    rows = [axis for axis in range(rank) if left[axis] > 1 and right[axis] == 1]
+    batch = [axis for axis in range(rank) if left[axis] > 1 and right[axis] > 1]
+    shape, reduced = tuple(map(max, left[:rank], right[:rank])), range(rank, len(left))
+    return _MatmulPlan(
+        shape,
+        [*batch, *rows, *columns],
+        [*batch, *rows, *columns, *reduced],
+        [*batch, *rows, *reduced, *columns],
+        tuple(shape[axis] for axis in batch),
+        prod(shape[axis] for axis in rows),
+        prod(shape[axis] for axis in columns),
+        prod(left[rank:]),
+    )
+
+
+@cache
 def _function(name: str) -> Any:
     """A primitive as a function of its operands and of the keyword `out`."""
     return (

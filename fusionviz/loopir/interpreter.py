@@ -41,9 +41,9 @@ class Walker:
                     self.produce(statement)
                 case Store():
                     self.store(statement)
-                case For((name, start, stop), body, parallel):
-                    for step in range(start.evaluate(variables), stop.evaluate(variables)):
-                        variables[name] = step
+                case For(steps, body, parallel):
+                    for step in steps.at(variables):
+                        variables[steps.variable] = step
                         (self.run_on_own_core if parallel else self.run)(body)
                 case If(conditions, body):
                     if all(
@@ -56,10 +56,7 @@ class Walker:
 
     def box(self, buffer: Buffer) -> Box:
         """The buffer's region at the current step."""
-        return [
-            range(start.evaluate(self.variables), stop.evaluate(self.variables))
-            for _, start, stop in buffer.region
-        ]
+        return [each.at(self.variables) for each in buffer.region]
 
     def produce(self, statement: Produce) -> None:
         self.run(statement.body)
@@ -103,8 +100,8 @@ class Interpreter(Walker, Evaluator):
             self.compute(Assign(target, Read(source, gathered)))
             return
         box = self.box(target)
-        self.held[target] = box, self.whole(target) if target.storage else self.room(target, box)
-        self.do(np.copyto, self.held[target][1], self.block(source, box))
+        self.held[target] = box, (out := self.whole(target) if target.storage else self.room(target, box))
+        self.do(np.copyto, out, self.block(source, box))
 
     def store(self, statement: Store) -> None:
         box, values = self.held[statement.source]
@@ -112,33 +109,29 @@ class Interpreter(Walker, Evaluator):
 
     def compute(self, statement: Assign | Accumulate) -> None:
         target = statement.target
-        box = self.box(target)
-        if target not in self.held or self.held[target][0] != box:
-            self.held[target] = box, self.room(target, box)
+        if isinstance(statement, Assign):
+            self.held[target] = (box := self.box(target)), self.room(target, box)
+        box, out = self.held[target]
         domain = {each.variable: indices for each, indices in zip(target.region, box, strict=True)}
         if isinstance(statement, Assign):
-            self.evaluate_into(self.held[target][1], statement.value, domain)
+            self.evaluate_into(out, statement.value, domain)
             return
         if only := statement.only:
-            domain[only.variable] = range(
-                only.start.evaluate(self.variables), only.stop.evaluate(self.variables)
-            )
-        total = self.block(target, list(domain.values()))
-        self.apply(
-            COMBINERS[statement.value.combiner][0], [total, self.evaluate(statement.value, domain)], total
-        )
+            domain[only.variable] = only.at(self.variables)
+            out = self.block(target, list(domain.values()))
+        self.apply(COMBINERS[statement.value.combiner][0], [out, self.evaluate(statement.value, domain)], out)
 
     def block(self, buffer: Buffer, box: Box) -> Array:
         if buffer.storage:
-            held, values = list(map(range, buffer.shape)), self.whole(buffer)
-        elif buffer in self.held:
-            held, values = self.held[buffer]
-        else:
+            values = self.whole(buffer)[crop(box)]
+        elif buffer not in self.held:
             raise RunError(f"its loop nest reads a buffer of {buffer.tensor.name!r} before it is filled")
-        if held == box:
-            return values
-        if any(a.start < b.start or a.stop > b.stop for a, b in zip(box, held, strict=True)):
+        elif (held := self.held[buffer])[0] == box:
+            return held[1]
+        else:
+            values = held[1][crop(box, held[0])]
+        if values.shape != tuple(map(len, box)):  # NumPy has cut the slice short.
             raise RunError(
                 f"its loop nest reads {buffer.tensor.name!r} outside the region that is in its buffer"
             )
-        return values[crop(box, held)]
+        return values

@@ -5,20 +5,25 @@ A buffer is indexed in its tensor's coordinates: the offset into it is the index
 Values are the scalar expressions of `ir.scalar`, with the nodes here in place of operands and reductions.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Expr, Scalar
 from fusionviz.ir.tensor import Shape, Tensor
-from fusionviz.loopir.affine import Affine
+from fusionviz.loopir.affine import Affine, variable
 
 
 class Range(NamedTuple):
     variable: str
     start: Affine
     stop: Affine
+
+    def at(self, variables: Mapping[str, int]) -> range:
+        return range(self.start.evaluate(variables), self.stop.evaluate(variables))
 
 
 class Within(NamedTuple):
@@ -70,6 +75,12 @@ class Read(Expr):
     source: Buffer | View
     indices: "tuple[Affine | Read, ...]"
     """An index that is read from a tensor wraps around, so that −1 is the last row."""
+
+    @cached_property
+    def variables(self) -> tuple[str, ...] | None:
+        """Each index's variable, with "" for a constant 0. None if some index is more than that."""
+        names = [next(each.variables(), "") if isinstance(each, Affine) else "" for each in self.indices]
+        return tuple(names) if self.indices == tuple(variable(n) if n else Affine() for n in names) else None
 
 
 @dataclass(frozen=True)
