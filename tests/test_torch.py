@@ -5,6 +5,11 @@ import os
 import pytest
 
 import fusionviz
+from fusionviz.execute.reference import evaluate
+from fusionviz.execute.verification import error_between, starting_values
+from fusionviz.ops import OPS
+from fusionviz.ops.elementwise import POINTWISE
+from tests.support.op_cases import one_op, plain_case
 
 torch = __import__("torch") if os.environ.get("FUSIONVIZ_TEST_TORCH") else pytest.importorskip("torch")
 nn = torch.nn
@@ -51,3 +56,13 @@ def test_a_saved_module_gets_the_recipe(tmp_path):
     torch.save(nn.Linear(2, 2), tmp_path / "model.pt")
     with pytest.raises(fusionviz.FusionvizError, match=r"torch\.onnx\.export"):
         fusionviz.load(tmp_path / "model.pt")
+
+
+@pytest.mark.parametrize("kind", [kind for kind, each in OPS.items() if each.aten])
+def test_each_aten_name_exists_and_an_elementwise_one_means_the_same(kind):
+    function = getattr(torch.ops.aten, OPS[kind].aten)
+    if OPS[kind].access is POINTWISE and kind not in ("cast", "clip", "where"):
+        graph = one_op(*plain_case(kind))
+        values = list(starting_values(graph, None, 0, []).values())
+        expected = function(*(torch.tensor(each, dtype=torch.float64) for each in values)).double().numpy()
+        assert error_between(evaluate(graph.ops[0], values), expected) < 1e-9

@@ -34,7 +34,7 @@ class Feature(Enum):
 
 
 class Floor(NamedTuple):
-    """What some ops must do, however they are grouped and tiled."""
+    """A lower bound on the work of some ops, however they are grouped and tiled."""
 
     compute_time: float
     whole_reads: frozenset[str]
@@ -42,7 +42,7 @@ class Floor(NamedTuple):
 
 
 class KernelFloor(NamedTuple):
-    """What some ops must do as one kernel, with any tile. The sizes are of tensors that are not resident."""
+    """A lower bound for some ops as one kernel, with any tile. The sizes assume that nothing is resident."""
 
     compute_time: float
     loaded_bytes: Mapping[str, int]
@@ -50,9 +50,9 @@ class KernelFloor(NamedTuple):
 
 
 class CostModel(ABC):
-    """Prices schedules of one graph on one machine, and remembers what it has priced.
+    """Prices schedules of one graph on one machine, and memoises the price of each kernel.
 
-    Each method raises `ScheduleError` on what cannot run.
+    Each method raises `ScheduleError` for a kernel or schedule that cannot run.
     """
 
     name: ClassVar[str]
@@ -106,7 +106,7 @@ class CostModel(ABC):
 
     @abstractmethod
     def floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> Floor:
-        """For ops in topological order, if the `stored` and those that none of them reads are made whole."""
+        """The floor of ops in topological order, given that their sinks and `stored` are computed whole."""
 
     def kernel_floor(self, ops: tuple[str, ...]) -> KernelFloor:
         compute, reads = self.floor(ops)
@@ -145,12 +145,12 @@ class CostModel(ABC):
         return self.price_placed(kernel, Placement(tuple(stored), tuple(resident)))
 
     def likely_tilings(self, ops: tuple[str, ...]) -> list[Kernel]:
-        """A few that often reach the kernel's floor, and are priced far sooner than an automatic tile."""
+        """A few tiles that often reach the kernel's floor, and are much quicker to price than a search."""
         return []
 
     @contextmanager
     def watched(self, watcher: Callable[[], object]) -> Iterator[None]:
-        """Call `watcher` every few milliseconds of pricing. It may wait, or raise to give the work up."""
+        """Call `watcher` every few milliseconds of pricing. It may wait, or raise to cancel the work."""
         self._watchers.append(watcher)
         try:
             yield

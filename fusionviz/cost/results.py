@@ -22,7 +22,7 @@ class TensorUse(NamedTuple):
     work: float
     """Flops for one pass."""
     online: bool
-    """A softmax that never holds a whole row."""
+    """Whether it is an online softmax, which never holds a whole row."""
     cached_bytes: int = 0
     """Read from the shared cache, or left there, without touching slow memory."""
 
@@ -41,7 +41,7 @@ class KernelCost:
     bytes_loaded: int
     bytes_stored: int
     peak_fast_bytes: int
-    """Of one core."""
+    """On one core."""
     excess_bytes: int
     """How far it is over capacity; 0 if the kernel fits."""
     tiles: int
@@ -61,7 +61,7 @@ class KernelCost:
     overflows: tuple[tuple[str, int], ...] = ()
     """The parts of `excess_bytes`: "fast memory", "cache" or "registers", with the bytes."""
     steps: int = 0
-    """Regions and depth slices computed, under the default rules."""
+    """The number of regions and depth slices that are computed, under the default rules."""
 
     @property
     def tensors(self) -> dict[str, TensorUse]:
@@ -87,7 +87,7 @@ class KernelCost:
 
     @property
     def flops(self) -> float:
-        """The work that is not done twice within the kernel."""
+        """The kernel's work, without what its tiles recompute."""
         return sum(use.work * min(use.passes, 1) for use in self._uses)
 
     @property

@@ -35,7 +35,7 @@ Scored = tuple[Candidates, NDArray[np.float64]]
 
 
 class TileChooser:
-    """Remembers the grids that it priced last, since a search tries one kernel with many amounts of room."""
+    """Memoises the grids that it prices, since a search tries one kernel with many amounts of free memory."""
 
     def __init__(self, hardware: Hardware, checkpoint: Callable[[], None]) -> None:
         self._hardware, self._checkpoint = hardware, checkpoint
@@ -47,7 +47,7 @@ class TileChooser:
     ) -> tuple[Shape, int | None]:
         """The fastest tile and depth found whose buffers fit in `room` bytes, or else the smallest.
 
-        A `depth` that is given stays. Among equally fast tiles, fewer bytes win, then fewer steps and tiles.
+        A given `depth` is kept. Among equally fast tiles, fewer bytes win, then fewer steps and tiles.
         """
         if kernel.body.ops[0].family is Family.OPAQUE or _one_tile_is_best(
             kernel, self._hardware, room, depth
@@ -154,8 +154,10 @@ def _best(
 
 def _depth_extents(kernel: PlacedKernel) -> list[int]:
     """The lengths that the kernel's depth could slice, in rising order."""
-    maps = [index_map for index_map, _ in kernel.body.accesses]
-    return sorted({extent for each in maps for extent in each.reductions[: each.tiled]} - {0})
+    extents: set[int] = set()
+    for op, (index_map, _) in zip(kernel.body.ops, kernel.body.accesses, strict=True):
+        extents.update(index_map.reductions if op.declared else index_map.reductions[: index_map.tiled])
+    return sorted(extents - {0})
 
 
 def _natural_sizes(kernel: PlacedKernel) -> set[int]:
@@ -175,7 +177,7 @@ def _coarse_sizes(extent: int, natural: Iterable[int]) -> list[int]:
 
 
 def _sizes_near(size: int, extent: int, multiples: Iterable[int]) -> list[int]:
-    """Sizes within a factor of two of `size`: for each count of tiles, the least that gives it."""
+    """Sizes within a factor of two of `size`: the smallest size for each number of tiles."""
     low, high = ceil_div(size, 2), min(2 * size, extent)
     if size <= isqrt(extent):
         sizes = set(_thinned(range(low, high + 1), 48))
@@ -200,7 +202,7 @@ def _grid(axes: list[list[int]], budget: int) -> Candidates:
     while prod(counts) > budget and max(counts) > 2:
         counts[counts.index(max(counts))] -= 1
     axes = [_thinned(sizes, count) for sizes, count in zip(axes, counts, strict=True)]
-    # With many axes even the choice of 1 or whole is too much; the leading ones then stay at their least.
+    # With many axes, even two sizes each are too many. The leading axes then keep their smallest size.
     for axis in range(len(axes)):
         if prod(map(len, axes)) > budget:
             axes[axis] = axes[axis][:1]

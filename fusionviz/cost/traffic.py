@@ -118,12 +118,12 @@ class Traffic:
                 self._through_cores(index, tensor.nbytes, 0)
 
     def _count_tiles(self, tiling: Tiling) -> None:
-        for number, (shape, region) in tiling.tile_loops.items():
+        for number, region in tiling.tile_loops.items():
             tiles = sums.fills(self._context, region.nest)
             self.tiles = self.tiles + tiles
             if (cores := self._hardware.cores) > 1:
                 # Tiles run in waves of one for each core, and a wave lasts as long as a full tile.
-                full = sums.largest(region) * self._context.one
+                shape, full = list(self._kernel.tile_loops)[number], sums.largest(region) * self._context.one
                 self._loops[number].occupancy = prod(shape) / (ceil_div(tiles, cores) * cores * full)
 
     def _count_results(self, tiling: Tiling) -> None:

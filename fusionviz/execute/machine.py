@@ -16,7 +16,7 @@ from fusionviz.ir.tensor import DTYPE_BITS, Shape, Tensor
 from fusionviz.loopir.evaluator import Box, crop
 from fusionviz.loopir.interpreter import Interpreter
 from fusionviz.loopir.lower import lower
-from fusionviz.loopir.nodes import Buffer, Load, LoopNest, MemorySpace, Store
+from fusionviz.loopir.nodes import Buffer, BufferLoad, BufferStore, LoopNest, MemorySpace
 from fusionviz.tiling.dataflow import Dataflow, Placement
 
 RunOpaque = Callable[[Op, Sequence[Array]], Array]
@@ -139,11 +139,11 @@ class _CountedRun(Interpreter):
             self.largest[buffer] = size
         return self._room[buffer][:size].reshape(shape)
 
-    def load(self, statement: Load) -> None:
+    def load(self, statement: BufferLoad) -> None:
         super().load(statement)
         self.loaded[statement.target, statement.source.space] += self.held[statement.target][1].size
 
-    def store(self, statement: Store) -> None:
+    def store(self, statement: BufferStore) -> None:
         super().store(statement)
         target, source = statement
         if target not in self.written:

@@ -14,7 +14,7 @@ from fusionviz.ir.schedule import Schedule
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.evaluator import Box
 from fusionviz.loopir.interpreter import Walker
-from fusionviz.loopir.nodes import Block, Buffer, Load, MemorySpace, Produce
+from fusionviz.loopir.nodes import Block, Buffer, BufferLoad, MemorySpace, Produce
 
 MOST_STEPS = 2000
 """A longer kernel is played only this far."""
@@ -91,7 +91,7 @@ class _Tracer(Walker):
         self._end_step()
         self._tile += count
 
-    def load(self, statement: Load) -> None:
+    def load(self, statement: BufferLoad) -> None:
         target, source, gathered = statement
         if target.storage:  # A tensor that is fetched whole shows as resident when it is read.
             return

@@ -20,7 +20,7 @@ from fusionviz.ir.tensor import Shape
 from fusionviz.loopir.evaluator import Box
 from fusionviz.loopir.interpreter import Interpreter
 from fusionviz.loopir.lower import lower
-from fusionviz.loopir.nodes import Accumulate, Assign, Buffer, Load, LoopNest, Produce, Store
+from fusionviz.loopir.nodes import Accumulate, Assign, Buffer, BufferLoad, BufferStore, LoopNest, Produce
 from fusionviz.tiling.dataflow import Dataflow
 
 
@@ -112,12 +112,12 @@ class _Recorder(Interpreter):
         self._scratch_used = 0
         super().compute(statement)
 
-    def load(self, statement: Load) -> None:
+    def load(self, statement: BufferLoad) -> None:
         if statement.gathered is None:
             box = self.box(statement.target)
             self.held[statement.target] = box, self.block(statement.source, box)
         else:
             super().load(statement)
 
-    def store(self, statement: Store) -> None:
+    def store(self, statement: BufferStore) -> None:
         """The result was computed in place."""

@@ -24,28 +24,28 @@ _OP_TYPES = ("MatMul", "Pointwise")
 _MOST_LISTED_TILES = 10_000_000
 
 Id = Annotated[Whole, Field(ge=0)]
-Size = Annotated[Whole, Field(gt=0)]
+Extent = Annotated[Whole, Field(gt=0)]
 
 
 class ProblemFile(Record):
-    widths: list[Size]
-    heights: list[Size]
+    widths: list[Extent]
+    heights: list[Extent]
     inputs: list[list[Id]]
     outputs: list[list[Id]]
     base_costs: list[Annotated[Number, Field(ge=0)]]
     op_types: list[str]
-    fast_memory_capacity: Size
+    fast_memory_capacity: Extent
     slow_memory_bandwidth: Annotated[Number, Field(gt=0)]
-    native_granularity: tuple[Size, Size]
+    native_granularity: tuple[Extent, Extent]
 
 
 class SolutionFile(Record):
     subgraphs: list[list[Id]]
-    granularities: list[tuple[Size, Size, Size]]
+    granularities: list[tuple[Extent, Extent, Extent]]
     tensors_to_retain: list[list[Id]] | None = None
     traversal_orders: list[list[Id] | None] | None = None
     subgraph_latencies: Any = None
-    """The solver's own claims. They change no price, so they are not even checked."""
+    """The solver's own figures. They affect no price, so they are not checked."""
 
 
 def read_problem(data: Any, name: str) -> Graph:

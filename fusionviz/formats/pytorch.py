@@ -57,7 +57,7 @@ def _evaluating(module: Any) -> Iterator[None]:
 
 
 def _arrays(nested: Any) -> list[Array]:
-    """Copies of the tensors in it, in the order in which the exporter numbers them."""
+    """Copies of the tensors in a nested structure, in the order in which the exporter numbers them."""
     import torch
     from torch.utils._pytree import tree_leaves
 

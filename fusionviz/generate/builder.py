@@ -10,7 +10,7 @@ from fusionviz.ir.tensor import Tensor
 
 
 class Builder:
-    """Names are made unique within the current `scope`."""
+    """Builds a graph op by op. Names are made unique within the current `scope`."""
 
     def __init__(self, rng: random.Random, dtype: str) -> None:
         self.rng = rng
@@ -44,7 +44,7 @@ class Builder:
         return self.op("add", product, self.weight(f"{name}_bias", columns), name=f"{name}_add")
 
     def activation(self, source: str) -> str:
-        """One that the seed picks."""
+        """Apply an activation that the seed picks."""
         return self.op(self.rng.choice(("relu", "gelu", "tanh", "sigmoid")), source)
 
     def finish(self, name: str) -> Graph:

@@ -21,7 +21,7 @@ class ScheduleError(FusionvizError):
     """A schedule that cannot run on its graph."""
 
     kernel: int = -1
-    """The place of the kernel at fault, where pricing has found one."""
+    """The index of the kernel at fault, where pricing has found one."""
 
 
 class TileError(ScheduleError):
@@ -29,7 +29,7 @@ class TileError(ScheduleError):
 
 
 class TooTangledError(ScheduleError):
-    """A kernel with more ways of reading one tensor than can be priced in reasonable time."""
+    """A kernel that requires more distinct regions of one tensor than can be priced in reasonable time."""
 
 
 class RunError(FusionvizError):

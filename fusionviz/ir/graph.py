@@ -24,6 +24,8 @@ _MOST_PARAMETER_WARNINGS = 5
 
 
 class Recipe(NamedTuple):
+    """The arguments with which a graph was generated."""
+
     template: str
     settings: Mapping[str, Any]
     seed: int
@@ -37,31 +39,32 @@ class Graph:
     inputs: tuple[Tensor, ...]
     weights: tuple[Tensor, ...]
     listed_ops: tuple[Op, ...]
-    """As the file lists them; an action list counts positions in this order."""
+    """The ops in the file's order, which is the order that an action list refers to."""
     outputs: tuple[str, ...]
     ops: tuple[Op, ...] = field(compare=False, repr=False)
-    """In topological order, as near to the listed order as can be."""
+    """The ops in the topological order that is nearest to the listed one."""
     hardware: Hardware | None = None
     tensor_bytes: int | None = None
-    """The typical tensor of a generated graph, to which the teaching machines are scaled."""
+    """The size of a generated graph's typical tensor, to which the teaching machines are scaled."""
     source: str | None = None
     """The model file that holds the weights' values."""
     import_warnings: tuple[str, ...] = field(default=(), compare=False)
     rules: str = DEFAULT_RULES
-    """Which cost model prices it."""
+    """The name of the cost model that prices it."""
     tensor_ids: tuple[int, ...] = ()
     """The numbers by which a contest solution knows the inputs, the weights, then the listed ops' results."""
     what_if_dtype: str | None = None
     """The type that its floating-point tensors have been switched to."""
     original: "Graph | None" = field(default=None, compare=False, repr=False)
-    """As it was before that switch."""
+    """The graph as it was before that switch."""
     open_source: Callable[[], Source] | None = field(default=None, compare=False, repr=False)
-    """Reads the model file, where that is allowed. `source` is only a name, which a stranger may give."""
+    """Opens the model file, where that is allowed. `source` itself is untrusted, and is never opened."""
     recipe: Recipe | None = field(default=None, compare=False)
-    """How it was generated. A file may have been edited since, so check that it gives this graph."""
+    """How it was generated. A file may have been edited since, so it may no longer give this graph."""
 
     @property
     def is_contest(self) -> bool:
+        """For users. Code in this package asks the graph's cost model what it supports."""
         return self.rules == CONTEST_RULES
 
     @cached_property

@@ -36,7 +36,7 @@ class OpCost:
     bandwidth_factor: float = 1
     """Multiplies the bandwidth at which the op's operands are loaded and its result is stored."""
     launch_overhead: float = 0
-    """Cycles added to a kernel's launch. Of several ops' the largest counts."""
+    """Cycles added to a kernel's launch. With several ops in a kernel, the largest counts."""
     parallel_efficiency: float = 1
     step_overhead: float = 0
     """Cycles added to each of its steps."""
@@ -79,19 +79,19 @@ class Hardware:
     cores: int = 1
     cache_capacity: int | None = None
     cache_bandwidth: float | None = None
-    """With None, the cache takes no time."""
+    """None means that the cache takes no time."""
     matrix_rates: Mapping[str, float] = _NOTHING
-    """By data type, where it is not `matrix_rate`."""
+    """The rates of the data types for which it differs from `matrix_rate`."""
     vector_rates: Mapping[str, float] = _NOTHING
     compute_efficiency: float = 1
     """The share of the peak rates that is really reached."""
     memory_efficiency: float = 1
     overlap: float = 1
-    """The share of the shorter of compute and memory time that the longer hides."""
+    """How much of the shorter of compute time and memory time is hidden behind the longer."""
     warp_size: int | None = None
     threads_per_block: int | None = None
     registers: int | None = None
-    """Of one core."""
+    """The number in one core."""
     op_costs: Mapping[str, OpCost] = _NOTHING
     source: str = field(default="", compare=False)
     assumed: tuple[str, ...] = field(default=(), compare=False)
@@ -169,12 +169,12 @@ class Hardware:
 
     @cached_property
     def best_bandwidth(self) -> float:
-        """No op moves bytes faster."""
+        """The bandwidth of the kind of op that moves bytes fastest."""
         return self.reached_bandwidth * max([1, *(cost.bandwidth_factor for cost in self.op_costs.values())])
 
     @cached_property
     def most_accumulators(self) -> float:
-        """Running sums that one tile can have. They get half the registers; operands need the rest."""
+        """The accumulators that one tile can have. They get half the registers, and operands the rest."""
         if self.cores == 1:  # Pooled cores do not run a tile as one block.
             return inf
         return min(self.registers or inf, _REGISTERS_A_THREAD * (self.threads_per_block or inf)) / 2

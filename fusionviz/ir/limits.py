@@ -1,9 +1,9 @@
-"""How large input may be. Each is far above real use, and is checked before the work that it bounds."""
+"""Limits on the size of input. Each is far above real use, and is checked before the work that it bounds."""
 
 MAX_OPS = 250_000
 MAX_PAGE_OPS = 50_000
 MAX_ELEMENTS = 2**50
-"""Of one tensor. It keeps every index exact in the 64-bit arrays that price tile candidates."""
+"""The limit for one tensor. It keeps every index exact in the 64-bit arrays that price tile candidates."""
 MAX_AXES = 16
 MAX_NESTING = 64
 MAX_JSON_BYTES = 256_000_000

@@ -10,14 +10,16 @@ NANOSECOND_CLOCK = 1e9
 """The clock of hardware that is given in seconds and names none."""
 
 
-class Dimension(NamedTuple):
+class Quantity(NamedTuple):
+    """A kind of figure, such as a bandwidth, with its units and the one in which it is usually shown."""
+
     units: Mapping[str, float]
     usual: str
     seconds_power: int
     """1 for a time, −1 for a rate, 0 for what a clock does not change."""
 
     def in_cycles(self, value: float, unit: str, clock_hz: float) -> float:
-        # Twelve digits drop the dust of the conversion, so that 312 TFLOP/s is 312,000 flops a cycle.
+        # Twelve digits drop the conversion's rounding error, so that 312 TFLOP/s is 312,000 flops a cycle.
         return float(f"{value * self.units[unit] * clock_hz**self.seconds_power:.12g}")
 
     def in_usual_unit(self, value: float, clock_hz: float) -> float:
@@ -28,9 +30,9 @@ _PREFIXES = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
 _BYTES = {f"{prefix}B": size for prefix, size in _PREFIXES.items()} | {"KB": 1e3}
 _BYTES |= {f"{prefix}iB": 1024.0**power for power, prefix in enumerate("KMGT", 1)}
 
-SIZE = Dimension(_BYTES, "MB", 0)
-BANDWIDTH = Dimension({f"{unit}/s": size for unit, size in _BYTES.items()}, "GB/s", -1)
-RATE = Dimension(
+SIZE = Quantity(_BYTES, "MB", 0)
+BANDWIDTH = Quantity({f"{unit}/s": size for unit, size in _BYTES.items()}, "GB/s", -1)
+RATE = Quantity(
     {
         f"{prefix}{ops}": size
         for prefix, size in _PREFIXES.items()
@@ -39,8 +41,8 @@ RATE = Dimension(
     "TFLOP/s",
     -1,
 )
-TIME = Dimension({"s": 1.0, "ms": 1e-3, "µs": 1e-6, "μs": 1e-6, "us": 1e-6, "ns": 1e-9}, "µs", 1)
-FREQUENCY = Dimension({f"{prefix}Hz": size for prefix, size in _PREFIXES.items()}, "GHz", 0)
+TIME = Quantity({"s": 1.0, "ms": 1e-3, "µs": 1e-6, "μs": 1e-6, "us": 1e-6, "ns": 1e-9}, "µs", 1)
+FREQUENCY = Quantity({f"{prefix}Hz": size for prefix, size in _PREFIXES.items()}, "GHz", 0)
 
 DIMENSIONS = {
     "fast_mem_capacity": SIZE,
@@ -64,7 +66,7 @@ def in_cycles(figures: Mapping[str, Any]) -> dict[str, Any]:
     """A hardware object, with each figure that has a unit turned into bytes, flops and cycles."""
     clocks: list[float] = []
 
-    def convert(value: Any, dimension: Dimension | None, clock_hz: float) -> Any:
+    def convert(value: Any, dimension: Quantity | None, clock_hz: float) -> Any:
         if isinstance(value, dict):
             converted = {}
             for key, item in value.items():

@@ -24,7 +24,7 @@ class Kernel:
     release: tuple[str, ...] = ()
     name: str | None = None
     order: Order = None
-    """Only the contest's rules have a choice of it."""
+    """The traversal order. Only the contest's rules allow a choice."""
     locked: bool = False
     """Search and suggestions leave the kernel as it is."""
 

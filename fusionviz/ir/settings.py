@@ -12,7 +12,7 @@ _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false
 
 @dataclass(frozen=True)
 class Setting:
-    """A flag, a whole number, a number or text, by the type of its default; or whatever `reader` reads."""
+    """One setting. Its type is that of its default, unless it has a `reader` to parse its values."""
 
     name: str
     default: Any

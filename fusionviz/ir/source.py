@@ -1,4 +1,4 @@
-"""The model file behind a graph, as the rest of the package sees it."""
+"""The interface to the model file that a graph came from."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -11,7 +11,7 @@ Array = NDArray[Any]
 
 
 class Sample(NamedTuple):
-    """Inputs, and the outputs that another program gave for them. Both are by the graph's names."""
+    """Inputs, and the outputs that another program gave for them. Both use the graph's tensor names."""
 
     program: str
     inputs: Mapping[str, Array]
@@ -23,19 +23,19 @@ class Source(Protocol):
 
     @property
     def sample(self) -> Sample | None:
-        """What the model was traced with."""
+        """The inputs that the model was traced with, and its outputs for them."""
 
     def weights(self) -> dict[str, Array]:
-        """Those whose values the file has."""
+        """The weights whose values are in the file."""
 
     def check_runnable(self, op: Op) -> None:
-        """For an opaque op."""
+        """Raise unless this opaque op can be run."""
 
     def run(self, op: Op, operands: Sequence[Array]) -> Array:
-        """An opaque op."""
+        """Run an opaque op."""
 
     def runtime_outputs(self, values: Mapping[str, Array]) -> dict[str, Array]:
         """What ONNX Runtime gives for these inputs."""
 
     def runtime_groups(self) -> list[tuple[str, tuple[str, ...]]]:
-        """The nodes that ONNX Runtime's optimiser leaves: each one's type, and the ops that it stands for."""
+        """The nodes that ONNX Runtime's optimiser leaves: each one's type, and the ops that it replaces."""

@@ -51,7 +51,7 @@ def canonical_dtype(name: str) -> str:
 
 
 def integer_range(dtype: str) -> tuple[int, int] | None:
-    """The least and greatest value; None for a float or a flag."""
+    """An integer type's least and greatest value. None for a float or a bool."""
     if "int" not in dtype:
         return None
     count = 1 << DTYPE_BITS[dtype]
@@ -66,7 +66,7 @@ class Tensor:
     shape: Shape
     dtype: str = "float32"
     declared_bytes: int | None = None
-    """A size that wins over shape × data type."""
+    """A size that overrides shape × data type."""
     values: tuple[float, ...] | None = None
     """The contents of a small constant, in row-major order."""
     source: str | None = None

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from math import prod
 from types import EllipsisType
 from typing import Any, NamedTuple
@@ -107,7 +107,7 @@ class Evaluator(ABC):
         """Indices that are linear in the domain's variables give a view, and need no copy."""
         if read.variables is not None and (arranged := _arrangement(read.variables, tuple(domain))):
             block = self._fetch(read.source, [domain[name] if name else _FIRST for name in read.variables])
-            return block.transpose(arranged[0])[arranged[1]]
+            return np.asarray(block.transpose(arranged[0])[arranged[1]])
         box, origin, steps = [], [], []
         for axis, index in enumerate(read.indices):
             if not isinstance(index, Affine):
@@ -260,7 +260,6 @@ def _plan_matmul(left: Shape, right: Shape, rank: int) -> _MatmulPlan:
     )
 
 
-@cache
 def _function(name: str) -> Any:
     """A primitive as a function of its operands and of the keyword `out`."""
     return (

@@ -13,12 +13,12 @@ from fusionviz.loopir.nodes import (
     Assign,
     Block,
     Buffer,
+    BufferLoad,
+    BufferStore,
     For,
     If,
-    Load,
     Produce,
     Read,
-    Store,
     TileBody,
 )
 
@@ -35,11 +35,11 @@ class Walker:
             match statement:
                 case Assign() | Accumulate():
                     self.compute(statement)
-                case Load():
+                case BufferLoad():
                     self.load(statement)
                 case Produce():
                     self.produce(statement)
-                case Store():
+                case BufferStore():
                     self.store(statement)
                 case For(steps, body, parallel):
                     for step in steps.at(variables):
@@ -65,9 +65,9 @@ class Walker:
         """One step of a parallel loop. What it puts in buffers is gone afterwards."""
         self.run(block)
 
-    def load(self, statement: Load) -> None: ...
+    def load(self, statement: BufferLoad) -> None: ...
 
-    def store(self, statement: Store) -> None: ...
+    def store(self, statement: BufferStore) -> None: ...
 
     def compute(self, statement: Assign | Accumulate) -> None: ...
 
@@ -94,7 +94,7 @@ class Interpreter(Walker, Evaluator):
         self.run(block)
         self.held = before
 
-    def load(self, statement: Load) -> None:
+    def load(self, statement: BufferLoad) -> None:
         target, source, gathered = statement
         if gathered is not None:
             self.compute(Assign(target, Read(source, gathered)))
@@ -103,7 +103,7 @@ class Interpreter(Walker, Evaluator):
         self.held[target] = box, (out := self.whole(target) if target.storage else self.room(target, box))
         self.do(np.copyto, out, self.block(source, box))
 
-    def store(self, statement: Store) -> None:
+    def store(self, statement: BufferStore) -> None:
         box, values = self.held[statement.source]
         self.do(np.copyto, self.block(statement.target, box), values)
 

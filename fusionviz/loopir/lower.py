@@ -17,16 +17,16 @@ from fusionviz.loopir.nodes import (
     Assign,
     Block,
     Buffer,
+    BufferLoad,
+    BufferStore,
     For,
     If,
-    Load,
     LoopNest,
     MemorySpace,
     Produce,
     Range,
     Read,
     Statement,
-    Store,
     TileBody,
     View,
     Within,
@@ -77,7 +77,9 @@ class _KernelLowering:
         }
         """The tensor and the buffer that serve each request for an input."""
         body: list[Statement] = [
-            Load(self._whole_tensor(index, MemorySpace.RETAINED), self._whole_tensor(index, MemorySpace.SLOW))
+            BufferLoad(
+                self._whole_tensor(index, MemorySpace.RETAINED), self._whole_tensor(index, MemorySpace.SLOW)
+            )
             for index in sorted(self._kernel.fetched)
         ]
         for index in range(len(self._body.ops)):
@@ -89,7 +91,7 @@ class _KernelLowering:
                     reads.op, reads.view_value(), reads.op.result.shape
                 )
         tiles = 0
-        for number, (_, region) in tiling.tile_loops.items():
+        for number, region in tiling.tile_loops.items():
             body += self._tile_loops(number, list(region.nest.items()))
             tiles += prod(loop.trips for loop in region.nest.values())
         self.nest = LoopNest(
@@ -97,7 +99,7 @@ class _KernelLowering:
         )
 
     def _name_loops(self) -> None:
-        for _, region in self._tiling.tile_loops.values():
+        for region in self._tiling.tile_loops.values():
             self._variables |= {
                 span.loop_id: f"i{axis}" for axis, span in enumerate(region.spans) if span.loop_id
             }
@@ -158,7 +160,7 @@ class _KernelLowering:
         ):
             if index in kept:
                 self._scopes[scope].append(
-                    (conditions + first_time, Store(self._whole_tensor(index, space), target))
+                    (conditions + first_time, BufferStore(self._whole_tensor(index, space), target))
                 )
 
     def _reaches_online_softmax(self, index: int, requests: Sequence[Request | None]) -> bool:
@@ -186,7 +188,9 @@ class _KernelLowering:
             index, MemorySpace.RETAINED if index in self._kernel.resident else MemorySpace.SLOW
         )
         scope, conditions = self._placement(tiled)
-        self._scopes[scope].append((conditions, Load(self._tile_buffer(index, tiled), source, gathered)))
+        self._scopes[scope].append(
+            (conditions, BufferLoad(self._tile_buffer(index, tiled), source, gathered))
+        )
 
     def _steps(self, loop_id: LoopId, loop: Loop) -> Range:
         return Range(self._variables[loop_id], constant(0), constant(loop.trips))

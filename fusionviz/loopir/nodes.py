@@ -125,7 +125,7 @@ class TileBody(NamedTuple):
     """More than one where inner tile loops had nothing left to do, as when a softmax computes whole rows."""
 
 
-class Load(NamedTuple):
+class BufferLoad(NamedTuple):
     """Fill the target's region from a whole tensor."""
 
     target: Buffer
@@ -134,7 +134,7 @@ class Load(NamedTuple):
     """For the rows that a gather picks: where in the source the target's element `d0, d1, ...` is."""
 
 
-class Store(NamedTuple):
+class BufferStore(NamedTuple):
     """Copy the source's region into a whole tensor."""
 
     target: Buffer
@@ -166,7 +166,7 @@ class Accumulate(NamedTuple):
     only: Range | None = None
 
 
-Statement = For | If | TileBody | Load | Store | Produce | Assign | Accumulate
+Statement = For | If | TileBody | BufferLoad | BufferStore | Produce | Assign | Accumulate
 Block = tuple[Statement, ...]
 
 

@@ -11,18 +11,18 @@ from fusionviz.loopir.nodes import (
     Assign,
     Block,
     Buffer,
+    BufferLoad,
+    BufferStore,
     Fold,
     For,
     If,
     IndexValue,
-    Load,
     LoopNest,
     MemorySpace,
     Piecewise,
     Produce,
     Range,
     Read,
-    Store,
     TileBody,
     Within,
 )
@@ -93,15 +93,15 @@ def _block(block: Block) -> Iterator[str]:
         yield from (f"  {line}" for line in _block(body))
 
 
-def _simple(statement: Load | Store | Assign | Accumulate) -> str:
+def _simple(statement: BufferLoad | BufferStore | Assign | Accumulate) -> str:
     target = statement.target
     element = f"{target.name}[{', '.join(each.variable for each in target.region)}]"
     match statement:
-        case Load(_, source, None):
+        case BufferLoad(_, source, None):
             return f"load {target.name} = {source.name}[{', '.join(map(_slice, target.region))}]"
-        case Load(_, source, tuple(indices)):
+        case BufferLoad(_, source, tuple(indices)):
             return f"load {target.name}[{_ranges(target.region)}] = {_value(Read(source, indices))}"
-        case Store(_, source):
+        case BufferStore(_, source):
             return f"store {target.name}[{', '.join(map(_slice, source.region))}] = {source.name}"
         case Accumulate(_, fold, only):
             function = COMBINERS[fold.combiner][0]

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import TooTangledError
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.tensor import Shape
 from fusionviz.ops.reduction import REDUCE
 from fusionviz.ops.view import CONCAT, PAD
 from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum
@@ -51,11 +49,6 @@ class TileBuffer:
     operands: Sequence[Request | None] = ()
 
 
-class TileLoop(NamedTuple):
-    shape: Shape
-    region: Region
-
-
 class Tiling:
     """The loops and buffers of a kernel with one tile and depth, or with a batch of them as arrays."""
 
@@ -76,8 +69,8 @@ class Tiling:
         """By tensor. A view that is not kept has none, and neither has an input that is in place."""
         self.online: set[int] = set()
         """The softmaxes that the matmul reading them applies slice by slice."""
-        self.tile_loops: dict[int, TileLoop] = {}
-        """By number. A loop over an empty shape is left out."""
+        self.tile_loops: dict[int, Region] = {}
+        """The tile of each tile loop, by the loop's number. A loop over an empty shape is left out."""
 
         self._open_tile_loops(tile, parallel=hardware.cores > 1)
         for index in reversed(range(len(body.ops))):
@@ -120,8 +113,7 @@ class Tiling:
                 spans.append(span)
             if parallel:
                 self.context.parallel.update([loop_id[0] for loop_id in nest])
-            region = Region(nest, tuple(spans))
-            self.tile_loops[number] = TileLoop(shape, region)
+            self.tile_loops[number] = region = Region(nest, tuple(spans))
             for index in sinks:
                 self.requests[index].append(Request(region, number))
 

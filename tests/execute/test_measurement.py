@@ -15,6 +15,7 @@ from fusionviz.fusers.patterns.library import BUILT_IN
 from fusionviz.generate import generate
 from fusionviz.project.performance import SpeedUp, by_pattern, merged
 from tests.support.graphs import WORKED, worked
+from tests.support.random_graphs import random_device, random_graph, random_schedule
 
 
 @pytest.mark.parametrize("fuser", ["unfused", "greedy", "inductor", "patterns"])
@@ -29,6 +30,22 @@ def test_what_is_timed_computes_the_right_result_each_time(template, fuser):
     for _ in range(2):
         assert len(recording.play()) == len(schedule.kernels)
         assert max(error_between(arrays[name], values[name]) for name in graph.outputs) < 1e-4
+
+
+def test_what_is_timed_computes_the_right_result_for_random_schedules():
+    graphs = {seed: graph for seed in range(80) if not (graph := random_graph(seed)).opaque_ops}
+    for seed, graph in graphs.items():
+        schedule = random_schedule(graph, hardware := random_device(seed), seed)
+        cost, values = (
+            fusionviz.evaluate(graph, schedule, hardware=hardware),
+            starting_values(graph, None, 0, []),
+        )
+        Recording(arrays := Arrays(graph, values), flow := dataflow_of(graph, schedule, cost), cost).play()
+        with np.errstate(all="ignore"):
+            for op in graph.ops:
+                values[op.name] = evaluate(op, [values[name] for name in op.inputs])
+        for name in graph.outputs:
+            assert error_between(arrays[flow.storage(name)].ravel(), values[name].ravel()) < 1e-3, seed
 
 
 def test_agreement_by_hand():

@@ -14,9 +14,11 @@ from fusionviz.ir.graph import build_graph
 from fusionviz.ir.op import OpSpec
 from fusionviz.ir.tensor import Tensor
 from fusionviz.loopir import lower
+from fusionviz.ops import OPS, elementwise
 from fusionviz.render.export.loops import kernel_loops, schedule_loops
-from tests.support.graphs import NODE_LIST, UNIT, graph_of
-from tests.support.op_cases import CASES, one_op
+from tests.support.graphs import NODE_LIST, ROOT, UNIT, graph_of, worked
+from tests.support.onnx_export import assert_same_in_onnx_runtime, exported
+from tests.support.op_cases import CASES, one_op, plain_case
 from tests.support.printed import run_printed
 from tests.support.random_graphs import random_graph
 
@@ -152,3 +154,14 @@ def test_a_load_that_is_hoisted_too_far_does_not_verify(monkeypatch):
     monkeypatch.setattr(lower._KernelLowering, "_placement", only_at_first)
     with pytest.raises(FusionvizError, match="reads 'x' outside the region that is in its buffer"):
         fusionviz.verify(graph, Schedule([Kernel(("y",), 2)]), hardware=UNIT)
+
+
+def test_the_architecture_page_shows_what_is_printed_and_its_new_op_works(monkeypatch):
+    nest, entry = re.findall(
+        "```text\n(.*?)\n```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL
+    )
+    assert printed(worked("matmul"), 128).endswith(f"\n\n{nest}")
+    monkeypatch.setitem(OPS, "softsign", eval(entry, vars(elementwise)))
+    graph = one_op(*plain_case("softsign"))
+    assert fusionviz.verify(graph).ok
+    assert_same_in_onnx_runtime(graph, exported(graph))

@@ -1,4 +1,4 @@
-"""The least that a kernel can cost: no tile is larger than native, and a longer sum reuses no slice."""
+"""Lower bounds on a kernel's cost: no tile exceeds native, and a sliced sum reuses no slice."""
 
 from collections import Counter
 
@@ -43,7 +43,7 @@ def least_loads(slices: Slices, hardware: Hardware) -> dict[int, int]:
 
 
 def least_buffers(slices: Slices) -> dict[int, int]:
-    """Only the slices of the first step are sure to be held together."""
+    """Counts only the slices of the first step, since only those are sure to be held together."""
     buffers: dict[int, int] = {}
     for each, demands in slices.loaded.items():
         if any(demand.terms for demand in demands):

@@ -1,4 +1,4 @@
-"""What passes between kernels: only outputs are written, and a retained tensor lasts one kernel more."""
+"""Dataflow under the contest's rules: only outputs are written, and retention lasts one kernel."""
 
 from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.schedule import kernel_label
@@ -20,7 +20,7 @@ class ContestFlow(Dataflow):
         return super().retention_obstacle(index, tensor)
 
     def live_range_at(self, index: int, tensor: str) -> LiveRange | None:
-        # A kernel can hold a tensor for two reasons; its own retention is the one that it can change.
+        # A tensor may both arrive and be retained again. The later range is the one this kernel controls.
         return next(
             (live for live in reversed(self.live_ranges.get(tensor, ())) if live.first <= index <= live.last),
             None,

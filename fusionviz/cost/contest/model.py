@@ -1,4 +1,4 @@
-"""The contest's cost model. A size in bytes is a count of elements here."""
+"""The contest's cost model. Every element counts as one byte."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -8,9 +8,9 @@ import rustworkx
 
 from fusionviz.cost.contest.floor import least_buffers, least_compute, least_loads
 from fusionviz.cost.contest.flow import ContestFlow
-from fusionviz.cost.contest.slices import Node, Slices
-from fusionviz.cost.contest.steps import Job, Tiling, Walk
-from fusionviz.cost.contest.tiles import choose_tiling
+from fusionviz.cost.contest.slices import ContestTensor, Slices
+from fusionviz.cost.contest.steps import ContestKernel, Granularity, StepTotals
+from fusionviz.cost.contest.tiles import choose_granularity
 from fusionviz.cost.contest.traversal import named
 from fusionviz.cost.protocol import CostModel, Feature, Floor, KernelFloor
 from fusionviz.cost.results import KernelCost, TensorUse
@@ -55,7 +55,7 @@ class ContestModel(CostModel):
         remember = lru_cache(maxsize=self.cache_size)
         self._numbered = remember(self._number)
         self._slices = remember(Slices)
-        self._walked = remember(self._walk)
+        self._priced = remember(self._price_numbered)
 
     @classmethod
     def check_graph(cls, graph: Graph) -> None:
@@ -117,7 +117,7 @@ class ContestModel(CostModel):
         return KernelFloor(least_compute(slices, self.hardware), loads, buffers)
 
     def _least_pieces(self, shape: Sequence[int]) -> int:
-        """No rectangle that is charged as one native tile is larger than this on either side."""
+        """The fewest native tiles that a result of this shape can be charged as, however it is sliced."""
         side = max(*self.hardware.native_tile, self.hardware.native_depth)
         return int(ceil_div(shape[0], side) * ceil_div(shape[1], side))
 
@@ -148,7 +148,7 @@ class ContestModel(CostModel):
         graph, reads = self.graph, boundary_of(self.graph, ops).reads
         number = {name: index for index, name in enumerate((*ops, *reads))}
         nodes = [
-            Node(
+            ContestTensor(
                 op.result.shape[0],
                 op.result.shape[1],
                 tuple([number[each] for each in op.inputs]),
@@ -157,7 +157,7 @@ class ContestModel(CostModel):
             )
             for op in map(graph.op.__getitem__, ops)
         ]
-        nodes += [Node(graph.tensor[name].shape[0], graph.tensor[name].shape[1]) for name in reads]
+        nodes += [ContestTensor(graph.tensor[name].shape[0], graph.tensor[name].shape[1]) for name in reads]
         slices = self._slices(tuple(nodes))
         return tuple(number), slices
 
@@ -176,7 +176,7 @@ class ContestModel(CostModel):
         )
         held = sum(self.graph.tensor[name].nbytes for name in placement.resident)
         room = hardware.fast_mem_capacity - held if tile is None else 0
-        cost = self._walked(Job(slices, written, resident), tile, depth, order, room)
+        cost = self._priced(ContestKernel(slices, written, resident), tile, depth, order, room)
         peak = held + cost.peak_fast_bytes
         excess = max(peak - hardware.fast_mem_capacity, 0)
         return replace(
@@ -190,53 +190,57 @@ class ContestModel(CostModel):
             _names=names,
         )
 
-    def _walk(self, job: Job, tile: Tile, depth: int | None, order: Order, room: int) -> KernelCost:
-        """The cost without names, and with only the buffers in its peak."""
-        hardware, slices = self.hardware, job.slices
+    def _price_numbered(
+        self, kernel: ContestKernel, tile: Tile, depth: int | None, order: Order, room: int
+    ) -> KernelCost:
+        """The cost without the tensors' names, and without the resident tensors in its peak."""
+        hardware, slices = self.hardware, kernel.slices
         if tile is not None:
-            tiling = self._tiling(slices, tile, depth, order)
-            walk = Walk(job, hardware, tiling)
+            granularity = self._granularity(slices, tile, depth, order)
+            totals = StepTotals(kernel, hardware, granularity)
         elif isinstance(order, tuple):
             raise TileError("a traversal order that lists tiles needs a tile, not an automatic one")
         else:
             self._check_depth(slices, depth or 1)
-            tiling, walk = choose_tiling(job, hardware, room, depth, order, self.checkpoint)
+            granularity, totals = choose_granularity(kernel, hardware, room, depth, order, self.checkpoint)
         uses = tuple(
             TensorUse(
                 nbytes=(size := node.height * node.width),
-                buffer_bytes=walk.buffers[index],
-                loaded_bytes=walk.loaded[index],
-                stored=index in job.written,
-                resident=index in job.resident,
-                passes=walk.computed[index] / size,
+                buffer_bytes=totals.buffers[index],
+                loaded_bytes=totals.loaded[index],
+                stored=index in kernel.written,
+                resident=index in kernel.resident,
+                passes=totals.computed[index] / size,
                 work=node.base_cost * self._least_pieces(node[:2]),
                 online=False,
             )
             for index, node in enumerate(slices.nodes)
         )
-        loaded, stored = sum(walk.loaded), sum(uses[index].nbytes for index in job.written)
+        loaded, stored = sum(totals.loaded), sum(uses[index].nbytes for index in kernel.written)
         return KernelCost(
             ops=(),
-            tile=tiling[:2],
-            depth=tiling.depth if slices.tail_terms else None,
-            latency=walk.latency,
+            tile=granularity[:2],
+            depth=granularity.depth if slices.tail_terms else None,
+            latency=totals.latency,
             launch_time=0.0,
-            compute_time=walk.compute_time,
+            compute_time=totals.compute_time,
             memory_time=(loaded + stored) / hardware.slow_mem_bandwidth,
             bytes_loaded=loaded,
             bytes_stored=stored,
-            peak_fast_bytes=walk.peak,
+            peak_fast_bytes=totals.peak,
             excess_bytes=0,
-            tiles=walk.rows * walk.columns,
+            tiles=totals.rows * totals.columns,
             extents=(slices.height, slices.width),
             resident=(),
             copies=(),
             _names=(),
             _uses=uses,
-            order=tiling.order,
+            order=granularity.order,
         )
 
-    def _tiling(self, slices: Slices, tile: int | tuple[int, ...], depth: int | None, order: Order) -> Tiling:
+    def _granularity(
+        self, slices: Slices, tile: int | tuple[int, ...], depth: int | None, order: Order
+    ) -> Granularity:
         native = self.hardware.native_tile
         deepest = min(self.hardware.native_depth, slices.least_terms or 1)
         if isinstance(tile, int):
@@ -261,7 +265,7 @@ class ContestModel(CostModel):
             len(order) != rows * columns or sorted(order) != [*range(len(order))]
         ):
             raise TileError(f"its traversal order must list each tile from 0 to {rows * columns - 1:,} once")
-        return Tiling(tile[0], tile[1], depth or deepest, named(order, rows, columns) or "rows")
+        return Granularity(tile[0], tile[1], depth or deepest, named(order, rows, columns) or "rows")
 
     def _check_depth(self, slices: Slices, depth: int) -> None:
         if depth > self.hardware.native_depth:

@@ -1,4 +1,4 @@
-"""What each step of a kernel asks for, worked backwards from its outputs. None of it depends on the tile."""
+"""The slices that a kernel's steps require, worked backwards from its outputs, for any tile size."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class Along(IntEnum):
     WHOLE = 2
 
 
-class Node(NamedTuple):
+class ContestTensor(NamedTuple):
     """A tensor of a kernel, with the op that computes it. One from outside has no operands."""
 
     height: int
@@ -23,12 +23,12 @@ class Node(NamedTuple):
 
 
 class Demand(NamedTuple):
-    """When a slice is asked for: in the tiles of an output of this size, while a sum of `terms` runs."""
+    """When a slice is required: in the tiles of an output of this size, while a sum of `terms` runs."""
 
     height: int
     width: int
     terms: int = 0
-    """With 0, in each tile's last step."""
+    """0 means that the slice is required in each tile's last step."""
 
 
 class Slice(NamedTuple):
@@ -36,7 +36,7 @@ class Slice(NamedTuple):
     rows: Along
     columns: Along
     feeds_tail: bool = False
-    """For a computed slice: it is the k-slice of a tail, directly or through pointwise ops."""
+    """Whether it is the K slice of a tail (a matmul that steps through K), perhaps through pointwise ops."""
 
     @property
     def is_tile(self) -> bool:
@@ -44,9 +44,9 @@ class Slice(NamedTuple):
 
 
 class Slices:
-    """The nodes list the ops in topological order, then the tensors from outside."""
+    """All the slices of a kernel. `nodes` has its ops in topological order, then the tensors from outside."""
 
-    def __init__(self, nodes: tuple[Node, ...]) -> None:
+    def __init__(self, nodes: tuple[ContestTensor, ...]) -> None:
         self.nodes = nodes
         read = {index for node in nodes for index in node.operands}
         self.outputs = [index for index, node in enumerate(nodes) if node.operands and index not in read]
@@ -63,35 +63,35 @@ class Slices:
             for side in (0, 1)
         )
 
-        self._asks: list[dict[Slice, set[Demand]]] = [{} for _ in nodes]
+        self._requests: list[dict[Slice, set[Demand]]] = [{} for _ in nodes]
         for index in self.outputs:
-            self._ask(Slice(index, Along.TILE, Along.TILE), {Demand(*nodes[index][:2])})
+            self._request(Slice(index, Along.TILE, Along.TILE), {Demand(*nodes[index][:2])})
         for index in reversed(range(len(nodes))):
-            for asked, demands in self._asks[index].items():
-                self._pass_back(asked, demands)
+            for requested, demands in self._requests[index].items():
+                self._pass_back(requested, demands)
 
-    def terms(self, matmul: Node) -> int:
+    def terms(self, matmul: ContestTensor) -> int:
         return self.nodes[matmul.operands[0]].width
 
     def _is_pointwise(self, index: int) -> bool:
         return bool(self.nodes[index].operands) and not self.nodes[index].is_matmul
 
-    def _ask(self, asked: Slice, demands: set[Demand]) -> None:
-        if self.nodes[asked.tensor].operands:
-            self._asks[asked.tensor].setdefault(asked, set()).update(demands)
+    def _request(self, requested: Slice, demands: set[Demand]) -> None:
+        if self.nodes[requested.tensor].operands:
+            self._requests[requested.tensor].setdefault(requested, set()).update(demands)
         else:
-            self.loaded.setdefault(Slice(*asked[:3]), set()).update(demands)
+            self.loaded.setdefault(Slice(*requested[:3]), set()).update(demands)
 
-    def _pass_back(self, asked: Slice, demands: set[Demand]) -> None:
-        node = self.nodes[asked.tensor]
+    def _pass_back(self, requested: Slice, demands: set[Demand]) -> None:
+        node = self.nodes[requested.tensor]
         if not node.is_matmul:
             for operand in node.operands:
-                self._ask(Slice(operand, *asked[1:]), demands)
+                self._request(Slice(operand, *requested[1:]), demands)
         else:
-            depth = Along.STEP if asked.is_tile else Along.WHOLE
-            if asked.is_tile:
+            depth = Along.STEP if requested.is_tile else Along.WHOLE
+            if requested.is_tile:
                 self.tail_terms.add(terms := self.terms(node))
                 demands = {Demand(height, width, terms) for height, width, _ in demands}
-            self._ask(Slice(node.operands[0], asked.rows, depth, asked.is_tile), demands)
-            self._ask(Slice(node.operands[1], depth, asked.columns, asked.is_tile), demands)
-        self.computed[asked] = demands
+            self._request(Slice(node.operands[0], requested.rows, depth, requested.is_tile), demands)
+            self._request(Slice(node.operands[1], depth, requested.columns, requested.is_tile), demands)
+        self.computed[requested] = demands

@@ -1,7 +1,7 @@
 """A kernel's exact price, without running its loops.
 
 A step's cost depends only on whether its row, column and depth slice lie at an edge, or equal one another.
-So each axis falls into a few runs of like indices, and one step stands for each combination of runs.
+So each axis falls into a few runs of equivalent indices, and one step is priced for each combination.
 """
 
 from bisect import bisect_right
@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fusionviz.cost.contest.slices import Along, Demand, Slice, Slices
-from fusionviz.cost.contest.traversal import Place, previous
+from fusionviz.cost.contest.traversal import TilePosition, previous
 from fusionviz.ir.hardware import Hardware
 from fusionviz.tiling.batch import ceil_div
 
@@ -19,15 +19,15 @@ Rectangle = tuple[int, int, int, int, int]
 """A tensor, then the top, bottom, left and right of a slice of it."""
 
 
-class Tiling(NamedTuple):
+class Granularity(NamedTuple):
     height: int
     width: int
     depth: int
     order: str | tuple[int, ...]
 
 
-class Job(NamedTuple):
-    """All that decides a kernel's cost but its tiling and the hardware."""
+class ContestKernel(NamedTuple):
+    """Everything that decides a kernel's cost, except its granularity and the hardware."""
 
     slices: Slices
     written: frozenset[int]
@@ -38,37 +38,40 @@ class Job(NamedTuple):
         return {each: when for each, when in self.slices.loaded.items() if each.tensor not in self.resident}
 
 
-class _Step(NamedTuple):
+class _StepCost(NamedTuple):
     compute: float
     held: dict[Rectangle, int]
     outputs: dict[int, int]
     computed: list[tuple[int, int]]
 
 
-class Walk:
-    """The totals of a job with one tiling. The lists have an entry for each of its tensors."""
+class StepTotals:
+    """The totals of a kernel with one granularity. The lists have an entry for each of its tensors."""
 
-    def __init__(self, job: Job, hardware: Hardware, tiling: Tiling) -> None:
-        self._job, self._hardware, self._tiling = job, hardware, tiling
-        slices = job.slices
-        self.rows, self.columns = ceil_div(slices.height, tiling.height), ceil_div(slices.width, tiling.width)
-        self._steps = ceil_div(max(slices.tail_terms, default=1), tiling.depth)
-        self._loads = [(each, self._windows(when)) for each, when in job.loads.items()]
+    def __init__(self, kernel: ContestKernel, hardware: Hardware, granularity: Granularity) -> None:
+        self._kernel, self._hardware, self._granularity = kernel, hardware, granularity
+        slices = kernel.slices
+        self.rows, self.columns = (
+            ceil_div(slices.height, granularity.height),
+            ceil_div(slices.width, granularity.width),
+        )
+        self._steps = ceil_div(max(slices.tail_terms, default=1), granularity.depth)
+        self._loads = [(each, self._windows(when)) for each, when in kernel.loads.items()]
         self._computes = [(each, self._windows(when)) for each, when in slices.computed.items()]
-        self._known: dict[tuple[int, int, int], _Step] = {}
+        self._known: dict[tuple[int, int, int], _StepCost] = {}
         self._find_cuts()
 
         self.latency = self.compute_time = 0.0
         self.peak = -1
         self.loaded, self.buffers, self.computed = ([0] * len(slices.nodes) for _ in range(3))
-        if isinstance(tiling.order, str):
-            self._add_named(tiling.order)
+        if isinstance(granularity.order, str):
+            self._add_named(granularity.order)
         else:
-            self._add_listed(tiling.order)
+            self._add_listed(granularity.order)
 
     def _windows(self, demands: Iterable[Demand]) -> list[tuple[int, int, int, int]]:
         """For each demand: the rows and columns of tiles that it covers, its first step and its end."""
-        height, width, depth, _ = self._tiling
+        height, width, depth, _ = self._granularity
         last = self._steps - 1, self._steps
         return [
             (
@@ -80,7 +83,7 @@ class Walk:
         ]
 
     def _find_cuts(self) -> None:
-        height, width, depth, _ = self._tiling
+        height, width, depth, _ = self._granularity
         windows = {window for _, windows in self._computes for window in windows}
         rows, columns, steps = (
             {1, *(window[field] + shift for window in windows for shift in (-1, 0, 1))} for field in (0, 1, 3)
@@ -120,7 +123,7 @@ class Walk:
         for kind, count in Counter(kinds.values()).items():
             self._add_tile(places[examples[kind]], places[examples[kind] - 1], count)
 
-    def _add_tile(self, place: Place, before: Place | None, tiles: int) -> None:
+    def _add_tile(self, place: TilePosition, before: TilePosition | None, tiles: int) -> None:
         tied = [
             index for index, ties in zip(place, (self._ties_rows, self._ties_columns), strict=True) if ties
         ]
@@ -132,7 +135,7 @@ class Walk:
                 kept = self._step(*before, self._steps - 1).held if before else ()
             self._add_step(self._step(*place, index), kept, index == self._steps - 1, tiles * count)
 
-    def _add_step(self, step: _Step, kept: Collection[Rectangle], is_last: bool, times: int) -> None:
+    def _add_step(self, step: _StepCost, kept: Collection[Rectangle], is_last: bool, times: int) -> None:
         output_size = sum(step.outputs.values())
         moved = output_size if is_last else 0
         for rectangle, size in step.held.items():
@@ -148,36 +151,36 @@ class Walk:
             for rectangle, size in step.held.items():
                 self.buffers[rectangle[0]] += size
 
-    def _step(self, row: int, column: int, index: int) -> _Step:
+    def _step(self, row: int, column: int, index: int) -> _StepCost:
         if (known := self._known.get((row, column, index))) is not None:
             return known
-        nodes, (height, width, depth, _) = self._job.slices.nodes, self._tiling
+        nodes, (height, width, depth, _) = self._kernel.slices.nodes, self._granularity
         start = index * depth
         # By `Along`: where a slice starts, and where it would end if the tensor did not end first.
         rows = (row * height, (row + 1) * height), (start, start + depth), (0, 1 << 62)
         columns = (column * width, (column + 1) * width), (start, start + depth), (0, 1 << 62)
 
-        def asked(
-            asks: list[tuple[Slice, list[tuple[int, int, int, int]]]],
+        def requested(
+            requests: list[tuple[Slice, list[tuple[int, int, int, int]]]],
         ) -> Iterator[tuple[Slice, Rectangle]]:
-            for each, windows in asks:
+            for each, windows in requests:
                 for row_count, column_count, first, stop in windows:
                     if row < row_count and column < column_count and first <= index < stop:
                         node, (top, bottom), (left, right) = nodes[each[0]], rows[each[1]], columns[each[2]]
                         yield each, (each[0], top, min(bottom, node[0]), left, min(right, node[1]))
                         break
 
-        held = {box: (box[2] - box[1]) * (box[4] - box[3]) for _, box in asked(self._loads)}
+        held = {box: (box[2] - box[1]) * (box[4] - box[3]) for _, box in requested(self._loads)}
         whole = {box[0]: box for box, size in held.items() if size == nodes[box[0]][0] * nodes[box[0]][1]}
         if whole:
             held = {box: size for box, size in held.items() if whole.get(box[0], box) == box}
 
         compute, computed = 0.0, []
         native_rows, native_columns = self._hardware.native_tile
-        for each, (tensor, top, bottom, left, right) in asked(self._computes):
+        for each, (tensor, top, bottom, left, right) in requested(self._computes):
             node, tall, wide = nodes[tensor], bottom - top, right - left
             if node.is_matmul and each.is_tile:
-                terms = self._job.slices.terms(node)
+                terms = self._kernel.slices.terms(node)
                 compute += node.base_cost * min(depth, terms - start) / terms
                 computed.append((tensor, 0 if index else tall * wide))
                 continue
@@ -191,14 +194,14 @@ class Walk:
         outputs = {
             tensor: max(min(height, nodes[tensor].height - row * height), 0)
             * max(min(width, nodes[tensor].width - column * width), 0)
-            for tensor in self._job.written
+            for tensor in self._kernel.written
         }
-        step = self._known[row, column, index] = _Step(compute, held, outputs, computed)
+        step = self._known[row, column, index] = _StepCost(compute, held, outputs, computed)
         return step
 
 
 def _runs(count: int, cuts: Iterable[int], by_parity: bool = False) -> Iterator[tuple[int, int]]:
-    """An index from each run of range(count) between the cuts, and how many it stands for."""
+    """An index from each run of range(count) between the cuts, and the length of that run."""
     for start, stop in pairwise([0, *sorted(cut for cut in cuts if 0 < cut < count), count]):
         if by_parity and stop - start > 1:
             yield start, (stop - start + 1) // 2

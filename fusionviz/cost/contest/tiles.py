@@ -7,39 +7,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusionviz.cost.contest.slices import Along, Demand, Slice
-from fusionviz.cost.contest.steps import Job, Tiling, Walk
+from fusionviz.cost.contest.steps import ContestKernel, Granularity, StepTotals
 from fusionviz.ir.hardware import Hardware
 from fusionviz.tiling.batch import Num
 
 _MOST_PRICED = 12
 _PRICING_WORK = 240
-"""In candidates times tensors: a small kernel is cheap to price, so it may try more."""
+"""A budget in candidates times tensors, so that a small kernel can try more candidates."""
 _DENSE_SIZES = 10
 _SNAKES = ("snake", "column-snake")
-"""A snake never loads more than the straight order along the same axis."""
+"""Only these orders are tried, since a snake never loads more than the straight order on its axis."""
 
 
-def choose_tiling(
-    job: Job,
+def choose_granularity(
+    kernel: ContestKernel,
     hardware: Hardware,
     room: int,
     depth: int | None,
     order: str | None,
     checkpoint: Callable[[], None],
-) -> tuple[Tiling, Walk]:
-    """The fastest tiling found that fits in `room`, or else the smallest. A given depth or order stays."""
-    slices, (native_rows, native_columns) = job.slices, hardware.native_tile
+) -> tuple[Granularity, StepTotals]:
+    """The fastest one found that fits in `room`, or else the smallest. A given depth or order is kept."""
+    slices, (native_rows, native_columns) = kernel.slices, hardware.native_tile
     heights = _sizes(slices.height, slices.least_height, native_rows)
     widths = _sizes(slices.width, slices.least_width, native_columns)
     deepest = min(slices.least_terms, hardware.native_depth) or 1
     depths = (depth,) if depth else _depths(max(slices.tail_terms, default=1), deepest)
     estimate = _Estimate(
-        job, hardware, *np.ix_(*(np.array(each, float) for each in (heights, widths, depths)))
+        kernel, hardware, *np.ix_(*(np.array(each, float) for each in (heights, widths, depths)))
     )
     fits = estimate.peak <= room
     if not fits.any():
-        smallest = Tiling(heights[-1], widths[-1], depths[-1], order or "rows")
-        return smallest, Walk(job, hardware, smallest)
+        smallest = Granularity(heights[-1], widths[-1], depths[-1], order or "rows")
+        return smallest, StepTotals(kernel, hardware, smallest)
 
     orders = _SNAKES if order is None else (order,)
     guesses = np.stack(
@@ -48,7 +48,7 @@ def choose_tiling(
     # The estimate cannot tell even tiles from ragged ones, whose short edges leave compute or traffic idle.
     overhang = np.multiply.outer(_overhang(slices.height, heights), _overhang(slices.width, widths))
     guesses *= 1 + 1e-10 * overhang[..., None, None]
-    best: tuple[Tiling, Walk] | None = None
+    best: tuple[Granularity, StepTotals] | None = None
 
     def price_next(left: NDArray[np.float64], discount: float) -> bool:
         nonlocal best
@@ -59,16 +59,16 @@ def choose_tiling(
             return False
         checkpoint()
         left[place] = np.inf
-        tiling = Tiling(heights[place[0]], widths[place[1]], depths[place[2]], orders[place[3]])
-        walk = Walk(job, hardware, tiling)
-        if best is None or (walk.peak > room, walk.latency) < (best[1].peak > room, best[1].latency):
-            best = tiling, walk
+        granularity = Granularity(heights[place[0]], widths[place[1]], depths[place[2]], orders[place[3]])
+        totals = StepTotals(kernel, hardware, granularity)
+        if best is None or (totals.peak > room, totals.latency) < (best[1].peak > room, best[1].latency):
+            best = granularity, totals
         return True
 
     for _ in range(max(_MOST_PRICED, _PRICING_WORK // len(slices.nodes))):
         if not price_next(guesses, 1):
             break
-    if len({each.tensor for each in job.loads}) < len(job.loads):
+    if len({each.tensor for each in kernel.loads}) < len(kernel.loads):
         # A slice by tile and one by step can be the same where a side equals the depth. Estimates miss that.
         height, width, step = np.ix_(heights, widths, depths)
         for ties in ((height == step) & (width == step), (height == step) ^ (width == step)):
@@ -86,7 +86,7 @@ def _overhang(extent: int, sizes: tuple[int, ...]) -> NDArray[np.float64]:
 
 @lru_cache(maxsize=1024)
 def _sizes(extent: int, least: int, most: int) -> tuple[int, ...]:
-    """In falling order. Each is the least size that gives its count of tiles, but for the largest."""
+    """Candidate sizes in falling order: powers of two, and the smallest size for each number of tiles."""
     fewest = -(-extent // most)
     counts = [*range(fewest, fewest + _DENSE_SIZES)]
     while counts[-1] < extent:
@@ -111,10 +111,12 @@ class _Estimate:
     It is exact where tiles divide one output evenly, the sums are of one length and no slices coincide.
     """
 
-    def __init__(self, job: Job, hardware: Hardware, height: Num, width: Num, depth: Num) -> None:
-        self._slices, self._hardware = job.slices, hardware
+    def __init__(
+        self, kernel: ContestKernel, hardware: Hardware, height: Num, width: Num, depth: Num
+    ) -> None:
+        self._slices, self._hardware = kernel.slices, hardware
         self._height, self._width, self._depth = height, width, depth
-        slices, nodes = job.slices, job.slices.nodes
+        slices, nodes = kernel.slices, kernel.slices.nodes
         self._rows, self._columns = np.ceil(slices.height / height), np.ceil(slices.width / width)
         self._steps = np.ceil(max(slices.tail_terms, default=1) / depth)
         # Each list has the first step, the middle ones together, and the last.
@@ -124,7 +126,7 @@ class _Estimate:
         """What the first step finds in place, after a move to another row, and to another column."""
         self.peak: Num = np.zeros(np.broadcast_shapes(height.shape, width.shape, depth.shape))
 
-        # Alike slices are added as one, since a wide kernel has many.
+        # Equal slices are added together, since a wide kernel has many.
         work: dict[tuple[Slice, Demand, bool, int, int], float] = {}
         for each, demands in slices.computed.items():
             node = nodes[each.tensor]
@@ -138,14 +140,14 @@ class _Estimate:
             work[key] = work.get(key, 0) + node.base_cost
         for key, base_cost in work.items():
             self._add_work(*key, base_cost)
-        loads = {each: _widest(demands) for each, demands in job.loads.items()}
+        loads = {each: _widest(demands) for each, demands in kernel.loads.items()}
         copies: dict[tuple[Slice, Demand, int, int], Num] = {}
         for each, demand in loads.items():
             alike = Slice(0, *each[1:]), demand, nodes[each.tensor].height, nodes[each.tensor].width
             copies[alike] = copies.get(alike, 0) + self._is_own(each, loads)
         for alike, count in copies.items():
             self._add_load(*alike, count)
-        for index in job.written:
+        for index in kernel.written:
             tall, wide = nodes[index][:2]
             self._moved[2] = self._moved[2] + tall * wide / (self._rows * self._columns)
             self.peak = self.peak + np.minimum(height, tall) * np.minimum(width, wide)
@@ -215,19 +217,19 @@ class _Estimate:
                 self._kept[axis] = self._kept[axis] + mean * lasts
 
     def _is_own(self, each: Slice, loads: dict[Slice, Demand]) -> Num:
-        """False for the candidates with which another slice of the tensor always serves this one."""
+        """Whether this slice needs its own load. It does not if another slice always contains it."""
         node = self._slices.nodes[each.tensor]
         others = [other for other in loads if other.tensor == each.tensor and other != each]
 
-        def is_whole(asked: Slice, axis: int) -> Num:
-            size: Num = ((self._height, self._width)[axis], self._depth, np.inf)[asked[1 + axis]]
+        def is_whole(requested: Slice, axis: int) -> Num:
+            size: Num = ((self._height, self._width)[axis], self._depth, np.inf)[requested[1 + axis]]
             return np.asarray(size >= node[axis])
 
         own: Num = 1
         for other in others:
             same = [(each[1 + a] == other[1 + a]) | (is_whole(each, a) & is_whole(other, a)) for a in (0, 1)]
             equal = same[0] & same[1]
-            # Of two equal slices one must count: that which is held longer.
+            # Of two equal slices, the one that is held longer counts.
             is_first = (loads[other].terms, other) > (loads[each].terms, each)
             serves = np.where(equal, is_first, is_whole(other, 0) & is_whole(other, 1))
             own = own * ~(

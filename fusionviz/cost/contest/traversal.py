@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fusionviz.ir.schedule import ORDERS, Order
 
-Place = tuple[int, int]
+TilePosition = tuple[int, int]
 
 
 def visits(order: Order, rows: int, columns: int) -> tuple[int, ...]:
@@ -18,13 +18,13 @@ def visits(order: Order, rows: int, columns: int) -> tuple[int, ...]:
 
 
 def named(order: Order, rows: int, columns: int) -> Order:
-    """The name of a list of tiles, if it has one. A name suits any tile, and is priced in closed form."""
+    """The named order that equals a list of tiles, if any. Named orders are priced in closed form."""
     if not isinstance(order, tuple) or len(order) != rows * columns:
         return order
     return next((name for name in ORDERS if visits(name, rows, columns) == order), order)
 
 
-def previous(order: str, row: int, column: int, rows: int, columns: int) -> Place | None:
+def previous(order: str, row: int, column: int, rows: int, columns: int) -> TilePosition | None:
     """The tile that a named order visits just before this one."""
     by_column = _by_column(order)
     line, place, length = (column, row, rows) if by_column else (row, column, columns)

@@ -1,1 +1,5 @@
-"""Reads ONNX models: `skim` parses without weights, `values` infers and folds, `translate` maps the ops."""
+"""ONNX import and export.
+
+`skim` parses a model without its weights, `values` infers shapes and folds constants, and `translate` maps
+nodes to ops. `writer` turns ops into nodes, and `kernels` groups nodes by a schedule.
+"""

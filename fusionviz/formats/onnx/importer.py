@@ -12,8 +12,8 @@ from typing import NamedTuple
 import onnx
 
 from fusionviz.formats.onnx.subgraphs import inlined, taken_branch
-from fusionviz.formats.onnx.translate import Draft, OnnxNode, UnsupportedError, as_opaque, translate
-from fusionviz.formats.onnx.values import Values
+from fusionviz.formats.onnx.translate import OnnxNode, OpDraft, UnsupportedError, as_opaque, translate
+from fusionviz.formats.onnx.values import OnnxValues
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, FusionvizError, GraphError, located
 from fusionviz.ir.graph import Graph, build_graph
@@ -25,19 +25,19 @@ KEPT_VALUES = 16
 _MOST_GUESSES, _GUESS = 6, "64"
 
 
-class Imported(NamedTuple):
+class ImportedModel(NamedTuple):
     graph: Graph
     model: onnx.ModelProto
     nodes: list[onnx.NodeProto]
-    """With local functions inlined, and for each If whose condition is known, the branch that it takes."""
-    values: Values
+    """The model's nodes, with local functions inlined and each If with a known condition resolved."""
+    values: OnnxValues
     names: dict[str, str]
-    """By ONNX result, the op that makes it."""
+    """The name of the op that computes each ONNX value."""
 
 
 def import_model(
     model: onnx.ModelProto, name: str, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
-) -> Imported:
+) -> ImportedModel:
     model = inlined(model)
     try:
         values, visited, nodes = _visit(model, dims, shapes)
@@ -49,14 +49,16 @@ def import_model(
             raise FormatError(f"no node computes the output {output!r}")
     names = _op_names(values, nodes)
     graph = _assemble(name, values, nodes, names, outputs)
-    return Imported(replace(graph, import_warnings=tuple(values.warnings)), model, visited, values, names)
+    return ImportedModel(
+        replace(graph, import_warnings=tuple(values.warnings)), model, visited, values, names
+    )
 
 
 def _visit(
     model: onnx.ModelProto, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
-) -> tuple[Values, list[onnx.NodeProto], list[onnx.NodeProto]]:
+) -> tuple[OnnxValues, list[onnx.NodeProto], list[onnx.NodeProto]]:
     """The values, all the nodes, and those that do not fold away."""
-    values, kept = Values(model, dims, shapes), []
+    values, kept = OnnxValues(model, dims, shapes), []
     visited: list[onnx.NodeProto] = []
     pending = list(model.graph.node)[::-1]
     while pending:
@@ -79,7 +81,7 @@ def _with_later_pins(
     shapes: Mapping[str, Sequence[int]],
     first: SizesNeededError,
 ) -> SizesNeededError:
-    """Goes on with made-up sizes, so that the user is told of all the shapes to pin at once."""
+    """Continues with guessed sizes, so that one error can list all the shapes that need pinning."""
     wanted, latest = dict(first.shapes), first
     for _ in range(_MOST_GUESSES):
         if latest.dims or any("..." in known for known in wanted.values()):
@@ -100,7 +102,7 @@ def _with_later_pins(
 
 
 def _assemble(
-    name: str, values: Values, nodes: list[onnx.NodeProto], names: dict[str, str], outputs: list[str]
+    name: str, values: OnnxValues, nodes: list[onnx.NodeProto], names: dict[str, str], outputs: list[str]
 ) -> Graph:
     specs = []
     for proto in nodes:
@@ -119,7 +121,7 @@ def _assemble(
     return build_graph(name, inputs_, weights, specs, [names.get(output, output) for output in outputs])
 
 
-def _draft(node: OnnxNode, position: int, result: Tensor) -> Draft:
+def _draft(node: OnnxNode, position: int, result: Tensor) -> OpDraft:
     """The node's translation if it gives the shape that ONNX infers, else an opaque op."""
     # After a wrong guess upstream, a node's attributes may point outside its operands.
     with suppress(UnsupportedError, GraphError, LookupError, TypeError, ValueError):
@@ -134,12 +136,12 @@ def _draft(node: OnnxNode, position: int, result: Tensor) -> Draft:
     return _typed(as_opaque(node, result.name, result.shape), result)
 
 
-def _typed(draft: Draft, result: Tensor) -> Draft:
+def _typed(draft: OpDraft, result: Tensor) -> OpDraft:
     return draft._replace(attrs=draft.attrs | {"dtype": result.dtype})
 
 
-def _op_names(values: Values, nodes: list[onnx.NodeProto]) -> dict[str, str]:
-    """By ONNX result, the name of the op that makes it: the node's own wherever that is free."""
+def _op_names(values: OnnxValues, nodes: list[onnx.NodeProto]) -> dict[str, str]:
+    """The op's name for each ONNX value. It is the node's own name unless that is taken."""
     taken = {*values.inputs, *(name for name, value in values.items() if value.constant)}
     names = {}
     for node in nodes:
@@ -153,7 +155,7 @@ def _op_names(values: Values, nodes: list[onnx.NodeProto]) -> dict[str, str]:
     return names
 
 
-def _tensor(values: Values, name: str) -> Tensor:
+def _tensor(values: OnnxValues, name: str) -> Tensor:
     value = values[name]
     small = None
     if value.array is not None and 0 < value.array.size <= KEPT_VALUES and value.array.dtype.kind in "biuf":
@@ -169,7 +171,7 @@ def _dtype(element_type: int) -> str:
     name = onnx.TensorProto.DataType.Name(element_type).lower() if known else ""
     if name in DTYPE_BITS:
         return name
-    # Every flavour of a narrow float has one size; what has no entry takes the entry of its width.
+    # Only the width matters, so a type that has no entry here takes that of a similar type.
     by_prefix = {"float8": "float8", "float4": "float4", "double": "float64", "complex": "float64"}
     by_prefix |= {"int2": "int4", "uint2": "uint4"}
     return next((dtype for prefix, dtype in by_prefix.items() if name.startswith(prefix)), "float32")

@@ -1,4 +1,4 @@
-"""A model with each kernel of a schedule as a local function, and the way back."""
+"""Writes and reads ONNX models in which each kernel of a schedule is a local function."""
 
 import json
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.hardware_file import hardware_data
-from fusionviz.formats.onnx.flat import Flat, stored_array
+from fusionviz.formats.onnx.op_nodes import OpNodes, stored_array
 from fusionviz.formats.project_file import read_project
 from fusionviz.formats.schedule_file import schedule_data
 from fusionviz.formats.text import parse_json
@@ -24,14 +24,14 @@ from fusionviz.tiling.dataflow import Dataflow
 
 DOMAIN = "fusionviz"
 MAX_BYTES = 2**31 - 2**26
-"""Of the weights in one file. Protobuf holds 2 GiB."""
+"""The limit on the weights in one file, since a protobuf message holds at most 2 GiB."""
 
 _IR_VERSION = 10  # The first with metadata on nodes and functions.
 _GRAPH, _HARDWARE, _KERNEL = (f"{DOMAIN}.{key}" for key in ("graph", "hardware", "kernel"))
 _OP, _RESULT, _COPY_OF = (f"{DOMAIN}.{key}" for key in ("op", "result", "copy_of"))
 
 
-def scheduled_model(flow: Dataflow, cost: ScheduleCost, flat: Flat) -> onnx.ModelProto:
+def scheduled_model(flow: Dataflow, cost: ScheduleCost, flat: OpNodes) -> onnx.ModelProto:
     """A weight without values, or beyond what one file holds, becomes an input."""
     graph, opsets = (
         flow.graph,
@@ -85,7 +85,7 @@ def scheduled_model(flow: Dataflow, cost: ScheduleCost, flat: Flat) -> onnx.Mode
     return model
 
 
-def _tagged(flat: Flat, op: Op, home: int, kernel: int) -> list[onnx.NodeProto]:
+def _tagged(flat: OpNodes, op: Op, home: int, kernel: int) -> list[onnx.NodeProto]:
     nodes = flat.nodes(op)
     for node in nodes:
         theirs = {key: text for key, text in _notes(node).items() if not key.startswith(f"{DOMAIN}.")}
@@ -97,7 +97,7 @@ def _tagged(flat: Flat, op: Op, home: int, kernel: int) -> list[onnx.NodeProto]:
 
 
 def has_schedule(model: onnx.ModelProto) -> bool:
-    """False too once another tool has inlined a kernel or added a node: then only the nodes count."""
+    """Whether the model still has its schedule. It has not if a tool has inlined a kernel or added a node."""
     return _GRAPH in _notes(model) and all(node.domain == DOMAIN for node in model.graph.node)
 
 
@@ -109,8 +109,8 @@ def read_scheduled(model: onnx.ModelProto, name: str) -> Project:
         return read_project(data | {"schedules": {FIRST_SCHEDULE: {"kernels": kernels}}}, name)
 
 
-def flat_scheduled(model: onnx.ModelProto, folder: Path | None) -> Flat:
-    """Recomputed copies merge into their originals."""
+def nodes_of_scheduled(model: onnx.ModelProto, folder: Path | None) -> OpNodes:
+    """The nodes of each op in an exported model. Recomputed copies are left out."""
     nodes: dict[str, list[bytes]] = {}
     value = {each.name: each.name for each in (*model.graph.input, *model.graph.initializer)}
     for node in (node for function in model.functions for node in function.node):
@@ -122,7 +122,7 @@ def flat_scheduled(model: onnx.ModelProto, folder: Path | None) -> Flat:
         each.name: each.type.tensor_type.elem_type
         for each in (*model.graph.input, *model.graph.value_info, *model.graph.output)
     }
-    return Flat(
+    return OpNodes(
         lambda op: [onnx.NodeProto.FromString(node) for node in nodes[op.name]],
         value,
         types,

@@ -1,4 +1,4 @@
-"""MaxPool with its indices. At a stride of 1, ONNX's reference numbers them against its own specification."""
+"""MaxPool with its indices. ONNX's reference gives wrong indices at a stride of 1, so this replaces it."""
 
 from itertools import product
 from math import prod

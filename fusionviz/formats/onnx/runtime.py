@@ -53,7 +53,7 @@ def run_model(model: bytes, feeds: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def optimized(model: bytes) -> onnx.ModelProto:
-    """In another process: it holds the interpreter's lock while it works, and cannot be interrupted."""
+    """Optimises in another process, since ONNX Runtime holds the GIL and cannot be interrupted."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         given, made = Path(folder, "given.onnx"), Path(folder, "made.onnx")
         given.write_bytes(model)
@@ -75,7 +75,7 @@ def optimized(model: bytes) -> onnx.ModelProto:
 def fused_groups(
     model: onnx.ModelProto, graph: Graph, value: Mapping[str, str]
 ) -> list[tuple[str, tuple[str, ...]]]:
-    """The graph's ops behind each node of an optimised model. Nodes joined by made-up names count as one."""
+    """The graph's ops behind each node of an optimised model. Nodes linked by new tensors count as one."""
     op_of = {value[name]: name for name in graph.op}
     surviving = {op_of[name] for node in model.graph.node for name in node.output if name in op_of}
     nodes = model.graph.node
@@ -85,7 +85,7 @@ def fused_groups(
     groups, taken = [], set(surviving)
     for run in runs:
         ops = [op_of[name] for at in run for name in nodes[at].output if name in op_of]
-        for name in ops:  # It grows as it is walked.
+        for name in ops:  # The loop appends to the list that it walks.
             fresh = {source for source in graph.op[name].inputs if source in graph.op} - taken
             taken |= fresh
             ops += sorted(fresh)

@@ -1,4 +1,4 @@
-"""A model file, read whole, behind the graph that was made from it."""
+"""The ONNX file that a graph came from. It supplies weights, runs opaque ops and calls ONNX Runtime."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from fusionviz.formats.onnx import kernels, runtime
-from fusionviz.formats.onnx.flat import flat_import, stored_array
 from fusionviz.formats.onnx.importer import import_model
+from fusionviz.formats.onnx.op_nodes import nodes_of_import, stored_array
 from fusionviz.formats.onnx.subgraphs import names_a_file
 from fusionviz.formats.onnx.values import evaluator_of, operands, run_node
 from fusionviz.ir.errors import FusionvizError, RunError, listing
@@ -37,10 +37,10 @@ class OnnxSource:
             self._model = model = onnx.ModelProto.FromString(content)
             if kernels.has_schedule(model):
                 again = kernels.read_scheduled(model, graph.name).graph
-                self.flat = kernels.flat_scheduled(model, folder)
+                self.flat = kernels.nodes_of_scheduled(model, folder)
             else:
                 imported = import_model(model, graph.name, *sizes)
-                again, self.flat = imported.graph, flat_import(imported, folder)
+                again, self.flat = imported.graph, nodes_of_import(imported, folder)
         except (DecodeError, FusionvizError) as error:
             raise RunError(f"the model file cannot be used: {error}") from None
         shapes = [{name: tensor.shape for name, tensor in each.tensor.items()} for each in (graph, again)]
@@ -107,13 +107,13 @@ class OnnxSource:
         )
 
     def _typed(self, values: Mapping[str, Array]) -> dict[str, Array]:
-        """By their names in ONNX, and in their types there."""
+        """The values under their ONNX names, and cast to their ONNX types."""
         named = {self.flat.value[name]: array for name, array in values.items()}
         types = {name: helper.tensor_dtype_to_np_dtype(self.flat.types[name]) for name in named}
         return {name: np.asarray(array).astype(types[name], order="C") for name, array in named.items()}
 
     def _whole_model(self, fed: set[str]) -> onnx.ModelProto:
-        """With its sizes bound, its external weights inside, and the weights that are `fed` as inputs."""
+        """The model with its sizes bound, its external weights loaded, and the `fed` weights as inputs."""
         nodes = [node for each in (self._model.graph, *self._model.functions) for node in each.node]
         if names_a_file(nodes) or self._model.graph.sparse_initializer:
             raise RunError(

@@ -36,7 +36,7 @@ def names_a_file(nodes: Iterable[onnx.NodeProto]) -> bool:
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Without local functions. Calls that ONNX cannot inline stay, and become opaque ops."""
+    """The model without local functions. Calls that ONNX cannot inline stay, and become opaque ops."""
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
     sizes: dict[tuple[str, str, str], int] = {}
 
@@ -61,7 +61,7 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def taken_branch(node: onnx.NodeProto, condition: bool) -> list[onnx.NodeProto] | None:
-    """The nodes that stand for an If whose condition is known; None if it is ill-formed."""
+    """The nodes that replace an If whose condition is known; None if it is ill-formed."""
     wanted = "then_branch" if condition else "else_branch"
     given = next((each.g for each in node.attribute if each.name == wanted), None)
     if given is None or len(given.output) != len(node.output):

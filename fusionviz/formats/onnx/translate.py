@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from fusionviz.formats.onnx.foreign import RUNTIME_DOMAIN, macs_of
-from fusionviz.formats.onnx.values import Values, is_standard, operands, plain_attributes
+from fusionviz.formats.onnx.opaque import RUNTIME_DOMAIN, macs_of
+from fusionviz.formats.onnx.values import OnnxValues, is_standard, operands, plain_attributes
 from fusionviz.ir.indexing import window_reach
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops import OPS, composite
 from fusionviz.ops.elementwise import POINTWISE
 
 
-class Draft(NamedTuple):
+class OpDraft(NamedTuple):
     """The op that makes one of a node's results. Its inputs still have their ONNX names."""
 
     kind: str
@@ -28,7 +28,7 @@ class UnsupportedError(Exception):
 class OnnxNode:
     """A node whose operands and results have shapes."""
 
-    def __init__(self, proto: onnx.NodeProto, values: Values) -> None:
+    def __init__(self, proto: onnx.NodeProto, values: OnnxValues) -> None:
         self.proto, self.values, self.kind = proto, values, proto.op_type
         self.inputs = [name for name in proto.input if name]
         self.opset = values.opsets.get("", 1)
@@ -54,7 +54,7 @@ class OnnxNode:
         return {name: self.attrs[name] for name in names if name in self.attrs}
 
 
-def translate(node: OnnxNode, result: int) -> Draft:
+def translate(node: OnnxNode, result: int) -> OpDraft:
     """The op for the node's result at position `result`."""
     if not is_standard(node.proto) and (node.proto.domain, node.kind) != (RUNTIME_DOMAIN, "Gelu"):
         raise UnsupportedError
@@ -72,19 +72,19 @@ def _kind_of(op_type: str) -> str | None:
     return next((each.kind for each in OPS.values() if op_type in (each.onnx, *each.onnx_imports)), None)
 
 
-def _decomposed(node: OnnxNode, result: int) -> Draft:
+def _decomposed(node: OnnxNode, result: int) -> OpDraft:
     """For a node whose decomposition has one op for each of its results, and no others."""
     drafts = {}
 
     def emit(kind: str, *inputs: str, name: str | None = None, **attrs: Any) -> str:
-        drafts[name] = Draft(kind, list(inputs), attrs)
+        drafts[name] = OpDraft(kind, list(inputs), attrs)
         return name or ""
 
     _DECOMPOSITIONS[node.kind](emit, node)
     return drafts[node.proto.output[result]]
 
 
-def as_opaque(node: OnnxNode, result: str, shape: Shape) -> Draft:
+def as_opaque(node: OnnxNode, result: str, shape: Shape) -> OpDraft:
     """An opaque op for one of a node's results. The node's MACs are charged to its first result."""
     # The prefix keeps an ONNX attribute, such as "scope", from being read as one of ours.
     attrs = {f"onnx.{name}": value for name, value in node.attrs.items()}
@@ -95,31 +95,33 @@ def as_opaque(node: OnnxNode, result: str, shape: Shape) -> Draft:
         macs := macs_of(domain, node.kind, node.values.shapes_read_by(node.proto), node.attrs, shape)
     ):
         attrs["macs"] = macs
-    return Draft("opaque", operands(node.proto), {"original": original, "shape": shape, **attrs})
+    return OpDraft("opaque", operands(node.proto), {"original": original, "shape": shape, **attrs})
 
 
-def _elementwise(node: OnnxNode, kind: str) -> Draft:
+def _elementwise(node: OnnxNode, kind: str) -> OpDraft:
     if node.attrs.get("broadcast") and "axis" in node.attrs:  # Before opset 7, operands could align anywhere.
         raise UnsupportedError
     attrs = node.pick(*OPS[kind].parameters)
     if kind == "clip" and node.has_input(2) and not node.has_input(1):
         attrs["min"] = "none"  # The only bound that is given is then the upper one.
-    return Draft(kind, node.inputs[:1] if kind == "cast" else node.inputs, attrs)
+    return OpDraft(kind, node.inputs[:1] if kind == "cast" else node.inputs, attrs)
 
 
-def _to_result_shape(node: OnnxNode, kind: str) -> Draft:
-    return Draft(kind, node.inputs[:1], {"shape": node.values[node.proto.output[0]].shape})
+def _to_result_shape(node: OnnxNode, kind: str) -> OpDraft:
+    return OpDraft(kind, node.inputs[:1], {"shape": node.values[node.proto.output[0]].shape})
 
 
-def _transpose(node: OnnxNode, kind: str) -> Draft:
-    return Draft(kind, node.inputs, {"perm": node.attrs.get("perm", list(reversed(range(len(node.shape)))))})
+def _transpose(node: OnnxNode, kind: str) -> OpDraft:
+    return OpDraft(
+        kind, node.inputs, {"perm": node.attrs.get("perm", list(reversed(range(len(node.shape)))))}
+    )
 
 
-def _slice(node: OnnxNode, kind: str) -> Draft:
+def _slice(node: OnnxNode, kind: str) -> OpDraft:
     settings = {
         name: node.setting(name, at) for at, name in enumerate(("starts", "ends", "axes", "steps"), 1)
     }
-    return Draft(
+    return OpDraft(
         kind, node.inputs[:1], {name: value for name, value in settings.items() if value is not None}
     )
 
@@ -130,14 +132,14 @@ def _split(emit: composite.Emit, node: OnnxNode) -> list[str]:
     return composite.split(emit, node.inputs[0], axis, sizes, node.proto.output)
 
 
-def _pad(node: OnnxNode, kind: str) -> Draft:
+def _pad(node: OnnxNode, kind: str) -> OpDraft:
     if node.attrs.get("mode", "constant") != "constant" or node.has_input(3):
         raise UnsupportedError
     value = node.setting("", 2) or [node.attrs.get("value", 0)]
-    return Draft(kind, node.inputs[:1], {"pads": node.setting("pads", 1), "value": str(value[0])})
+    return OpDraft(kind, node.inputs[:1], {"pads": node.setting("pads", 1), "value": str(value[0])})
 
 
-def _reduce(node: OnnxNode, kind: str) -> Draft:
+def _reduce(node: OnnxNode, kind: str) -> OpDraft:
     if node.attrs.get("select_last_index"):
         raise UnsupportedError
     axes = [node.attrs.get("axis", 0)] if node.kind.startswith("Arg") else node.setting("axes", 1)
@@ -145,25 +147,25 @@ def _reduce(node: OnnxNode, kind: str) -> Draft:
         return _to_result_shape(node, "reshape")
     mode = node.kind.removeprefix("Reduce").lower()
     attrs = {"axes": axes or list(range(len(node.shape))), "mode": mode, **node.pick("keepdims")}
-    return Draft(kind, node.inputs[:1], attrs)
+    return OpDraft(kind, node.inputs[:1], attrs)
 
 
 def _from_axis(node: OnnxNode, default: int) -> list[int]:
     return list(range(len(node.shape)))[node.attrs.get("axis", default) :]
 
 
-def _softmax(node: OnnxNode, kind: str) -> Draft:
+def _softmax(node: OnnxNode, kind: str) -> OpDraft:
     # Before opset 13 a softmax runs over all axes from `axis` on.
     axes = _from_axis(node, 1) if node.opset < 13 else [node.attrs.get("axis", -1)]
-    return Draft(kind, node.inputs, {"axes": axes})
+    return OpDraft(kind, node.inputs, {"axes": axes})
 
 
-def _norm(node: OnnxNode, kind: str) -> Draft:
+def _norm(node: OnnxNode, kind: str) -> OpDraft:
     if node.kind == "InstanceNormalization":
-        return Draft(
+        return OpDraft(
             kind, node.inputs, {"axes": _from_axis(node, 2), "channel_axis": 1, **node.pick("epsilon")}
         )
-    return Draft(kind, node.inputs, {"axes": _from_axis(node, -1), **node.pick("epsilon")})
+    return OpDraft(kind, node.inputs, {"axes": _from_axis(node, -1), **node.pick("epsilon")})
 
 
 def _window(node: OnnxNode, kernel: list[int]) -> dict[str, Any]:
@@ -188,28 +190,28 @@ def _zero_points(node: OnnxNode) -> dict[str, Any]:
     return {"zero_points": sides} if node.kind.endswith("Integer") else {}
 
 
-def _conv(node: OnnxNode, kind: str) -> Draft:
+def _conv(node: OnnxNode, kind: str) -> OpDraft:
     kernel = list(node.values[node.inputs[1]].shape[2:])
-    return Draft(kind, node.inputs, _window(node, kernel) | node.pick("group") | _zero_points(node))
+    return OpDraft(kind, node.inputs, _window(node, kernel) | node.pick("group") | _zero_points(node))
 
 
-def _matmul(node: OnnxNode, kind: str) -> Draft:
-    return Draft(kind, node.inputs, node.pick("transA", "transB", "alpha", "beta") | _zero_points(node))
+def _matmul(node: OnnxNode, kind: str) -> OpDraft:
+    return OpDraft(kind, node.inputs, node.pick("transA", "transB", "alpha", "beta") | _zero_points(node))
 
 
-def _pool(node: OnnxNode, kind: str) -> Draft:
+def _pool(node: OnnxNode, kind: str) -> OpDraft:
     kernel = list(node.shape[2:]) if node.kind.startswith("Global") else node.attrs["kernel_shape"]
     attrs = _window(node, kernel) | node.pick("ceil_mode", "count_include_pad")
-    return Draft(kind, node.inputs, attrs)
+    return OpDraft(kind, node.inputs, attrs)
 
 
-def _quantize(node: OnnxNode, kind: str) -> Draft:
+def _quantize(node: OnnxNode, kind: str) -> OpDraft:
     per_axis = any(node.values[name].shape for name in node.inputs[1:])
-    return Draft(kind, node.inputs, node.pick("axis") if per_axis else {})
+    return OpDraft(kind, node.inputs, node.pick("axis") if per_axis else {})
 
 
-def _along_axis(node: OnnxNode, kind: str) -> Draft:
-    return Draft(kind, node.inputs, node.pick("axis"))
+def _along_axis(node: OnnxNode, kind: str) -> OpDraft:
+    return OpDraft(kind, node.inputs, node.pick("axis"))
 
 
 _DECOMPOSITIONS: dict[str, Callable[[composite.Emit, OnnxNode], list[str]]] = {
@@ -218,7 +220,7 @@ _DECOMPOSITIONS: dict[str, Callable[[composite.Emit, OnnxNode], list[str]]] = {
         emit, node.inputs[0], len(node.shape), node.proto.output
     ),
 }
-_TRANSLATORS: dict[str, Callable[[OnnxNode, str], Draft]] = {
+_TRANSLATORS: dict[str, Callable[[OnnxNode, str], OpDraft]] = {
     **dict.fromkeys(("reshape", "expand"), _to_result_shape),
     **dict.fromkeys(("maxpool", "avgpool"), _pool),
     **dict.fromkeys(("softmax", "logsoftmax"), _softmax),

@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper, shape_inference
 
-from fusionviz.formats.onnx import foreign
+from fusionviz.formats.onnx import opaque
 from fusionviz.formats.onnx.subgraphs import bodies, every_node, names_a_file
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, unknown
@@ -35,7 +35,7 @@ _LAYOUT_OPS = {"Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flat
 
 
 @dataclass(frozen=True)
-class Value:
+class OnnxValue:
     element_type: int
     shape: Shape
     constant: bool = False
@@ -97,7 +97,7 @@ def run_node(
     return {name: np.asarray(result) for name, result in pairs if isinstance(result, np.ndarray | np.generic)}
 
 
-class Values(dict[str, Value]):
+class OnnxValues(dict[str, OnnxValue]):
     """The values of one model by name, filled in as its nodes are visited in order."""
 
     def __init__(
@@ -108,8 +108,8 @@ class Values(dict[str, Value]):
         self.opsets = {
             "" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import
         }
-        self._doubtful: set[str] = set()
-        """Values whose shape or type rests on a guess about an unknown op."""
+        self._guessed: set[str] = set()
+        """OnnxValues whose shape or type rests on a guess about an unknown op."""
         self._known: dict[Hashable, list[Any]] = {}
         self._model, self._dims, self._pins = model, dict(dims), shapes
         graph = model.graph
@@ -119,12 +119,12 @@ class Values(dict[str, Value]):
         for tensor in graph.initializer:
             self[tensor.name] = _stored(tensor)
         for sparse in graph.sparse_initializer:
-            self[sparse.values.name] = Value(sparse.values.data_type, tuple(sparse.dims), constant=True)
+            self[sparse.values.name] = OnnxValue(sparse.values.data_type, tuple(sparse.dims), constant=True)
         self.inputs = [each.name for each in graph.input if each.name not in self]
         self._bind_inputs([each for each in graph.input if each.name not in self])
 
     def expect(self, nodes: Sequence[onnx.NodeProto]) -> None:
-        """Only the results that these nodes read get values."""
+        """Note what these nodes read. A result that no node reads is given no value."""
         self._used.update(name for node in nodes for name in operands(node))
 
     def shapes_read_by(self, node: onnx.NodeProto) -> list[Shape]:
@@ -146,20 +146,20 @@ class Values(dict[str, Value]):
             return True
         if kind in ("Shape", "Size") and names:
             array = _shape_value(node, self[names[0]].shape)
-            self[node.output[0]] = Value(onnx.TensorProto.INT64, array.shape, True, array)
+            self[node.output[0]] = OnnxValue(onnx.TensorProto.INT64, array.shape, True, array)
             return True
 
         folds = bool(kind) and kind not in _RANDOM_OPS and all(self[name].constant for name in names)
-        likeness = self._likeness(node, names)
-        types = self._once(self._infer, likeness, node, names)
+        signature = self._signature(node, names)
+        types = self._memoized(self._infer, signature, node, names)
         shapes = {name: _static_shape(each) for name, each in (types or {}).items()}
         small = all(shape is None or prod(shape) <= FOLDED_ELEMENTS for shape in shapes.values())
         if folds and not small and _inflates(kind, self[names[0]] if names else None):
             folds = False
-        if not self._doubtful.isdisjoint(names):
-            self._doubtful.update(node.output)
+        if not self._guessed.isdisjoint(names):
+            self._guessed.update(node.output)
         arrays = (
-            (self._once(self._evaluate, likeness, node, names) or {})
+            (self._memoized(self._evaluate, signature, node, names) or {})
             if folds and small and types is not None
             else {}
         )
@@ -167,15 +167,15 @@ class Values(dict[str, Value]):
         for name in filter(self._used.__contains__, node.output):
             if name in arrays:
                 array = arrays[name]
-                self[name] = Value(
+                self[name] = OnnxValue(
                     helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, True, array, source
                 )
             else:
-                self[name] = Value(*self._settle(node, name, types), folds, None, source)
+                self[name] = OnnxValue(*self._result_type(node, name, types), folds, None, source)
         return folds
 
-    def _likeness(self, node: onnx.NodeProto, names: list[str]) -> Hashable:
-        """Equal for nodes that must give the same results, as those of repeated layers do."""
+    def _signature(self, node: onnx.NodeProto, names: list[str]) -> Hashable:
+        """Equal for nodes that must give the same results, such as those of repeated layers."""
         values = (self[name] for name in names)
         given = (
             (each.element_type, each.shape, None if each.array is None else each.array.tobytes())
@@ -190,15 +190,15 @@ class Values(dict[str, Value]):
             *given,
         )
 
-    def _once(
+    def _memoized(
         self,
         work: Callable[[onnx.NodeProto, list[str]], dict[str, T] | None],
-        likeness: Hashable,
+        signature: Hashable,
         node: onnx.NodeProto,
         names: list[str],
     ) -> dict[str, T] | None:
-        """What `work` gives for the node's results, taken from a like node if there has been one."""
-        if (key := (work.__name__, likeness)) not in self._known:
+        """What `work` gives for the node's results, reused from an earlier node with the same signature."""
+        if (key := (work.__name__, signature)) not in self._known:
             if (results := work(node, names)) is None:
                 return None
             self._known[key] = [results.get(name) for name in node.output]
@@ -244,7 +244,7 @@ class Values(dict[str, Value]):
                 else _static_shape(declared, self._dims)
             )
             if shape is not None:
-                self[each.name] = Value(declared.elem_type, shape)
+                self[each.name] = OnnxValue(declared.elem_type, shape)
             elif declared.HasField("shape") and all(_is_fixed(d) or d.dim_param for d in declared.shape.dim):
                 open_dims |= {
                     d.dim_param: None for d in declared.shape.dim if d.dim_param not in ("", *self._dims)
@@ -262,10 +262,10 @@ class Values(dict[str, Value]):
                 self._dims.setdefault(dim.dim_param, size)
 
     def _infer(self, node: onnx.NodeProto, names: list[str]) -> dict[str, onnx.TypeProto.Tensor] | None:
-        """What ONNX can tell of the results; None for an op that it does not know."""
+        """The results' types by ONNX's inference. None for an op that ONNX does not know."""
         domain = "" if is_standard(node) else node.domain
-        if domain == foreign.RUNTIME_DOMAIN and node.op_type in foreign.STANDS_FOR:
-            kind, count = foreign.STANDS_FOR[node.op_type]
+        if domain == opaque.RUNTIME_DOMAIN and node.op_type in opaque.STANDARD_EQUIVALENTS:
+            kind, count = opaque.STANDARD_EQUIVALENTS[node.op_type]
             plain = helper.make_node(kind, node.input[:count], node.output)
             plain.attribute.extend(each for each in node.attribute if not each.name.startswith("activation"))
             return self._infer(plain, operands(plain))
@@ -298,26 +298,26 @@ class Values(dict[str, Value]):
             ValueError,
             RuntimeError,
         ) as error:
-            if not self._doubtful.isdisjoint(names):
+            if not self._guessed.isdisjoint(names):
                 return None  # The guess is at fault, not the model.
             shapes = ", ".join(str(list(self[name].shape)) for name in names)
             raise FormatError(f"ONNX rejects it with operands of shape {shapes}: {error}") from None
         return {name: each.tensor_type for name, each in inferred.items()}
 
     def _infer_unknown(self, node: onnx.NodeProto) -> dict[str, onnx.TypeProto.Tensor] | None:
-        """ONNX Runtime writes some of its own ops into the standard domain."""
+        """Infers ONNX Runtime's own ops, some of which it writes into the standard domain."""
         given, attrs, known = self.shapes_read_by(node), plain_attributes(node), {}
         floats = (self[name].element_type for name in operands(node) if self[name].element_type in _FLOATS)
         element_type = (
             onnx.TensorProto.UINT8 if node.op_type.startswith(("Quantize", "QLinear")) else next(floats, 1)
         )
         for at, name in enumerate(
-            node.output if is_standard(node) or node.domain == foreign.RUNTIME_DOMAIN else ()
+            node.output if is_standard(node) or node.domain == opaque.RUNTIME_DOMAIN else ()
         ):
-            if (shape := foreign.runtime_shape(node.op_type, given, attrs, at)) is not None:
+            if (shape := opaque.runtime_shape(node.op_type, given, attrs, at)) is not None:
                 known[name] = helper.make_tensor_type_proto(element_type, shape).tensor_type
         if not known:
-            self._doubtful.update(node.output)
+            self._guessed.update(node.output)
         return known or None
 
     def _arrays(self, names: list[str]) -> Iterator[tuple[str, NDArray[Any]]]:
@@ -325,20 +325,20 @@ class Values(dict[str, Value]):
 
     def _evaluate(self, node: onnx.NodeProto, names: list[str]) -> dict[str, NDArray[Any]]:
         feeds = dict(self._arrays(names))
-        if len(feeds) < len(set(names)) or any(bodies(node)):  # A body may never end.
+        if len(feeds) < len(set(names)) or any(bodies(node)):  # A Loop's body might never end.
             return {}
         try:
             return run_node(node, feeds, self.opsets)
-        except Exception:  # It raises anything. Without values the constant is still a weight of known shape.
+        except Exception:  # It can raise anything. The constant is then a weight without values.
             return {}
 
-    def _settle(
+    def _result_type(
         self, node: onnx.NodeProto, name: str, types: Mapping[str, onnx.TypeProto.Tensor] | None
     ) -> tuple[int, Shape]:
         """A result's type and shape: as inferred, else as pinned, else as the model declares it."""
         nothing = onnx.TypeProto.Tensor()
         inferred, declared = (types or {}).get(name, nothing), self._declared.get(name, nothing)
-        first = next((self[each] for each in operands(node)), Value(onnx.TensorProto.FLOAT, ()))
+        first = next((self[each] for each in operands(node)), OnnxValue(onnx.TensorProto.FLOAT, ()))
         element_type = inferred.elem_type or declared.elem_type or first.element_type
         pinned = tuple(self._pins[name]) if name in self._pins else None
         if pinned is not None:
@@ -348,7 +348,7 @@ class Values(dict[str, Value]):
                 return element_type, shape
         if inferred.elem_type and node.op_type != "Dropout":
             raise SizesNeededError(shapes={name: _known_part(inferred)})
-        self._doubtful.add(name)
+        self._guessed.add(name)
         self.warnings.append(
             f"the shape of {name!r} ({node.op_type}) is not known and is taken as {list(first.shape)}; "
             f"pin it if that is wrong"
@@ -356,17 +356,15 @@ class Values(dict[str, Value]):
         return element_type, first.shape
 
 
-def _inflates(kind: str, operand: Value | None) -> bool:
+def _inflates(kind: str, operand: OnnxValue | None) -> bool:
     """Whether folding would replace a weight by a wider or repeated one, which the model never moves."""
     if kind in ("Cast", "Expand") and operand is not None:
-        return operand.element_type not in (
-            onnx.TensorProto.INT64,
-            onnx.TensorProto.BOOL,
-        )  # Indices and masks.
+        # Indices and masks are always folded.
+        return operand.element_type not in (onnx.TensorProto.INT64, onnx.TensorProto.BOOL)
     return kind == "DequantizeLinear"
 
 
-def _stored(tensor: onnx.TensorProto) -> Value:
+def _stored(tensor: onnx.TensorProto) -> OnnxValue:
     shape, array = tuple(tensor.dims), None
     # External data is never opened: its path comes from the file and may lead anywhere.
     if prod(shape) <= FOLDED_ELEMENTS and tensor.data_location != onnx.TensorProto.EXTERNAL:
@@ -374,7 +372,7 @@ def _stored(tensor: onnx.TensorProto) -> Value:
             array = numpy_helper.to_array(tensor)
         except (ValueError, TypeError, KeyError):
             array = None  # Saved without its values.
-    return Value(tensor.data_type, shape, True, array)
+    return OnnxValue(tensor.data_type, shape, True, array)
 
 
 def _check_pin(

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from fusionviz.formats.onnx.flat import Flat, constant_node
+from fusionviz.formats.onnx.op_nodes import OpNodes, constant_node
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.indexing import window_reach
@@ -32,14 +32,16 @@ _REDUCERS = {
 }
 
 
-def lowered(graph: Graph) -> Flat:
+def lowered(graph: Graph) -> OpNodes:
     types = {name: _TYPES.get(tensor.dtype, _FLOAT) for name, tensor in graph.tensor.items()}
 
     def constant(name: str) -> Array | None:
         tensor, dtype = graph.tensor[name], helper.tensor_dtype_to_np_dtype(types[name])
         return None if tensor.values is None else np.array(tensor.values).astype(dtype).reshape(tensor.shape)
 
-    return Flat(partial(_nodes, graph), {name: name for name in graph.tensor}, types, {"": OPSET}, constant)
+    return OpNodes(
+        partial(_nodes, graph), {name: name for name in graph.tensor}, types, {"": OPSET}, constant
+    )
 
 
 def _nodes(graph: Graph, op: Op) -> list[onnx.NodeProto]:
@@ -65,7 +67,7 @@ class _Writer:
         self.shapes = [tensor.shape for tensor in tensors]
         self.nodes: list[onnx.NodeProto] = []
         self.working = _TYPES.get(op.result.dtype, _FLOAT)
-        """The type that it computes in."""
+        """The type in which the op is computed."""
         keeps = op.family is Family.VIEW or op.kind in ("cast", "gather")
         if op.kind in ("and", "or", "xor", "not"):
             self.working = _BOOL

@@ -10,13 +10,13 @@ import numpy as np
 
 from fusionviz.ir.tensor import Shape
 
-Shapes = Sequence[Shape]
-"""By position. An operand that is left out has no axes."""
+OperandShapes = Sequence[Shape]
+"""The operands' shapes by position. An operand that is left out has no axes."""
 Attrs = Mapping[str, Any]
 
 RUNTIME_DOMAIN = "com.microsoft"
-STANDS_FOR = {"FusedConv": ("Conv", 3), "FusedGemm": ("Gemm", 3)}
-"""ONNX Runtime's ops that have the shape of a standard op of their first operands."""
+STANDARD_EQUIVALENTS = {"FusedConv": ("Conv", 3), "FusedGemm": ("Gemm", 3)}
+"""ONNX Runtime's ops whose shape is that of a standard op, with the number of operands that this takes."""
 
 _AS_FIRST = """Gelu FastGelu BiasGelu QuickGelu BiasSoftmax BiasAdd BiasDropout GroupNorm RotaryEmbedding
 LayerNormalization SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization
@@ -24,8 +24,8 @@ QuantizeLinear DequantizeLinear QLinearSigmoid QLinearLeakyRelu QLinearSoftmax G
 _PRODUCTS = ("FusedMatMul", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
 
 
-def runtime_shape(kind: str, shapes: Shapes, attrs: Attrs, result: int) -> Shape | None:
-    """Of a result of one of ONNX Runtime's own ops; None if it is not known."""
+def runtime_shape(kind: str, shapes: OperandShapes, attrs: Attrs, result: int) -> Shape | None:
+    """The shape of a result of one of ONNX Runtime's own ops, or None if it is not known."""
     with suppress(LookupError, ValueError, TypeError):
         if kind.startswith("Skip") and result == 3:  # The sum, before it is normalised.
             return shapes[0]
@@ -52,8 +52,8 @@ def runtime_shape(kind: str, shapes: Shapes, attrs: Attrs, result: int) -> Shape
     return None
 
 
-def macs_of(domain: str, kind: str, shapes: Shapes, attrs: Attrs, result: Shape) -> int:
-    """0 where they are not known. `result` is the shape of the node's first."""
+def macs_of(domain: str, kind: str, shapes: OperandShapes, attrs: Attrs, result: Shape) -> int:
+    """A node's multiply-accumulates, or 0 if they are not known. `result` is its first result's shape."""
     rule = {"": _STANDARD, RUNTIME_DOMAIN: _RUNTIME}.get(domain, {}).get(kind)
     with suppress(LookupError, ValueError, TypeError, AttributeError):
         return rule(shapes, attrs, result) if rule else 0
@@ -64,12 +64,12 @@ def _flipped(shape: Shape, is_flipped: object) -> Shape:
     return (*shape[:-2], *shape[-2:][::-1]) if is_flipped else shape
 
 
-def _product(shapes: Shapes, attrs: Attrs, result: Shape) -> int:
+def _product(shapes: OperandShapes, attrs: Attrs, result: Shape) -> int:
     return prod(result) * _flipped(shapes[0], attrs.get("transA"))[-1]
 
 
-def _einsum(shapes: Shapes, attrs: Attrs, result: Shape) -> int:
-    """Of two operands. With more, it depends on the order of the products."""
+def _einsum(shapes: OperandShapes, attrs: Attrs, result: Shape) -> int:
+    """Counts only an einsum of two operands. With more, the count depends on the order of the products."""
     left, _, right = attrs["equation"].replace(" ", "").partition("->")
     terms, sizes = left.split(","), dict[str, int]()
     for term, shape in zip(terms, shapes, strict=True):
@@ -84,22 +84,22 @@ def _einsum(shapes: Shapes, attrs: Attrs, result: Shape) -> int:
     return prod(result) * prod(summed) if len(terms) == 2 and summed else 0
 
 
-def _recurrent(shapes: Shapes, attrs: Attrs, result: Shape) -> int:
+def _recurrent(shapes: OperandShapes, attrs: Attrs, result: Shape) -> int:
     return prod(shapes[0][:2]) * (prod(shapes[1]) + prod(shapes[2]))
 
 
-def _attention(shapes: Shapes, attrs: Attrs, result: Shape) -> int:
-    """Of given queries, keys and values: each key meets every query, then every result."""
+def _attention(shapes: OperandShapes, attrs: Attrs, result: Shape) -> int:
+    """For given queries, keys and values: one product gives the scores, and one gives the result."""
     return shapes[1][-2] * (prod(shapes[0]) + prod(result))
 
 
-def _projected_attention(shapes: Shapes, attrs: Attrs, result: Shape) -> int:
+def _projected_attention(shapes: OperandShapes, attrs: Attrs, result: Shape) -> int:
     (batch, length, _), keys = shapes[0], attrs.get("qkv_hidden_sizes", [result[-1]])[0]
     return int(batch * length * (prod(shapes[1]) + length * (keys + result[-1])))
 
 
-Rule = Callable[[Shapes, Attrs, Shape], int]
-_STANDARD: dict[str, Rule] = {
+MacRule = Callable[[OperandShapes, Attrs, Shape], int]
+_STANDARD: dict[str, MacRule] = {
     "ConvTranspose": lambda shapes, attrs, result: prod(shapes[0]) * prod(shapes[1][1:]),
     "QLinearConv": lambda shapes, attrs, result: prod(result) * prod(shapes[3][1:]),
     **dict.fromkeys(("Conv", "DeformConv"), lambda shapes, attrs, result: prod(result) * prod(shapes[1][1:])),
@@ -108,7 +108,7 @@ _STANDARD: dict[str, Rule] = {
     "Einsum": _einsum,
     "Attention": _attention,
 }
-_RUNTIME: dict[str, Rule] = {
+_RUNTIME: dict[str, MacRule] = {
     **dict.fromkeys((*_PRODUCTS, "FusedGemm", "MatMulNBits", "QGemm"), _product),
     **dict.fromkeys(("Attention", "QAttention"), _projected_attention),
     **dict.fromkeys(("MultiHeadAttention", "GroupQueryAttention"), _attention),

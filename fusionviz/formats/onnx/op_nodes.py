@@ -1,4 +1,4 @@
-"""A graph as plain ONNX nodes, op by op: what running and exporting need of a model."""
+"""The ONNX nodes behind each op of a graph, which export and the running of opaque ops both need."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,39 +10,38 @@ import numpy as np
 import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
-from fusionviz.formats.onnx.importer import Imported
+from fusionviz.formats.onnx.importer import ImportedModel
 from fusionviz.formats.onnx.subgraphs import bodies
 from fusionviz.formats.onnx.values import operands, run_node
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
 
 _MOST_ELEMENTS = 2**28
-"""A larger constant is not worked out, but treated as a weight without values."""
+"""A larger constant is not computed. It is treated as a weight without values."""
 
 
 @dataclass(frozen=True)
-class Flat:
+class OpNodes:
     nodes: Callable[[Op], list[onnx.NodeProto]]
-    """They read nothing but the op's inputs."""
+    """Gives an op's nodes, which read nothing but the op's inputs."""
     value: Mapping[str, str]
-    """By tensor, its name in ONNX."""
+    """Each tensor's name in ONNX."""
     types: Mapping[str, int]
-    """By that name, the element type."""
+    """The element type for each ONNX name."""
     opsets: Mapping[str, int]
     constant: Callable[[str], Array | None]
     """A weight's values; None if the file lacks them."""
 
 
 def stored_array(tensor: onnx.TensorProto, folder: Path | None) -> Array | None:
-    """None if its values were left out, or lie in a file that is missing or outside the model's folder."""
+    """The tensor's values. None if they were left out, or their file is missing or in another folder."""
     try:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             if folder is None:
                 return None
             tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
-            external_data_helper.load_external_data_for_tensor(
-                tensor, str(folder)
-            )  # It refuses other folders.
+            # ONNX refuses a path that leads outside the folder.
+            external_data_helper.load_external_data_for_tensor(tensor, str(folder))
         return numpy_helper.to_array(tensor)
     except (OSError, ValueError, TypeError, KeyError, RuntimeError, onnx.checker.ValidationError):
         return None
@@ -52,19 +51,19 @@ def constant_node(name: str, array: Array) -> onnx.NodeProto:
     return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
 
 
-def flat_import(imported: Imported, folder: Path | None) -> Flat:
+def nodes_of_import(imported: ImportedModel, folder: Path | None) -> OpNodes:
     constants = _Constants(imported, folder)
     value = {name: name for name in imported.graph.tensor} | {op: name for name, op in imported.names.items()}
     types = {name: each.element_type for name, each in imported.values.items()}
-    return Flat(
+    return OpNodes(
         partial(_own_nodes, imported, constants, value), value, types, imported.values.opsets, constants.get
     )
 
 
 class _Constants:
-    """Works out the values that importing only knew the shapes of."""
+    """Computes the constants of which the import inferred only the shapes."""
 
-    def __init__(self, imported: Imported, folder: Path | None) -> None:
+    def __init__(self, imported: ImportedModel, folder: Path | None) -> None:
         self._values, self._folder = imported.values, folder
         self._stored = {tensor.name: tensor for tensor in imported.model.graph.initializer}
         self.maker = {name: node for node in imported.nodes for name in node.output}
@@ -103,9 +102,9 @@ class _Constants:
 
 
 def _own_nodes(
-    imported: Imported, constants: _Constants, value: Mapping[str, str], op: Op
+    imported: ImportedModel, constants: _Constants, value: Mapping[str, str], op: Op
 ) -> list[onnx.NodeProto]:
-    """A copy of the op's node, behind constants for the operands that became its attributes."""
+    """A copy of the op's node, preceded by constants for the operands that became its attributes."""
     result, inputs = value[op.name], [value[name] for name in op.inputs]
     node = onnx.NodeProto.FromString(constants.maker[result].SerializeToString())
     node.output[:] = [
