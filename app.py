@@ -1,5 +1,7 @@
 """`streamlit run app.py` starts the explorer."""
 
-from fusionviz.ui.page import show
+import streamlit as st
 
-show()
+from fusionviz.ui import page, server
+
+app = st.App(page.show, routes=server.routes(), lifespan=server.lifespan)

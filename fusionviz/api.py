@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fusionviz.analysis.comparison import compare_project, run_fuser
+from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
@@ -27,13 +28,12 @@ from fusionviz.fusers.registry import find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import Schedule, one_op_per_kernel
 from fusionviz.launch import serve
 from fusionviz.project.project import FIRST_SCHEDULE, Project
 
 if TYPE_CHECKING:
-    from fusionviz.execute.verifying import Verification
+    from fusionviz.execute.verification import Verification
 
 
 def load(
@@ -143,10 +143,10 @@ def verify(
     budget: float = BUDGET_SECONDS,
 ) -> "Verification":
     """Run a schedule tile by tile. Work that would take more than `budget` seconds is refused."""
-    from fusionviz.execute import verifying  # This import is slow, and only `verify` needs it.
+    from fusionviz.execute import verification  # This import is slow, and only `verify` needs it.
 
     schedule = schedule or one_op_per_kernel(graph)
-    return verifying.verify(
+    return verification.verify(
         graph, schedule, _model(graph, hardware).price(schedule), seed=seed, budget=budget
     )
 

@@ -172,7 +172,7 @@ class Episode:
         flow, whole = self._model.dataflow(schedule), self._model.price(schedule)
         cost = ScheduleCost(whole.kernels[:count], whole.hardware)
         kept = {id_ for action in actions[-1:] for id_ in action.retain}
-        stays = {name: flow.stay_at(count - 1, name) for name, id_ in self.ids.items() if id_ in kept}
+        stays = {name: flow.live_range_at(count - 1, name) for name, id_ in self.ids.items() if id_ in kept}
         made = [*(tensor.name for tensor in graph.inputs), *self.order[: len(actions)]]
         uses = {name: len(to_come.intersection(graph.readers[name])) for name in made}
         return Observation(

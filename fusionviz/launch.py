@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from fusionviz.fusers import registry
+from fusionviz.project.store import DATA_DIR_VARIABLE
 
 OPENING_VARIABLE = "FUSIONVIZ_OPENING"
 """Tells the page what to open: an `Opening` as JSON."""
@@ -22,7 +23,13 @@ _SCRIPT = Path(__file__).parent / "ui" / "served" / "app.py"
 
 
 def serve(
-    opening: str | None, *, port: int | None, host: str | None = None, browser: bool, take_over: bool = False
+    opening: str | None,
+    *,
+    port: int | None,
+    host: str | None = None,
+    data_dir: Path | None = None,
+    browser: bool,
+    take_over: bool = False,
 ) -> int:
     """Run until interrupted. With `take_over` the server becomes this process, so signals reach it."""
     command = [sys.executable, "-P", "-m", "streamlit", "run", str(_SCRIPT), "--server.fileWatcherType=none"]
@@ -30,6 +37,8 @@ def serve(
     command += [f"--server.address={host}"] if host is not None else []
     command += [] if browser else ["--server.headless=true"]
     environment = {**os.environ, OPENING_VARIABLE: opening or ""}
+    if data_dir is not None:
+        environment[DATA_DIR_VARIABLE] = str(data_dir.expanduser().absolute())
     if take_over and os.name == "posix":
         os.execve(sys.executable, command, environment)
     with tempfile.TemporaryDirectory() as folder, _ending_on_sigterm(), suppress(KeyboardInterrupt):

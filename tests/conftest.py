@@ -9,6 +9,12 @@ from fusionviz.cli import main
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _private_data_dir(tmp_path_factory):
+    """No test may touch the projects of whoever runs it."""
+    os.environ["FUSIONVIZ_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
+
+
 @pytest.fixture
 def run(capsys):
     """Runs the command line in this process."""

@@ -64,12 +64,12 @@ def test_a_slow_fuser_holds_up_no_one_and_a_faulty_one_is_reported(monkeypatch):
     runs = FuserRuns(TileModel(graph, graph.hardware))
     runs.start({})
     assert started.wait(60)
-    assert (runs.progress()[:3], list(runs.finished({}))) == ((9, 10, "slow"), list(OWN_FUSERS))
+    assert (runs.pending({}), list(runs.finished({}))) == (["slow"], list(OWN_FUSERS))
     assert runs.failures({}) == ["fuser 'faulty': it raised ZeroDivisionError: division by zero"]
-    thread = runs._thread
+    job = runs.job
     may_end.set()
-    thread.join(60)
-    assert (runs.progress(), "slow" in runs.finished({})) == (None, True)
+    job.wait()
+    assert (runs.pending({}), "slow" in runs.finished({})) == ([], True)
 
 
 def test_a_project_keeps_the_fusers_options(tmp_path):

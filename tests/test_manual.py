@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import fusionviz
-from fusionviz.formats.reading import Document
+from fusionviz.formats.document import Document
 from fusionviz.fusers import registry
 from fusionviz.generate import generate
 from fusionviz.ops import OPS

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import fusionviz
 from fusionviz import FusionvizError, Project
 from fusionviz.cost.model import TileModel
-from fusionviz.workspace.commands import Selection, run_command
+from fusionviz.workspace.editing import Selection, edit_schedule
 from fusionviz.workspace.workspace import Workspace
 from tests.support.graphs import assert_runs
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
@@ -35,7 +35,7 @@ def test_edits_keep_a_schedule_valid_and_undo_restores_it(seed, rng):
         )
         options = {"way": rng.choice(["spill", "retain", "recompute"]), "tile": rng.choice([None, 2, (1, 2)])}
         try:
-            run_command(workspace, command, selection, options | {"between": rng.random() < 0.5})
+            edit_schedule(workspace, command, selection, options | {"between": rng.random() < 0.5})
         except FusionvizError:
             assert workspace.project == history[-1]
         assert_runs(graph, workspace.project.hardware, workspace.project.schedule)

@@ -7,7 +7,7 @@ import pytest
 import fusionviz
 from fusionviz import FusionvizError, Project
 from fusionviz.generate import generate
-from fusionviz.workspace.packing import link_text, pack, read_link
+from fusionviz.workspace.links import link_text, pack, read_link
 from tests.support.graphs import NODE_LIST, WORKED, graph_of, worked
 from tests.support.models import RESNET
 

@@ -10,16 +10,13 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError
-from fusionviz.formats.reading import Document
+from fusionviz.formats.document import Document
 from fusionviz.formats.text import parse_json
 from fusionviz.generate import generate
 from fusionviz.ir import graph as graph_module
-from fusionviz.tasks.opening import Opening
-from fusionviz.workspace import workspace
-from fusionviz.workspace.messages import receive
-from fusionviz.workspace.session import Session
-from fusionviz.workspace.view import canvas_view
+from fusionviz.workspace import state
 from tests.support.graphs import NODE_LIST, WORKED
+from tests.support.tabs import SKIP, Visitor, server
 
 
 def graph_file(path, *ops, shape=(4, 4)):
@@ -74,12 +71,11 @@ def test_ids_out_of_order_and_with_gaps(tmp_path):
 def test_a_mistake_is_the_same_message_on_the_command_line_and_in_the_page(
     run, tmp_path, ops, shape, message
 ):
-    path, session = graph_file(tmp_path / "g.json", *ops, shape=shape), Session(Opening())
-    result, before = run("evaluate", path), session.workspace.project
+    path, visitor = graph_file(tmp_path / "g.json", *ops, shape=shape), Visitor(server(tmp_path, SKIP))
+    result, before = run("evaluate", path), visitor.project
     assert (result.status, result.out, result.err.startswith(f"error: {path}: {message}")) == (2, "", True)
-    with session.reporting():
-        session.open_document(Document(path))
-    assert (f"error: {session.error}\n", session.workspace.project) == (result.err, before)
+    visitor.do("open-path", value={"path": str(path)})
+    assert (f"error: {visitor.notice}\n", visitor.project) == (result.err, before)
 
 
 def test_a_misspelt_key_is_named_even_if_it_hides_the_kind_of_file():
@@ -101,10 +97,12 @@ def test_tangled_json_is_refused(text, message):
         parse_json(text.encode())
 
 
-def test_too_many_ops_are_refused_wherever_they_come_from(monkeypatch):
-    monkeypatch.setattr(workspace, "MAX_PAGE_OPS", 8)
-    with pytest.raises(FusionvizError, match="it has 9 ops, and the page takes up to 8"):
-        Session(Opening()).open_generated(generate("chain", {"length": 9}))
+def test_too_many_ops_are_refused_wherever_they_come_from(monkeypatch, tmp_path):
+    monkeypatch.setattr(state, "MAX_PAGE_OPS", 8)
+    visitor = Visitor(server(tmp_path)).do(
+        "generate", template="chain", value={"size": 4, "length": 9, "seed": 0}
+    )
+    assert "it has 9 ops, and the page takes up to 8" in visitor.notice
     monkeypatch.setattr(graph_module, "MAX_OPS", 3)
     for make in (
         lambda: generate("transformer", {"layers": 10**5}),
@@ -121,13 +119,15 @@ def test_a_chain_of_50_000_ops_needs_no_deep_recursion(run, tmp_path):
     assert len(run("fuse", path, "--fuser", "stream", "--json").json["kernels"]) == 50_000 // 16
 
 
-def test_ten_visitors_at_once_each_get_their_own_answer():
+def test_ten_visitors_at_once_each_get_their_own_answer(tmp_path):
+    reception = server(tmp_path, SKIP)
+
     def visit(number):
-        session = Session(Opening(str(WORKED / "skip/graph.json"), str(WORKED / "skip/spill.schedule.json")))
-        session.workspace.state.bench.runs.start({})
-        for step in range(1, number + 1):
-            receive(session, [{"number": step, "command": "retain", "selection": {"ops": ["a"]}}])
-        return canvas_view(session, {}, False)["latency"]
+        visitor = Visitor(reception, f"visitor {number}")
+        visitor.tab.state.bench.runs.start({})
+        for _ in range(number):
+            visitor.do("retain", "a")
+        return visitor.parts["latency"]
 
     with ThreadPoolExecutor(10) as pool:
         assert list(pool.map(visit, range(10))) == [169_840, 104_304] * 5

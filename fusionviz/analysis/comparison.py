@@ -6,7 +6,6 @@ from functools import cached_property
 from time import perf_counter
 from typing import Any
 
-from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
@@ -17,6 +16,7 @@ from fusionviz.ir.schedule import Schedule
 from fusionviz.project.project import Project
 from fusionviz.search.budget import SearchProgress
 from fusionviz.search.run import Candidate
+from fusionviz.tiling.dataflow import Dataflow
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """A graph's modules as a tree, and which of them repeat."""
 
 import re
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from fusionviz.ir.graph import Graph
 
@@ -16,23 +16,46 @@ _SHARED_READERS = 4
 
 
 class Scopes:
-    """A graph that names no scopes gets blocks, cut where one tensor carries everything."""
+    """The scope of every op, and which scopes repeat.
+
+    If a graph names no scopes, it is divided into blocks at the points where only one tensor is live.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._likenesses: dict[Path, Hashable] = {}
 
     @cached_property
+    def has_names(self) -> bool:
+        return any(op.scope for op in self.graph.ops)
+
+    @cached_property
     def path(self) -> Mapping[str, Path]:
-        """By op, from the outermost scope in."""
+        """For each op, the names of the scopes around it, from the outermost in."""
         ops = self.graph.ops
-        if not any(op.scope for op in ops):
+        if not self.has_names:
             found = {name: (f"block{at}",) for at, block in enumerate(self._blocks()) for name in block}
             return {op.name: found.get(op.name, ()) for op in ops}
         paths = {
             scope: tuple(filter(None, scope.split("/")))[:_DEEPEST] for scope in {op.scope for op in ops}
         }
-        return {op.name: paths[op.scope] for op in ops}
+        given = {op.name: paths[op.scope] for op in ops}
+        return given | self._inferred_paths(given)
+
+    def _inferred_paths(self, given: Mapping[str, Path]) -> dict[str, Path]:
+        """Exporters drop some ops' scopes. Such an op joins the module that both feeds it and reads it."""
+        graph, unscoped = self.graph, [name for name, path in given.items() if not path]
+
+        def spread(names: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> dict[str, Path]:
+            known = {name: path for name, path in given.items() if path}
+            for name in names:
+                if found := [known[each] for each in neighbours(name) if each in known]:
+                    known[name] = _common_scope(found)
+            return known
+
+        before = spread(unscoped, lambda name: graph.op[name].inputs)
+        after = spread(reversed(unscoped), graph.readers.__getitem__)
+        return {name: _common_scope([before.get(name, ()), after.get(name, ())]) for name in unscoped}
 
     @cached_property
     def members(self) -> Mapping[Path, list[str]]:
@@ -43,8 +66,16 @@ class Scopes:
                 members.setdefault(path[:depth], []).append(name)
         return members
 
+    @cached_property
+    def children(self) -> Mapping[Path, list[Path]]:
+        """The scopes directly inside each scope that has any."""
+        children: dict[Path, list[Path]] = {}
+        for path in filter(None, self.members):
+            children.setdefault(path[:-1], []).append(path)
+        return children
+
     def likeness(self, path: Path) -> Hashable:
-        """Equal for scopes that differ only in the numbers in their names."""
+        """A value that repeats share. They have the same ops and wiring, and names that differ in numbers."""
         if path not in self._likenesses:
             name = re.sub(r"\d+", "#", "/".join(path))
             self._likenesses[path] = (name, self._structure(self.members[path])) if "#" in name else path
@@ -58,8 +89,18 @@ class Scopes:
                 return [path[:depth], *others]
         return []
 
+    def layer_around(self, path: Path) -> list[Path]:
+        """The outermost scope on `path` that repeats, then its repeats; an empty list if there is none."""
+        for depth in range(1, len(path) + 1):
+            if len(alike := self._alike[self.likeness(path[:depth])]) > 1:
+                return [path[:depth], *(each for each in alike if each != path[:depth])]
+        return []
+
     def counterparts(self, ops: Collection[str]) -> Iterator[dict[str, str]]:
-        """For each repeat, the ops that stand for `ops` there. Outside such scopes, any like ops count."""
+        """For each repeat of the scope around `ops`, a mapping from `ops` to the same ops there.
+
+        If no scope around them repeats, every other place with the same ops and wiring counts as a repeat.
+        """
         graph, position, kinds = self.graph, self.graph.position, self._kinds
         ordered = graph.in_order(ops)
         anchor = next((name for name in ordered if self.repeats_of(name)), None)
@@ -88,7 +129,7 @@ class Scopes:
 
     @cached_property
     def _kinds(self) -> Mapping[str, int]:
-        """By op, a number that like ops share."""
+        """For each op, a number that it shares with ops of the same kind, attributes and operand shapes."""
         numbers: dict[Hashable, int] = {}
         tensor = self.graph.tensor
         return {
@@ -119,7 +160,7 @@ class Scopes:
         return self._by_period(blocks) if len(blocks) > 1 else []
 
     def _by_period(self, blocks: list[list[str]]) -> list[list[str]]:
-        """Blocks that take turns, as attention and an MLP do, are joined into the layers that repeat."""
+        """Joins blocks that alternate, as attention and an MLP do, into the layers that repeat."""
         shapes, joined, at = [self._structure(block) for block in blocks], [], 0
         while at < len(blocks):
             periods = range(1, _LONGEST_PERIOD + 1)
@@ -129,3 +170,9 @@ class Scopes:
                 joined.append([name for block in blocks[at : at + size] for name in block])
                 at += size
         return joined
+
+
+def _common_scope(paths: Iterable[Path]) -> Path:
+    return tuple(
+        parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
+    )

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.tiling.dataflow import Dataflow
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Moment:
     slow_bytes: int
     """Inputs still to be loaded, results stored for later, and outputs. Weights are left out."""
     fast_bytes: int
-    """Of one core: the buffers, and its share of what is resident, unless a cache holds that."""
+    """What one core holds: its buffers, and its share of the resident tensors unless a cache holds those."""
 
 
 def memory_timeline(flow: Dataflow, cost: ScheduleCost) -> list[Moment]:
@@ -38,19 +38,24 @@ def memory_timeline(flow: Dataflow, cost: ScheduleCost) -> list[Moment]:
     return moments
 
 
-def _slow_bytes(flow: Dataflow, cost: ScheduleCost) -> list[int]:
+def slow_live_ranges(flow: Dataflow, cost: ScheduleCost) -> dict[str, range]:
+    """For each tensor in slow memory, the kernels during which it must be there. Weights are left out."""
     graph = flow.graph
-    born = {tensor.name: 0 for tensor in graph.inputs}
-    last_needed: dict[str, int] = {}
+    first = {tensor.name: 0 for tensor in graph.inputs}
+    last: dict[str, int] = {}
     for index, kernel in enumerate(cost.kernels):
         for name, use in kernel.tensors.items():
             if use.stored:
-                born[name] = index
+                first[name] = index
             if use.stored or use.loaded_bytes:
-                last_needed[flow.storage(name)] = index
-    last_needed |= {flow.storage(name): len(cost.kernels) - 1 for name in graph.outputs}
+                last[flow.storage(name)] = index
+    last |= {flow.storage(name): len(cost.kernels) - 1 for name in graph.outputs}
+    return {name: range(start, last[name] + 1) for name, start in first.items() if name in last}
+
+
+def _slow_bytes(flow: Dataflow, cost: ScheduleCost) -> list[int]:
     changes = [0] * (len(cost.kernels) + 1)
-    for name in born.keys() & last_needed.keys():
-        changes[born[name]] += graph.tensor[name].nbytes
-        changes[last_needed[name] + 1] -= graph.tensor[name].nbytes
+    for name, kernels in slow_live_ranges(flow, cost).items():
+        changes[kernels.start] += flow.graph.tensor[name].nbytes
+        changes[kernels.stop] -= flow.graph.tensor[name].nbytes
     return list(accumulate(changes[:-1]))

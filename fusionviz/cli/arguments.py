@@ -28,7 +28,7 @@ HardwareChoice = Annotated[
 Dims = Annotated[
     list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="Bind a symbolic dimension.")
 ]
-Shapes = Annotated[
+ShapeFlags = Annotated[
     list[str] | None, typer.Option("--shape", metavar="TENSOR=1,3,224,224", help="Pin a tensor's shape.")
 ]
 Dtype = Annotated[

@@ -18,16 +18,16 @@ from fusionviz.cli.arguments import (
     OptionFlags,
     Output,
     Patterns,
-    Shapes,
+    ShapeFlags,
     open_project,
     with_options,
     with_schedules,
 )
 from fusionviz.cli.progress import share_progress
 from fusionviz.cost.rules import cost_model
-from fusionviz.execute import calibrating, verifying
+from fusionviz.execute import calibration, verification
 from fusionviz.execute.limits import BUDGET_SECONDS
-from fusionviz.execute.measuring import ROUNDS
+from fusionviz.execute.measurement import ROUNDS
 from fusionviz.formats.document import Document
 from fusionviz.formats.hardware_file import hardware_file_data
 from fusionviz.formats.performance_file import performance_data
@@ -55,7 +55,7 @@ def verify(
     budget: BudgetSeconds = BUDGET_SECONDS,
     hardware: HardwareChoice = None,
     dim: Dims = None,
-    shape: Shapes = None,
+    shape: ShapeFlags = None,
     dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
@@ -63,7 +63,7 @@ def verify(
     project = open_project(graph, schedule, hardware, dim, shape, dtype)
     with located(graph), share_progress("Verifying") as progress:
         cost = cost_model(project.graph, project.hardware).price(project.schedule)
-        result = verifying.verify(
+        result = verification.verify(
             project.graph, project.schedule, cost, seed=seed, budget=budget, progress=progress
         )
     if as_json:
@@ -79,12 +79,12 @@ def verify(
 def calibrate(output_path: Output, as_json: AsJson = False) -> None:
     """Measure this machine, and write it as a hardware file."""
     with share_progress("Calibrating") as progress:
-        hardware = calibrating.calibrate(progress)
+        hardware = calibration.calibrate(progress)
     write_file(output_path, dump_json(data := hardware_file_data(hardware)))
     if as_json:
         output.print_json(data)
         return
-    figures = (each for each in device_figures(hardware, False) if each.path[0] in calibrating.MEASURED)
+    figures = (each for each in device_figures(hardware) if each.path[0] in calibration.MEASURED)
     output.print_rows([{hardware.name: each.label, "": f"{each.value:g}"} for each in figures])
 
 
@@ -110,7 +110,7 @@ def measure(
     patterns: Patterns = None,
     hardware: HardwareChoice = None,
     dim: Dims = None,
-    shape: Shapes = None,
+    shape: ShapeFlags = None,
     as_json: AsJson = False,
 ) -> None:
     """Time schedules on this machine, beside `unfused` and their predictions."""

@@ -16,7 +16,7 @@ from fusionviz.cli.arguments import (
     GraphPath,
     HardwareChoice,
     Output,
-    Shapes,
+    ShapeFlags,
     describe_defaults,
     open_project,
     parse_pairs,
@@ -57,7 +57,7 @@ def export(
     output_path: Output,
     hardware: HardwareChoice = None,
     dim: Dims = None,
-    shape: Shapes = None,
+    shape: ShapeFlags = None,
     dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:

@@ -30,6 +30,3 @@ __all__ = [
     "split",
     "ungroup",
 ]
-
-Passage = EdgeRoute  # FORWARD
-passage = edge_route  # FORWARD

@@ -8,11 +8,11 @@ from itertools import pairwise
 
 import rustworkx
 
-from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.protocol import CostModel
 from fusionviz.ir.errors import FusionvizError, ScheduleError, TileError
 from fusionviz.ir.graph import Graph, digraph, stable_order
 from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.tiling.dataflow import Dataflow
 
 
 class RefusedError(FusionvizError):

@@ -75,7 +75,7 @@ class _Layer:
             stay.tensor
             for index in self._indices
             for name in flow.boundaries[index].reads
-            if (stay := flow.stay_at(index, name))
+            if (stay := flow.live_range_at(index, name))
             and stay.first not in self._indices
             and stay.tensor in flow.home
         ]

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits.arrange import RefusedError, divide, drop_unneeded_copies, finish, reorder, with_ops
+from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import ScheduleError, unknown
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.op_table import Family
 from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile, kernel_label
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 
-from fusionviz.cost.dataflow import Dataflow, Stay
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.edits.arrange import RefusedError, can_retain, divide, drop_unneeded_copies, finish, with_ops
 from fusionviz.edits.grouping import ancestors_within, check_members
 from fusionviz.ir.errors import listing
 from fusionviz.ir.schedule import Kernel, Schedule, kernel_label
+from fusionviz.tiling.dataflow import Dataflow, LiveRange
 
 
 class EdgeRoute(StrEnum):
@@ -27,7 +27,7 @@ def edge_route(flow: Dataflow, tensor: str, index: int) -> EdgeRoute:
     """How `tensor` reaches its readers in the kernel at `index`."""
     if tensor in flow.kernels[index].ops:
         return EdgeRoute.FUSED if flow.home[tensor] == index else EdgeRoute.RECOMPUTE
-    stay = flow.stay_at(index, tensor)
+    stay = flow.live_range_at(index, tensor)
     return EdgeRoute.RETAIN if stay and stay.first < index else EdgeRoute.SPILL
 
 
@@ -46,7 +46,7 @@ def retain(model: CostModel, schedule: Schedule, index: int, tensors: Collection
     kernels = list(schedule.kernels)
     for tensor in useful:
         kernels[index:] = [_unreleased(flow, kernel, tensor) for kernel in kernels[index:]]
-        if not model.retains_freely or flow.stay_at(index, tensor) is None:
+        if not model.retains_freely or flow.live_range_at(index, tensor) is None:
             kernels[index] = replace(kernels[index], retain=(*kernels[index].retain, tensor))
     return finish(model, kernels)
 
@@ -54,7 +54,7 @@ def retain(model: CostModel, schedule: Schedule, index: int, tensors: Collection
 def release(model: CostModel, schedule: Schedule, index: int, tensors: Collection[str]) -> Schedule:
     """Free resident tensors when this kernel ends. If this kernel retained one, the retention is removed."""
     flow = model.dataflow(schedule)
-    stays = {flow.stay_at(index, tensor) for tensor in tensors} - {None}
+    stays = {flow.live_range_at(index, tensor) for tensor in tensors} - {None}
     if not stays:
         raise RefusedError(f"{listing(tensors)} is not in fast memory during {kernel_label(index)}.")
     kernels = list(schedule.kernels)
@@ -133,7 +133,7 @@ def _retain_for(model: CostModel, flow: Dataflow, tensor: str, index: int) -> Sc
     if not flow.boundaries[index].size and not flow.is_read_after(index, storage):
         raise RefusedError(f"Retaining would not help: {kernel_label(index)} only reshapes {tensor!r}.")
     holder = _last_holder(flow, tensor, index)
-    ended = [stay.last for stay in flow.stays.get(storage, ()) if holder <= stay.last < index]
+    ended = [stay.last for stay in flow.live_ranges.get(storage, ()) if holder <= stay.last < index]
     if model.retains_freely and ended and can_retain(flow, ended[-1], storage):
         # The tensor is already retained for a nearer reader. Its release becomes a second retention,
         # which marks the point that `_take_back_retention` returns to.
@@ -148,7 +148,7 @@ def _retain_for(model: CostModel, flow: Dataflow, tensor: str, index: int) -> Sc
 def _take_back_retention(model: CostModel, flow: Dataflow, tensor: str, index: int) -> Schedule:
     """End the tensor's residency at the last kernel before `index` that retains it."""
     storage, kernels = flow.storage(tensor), list(flow.kernels)
-    stay = flow.stay_at(index, tensor)
+    stay = flow.live_range_at(index, tensor)
     assert stay is not None
     holder = max(at for at in range(stay.first, index) if storage in map(flow.storage, kernels[at].retain))
     kernel = kernels[holder]
@@ -182,7 +182,7 @@ def _take_out(model: CostModel, flow: Dataflow, tensor: str, index: int) -> tupl
     return finish(model, kernels), index
 
 
-def _end_stay(flow: Dataflow, kernels: list[Kernel], stay: Stay, last: int) -> None:
+def _end_stay(flow: Dataflow, kernels: list[Kernel], stay: LiveRange, last: int) -> None:
     for index in range(last, stay.last + 1):
         kernel = _unreleased(flow, kernels[index], stay.tensor)
         kernels[index] = replace(kernel, retain=_others(flow, kernel.retain, stay.tensor))

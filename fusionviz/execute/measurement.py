@@ -13,12 +13,12 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.execute import limits
 from fusionviz.execute.recording import Arrays, Recording
 from fusionviz.execute.verification import open_source, starting_values
-from fusionviz.fusers.patterns.library import Pattern
-from fusionviz.fusers.patterns.matching import matches
+from fusionviz.fusers.patterns.matcher import matches
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.progress import Progress
 from fusionviz.ir.quantities import NANOSECOND_CLOCK
+from fusionviz.project.patterns import Pattern
 from fusionviz.project.performance import SpeedUp
 
 ROUNDS = 7

@@ -29,7 +29,7 @@ from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.limits import MAX_JSON_BYTES
-from fusionviz.ir.presets import PRESET_NAMES
+from fusionviz.ir.presets import PRESET_NAMES, preset
 from fusionviz.ir.schedule import Schedule
 from fusionviz.project.deployment import Deployment
 from fusionviz.project.performance import SpeedUp
@@ -231,8 +231,15 @@ class Document:
 
 def find_hardware(choice: Hardware | str | Path | None, graph: Graph) -> Hardware:
     """The hardware that `choice` names: a `Hardware`, a preset or a file. None means the graph's own."""
-    if choice is None or isinstance(choice, Hardware) or str(choice).lower() in PRESET_NAMES:
-        return graph.machine(str(choice) if isinstance(choice, Path) else choice)
+    if choice is None or isinstance(choice, Hardware):
+        return graph.machine(choice)
+    return named_hardware(choice, graph.tensor_bytes)
+
+
+def named_hardware(choice: str | Path, tensor_bytes: int | None = None) -> Hardware:
+    """A preset or a hardware file. A teaching machine is scaled to tensors of `tensor_bytes`."""
+    if str(choice).lower() in PRESET_NAMES:
+        return preset(str(choice), tensor_bytes)
     if not Path(choice).suffix and not Path(choice).exists():
         raise HardwareError(unknown("hardware preset or file", str(choice), PRESET_NAMES))
     return Document(choice).hardware()

@@ -112,6 +112,3 @@ def changed(hardware: Hardware, path: FigurePath, value: Any) -> Hardware:
     if data.get("cache_capacity") is None and path == ("cache_capacity",):
         data.pop("cache_bandwidth", None)
     return read_hardware(data)
-
-
-Path = FigurePath  # FORWARD

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+from fusionviz.cost.dtypes import retyped
 from fusionviz.ir.errors import FormatError, RunError
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.retyping import retyped
 from fusionviz.ir.source import Sample
 from fusionviz.project.project import Project
 

@@ -6,8 +6,9 @@ from itertools import islice
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.partition import Group, Partition
+from fusionviz.ir.definition import Family
 from fusionviz.ir.op import Op
-from fusionviz.ir.op_table import REDUCE, Family
+from fusionviz.ops.reduction import REDUCE
 from fusionviz.project.fuser_options import FUSER_OPTIONS
 
 # A mask has a reader in every layer; pairing each with all the others would take quadratic time.

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.limits import obstacle
+from fusionviz.ir.definition import Family
 from fusionviz.ir.op import Op
-from fusionviz.ir.op_table import Family
 from fusionviz.ir.schedule import Kernel, Schedule
 from fusionviz.project.fuser_options import FUSER_OPTIONS
 

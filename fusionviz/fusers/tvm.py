@@ -8,9 +8,9 @@ import rustworkx
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.partition import Group, Partition
+from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph, digraph
 from fusionviz.ir.op import Op
-from fusionviz.ir.op_table import Family
 
 
 class PatternKind(IntEnum):

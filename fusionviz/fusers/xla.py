@@ -7,7 +7,7 @@ from math import inf
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.limits import obstacle
-from fusionviz.ir.op_table import Family
+from fusionviz.ir.definition import Family
 from fusionviz.ir.schedule import Kernel, Schedule
 from fusionviz.project.fuser_options import FUSER_OPTIONS
 

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
+from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import FusionvizError, unknown
 from fusionviz.ir.op import Op
-from fusionviz.ir.op_table import OP_RULES, Family, canonical_kind
+from fusionviz.ops import OPS, canonical_kind
 
 _LARGEST = 1e18
 
@@ -94,7 +95,7 @@ def _kind_or_family(spelling: str) -> str:
     if spelling.lower() in tuple(Family):
         return spelling.lower()
     if (kind := canonical_kind(spelling)) is None:
-        problem = unknown("op kind or family", spelling, [*map(str, Family), *OP_RULES])
+        problem = unknown("op kind or family", spelling, [*map(str, Family), *OPS])
         raise DeploymentFieldError("supported_ops", f"has an {problem}")
     return kind
 

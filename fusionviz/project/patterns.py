@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
+from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import FusionvizError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
-from fusionviz.ir.op_table import OP_RULES, Family, canonical_kind
+from fusionviz.ops import OPS, canonical_kind
 
 
 def _is_weight(graph: Graph, name: str) -> bool:
@@ -72,7 +73,7 @@ class PatternStep:
         choices = []
         for word in text.strip().rstrip("?+").lower().split("|"):
             if (choice := word if word in ROLES else canonical_kind(word.strip())) is None:
-                raise FusionvizError(unknown("op", word, [*OP_RULES, *ROLES]))
+                raise FusionvizError(unknown("op", word, [*OPS, *ROLES]))
             choices.append(choice)
         return cls(tuple(choices), "?" in text, "+" in text)
 

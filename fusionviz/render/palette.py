@@ -21,6 +21,10 @@ MEMORY = "#4a6791"
 COMPUTE = "#e8bf73"
 NEUTRAL = "#8a93a0"
 OVER_CAPACITY = "#e5484d"
+BOUNDS = {"memory": "#4f8be0", "compute": "#e3a72f", "launch": "#a57fd6", "free": NEUTRAL}
+"""By what bounds a kernel."""
+COSTS = ("#9fb0c6", "#c3bf9c", "#e5c860", "#f3ae3d", "#f58a2e", "#ef6420")
+"""From the cheapest to the costliest."""
 _HEAT = ("#8fb8de", "#9cc7c4", "#b5d3a0", "#d9d97c", "#f2cf5b", "#f7b044", "#f58f35", "#ee6c2b")
 
 
@@ -35,7 +39,7 @@ def heat(share: float) -> str:
 
 
 def kernel_colours(graph: Graph, groups: Iterable[Sequence[str]]) -> list[str]:
-    """By the kernel's last op, so that an edit leaves the other kernels' colours alone; neighbours differ."""
+    """A colour for each kernel, unlike its neighbours'. Its last op decides it, so other edits keep it."""
     slots: list[int] = []
     for ops in groups:
         slot = graph.position[ops[-1]] % len(KERNELS)

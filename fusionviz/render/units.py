@@ -5,8 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 
 from fusionviz.cost.results import KernelCost
-from fusionviz.cost.rules import rules_of  # FORWARD
-from fusionviz.ir.graph import Graph  # FORWARD
 from fusionviz.ir.hardware import Hardware
 
 STYLE_NOTE = "tvm, xla and inductor are in the style of those compilers, not the compilers themselves."
@@ -16,10 +14,6 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~#$!]")
 _SECONDS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _BYTES = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
 _FLOPS = ((1e12, "Tflop"), (1e9, "Gflop"), (1e6, "Mflop"), (1e3, "kflop"), (1.0, "flop"))
-
-
-def rules_note(graph: Graph) -> str:  # FORWARD
-    return rules_of(graph).note  # FORWARD
 
 
 def _unit(value: float, units: Sequence[tuple[float, str]]) -> tuple[float, str]:

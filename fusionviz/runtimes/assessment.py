@@ -93,10 +93,6 @@ class RuntimeComparison:
         }
 
 
-def refuse_contest(graph: Graph) -> None:  # FORWARD
-    rules_of(graph).require(Feature.DEPLOYMENT, FusionvizError)  # FORWARD
-
-
 def assess(
     graph: Graph, deployment: Deployment, own: Mapping[str, Entry], fused_by: Callable[[str], Entry]
 ) -> RuntimeComparison:
@@ -172,6 +168,3 @@ def _apart(value: float, limit: float) -> tuple[str, str]:
         if first != second:
             break
     return first, second
-
-
-Verdicts = RuntimeComparison  # FORWARD

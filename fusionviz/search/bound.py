@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from fusionviz.cost.lanes import ceil_div
 from fusionviz.cost.protocol import CostModel
+from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
-from fusionviz.ir.op_table import Family
+from fusionviz.tiling.batch import ceil_div
 
 
 def lower_bound(model: CostModel) -> float:

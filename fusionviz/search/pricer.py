@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from fusionviz.cost.dataflow import Placement
 from fusionviz.cost.results import KernelCost
 from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.schedule import Kernel
 from fusionviz.search.budget import Budget
 from fusionviz.search.space import PlacedOps, Space, Tensors
+from fusionviz.tiling.dataflow import Placement
 
 TOLERANCE = 1e-9
 """Latencies that differ by less than this share are equal."""

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.results import KernelCost
 from fusionviz.ir.schedule import Kernel, Schedule
 from fusionviz.search.space import NOTHING, Space, Tensors
+from fusionviz.tiling.dataflow import Dataflow
 
 
 class PlanStep(NamedTuple):

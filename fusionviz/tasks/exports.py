@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fusionviz.analysis.comparison import Entry, run_fuser
 from fusionviz.analysis.timeline import memory_timeline
+from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.formats.contest import saved_schedule_data
@@ -15,7 +16,6 @@ from fusionviz.formats.text import dump_json
 from fusionviz.formats.trace import trace_data
 from fusionviz.ir.errors import FormatError, listing
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.retyping import retyped
 from fusionviz.render.export.csv_tables import kernel_csv
 from fusionviz.render.export.dot import schedule_dot, schedule_svg
 from fusionviz.render.export.loops import schedule_loops
@@ -58,7 +58,7 @@ def export_obstacle(graph: Graph) -> str | None:
 
 def _onnx(subject: Subject) -> bytes:
     from fusionviz.formats.onnx.kernels import scheduled_model  # ONNX takes a while to import.
-    from fusionviz.formats.onnx.lowering import lowered
+    from fusionviz.formats.onnx.writer import lowered
 
     flow = subject.entry.flow
     graph = retyped(flow.graph, None)
@@ -77,8 +77,7 @@ def _onnx(subject: Subject) -> bytes:
 def _figures(entry: Entry) -> dict[str, str]:
     hardware = entry.cost.hardware
     figures = {
-        each.label: each
-        for each in device_figures(hardware, rules_of(entry.flow.graph).hardware_fields is not None)
+        each.label: each for each in device_figures(hardware, rules_of(entry.flow.graph).hardware_fields)
     }
     figures |= {
         f"{kind}: {each.label}": each for kind in hardware.op_costs for each in op_figures(hardware, kind)

@@ -4,17 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.document import Document, find_hardware
 from fusionviz.formats.model_file import Sizes
 from fusionviz.formats.priced_for import PricedFor
-from fusionviz.generate import generate
 from fusionviz.ir.errors import located
-from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import Schedule
 from fusionviz.project.project import Project
-
-WELCOME_TEMPLATE = "long-skip"
 
 
 @dataclass(frozen=True)
@@ -22,7 +19,7 @@ class Opening:
     """The files and options that the user asked to open."""
 
     graph: str | None = None
-    """The graph's path. None means the welcome example."""
+    """The graph's path. With None, the page returns to the last project."""
     schedule: str | None = None
     hardware: str | None = None
     dims: dict[str, int] = field(default_factory=dict)
@@ -33,11 +30,7 @@ class Opening:
         self, document: Document | None = None, warn: Callable[[str], None] = lambda warning: None
     ) -> Project:
         """Load the project. For an uploaded file, `document` is used instead of the graph's path."""
-        if self.graph is not None:
-            project = (document or Document(self.graph)).project(Sizes(self.dims, self.shapes))
-        else:
-            example = generate(WELCOME_TEMPLATE)
-            project = Project(example, example.machine())
+        project = (document or Document(self.graph or "")).project(Sizes(self.dims, self.shapes))
         if self.dtype is not None:
             project = replace(project, graph=retyped(project.graph, self.dtype))
         if self.hardware is not None:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from fusionviz.analysis.comparison import Entry, run_fuser
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute import limits
-from fusionviz.execute.calibrating import device_name, is_calibrated
-from fusionviz.execute.measuring import ROUNDS, Measured, measure, pattern_speed_ups
+from fusionviz.execute.calibration import device_name, is_calibrated
+from fusionviz.execute.measurement import ROUNDS, Measured, measure, pattern_speed_ups
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.progress import Progress

@@ -9,6 +9,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.sweeps import Sweep, front, spaced, sweep
+from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.protocol import CostModel, Feature
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.formats.document import Document
@@ -20,7 +21,6 @@ from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.progress import Progress
 from fusionviz.ir.quantities import DIMENSIONS, in_cycles
-from fusionviz.ir.retyping import retyped
 from fusionviz.ir.schedule import Schedule
 from fusionviz.project.project import Project
 from fusionviz.render.hardware.sweep_tables import FIGURES, TITLES, axis_unit, present_value, value_text
@@ -125,10 +125,6 @@ def parse_range(
         _parse_end(project, over, (text or "").strip(), size, end) for end, text in enumerate(texts)
     )
     return least, most
-
-
-def parse_value(project: Project, over: str, text: str | None) -> float | None:  # FORWARD
-    return parse_range(project, over, (text, None), in_chart_unit=False)[0]  # FORWARD
 
 
 def _parse_end(project: Project, over: str, text: str, unit_size: float, end: int) -> float | None:

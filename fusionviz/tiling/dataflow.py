@@ -119,13 +119,6 @@ class Dataflow:
             (live for live in self.live_ranges.get(storage, ()) if live.first <= index <= live.last), None
         )
 
-    @property
-    def stays(self) -> dict[str, list[LiveRange]]:  # FORWARD
-        return self.live_ranges
-
-    def stay_at(self, index: int, tensor: str) -> LiveRange | None:  # FORWARD
-        return self.live_range_at(index, tensor)
-
     def placements(self) -> list[Placement]:
         """One for each kernel. The list is shared between callers."""
         if self._placements is None:

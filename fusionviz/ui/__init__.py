@@ -1,1 +1,1 @@
-"""The Streamlit page and its canvas component. No arithmetic here."""
+"""The page: its server, the HTML of each view, and the scripts that run in the browser."""

@@ -1,1 +1,1 @@
-"""One user's work: the project, its history, the selection, and the commands that change them."""
+"""The state behind the page: open projects with their history and background jobs, and each tab's view."""

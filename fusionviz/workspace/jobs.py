@@ -1,65 +1,118 @@
-"""Long work that a visitor starts, in the background: verifying, measuring, calibrating, sweeping."""
+"""Background work. Every fuser, search, suggestion, check and sweep that the page starts is a `Job`."""
 
 import logging
 from collections.abc import Callable
-from threading import Lock, Thread
+from threading import Event, Lock, Thread
+from time import perf_counter
 from typing import Generic, TypeVar
 
 from fusionviz.ir.errors import FusionvizError
-from fusionviz.ir.progress import Progress
-from fusionviz.workspace.turns import stand_back
-from fusionviz.workspace.workspace import State
+from fusionviz.workspace.turns import wait_for_turn
 
 T = TypeVar("T")
 
 _MACHINE = Lock()
-"""One job runs at a time, for all visitors: they need much memory, and would spoil each other's times."""
+"""Jobs that execute schedules run one at a time: they need much memory, and would spoil the timings."""
 _POLL_SECONDS = 0.2
 
 
-class _StoppedError(Exception):
+class _CancelledError(Exception):
     pass
 
 
 class Job(Generic[T]):
-    def __init__(self, doing: str, state: State, work: Callable[[Progress], T], *, runs: bool = True) -> None:
-        """One that `runs` schedules needs the machine to itself."""
-        self._machine = _MACHINE if runs else Lock()
-        self.doing, self.state, self._work = doing, state, work
+    """Runs `work(job)` in a thread, then `on_end(job)`, and calls `notify` once it has ended.
+
+    The work must call `checkpoint`, `report` or `report_search` often. Those are where it is paused for the
+    page, and where it ends if the job has been cancelled.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        work: Callable[["Job[T]"], T],
+        on_end: Callable[["Job[T]"], object],
+        notify: Callable[[], object],
+        *,
+        needs_machine: bool = False,
+    ) -> None:
+        self.title = title
         self.share = 0.0
-        self.is_waiting = True
-        self.is_stopped = False
+        """How much of the work is done, from 0 to 1."""
+        self.is_search = False
+        self.best_latency: float | None = None
+        """For a search, the latency of the best schedule so far that fits."""
+        self.is_queued = needs_machine
+        self.is_cancelled = False
+        self.paused_seconds = 0.0
         self.result: T | None = None
         self.error: str | None = None
-        self._thread = Thread(target=self._run, name=doing, daemon=True)
-        self._thread.start()
+        self._work, self._on_end, self._notify = work, on_end, notify
+        self._machine = _MACHINE if needs_machine else Lock()
+        self._has_had_enough = False
+        self._ended = Event()
+
+    def start(self) -> "Job[T]":
+        Thread(target=self._run, name=self.title, daemon=True).start()
+        return self
 
     @property
     def is_running(self) -> bool:
-        return self._thread.is_alive()
+        """True until `on_end` has returned."""
+        return not self._ended.is_set()
+
+    def wait(self) -> None:
+        self._ended.wait()
+
+    def cancel(self) -> None:
+        """End the job without a result."""
+        self.is_cancelled = True
 
     def stop(self) -> None:
-        self.is_stopped = True
+        """End a search with the best schedule that it has found, and any other job without a result."""
+        if self.is_search:
+            self._has_had_enough = True
+        else:
+            self.cancel()
 
-    def _report(self, share: float) -> None:
+    def checkpoint(self) -> None:
+        asked = perf_counter()
+        wait_for_turn()
+        self.paused_seconds += perf_counter() - asked
+        if self.is_cancelled:
+            raise _CancelledError
+
+    def report(self, share: float) -> None:
         self.share = min(share, 1.0)
-        stand_back()
-        if self.is_stopped:
-            raise _StoppedError
+        self.checkpoint()
+
+    def report_search(self, share: float, best_latency: float | None) -> bool:
+        """Returns whether the search is to end now."""
+        self.is_search, self.best_latency = True, best_latency
+        self.report(share)
+        return self._has_had_enough
 
     def _run(self) -> None:
         try:
-            while not self._machine.acquire(timeout=_POLL_SECONDS):
-                self._report(0)
-            try:
-                self.is_waiting = False
-                self.result = self._work(self._report)
-            finally:
-                self._machine.release()
-        except _StoppedError:
+            self.result = self._run_in_turn()
+        except _CancelledError:
             self.error = "it was stopped"
         except FusionvizError as error:
             self.error = str(error)
-        except Exception as error:  # The page says that it failed, and goes on.
-            logging.getLogger(__name__).exception("%s failed", self.doing)
+        except Exception as error:  # A fault in a job must not leave the page waiting for ever.
+            logging.getLogger(__name__).exception("%s failed", self.title)
             self.error = f"it failed: {error!r}"
+        try:
+            self._on_end(self)
+        finally:
+            self._ended.set()
+            self._notify()
+
+    def _run_in_turn(self) -> T:
+        while not self._machine.acquire(timeout=_POLL_SECONDS):
+            self.checkpoint()
+        try:
+            self.is_queued = False
+            return self._work(self)
+        finally:
+            self._machine.release()

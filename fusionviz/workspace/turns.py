@@ -1,6 +1,7 @@
-"""Python runs one thread at a time, so background work stands back while any visitor's page is drawn.
+"""Keeps background work from slowing the page down.
 
-It also takes turns among itself: each busy thread adds to every wait of the server's for the interpreter.
+Python runs one thread at a time. Background jobs therefore pause while any tab is being answered, and take
+turns among themselves, because each busy thread lengthens every wait for the interpreter.
 """
 
 from collections.abc import Iterator
@@ -8,31 +9,33 @@ from contextlib import contextmanager
 from threading import Condition, get_ident
 from time import monotonic, sleep
 
-_LONGEST_WAIT_SECONDS = 0.5
-"""Then it takes one more step, so that a busy server still gets its work done."""
+_LONGEST_PAUSE_SECONDS = 0.5
+"""After this long a job takes one more step, so that a busy server still finishes its jobs."""
 _TURN_SECONDS = 0.03
 
 _changed = Condition()
-_drawing = 0
+_tabs_being_answered = 0
 _turn = (0, 0.0)
-"""The thread whose turn it is, and when that ends."""
+"""The thread whose turn it is, and the time at which that turn ends."""
 _booked_until = 0.0
 
 
 @contextmanager
-def drawing() -> Iterator[None]:
-    global _drawing
+def foreground() -> Iterator[None]:
+    """Background jobs pause at their next checkpoint until this block ends."""
+    global _tabs_being_answered
     with _changed:
-        _drawing += 1
+        _tabs_being_answered += 1
     try:
         yield
     finally:
         with _changed:
-            _drawing -= 1
+            _tabs_being_answered -= 1
             _changed.notify_all()
 
 
-def stand_back() -> None:
+def wait_for_turn() -> None:
+    """Called by a background job every few milliseconds."""
     global _turn, _booked_until
     if _turn[0] != get_ident() or monotonic() > _turn[1]:
         # A turn is a booked stretch of time, not a lock, so a thread that never comes back holds up no one.
@@ -41,6 +44,6 @@ def stand_back() -> None:
             _booked_until = start + _TURN_SECONDS
         sleep(max(start - monotonic(), 0))
         _turn = get_ident(), start + _TURN_SECONDS
-    if _drawing:
+    if _tabs_being_answered:
         with _changed:
-            _changed.wait_for(lambda: not _drawing, _LONGEST_WAIT_SECONDS)
+            _changed.wait_for(lambda: not _tabs_being_answered, _LONGEST_PAUSE_SECONDS)

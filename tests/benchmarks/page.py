@@ -9,21 +9,22 @@ from fusionviz.generate import generate
 from tests.support.browser import Explorer, chromium, serving
 from tests.support.models import MINILM_DIMS, minilm
 
+# Gives the times from the next key press until the totals, and then the charts, have been painted.
 WATCH = """() => {
-    window.shown = new Promise((done) => {
-        const canvas = document.querySelector("[data-latency]");
-        const before = canvas.dataset.latency;
-        let pressed;
-        addEventListener("keyup", (event) => (pressed ??= event.timeStamp), { once: true, capture: true });
+    const page = document.querySelector("[data-latency]");
+    const before = page.dataset.latency;
+    let pressed;
+    addEventListener("keydown", (event) => (pressed = event.timeStamp), { once: true, capture: true });
+    const painted = (isShown) => new Promise((done) => {
         const observer = new MutationObserver(() => {
-            if (canvas.dataset.latency === before) return;
+            if (page.dataset.latency === before || !isShown()) return;
             observer.disconnect();
             requestAnimationFrame(() => setTimeout(() => done(performance.now() - pressed)));
         });
-        observer.observe(canvas, { attributeFilter: ["data-latency"] });
+        observer.observe(page, { attributeFilter: ["data-latency", "aria-busy"] });
     });
+    window.shown = Promise.all([painted(() => true), painted(() => page.ariaBusy === "false")]);
 }"""
-
 
 _DRAWN = """new MutationObserver((_, observer) => {
     if (!document.querySelector("[data-latency] .fv-op")) return;
@@ -32,24 +33,24 @@ _DRAWN = """new MutationObserver((_, observer) => {
 }).observe(document, { childList: true, subtree: true, attributeFilter: ["data-latency"] })"""
 
 
-def _times(browser, graph, path, fold):
+def _times(browser, graph, arguments, fold):
     """To the first picture, then for each edit. Each groups a new pair, so that no answer is cached."""
-    fusionviz.save(graph, path)
     pairs = [(op.inputs[0], op.name) for op in graph.ops if op.inputs[0] in graph.op and op.family != "view"]
     pairs = [
         pair for pair in pairs if len(graph.readers[pair[0]]) == 1 and graph.op[pair[0]].family != "view"
     ]
-    with serving(path) as address:
+    with serving(*arguments) as address:
         explorer = Explorer(browser, address, wait_for_fusers=False)
         page = explorer.page
         yield page.wait_for_function("window.drawnAt").json_value()
         if not fold:
-            page.get_by_label("Fold", exact=True).select_option("nothing")
+            explorer.menu("View", "Nothing")
         for first, second in pairs[:18:2]:
+            explorer.find(second)
             explorer.find(first)
             explorer.op(second).click(modifiers=["Shift"])
-            explorer.settle(fusers=len(graph.ops) < 1000)
-            page.wait_for_timeout(700)
+            explorer.settle()
+            page.wait_for_timeout(300)
             page.evaluate(WATCH)
             explorer.press("g")
             yield page.evaluate("window.shown")
@@ -60,16 +61,24 @@ def measure():
     large, huge = (generate("transformer", {"layers": layers}) for layers in (104, 345))
     cases = [
         ("50 ops", generate("residual", {"blocks": 10}), True, None, 100),
-        ("MiniLM", fusionviz.load(minilm(), dims=MINILM_DIMS), True, None, 600),
-        (f"{len(large.ops):,} ops", large, True, 4000, 500),
-        (f"{len(huge.ops):,} ops", huge, True, 10_000, 1000),
-        (f"{len(huge.ops):,} ops, unfolded", huge, False, None, 1000),
-        ("3,000 ops that do not fold", generate("chain", {"length": 3000}), True, 4000, 500),
+        ("MiniLM", fusionviz.load(minilm(), dims=MINILM_DIMS), True, 1500, 100),
+        (f"{len(large.ops):,} ops", large, True, 4000, 100),
+        ("3,000 ops that do not fold", generate("chain", {"length": 3000}), True, 4000, 100),
+        (f"{len(huge.ops):,} ops", huge, True, 10_000, 150),
+        (f"{len(huge.ops):,} ops, unfolded", huge, False, None, 150),
     ]
     with chromium() as browser, tempfile.TemporaryDirectory() as folder:
-        browser.add_init_script(_DRAWN)
         for name, graph, fold, draw_target, edit_target in cases:
-            drawn, *edits = _times(browser, graph, Path(folder, "graph.json"), fold)
+            fusionviz.save(graph, path := Path(folder, "graph.json"))
+            with browser.browser.new_context() as context:  # With an empty cache.
+                context.add_init_script(_DRAWN)
+                drawn, *edits = _times(context, graph, [minilm() if name == "MiniLM" else path], fold)
             if fold:
                 yield f"Page load to first picture, {name}", drawn, draw_target, "ms"
-            yield f"Key press to picture and totals, {name}", median(edits), edit_target, "ms"
+            yield (
+                f"Key press to picture and totals, {name}",
+                median(each[0] for each in edits),
+                edit_target,
+                "ms",
+            )
+            yield "From then to the charts", median(last - first for first, last in edits), 300, "ms"

@@ -35,19 +35,18 @@ def _run(*arguments):
 def _edit_time(explorer):
     explorer.page.evaluate(WATCH)
     explorer.press("r")
-    shown = explorer.page.evaluate("window.shown")
-    explorer.settle(fusers=False)
+    shown = explorer.page.evaluate("window.shown")[0]
+    explorer.settle()
     return shown
 
 
 def _ten_visitors(path):
     graph = generate("transformer", {"layers": 3})
     fusionviz.save(Project(graph, graph.hardware, fuser_options={"search": {"time_limit": 150}}), path)
-    with chromium() as browser, serving(path) as address:
+    with chromium() as browser, serving(path, "--host", "127.0.0.2", host="127.0.0.2") as address:
         for others in range(10):
-            explorer = Explorer(browser, address, wait_for_fusers=False)
+            explorer = Explorer(browser.browser.new_context(), address, wait_for_fusers=False)
             explorer.find("layer0/attention/softmax")
-            explorer.open_tab("Verify", fusers=False)  # Ten browsers' charts would take both cores.
             if others in (0, 9):
                 explorer.page.locator(".fv-scroller").focus()
                 times = [_edit_time(explorer) for _ in range(7)]

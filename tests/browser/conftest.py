@@ -1,7 +1,8 @@
 import pytest
 
+from fusionviz.workspace.links import link_text
 from tests.support.browser import Explorer, chromium, serving
-from tests.support.graphs import WORKED
+from tests.support.tabs import SKIP
 
 
 @pytest.fixture(scope="session")
@@ -11,11 +12,8 @@ def browser():
 
 
 @pytest.fixture(scope="session")
-def skip_server():
-    """Serves the worked example a → h → n → y, with a read again by y, and everything spilled."""
-    with serving(
-        WORKED / "skip" / "graph.json", "--schedule", WORKED / "skip" / "spill.schedule.json"
-    ) as address:
+def server():
+    with serving() as address:
         yield address
 
 
@@ -24,18 +22,23 @@ def visit(browser):
     """Opens pages, and checks afterwards that none threw or reached beyond its server."""
     visits = []
 
-    def visit(address, **options):
-        visits.append((address.partition("/?")[0], Explorer(browser, address, **options)))
+    def visit(address, context=browser, **options):
+        visits.append((address.partition("/?")[0], Explorer(context, address, **options)))
         return visits[-1][1]
 
     yield visit
     for address, explorer in visits:
-        tracebacks = explorer.page.get_by_test_id("stException").all_inner_texts()
         explorer.page.close()
-        assert tracebacks + explorer.script_errors == []
+        assert explorer.script_errors == []
         assert [url for url in explorer.requests if not url.startswith((address, "blob:", "data:"))] == []
 
 
 @pytest.fixture
-def explorer(visit, skip_server):
-    return visit(skip_server)
+def skip_link(server):
+    """Each visit starts a project of gelu a → matmul h → layernorm n → add y, with everything spilled."""
+    return f"{server}/?share={link_text(SKIP.project())}"
+
+
+@pytest.fixture
+def explorer(visit, skip_link):
+    return visit(skip_link)

@@ -29,18 +29,10 @@ def test_the_wheel_starts_the_explorer_with_its_theme_examples_and_lessons(tmp_p
     program = shutil.which("fusionviz", path=tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin"))
     with serving(program=(program,), command=("--no-browser",), cwd=tmp_path) as address:
         explorer = visit(f"{address}/?lesson=chain", scheme="dark")
-        expect(explorer.sidebar).to_contain_text("Fusing an elementwise chain")
-        expect(explorer.page.get_by_test_id("stApp")).to_have_css("background-color", "rgb(16, 20, 27)")
-        explorer.expand("Lessons and examples")
-        explorer.button("skip").click()
-        expect(explorer.page.locator(".fv-legend")).to_contain_text("skip")
-        explorer.choose("Schedule being edited", "retain")
+        expect(explorer.panel).to_contain_text("Fusing an elementwise chain")
+        expect(explorer.page.locator(".fv")).to_have_css("background-color", "rgb(16, 20, 27)")
+        explorer.menu("Project", "All projects, lessons and examples")
+        explorer.expand("Worked examples")
+        explorer.click("skip")
+        explorer.menu("Schedule", "retain")
         explorer.expect_latency(104_304)
-
-
-def test_a_page_that_is_reached_through_a_proxy_has_no_field_for_paths(browser, skip_server):
-    with browser.browser.new_context(extra_http_headers={"X-Forwarded-For": "visitor"}) as context:
-        page = context.new_page()
-        page.goto(skip_server)
-        expect(page.get_by_role("button", name="Download project")).to_be_visible()
-        expect(page.get_by_label("Path")).to_have_count(0)

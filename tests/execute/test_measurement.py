@@ -11,8 +11,8 @@ from fusionviz.execute.nests import dataflow_of
 from fusionviz.execute.recording import Arrays, Recording
 from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import error_between, starting_values
-from fusionviz.fusers.patterns.library import BUILT_IN
 from fusionviz.generate import generate
+from fusionviz.project.patterns import BUILT_IN
 from fusionviz.project.performance import SpeedUp, by_pattern, merged
 from tests.support.graphs import WORKED, worked
 from tests.support.random_graphs import random_device, random_graph, random_schedule

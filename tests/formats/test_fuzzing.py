@@ -4,19 +4,23 @@ import copy
 import json
 import os
 import random
+import tempfile
+from pathlib import Path
 
 import pytest
 
 import fusionviz
 from fusionviz import FusionvizError
-from fusionviz.formats.reading import Document
-from fusionviz.tasks.opening import Opening
-from fusionviz.workspace.session import Session
+from fusionviz.formats.document import Document
+from fusionviz.tasks.loader import Opening
+from fusionviz.workspace.intake import take_document
+from fusionviz.workspace.library import LOCAL_OWNER
 from tests.formats.test_onnx_exporters import CASES, SCALES, parse
 from tests.formats.test_versions import KEPT
 from tests.support.contest import random_problem
 from tests.support.graphs import NODE_LIST
 from tests.support.random_graphs import random_graph
+from tests.support.tabs import server
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 60))
 ODD = [
@@ -59,16 +63,22 @@ def damaged(data, rng):
 
 
 def open_in_the_page(content):
-    """It reads any kind of file, and prices what it makes of it."""
-    session = Session(Opening(str(KEPT / "graph.json")))
-    before = session.workspace.project
-    try:
-        session.open_document(Document("file", content))
-    except FusionvizError as error:
-        assert str(error).startswith("file: ")
-        assert session.workspace.project is before
-    else:
-        assert session.workspace.state.cost.latency >= 0
+    """It reads any kind of file, prices what it makes of it, and saves that so that it opens again."""
+    with tempfile.TemporaryDirectory() as folder:
+        tab = server(Path(folder), Opening(str(KEPT / "graph.json"))).open_tab(LOCAL_OWNER, {})
+        before = tab.state.project
+        try:
+            take_document(tab, Document("file", content), content)
+        except FusionvizError as error:
+            assert str(error).startswith("file: ")
+            assert tab.state.project is before
+        else:
+            tab.library.save(tab.project)
+            assert (
+                server(Path(folder)).open_tab(LOCAL_OWNER, {}).state.cost.latency
+                == tab.state.cost.latency
+                >= 0
+            )
 
 
 @pytest.mark.parametrize(

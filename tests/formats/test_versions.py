@@ -8,8 +8,8 @@ from jsonschema import Draft202012Validator
 from referencing import Registry, Resource
 
 import fusionviz
-from fusionviz.formats.reading import Document
-from fusionviz.workspace.packing import read_link
+from fusionviz.formats.document import Document
+from fusionviz.workspace.links import read_link
 from tests.support.graphs import ROOT
 from tests.support.schemas import FOLDER, schemas
 

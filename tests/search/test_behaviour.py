@@ -4,6 +4,7 @@ import signal
 from dataclasses import replace
 from itertools import count
 from threading import Event
+from time import sleep
 
 import pytest
 
@@ -150,8 +151,8 @@ def test_a_users_fuser_is_a_rival_even_if_it_calls_the_search_or_never_ends(monk
     assert latency(MIXED, fusionviz.fuse(MIXED, "search", iterations=1)) == latency(MIXED, best)
     runs = FuserRuns(cost_model(MIXED, MIXED.hardware))
     runs.start(options := {"search": {"iterations": 1}})
-    if thread := runs._thread:
-        thread.join(60)
+    while runs.pending(options):
+        sleep(0.01)
     assert runs.finished(options)["search"].cost.latency == latency(MIXED, best)
 
     may_end = Event()

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import fusionviz
 from fusionviz import Kernel, Schedule
+from fusionviz.cost.dtypes import retyped
 from fusionviz.generate import generate
-from fusionviz.ir.retyping import retyped
 
 MEASURED_MS = {
     128: (0.21, 0.08),

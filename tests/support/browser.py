@@ -2,18 +2,19 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
-from streamlit.proto.BackMsg_pb2 import BackMsg
-from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 TIMEOUT_MS = 30_000
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 _QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -21,15 +22,10 @@ _QUIET = [
     "--disable-quic",
     "--disable-gpu",
 ]
-# One check, in one frame: a run that has not drawn its progress bar yet would pass them one by one.
-# A skeleton stands in for an element, the progress bar included, until its script has been fetched.
-_SETTLED = """(fusers) => {
-    const has = (selector) => document.querySelector(selector) !== null;
-    const isSliding = [...document.querySelectorAll("details")].some((each) => each.getAnimations().length);
-    return has("[data-latency][aria-busy=false]") && has("[data-test-script-state=notRunning]")
-        && !(fusers && has("[data-testid=stProgress]")) && !has("[data-testid=stSkeleton]") && !isSliding;
+_SETTLED = """(background) => {
+    const page = document.querySelector(".fv[aria-busy=false]");
+    return page !== null && !(background && page.dataset.working === "true");
 }"""
-_NEXT_FRAME = "() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
 def find_chromium(playwright):
@@ -58,8 +54,12 @@ def find_chromium(playwright):
 def chromium():
     expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
+        if firefox := os.environ.get("FUSIONVIZ_TEST_FIREFOX"):
+            browser = playwright.firefox.launch(executable_path=firefox, channel="moz-firefox")
+        else:
+            browser = playwright.chromium.launch(executable_path=find_chromium(playwright), args=_QUIET)
         # One context for all pages, so that Streamlit's scripts are fetched and compiled once.
-        yield playwright.chromium.launch(executable_path=find_chromium(playwright), args=_QUIET).new_context()
+        yield browser.new_context()
 
 
 @contextmanager
@@ -70,49 +70,33 @@ def serving(
     port_flag="--port",
     cwd=None,
     port=0,
+    environment=None,
+    host="127.0.0.1",
 ):
-    """Yields the server's address."""
+    """Yields the server's address. The server is killed at the end, and has a data folder of its own."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = port or probe.getsockname()[1]
     line = [*program, *command, *map(str, arguments), port_flag, str(port)]
-    with subprocess.Popen(line, cwd=cwd, stdout=subprocess.DEVNULL) as server:
-        try:
-            _wait_for(server, port)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
+    with tempfile.TemporaryDirectory() as folder:
+        variables = os.environ | {"FUSIONVIZ_DATA_DIR": folder} | (environment or {})
+        with subprocess.Popen(line, cwd=cwd, env=variables, stdout=subprocess.DEVNULL) as server:
+            try:
+                _wait_for(server, host, port)
+                yield f"http://{host}:{port}"
+            finally:
+                # A script that has called `explore` must get the chance to end the server that it started.
+                server.send_signal(KILL if "fusionviz" in command else signal.SIGTERM)
 
 
-def _wait_for(server, port):
+def _wait_for(server, host, port):
     deadline = time.monotonic() + 60
     while server.poll() is None and time.monotonic() < deadline:
         with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
+            if probe.connect_ex((host, port)) == 0:
                 return
         time.sleep(0.1)
     raise RuntimeError(f"the server did not start (exit status {server.poll()})")
-
-
-class _Runs:
-    """Whether a run of the whole page was asked for and has not ended. Until it starts, nothing shows."""
-
-    def __init__(self, page):
-        self.is_waiting = False
-        page.on("websocket", self._listen)
-
-    def _listen(self, connection):
-        connection.on("framesent", self._sent)
-        connection.on("framereceived", self._received)
-
-    def _sent(self, frame):
-        message = BackMsg.FromString(frame)
-        self.is_waiting |= message.HasField("rerun_script") and not message.rerun_script.fragment_id
-
-    def _received(self, frame):
-        message = ForwardMsg.FromString(frame)
-        if message.HasField("script_finished") and message.script_finished == message.FINISHED_SUCCESSFULLY:
-            self.is_waiting = False
 
 
 class Explorer:
@@ -123,36 +107,25 @@ class Explorer:
         self.page.set_default_timeout(TIMEOUT_MS)
         self.requests, self.script_errors = [], []
         self.page.on("request", lambda request: self.requests.append(request.url))
-        self.page.on("pageerror", lambda error: self.script_errors.append(str(error)))
-        self._runs = _Runs(self.page)
+        self.page.on("pageerror", lambda error: self.script_errors.append(error.stack))
         if slowdown := os.environ.get("FUSIONVIZ_TEST_SLOWDOWN"):
             throttle = browser.new_cdp_session(self.page)
             throttle.send("Emulation.setCPUThrottlingRate", {"rate": float(slowdown)})
         self.page.goto(address)
-        self.canvas = self.page.locator("[data-latency]")
         self.panel = self.page.locator(".fv-panel")
-        self.notice = self.page.locator(".fv-notice")
-        self.sidebar = self.page.get_by_test_id("stSidebar")
-        expect(self.button("Download project")).to_be_visible()
-        if wait_for_fusers:
-            self.settle()
+        self.notice = self.page.locator(".fv-notice:not(.slow)")
+        self.sheet = self.page.locator(".fv-sheet")
+        self.dialog = self.page.get_by_role("dialog")
+        self.settle(wait_for_fusers)
 
-    def settle(self, fusers=True):
-        """Wait until every edit has been answered, the whole page is drawn, and nothing moves."""
-        deadline = time.monotonic() + TIMEOUT_MS / 1000
-        while True:
-            was_waiting = self._runs.is_waiting
-            # A widget sends its change, and an answer is drawn, a frame late.
-            self.page.evaluate(_NEXT_FRAME)
-            self.page.wait_for_function(_SETTLED, arg=fusers)
-            if not (was_waiting or self._runs.is_waiting):
-                return
-            assert time.monotonic() < deadline, "the server did not answer"
+    def settle(self, background=False):
+        """Wait until every message has been answered and saved, and with `background` until no job runs."""
+        self.page.wait_for_function(_SETTLED, arg=background)
 
     @property
     def latency(self):
         self.settle()
-        return float(self.canvas.get_attribute("data-latency"))
+        return float(self.page.locator("[data-latency]").get_attribute("data-latency"))
 
     def expect_latency(self, cycles):
         shown = "Math.abs(document.querySelector('[data-latency]')?.dataset.latency - cycles) < 1e-3"
@@ -166,22 +139,30 @@ class Explorer:
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
+    def field(self, label):
+        return self.page.get_by_label(label, exact=True)
+
+    def click(self, name):
+        self.settle()
+        self.button(name).click()
+        self.settle()
+
     def select(self, first, *others):
         self.op(first).click()
         for name in others:
             self.op(name).click(modifiers=["Shift"])
+        self.settle()
 
     def find(self, name):
         """Select the first op that is found, wherever it is."""
-        field = self.page.get_by_label("Find ops")
         self.press("Escape", "Escape")
-        field.fill(name)
-        field.press("Enter")
+        self.field("Find ops").fill(name)
+        self.field("Find ops").press("Enter")
         expect(self.op(name)).to_contain_class("selected")
-        self.press("Escape")
+        self.select(name)
 
     def click_edge(self, tensor, reader):
-        line = self.page.locator(f'[data-tensor="{tensor}"][data-reader="{reader}"] .fv-line')
+        line = self.page.locator(f'[data-tensor="{tensor}"][data-reader="{reader}"] .fv-stroke')
         point = line.evaluate(
             """line => {
                 const middle = line.getPointAtLength(line.getTotalLength() / 2);
@@ -208,39 +189,35 @@ class Explorer:
         return self.page.locator(f'[data-total="{key}"]')
 
     def upload(self, path):
-        self.settle()
         self.page.locator("input[type=file]").set_input_files(path)
+        self.settle()
 
     def download(self, what, folder):
-        self.settle()
         with self.page.expect_download() as download:
-            self.button(f"Download {what}").click()
+            self.button(f"Download {what}").first.click()
         path = Path(folder, download.value.suggested_filename)
         download.value.save_as(path)
         return path
 
-    def open_tab(self, name, fusers=True):
-        self.settle(fusers)
-        self.page.get_by_role("tab", name=name).click()
-
-    def expand(self, label):
-        """Open a section of the sidebar. Until it has slid open, a click may miss what is in it."""
-        section = self.sidebar.locator("details", has=self.page.locator("summary", has_text=label))
-        self.settle()
-        section.locator("summary").click()
-        expect(section.get_by_test_id("stElementContainer").first).to_be_visible()
+    def menu(self, name, item):
+        self.click(name)
+        self.page.locator(":popover-open").get_by_role("button", name=item, exact=True).click()
         self.settle()
 
-    def open_list(self, label):
-        box = self.page.get_by_role("combobox", name=label)
-        # A scroll closes an open list, and is reported a frame late: a click in that frame is undone.
-        box.evaluate("box => box.scrollIntoView({ block: 'center' })")
-        self.page.evaluate(_NEXT_FRAME)
-        box.click()
-        return box
+    def open_tab(self, name):
+        self.page.get_by_role("tab", name=name, exact=True).click()
+        self.settle()
+
+    def expand(self, title):
+        self.page.locator("summary", has_text=title).click()
 
     def choose(self, label, option):
-        expect(self.page.get_by_role("combobox", name=label)).to_be_visible()
+        """`option` is a value or a text of the list."""
+        self.page.get_by_role("combobox", name=label, exact=True).select_option(option)
         self.settle()
-        self.open_list(label)
-        self.page.get_by_role("option", name=option, exact=True).click()
+
+    def type(self, label, value):
+        """Fill a field in, and leave it."""
+        self.field(label).fill(str(value))
+        self.field(label).blur()
+        self.settle()

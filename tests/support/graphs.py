@@ -26,7 +26,8 @@ def graph_of(tensors, *ops, weights=None, outputs=None, dtype="int8"):
     for op in ops:
         text, attrs = (op, {}) if isinstance(op, str) else op
         name, kind, *inputs = text.split()
-        specs.append(OpSpec(name, kind, inputs, attrs))
+        own = {key: value for key, value in attrs.items() if key != "scope"}
+        specs.append(OpSpec(name, kind, inputs, own, scope=attrs.get("scope", "")))
     given, stored = (
         [Tensor(name, shape, dtype) for name, shape in each.items()] for each in (tensors, weights or {})
     )

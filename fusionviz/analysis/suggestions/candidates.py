@@ -12,7 +12,7 @@ from fusionviz.analysis.comparison import Entry
 from fusionviz.analysis.suggestions.titles import OpNames
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits import EdgeRoute
-from fusionviz.ir.op_table import Family
+from fusionviz.ir.definition import Family
 from fusionviz.ir.schedule import Schedule
 
 KernelIndices = tuple[int, ...]

@@ -48,12 +48,6 @@ class Suggestion:
     saving: float
     """The cycles by which `schedule` is faster. Negative only if it brings the kernels nearer to fitting."""
 
-    tensor = ""  # FORWARD
-
-    @property  # FORWARD
-    def label(self) -> str:  # FORWARD
-        return self.title.replace("{", "{{").replace("}", "}}")  # FORWARD
-
 
 @dataclass(frozen=True)
 class Advice:

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import takewhile
 
 from fusionviz.fusers.patterns.matcher import matches
+from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
-from fusionviz.ir.op_table import Family
 from fusionviz.project.patterns import BUILT_IN, ROLES
 
 _COMPOSITES = {"gelu": "GELU", "layer norm": "layer norm", "rms norm": "RMS norm", "attention": "attention"}

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.op_table import Family
 from fusionviz.project.patterns import Pattern, PatternStep
 
 # The number of paths multiplies where ops have several readers. These limits bound the work at each op.

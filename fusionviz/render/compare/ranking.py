@@ -1,13 +1,11 @@
-"""The user's schedules beside the fusers': bars, a table, and a fuser's statistics."""
+"""The user's schedules beside the fusers': the comparison's rows, and a fuser's statistics."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from fusionviz.analysis.comparison import Entry, ranked, speed_up
-from fusionviz.fusers.fuser import Decision
-from fusionviz.render.units import bytes_text, sentence, short_name, time_text
+from fusionviz.analysis.comparison import Entry, speed_up
+from fusionviz.render.units import bytes_text, percent_text, sentence, time_text
 
 
 def comparison_row(name: str, entries: Mapping[str, Entry]) -> dict[str, str]:
@@ -34,41 +32,16 @@ def bound_text(entry: Entry) -> str:
         return "Proved optimal."
     bound = f"No schedule can beat {time_text(entry.fusion.lower_bound, entry.cost.hardware)}"
     return (
-        f"{bound}." if entry.bound_gap is None else f"{bound}, and this is {entry.bound_gap:.1%} above that."
+        f"{bound}."
+        if entry.bound_gap is None
+        else f"{bound}, and this is {percent_text(entry.bound_gap, 1)} above that."
     )
-
-
-def standing_html(entries: Mapping[str, Entry], active: Entry) -> str:
-    """A bar for each schedule, fastest first. The classes are styled by the page."""
-    lines = []
-    for name in ranked(entries):
-        row, fits = comparison_row(name, entries), entries[name].cost.feasible
-        lines.append(
-            f'<div class="fv-standing-row {_classes(entries[name], active)}" title="{row["latency"]}">'
-            f"<span>{escape(name)}</span><span>{_bar(entries, name)}</span>"
-            f"<span>{row['speed-up'] if fits else 'no fit'}</span>"
-            f"{_continue_button(entries, name, active)}</div>"
-        )
-    return f'<div class="fv-standing">{"".join(lines)}</div>'
-
-
-def comparison_html(entries: Mapping[str, Entry], active: Entry) -> str:
-    """The whole comparison as a table, with the bars beside it."""
-    rows = []
-    for name in ranked(entries):
-        schedule, *figures = comparison_row(name, entries).values()
-        rows.append(
-            f'<tr class="{_classes(entries[name], active)}">{_cells([schedule])}'
-            f'<td class="fv-chart">{_bar(entries, name)}</td>{_cells(figures)}'
-            f"<td>{_continue_button(entries, name, active)}</td></tr>"
-        )
-    first, *titles = comparison_row("unfused", entries)
-    return _table([first, "", *titles, ""], rows)
 
 
 def table_html(rows: Sequence[Mapping[str, str]], bold: int | None = None) -> str:
     lines = [
-        f'<tr class="{"active" * (at == bold)}">{_cells(row.values())}</tr>' for at, row in enumerate(rows)
+        f'<tr class="{"active" if at == bold else ""}">{_cells(row.values())}</tr>'
+        for at, row in enumerate(rows)
     ]
     return _table(rows[0], lines)
 
@@ -82,42 +55,9 @@ def _cells(texts: Iterable[str]) -> str:
     return "".join(f"<td>{escape(text)}</td>" for text in texts)
 
 
-def _classes(entry: Entry, active: Entry) -> str:
-    return "active" * (entry is active) + " over" * (not entry.cost.feasible)
-
-
-def _bar(entries: Mapping[str, Entry], name: str) -> str:
-    slowest = max(entry.cost.latency for entry in entries.values()) or 1
-    return f'<i class="fv-bar" style="width:{entries[name].cost.latency / slowest:.1%}"></i>'
-
-
-def _continue_button(entries: Mapping[str, Entry], name: str, active: Entry) -> str:
-    if entries[name] is active:
-        return ""
-    send = escape(json.dumps({"command": "continue", "options": {"source": name}}))
-    return f'<button data-send="{send}" aria-label="Continue from {escape(name)}">Continue</button>'
-
-
-def decision_rows(decisions: Sequence[Decision], places: Iterable[int]) -> list[dict[str, str]]:
-    def some(ops: Sequence[str]) -> str:
-        return ", ".join(short_name(name, 14) for name in ops[-2:]) + f" and {len(ops) - 2} more" * (
-            len(ops) > 2
-        )
-
-    return [
-        {
-            "step": f"{place + 1:,}",
-            "ops": " + ".join(some(ops) for ops in (decisions[place].left, decisions[place].right) if ops),
-            "fused": {True: "yes", False: "no", None: ""}[decisions[place].taken],
-            "why": decisions[place].reason,
-        }
-        for place in places
-    ]
-
-
 def statistics_text(statistics: Mapping[str, Any]) -> str:
     wording: dict[str, Callable[[Any], str]] = {
-        "success_rate": lambda value: f"{value:.0%}",
+        "success_rate": percent_text,
         "mean_speedup": _ratio,
         "bytes_saved": bytes_text,
         "iterations": lambda value: f"{value:,}",

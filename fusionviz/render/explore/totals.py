@@ -1,77 +1,107 @@
-"""The figures at the top of the page, each with what the last edit changed."""
+"""The figures above the graph, each with what the last edit changed."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 from fusionviz.analysis.comparison import Entry, ranked, speed_up
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.episode import Episode
 from fusionviz.render.compare.ranking import bound_text
-from fusionviz.render.units import bytes_text, signed, time_text
+from fusionviz.render.units import bytes_text, count_text, signed, time_text
 
-Standing = tuple[ScheduleCost, Mapping[str, Entry]]
-"""A schedule's cost, and the fusers' schedules on the same graph and hardware."""
+_LEVEL = 5e-4
+"""Two latencies that differ by less than this share are shown as level."""
 
 
-def totals(now: Standing, before: Standing | None, latency_label: str = "Latency") -> list[dict[str, Any]]:
-    cost, fusers = now
-    hardware = cost.hardware
-    figures, earlier = _figures(now), _figures(before or now)
-    if before and before[0].hardware.clock_hz != hardware.clock_hz:
-        earlier["latency"] = figures["latency"]  # Cycles of two clocks do not compare.
+class Total(NamedTuple):
+    key: str
+    value: str
+    label: str
+    change: str = ""
+    tone: str = ""
+    """Whether the change is "good" or "bad", if it is either."""
+    tooltip: str = ""
+    alarm: str = ""
 
-    def total(
-        key: str, label: str, value: str, change_text: Callable[[float], str], good: int
-    ) -> dict[str, Any]:
-        """`good` is the sign of a change for the better; 0 if neither is."""
-        change = figures[key] - earlier[key]
-        shown = signed(change_text(abs(change)), change) if abs(change) > 1e-9 * abs(figures[key]) else ""
-        tone = "" if not good else "good" if change * good > 0 else "bad"
-        return {"key": key, "label": label, "value": value, "change": shown, "tone": tone}
 
-    gap = figures["gap"]
-    gap_text = f"{abs(gap):.1%} {'behind' if gap > 0 else 'ahead'}" if abs(gap) >= 5e-4 else "level"
-    peak_label = (
-        f"Peak {'in a core' if hardware.cores > 1 else 'fast memory'} of {bytes_text(hardware.core_capacity)}"
-    )
+def schedule_totals(
+    cost: ScheduleCost, before: ScheduleCost | None, fusers: dict[str, Entry], pending: int
+) -> list[Total]:
+    """`before` is the cost before the last change. `pending` counts the fusers that have yet to finish."""
+    hardware, before = cost.hardware, before or cost
+    # Cycles of two clocks do not compare, so the earlier latency is converted to the present clock.
+    clocks = hardware.clock_hz, before.hardware.clock_hz
+    earlier = before.latency * clocks[0] / clocks[1] if clocks[0] and clocks[1] else before.latency
+    if (clocks[0] is None) != (clocks[1] is None):
+        earlier = cost.latency
+    where = "peak in a core" if hardware.cores > 1 else "peak fast memory"
     return [
-        total(
+        Total(
             "latency",
-            latency_label,
             time_text(cost.latency, hardware),
-            lambda size: time_text(size, hardware),
-            -1,
+            f"on {hardware.name}",
+            *_change(cost.latency, earlier, lambda cycles: time_text(cycles, hardware)),
         ),
-        total(
-            "speed-up",
-            "Speed-up over unfused",
-            f"{figures['speed-up']:.2f}×",
-            lambda size: f"{size:.{2 if size >= 0.01 else 4}f}×",
-            1,
+        Total("speed-up", f"{speed_up(cost, fusers['unfused'].cost):.2f}×", "over unfused"),
+        gap_total(cost, fusers, pending),
+        Total(
+            "kernels",
+            f"{len(cost.kernels):,}",
+            "kernels",
+            _change(len(cost.kernels), len(before.kernels), "{:,.0f}".format)[0],
         ),
-        total("gap", "", gap_text, lambda size: f"{size * 100:.1f} points", -1) | _best_label(fusers),
-        total("kernels", "Kernels", f"{len(cost.kernels):,}", lambda size: f"{size:,.0f}", 0),
-        total("moved", "Bytes moved", bytes_text(cost.bytes_moved), bytes_text, -1),
-        total("peak", peak_label, bytes_text(cost.peak_fast_bytes), bytes_text, 0)
-        | {"alarm": not cost.feasible},
+        Total(
+            "moved",
+            bytes_text(cost.bytes_moved),
+            "moved",
+            *_change(cost.bytes_moved, before.bytes_moved, bytes_text),
+        ),
+        Total(
+            "peak",
+            bytes_text(cost.peak_fast_bytes),
+            f"{where}, of {bytes_text(hardware.core_capacity)}",
+            alarm="" if cost.feasible else "does not fit",
+        ),
     ]
 
 
-def _best_label(fusers: Mapping[str, Entry]) -> dict[str, str]:
-    if (search := fusers.get("search")) is None or not (bound := bound_text(search)):
-        return {"label": f"Against best fuser ({ranked(fusers)[0]})"}
-    if search.fusion and search.fusion.optimal:
-        return {"label": "Against the optimum", "title": "The search's schedule, which it proved optimal."}
-    gap = "" if search.bound_gap is None else f" (bound + {search.bound_gap:.1%})"
-    return {"label": f"Against search{gap}", "title": f"The search's schedule. {bound}"}
+def gap_total(cost: ScheduleCost, fusers: dict[str, Entry], pending: int) -> Total:
+    """The gap to the best fuser. It has no figure while any fuser runs, since that one may be the best."""
+    if pending:
+        return Total("gap", "…", f"waiting for {count_text(pending, 'fuser')}")
+    best = fusers[name := ranked(fusers)[0]]
+    gap = speed_up(best.cost, cost) - 1
+    if abs(gap) < _LEVEL:
+        value = "level"
+    elif gap >= 1:
+        value = f"{gap + 1:.2f}× slower"
+    else:
+        value = f"{abs(gap):.1%} {'slower' if gap > 0 else 'faster'}"
+    is_optimal = any(each.fusion and each.fusion.optimal for each in fusers.values())
+    rival = "the optimum" if is_optimal else f"the best fuser, {name}"
+    tooltip = bound_text(fusers["search"]) if "search" in fusers else ""
+    return Total("gap", value, f"{'with' if value == 'level' else 'than'} {rival}", tooltip=tooltip)
 
 
-def _figures(standing: Standing) -> dict[str, float]:
-    cost, fusers = standing
-    return {
-        "latency": cost.latency,
-        "speed-up": speed_up(cost, fusers["unfused"].cost),
-        "gap": speed_up(fusers[ranked(fusers)[0]].cost, cost) - 1,
-        "kernels": len(cost.kernels),
-        "moved": cost.bytes_moved,
-        "peak": cost.peak_fast_bytes,
-    }
+def step_totals(episode: Episode) -> list[Total]:
+    seen, hardware = episode.observation, episode.hardware
+    place = "the cache" if hardware.cache_capacity else "fast memory"
+    return [
+        Total("latency", time_text(seen.latency, hardware), "so far"),
+        Total("step", f"{len(episode.actions):,} of {len(episode.order):,}", "ops placed"),
+        Total("score", "at the end" if seen.score is None else f"{seen.score:.2f}", "score against greedy"),
+        Total("launches", f"{seen.launches:,}", "launches"),
+        Total("reloads", f"{seen.reloads:,}", "reloads"),
+        Total(
+            "held",
+            bytes_text(sum(seen.resident.values())),
+            f"held in {place}, of {bytes_text(hardware.retention_capacity)}",
+        ),
+    ]
+
+
+def _change(now: float, before: float, wording: Callable[[float], str]) -> tuple[str, str]:
+    """The change in a figure for which less is better, and its tone."""
+    if abs(change := now - before) <= 1e-9 * abs(now):
+        return "", ""
+    return signed(wording(abs(change)), change), "good" if change < 0 else "bad"

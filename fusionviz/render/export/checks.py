@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from fusionviz.execute.measuring import Measured, Timing, agreement
-from fusionviz.execute.verifying import Verification
+from fusionviz.execute.measurement import Measured, Timing, agreement
+from fusionviz.execute.verification import Verification
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.project.performance import SpeedUp
 from fusionviz.render.units import count_text, percent_text, seconds_text, sentence, short_name

@@ -12,7 +12,7 @@ from fusionviz.ir.schedule import kernel_label
 from fusionviz.runtimes.assessment import RuntimeComparison
 
 if TYPE_CHECKING:  # The interpreter takes a while to import.
-    from fusionviz.execute.measuring import Measured
+    from fusionviz.execute.measurement import Measured
 
 
 def kernel_csv(entry: Entry) -> str:

@@ -7,7 +7,6 @@ from math import inf
 
 import graphviz
 
-from fusionviz.cost.dataflow import Dataflow
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import rules_of
 from fusionviz.edits import EdgeRoute, edge_route
@@ -17,6 +16,7 @@ from fusionviz.render import palette
 from fusionviz.render.graph.engine import run_dot
 from fusionviz.render.graph.layout import Link, is_stub
 from fusionviz.render.units import excess_text, printable, shape_text, time_text
+from fusionviz.tiling.dataflow import Dataflow
 
 _WHOLE_OPS, _PART_OPS = 600, 150
 _EDGE_STYLES = {

@@ -7,7 +7,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from fusionviz.execute.measuring import Measured, Timing
+from fusionviz.execute.measurement import Measured, Timing
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
 from fusionviz.render.export.checks import timing_cells

@@ -1,19 +1,32 @@
-"""Which boxes are drawn: ops, or scopes and kernels that are folded up."""
+"""Which boxes are drawn: single ops, or modules and kernels that are folded into one box."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
+from fusionviz.analysis.modules import Module, runs_of_repeats
 from fusionviz.analysis.scopes import Path, Scopes
 from fusionviz.ir.graph import Graph
+from fusionviz.render.graph.titles import ops_title
+
+_OPENS_WHOLE_OPS = 40
+"""An open module of up to this many ops shows them all, without folding the modules inside it."""
 
 
 class Node(NamedTuple):
+    """One box of the picture."""
+
     ops: tuple[str, ...]
     key: str | None = None
-    """What opens it; None for an op."""
+    """What opens the box, if it is folded: a scope's key, or the first op of a kernel."""
     title: str = ""
-    repeats: int = 1
-    """How many like scopes it stands for. It lists their ops one scope after the other."""
+    module: Module | None = None
+    frames: tuple[Path, ...] = ()
+    """The open modules that are drawn around it, from the outermost in."""
+
+    @property
+    def repeats(self) -> int:
+        return len(self.module.instances) if self.module else 1
 
 
 def unfolded(graph: Graph) -> list[Node]:
@@ -30,43 +43,49 @@ def fold_by_kernel(graph: Graph, groups: Sequence[Sequence[str]], opened: Collec
         if len(ops) < 2 or any(name in opened for name in ops):
             nodes += [Node((name,)) for name in ops]
         else:
-            labels = [graph.op[name].label for name in ops]
-            nodes.append(Node(ops, ops[0], " + ".join(labels[:3]) + " + …" * (len(ops) > 3)))
+            nodes.append(Node(ops, ops[0], ops_title(graph, ops)))
     return nodes
 
 
-def scope_keys(path: Path) -> list[str]:
-    """Of a scope and those around it, from the outermost in."""
-    return ["/".join(path[:depth]) for depth in range(1, len(path) + 1)]
-
-
-def fold_by_scope(scopes: Scopes, opened: Collection[str]) -> list[Node]:
-    """Like scopes that follow one another are one box."""
+def fold_by_module(scopes: Scopes, opened: Collection[str]) -> list[Node]:
+    """Modules whose keys are in `opened` show their contents. Closed repeats in a row share one box."""
     members, position = scopes.members, scopes.graph.position
-    is_open: dict[Path, bool] = {(): True}
-    runs: list[list[Path]] = []
-    latest: dict[Path, tuple[Hashable, list[Path]]] = {}
-    for path in members:
-        if not path or not is_open.get(parent := path[:-1]):
-            continue
-        is_open[path] = "/".join(path) in opened or _is_mere_wrapper(scopes, path)
-        if is_open[path]:
-            latest.pop(parent, None)
-            continue
-        if parent not in latest or latest[parent][0] != scopes.likeness(path):
-            runs.append([])
-            latest[parent] = scopes.likeness(path), runs[-1]
-        latest[parent][1].append(path)
-    nodes = [Node((name,)) for name, path in scopes.path.items() if is_open.get(path)]
-    for run in runs:
-        ops = tuple(name for path in run for name in members[path])
-        title = ".".join(run[0][-2:]) if run[0][-1].isdigit() else run[0][-1]
-        title = (title.rstrip("0123456789._") or title) if len(run) > 1 else title
-        nodes.append(Node(ops, "/".join(run[0]), title, len(run)) if len(ops) > 1 else Node(ops))
-    return sorted(nodes, key=lambda node: position[node.ops[0]])
+
+    def contents(path: Path, frames: tuple[Path, ...]) -> Iterator[Node]:
+        is_whole = bool(path) and len(members[path]) <= _OPENS_WHOLE_OPS
+        for name in members[path]:
+            if is_whole or scopes.path[name] == path:
+                yield Node((name,), frames=frames)
+        children = () if is_whole else scopes.children.get(path, ())
+        for is_open, run in groupby(
+            children, lambda each: scope_key(each) in opened or is_wrapper(scopes, each)
+        ):
+            if is_open:
+                for child in run:
+                    yield from contents(child, frames if is_wrapper(scopes, child) else (*frames, child))
+            else:
+                for instances in runs_of_repeats(scopes, list(run)):
+                    yield _closed(Module(scopes, instances), frames)
+
+    return sorted(contents((), ()), key=lambda node: position[node.ops[0]])
 
 
-def _is_mere_wrapper(scopes: Scopes, path: Path) -> bool:
-    """It holds all of its parent or most of the graph, so folded it would show nothing."""
+def _closed(module: Module, frames: tuple[Path, ...]) -> Node:
+    if len(module.ops) == 1:
+        return Node(module.ops, frames=frames)
+    return Node(module.ops, scope_key(module.path), module.title, module, frames)
+
+
+def is_wrapper(scopes: Scopes, path: Path) -> bool:
+    """Whether the scope holds all of its parent or most of the graph. Such a scope is never folded."""
     size = len(scopes.members[path])
     return size == len(scopes.members[path[:-1]]) or 2 * size > len(scopes.graph.ops)
+
+
+def scope_key(path: Path) -> str:
+    return "/".join(path)
+
+
+def scope_keys(path: Path) -> list[str]:
+    """The keys of a scope and of those around it, from the outermost in."""
+    return [scope_key(path[:depth]) for depth in range(1, len(path) + 1)]

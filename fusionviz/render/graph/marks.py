@@ -1,132 +1,164 @@
-"""What a schedule adds to the drawn graph: all that an edit changes."""
+"""What a schedule adds to the laid-out graph: kernels, colours, figures and notes."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from fusionviz.analysis.breakdown import Breakdown
 from fusionviz.analysis.comparison import Entry
-from fusionviz.cost.results import KernelCost
-from fusionviz.edits import Passage, passage
+from fusionviz.edits import EdgeRoute, edge_route
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
 from fusionviz.render.graph.folding import Node
-from fusionviz.render.graph.layout import Link
-from fusionviz.render.units import bytes_text, count_text, time_text
+from fusionviz.render.graph.layout import Link, card_rows
+from fusionviz.render.units import bytes_text, count_text, percent_text, time_text
 
-COLOURINGS = ("kernel", "latency", "bytes", "bound")
-_BOUND_COLOURS = {
-    "memory": "#5f8fd9",
-    "compute": palette.COMPUTE,
-    "launch": "#b48ad6",
-    "free": palette.NEUTRAL,
-}
+COLOURINGS = {"latency": "Latency", "bytes": "Bytes moved", "bound": "What bounds it", "kernel": "Kernel"}
 
 
 @dataclass(frozen=True)
-class Marks:
+class Pane:
+    """What one picture of the graph shows."""
+
     groups: Sequence[Sequence[str]]
     entry: Entry | None = None
-    """None for groups that are not a schedule yet."""
+    """None for groups that are not a schedule yet, as in the middle of a replay."""
     faded: Collection[str] = frozenset()
     notes: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, entry: Entry, **more: Any) -> "Marks":
+    def of(cls, entry: Entry, **more: Any) -> "Pane":
         return cls([kernel.ops for kernel in entry.cost.kernels], entry, **more)
 
 
-def drawn_marks(
-    graph: Graph, marks: Marks, nodes: Sequence[Node], edges: Sequence[Link], colouring: str
+class _Paint(NamedTuple):
+    """A colour and a figure for each box, and for each card the share and the figure of each of its rows."""
+
+    colours: list[str]
+    figures: list[str]
+    rows: dict[int, list[tuple[float, str]]]
+
+
+def pane_marks(
+    graph: Graph,
+    pane: Pane,
+    breakdown: Breakdown | None,
+    nodes: Sequence[Node],
+    edges: Sequence[Link],
+    colouring: str,
 ) -> dict[str, Any]:
-    """Lists run over the boxes or the edges. What few boxes have is by the box's number."""
-    home: dict[str, int] = {}
-    copies: dict[str, list[int]] = {}
-    for index, ops in enumerate(marks.groups):
-        for name in ops:
-            if home.setdefault(name, index) != index:
-                copies.setdefault(name, []).append(index)
-    within = [
-        sorted({home[name] for name in node.ops}) if node.key is not None else [home[node.ops[0]]]
-        for node in nodes
-    ]
-    entry, over, locked, kept = marks.entry, set[str](), set[str](), set[str]()
-    if entry is not None:
-        over = {name for kernel in entry.cost.kernels if kernel.excess_bytes for name in kernel.ops}
-        locked = {name for kernel in entry.flow.kernels if kernel.locked for name in kernel.ops}
-        kept = set(entry.flow.stays)
-    colours, figures, legend = _coloured(graph, marks, within, colouring if entry else "kernel")
-    remarkable = over | locked | kept | graph.output_set | copies.keys() | marks.notes.keys()
+    """Each list has an item for every box or edge. What few boxes have is keyed by the box's number."""
+    entry = pane.entry
+    home = entry.flow.home if entry else {name: at for at, ops in enumerate(pane.groups) for name in ops}
+    cards = {
+        at: set(map(home.__getitem__, node.ops)) for at, node in enumerate(nodes) if node.key is not None
+    }
+    kernels = [None if len(cards.get(at, ())) > 1 else home[node.ops[0]] for at, node in enumerate(nodes)]
+    if entry and breakdown and colouring != "kernel":
+        paint = _paint_by_cost(entry, breakdown, nodes, colouring)
+    else:
+        colours = palette.kernel_colours(graph, pane.groups)
+        by_box = [
+            palette.NEUTRAL if at is None or len(pane.groups[at]) < 2 else colours[at] for at in kernels
+        ]
+        paint = _Paint(by_box, [""] * len(nodes), {})
+        if entry and breakdown:
+            paint = _paint_by_cost(entry, breakdown, nodes, "latency")._replace(colours=by_box)
 
-    def remarks(at: int, node: Node) -> str:
-        name, is_op = node.ops[0], node.key is None
-        words = [marks.notes[each] for each in node.ops if each in marks.notes][:1]
-        words += [count_text(len(within[at]), "kernel")] * (len(within[at]) > 1)
-        if figures:
-            words.append(figures[at])
-        elif entry and not is_op:
-            words.append(
-                time_text(sum(entry.cost.kernels[k].latency for k in within[at]), entry.cost.hardware)
-            )
-        words += ["does not fit"] * (not over.isdisjoint(node.ops)) + ["locked"] * locked.issuperset(node.ops)
-        if is_op:
-            words += ["retained"] * (name in kept)
-            words += [f"also in {', '.join(map(kernel_label, copies[name]))}"] if name in copies else []
-        return " · ".join(words + ["output"] * (not graph.output_set.isdisjoint(node.ops)))
-
-    def way(tensor: str, reader: str) -> Passage:
+    def passage_of(tensor: str, reader: str) -> EdgeRoute:
         if entry is not None:
-            return passage(entry.flow, tensor, home[reader])
-        return Passage.FUSED if tensor in marks.groups[home[reader]] else Passage.SPILL
+            return edge_route(entry.flow, tensor, home[reader])
+        return EdgeRoute.FUSED if home.get(tensor) == home[reader] else EdgeRoute.SPILL
 
-    noted = [
-        (at, node)
-        for at, node in enumerate(nodes)
-        if figures or node.key is not None or node.ops[0] in remarkable
-    ]
     return {
-        "kernels": [kernels[0] if len(kernels) == 1 else None for kernels in within],
-        "copies": {
-            at: copies[node.ops[0]] for at, node in noted if node.key is None and node.ops[0] in copies
-        },
-        "colours": colours,
-        "legend": legend,
-        "notes": {at: remarks(at, node) for at, node in noted},
-        "over": [at for at, node in noted if not over.isdisjoint(node.ops)],
-        "kept": [at for at, node in noted if node.key is None and node.ops[0] in kept],
-        "faded": [
-            at for at, node in enumerate(nodes) if marks.faded and all(n in marks.faded for n in node.ops)
-        ],
-        "passages": [way(*link) for link in edges],
+        **paint._asdict(),
+        **_remarks(graph, pane, nodes),
+        "kernels": kernels,
+        "counts": {at: count_text(len(own), "kernel") for at, own in cards.items() if len(own) > 1},
+        "passages": [passage_of(*link) for link in edges],
     }
 
 
-def _coloured(
-    graph: Graph, marks: Marks, within: Sequence[Sequence[int]], colouring: str
-) -> tuple[list[str], list[str], list[tuple[str, str]]]:
-    """Each box's colour, the figure that it stands for, and the legend."""
-    if colouring == "kernel" or marks.entry is None:
-        colours = palette.kernel_colours(graph, marks.groups)
-        return [colours[own[0]] if len(own) == 1 else palette.NEUTRAL for own in within], [], []
-    cost = marks.entry.cost
+def _paint_by_cost(entry: Entry, breakdown: Breakdown, nodes: Sequence[Node], colouring: str) -> _Paint:
+    """An op shows its kernel's amount, and a card the sum of its ops' shares.
+
+    The hottest colour is the costliest kernel's among ops, and the costliest card's among cards.
+    """
+    cost, position, home = entry.cost, entry.flow.graph.position, entry.flow.home
+    wording: Callable[[float], str] = cache(partial(time_text, hardware=cost.hardware))
+    by_kernel, by_op = breakdown.latencies, breakdown.op_latencies
+    if colouring == "bytes":
+        wording, by_kernel = cache(bytes_text), np.array([each.bytes_moved for each in cost.kernels], float)
+        by_op = breakdown.shared_among_ops(by_kernel)
+    amounts = by_kernel[[home[node.ops[0]] for node in nodes]]
+    cards = {
+        at: node.module.positions if node.module else [position[name] for name in node.ops]
+        for at, node in enumerate(nodes)
+        if node.key is not None
+    }
+    is_card = np.zeros(len(nodes), bool)
+    for at, positions in cards.items():
+        amounts[at], is_card[at] = by_op[positions].sum(), True
+    scales = np.where(is_card, amounts[is_card].max(initial=0), by_kernel.max())
+    # The power spreads the many small amounts over more of the colours.
+    levels = np.rint((amounts / np.maximum(scales, 1e-300)) ** 0.75 * (len(palette.COSTS) - 1)).astype(int)
+    colours = [palette.COSTS[level] for level in levels.tolist()]
+    figures = [wording(amount) if amount else "free" for amount in amounts.tolist()]
+    if colouring == "bytes":
+        figures = list(map(wording, amounts.tolist()))
     if colouring == "bound":
-        bounds = [_main_bound([cost.kernels[index] for index in own]) for own in within]
-        legend = [(colour, name) for name, colour in _BOUND_COLOURS.items()]
-        return [_BOUND_COLOURS[bound] for bound in bounds], bounds, legend
+        figures = [cost.kernels[home[node.ops[0]]].bound for node in nodes]
+        for at, positions in cards.items():
+            times = dict.fromkeys(palette.BOUNDS, 0.0)
+            for index, time in zip(breakdown.kernel_of[positions], by_op[positions], strict=True):
+                times[cost.kernels[index].bound] += time
+            figures[at] = max(times, key=times.__getitem__)
+        colours = [palette.BOUNDS[bound] for bound in figures]
+    rows = {}
+    for at in cards:
+        parts = [float(by_op[module.positions].sum()) for module in card_rows(nodes[at])]
+        rows[at] = [(round(part / (amounts[at] or 1), 3), wording(part)) for part in parts]
+        if colouring != "bound":
+            figures[at] += f" · {percent_text(amounts[at] / (by_kernel.sum() or 1))}"
+    return _Paint(colours, figures, rows)
 
-    def worded(value: float) -> str:
-        return time_text(value, cost.hardware) if colouring == "latency" else bytes_text(value)
 
-    amounts = [each.latency if colouring == "latency" else each.bytes_moved for each in cost.kernels]
-    values = [sum(amounts[index] for index in own) for own in within]
-    most, texts = max(values) or 1, {value: worded(value) for value in set(values)}
-    legend = [(palette.heat(share), worded(most * share)) for share in (0, 0.25, 1)]
-    return [palette.heat(value / most) for value in values], [texts[value] for value in values], legend
+def _remarks(graph: Graph, pane: Pane, nodes: Sequence[Node]) -> dict[str, Any]:
+    """The words under each box, and the boxes that do not fit, are retained, are recomputed or are faded."""
+    over, locked, retained = set[str](), set[str](), set[str]()
+    copies: dict[str, list[int]] = {}
+    if (entry := pane.entry) is not None:
+        over = {name for kernel in entry.cost.kernels if kernel.excess_bytes for name in kernel.ops}
+        locked = {name for kernel in entry.flow.kernels if kernel.locked for name in kernel.ops}
+        retained = set(entry.flow.live_ranges)
+        for index, kernel in enumerate(entry.cost.kernels):
+            for name in kernel.copies:
+                copies.setdefault(name, []).append(index)
+    remarkable = over | locked | retained | graph.output_set | copies.keys() | pane.notes.keys()
+    noted = {at: node for at, node in enumerate(nodes) if not remarkable.isdisjoint(node.ops)}
+    ops = {at: node.ops[0] for at, node in noted.items() if node.key is None}
 
+    def note(at: int, node: Node) -> str:
+        also_in = ", ".join(map(kernel_label, copies.get(ops.get(at, ""), ())))
+        words = {
+            "does not fit": not over.isdisjoint(node.ops),
+            "locked": locked.issuperset(node.ops),
+            "retained": ops.get(at) in retained,
+            f"also in {also_in}": also_in,
+            "output": not graph.output_set.isdisjoint(node.ops),
+        }
+        given = [pane.notes[name] for name in node.ops if name in pane.notes][:1]
+        return " · ".join([*given, *(word for word, applies in words.items() if applies)])
 
-def _main_bound(kernels: Sequence[KernelCost]) -> str:
-    times: Counter[str] = Counter()
-    for kernel in kernels:
-        times[kernel.bound] += round(kernel.latency)
-    return times.most_common(1)[0][0]
+    faded = frozenset(pane.faded)
+    return {
+        "notes": {at: note(at, node) for at, node in noted.items()},
+        "copies": {at: copies[name] for at, name in ops.items() if name in copies},
+        "over": [at for at, node in noted.items() if not over.isdisjoint(node.ops)],
+        "kept": [at for at, name in ops.items() if name in retained],
+        "faded": [at for at, node in enumerate(nodes) if faded.issuperset(node.ops)] if faded else [],
+    }

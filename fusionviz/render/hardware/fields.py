@@ -1,18 +1,20 @@
-"""Hardware as a form's fields: in the units of a data sheet if it has a clock, else in cycles."""
+"""A device's figures as a form shows them: in a data sheet's units if it has a clock, and else in cycles."""
 
-from collections.abc import Callable
-from dataclasses import asdict
-from math import floor, log10
+import re
+from collections.abc import Collection
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
-from fusionviz.formats.hardware_file import Path
+from fusionviz.cost.dtypes import WHAT_IF_DTYPES
+from fusionviz.formats.hardware_file import FigurePath, changed
+from fusionviz.ir.errors import HardwareError
 from fusionviz.ir.hardware import IDEAL_COST, Hardware
-from fusionviz.ir.op_table import OP_RULES
 from fusionviz.ir.quantities import BANDWIDTH, DIMENSIONS, FREQUENCY, RATE, SIZE, TIME
-from fusionviz.ir.retyping import WHAT_IF_DTYPES
+from fusionviz.ops import OPS
 
+_EDITED = " (edited)"
 _IN_CYCLES = [(SIZE, "bytes"), (BANDWIDTH, "bytes a cycle"), (RATE, "flops a cycle"), (TIME, "cycles")]
-_LABELS: dict[Path, str] = {
+_LABELS: dict[FigurePath, str] = {
     ("fast_mem_capacity",): "Fast memory",
     ("slow_mem_bandwidth",): "Bandwidth",
     ("kernel_launch_cost",): "Launch",
@@ -23,7 +25,7 @@ _LABELS: dict[Path, str] = {
     **{("vector_rates", dtype): f"Vector rate in {dtype}" for dtype in WHAT_IF_DTYPES[1:]},
     ("compute_efficiency",): "Share of peak rate reached",
     ("memory_efficiency",): "Share of peak bandwidth reached",
-    ("overlap",): "Overlap of compute and memory (0 to 1)",
+    ("overlap",): "Overlap of compute and memory",
     ("cores",): "Cores that share the fast memory",
     ("cache_capacity",): "Shared cache",
     ("cache_bandwidth",): "Cache bandwidth",
@@ -53,27 +55,31 @@ _WHOLE = (
     "registers",
 )
 _OPTIONAL = ("cache_capacity", "cache_bandwidth", "warp_size", "threads_per_block", "registers", "clock_hz")
-_OF_A_CONTEST = ("fast_mem_capacity", "slow_mem_bandwidth", "native_tile", "native_depth")
+_NAMES = {str(path[0]): label for path, label in reversed(_LABELS.items())} | _OP_LABELS
 
 
-class Figure(NamedTuple):
-    path: Path
-    label: str
+class DeviceFigure(NamedTuple):
+    path: FigurePath
+    title: str
     value: int | float
-    to_stored: Callable[[Any], Any]
+    """In `unit`. Zero for an optional figure that the device does not have."""
+    unit: str
+    is_optional: bool = False
+    is_assumed: bool = False
 
     @property
-    def step(self) -> int | float:
-        """About a tenth of the value, and of its type, which tells a field whether it is a whole number."""
-        size = 10.0 ** (floor(log10(self.value)) - 1) if self.value > 0 else 1
-        return max(round(size), 1) if isinstance(self.value, int) else float(size)
+    def label(self) -> str:
+        """The title with its unit and remarks, for a table."""
+        notes = [self.unit, "0: none" if self.is_optional else "", "assumed" if self.is_assumed else ""]
+        return f"{self.title} ({'; '.join(filter(None, notes))})" if any(notes) else self.title
 
 
-def device_figures(hardware: Hardware, is_contest: bool) -> list[Figure]:
+def device_figures(hardware: Hardware, names: Collection[str] | None = None) -> list[DeviceFigure]:
+    """`names` are the fields of `Hardware` that the cost model uses; None for all."""
     figures = []
-    for path, label in _LABELS.items():
+    for path, title in _LABELS.items():
         name = str(path[0])
-        if is_contest and name not in _OF_A_CONTEST:
+        if names is not None and name not in names:
             continue
         value = getattr(hardware, name)
         if name.endswith("rates"):
@@ -81,48 +87,91 @@ def device_figures(hardware: Hardware, is_contest: bool) -> list[Figure]:
         elif len(path) > 1:
             value = value[path[1]]
         is_assumed = name in hardware.assumed or ".".join(map(str, path)) in hardware.assumed
-        figures.append(_figure(hardware, path, name, label, value, ["assumed"] * is_assumed))
+        figures.append(_figure(hardware, path, name, title, value)._replace(is_assumed=is_assumed))
     return figures
 
 
-def op_figures(hardware: Hardware, kind: str) -> list[Figure]:
+def op_figures(hardware: Hardware, kind: str) -> list[DeviceFigure]:
     values = asdict(hardware.op_costs.get(kind, IDEAL_COST))
     if values["flops"] is None:
-        values["flops"] = OP_RULES[kind].flops
+        values["flops"] = OPS[kind].flops
     return [
-        _figure(hardware, ("op_costs", kind, name), name, label, values[name], [])
-        for name, label in _OP_LABELS.items()
+        _figure(hardware, ("op_costs", kind, name), name, title, values[name])
+        for name, title in _OP_LABELS.items()
     ]
 
 
-def cost_rows(hardware: Hardware) -> list[dict[str, str]]:
-    """The kinds whose costs have been changed."""
-    titles = "flops", "bw ×", "launch", "eff.", "step"
-    return [
-        {"op": kind}
-        | {
-            title: f"{figure.value:g}"
-            for title, figure in zip(titles, op_figures(hardware, kind), strict=True)
-        }
-        for kind in hardware.op_costs
-    ]
+def edited_name(hardware: Hardware) -> str:
+    return hardware.name if _EDITED in hardware.name or hardware.name == "custom" else hardware.name + _EDITED
 
 
-def _figure(hardware: Hardware, path: Path, name: str, label: str, value: Any, remarks: list[str]) -> Figure:
-    dimension, clock, is_optional = DIMENSIONS.get(name), hardware.clock_hz, name in _OPTIONAL
-    unit = ""
+def with_typed_figure(hardware: Hardware, path: FigurePath, text: str) -> Hardware:
+    """The device with one figure changed. A number without a unit is in the unit that the form shows."""
+    figures = op_figures(hardware, str(path[1])) if path[0] == "op_costs" else device_figures(hardware)
+    figure = next(each for each in figures if each.path == path)
+    try:
+        edited = changed(hardware, path, _stored(figure, text.strip().replace("−", "-")))
+        if path == ("clock_hz",) and hardware.clock_hz and edited.clock_hz:
+            edited = _with_same_speeds(hardware, edited.clock_hz)
+    except HardwareError as error:
+        raise HardwareError(_in_the_forms_words(str(error))) from None
+    source = edited.source if edited_name(hardware) != hardware.name else hardware.source
+    return replace(edited, name=edited_name(hardware), source=source)
+
+
+def _figure(hardware: Hardware, path: FigurePath, name: str, title: str, value: Any) -> DeviceFigure:
+    dimension, clock = DIMENSIONS.get(name), hardware.clock_hz
     if dimension and (clock or dimension is FREQUENCY):
         unit, value = dimension.usual, dimension.in_usual_unit(value or 0, clock or 1)
     else:
+        unit = next((text for each, text in _IN_CYCLES if each is dimension), "")
         value = int(value or 0) if name in _WHOLE or dimension is SIZE else float(value or 0)
-    words = [
-        unit or next((text for each, text in _IN_CYCLES if each is dimension), ""),
-        "0: none" * is_optional,
-        *remarks,
-    ]
-    notes = "; ".join(filter(None, words))
+    return DeviceFigure(path, title, value, unit, is_optional=name in _OPTIONAL)
 
-    def to_stored(typed: float) -> Any:
-        return None if is_optional and not typed else f"{typed!r} {unit}" if unit else typed
 
-    return Figure(path, f"{label} ({notes})" if notes else label, value, to_stored)
+def _stored(figure: DeviceFigure, text: str) -> Any:
+    """What a hardware file would hold for this text."""
+    dimension = DIMENSIONS.get(str(figure.path[-1])) or DIMENSIONS.get(str(figure.path[0]))
+    if figure.is_optional and not text:
+        return None
+    if not (match := re.fullmatch(r"([-+]?(?:\d+(?:,\d{3})*\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(.*)", text, re.I)):
+        raise HardwareError(f"{figure.title} must be a number, not “{text}”")
+    number, unit = float(match[1].replace(",", "")), match[2] or figure.unit
+    if figure.is_optional and not number:
+        return None
+    if abs(number) > 1e18:
+        raise HardwareError(f"{figure.title} is too large")
+    if dimension and unit in dimension.units:
+        return f"{number!r} {unit}"
+    if unit != figure.unit:
+        raise HardwareError(f"{figure.title} cannot be given in “{unit}”")
+    if isinstance(figure.value, int) and not number.is_integer():
+        raise HardwareError(f"{figure.title} must be a whole number")
+    return int(number) if isinstance(figure.value, int) else number
+
+
+def _with_same_speeds(hardware: Hardware, clock_hz: float) -> Hardware:
+    """The device at another clock. Figures are stored in cycles, so each is rescaled to keep its speed."""
+    assert hardware.clock_hz is not None
+    ratio = clock_hz / hardware.clock_hz
+
+    def rescaled(owner: Any) -> Any:
+        changes = {}
+        for name, dimension in DIMENSIONS.items():
+            if dimension.seconds_power and (value := getattr(owner, name, None)):
+                factor = ratio**dimension.seconds_power
+                is_table = name.endswith("rates")
+                changes[name] = (
+                    {key: each * factor for key, each in value.items()} if is_table else value * factor
+                )
+        return replace(owner, **changes)
+
+    op_costs = {kind: rescaled(cost) for kind, cost in hardware.op_costs.items()}
+    return changed(replace(rescaled(hardware), op_costs=op_costs), ("clock_hz",), clock_hz)
+
+
+def _in_the_forms_words(message: str) -> str:
+    """Replaces the file's keys by the form's labels. The refused value is dropped, as it is in cycles."""
+    message = re.sub(r"^(matrix|vector)_rates: \w+", r"The \1 rate", message)
+    message = re.sub(r", not [-\d.e+]+$", "", re.sub(r"^(\w+: )+", "", message))
+    return re.sub(r"\b[a-z]+(?:_[a-z]+)+\b|^[a-z]+", lambda word: _NAMES.get(word[0], word[0]), message)

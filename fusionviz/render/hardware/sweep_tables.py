@@ -79,7 +79,7 @@ def sweep_data(sweep: Sweep) -> dict[str, Any]:
 def sweep_csv(
     sweep: Sweep,
     hardware: Hardware,
-    graph: Graph | None = None,  # FORWARD
+    graph: Graph,
 ) -> str:
     """A row for each point, and then a row for each crossing, which names two schedules instead of one."""
 
@@ -97,7 +97,5 @@ def sweep_csv(
     rows = [row("point", point) for point in sweep.points]
     for value, latency, below, above in sweep.crossings:
         rows.append(row("crossing", SweepPoint("", value, latency, True), below, above))
-    if graph is None:  # FORWARD
-        return rows_csv(rows, {})  # FORWARD
     unit = _STORED_UNITS.get(sweep.over, "elements")
     return rows_csv(rows, {"value_unit": unit} | cycle_columns(graph, hardware))

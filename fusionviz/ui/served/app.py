@@ -1,5 +1,7 @@
 """What the `fusionviz` command serves. Its folder goes on `sys.path`, so no module lives here."""
 
-from fusionviz.ui.page import show
+import streamlit as st
 
-show()
+from fusionviz.ui import page, server
+
+app = st.App(page.show, routes=server.routes(), lifespan=server.lifespan)

@@ -1,1 +1,0 @@
-from fusionviz.cli.output import *  # noqa: F403  # FORWARD

@@ -1,4 +1,0 @@
-# FORWARD
-from fusionviz.tiling.batch import ceil_div
-
-__all__ = ["ceil_div"]

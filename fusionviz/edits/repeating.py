@@ -1,1 +1,0 @@
-from fusionviz.edits.repeats import *  # noqa: F403  # FORWARD

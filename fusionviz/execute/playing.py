@@ -1,4 +1,0 @@
-# FORWARD
-from fusionviz.execute.playback import Playback, play
-
-__all__ = ["Playback", "play"]

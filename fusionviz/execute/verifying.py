@@ -1,4 +1,0 @@
-# FORWARD
-from fusionviz.execute.verification import Verification, verify
-
-__all__ = ["Verification", "verify"]

@@ -1,4 +1,0 @@
-# FORWARD
-from fusionviz.formats.onnx.writer import lowered
-
-__all__ = ["lowered"]

@@ -1,1 +1,0 @@
-from fusionviz.formats.document import *  # noqa: F403  # FORWARD

@@ -1,1 +1,0 @@
-from fusionviz.project.patterns import *  # noqa: F403  # FORWARD

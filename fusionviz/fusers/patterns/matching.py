@@ -1,1 +1,0 @@
-from fusionviz.fusers.patterns.matcher import *  # noqa: F403  # FORWARD

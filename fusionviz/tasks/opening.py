@@ -1,1 +1,0 @@
-from fusionviz.tasks.loader import *  # noqa: F403  # FORWARD

@@ -1,1 +1,0 @@
-from fusionviz.tasks.measurement import *  # noqa: F403  # FORWARD

@@ -1,0 +1,216 @@
+"""The Compare view: how good is my schedule, and what do the fusers do differently?"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import htpy as h
+
+from fusionviz.analysis.comparison import Entry, ranked
+from fusionviz.analysis.difference import differences
+from fusionviz.analysis.replay import groups_after
+from fusionviz.edits import kernels_of
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.schedule import kernel_label
+from fusionviz.render.compare.ranking import bound_text, comparison_row
+from fusionviz.render.graph.marks import Pane
+from fusionviz.render.graph.titles import ops_title
+from fusionviz.render.units import count_text, sentence, short_name, signed, time_text
+from fusionviz.ui.elements import bar, button, hint, row_action, select, send, table, tabs
+from fusionviz.ui.views.explore import found_ops
+from fusionviz.ui.views.fuser import fuser_panel
+from fusionviz.ui.views.inspector import why_not
+from fusionviz.ui.views.scene import Scene
+from fusionviz.ui.views.stage import progress
+from fusionviz.workspace.editing import Selection
+from fusionviz.workspace.tab import Tab
+
+_PAGES = {"differences": "Differences", "replay": "Replay", "options": "About the fuser"}
+_MOST_PARTS = 60
+
+Side = tuple[str, Entry]
+
+
+def compare_scene(tab: Tab) -> Scene:
+    sides, page = tab.compared(), tab.choices.compare
+    scene = _replay(tab, sides[1]) if page == "replay" else _side_by_side(tab, sides)
+    details = fuser_panel(tab) if page == "options" else scene.panel
+    panel = found_ops(tab) if tab.choices.query else [tabs("Comparison", "compare", _PAGES, page), details]
+    return replace(scene, panel=panel, ranking=[_ranking(tab, sides[1][0]), _pickers(tab, sides, page)])
+
+
+def _ranking(tab: Tab, shown: str) -> h.Node:
+    state, entries = tab.state, tab.state.entries
+    names, slowest = ranked(entries), max(entry.cost.latency for entry in entries.values()) or 1
+
+    def row(name: str) -> dict[str, h.Node]:
+        entry, own = entries[name], state.own_name(entries[name])
+        _, *figures = comparison_row(name, entries).items()
+        remark = "yours" if own else "options changed" if state.project.fuser_options.get(name) else ""
+        edit = entry is not state.entry and button(
+            "Edit" if own else "Edit a copy",
+            send("edit-schedule", source=name),
+            aria_label=f"Edit {name}" if own else f"Edit a copy of {name}",
+        )
+        return {
+            "schedule": h.span(class_={"fv-shown": name == shown})[name, remark and h.small[remark]],
+            "": bar(entry.cost.latency / slowest),
+            **dict(figures),
+            " ": edit,
+        }
+
+    actions = [send("compare-with", value=name) for name in names]
+    job, pending = state.bench.runs.job, state.pending_fusers
+    problems = state.bench.runs.failures(state.project.fuser_options)
+    problems += [text for entry in state.fusers.values() if entry.fusion for text in entry.fusion.warnings]
+    return [
+        table(
+            list(map(row, names)),
+            next(at for at, name in enumerate(names) if entries[name] is state.entry),
+            actions,
+        ),
+        bool(pending)
+        and h.div(".fv-line")[
+            hint(f"Still to come: {', '.join(pending)}."),
+            job is not None and job.is_search and progress(tab, "fusers", job),
+        ],
+        [h.p(".fv-problem")[sentence(text)] for text in problems],
+    ]
+
+
+def _pickers(tab: Tab, sides: Sequence[Side], page: str) -> h.Element:
+    hardware, entries = tab.state.project.hardware, tab.state.entries
+    options = {name: f"{name}: {time_text(entry.cost.latency, hardware)}" for name, entry in entries.items()}
+    pickers = [
+        select(side.capitalize(), options, name, **send("compare-with", side=side))
+        for side, (name, _) in zip(("left", "right"), sides, strict=True)
+    ]
+    return h.div(".fv-pickers")[[h.div[each] for each in pickers[page == "replay" :]]]
+
+
+def _gap_text(cycles: float, hardware: Hardware) -> str:
+    return signed(time_text(abs(cycles), hardware), cycles) if cycles else "level"
+
+
+def _side_by_side(tab: Tab, sides: Sequence[Side]) -> Scene:
+    """Ops on which the two schedules agree are faded, and each part that differs shows its gap."""
+    (left_name, left), (right_name, right) = sides
+    graph, hardware, key = tab.graph, left.cost.hardware, (tab.state, left.flow, right.flow)
+    parts = tab.memo("differences", key, lambda: differences(left, right))
+
+    def panes() -> list[Pane]:
+        faded = graph.op.keys() - {name for part in parts for name in part.ops}
+        notes = {part.ops[-1]: _gap_text(part.gap, hardware) for part in parts if part.gap}
+        drawn = {node.ops[0] for node in tab.graph_view.drawing(tab.state).nodes if node.key is None}
+        notes = {name: note for name, note in notes.items() if name in drawn}
+        return [Pane.of(left, faded=faded, notes=notes), Pane.of(right, faded=faded)]
+
+    rows = [
+        h.div(".fv-row", row_action(send("show", Selection(part.ops))), data_gap=repr(part.gap))[
+            h.span(".fv-grow")[
+                ops_title(graph, part.ops),
+                h.small[
+                    f"{count_text(len(part.left), 'kernel')} against {len(part.right)}"
+                    if part.cause == "grouping"
+                    else f"another {part.cause}",
+                    f", at {short_name(part.ops[0], 26)}",
+                ],
+            ],
+            h.span(class_="bad" if part.gap > 0 else "good")[_gap_text(part.gap, hardware)],
+        ]
+        for part in parts[:_MOST_PARTS]
+    ]
+    if rest := parts[_MOST_PARTS:]:
+        figure = _gap_text(sum(part.gap for part in rest), hardware)
+        rows.append(h.div(".fv-row")[h.span(".fv-grow")[count_text(len(rest), "smaller part")], figure])
+    gap = left.cost.latency - right.cost.latency
+    outcome = (
+        f"takes {time_text(abs(gap), hardware)} {'more' if gap > 0 else 'less'} than"
+        if gap
+        else "is level with"
+    )
+    panel = h.section[
+        h.h2[f"“{left_name}” {outcome} “{right_name}”"],
+        (bound := bound_text(right)) and hint(f"About {right_name}: {bound}"),
+        _adoptions(tab, sides),
+        why_not(tab, is_open=True),
+        hint(
+            "The parts below add up to that. Click one to see it in both pictures. "
+            "Select two ops to ask each fuser about them."
+            if parts
+            else "The two schedules are the same."
+        ),
+        h.div[rows],
+    ]
+    return Scene(panes, key, panel)
+
+
+def _adoptions(tab: Tab, sides: Sequence[Side]) -> h.Node:
+    """A selected kernel can be copied into the other side, if that is one of the user's own schedules."""
+    return [
+        button(
+            f"Adopt {kernel_label(index)} of {name} into {into}",
+            send("adopt", source=name, kernel=index, into=into),
+            "fv-wide",
+        )
+        for (name, entry), (_, other) in (sides, sides[::-1])
+        if (into := tab.state.own_name(other)) and entry is not other and tab.selection.ops
+        for index in kernels_of(entry.schedule, tab.selection.ops)[:3]
+        if entry.schedule.kernels[index] not in other.schedule.kernels
+    ]
+
+
+def _replay(tab: Tab, side: Side) -> Scene:
+    name, entry = side
+    graph, decisions = tab.graph, entry.fusion.decisions if entry.fusion else ()
+    if not decisions:
+        text = f"“{name}” made no decisions to replay. Click a fuser in the table."
+        return Scene(lambda: [Pane.of(entry)], entry.flow, hint(text))
+    played = min(tab.choices.replay_step, len(decisions))
+    last = decisions[played - 1] if played else None
+    ops = [op for op in (*last.left, *last.right) if op in graph.op] if last else []
+
+    def panes() -> list[Pane]:
+        pane = Pane.of(entry) if played == len(decisions) else Pane(groups_after(graph, decisions[:played]))
+        if last is None or last.queue is None:
+            return [pane]
+        seen = {op for earlier in decisions[:played] if earlier.taken is None for op in earlier.left}
+        return [replace(pane, faded=graph.op.keys() - seen, notes=dict.fromkeys(last.queue, "queued"))]
+
+    outcomes = {True: "Fused: ", False: "Not fused: ", None: ""}
+    slider = h.input(
+        send("choose-value", name="replay_step"),
+        type="range",
+        min=0,
+        max=len(decisions),
+        value=played,
+        aria_label="Decisions made",
+    )
+    nearby = (
+        h.div(
+            ".fv-row.fv-wraps",
+            row_action(send("choose", replay_step=at + 1)),
+            aria_current=str(at == played - 1).lower(),
+        )[
+            h.span(".fv-faint")[f"{at + 1:,}"],
+            h.span(".fv-grow")[outcomes[decisions[at].taken], decisions[at].reason],
+        ]
+        for at in range(max(played - 4, 0), min(max(played + 4, 8), len(decisions)))
+    )
+    panel = h.section[
+        h.header[h.h2(".fv-grow")[name], f"{played:,} of {len(decisions):,}"],
+        h.div(".fv-line")[
+            button("Previous", send("choose", replay_step=played - 1), disabled=played == 0),
+            slider,
+            button("Next", send("choose", replay_step=played + 1), disabled=played == len(decisions)),
+        ],
+        h.p(".fv-verdict")[
+            f"{outcomes[last.taken]}{last.reason}." if last else "Every op starts in a kernel of its own."
+        ],
+        last is not None
+        and last.queue is not None
+        and h.p[
+            f"In the queue: {count_text(len(last.queue), 'op')}. ", ", ".join(map(short_name, last.queue))
+        ],
+        h.div[h.h3["Decisions"], nearby],
+    ]
+    return Scene(panes, (entry.flow, played), panel, marked=ops)

@@ -1,0 +1,248 @@
+"""The inspector of one kernel: its price, its tile, what is in memory while it runs, and its loop nest."""
+
+from collections.abc import Callable, Sequence
+
+import htpy as h
+
+from fusionviz.cost.results import KernelCost
+from fusionviz.cost.tiles import SQUARE_TILES
+from fusionviz.ir.definition import Family
+from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.schedule import ORDERS, kernel_label
+from fusionviz.ir.tensor import Shape
+from fusionviz.render import palette
+from fusionviz.render.explore.inspector import TensorRow, tensor_rows, tiling_text, verdict
+from fusionviz.render.explore.tile_map import tile_grid
+from fusionviz.render.explore.timeline import fast_memory_title, memory_contents
+from fusionviz.render.export.loops import kernel_loops
+from fusionviz.render.graph.titles import ops_title
+from fusionviz.render.units import bytes_text, excess_text, sentence, shape_text, short_name, time_text
+from fusionviz.ui.elements import (
+    bar,
+    button,
+    cached,
+    form,
+    hint,
+    row_action,
+    segments,
+    send,
+    submit,
+    table,
+    tabs,
+    toggle,
+)
+from fusionviz.workspace.editing import Selection
+from fusionviz.workspace.tab import Tab
+
+_ORDERS = {"rows": "Rows", "snake": "Snake", "columns": "Columns", "column-snake": "Col. snake"}
+_HOTTEST = 8
+"""In the heat map, this many times the best latency gets the hottest colour."""
+
+
+def panel_header(chip: str | None, title: str, figure: str) -> h.Element:
+    close = button(
+        "×", {"data-do": "deselect"}, "fv-plain", aria_label="Clear the selection", title="Back (Esc)"
+    )
+    return h.header[
+        chip and h.span(".fv-chip")[chip], h.h2(".fv-grow", title=title)[title], h.strong[figure], close
+    ]
+
+
+def kernel_panel(tab: Tab, index: int) -> h.Element:
+    kernel, priced = tab.state.flow.kernels[index], tab.state.cost.kernels[index]
+    hardware, page = tab.state.project.hardware, tab.choices.inspector
+    pages: dict[str, tuple[str, Callable[[Tab, int], h.Node]]] = {
+        "kernel": ("Kernel", _summary),
+        "tiles": ("Tiles", _heat_map),
+        "memory": ("Memory", _memory),
+        "loops": ("Loop nest", _loop_nest),
+    }
+    title = kernel.name or ops_title(tab.graph, kernel.ops)
+    return h.section[
+        panel_header(kernel_label(index), title, time_text(priced.latency, hardware)),
+        not priced.fits
+        and h.p(".fv-problem")[f"Does not fit: {excess_text(priced)}. Shrink the tile or release a tensor."],
+        h.p(".fv-verdict")[verdict(priced, hardware)],
+        kernel.locked and hint("Locked: its ops stay together, and Improve leaves it as it is."),
+        tabs("Inspector", "inspector", {name: title for name, (title, _) in pages.items()}, page),
+        cached(
+            tab,
+            "inspector",
+            (tab.state, index, page, tab.problem and tab.problem[1].message),
+            lambda: pages[page][1](tab, index),
+        ),
+    ]
+
+
+def _is_tiled(tab: Tab, priced: KernelCost) -> bool:
+    return not priced.is_free and tab.graph.op[priced.ops[0]].family is not Family.OPAQUE
+
+
+def _summary(tab: Tab, index: int) -> h.Node:
+    priced, hardware = tab.state.cost.kernels[index], tab.state.project.hardware
+    times = {"launch": priced.launch_time, "compute": priced.compute_time, "memory": priced.memory_time}
+    time_rows = [
+        h.div(".fv-share")[
+            h.span(".fv-grow")[name],
+            bar(time / priced.latency, palette.BOUNDS[name]),
+            h.span[time_text(time, hardware)],
+        ]
+        for name, time in times.items()
+        if priced.latency
+    ]
+    return [
+        h.div(".fv-times")[time_rows],
+        _is_tiled(tab, priced)
+        and [tile_choices(tab, [index]), _tile_form(tab, index), _order_choices(priced)],
+        _meter(fast_memory_title(hardware), priced.peak_fast_bytes, hardware.core_capacity),
+        hardware.cache_capacity is not None
+        and _meter("Retained in the cache", priced.peak_cache_bytes, hardware.cache_capacity),
+        table([_tensor_cells(tab, row) for row in tensor_rows(tab.state.entry, index)]),
+    ]
+
+
+def tile_choices(tab: Tab, indices: Sequence[int]) -> h.Element:
+    model = tab.workspace.model
+    largest = model.largest_tile(model.hardware)
+    sizes = [size for size in SQUARE_TILES if largest is None or size <= max(largest)]
+    tiles = {tab.state.flow.kernels[index].tile for index in indices}
+    buttons = [
+        toggle(str(size or "Auto"), send("tile", tile=size), tiles == {size}, data_tile=str(size or "Auto"))
+        for size in (*sizes, None)
+    ]
+    return h.div(".fv-line")[h.span(".fv-faint")["Tile"], segments("Tile", buttons)]
+
+
+def _tile_form(tab: Tab, index: int) -> h.Element:
+    priced = tab.state.cost.kernels[index]
+    sides = [
+        [
+            axis > 0 and "×",
+            h.input(
+                name=f"axis{axis}",
+                value=size,
+                placeholder=extent,
+                inputmode="numeric",
+                aria_label=f"Tile extent on axis {axis}, of {extent}",
+            ),
+        ]
+        for axis, (size, extent) in enumerate(zip(priced.tile, priced.extents, strict=True))
+    ]
+    meaning = "How much of a matmul's or reduction's inner axis is taken at each step"
+    depth = h.input(name="depth", value=priced.depth or "", placeholder="whole", inputmode="numeric")
+    return form(
+        tab,
+        f"tile-{index}",
+        send("type-tile") | {"data-submit-on-leave": True},
+        h.div(".fv-line")[sides],
+        h.div(".fv-line")[
+            h.label(".fv-line.fv-grow", title=meaning)[h.span(".fv-faint")["Depth"], depth], submit("Set")
+        ],
+        hint(tiling_text(priced, tab.state.project.hardware)),
+        style="fv-tile",
+    )
+
+
+def _order_choices(priced: KernelCost) -> h.Node:
+    if priced.order is None:
+        return None
+    orders = [(_ORDERS[name], name) for name in ORDERS]
+    listed = [("Listed", priced.order)] if isinstance(priced.order, tuple) else []
+    buttons = [
+        toggle(label, send("order", order=order), order == priced.order, data_order=label)
+        for label, order in (*orders, *listed)
+    ]
+    return h.div(".fv-line")[h.span(".fv-faint")["Order"], segments("Order", buttons)]
+
+
+def _meter(title: str, used: int, capacity: int) -> h.Element:
+    return h.div(".fv-meter")[
+        h.div(".fv-line")[
+            h.span(".fv-grow.fv-faint")[title], f"{bytes_text(used)} of {bytes_text(capacity)}"
+        ],
+        bar(used / capacity, palette.OVER_CAPACITY if used > capacity else None),
+    ]
+
+
+def _tensor_name(tab: Tab, name: str, most: int = 18) -> h.Element:
+    tensor = tab.graph.tensor[name]
+    return h.span(title=f"{name}\n{shape_text(tensor.shape)} {tensor.dtype}")[short_name(name, most)]
+
+
+def _tensor_cells(tab: Tab, row: TensorRow) -> dict[str, h.Node]:
+    retain = button(
+        "",
+        send("keep", name=row.name, on=not row.is_retained),
+        "fv-check",
+        role="checkbox",
+        aria_checked=str(row.is_retained).lower(),
+        aria_label=f"Retain {row.name}",
+        title="Keep it in fast memory after this kernel",
+    )
+    name = _tensor_name(tab, row.name)
+    return {
+        "tensor": h.strong[name] if row.is_result else name,
+        "traffic": h.span(".fv-wraps")[row.traffic],
+        "space": row.space,
+        "retain": row.can_retain and retain,
+    }
+
+
+def _heat_map(tab: Tab, index: int) -> h.Node:
+    state, now = tab.state, tab.state.cost.kernels[index]
+    if not (_is_tiled(tab, now) and now.tile):
+        return hint("This kernel has no tile to choose.")
+    grid = tile_grid(state.bench.model, state.entry, index)
+    costs = [cost for row in grid for _, cost in row if cost]
+    best = min(cost.latency for cost in [each for each in costs if each.fits] or costs or [now]) or 1
+
+    def cell(tile: Shape, cost: KernelCost | None) -> h.Node:
+        if cost is None:
+            return None
+        ratio = cost.latency / best
+        title = f"Tile {shape_text(tile)}: {time_text(cost.latency, state.cost.hardware)}"
+        title += "" if cost.fits else f", {excess_text(cost)}"
+        return h.button(
+            send("tile", Selection(now.ops, index), tile=tile, depth=now.depth),
+            title=title,
+            aria_label=title,
+            aria_pressed=str(tile == now.tile).lower(),
+            class_={"unfit": not cost.fits},
+            style=cost.fits and f"background:{palette.heat(max(ratio - 1, 0) / (_HOTTEST - 1))}",
+        )[f"{ratio:.1f}" if ratio < 9.95 else f"{ratio:.0f}"]
+
+    return [
+        h.h3["Latency ÷ the best, by the tile's rows and columns"],
+        h.table(".fv-tile-map")[
+            h.tr[h.th, [h.th[tile[-1]] for tile, _ in grid[0]]],
+            [h.tr[h.th[(1, *row[0][0])[-2]], [h.td[cell(*each)] for each in row]] for row in grid],
+        ],
+        hint(f"Click a tile to apply it. Grey does not fit. The depth stays {now.depth or 'whole'}."),
+        button("Play it tile by tile", send("choose", dock="player"), "fv-wide"),
+    ]
+
+
+def _memory(tab: Tab, index: int) -> h.Node:
+    home, sections = tab.state.flow.home, []
+    for title, capacity, tensors in memory_contents(tab.state.entry, index):
+        used = sum(size for _, _, size in tensors)
+        rows = [
+            h.div(
+                ".fv-row",
+                row_action(send("show-kernel", index=home[name])) if name in home else {},
+                data_tensor_bytes=size,
+            )[h.span(".fv-grow")[_tensor_name(tab, name, 26)], h.span(".fv-faint")[why], bytes_text(size)]
+            for name, why, size in tensors
+        ]
+        amount = bytes_text(used) + (f" of {bytes_text(capacity)}" if capacity else "")
+        heading = h.h3(".fv-line")[h.span(".fv-grow")[title], amount]
+        sections.append(h.div(data_memory=title)[heading, rows or hint("Nothing is held here.")])
+    return sections
+
+
+def _loop_nest(tab: Tab, index: int) -> h.Node:
+    try:
+        text = kernel_loops(tab.state.flow, tab.state.cost, index)
+    except FusionvizError as error:
+        return hint(sentence(f"this kernel has no loop nest: {error}"))
+    return [h.pre(".fv-code", tabindex=0)[text], button("Copy", {"data-copy": text})]

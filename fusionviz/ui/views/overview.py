@@ -1,0 +1,155 @@
+"""The panel while nothing is selected: where the time goes, and the best next steps."""
+
+import heapq
+from typing import NamedTuple
+
+import htpy as h
+
+from fusionviz.analysis.suggestions import Suggestion
+from fusionviz.cost.rules import rules_of
+from fusionviz.ir.schedule import kernel_label
+from fusionviz.render.graph.titles import ops_title
+from fusionviz.render.units import count_text, percent_text, sentence, short_name, signed, time_text
+from fusionviz.ui.elements import Trigger, bar, button, hint, key_hint, row_action, send
+from fusionviz.workspace.state import State
+from fusionviz.workspace.tab import Tab
+
+_MOST_STEPS = 3
+_MOST_ROWS = 5
+_MOST_WARNINGS = 20
+
+
+class _Share(NamedTuple):
+    label: str
+    latency: float
+    action: Trigger | None = None
+    detail: str = ""
+
+
+def overview(tab: Tab) -> h.Node:
+    state = tab.state
+    by_module = _by_module(state) if len(state.bench.main_modules) > 1 and len(tab.graph.ops) > 12 else []
+    kinds = [
+        _Share(
+            each.kind,
+            each.latency,
+            send("show-kernel", index=each.costliest),
+            count_text(each.kernels, "kernel"),
+        )
+        for each in state.breakdown.by_kind()
+    ]
+    return [
+        h.section(data_section="breakdown")[
+            h.h2["Where the time goes"],
+            _chart(state, "By module", by_module)
+            if by_module
+            else _chart(state, "By kernel", _by_kernel(state)),
+            len(kinds) > 1 and _chart(state, "By kind of kernel", kinds),
+        ],
+        _next_steps(tab),
+        warnings(tab),
+        hint(rules_of(tab.graph).note),
+    ]
+
+
+def _by_module(state: State) -> list[_Share]:
+    shares = []
+    for module in state.bench.main_modules:
+        count = f" × {len(module.instances)}" if len(module.instances) > 1 else ""
+        action = send("show-module", path=module.path)
+        shares.append(_Share(short_name(module.title) + count, state.breakdown.latency_of(module), action))
+    return sorted(shares, key=lambda share: -share.latency)
+
+
+def _by_kernel(state: State) -> list[_Share]:
+    kernels = heapq.nlargest(_MOST_ROWS + 1, enumerate(state.cost.kernels), key=lambda each: each[1].latency)
+    return [
+        _Share(
+            f"{kernel_label(index)} {ops_title(state.project.graph, kernel.ops)}",
+            kernel.latency,
+            send("show-kernel", index=index),
+            f"{kernel.bound}-bound",
+        )
+        for index, kernel in kernels
+        if kernel.latency
+    ]
+
+
+def _chart(state: State, title: str, shares: list[_Share]) -> h.Node:
+    """The largest shares, and one row for the rest, so that the rows add up to the whole."""
+    total, shown = state.cost.latency or 1, shares[: _MOST_ROWS + 1]
+    if state.cost.latency - sum(share.latency for share in shown) > 1e-9 * total:
+        shown = shown[:_MOST_ROWS]
+        shown.append(_Share("everything else", state.cost.latency - sum(share.latency for share in shown)))
+    rows = (
+        h.div(
+            ".fv-share",
+            row_action(share.action) if share.action else {},
+            title=", ".join(filter(None, (share.label, share.detail))),
+            data_cycles=repr(share.latency),
+        )[
+            h.span(".fv-grow")[share.label],
+            bar(share.latency / total),
+            h.span[time_text(share.latency, state.cost.hardware) if share.latency else "free"],
+            h.span(".fv-faint")[
+                "<1%" if 0 < share.latency < total / 200 else percent_text(share.latency / total)
+            ],
+        ]
+        for share in shown
+    )
+    return h.div(data_chart=title)[h.h3[title], rows]
+
+
+def _next_steps(tab: Tab) -> h.Element:
+    """While new steps are being sought, the last ones keep their places, but cannot be taken."""
+    made_for, advice = tab.project.advice or (None, None)
+    is_current = made_for is tab.state
+    steps = advice.suggestions[:_MOST_STEPS] if advice else ()
+    if steps:
+        content: h.Node = [_step(tab, place, step, is_current) for place, step in enumerate(steps)]
+    else:
+        content = hint(
+            "No single step saves time. Improve tries several at once." if is_current else "Looking…"
+        )
+    improvement = tab.project.runs.get("improve")
+    return h.section(data_section="steps", aria_busy=str(not is_current).lower())[
+        h.h2["Best next steps"],
+        content,
+        not (improvement and improvement.is_under_way)
+        and button(
+            ["Improve: search for the best schedule", key_hint("I")],
+            send("improve"),
+            "fv-wide",
+            aria_label="Improve",
+            title="Searches from your schedule. Locked kernels stay as they are.",
+        ),
+    ]
+
+
+def _step(tab: Tab, place: int, step: Suggestion, is_current: bool) -> h.Element:
+    now = tab.state.cost
+    facts = [step.where, f"in {step.repeats} places" if step.repeats > 1 else ""]
+    if not now.feasible:
+        facts.append("then it fits" if step.cost.feasible else "still does not fit")
+    change = signed(time_text(abs(step.saving), step.cost.hardware), -step.saving)
+    return button(
+        [
+            h.span(".fv-grow")[h.strong[step.title], h.small[", ".join(filter(None, facts))]],
+            h.strong(class_="good" if step.saving > 0 else "bad")[change if is_current else "…"],
+        ],
+        send("take-step", place=place, latency=now.latency),
+        "fv-option first" if place == 0 else "fv-option",
+        disabled=not is_current,
+        data_saving=repr(step.saving) if is_current else None,
+        data_points_at="\n".join(step.ops),
+    )
+
+
+def warnings(tab: Tab) -> h.Node:
+    if not (texts := [*tab.graph.warnings, *tab.state.cost.warnings]):
+        return None
+    return h.details(".fv-warnings")[
+        h.summary[count_text(len(texts), "warning")],
+        (h.p[sentence(text)] for text in texts[:_MOST_WARNINGS]),
+        len(texts) > _MOST_WARNINGS and hint(f"The first {_MOST_WARNINGS} are shown."),
+    ]

@@ -1,0 +1,138 @@
+"""What stands around the graph in any view: the totals, the breadcrumb, the tools and the legend."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import htpy as h
+
+from fusionviz.analysis.modules import scope_name
+from fusionviz.formats.model_file import ModelFile
+from fusionviz.render import palette
+from fusionviz.render.explore.totals import Total, schedule_totals
+from fusionviz.render.graph.folding import scope_key
+from fusionviz.render.graph.marks import COLOURINGS
+from fusionviz.render.units import count_text, short_name, time_text
+from fusionviz.ui.elements import button, menu, menu_item, send, toggle
+from fusionviz.workspace.graph_view import FOLDS
+from fusionviz.workspace.jobs import Job
+from fusionviz.workspace.tab import Tab
+
+_PASSAGES = {"spill": "through slow memory", "retain": "retained", "recompute": "recomputed"}
+_DOCKS = {"timeline": "Timeline", "table": "Kernel table", "player": "Tile player"}
+
+
+def totals(tab: Tab, figures: Sequence[Total] | None) -> h.Node:
+    if figures is None:
+        state, before = tab.state, tab.workspace.before
+        figures = schedule_totals(
+            state.cost, before.cost if before else None, state.fusers, len(state.pending_fusers)
+        )
+    return [
+        h.div(".fv-total", data_total=each.key, title=each.tooltip or None)[
+            h.div[
+                h.strong(class_={"bad": each.alarm})[each.value],
+                each.change and h.span(class_=each.tone, title="What the last edit changed")[each.change],
+                each.alarm and h.span(".bad")[each.alarm],
+            ],
+            h.span(".fv-faint")[each.label],
+        ]
+        for each in figures
+    ]
+
+
+def progress(tab: Tab, kind: str, job: Job[Any]) -> h.Element:
+    """A running job, with the button that stops it."""
+    text = "Waiting for another run on this server" if job.is_queued else job.title
+    if job.is_search and job.best_latency is not None:
+        text += f": {time_text(job.best_latency, tab.state.project.hardware)}"
+    return h.div(".fv-progress")[
+        h.span[text],
+        h.progress(value=f"{job.share:.2f}", aria_label=job.title),
+        button("Stop with the best so far" if job.is_search else "Stop", send("stop", kind=kind)),
+    ]
+
+
+def breadcrumb(tab: Tab) -> h.Node:
+    view, graph = tab.graph_view, tab.graph
+    names = {"": short_name(tab.project.row.name, 28)} | {
+        scope_key(path): short_name(scope_name(path)) for path in view.breadcrumb
+    }
+    *outer, last = names
+    crumbs = [[button(names[key], send("go-up", key=key), "fv-link"), h.span["›"]] for key in outer]
+    if not outer and view.opened:
+        return button(names[last], send("go-up", key=last), "fv-link", title="Fold everything")
+    dims = graph.open_source.sizes.dims if isinstance(graph.open_source, ModelFile) else {}
+    facts = [count_text(len(graph.ops), "op"), *(f"{name} {size}" for name, size in dims.items())]
+    return [crumbs, h.strong[names[last]], not outer and h.span(".fv-faint")[" · ".join(facts)]]
+
+
+def tools(tab: Tab) -> h.Node:
+    history = tab.project.steps if tab.is_stepping else tab.workspace
+    return [
+        tab.is_editing
+        and tab.choices.repeats_edits
+        and toggle("Editing every repeat", send("toggle-repeats"), True, title="Edit one place only (A)"),
+        history.can_undo and button("↶", send("undo"), "fv-icon", aria_label="Undo", title="Undo (Ctrl+Z)"),
+        history.can_redo
+        and button("↷", send("redo"), "fv-icon", aria_label="Redo", title="Redo (Ctrl+Shift+Z)"),
+        _view_menu(tab),
+    ]
+
+
+def _view_menu(tab: Tab) -> h.Element:
+    choices, fold = tab.choices, tab.graph_view.fold
+    graph_column = [
+        h.h3["Colour by"],
+        (
+            menu_item(title, send("choose", colouring=name), is_on=name == choices.colouring)
+            for name, title in COLOURINGS.items()
+        ),
+        h.h3["Fold"],
+        (menu_item(title, send("fold", by=name), is_on=name == fold) for name, title in FOLDS.items()),
+        h.h3["Theme"],
+        menu_item("Switch light and dark", {"data-do": "theme"}),
+    ]
+    other_column = [
+        tab.is_editing
+        and [
+            h.h3["Below the graph"],
+            (
+                menu_item(title, send("choose", dock=name), is_on=name == choices.dock)
+                for name, title in _DOCKS.items()
+            ),
+            h.h3["Edits"],
+            menu_item("Apply to every repeat", send("toggle-repeats"), key="A", is_on=choices.repeats_edits),
+        ],
+        h.h3["Zoom"],
+        menu_item("Fit the graph", {"data-do": "fit"}, key="F"),
+        menu_item("Zoom in", {"data-do": "zoom-in"}, key="+"),
+        menu_item("Zoom out", {"data-do": "zoom-out"}, key="−"),
+    ]
+    items = [
+        h.div(".fv-columns")[h.div[graph_column], h.div[other_column]],
+        h.hr,
+        menu_item("Keys and mouse", {"data-do": "help"}, key="?"),
+    ]
+    return menu("view", "View", "View", items)
+
+
+def legend(tab: Tab) -> h.Node:
+    colouring = tab.choices.colouring
+    if colouring == "bound":
+        colours: h.Node = [swatch(colour, name) for name, colour in palette.BOUNDS.items()]
+    elif colouring == "kernel":
+        colours = swatch(palette.NEUTRAL, "a kernel of one op")
+    else:
+        ramp = h.i(".fv-ramp", style=f"background:linear-gradient(90deg,{','.join(palette.COSTS)})")
+        colours = h.span["less", ramp, "more time" if colouring == "latency" else "more bytes"]
+    has_ops = tab.graph_view.opened or tab.graph_view.fold != "modules"
+    advice = "Click an op, and Shift-click more to fuse them." if has_ops else "Click a module to open it."
+    return [
+        h.span(".fv-grow")[tab.is_editing and f"{advice} Press ? for all keys."],
+        colours,
+        (h.span(".fv-optional")[h.i(class_=name), text] for name, text in _PASSAGES.items()),
+    ]
+
+
+def swatch(colour: str, text: str) -> h.Element:
+    return h.span[h.i(".fv-swatch", style=f"background:{colour}"), text]

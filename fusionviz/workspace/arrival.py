@@ -1,0 +1,86 @@
+"""Decides what a new tab shows: a link, the file that the server was started with, or the last project."""
+
+from collections.abc import Callable, Mapping
+from threading import Lock
+
+from fusionviz.formats.document import Document, find_hardware
+from fusionviz.ir.errors import FusionvizError
+from fusionviz.project.project import Project
+from fusionviz.project.store import ProjectStore
+from fusionviz.tasks.loader import Opening
+from fusionviz.workspace import gallery, intake
+from fusionviz.workspace.commands import navigation, projects
+from fusionviz.workspace.library import Library
+from fusionviz.workspace.links import read_link
+from fusionviz.workspace.notices import Notice, Offer
+from fusionviz.workspace.tab import START, Tab
+
+
+class Reception:
+    """One for each server. `opening` is what the command line asked for, and each visitor gets it once."""
+
+    def __init__(self, store: ProjectStore, opening: Opening) -> None:
+        self.store, self._opening = store, opening
+        self._lock = Lock()
+        self._libraries: dict[str, Library] = {}
+        self._served: set[str] = set()
+
+    def open_tab(
+        self, owner: str, query: Mapping[str, str], wake: Callable[[], object] = lambda: None
+    ) -> Tab:
+        """`query` holds the parameters of the page's address."""
+        with self._lock:
+            library = self._libraries.setdefault(owner, Library(self.store, owner))
+            tab = Tab(library, wake)
+        with library.lock:
+            try:
+                self._follow(tab, query)
+            except FusionvizError as error:
+                tab.show_project(None)
+                tab.notice = Notice(str(error), "refused")
+        return tab
+
+    def close_tab(self, tab: Tab) -> None:
+        library = tab.library
+        with library.lock, self._lock:
+            tab.close()
+            if (
+                not library.tabs and not library.is_local
+            ):  # Visitors come and go, and must leave nothing behind.
+                library.release(keep=0)
+                del self._libraries[library.owner]
+
+    def _follow(self, tab: Tab, query: Mapping[str, str]) -> None:
+        library, opening = tab.library, self._opening
+        if "lesson" in query:
+            projects.open_lesson(tab, query["lesson"])
+        elif "share" in query:
+            project = read_link(query["share"])
+            intake.start_project(tab, project.lesson.title if project.lesson else project.graph.name, project)
+        elif "project" in query:
+            projects.open_project(tab, query["project"])
+            navigation.show_view(tab, query.get("view", "explore"))
+        elif query.get("view") == START:
+            return
+        elif opening.graph is not None and library.owner not in self._served:
+            self._served.add(library.owner)
+            intake.open_graph(tab, Document(opening.graph), opening, {})
+        else:
+            if rows := library.rows():
+                projects.open_project(tab, rows[0].id)
+            else:
+                _welcome(tab)
+            if opening.hardware is not None and library.owner not in self._served:
+                self._served.add(library.owner)
+                tab.notice = (
+                    tab.project.switch_device(find_hardware(opening.hardware, tab.graph)) or tab.notice
+                )
+
+
+def _welcome(tab: Tab) -> None:
+    graph = gallery.example_graph(gallery.WELCOME_EXAMPLE)
+    intake.start_project(tab, gallery.WELCOME_EXAMPLE, Project(graph, graph.machine()))
+    tab.notice = Notice(
+        "Each op is a kernel of its own, so the scores go through slow memory. Try the best next step.",
+        offers=(Offer("Open a model or a lesson", "view", {"name": START}),),
+    )

@@ -1,0 +1,86 @@
+"""Starts a project's background jobs, and brings their results back under the library's lock."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fusionviz.analysis.suggestions import Advice, suggest
+from fusionviz.ir.errors import FusionvizError
+from fusionviz.render.units import sentence
+from fusionviz.workspace.jobs import Job
+from fusionviz.workspace.library import Library
+from fusionviz.workspace.notices import Notice
+from fusionviz.workspace.open_project import OpenProject, Run
+from fusionviz.workspace.tab import Tab
+
+_SUGGESTING_SECONDS = 1.5
+
+
+def start_job(
+    tab: Tab,
+    kind: str,
+    title: str,
+    work: Callable[[Job[Any]], Any],
+    on_result: Callable[[Any], Notice | None] = lambda result: None,
+    *,
+    needs_machine: bool = False,
+) -> None:
+    """The job belongs to the tab's present project, whatever the tab shows by the time that it ends."""
+    library, opened = tab.library, tab.project
+    if (earlier := opened.runs.get(kind)) and earlier.job.is_running:
+        earlier.job.cancel()
+
+    def on_end(job: Job[Any]) -> None:
+        with library.lock:
+            if job.is_cancelled:
+                return
+            try:
+                notice = on_result(job.result) if job.error is None else None
+            except FusionvizError as error:
+                notice = Notice(sentence(str(error)), "refused")
+            if job.error and kind == "improve":
+                notice = Notice(f"Nothing was improved: {job.error}.", "refused")
+            if notice:
+                library.announce(opened, notice)
+            library.save(opened)
+
+    opened.runs[kind] = Run(
+        Job(title, work, on_end, library.notify, needs_machine=needs_machine), opened.state
+    )
+    opened.runs[kind].job.start()
+
+
+def follow_state(library: Library, opened: OpenProject) -> None:
+    """Bring the background work in line with the project's present state.
+
+    On a new graph or device the suggestions run first, since the user is looking for them, then the fusers.
+    """
+    state = opened.state
+    improvement = opened.runs.get("improve")
+    if improvement and improvement.is_under_way and not improvement.still_fits(state):
+        improvement.job.cancel()
+        library.announce(opened, Notice("Improve was stopped, because its schedule or the device changed."))
+    earlier = opened.runs.get("advice")
+    if earlier and earlier.state is state:
+        return
+    if earlier:
+        earlier.job.cancel()
+    if state.bench.runs.has_started:
+        state.bench.runs.start(state.project.fuser_options, library.notify)
+
+    def advise(job: Job[Advice]) -> Advice:
+        if earlier:
+            earlier.job.wait()  # The two share a cost model.
+        model, lesson = state.bench.background_model, state.project.lesson
+        job.checkpoint()
+        with model.watched(job.checkpoint):
+            allows = lesson.allows if lesson else None
+            return suggest(model, state.entry, _SUGGESTING_SECONDS, scopes=state.bench.scopes, allows=allows)
+
+    def on_end(job: Job[Advice]) -> None:
+        with library.lock:
+            if not job.is_cancelled:
+                opened.advice = state, job.result or Advice((), 0, 0)
+                state.bench.runs.start(state.project.fuser_options, library.notify)
+
+    opened.runs["advice"] = Run(Job("Looking for next steps", advise, on_end, library.notify), state)
+    opened.runs["advice"].job.start()

@@ -1,0 +1,190 @@
+"""Commands that edit, improve and manage schedules."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from fusionviz import edits
+from fusionviz.analysis.comparison import Entry, run_fuser
+from fusionviz.analysis.lesson_prices import LessonPrices
+from fusionviz.analysis.modules import scope_name
+from fusionviz.cost.rules import cost_model
+from fusionviz.edits.repeats import Repeated
+from fusionviz.fusers.fuser import Context
+from fusionviz.render.compare.ranking import bound_text
+from fusionviz.render.units import count_text, sentence, time_text
+from fusionviz.workspace.background import start_job
+from fusionviz.workspace.commands.registry import COMMANDS, command
+from fusionviz.workspace.commands.values import typed_count
+from fusionviz.workspace.editing import EDITS, Selection, edit_schedule, repeat_last_edit
+from fusionviz.workspace.jobs import Job
+from fusionviz.workspace.notices import Notice, Offer
+from fusionviz.workspace.tab import Tab
+
+_UNDO = Offer("Undo", "undo")
+
+
+def edit(name: str, tab: Tab, /, **options: Any) -> None:
+    _require_editing(tab)
+    before, scopes = tab.state, tab.state.bench.scopes
+    try:
+        repeats = scopes if tab.choices.repeats_edits else None
+        repeated = edit_schedule(tab.workspace, name, tab.selection, options, repeats)
+    except edits.WouldCycleError as cycle:
+        label = f"Include the {count_text(len(cycle.between), 'op')} between"
+        offers = (Offer(label, name, {"between": True}, tab.selection),) if name == "group" else ()
+        tab.notice = Notice(str(cycle), "refused", offers, cycle.between)
+        return
+    if repeated:
+        tab.notice = _repeats_notice(repeated, "The edit was made in")
+    elif tab.state is not before and (others := scopes.repeats_of(tab.selection.ops[0])[1:]):
+        text = f"This edit was made in one place, and {count_text(len(others), 'repeat')} could take it too."
+        tab.notice = Notice(text, offers=(Offer("Apply to every repeat", "repeat-edit"),))
+
+
+COMMANDS.update({name: partial(edit, name) for name in EDITS})
+
+
+@command("choose-route")
+def choose_route(tab: Tab, way: str) -> None:
+    edit("route", tab, way=way, schedule=tab.route_choices()[edits.EdgeRoute(way)].schedule)
+
+
+@command("type-tile")
+def type_tile(tab: Tab, value: Mapping[str, str]) -> None:
+    """Take the inspector's fields. An empty extent is the whole axis, and an empty depth the whole sum."""
+    extents = tab.state.cost.kernels[tab.studied_kernel()].extents
+    typed = [value.get(f"axis{axis}", "").strip() or str(extent) for axis, extent in enumerate(extents)]
+    depth = typed_count(value["depth"], "The depth") if value["depth"].strip() else None
+    edit("tile", tab, tile=[typed_count(text, "A tile's extent") for text in typed], depth=depth)
+
+
+@command("undo")
+def undo(tab: Tab) -> None:
+    (tab.project.steps if tab.is_stepping else tab.workspace).undo()
+
+
+@command("redo")
+def redo(tab: Tab) -> None:
+    (tab.project.steps if tab.is_stepping else tab.workspace).redo()
+
+
+@command("repeat-edit")
+def repeat_edit(tab: Tab) -> None:
+    _require_editing(tab)
+    tab.notice = _repeats_notice(
+        repeat_last_edit(tab.workspace, tab.state.bench.scopes), "The edit was made in"
+    )
+
+
+@command("toggle-repeats")
+def toggle_repeats(tab: Tab) -> None:
+    tab.choices.repeats_edits = not tab.choices.repeats_edits
+
+
+@command("copy-layer")
+def copy_layer(tab: Tab, path: list[str]) -> None:
+    """Give every repeat of a layer this layer's kernels, tiles and retained outputs."""
+    _require_editing(tab)
+    scopes = tab.state.bench.scopes
+    layer, *repeats = scopes.layer_around(tuple(path))
+    ops = scopes.members[layer]
+    twins = [dict(zip(ops, scopes.members[each], strict=True)) for each in repeats]
+    repeated = edits.copy_to_repeats(tab.workspace.model, tab.state.project.schedule, ops, twins)
+    tab.workspace.set_schedule(repeated.schedule)
+    tab.notice = _repeats_notice(repeated, f"The schedule of {scope_name(layer)} was copied to")
+
+
+@command("take-step")
+def take_suggestion(tab: Tab, place: int, latency: float) -> None:
+    """`latency` is that of the schedule for which the step was offered. A second click finds it changed."""
+    _require_editing(tab)
+    state, advice = tab.project.advice or (None, None)
+    if advice is None or state is not tab.state or latency != tab.state.cost.latency:
+        return
+    step = advice.suggestions[place]
+    tab.workspace.set_schedule(step.schedule)
+    gain = time_text(abs(step.saving), step.cost.hardware)
+    places = f" in {step.repeats} places" if step.repeats > 1 else ""
+    outcome = f"saved {gain}" if step.saving > 0 else f"cost {gain}"
+    show = Offer("Show it", "show", selection=Selection(step.ops[:1]))
+    is_drawn = any(node.ops == step.ops[:1] for node in tab.graph_view.drawing(tab.state).nodes)
+    tab.notice = Notice(f"{step.title}{places}: that {outcome}.", offers=() if is_drawn else (show,))
+
+
+@command("improve")
+def improve(tab: Tab) -> None:
+    _require_editing(tab)
+    workspace, start = tab.workspace, tab.state
+    project = start.project
+
+    def search(job: Job[Entry]) -> Entry:
+        model = cost_model(project.graph, project.hardware)
+        rivals = [] if start.pending_fusers else [entry.candidate for entry in start.fusers.values()]
+        context = Context(project.schedule, rivals or None, job.report_search)
+        with model.watched(job.checkpoint):
+            return run_fuser(model, "search", project.fuser_options.get("search"), context)
+
+    def take(found: Entry) -> Notice:
+        if not found.beats(start.entry):
+            return Notice(
+                " ".join(["Found nothing better.", bound_text(found), *map(sentence, found.warnings)])
+            )
+        if not run.still_fits(workspace.state):
+            return Notice("Nothing was improved: the schedule or the device changed meanwhile.", "refused")
+        workspace.set_schedule(found.schedule, start.active)
+        times = " to ".join(time_text(each.cost.latency, project.hardware) for each in (start.entry, found))
+        return Notice(f"Improved “{start.active}” from {times}. {bound_text(found)}", offers=(_UNDO,))
+
+    start_job(tab, "improve", "Improving", search, take)
+    run = tab.project.runs["improve"]
+
+
+@command("stop")
+def stop(tab: Tab, kind: str) -> None:
+    run = tab.project.runs.get(kind)
+    if job := run.job if run else tab.state.bench.runs.job:
+        job.stop()
+
+
+@command("switch-schedule")
+def switch_schedule(tab: Tab, name: str) -> None:
+    tab.workspace.switch_to(name)
+    tab.choices.left = ""
+
+
+@command("copy-schedule")
+def copy_schedule(tab: Tab, name: str) -> None:
+    copy = tab.workspace.add_schedule(tab.state.own[name].schedule, f"{name} copy")
+    tab.notice = Notice(f"You are now editing “{copy}”. “{name}” stays as it is.")
+
+
+@command("rename-schedule")
+def rename_schedule(tab: Tab, name: str, value: Mapping[str, str]) -> None:
+    tab.workspace.rename_schedule(name, value["name"])
+    tab.dialog = None
+
+
+@command("delete-schedule")
+def delete_schedule(tab: Tab, name: str) -> None:
+    tab.workspace.delete_schedule(name)
+    tab.notice = Notice(f"Deleted the schedule “{name}”.", offers=(_UNDO,))
+
+
+@command("lesson-schedule")
+def set_lesson_schedule(tab: Tab, solved: bool) -> None:
+    if lesson := tab.state.project.lesson:
+        prices = LessonPrices.of(lesson, tab.workspace.model)
+        tab.workspace.set_schedule((prices.solutions[prices.best] if solved else prices.start).schedule)
+
+
+def _require_editing(tab: Tab) -> None:
+    if not tab.is_editing:
+        raise edits.RefusedError("Schedules are edited in the Explore view, outside step mode.")
+
+
+def _repeats_notice(repeated: Repeated, done: str) -> Notice:
+    text = f"{done} {count_text(repeated.made, 'repeat')}." if repeated.made else "No repeat was changed."
+    if repeated.skipped:
+        text += f" A lock or a cycle prevented it in {repeated.skipped}."
+    return Notice(text)
