@@ -28,7 +28,7 @@ def memory_timeline(flow: Dataflow, cost: ScheduleCost) -> list[Moment]:
     moments = []
     arrived: dict[str, int] = {}
     for index, (kernel, start, slow) in enumerate(
-        zip(cost.kernels, starts, _slow_bytes(flow, cost), strict=False)
+        zip(cost.kernels, starts, slow_memory_use(flow, cost), strict=False)
     ):
         staying = [name for name in arrived if name in kernel.resident]
         arrived = {name: flow.graph.tensor[name].nbytes for name in (*staying, *kernel.resident)}
@@ -53,7 +53,8 @@ def slow_live_ranges(flow: Dataflow, cost: ScheduleCost) -> dict[str, range]:
     return {name: range(start, last[name] + 1) for name, start in first.items() if name in last}
 
 
-def _slow_bytes(flow: Dataflow, cost: ScheduleCost) -> list[int]:
+def slow_memory_use(flow: Dataflow, cost: ScheduleCost) -> list[int]:
+    """The bytes that are live in slow memory during each kernel."""
     changes = [0] * (len(cost.kernels) + 1)
     for name, kernels in slow_live_ranges(flow, cost).items():
         changes[kernels.start] += flow.graph.tensor[name].nbytes

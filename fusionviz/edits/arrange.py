@@ -38,6 +38,8 @@ def reorder(graph: Graph, kernels: Sequence[Kernel], changed: int) -> list[Kerne
 
     Raises `WouldCycleError` if the kernel at `changed` closes a cycle.
     """
+    if _is_in_order(graph, kernels):  # This is the usual case, and far quicker to check than to sort.
+        return list(kernels)
     links = _links(graph, kernels, changed)
     dag = digraph(len(kernels), links)
     order = stable_order(dag)
@@ -84,6 +86,16 @@ def replace_kernels(
     return finish(model, drop_unneeded_copies(model.graph, kernels))
 
 
+def _is_in_order(graph: Graph, kernels: Sequence[Kernel]) -> bool:
+    ops, known = graph.op, {tensor.name for tensor in (*graph.inputs, *graph.weights)}
+    for kernel in kernels:
+        known.update(kernel.ops)
+        for name in kernel.ops:
+            if not known.issuperset(ops[name].inputs):
+                return False
+    return True
+
+
 def _links(graph: Graph, kernels: Sequence[Kernel], changed: int) -> dict[tuple[int, int], tuple[str, str]]:
     """The dependencies between kernels. Each pair of indices maps to an op and a reader that link them."""
     providers: dict[str, list[int]] = {}
@@ -104,6 +116,9 @@ def _links(graph: Graph, kernels: Sequence[Kernel], changed: int) -> dict[tuple[
 
 def drop_unneeded_copies(graph: Graph, kernels: Sequence[Kernel]) -> list[Kernel]:
     """Remove each recomputed op from the kernels that do not use it. Every op keeps at least one kernel."""
+    names = [name for kernel in kernels for name in kernel.ops]
+    if len(set(names)) == len(names):
+        return [kernel for kernel in kernels if kernel.ops]
     homes: dict[str, list[int]] = {}
     for index, kernel in enumerate(kernels):
         for name in kernel.ops:

@@ -1,6 +1,8 @@
 """Decides what a new tab shows: a link, the file that the server was started with, or the last project."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
 from threading import Lock
 
 from fusionviz.formats.document import Document, find_hardware
@@ -60,11 +62,16 @@ class Reception:
         elif "project" in query:
             projects.open_project(tab, query["project"])
             navigation.show_view(tab, query.get("view", "explore"))
+            if opening.graph is not None and library.owner not in self._served:
+                tab.open_launch_file = partial(self._open_launch_file, tab)
+                offer = Offer("Open it", "open-launch-file")
+                tab.notice = Notice(
+                    f"The server was restarted with {Path(opening.graph).name}.", offers=(offer,)
+                )
         elif query.get("view") == START:
             return
         elif opening.graph is not None and library.owner not in self._served:
-            self._served.add(library.owner)
-            intake.open_graph(tab, Document(opening.graph), opening, {})
+            self._open_launch_file(tab)
         else:
             if rows := library.rows():
                 projects.open_project(tab, rows[0].id)
@@ -75,6 +82,10 @@ class Reception:
                 tab.notice = (
                     tab.project.switch_device(find_hardware(opening.hardware, tab.graph)) or tab.notice
                 )
+
+    def _open_launch_file(self, tab: Tab) -> None:
+        self._served.add(tab.library.owner)
+        intake.open_graph(tab, Document(self._opening.graph or ""), self._opening, {})
 
 
 def _welcome(tab: Tab) -> None:

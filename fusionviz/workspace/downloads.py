@@ -60,8 +60,12 @@ def make_download(tab: Tab, name: str) -> Download:
     project = state.project
     stem = re.sub(r"[^\w.-]+", "-", opened.row.name).strip("-.") or "fusionviz"
 
+    def check_tab_is_open() -> None:
+        if tab not in tab.library.tabs:
+            raise FusionvizError("the tab was closed")
+
     def all_fusers() -> dict[str, Entry]:
-        state.wait_for_fusers()
+        state.wait_for_fusers(check_tab_is_open)
         return state.fusers
 
     def result(kind: str) -> Any:
@@ -71,7 +75,7 @@ def make_download(tab: Tab, name: str) -> Download:
         return run.job.result
 
     def verdicts() -> RuntimeComparison:
-        state.wait_for_fusers()
+        state.wait_for_fusers(check_tab_is_open)
         return assess_runtimes(state)
 
     if name in EXPORTS:

@@ -91,6 +91,8 @@ class Tab:
     problem: tuple[str, FieldProblem] | None = None
     """The key of the field whose last value was refused, and why."""
     pending_model: PendingModel | None = None
+    open_launch_file: Callable[[], None] = lambda: None
+    """Opens the file that the server was started with, for a tab that has outlived an earlier server."""
     _graph_view: GraphView | None = None
     _routes: tuple[object, dict[EdgeRoute, RouteChoice]] | None = None
     _memos: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)

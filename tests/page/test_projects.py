@@ -133,6 +133,12 @@ def test_only_the_first_tab_gets_the_command_lines_file(tmp_path):
     assert Visitor(reception).latency == RETAIN
 
 
+def test_a_tab_that_outlives_its_server_keeps_its_project_and_is_offered_the_new_file(visitor, tmp_path):
+    back = Visitor(server(tmp_path / "data", Opening(str(WORKED / "mlp/graph.json"))), project=visitor.id)
+    assert (back.latency, back.notice) == (SPILL, "The server was restarted with graph.json.")
+    assert back.do(back.tab.notice.offers[0].command).names == ["mlp", "skip"]
+
+
 def test_rename_duplicate_and_delete(visitor, tmp_path):
     first = visitor.do("retain", "a").id
     visitor.do("rename-project", project_id=first, value={"name": " <b>mine</b> "})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.comparison import Entry
-from fusionviz.analysis.timeline import memory_timeline, slow_live_ranges
+from fusionviz.analysis.timeline import slow_live_ranges, slow_memory_use
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render import palette
 from fusionviz.render.graph.titles import ops_title
@@ -26,14 +26,13 @@ def fast_memory_title(hardware: Hardware) -> str:
 
 def timeline_data(entry: Entry) -> dict[str, Any]:
     graph, kernels, hardware = entry.flow.graph, entry.cost.kernels, entry.cost.hardware
-    moments = memory_timeline(entry.flow, entry.cost)
-    fast = [moment.fast_bytes for moment in moments]
-    retained = [moment.fast_bytes - moment.buffer_bytes for moment in moments]
+    fast = [kernel.peak_fast_bytes for kernel in kernels]
+    retained = [kernel.peak_fast_bytes - kernel.buffer_bytes if kernel.resident else 0 for kernel in kernels]
     tracks = [_track("Fast memory", fast, retained, hardware.core_capacity)]
     if hardware.cache_capacity:
         cached = [kernel.peak_cache_bytes for kernel in kernels]
         tracks.append(_track("Cache", cached, cached, hardware.cache_capacity))
-    tracks.append(_track("Slow memory", [moment.slow_bytes for moment in moments], None, None))
+    tracks.append(_track("Slow memory", slow_memory_use(entry.flow, entry.cost), None, None))
     return {
         "clock": hardware.clock_hz,
         "latencies": [kernel.latency for kernel in kernels],

@@ -11,6 +11,8 @@ _IMPORTANCE = {Family.CONTRACTION: 0, Family.WINDOW: 0, Family.REDUCTION: 1, Fam
 
 def ops_title(graph: Graph, ops: Sequence[str]) -> str:
     """The ops' kinds, as in `matmul + add + relu`. Of many ops, only the main ones are named."""
+    if len(ops) == 1:
+        return graph.op[ops[0]].label
     if len(ops) <= _MOST_LABELS:
         return " + ".join([graph.op[name].label for name in ops])
     main = sorted(ops, key=lambda name: _IMPORTANCE.get(graph.op[name].family, 2))[: _MOST_LABELS - 1]

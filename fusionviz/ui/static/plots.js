@@ -3,15 +3,18 @@
 import { colourOf, html } from "./dom.js";
 
 let loading;
+const drawn = new Set();
 
 export async function drawPlots(page) {
+  for (const plot of drawn) if (!plot.isConnected && drawn.delete(plot)) Plotly.purge(plot);
   const plots = page.root.querySelectorAll("[data-figure]");
   if (!plots.length) return;
   await (loading ??= new Promise((onload) => document.head.append(html("script", { src: new URL("plotly.js", import.meta.url), onload }))));
   const [ink, rule] = ["--ink", "--rule"].map((name) => colourOf(page.root, name));
   for (const plot of plots) {
     if (plot.drawnAs === ink + plot.dataset.figure || !plot.isConnected) continue;
-    const isNew = !plot.drawnAs;
+    const isNew = !drawn.has(plot);
+    drawn.add(plot);
     plot.drawnAs = ink + plot.dataset.figure;
     const { data, layout } = JSON.parse(plot.dataset.figure);
     const axis = { gridcolor: rule, zerolinecolor: rule, automargin: true };

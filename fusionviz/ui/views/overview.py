@@ -128,7 +128,9 @@ def _next_steps(tab: Tab) -> h.Element:
 
 def _step(tab: Tab, place: int, step: Suggestion, is_current: bool) -> h.Element:
     now = tab.state.cost
-    facts = [step.where, f"in {step.repeats} places" if step.repeats > 1 else ""]
+    # Blocks that were cut from a graph without modules mean nothing to the user unless they are drawn.
+    is_place_known = tab.state.bench.scopes.has_names or tab.graph_view.fold == "modules"
+    facts = [step.where if is_place_known else "", f"in {step.repeats} places" if step.repeats > 1 else ""]
     if not now.feasible:
         facts.append("then it fits" if step.cost.feasible else "still does not fit")
     change = signed(time_text(abs(step.saving), step.cost.hardware), -step.saving)

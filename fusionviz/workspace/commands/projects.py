@@ -53,6 +53,11 @@ def open_upload(tab: Tab, name: str, content: bytes) -> None:
     intake.take_document(tab, Document(name, content), content)
 
 
+@command("open-launch-file")
+def open_launch_file(tab: Tab) -> None:
+    tab.open_launch_file()
+
+
 @command("open-tab-storage")
 def open_tab_storage(tab: Tab, graph: str, work: str) -> None:
     project = read_tab_storage(graph, work)
