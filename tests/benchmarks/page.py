@@ -6,7 +6,7 @@ from statistics import median
 
 import fusionviz
 from fusionviz.generate import generate
-from tests.support.browser import Explorer, chromium, serving
+from tests.support.browser import Explorer, open_browser, serving
 from tests.support.models import MINILM_DIMS, minilm
 
 # Gives the times from the next key press until the totals, and then the charts, have been painted.
@@ -67,7 +67,7 @@ def measure():
         (f"{len(huge.ops):,} ops", huge, True, 10_000, 150),
         (f"{len(huge.ops):,} ops, unfolded", huge, False, None, 150),
     ]
-    with chromium() as browser, tempfile.TemporaryDirectory() as folder:
+    with open_browser() as browser, tempfile.TemporaryDirectory() as folder:
         for name, graph, fold, draw_target, edit_target in cases:
             fusionviz.save(graph, path := Path(folder, "graph.json"))
             with browser.browser.new_context() as context:  # With an empty cache.

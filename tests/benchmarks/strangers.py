@@ -11,7 +11,7 @@ import fusionviz
 from fusionviz import Project
 from fusionviz.generate import generate
 from tests.benchmarks.page import WATCH
-from tests.support.browser import Explorer, chromium, serving
+from tests.support.browser import Explorer, open_browser, serving
 from tests.support.graphs import WORKED
 
 _COMMAND = """
@@ -43,7 +43,7 @@ def _edit_time(explorer):
 def _ten_visitors(path):
     graph = generate("transformer", {"layers": 3})
     fusionviz.save(Project(graph, graph.hardware, fuser_options={"search": {"time_limit": 150}}), path)
-    with chromium() as browser, serving(path, "--host", "127.0.0.2", host="127.0.0.2") as address:
+    with open_browser() as browser, serving(path, "--host", "127.0.0.2", host="127.0.0.2") as address:
         for others in range(10):
             explorer = Explorer(browser.browser.new_context(), address, wait_for_fusers=False)
             explorer.find("layer0/attention/softmax")

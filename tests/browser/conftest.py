@@ -1,13 +1,13 @@
 import pytest
 
 from fusionviz.workspace.links import link_text
-from tests.support.browser import Explorer, chromium, serving
+from tests.support.browser import Explorer, open_browser, serving
 from tests.support.tabs import SKIP
 
 
 @pytest.fixture(scope="session")
 def browser():
-    with chromium() as browser:
+    with open_browser() as browser:
         yield browser
 
 

@@ -9,11 +9,13 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
 TIMEOUT_MS = 30_000
+FIREFOX = os.environ.get("FUSIONVIZ_TEST_FIREFOX")
 KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 _QUIET = [
     "--disable-background-networking",
@@ -50,12 +52,20 @@ def find_chromium(playwright):
     return bundled
 
 
+@cache
+def _firefox_downloads():
+    """Playwright reports no downloads from a stock Firefox, so the tests watch the folder that they go to."""
+    return tempfile.TemporaryDirectory()
+
+
 @contextmanager
-def chromium():
+def open_browser():
     expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
-        if firefox := os.environ.get("FUSIONVIZ_TEST_FIREFOX"):
-            browser = playwright.firefox.launch(executable_path=firefox, channel="moz-firefox")
+        if FIREFOX:
+            browser = playwright.firefox.launch(
+                executable_path=FIREFOX, channel="moz-firefox", downloads_path=_firefox_downloads().name
+            )
         else:
             browser = playwright.chromium.launch(executable_path=find_chromium(playwright), args=_QUIET)
         # One context for all pages, so that Streamlit's scripts are fetched and compiled once.
@@ -193,11 +203,23 @@ class Explorer:
         self.settle()
 
     def download(self, what, folder):
+        if FIREFOX:
+            return self._download_in_firefox(what, Path(folder))
         with self.page.expect_download() as download:
             self.button(f"Download {what}").first.click()
         path = Path(folder, download.value.suggested_filename)
         download.value.save_as(path)
         return path
+
+    def _download_in_firefox(self, what, folder):
+        self.button(f"Download {what}").first.click()
+        folder.mkdir(exist_ok=True)
+        for _ in range(TIMEOUT_MS // 100):
+            self.page.wait_for_timeout(100)
+            files = list(Path(_firefox_downloads().name).iterdir())
+            if len(files) == 1 and files[0].stat().st_size and files[0].suffix != ".part":
+                return Path(shutil.move(files[0], folder / files[0].name))
+        raise TimeoutError(f"no file came from “Download {what}”")
 
     def menu(self, name, item):
         self.click(name)
