@@ -206,9 +206,6 @@ def _grid(axes: list[list[int]], budget: int) -> Candidates:
     for axis in range(len(axes)):
         if prod(map(len, axes)) > budget:
             axes[axis] = axes[axis][:1]
-    candidates = np.empty((prod(map(len, axes)), len(axes)), dtype=np.int64)
-    repeats = len(candidates)
-    for axis, sizes in enumerate(axes):
-        repeats //= len(sizes)
-        candidates[:, axis] = np.resize(np.repeat(sizes, repeats), len(candidates))
-    return candidates
+    return np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1, dtype=np.int64).reshape(
+        -1, len(axes)
+    )

@@ -14,10 +14,12 @@ from fusionviz.ir.schedule import Schedule
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.evaluator import Box
 from fusionviz.loopir.interpreter import Walker
-from fusionviz.loopir.nodes import Block, Buffer, BufferLoad, MemorySpace, Produce
+from fusionviz.loopir.nodes import Accumulate, Assign, Block, Buffer, BufferLoad, MemorySpace, Produce
 
 MOST_STEPS = 2000
 """A longer kernel is played only this far."""
+_MOST_STATEMENTS = 1_000_000
+"""This ends the walk through a huge reduction loop that fills no buffer, and so never ends a step."""
 
 
 class Activity(StrEnum):
@@ -78,7 +80,7 @@ class _Tracer(Walker):
 
     def __init__(self) -> None:
         super().__init__()
-        self._tile = 0
+        self._tile = self._statements = 0
         self._states: dict[Buffer, BufferState] = {}
         self._started: set[Buffer] = set()
         self.steps: list[PlaybackStep] = []
@@ -110,6 +112,12 @@ class _Tracer(Walker):
         self._note(statement.target, Activity.SUMMING)
         self.run(statement.body)
         self._note(statement.target, Activity.COMPUTED)
+
+    def compute(self, statement: Assign | Accumulate) -> None:
+        self._statements += 1
+        if self._statements > _MOST_STATEMENTS:
+            self._end_step()
+            raise _LongEnoughError
 
     def _start(self, buffer: Buffer) -> None:
         if buffer in self._started or (

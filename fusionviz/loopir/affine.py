@@ -16,7 +16,7 @@ _FUNCTIONS: dict[str, Callable[[Any, int], Any]] = {
 
 class IndexCall(NamedTuple):
     function: str
-    """ "min", "max", "//" or "%"."""
+    """One of "min", "max", "//" and "%"."""
     left: "Affine"
     right: "Affine"
 
@@ -36,6 +36,9 @@ class Affine(NamedTuple):
         return Affine(
             tuple(term for term in terms.items() if term[1]), self.constant + times * other.constant
         )
+
+    def times(self, factor: int) -> "Affine":
+        return Affine().plus(self, factor)
 
     def apply(self, function: str, other: "Affine | int") -> "Affine":
         """The minimum, maximum, quotient or remainder. It is folded where that is possible."""

@@ -1,6 +1,7 @@
 """Lowers one op: its index map becomes index expressions, and its formula becomes statements."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from math import prod
 
 from fusionviz.ir.indexing import Gathered, GroupedChannel, Index, IndexMap, Layout, result_indices
@@ -67,7 +68,7 @@ class OperandReads:
         if axes := self._overhanging_axes(position):
             shape = self._shapes[position]
             conditions = tuple(Within(variable(f"d{axis}"), 0, shape[axis]) for axis in axes)
-            padded = Piecewise(((conditions, Read(source, element(len(shape)))),), fill)
+            padded = Piecewise(((conditions, Read(source, _element(len(shape)))),), fill)
             source = self.declarations.view(self.op, padded, shape, "input")
         return Read(source, self.indices(position))
 
@@ -103,16 +104,13 @@ class OperandReads:
             assert self.sources[1] is not None
             return Read(self.sources[1], self.indices(1))
         if isinstance(index, GroupedChannel):  # With one filter in each group, no loop over groups is needed.
-            return (
-                Affine()
-                .plus(variable("d1" if index.filters == 1 else "g0"), index.channels)
-                .plus(variable("r0"))
-            )
+            return variable("d1" if index.filters == 1 else "g0").times(index.channels).plus(variable("r0"))
         value = constant(index.offset)
-        value = value if index.axis is None else value.plus(variable(f"d{index.axis}"), index.stride)
-        return (
-            value if index.reduction is None else value.plus(variable(f"r{index.reduction}"), index.dilation)
-        )
+        if index.axis is not None:
+            value = value.plus(variable(f"d{index.axis}"), index.stride)
+        if index.reduction is not None:
+            value = value.plus(variable(f"r{index.reduction}"), index.dilation)
+        return value
 
     def _overhanging_axes(self, position: int) -> list[int]:
         """The axes on which some window reaches outside the operand."""
@@ -130,37 +128,42 @@ class OperandReads:
 class FormulaLowering:
     """Turns an op's formula into the body of a `Produce`: a statement for each `Reduce` and `Let`."""
 
-    def __init__(self, reads: OperandReads, target: Buffer, slices: Sequence[tuple[Range, int]]) -> None:
-        """`slices` has the current range of each reduction axis, with its largest length."""
-        self._reads, self._target, index_map = reads, target, reads.index_map
+    def __init__(
+        self,
+        reads: OperandReads,
+        target: Buffer,
+        slices: Sequence[tuple[Range, int]],
+        loops: Sequence[tuple[Range, Block]],
+    ) -> None:
+        """`slices` has the current range of each reduction axis, with its largest length.
+
+        `loops` step through those ranges, outermost first. Each comes with the loads and ops inside it.
+        """
+        self._reads, self._target, self._loops, index_map = reads, target, loops, reads.index_map
         self._axes = [*zip(target.region, target.shape, strict=True), *slices]
-        self._over = tuple(each for each, _ in slices) or tuple(
-            target.region[at] for at in sorted(index_map.normalized)
-        )
+        rows = [target.region[axis] for axis in sorted(index_map.normalized)]
+        self._over = (*(each for each, _ in slices), *rows)
         indices = index_map.operands[0] if isinstance(index_map.operands[0], tuple) else ()
-        self._group = next((i for i in indices if isinstance(i, GroupedChannel) and i.filters > 1), None)
+        self._group_size = next((each.filters for each in indices if isinstance(each, GroupedChannel)), 1)
         self._target_is_free = not index_map.normalized
         self._lowered: dict[Scalar, Read] = {}
         self._partial: dict[str, Read] = {}
+        """The value of `Previous`, by the reduction's name."""
+        # The statements before the loops, in the innermost loop, and after the loops.
         self._before: list[Statement] = []
         self._step: list[Statement] = []
         self._after: list[Statement] = []
 
-    def statements(self, loops: Sequence[tuple[Range, Block]], *, online_softmax: bool) -> Block:
-        """`loops` step through the slices, outermost first. Each comes with the loads and ops inside it."""
-        op, self._is_sliced = self._reads.op, bool(loops)
-        operands = list(map(Operand, range(len(op.inputs))))
-        assert op.definition.formula is not None
-        formula = (
-            contract(op, *operands, online_softmax=True)
-            if online_softmax
-            else op.definition.formula(op, *operands)
-        )
+    def statements(self, *, online_softmax: bool) -> Block:
+        op = self._reads.op
+        build = partial(contract, online_softmax=True) if online_softmax else op.definition.formula
+        assert build is not None
+        formula = build(op, *map(Operand, range(len(op.inputs))))
         result = self._lower(formula, in_reduction=False)
         if result != _read_of(self._target):
             self._after.append(Assign(self._target, result))
         step = tuple(self._step)
-        for steps, operand_statements in reversed(loops):
+        for steps, operand_statements in reversed(self._loops):
             step = (For(steps, (*operand_statements, *step)),)
         return *self._before, *step, *self._after
 
@@ -182,9 +185,8 @@ class FormulaLowering:
             case Let(name, named):
                 lowered = self._lower(named, in_reduction=in_reduction)
                 buffer = self._temporary(name, set(_variables(lowered)))
-                (self._step if in_reduction or not self._is_sliced else self._after).append(
-                    Assign(buffer, lowered)
-                )
+                place = self._after if self._loops and not in_reduction else self._step
+                place.append(Assign(buffer, lowered))
                 self._lowered[value] = _read_of(buffer)
             case Reduce():
                 self._lowered[value] = self._reduce(value, in_reduction)
@@ -194,11 +196,9 @@ class FormulaLowering:
         # The outermost reduction accumulates in the result's own buffer.
         in_target, self._target_is_free = self._target_is_free and not is_nested, False
         fold = Fold(reduce.combiner, self._lower(reduce.body, in_reduction=True), self._over)
-        reduced = {each.variable for each in self._over}
-        buffer = (
-            self._target if in_target else self._temporary(reduce.name, set(_variables(fold.body)) - reduced)
-        )
-        if not (self._is_sliced or self._group):
+        free = set(_variables(fold.body)) - {each.variable for each in self._over}
+        buffer = self._target if in_target else self._temporary(reduce.name, free)
+        if not self._loops and self._group_size == 1:
             self._step.append(Assign(buffer, fold))
             return _read_of(buffer)
         self._before.append(Assign(buffer, COMBINERS[reduce.combiner][1]))
@@ -209,14 +209,14 @@ class FormulaLowering:
             old = self._temporary(f"old_{reduce.name}", {each.variable for each in buffer.region})
             self._step.append(Assign(old, _read_of(buffer)))
             self._partial[reduce.name] = _read_of(old)
-        self._step.append(
-            self._by_group(buffer, fold, self._group.filters) if self._group else Accumulate(buffer, fold)
-        )
+        self._step.append(self._accumulate(buffer, fold))
         return _read_of(buffer)
 
-    def _by_group(self, buffer: Buffer, fold: Fold, size: int) -> For:
-        """A loop over the convolution groups that the buffer's filters belong to."""
-        filters, first = buffer.region[1], Affine().plus(variable("g0"), size)
+    def _accumulate(self, buffer: Buffer, fold: Fold) -> Statement:
+        """For a grouped convolution, this loops over the groups that the buffer's filters belong to."""
+        if (size := self._group_size) == 1:
+            return Accumulate(buffer, fold)
+        filters, first = buffer.region[1], variable("g0").times(size)
         groups = Range("g0", filters.start.apply("//", size), filters.stop.plus(size - 1).apply("//", size))
         only = Range("d1", first.apply("max", filters.start), first.plus(size).apply("min", filters.stop))
         return For(groups, (Accumulate(buffer, fold, only),))
@@ -229,7 +229,7 @@ class FormulaLowering:
         )
 
 
-def element(rank: int) -> tuple[Affine, ...]:
+def _element(rank: int) -> tuple[Affine, ...]:
     """`d0, d1, ...`"""
     return tuple(variable(f"d{axis}") for axis in range(rank))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from math import prod
+from operator import itemgetter
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import RunError, listing
@@ -51,7 +52,7 @@ def lower(flow: Dataflow, index: int, hardware: Hardware, tile: Shape, depth: in
         body = replace(body, ops=tuple(original.op[op.name] for op in body.ops))
     kernel = PlacedKernel(body, Roles.of(names, body, flow.placements()[index]))
     storage = [*names[: len(ops)], *map(flow.storage, boundary.reads)]
-    return _KernelLowering(Tiling(kernel, hardware, LoopContext(), tile, depth), storage).nest
+    return _KernelLowering(Tiling(kernel, hardware, LoopContext(), tile, depth), storage).build()
 
 
 class _KernelLowering:
@@ -60,43 +61,39 @@ class _KernelLowering:
     def __init__(self, tiling: Tiling, storage: Sequence[str]) -> None:
         self._tiling, self._kernel, self._body = tiling, tiling.kernel, tiling.kernel.body
         self._storage = storage
-        self._declarations = declarations = Declarations()
+        self._declarations = Declarations()
         self._whole: dict[tuple[int, MemorySpace], Buffer] = {}
         self._variables: dict[LoopId, str] = {}
         self._sources: dict[Request, Buffer | View] = {}
         self._scopes: dict[LoopId | int, list[tuple[tuple[Within, ...], Statement]]] = defaultdict(list)
         """The guarded statements in each loop's body. A tile loop's number stands for what precedes it."""
-
-        self._name_loops()
-        outside = range(len(self._body.ops), len(self._body.tensors))
         self._inputs = {
             request: (index, buffer)
-            for index in outside
+            for index in range(len(self._body.ops), len(self._body.tensors))
             for buffer in tiling.buffers[index] or tiling.share(tiling.requests[index])
             for request in buffer.requests
         }
         """The tensor and the buffer that serve each request for an input."""
+
+    def build(self) -> LoopNest:
+        tiling, declared, whole = self._tiling, self._declarations, self._whole_tensor
+        self._name_loops()
         body: list[Statement] = [
-            BufferLoad(
-                self._whole_tensor(index, MemorySpace.RETAINED), self._whole_tensor(index, MemorySpace.SLOW)
-            )
+            BufferLoad(whole(index, MemorySpace.RETAINED), whole(index, MemorySpace.SLOW))
             for index in sorted(self._kernel.fetched)
         ]
-        for index in range(len(self._body.ops)):
+        for index, op in enumerate(self._body.ops):
             for buffer in tiling.buffers[index]:
-                self._produce(index, buffer)
-            for request in () if tiling.buffers[index] else tiling.requests[index]:
-                reads = self._operand_reads(index, request.operands)
-                self._sources[request] = declarations.view(
-                    reads.op, reads.view_value(), reads.op.result.shape
-                )
+                self._store(index, buffer, self._produce(index, buffer))
+            if not tiling.buffers[index]:  # It is a view that readers look through.
+                for request in tiling.requests[index]:
+                    value = self._operand_reads(index, request.operands).view_value()
+                    self._sources[request] = declared.view(op, value, op.result.shape)
         tiles = 0
         for number, region in tiling.tile_loops.items():
             body += self._tile_loops(number, list(region.nest.items()))
             tiles += prod(loop.trips for loop in region.nest.values())
-        self.nest = LoopNest(
-            tuple(declarations.buffers), tuple(declarations.views.values()), tuple(body), tiles
-        )
+        return LoopNest(tuple(declared.buffers), tuple(declared.views.values()), tuple(body), tiles)
 
     def _name_loops(self) -> None:
         for region in self._tiling.tile_loops.values():
@@ -111,63 +108,59 @@ class _KernelLowering:
         if not any(self._scopes[loop_id] for loop_id, _ in loops):
             return (TileBody(self._block(scope), prod(loop.trips for _, loop in loops)),)
         (loop_id, loop), *inner = loops
-        is_parallel = loop_id[0] in self._tiling.context.parallel
-        return *self._block(scope), For(
-            self._steps(loop_id, loop), self._tile_loops(loop_id, inner), is_parallel
-        )
+        body, is_parallel = self._tile_loops(loop_id, inner), loop_id[0] in self._tiling.context.parallel
+        return *self._block(scope), For(self._steps(loop_id, loop), body, is_parallel)
 
     def _block(self, scope: LoopId | int, known: Sequence[Within] = ()) -> Block:
         """A scope's statements, under those of their conditions that are not `known` to hold already."""
         block: list[Statement] = []
-        for conditions, run in groupby(
-            self._scopes[scope], lambda each: [c for c in each[0] if c not in known]
-        ):
+        for conditions, run in groupby(self._scopes[scope], itemgetter(0)):
             statements = tuple(statement for _, statement in run)
-            block += [If(tuple(conditions), statements)] if conditions else statements
+            unknown = tuple(each for each in conditions if each not in known)
+            block += [If(unknown, statements)] if unknown else statements
         return tuple(block)
 
-    def _produce(self, index: int, tiled: TileBuffer) -> None:
+    def _place(self, tiled: TileBuffer, statement: Statement, *further: Within) -> None:
+        scope, conditions = self._placement(tiled)
+        self._scopes[scope].append(((*conditions, *further), statement))
+
+    def _produce(self, index: int, tiled: TileBuffer) -> Buffer:
         assert tiled.bounds is not None
         reads, target = self._operand_reads(index, tiled.operands), self._tile_buffer(index, tiled)
-        scope, conditions = self._placement(tiled)
-        nest, online = tiled.bounds.nest, index in self._tiling.online
+        nest, reductions, online = tiled.bounds.nest, tiled.bounds.reductions, index in self._tiling.online
         if online or reads.op.family is Family.VIEW:
             body: Block = (Assign(target, reads.view_value()),)
         else:
-            slices = [
-                (self._range(f"r{at}", span, nest), span.hi)
-                for at, span in enumerate(tiled.bounds.reductions)
-            ]
+            slices = [(self._range(f"r{axis}", span, nest), span.hi) for axis, span in enumerate(reductions)]
             loops = [
-                (self._steps(loop_id, nest[loop_id]), self._block(loop_id, conditions))
-                for span in tiled.bounds.reductions
+                (self._steps(loop_id, nest[loop_id]), self._block(loop_id, self._placement(tiled)[1]))
+                for span in reductions
                 if (loop_id := span.loop_id)
             ]
             applies_softmax = self._reaches_online_softmax(index, tiled.operands)
-            body = FormulaLowering(reads, target, slices).statements(loops, online_softmax=applies_softmax)
-        self._scopes[scope].append((conditions, Produce(target, reads.op, body, online)))
+            body = FormulaLowering(reads, target, slices, loops).statements(online_softmax=applies_softmax)
+        self._place(tiled, Produce(target, reads.op, body, online))
+        return target
 
-        # A region that a loop computes again and again is stored only the first time.
+    def _store(self, index: int, tiled: TileBuffer, source: Buffer) -> None:
+        """Write a kept result. A region that a loop computes again is written only the first time."""
         moving = {loop_id for span in tiled.region.spans for loop_id, _ in span.terms}
-        first_time = tuple(
+        first_time = [
             Within(self._step(loop_id), loop.first, loop.first + 1)
             for loop_id, loop in tiled.region.nest.items()
             if loop_id not in moving
-        )
-        for kept, space in (
-            (self._kernel.stored, MemorySpace.SLOW),
-            (self._kernel.resident, MemorySpace.RETAINED),
-        ):
-            if index in kept:
-                self._scopes[scope].append(
-                    (conditions + first_time, BufferStore(self._whole_tensor(index, space), target))
-                )
+        ]
+        if index in self._kernel.stored:
+            self._place(tiled, BufferStore(self._whole_tensor(index, MemorySpace.SLOW), source), *first_time)
+        if index in self._kernel.resident:
+            retained = self._whole_tensor(index, MemorySpace.RETAINED)
+            self._place(tiled, BufferStore(retained, source), *first_time)
 
     def _reaches_online_softmax(self, index: int, requests: Sequence[Request | None]) -> bool:
         """Whether an op's first operand is an online softmax, or a view of one."""
         source = self._body.operands[index][0]
-        if requests[0] and requests[0].operands:
-            return self._reaches_online_softmax(source, requests[0].operands)
+        while requests[0] and requests[0].operands:
+            source, requests = self._body.operands[source][0], requests[0].operands
         return source in self._tiling.online
 
     def _operand_reads(self, index: int, requests: Sequence[Request | None]) -> OperandReads:
@@ -184,13 +177,9 @@ class _KernelLowering:
         return reads
 
     def _load(self, index: int, tiled: TileBuffer, gathered: tuple[Affine | Read, ...] | None) -> None:
-        source = self._whole_tensor(
-            index, MemorySpace.RETAINED if index in self._kernel.resident else MemorySpace.SLOW
-        )
-        scope, conditions = self._placement(tiled)
-        self._scopes[scope].append(
-            (conditions, BufferLoad(self._tile_buffer(index, tiled), source, gathered))
-        )
+        space = MemorySpace.RETAINED if index in self._kernel.resident else MemorySpace.SLOW
+        source = self._whole_tensor(index, space)
+        self._place(tiled, BufferLoad(self._tile_buffer(index, tiled), source, gathered))
 
     def _steps(self, loop_id: LoopId, loop: Loop) -> Range:
         return Range(self._variables[loop_id], constant(0), constant(loop.trips))
@@ -217,22 +206,20 @@ class _KernelLowering:
         return scope, tuple(conditions)
 
     def _step(self, loop_id: LoopId) -> Affine:
+        """The current step of a loop, in terms of the loops that the nest really has."""
         derived = self._tiling.context.derived.get(loop_id)
         if derived is None:
             return variable(self._variables[loop_id])
         if isinstance(derived, FusedLoop):
-            return (
-                Affine().plus(self._step(derived.outer), derived.inner_trips).plus(self._step(derived.inner))
-            )
+            return self._step(derived.outer).times(derived.inner_trips).plus(self._step(derived.inner))
         return self._step(derived.whole).apply("//" if derived.is_outer else "%", derived.factor)
 
     def _range(self, name: str, span: Span, nest: Nest) -> Range:
         if span.loop_id is None:
             return Range(name, constant(span.lo), constant(span.hi))
         loop, base = nest[span.loop_id], Affine()
-        start, stop = (
-            constant(end).plus(self._step(span.loop_id), span.stride) for end in (span.lo, span.hi)
-        )
+        moved = self._step(span.loop_id).times(span.stride)
+        start, stop = moved.plus(span.lo), moved.plus(span.hi)
         if span.lo + loop.first * span.stride < span.floor:
             start = start.apply("max", span.floor)
         if span.hi + (loop.stop - 1) * span.stride > span.ceiling:

@@ -40,8 +40,8 @@ class Declarations:
         return self.views[op.name, value]
 
     def _identifier(self, name: str, suffix: str) -> str:
-        """A new ASCII identifier, made of the last words of a tensor's name."""
-        words = re.findall("[A-Za-z0-9]+", name[-4 * _LONGEST_STEM :]) or ["t"]
+        """A new ASCII identifier, made of the last words of a tensor's name without its scope."""
+        words = re.findall("[A-Za-z0-9]+", name.rpartition("/")[2][-4 * _LONGEST_STEM :]) or ["t"]
         while len(words) > 1 and len("_".join(words)) > _LONGEST_STEM:
             del words[0]
         stem = "_".join([*words, suffix] if suffix else words)

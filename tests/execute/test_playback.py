@@ -50,6 +50,13 @@ def test_a_long_kernel_is_cut_short():
     assert (len(playback.steps), playback.is_whole) == (MOST_STEPS, False)
 
 
+def test_a_huge_reduction_that_loads_nothing_is_cut_short(monkeypatch):
+    monkeypatch.setattr("fusionviz.execute.playback._MOST_STATEMENTS", 100)
+    graph = graph_of({"x": (1,)}, ("e expand x", {"shape": [10**12]}), "y matmul e e")
+    playback, _ = played(graph, Kernel(("e", "y"), (), 1))
+    assert (len(playback.steps), playback.is_whole) == (1, False)
+
+
 @pytest.mark.parametrize("batch", range(3))
 def test_the_regions_shown_as_loaded_add_up_to_the_price(batch):
     compared = 0

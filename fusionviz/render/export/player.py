@@ -5,7 +5,7 @@ from html import escape
 from math import prod
 
 from fusionviz.cost.results import KernelCost
-from fusionviz.execute.playback import MOST_STEPS, Activity, BufferState, Playback
+from fusionviz.execute.playback import Activity, BufferState, Playback
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.tensor import Shape
 from fusionviz.loopir.evaluator import Box
@@ -36,7 +36,7 @@ def step_html(graph: Graph, kernel: KernelCost, playback: Playback, index: int) 
         for name in playback.tensors
     ]
     legend = "".join(f'<span><i class="{name}"></i>{text}</span>' for name, text in _LEGEND.items())
-    rest = "" if playback.is_whole else f" Only the first {MOST_STEPS:,} steps are played."
+    rest = "" if playback.is_whole else f" Only the first {len(playback.steps):,} steps are played."
     place = (
         f"Step {index + 1:,} of {len(playback.steps):,}, tile {step.tile + 1:,} of {kernel.tiles:,}.{rest}"
     )
