@@ -9,7 +9,7 @@ from fusionviz.formats.hardware_file import read_hardware
 from fusionviz.formats.schema import Number, Record, Whole, check
 from fusionviz.ir.errors import GraphError, listing, located, unknown
 from fusionviz.ir.graph import Graph, build_graph
-from fusionviz.ir.indexing import Layout
+from fusionviz.ir.index_map import Layout
 from fusionviz.ir.op import OpSpec
 from fusionviz.ir.tensor import Shape, Tensor
 from fusionviz.ops import OPS, canonical_kind

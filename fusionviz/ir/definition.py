@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusionviz.ir.attributes import AttributeReader, Parameter
-from fusionviz.ir.indexing import IndexMap
+from fusionviz.ir.index_map import IndexMap
 from fusionviz.ir.scalar import Scalar
 from fusionviz.ir.tensor import Shape
 

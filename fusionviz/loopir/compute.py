@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from math import prod
 
-from fusionviz.ir.indexing import Gathered, GroupedChannel, Index, IndexMap, Layout, result_indices
+from fusionviz.ir.index_map import Gathered, GroupedChannel, Index, IndexMap, Layout, result_indices
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import (
     COMBINERS,

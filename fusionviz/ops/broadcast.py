@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from fusionviz.ir.errors import GraphError
-from fusionviz.ir.indexing import Layout, OperandMap, broadcast_indices
+from fusionviz.ir.index_map import Layout, OperandMap, broadcast_indices
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
 

@@ -8,7 +8,7 @@ import numpy as np
 from fusionviz.ir.attributes import AttributeReader, Parameter, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
 from fusionviz.ir.errors import GraphError
-from fusionviz.ir.indexing import Index, IndexMap, broadcast_indices, result_indices
+from fusionviz.ir.index_map import Index, IndexMap, broadcast_indices, result_indices
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Expr, Operand, Reduce, Scalar
 from fusionviz.ir.source import Array

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fusionviz.ir.indexing import IndexMap, Layout, OperandMap, broadcast_indices, result_indices
+from fusionviz.ir.index_map import IndexMap, Layout, OperandMap, broadcast_indices, result_indices
 from fusionviz.ir.op import Op
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.broadcast import broadcast_map, broadcasts_to

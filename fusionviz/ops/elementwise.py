@@ -10,7 +10,7 @@ import scipy
 
 from fusionviz.ir.attributes import AttributeReader, choice, flag, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
-from fusionviz.ir.indexing import IndexMap
+from fusionviz.ir.index_map import IndexMap
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Expr, Let, Scalar, call, clamp, where
 from fusionviz.ir.source import Array

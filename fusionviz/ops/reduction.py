@@ -9,7 +9,7 @@ import scipy
 
 from fusionviz.ir.attributes import AttributeReader, choice, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
-from fusionviz.ir.indexing import Index, IndexMap
+from fusionviz.ir.index_map import Index, IndexMap
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Expr, Let, Position, Previous, Reduce, Scalar, call, clamp, where
 from fusionviz.ir.source import Array

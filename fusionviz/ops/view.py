@@ -10,7 +10,7 @@ import numpy as np
 from fusionviz.ir.attributes import AttributeReader, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
 from fusionviz.ir.errors import GraphError
-from fusionviz.ir.indexing import Gathered, Index, IndexMap, Layout, result_indices
+from fusionviz.ir.index_map import Gathered, Index, IndexMap, Layout, result_indices
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape

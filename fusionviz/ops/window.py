@@ -9,7 +9,7 @@ import numpy as np
 from fusionviz.ir.attributes import AttributeReader, flag
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
 from fusionviz.ir.errors import GraphError
-from fusionviz.ir.indexing import GroupedChannel, Index, IndexMap, window_reach
+from fusionviz.ir.index_map import GroupedChannel, Index, IndexMap, window_reach
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Inside, Operand, Reduce, Scalar
 from fusionviz.ir.source import Array

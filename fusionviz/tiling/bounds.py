@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from fusionviz.ir.indexing import GroupedChannel, Index, IndexMap, Layout, window_reach
+from fusionviz.ir.index_map import GroupedChannel, Index, IndexMap, Layout, window_reach
 from fusionviz.ir.op import Op
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.elementwise import POINTWISE

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.indexing import Gathered, Index, IndexMap, window_reach
+from fusionviz.ir.index_map import Gathered, Index, IndexMap, window_reach
 from fusionviz.ir.op import Op, operand_dtype
 from fusionviz.ir.tensor import Shape, Tensor
 from fusionviz.ops.declared import declared_map

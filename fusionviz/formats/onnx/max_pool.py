@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx.reference.op_run import OpRun
 
-from fusionviz.ir.indexing import window_reach
+from fusionviz.ir.index_map import window_reach
 
 
 class MaxPool(OpRun):

@@ -7,7 +7,7 @@ import onnx
 
 from fusionviz.formats.onnx.opaque import RUNTIME_DOMAIN, macs_of
 from fusionviz.formats.onnx.values import OnnxValues, is_standard, operands, plain_attributes
-from fusionviz.ir.indexing import window_reach
+from fusionviz.ir.index_map import window_reach
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops import OPS, composite
 from fusionviz.ops.elementwise import POINTWISE

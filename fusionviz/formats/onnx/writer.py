@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from fusionviz.formats.onnx.op_nodes import OpNodes, constant_node
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.indexing import window_reach
+from fusionviz.ir.index_map import window_reach
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import PRIMITIVES, Call, Let, Operand, Scalar
 from fusionviz.ir.source import Array
