@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +8,19 @@ import pytest
 from fusionviz.cli import main
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+SLOW = re.compile(
+    r"tests/(browser|search)/"
+    r"|test_(big_models|every_fuser|against_counting|manual|properties|strangers|sweeps|comparing|torch)\.py"
+    r"|kokoro|minilm|gpt2|real_model|welder|calibrate|every_step"
+)
+"""The tests that the everyday subset leaves out, by their ids."""
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW.search(item.nodeid):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)
