@@ -96,7 +96,7 @@ _KIND_NAMES = {
 _ONNX_FIRST_BYTES = b"\x08\x12\x1a\x3a\x42"
 _PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
-TORCH_RECIPE = 'torch.onnx.export(model.eval(), example_inputs, "model.onnx")'
+TORCH_RECIPE = 'torch.onnx.export(model.eval(), example_inputs, "model.onnx", external_data=False)'
 TORCH_ADVICE = f"Export the model with {TORCH_RECIPE}, or use fusionviz.from_torch(model, example_inputs)"
 
 

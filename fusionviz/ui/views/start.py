@@ -38,7 +38,7 @@ def _open_card(tab: Tab) -> h.Element:
         h.details[
             h.summary["From PyTorch"],
             h.p["A .pt file can run any code, so it is never opened. Export the model, and open that:"],
-            h.pre(".fv-code")[TORCH_RECIPE.removesuffix(")") + ", external_data=False)"],
+            h.pre(".fv-code")[TORCH_RECIPE],
         ],
     ]
 
