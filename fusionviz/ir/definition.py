@@ -50,9 +50,10 @@ class Access:
 
 @dataclass(frozen=True)
 class OpDefinition:
-    """Everything that the package knows about one kind of op."""
+    """One kind of op: its access pattern, cost, arithmetic and names."""
 
     kind: str
+    """In lower case and without underscores, as are the aliases."""
     access: Access
     flops: float
     """For each result element and each term combined into it."""
@@ -81,10 +82,20 @@ OPS: dict[str, OpDefinition] = {}
 
 
 def define(*definitions: OpDefinition) -> None:
-    OPS.update({definition.kind: definition for definition in definitions})
+    for definition in definitions:
+        for name in (definition.kind, *definition.aliases):
+            if name != _plain(name):
+                raise ValueError(
+                    f"an op's name must be in lower case without underscores: {_plain(name)!r}, not {name!r}"
+                )
+        OPS[definition.kind] = definition
 
 
 def canonical_kind(spelling: str) -> str | None:
     """The kind that is meant by a name or alias in any letter case. None if there is no such op."""
-    plain = spelling.lower().replace("_", "")
+    plain = _plain(spelling)
     return plain if plain in OPS else next((op.kind for op in OPS.values() if plain in op.aliases), None)
+
+
+def _plain(spelling: str) -> str:
+    return spelling.lower().replace("_", "")

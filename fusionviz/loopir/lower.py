@@ -1,4 +1,4 @@
-"""Builds a kernel's loop nest from its tiling. Each buffer is filled in the innermost loop that moves it."""
+"""Builds a kernel's loop nest from its tiling. Each buffer is filled in its region's innermost loop."""
 
 from collections import defaultdict
 from collections.abc import Sequence

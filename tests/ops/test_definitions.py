@@ -12,6 +12,7 @@ import fusionviz
 from fusionviz import FusionvizError, Kernel, Schedule
 from fusionviz.execute.reference import evaluate
 from fusionviz.ir.attributes import number
+from fusionviz.ir.definition import define
 from fusionviz.ir.scalar import PRIMITIVES, Reduce, call
 from fusionviz.ops import OPS
 from fusionviz.ops.elementwise import POINTWISE, pointwise
@@ -124,6 +125,15 @@ def test_online_softmax_without_its_rescaling_does_not_verify(monkeypatch):
     schedule = fusionviz.load_schedule(WORKED / "attention/online-softmax.schedule.json", graph)
     monkeypatch.setattr(OnlineSoftmax, "sum", lambda self, name, body: Reduce(name, "sum", body))
     assert "differs from plain evaluation" in fusionviz.verify(graph, schedule).problems[0]
+
+
+@pytest.mark.parametrize(
+    "names", [{"kind": "soft_sign2"}, {"kind": "SoftSign2"}, {"kind": "other", "aliases": ("soft_sign2",)}]
+)
+def test_a_name_that_no_file_could_refer_to_is_refused(names):
+    with pytest.raises(ValueError, match="lower case without underscores: 'softsign2', not"):
+        define(replace(OPS["relu"], **names))
+    assert names["kind"] not in OPS
 
 
 def test_one_entry_adds_an_elementwise_op_that_is_priced_verified_and_exported(monkeypatch, tmp_path, run):
