@@ -63,7 +63,7 @@ def test_an_edge_prices_its_three_ways(explorer):
     ways = {way: explorer.panel.locator(f'[data-way="{way}"]') for way in ("spill", "retain", "recompute")}
     expect(ways["spill"]).to_contain_text("169,840 cycles")
     expect(ways["retain"]).to_contain_text("104,304 cycles")
-    ways["recompute"].click()
+    explorer.page.get_by_role("toolbar").get_by_role("button", name="Recompute").click()
     expect(explorer.op("a")).to_contain_text("also in K3")
     explorer.select("a", "h")
     explorer.press("c")

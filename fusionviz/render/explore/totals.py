@@ -39,7 +39,7 @@ def schedule_totals(
         Total(
             "latency",
             time_text(cost.latency, hardware),
-            f"on {hardware.name}",
+            "on a custom device" if hardware.name == "custom" else f"on {hardware.name}",
             *_change(cost.latency, earlier, lambda cycles: time_text(cycles, hardware)),
         ),
         Total("speed-up", f"{speed_up(cost, fusers['unfused'].cost):.2f}×", "over unfused"),
@@ -98,6 +98,13 @@ def step_totals(episode: Episode) -> list[Total]:
             f"held in {place}, of {bytes_text(hardware.retention_capacity)}",
         ),
     ]
+
+
+def change_text(cost: ScheduleCost, before: ScheduleCost) -> str:
+    """What an edit would do to the latency, or that its result would not fit."""
+    if not cost.feasible:
+        return "does not fit"
+    return _change(cost.latency, before.latency, lambda cycles: time_text(cycles, cost.hardware))[0]
 
 
 def _change(now: float, before: float, wording: Callable[[float], str]) -> tuple[str, str]:

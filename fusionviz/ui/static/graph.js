@@ -80,9 +80,11 @@ export class Graph {
     if (!boxes.length) return;
     const [{ offsetWidth: width, offsetHeight: height }, { clientWidth, clientHeight }] = [actions, viewport.element];
     const own = boxes.map((box) => viewport.onScreen(box));
+    const curves = [...drawing.element.querySelectorAll(".fv-edge.selected")].map((edge) => edge.getBBox());
+    const edges = curves.map(({ x, y, width, height }) => ({ x: x + width / 2, y: y + height / 2, width, height }));
     const middle = (Math.min(...own.map(({ top }) => top)) + Math.max(...own.map(({ bottom }) => bottom))) / 2;
     const top = Math.max(4, Math.min(middle - height / 2, clientHeight - height - 4));
-    const obstacles = drawing.shapes.map((box) => viewport.onScreen(box)).filter((box) => box.bottom > top - 6 && box.top < top + height + 6);
+    const obstacles = [...drawing.shapes, ...edges].map((box) => viewport.onScreen(box)).filter((box) => box.bottom > top - 6 && box.top < top + height + 6);
     const last = clientWidth - width - (viewport.minimap.element.hidden ? 4 : 64);
     const isFree = (left) => left >= 4 && left <= last && obstacles.every((box) => box.right <= left || box.left >= left + width);
     const centre = (own[0].left + own[0].right - width) / 2;

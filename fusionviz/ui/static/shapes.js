@@ -18,7 +18,7 @@ function text(name, x, y, ...content) {
 export function opShape(op) {
   const { width, height } = op;
   const [label, figure] = [svg("tspan", { class: "fv-kernel" }), svg("tspan", { class: "fv-price", dx: 6 })];
-  const note = text("fv-note", width - 4, height + 11);
+  const note = text("fv-note", width - 4, height + 14);
   const node = svg(
     "g",
     { class: "fv-op", "data-op": op.name, "data-box": op.name, transform: corner(op) },
@@ -37,7 +37,7 @@ export function opShape(op) {
 export function cardShape(card) {
   const { width, height } = card;
   const [label, figure] = [svg("tspan", { dx: 10 }), text("fv-price fv-right", width - 12, 20)];
-  const note = text("fv-note", width - 4, height + 11);
+  const note = text("fv-note", width - 4, height + 14);
   const rows = card.rows.map((row, index) => cardRow(row, 44 + index * ROW_HEIGHT, width));
   const node = svg(
     "g",

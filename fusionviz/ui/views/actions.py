@@ -2,6 +2,7 @@
 
 import htpy as h
 
+from fusionviz.render.explore.totals import change_text
 from fusionviz.ui.elements import button, key_hint, send
 from fusionviz.workspace.tab import Tab
 
@@ -21,8 +22,10 @@ _MEANINGS = {
 
 def actions(tab: Tab) -> h.Node:
     indices, ops, flow = tab.selected_kernels(), tab.selection.ops, tab.state.flow
-    if not indices or tab.selection.tensor is not None or tab.choices.query:
+    if not indices or tab.choices.query:
         return None
+    if tab.selection.tensor is not None:
+        return _route_actions(tab)
     kernels, is_one = [flow.kernels[index] for index in indices], len(indices) == 1
     outputs = [(at, name) for at in indices for name in flow.kernels[at].ops if flow.is_read_after(at, name)]
     outputs = [(at, name) for at, name in outputs if name in ops] or outputs
@@ -49,6 +52,20 @@ def actions(tab: Tab) -> h.Node:
         )
         for (label, command, key), applies in offered.items()
         if applies
+    ]
+
+
+def _route_actions(tab: Tab) -> h.Node:
+    """The ways for the selected edge's tensor other than the present one, each with what it would change."""
+    now, lesson = tab.state.entry, tab.state.project.lesson
+    return [
+        button(
+            [h.span[way.capitalize()], h.span[change_text(cost, now.cost)]],
+            send("choose-route", way=way),
+            aria_label=way.capitalize(),
+        )
+        for way, (schedule, cost, _) in tab.route_choices().items()
+        if schedule and cost and schedule != now.schedule and (lesson is None or lesson.allows(schedule))
     ]
 
 

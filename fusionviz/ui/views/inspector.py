@@ -7,6 +7,7 @@ import htpy as h
 from fusionviz import edits
 from fusionviz.edits import EdgeRoute
 from fusionviz.ir.schedule import kernel_label
+from fusionviz.render.explore.totals import change_text
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.units import (
     STYLE_NOTE,
@@ -16,7 +17,6 @@ from fusionviz.render.units import (
     sentence,
     shape_text,
     short_name,
-    signed,
     time_text,
 )
 from fusionviz.ui.elements import button, cached, hint, key_hint, row_action, send
@@ -125,15 +125,12 @@ def _passage_option(tab: Tab, tensor: str, index: int, way: EdgeRoute) -> h.Elem
     if refusal or cost is None:
         face: h.Node = h.span(".fv-grow")[h.strong[label], h.small[refusal]]
         return button(face, {}, "fv-option", disabled=True, **attributes)
-    change = cost.latency - state.cost.latency
-    outcome = signed(time_text(abs(change), cost.hardware), change) if change else ""
+    is_better = cost.feasible and cost.latency < state.cost.latency
     face = [
         h.span(".fv-grow")[h.strong[label], h.small[meaning]],
         h.span(".fv-figure")[
             time_text(cost.latency, cost.hardware),
-            h.small(class_="good" if change < 0 and cost.feasible else "bad")[
-                outcome if cost.feasible else "does not fit"
-            ],
+            h.small(class_="good" if is_better else "bad")[change_text(cost, state.cost)],
         ],
     ]
     return button(

@@ -27,6 +27,8 @@ def totals(tab: Tab, figures: Sequence[Total] | None) -> h.Node:
         figures = schedule_totals(
             state.cost, before.cost if before else None, state.fusers, len(state.pending_fusers)
         )
+        if (lesson := state.project.lesson) and lesson.locked:  # The fusers are not bound by its boundaries.
+            figures = [each for each in figures if each.key != "gap"]
     return [
         h.div(".fv-total", data_total=each.key, title=each.tooltip or None)[
             h.div[
