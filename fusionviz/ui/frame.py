@@ -46,6 +46,7 @@ def _parts(tab: Tab) -> dict[str, Any]:
     parts: dict[str, Any] = {
         "view": tab.view,
         "project": tab.opened and {"id": tab.opened.row.id, "name": tab.opened.row.name},
+        "module": tab.opened and scope_key(tab.graph_view.focus),
         "latency": tab.state.cost.latency if tab.opened else None,
         "selection": {"serial": tab.selection_serial} | asdict(tab.selection),
     }

@@ -62,6 +62,8 @@ class Reception:
         elif "project" in query:
             projects.open_project(tab, query["project"])
             navigation.show_view(tab, query.get("view", "explore"))
+            if "module" in query:
+                navigation.open_group(tab, query["module"])
             if opening.graph is not None and library.owner not in self._served:
                 tab.open_launch_file = partial(self._open_launch_file, tab)
                 offer = Offer("Open it", "open-launch-file")

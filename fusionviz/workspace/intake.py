@@ -100,7 +100,7 @@ def start_project(
     """Show a new project. If the same was opened before and never changed, that project is used again."""
     library, previous = tab.library, tab.opened
     opened = library.create(name, project, uploads)
-    offers: list[Offer] = []
+    earlier_work = None
     for row in library.twins(opened):
         with suppress(FusionvizError):  # A damaged project must not keep a new one from opening.
             twin = library.open(row.id, touch=False)
@@ -108,18 +108,16 @@ def start_project(
                 library.delete(opened.row.id)
                 opened, can_cancel = library.open(row.id), False
                 break
-            if not twin.is_untouched and not offers:
-                offers.append(
-                    Offer(f"Go to my earlier work, “{row.name}”", "open-project", {"project_id": row.id})
-                )
+            if not twin.is_untouched:
+                earlier_work = earlier_work or row.id
+    opened.earlier_work = earlier_work
     if previous:
         opened.shelf = previous.shelf
     tab.show_project(opened)
     if previous and can_cancel:
         options = {"project_id": opened.row.id, "then_open": previous.row.id}
-        offers.append(Offer("Cancel", "delete-project", options))
-    if offers:
-        tab.notice = Notice(f"“{opened.row.name}” is a new project.", offers=tuple(offers))
+        discard = Offer("Discard it and go back", "delete-project", options)
+        tab.notice = Notice(f"“{opened.row.name}” is a new project.", offers=(discard,))
 
 
 def on_present_device(tab: Tab, project: Project) -> Project:

@@ -55,6 +55,8 @@ class OpenProject:
         """The latest job of each kind: "advice", "improve", "verify", "measure", "calibrate" and "sweep"."""
         self.advice: tuple[State, Advice] | None = None
         """The latest suggestions, and the state for which they were made."""
+        self.earlier_work: str | None = None
+        """The id of an older project that began from the same graph, and has been edited."""
         self.save_error: str | None = None
         self._saved: tuple[object, ...] = ()
 

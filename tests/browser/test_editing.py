@@ -85,7 +85,7 @@ def test_twenty_quick_edits_all_arrive(explorer):
     assert explorer.latency == RETAIN
     explorer.press("Control+z")
     assert explorer.latency == SPILL
-    expect(explorer.button("Undo")).to_have_count(0)
+    expect(explorer.button("Undo")).to_be_disabled()
 
 
 def test_box_select_pan_zoom_and_fit(explorer):

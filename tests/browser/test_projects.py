@@ -137,7 +137,7 @@ def test_a_bad_file_is_reported_and_a_mistaken_one_cancelled(explorer, tmp_path)
     expect(explorer.notice).to_contain_text("broken.json: op '![x](y)': unknown input 'nope'")
     explorer.upload(NODE_LIST / "long-skip.json")
     expect(explorer.op("5")).to_be_visible()
-    explorer.click("Cancel")
+    explorer.click("Discard it and go back")
     assert explorer.latency == RETAIN
 
 

@@ -121,10 +121,12 @@ def test_the_same_command_again_offers_the_earlier_work(tmp_path):
         return Visitor(server(tmp_path, SKIP))
 
     launch()
-    assert launch().do("retain", "a").names == ["skip"]  # The untouched project was used again.
-    third = launch()
-    (offer,) = third.tab.notice.offers
-    assert (third.latency, third.do(offer.command, **offer.options).latency) == (SPILL, RETAIN)
+    edited = launch().do("retain", "a")
+    assert edited.names == ["skip"]  # The untouched project was used again.
+    third = launch().do("select", "a")
+    assert third.latency == SPILL
+    assert "Go on with “skip”" in third.text("panel") and edited.id in third.parts["region:panel"]
+    assert "Go on with" not in third.do("group", "a", "h").text("panel")
 
 
 def test_only_the_first_tab_gets_the_command_lines_file(tmp_path):

@@ -46,6 +46,13 @@ def test_steps_that_share_no_kernel_with_their_savings():
     assert advice.tried == advice.possible
 
 
+def test_a_kernel_that_is_too_large_is_cut_in_two_and_keeps_its_epilogues():
+    small = Hardware(60, 1, 7, 8, 10**6, 10**6)
+    best = advice_for(Kernel(tuple("abcd")), hardware=small).suggestions[0]
+    assert best.title == "Split the matmul's kernel before a later matmul"
+    assert [kernel.ops for kernel in best.schedule.kernels] == [("a", "b"), ("c", "d")]
+
+
 def test_a_step_that_is_not_allowed_gives_way_to_the_next_best():
     advice = advice_for(*(Kernel((name,)) for name in "abcd"), allows=lambda each: len(each.kernels) == 4)
     # Retaining saves a store and a load, but no launch.

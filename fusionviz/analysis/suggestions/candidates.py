@@ -19,6 +19,7 @@ KernelIndices = tuple[int, ...]
 """The indices of the kernels that an edit changes, in rising order."""
 
 _MOST_KERNELS_FOR_ALL_PAIRS = 20
+_MOST_CUTS = 4
 _CHAIN_REACH = 128
 """A chain holds no kernel that is further than this from its first one in the schedule."""
 _ELEMENTWISE = frozenset({Family.ELEMENTWISE, Family.VIEW})
@@ -111,7 +112,7 @@ class _Finder:
                 yield self._edit(titles[way], [each for each, _ in alike], make, cycles)
 
     def kernel_edits(self) -> Iterator[CandidateEdit]:
-        """Ungrouping a kernel, choosing its tile anew, or running it before its neighbour."""
+        """Ungrouping or cutting a kernel, choosing its tile anew, or running it before its neighbour."""
         model, schedule, costs = self._model, self._flow.schedule, self._costs
         for alike in self._by_class(((index,), 0) for index in range(len(costs))):
             places = [place for place, _ in alike]
@@ -121,6 +122,7 @@ class _Finder:
                 make = partial(edits.ungroup, model, schedule, places[0])
                 redone = cost.recomputed_flops / ((cost.flops + cost.recomputed_flops) or 1)
                 yield self._edit(f"Split the {name}'s kernel into its ops", places, make, busy * redone / 2)
+                yield from self._cuts(places, busy / 2)
             if kernel.tile is not None:
                 make = partial(edits.set_tile, model, schedule, places[0], None, None)
                 yield self._edit(f"Give the {name} its best tile", places, make, busy / 4)
@@ -130,6 +132,17 @@ class _Finder:
                 yield self._edit(
                     title, [(first, second)], partial(edits.move, model, schedule, first, True), 0
                 )
+
+    def _cuts(self, places: list[KernelIndices], cycles: float) -> Iterator[CandidateEdit]:
+        """Cutting a kernel in two before a matmul or a reduction, since those restrict a shared tile."""
+        graph, index = self._graph, places[0][0]
+        ops = graph.in_order(self._kernels[index].ops)
+        heavy = [name for name in ops if graph.op[name].family not in _ELEMENTWISE]
+        for name in heavy[1 : 1 + _MOST_CUTS]:
+            kernel, op = self._names.of_kernel(ops), self._names.of_op(name)
+            make = partial(edits.split, self._model, self._flow.schedule, index, ops[ops.index(name) :])
+            title = f"Split the {kernel}'s kernel before {'a later' if op == kernel else 'its'} {op}"
+            yield self._edit(title, places, make, cycles / len(heavy))
 
     def _edit(
         self, title: str, places: list[KernelIndices], make: Callable[[], Schedule], cycles: float

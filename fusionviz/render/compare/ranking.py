@@ -31,11 +31,9 @@ def bound_text(entry: Entry) -> str:
     if entry.fusion.optimal:
         return "Proved optimal."
     bound = f"No schedule can beat {time_text(entry.fusion.lower_bound, entry.cost.hardware)}"
-    return (
-        f"{bound}."
-        if entry.bound_gap is None
-        else f"{bound}, and this is {percent_text(entry.bound_gap, 1)} above that."
-    )
+    if entry.bound_gap is None:
+        return f"{bound}."
+    return f"{bound}, and this is {percent_text(entry.bound_gap, 1)} above that."
 
 
 def table_html(rows: Sequence[Mapping[str, str]], bold: int | None = None) -> str:

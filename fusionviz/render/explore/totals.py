@@ -34,6 +34,7 @@ def schedule_totals(
     earlier = before.latency * clocks[0] / clocks[1] if clocks[0] and clocks[1] else before.latency
     if (clocks[0] is None) != (clocks[1] is None):
         earlier = cost.latency
+    factor = speed_up(cost, fusers["unfused"].cost)
     where = "peak in a core" if hardware.cores > 1 else "peak fast memory"
     return [
         Total(
@@ -42,7 +43,7 @@ def schedule_totals(
             "on a custom device" if hardware.name == "custom" else f"on {hardware.name}",
             *_change(cost.latency, earlier, lambda cycles: time_text(cycles, hardware)),
         ),
-        Total("speed-up", f"{speed_up(cost, fusers['unfused'].cost):.2f}×", "over unfused"),
+        Total("speed-up", f"{factor:.2f}×", "over unfused", alarm="slower" if factor < 0.995 else ""),
         gap_total(cost, fusers, pending),
         Total(
             "kernels",
@@ -78,7 +79,7 @@ def gap_total(cost: ScheduleCost, fusers: dict[str, Entry], pending: int) -> Tot
     else:
         value = f"{abs(gap):.1%} {'slower' if gap > 0 else 'faster'}"
     is_optimal = any(each.fusion and each.fusion.optimal for each in fusers.values())
-    rival = "the optimum" if is_optimal else f"the best fuser, {name}"
+    rival = "the optimum" if is_optimal else f"the best fuser ({name})"
     tooltip = bound_text(fusers["search"]) if "search" in fusers else ""
     return Total("gap", value, f"{'with' if value == 'level' else 'than'} {rival}", tooltip=tooltip)
 

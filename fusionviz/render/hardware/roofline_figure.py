@@ -12,7 +12,7 @@ from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
 from fusionviz.render.plots import axis_title, figure
 
-_MOST_LABELS = 24
+_MOST_LABELS = 10
 _SYMBOLS = {"compute": "circle", SLOW_MEMORY: "square", CACHE: "diamond", "launch": "triangle-up"}
 _UNDIMMED = {"unselected": {"marker": {"opacity": 1}}}
 
@@ -26,7 +26,7 @@ def roofline_figure(
     chart = _Chart(marks, roofs, hardware)
     points = [point for mark in marks for point in (mark.point, mark.unfused)]
     speeds = [speed * chart.scale for speed in (*roofs.values(), *(point.speed for point in points))]
-    traffic = "the memory that takes the kernel longer" if CACHE in chart.slopes else SLOW_MEMORY
+    traffic = "slow memory or cache, whichever bounds the kernel" if CACHE in chart.slopes else SLOW_MEMORY
     return figure(
         [*chart.roof_lines(), chart.arrows(), chart.ceilings(), *chart.legend(), chart.kernels(colours)],
         xaxis={

@@ -68,9 +68,9 @@ class Page {
 
   /** The address's parameters: at first those of the link that was followed, and later the open project's. */
   get query() {
-    const { project, view } = this.parts;
+    const { project, view, module } = this.parts;
     if (!view) return location.search;
-    return `?${new URLSearchParams({ ...(project && { project: project.id }), ...(view !== "explore" && { view }) })}`;
+    return `?${new URLSearchParams({ ...(project && { project: project.id }), ...(view !== "explore" && { view }), ...(module && { module }) })}`;
   }
 
   send(command, options, field) {
@@ -101,6 +101,7 @@ class Page {
 
   showStatus() {
     this.offline.hidden = !this.socket.isLost;
+    this.root.dataset.offline = this.socket.isLost;
     this.root.setAttribute("aria-busy", !this.socket.isComplete || this.files.isBusy);
     this.root.dataset.working = Boolean(this.parts.working);
   }

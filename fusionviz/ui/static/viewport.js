@@ -6,6 +6,8 @@ import { Minimap } from "./minimap.js";
 export const ZOOM_STEP = 1.3;
 const DRAG_PIXELS = 4;
 const READABLE_SCALE = 0.7;
+const FEW_BOXES = 16;
+const READABLE_SCALE_OF_FEW = 0.45;
 const LARGEST_FIT = 1.25;
 const LARGEST_SCALE = 3;
 const SMALLEST_LARGE_SCALE = 0.08;
@@ -59,7 +61,7 @@ export class Viewport {
 
   restore({ name, scale, across, down }) {
     const box = this.drawing.box(name);
-    if (!box || this.fittingScale() >= READABLE_SCALE) return;
+    if (!box || this.showsWhole) return;
     this.untouched = false;
     this.place(Math.min(1, Math.max(scale, READABLE_SCALE)), { x: box.x + across, y: box.y + down });
   }
@@ -93,10 +95,15 @@ export class Viewport {
     }
   }
 
+  /** Whether the graph can be read when it is fitted. For an overview of a few boxes, seeing all matters more than size. */
+  get showsWhole() {
+    return this.fittingScale() >= (this.drawing.geometry.ops.length <= FEW_BOXES ? READABLE_SCALE_OF_FEW : READABLE_SCALE);
+  }
+
   /** The whole graph, if it can be read at that size. Fitted, a deep model is a thread, so that starts at its top. */
   showStart() {
     this.untouched = true;
-    if (this.fittingScale() >= READABLE_SCALE) return this.fit();
+    if (this.showsWhole) return this.fit();
     const { ops, width } = this.drawing.geometry;
     const { clientWidth, clientHeight } = this.element;
     const widest = Math.max(...ops.slice(0, 20).map((op) => op.width));
@@ -109,7 +116,7 @@ export class Viewport {
 
   /** Show all of an area if it can be read at that size, and else its top. */
   showArea(area) {
-    if (this.fittingScale() >= READABLE_SCALE) return this.showStart();
+    if (this.showsWhole) return this.showStart();
     const { clientWidth, clientHeight } = this.element;
     const scale = Math.min(1, Math.max(0.9, this.fittingScale(area)), Math.max(0.5, (clientWidth - 2 * MARGIN) / area.width));
     this.untouched = false;

@@ -25,6 +25,7 @@ from fusionviz.workspace.editing import Selection
 from fusionviz.workspace.tab import Tab
 
 _PAGES = {"differences": "Differences", "replay": "Replay", "options": "About the fuser"}
+_SEARCH_NOTE = " Without a proof, the search stops at a time limit, so its result varies from run to run."
 _MOST_PARTS = 60
 
 Side = tuple[str, Entry]
@@ -130,16 +131,16 @@ def _side_by_side(tab: Tab, sides: Sequence[Side]) -> Scene:
     )
     panel = h.section[
         h.h2[f"“{left_name}” {outcome} “{right_name}”"],
-        (bound := bound_text(right)) and hint(f"About {right_name}: {bound}"),
         _adoptions(tab, sides),
         why_not(tab, is_open=True),
         hint(
-            "The parts below add up to that. Click one to see it in both pictures. "
+            "These parts add up to the difference. Click one to see it in both pictures. "
             "Select two ops to ask each fuser about them."
             if parts
             else "The two schedules are the same."
         ),
         h.div[rows],
+        (bound := bound_text(right)) and hint(f"About {right_name}: {bound}", _SEARCH_NOTE),
     ]
     return Scene(panes, key, panel)
 

@@ -24,12 +24,27 @@ def explore_scene(tab: Tab) -> Scene:
     else:
         details = inspector.inspector(tab) if tab.selection.ops else overview.overview(tab)
     panel = [
+        _earlier_work(tab),
         improvement is not None and improvement.is_under_way and progress(tab, "improve", improvement.job),
         state.project.lesson is not None and lesson.lesson_card(tab, state.project.lesson),
         details,
         _copy_to_repeats(tab),
     ]
     return Scene(lambda: [Pane.of(state.entry)], state, panel, dock=dock.dock(tab), actions=actions(tab))
+
+
+def _earlier_work(tab: Tab) -> h.Node:
+    """Until the first edit, a graph that was opened again leads back to the project that has its edits."""
+    if not (tab.project.earlier_work and tab.project.is_untouched):
+        return None
+    return [
+        h.section(".fv-lesson", data_section="earlier-work")[
+            h.p["This is a new project. You have worked on the same graph before."],
+            button(f"Go on with “{row.name}”", send("open-project", project_id=row.id), "fv-primary"),
+        ]
+        for row in tab.library.rows()
+        if row.id == tab.project.earlier_work
+    ]
 
 
 def found_ops(tab: Tab) -> h.Element:

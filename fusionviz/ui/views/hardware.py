@@ -106,7 +106,10 @@ def _roofline(state: State) -> h.Node:
     colours = [palette.BOUNDS[kernel.bound] for kernel in state.cost.kernels]
     bounds = [swatch(colour, f"{name}-bound") for name, colour in palette.BOUNDS.items() if name != "free"]
     return [
-        hint("Each point is a kernel. Click one to see it in the graph, and drag to zoom."),
+        hint(
+            "Each point is a kernel. Click one to see it in the graph, and drag to zoom. "
+            "The roofs are the rates that kernels reach, which on a real device are below its peak figures."
+        ),
         plot(roofline_figure(placed, roofs(graph, hardware), hardware, colours), 520),
         h.div(".fv-key")[bounds],
     ]

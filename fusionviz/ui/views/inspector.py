@@ -79,7 +79,7 @@ def _kernels_panel(tab: Tab, indices: Sequence[int]) -> h.Element:
     return h.section[
         panel_header(None, title, time_text(sum(each.latency for each in kernels), cost.hardware)),
         _grouping_preview(tab, indices),
-        button(["Fuse into one kernel", key_hint("G")], send("group"), "fv-primary fv-wide"),
+        button(["Group into one kernel", key_hint("G")], send("group"), "fv-primary fv-wide"),
         tile_choices(tab, indices),
         h.div[rows],
         len(kernels) > _MOST_KERNELS and hint(f"The first {_MOST_KERNELS} are listed."),

@@ -117,11 +117,11 @@ def _next_steps(tab: Tab) -> h.Element:
         content,
         not (improvement and improvement.is_under_way)
         and button(
-            ["Improve: search for the best schedule", key_hint("I")],
+            ["Improve: search for a faster schedule", key_hint("I")],
             send("improve"),
             "fv-wide",
             aria_label="Improve",
-            title="Searches from your schedule. Locked kernels stay as they are.",
+            title="Searches for a set time, so a second run may find more. Locked kernels stay as they are.",
         ),
     ]
 

@@ -74,11 +74,18 @@ def tools(tab: Tab) -> h.Node:
         tab.is_editing
         and tab.choices.repeats_edits
         and toggle("Editing every repeat", send("toggle-repeats"), True, title="Edit one place only (A)"),
-        history.can_undo and button("↶", send("undo"), "fv-icon", aria_label="Undo", title="Undo (Ctrl+Z)"),
-        history.can_redo
-        and button("↷", send("redo"), "fv-icon", aria_label="Redo", title="Redo (Ctrl+Shift+Z)"),
+        (history.can_undo or history.can_redo)
+        and [
+            _history_button("↶", "Undo", "Ctrl+Z", history.can_undo),
+            _history_button("↷", "Redo", "Ctrl+Shift+Z", history.can_redo),
+        ],
         _view_menu(tab),
     ]
+
+
+def _history_button(icon: str, verb: str, keys: str, is_enabled: bool) -> h.Element:
+    action = send(verb.lower())
+    return button(icon, action, "fv-icon", aria_label=verb, title=f"{verb} ({keys})", disabled=not is_enabled)
 
 
 def _view_menu(tab: Tab) -> h.Element:
@@ -103,7 +110,9 @@ def _view_menu(tab: Tab) -> h.Element:
                 for name, title in _DOCKS.items()
             ),
             h.h3["Edits"],
-            menu_item("Apply to every repeat", send("toggle-repeats"), key="A", is_on=choices.repeats_edits),
+            menu_item(
+                "Edit every repeat at once", send("toggle-repeats"), key="A", is_on=choices.repeats_edits
+            ),
         ],
         h.h3["Zoom"],
         menu_item("Fit the graph", {"data-do": "fit"}, key="F"),
@@ -128,7 +137,7 @@ def legend(tab: Tab) -> h.Node:
         ramp = h.i(".fv-ramp", style=f"background:linear-gradient(90deg,{','.join(palette.COSTS)})")
         colours = h.span["less", ramp, "more time" if colouring == "latency" else "more bytes"]
     has_ops = tab.graph_view.opened or tab.graph_view.fold != "modules"
-    advice = "Click an op, and Shift-click more to fuse them." if has_ops else "Click a module to open it."
+    advice = "Click an op, and Shift-click more to group them." if has_ops else "Click a module to open it."
     return [
         h.span(".fv-grow")[tab.is_editing and f"{advice} Press ? for all keys."],
         colours,
