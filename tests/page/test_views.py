@@ -16,6 +16,7 @@ from tests.support.contest import contest_graph
 from tests.support.graphs import NODE_LIST, UNIT, graph_of
 from tests.support.models import GPT2_DIMS, MINILM_DIMS, RESNET, gpt2, minilm
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
+from tests.support.tabs import Visitor, server
 
 
 def random_project(seed):
@@ -134,3 +135,11 @@ def test_an_open_modules_frame_holds_its_ops_and_no_others(visitor):
                 assert all(distance + inner <= outer for distance, outer, inner in distances)
             else:
                 assert any(distance >= outer + inner for distance, outer, inner in distances)
+
+
+def test_a_reload_returns_to_the_open_module(visitor, tmp_path):
+    graph = fusionviz.load(minilm(), dims=MINILM_DIMS)
+    intake.start_project(visitor.tab, "model", Project(graph, graph.machine()))
+    module = visitor.do("open-group", key="encoder/layer.3/attention").parts["module"]
+    back = Visitor(server(tmp_path / "data"), project=visitor.id, module=module)
+    assert back.text("breadcrumb") == "model › layer.3 › attention"
