@@ -23,7 +23,10 @@ NEUTRAL = "#8a93a0"
 OVER_CAPACITY = "#e5484d"
 BOUNDS = {"memory": "#4f8be0", "compute": "#e3a72f", "launch": "#a57fd6", "free": NEUTRAL}
 """By what bounds a kernel."""
-COSTS = ("#9fb0c6", "#c3bf9c", "#e5c860", "#f3ae3d", "#f58a2e", "#ef6420")
+COSTS = (
+    *("#9fb0c6", "#b1b7b1", "#c3bf9c", "#d4c37e", "#e5c860", "#ecbb4e"),
+    *("#f3ae3d", "#f49c35", "#f58a2e", "#f27727", "#ef6420"),
+)
 """From the cheapest to the costliest."""
 _HEAT = ("#8fb8de", "#9cc7c4", "#b5d3a0", "#d9d97c", "#f2cf5b", "#f7b044", "#f58f35", "#ee6c2b")
 

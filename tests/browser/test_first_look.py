@@ -164,6 +164,7 @@ def test_nothing_is_cut_off_or_covered_and_all_text_can_be_read(visit, skip_link
 
     def check(place):
         explorer.settle(background=True)
+        expect(explorer.page.locator("[data-figure]:not(:has(.main-svg))")).to_have_count(0)
         assert (place, layout_faults(explorer.page), low_contrast(explorer.page)) == (place, [], [])
 
     for name in "ahny":

@@ -17,6 +17,7 @@ from fusionviz.project.store import Quota, content_hash
 from fusionviz.tasks.loader import Opening
 from fusionviz.workspace import library
 from fusionviz.workspace.downloads import make_download
+from fusionviz.workspace.editing import Selection
 from fusionviz.workspace.links import link_text, pack
 from tests.support.graphs import ROOT, WORKED, groups
 from tests.support.tabs import ONE_KERNEL, RETAIN, SKIP, SPILL, Visitor, server
@@ -123,10 +124,11 @@ def test_the_same_command_again_offers_the_earlier_work(tmp_path):
     launch()
     edited = launch().do("retain", "a")
     assert edited.names == ["skip"]  # The untouched project was used again.
-    third = launch().do("select", "a")
+    third = launch().do("dismiss")
     assert third.latency == SPILL
     assert "Go on with “skip”" in third.text("panel") and edited.id in third.parts["region:panel"]
-    assert "Go on with" not in third.do("group", "a", "h").text("panel")
+    third.do("group", "a", "h").tab.select(Selection())
+    assert "Go on with" not in third.do("dismiss").text("panel")
 
 
 def test_only_the_first_tab_gets_the_command_lines_file(tmp_path):

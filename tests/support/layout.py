@@ -38,7 +38,7 @@ _CONTRAST = """() => {
     };
     const low = [];
     for (const each of document.querySelectorAll(".fv *:not(title, option, :disabled, :disabled *)")) {
-        const hasText = [...each.childNodes].some((node) => node.data?.trim());
+        const hasText = [...each.childNodes].some((node) => node instanceof Text && node.data.trim());
         if (!hasText || !each.checkVisibility() || each.closest(".hoverlayer")) continue;
         const grounds = [];
         for (let node = each; node; node = node.parentElement)

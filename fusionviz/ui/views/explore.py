@@ -35,10 +35,10 @@ def explore_scene(tab: Tab) -> Scene:
 
 def _earlier_work(tab: Tab) -> h.Node:
     """Until the first edit, a graph that was opened again leads back to the project that has its edits."""
-    if not (tab.project.earlier_work and tab.project.is_untouched):
+    if tab.selection.ops or not (tab.project.earlier_work and tab.project.is_untouched):
         return None
     return [
-        h.section(".fv-lesson", data_section="earlier-work")[
+        h.section(".fv-earlier-work")[
             h.p["This is a new project. You have worked on the same graph before."],
             button(f"Go on with “{row.name}”", send("open-project", project_id=row.id), "fv-primary"),
         ]
