@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import ceil
-from typing import NamedTuple
 
 from fusionviz.cost.protocol import CostModel, Floor
 from fusionviz.cost.results import KernelCost, TensorUse
@@ -14,32 +13,11 @@ from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import DEFAULT_RULES, Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
-from fusionviz.ir.tensor import Shape
 from fusionviz.tiling.dataflow import Dataflow, Placement
 from fusionviz.tiling.kernel import KernelBody, PlacedKernel, Roles, number_kernel
 from fusionviz.tiling.regions import LoopContext
 
 _REGISTER_BYTES = 4
-
-
-class _Priced(NamedTuple):
-    """The part of a kernel's cost that does not depend on its tensors' names."""
-
-    tile: Shape
-    depth: int | None
-    extents: Shape
-    uses: tuple[TensorUse, ...]
-    latency: float = 0.0
-    launch_time: float = 0.0
-    compute_time: float = 0.0
-    slow_time: float = 0.0
-    cache_time: float = 0.0
-    bytes_loaded: int = 0
-    bytes_stored: int = 0
-    buffer_bytes: int = 0
-    tiles: int = 0
-    accumulators: int = 0
-    steps: int = 0
 
 
 class TileModel(CostModel):
@@ -90,8 +68,7 @@ class TileModel(CostModel):
 
     def _compute_once(self, name: str) -> float:
         """The least compute time of an op: a single tile has the least padding and the fewest steps."""
-        kernel = self._placed(self._body((name,))[1], Roles())
-        return self._compute_whole(kernel)
+        return self._compute_whole(self._placed(self._body((name,))[1], Roles()))
 
     def _compute_in_one_tile(self, kernel: PlacedKernel) -> float:
         return float(Traffic(kernel, self._pooled, LoopContext(), kernel.extents, None).compute_time)
@@ -111,53 +88,22 @@ class TileModel(CostModel):
             raise TileError(
                 "its tiles run by rows; only the contest's rules have a choice of traversal order"
             )
-        hardware = self.hardware
+        hardware, held = self.hardware, self._held_bytes(placement)
         names, body = self._body(ops)
-        held = sum([self.graph.tensor[name].nbytes for name in placement.resident])
-        share = hardware.core_share(held)
-        cache_room = (hardware.cache_capacity - held) if hardware.cache_capacity else 0
         if self.boundary(ops).size:
-            room = hardware.core_capacity - share if tile is None else 0
+            room = hardware.core_capacity - hardware.core_share(held) if tile is None else 0
+            cache_room = max((hardware.cache_capacity or 0) - held, 0)
             kernel = self._placed(body, Roles.of(names, body, placement))
-            priced = self._priced(kernel, tile, depth, room, max(cache_room, 0))
+            cost = self._priced(kernel, tile, depth, room, cache_room)
         else:
-            shape = body.ops[-1].result.shape
-            uses = tuple(TensorUse(each.nbytes, 0, 0, False, False, 0, 0, False) for each in body.tensors)
-            priced = _Priced(shape, None, shape, uses)
-        peak = share + priced.buffer_bytes
-        excesses = {
-            "fast memory": peak - hardware.core_capacity,
-            "cache": -cache_room,
-            "registers": _REGISTER_BYTES * ceil(max(priced.accumulators - hardware.most_accumulators, 0)),
-        }
-        overflows = tuple([(place, size) for place, size in excesses.items() if size > 0])
-        return KernelCost(
-            ops=ops,
-            tile=priced.tile,
-            depth=priced.depth,
-            latency=priced.latency,
-            launch_time=priced.launch_time,
-            compute_time=priced.compute_time,
-            memory_time=max(priced.slow_time, priced.cache_time),
-            bytes_loaded=priced.bytes_loaded,
-            bytes_stored=priced.bytes_stored,
-            peak_fast_bytes=peak,
-            excess_bytes=sum([size for _, size in overflows]),
-            tiles=priced.tiles,
-            extents=priced.extents,
-            resident=placement.resident,
-            copies=placement.copies,
-            _names=names,
-            _uses=priced.uses,
-            cache_time=priced.cache_time,
-            peak_cache_bytes=held if hardware.cache_capacity else 0,
-            overflows=overflows,
-            steps=priced.steps,
-        )
+            shape, uses = body.ops[-1].result.shape, tuple(TensorUse(each.nbytes) for each in body.tensors)
+            cost = KernelCost(tile=shape, extents=shape, _uses=uses)
+        return self._in_schedule(cost, ops, names, placement, held)
 
     def _price_tiled(
         self, kernel: PlacedKernel, tile: Tile, depth: int | None, room: int, cache_room: int
-    ) -> _Priced:
+    ) -> KernelCost:
+        """The cost without the tensors' names, and without the resident tensors in its peak."""
         if tile is None:
             extents, depth = self._tiles.choose(kernel, room, depth, cache_room)
         else:
@@ -180,20 +126,21 @@ class TileModel(CostModel):
             for index, (tensor, counted) in enumerate(zip(body.tensors, traffic.tensors, strict=True))
         )
         loaded = sum(use.loaded_bytes for use in uses)
-        return _Priced(
+        spilled = ceil(max(traffic.accumulators - self.hardware.most_accumulators, 0))
+        return KernelCost(
             tile=extents,
             depth=depth,
             extents=kernel.extents,
-            uses=uses,
+            _uses=uses,
             latency=float(traffic.latency),
             launch_time=float(traffic.launch_time),
             compute_time=float(traffic.compute_time),
-            slow_time=traffic.slow_time,
+            memory_time=max(traffic.slow_time, traffic.cache_time),
             cache_time=traffic.cache_time,
             bytes_loaded=loaded,
             bytes_stored=traffic.bytes_moved - loaded,
-            buffer_bytes=traffic.buffer_bytes,
+            peak_fast_bytes=traffic.buffer_bytes,
             tiles=traffic.tiles,
-            accumulators=traffic.accumulators,
+            overflows=(("registers", _REGISTER_BYTES * spilled),),
             steps=traffic.steps,
         )

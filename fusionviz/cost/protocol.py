@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
@@ -160,6 +161,30 @@ class CostModel(ABC):
     def checkpoint(self) -> None:
         for watcher in self._watchers:
             watcher()
+
+    def _held_bytes(self, placement: Placement) -> int:
+        return sum([self.graph.tensor[name].nbytes for name in placement.resident])
+
+    def _in_schedule(
+        self, cost: KernelCost, ops: tuple[str, ...], names: tuple[str, ...], placement: Placement, held: int
+    ) -> KernelCost:
+        """Complete a cost that equal kernels share: add the names, and the `held` bytes that are resident."""
+        hardware, cache = self.hardware, self.hardware.cache_capacity or 0
+        peak = cost.peak_fast_bytes + hardware.core_share(held)
+        cached = held if cache else 0
+        over = ("fast memory", peak - hardware.core_capacity), ("cache", cached - cache)
+        overflows = tuple([(place, size) for place, size in (*over, *cost.overflows) if size > 0])
+        return replace(
+            cost,
+            ops=ops,
+            _names=names,
+            resident=placement.resident,
+            copies=placement.copies,
+            peak_fast_bytes=peak,
+            peak_cache_bytes=cached,
+            overflows=overflows,
+            excess_bytes=sum([size for _, size in overflows]),
+        )
 
     def _needed_outside(self, ops: tuple[str, ...]) -> list[str]:
         graph, inside = self.graph, set(ops)

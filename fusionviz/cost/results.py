@@ -13,15 +13,15 @@ class TensorUse(NamedTuple):
     """What one kernel does with one tensor."""
 
     nbytes: int
-    buffer_bytes: int
-    loaded_bytes: int
-    stored: bool
-    resident: bool
-    passes: float
+    buffer_bytes: int = 0
+    loaded_bytes: int = 0
+    stored: bool = False
+    resident: bool = False
+    passes: float = 0
     """Elements computed ÷ elements in the result; 0 for a tensor from outside or a view passed through."""
-    work: float
+    work: float = 0
     """Flops for one pass."""
-    online: bool
+    online: bool = False
     """Whether it is an online softmax, which never holds a whole row."""
     cached_bytes: int = 0
     """Read from the shared cache, or left there, without touching slow memory."""
@@ -29,29 +29,29 @@ class TensorUse(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class KernelCost:
-    """The price of one kernel. Times are in cycles."""
+    """The price of one kernel. Times are in cycles. The defaults are those of a free kernel."""
 
-    ops: tuple[str, ...]
-    tile: Shape
-    depth: int | None
-    latency: float
-    launch_time: float
-    compute_time: float
-    memory_time: float
-    bytes_loaded: int
-    bytes_stored: int
-    peak_fast_bytes: int
+    ops: tuple[str, ...] = ()
+    tile: Shape = ()
+    depth: int | None = None
+    latency: float = 0.0
+    launch_time: float = 0.0
+    compute_time: float = 0.0
+    memory_time: float = 0.0
+    bytes_loaded: int = 0
+    bytes_stored: int = 0
+    peak_fast_bytes: int = 0
     """On one core."""
-    excess_bytes: int
+    excess_bytes: int = 0
     """How far it is over capacity; 0 if the kernel fits."""
-    tiles: int
-    extents: Shape
+    tiles: int = 0
+    extents: Shape = ()
     """The shape that the tile divides."""
-    resident: tuple[str, ...]
-    copies: tuple[str, ...]
+    resident: tuple[str, ...] = ()
+    copies: tuple[str, ...] = ()
     """Ops that an earlier kernel computes too."""
-    _names: tuple[str, ...] = field(repr=False)
-    _uses: tuple[TensorUse, ...] = field(repr=False)
+    _names: tuple[str, ...] = field(default=(), repr=False)
+    _uses: tuple[TensorUse, ...] = field(default=(), repr=False)
     order: Order = None
     """The traversal order, under rules that have a choice of it."""
     cache_time: float = 0.0
@@ -118,18 +118,12 @@ class KernelCost:
         return replace(kernel, tile=self.tile, depth=self.depth, order=self.order)
 
     def to_json(self, *, with_cache: bool = False) -> dict[str, Any]:
-        figures = (
-            "latency",
-            "compute_time",
-            "memory_time",
-            "bytes_loaded",
-            "bytes_stored",
-            "peak_fast_bytes",
-        )
+        times = ("latency", "compute_time", "memory_time")
+        sizes = ("bytes_loaded", "bytes_stored", "peak_fast_bytes")
         head: dict[str, Any] = {"ops": list(self.ops), "tile": list(self.tile), "depth": self.depth}
         head |= {"order": self.order} if self.order else {}
         cache = ("cached_bytes", "peak_cache_bytes") if with_cache else ()
-        return head | {name: getattr(self, name) for name in (*figures, *cache)}
+        return head | {name: getattr(self, name) for name in (*times, *sizes, *cache)}
 
 
 @dataclass(frozen=True)
@@ -163,11 +157,10 @@ class ScheduleCost:
         return max((kernel.peak_fast_bytes for kernel in self.kernels), default=0)
 
     def to_json(self) -> dict[str, Any]:
+        with_cache = bool(self.hardware.cache_capacity)
         return {
             "latency": self.latency,
             "seconds": self.seconds,
             "feasible": self.feasible,
-            "kernels": [
-                kernel.to_json(with_cache=bool(self.hardware.cache_capacity)) for kernel in self.kernels
-            ],
+            "kernels": [kernel.to_json(with_cache=with_cache) for kernel in self.kernels],
         }

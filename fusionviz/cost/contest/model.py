@@ -1,7 +1,6 @@
 """The contest's cost model. Every element counts as one byte."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 import rustworkx
@@ -103,10 +102,8 @@ class ContestModel(CostModel):
             rows, columns = ceil_div(height, native_rows), ceil_div(width, native_columns)
             tiles: float = rows * columns
             if not inside.isdisjoint(self.graph.readers[name]):  # As a k-slice it is not padded along k.
-                depth = self.hardware.native_depth
-                tiles = min(
-                    tiles, rows * width / depth, columns * height / depth, self._least_pieces(op.result.shape)
-                )
+                depth, pieces = self.hardware.native_depth, self._least_pieces(op.result.shape)
+                tiles = min(tiles, rows * width / depth, columns * height / depth, pieces)
             compute += op.work * tiles
         return Floor(compute, frozenset(name for each in ops for name in self.graph.op[each].inputs) - inside)
 
@@ -128,10 +125,8 @@ class ContestModel(CostModel):
         for source, reader in links:
             if reader < source < len(ops):
                 raise ScheduleError(f"it lists {ops[reader]!r} before {ops[source]!r}, which that reads")
-        if (
-            len(ops) > 1
-            and len(parts := rustworkx.weakly_connected_components(digraph(len(place), links))) > 1
-        ):
+        parts = rustworkx.weakly_connected_components(digraph(len(place), links)) if len(ops) > 1 else []
+        if len(parts) > 1:
             first, second = sorted(map(min, parts))[:2]
             raise ScheduleError(f"it is not connected: no tensor links {ops[first]!r} with {ops[second]!r}")
         slices = self._numbered(ops)[1]
@@ -147,48 +142,32 @@ class ContestModel(CostModel):
     def _number(self, ops: tuple[str, ...]) -> tuple[tuple[str, ...], Slices]:
         graph, reads = self.graph, boundary_of(self.graph, ops).reads
         number = {name: index for index, name in enumerate((*ops, *reads))}
-        nodes = [
-            ContestTensor(
-                op.result.shape[0],
-                op.result.shape[1],
-                tuple([number[each] for each in op.inputs]),
-                op.kind == "matmul",
-                op.work,
-            )
-            for op in map(graph.op.__getitem__, ops)
-        ]
-        nodes += [ContestTensor(graph.tensor[name].shape[0], graph.tensor[name].shape[1]) for name in reads]
-        slices = self._slices(tuple(nodes))
-        return tuple(number), slices
+        nodes = []
+        for name in number:
+            height, width = graph.tensor[name].shape
+            if number[name] >= len(ops):
+                nodes.append(ContestTensor(height, width))
+            else:
+                op = graph.op[name]
+                operands = tuple([number[each] for each in op.inputs])
+                nodes.append(ContestTensor(height, width, operands, op.kind == "matmul", op.work))
+        return tuple(number), self._slices(tuple(nodes))
 
     def _price_placed(
         self, ops: tuple[str, ...], tile: Tile, depth: int | None, order: Order, placement: Placement
     ) -> KernelCost:
         self.boundary(ops)
-        hardware, (names, slices) = self.hardware, self._numbered(ops)
-        if ephemeral := set(placement.stored).difference(names[index] for index in slices.outputs):
+        (names, slices), stored = self._numbered(ops), set(placement.stored)
+        if ephemeral := stored.difference(names[index] for index in slices.outputs):
             raise ScheduleError(
                 f"{listing(sorted(ephemeral))} is needed outside it, but would be ephemeral and never written"
             )
         resident = frozenset(index for index, name in enumerate(names) if name in placement.resident)
-        written = frozenset(
-            at for at in slices.outputs if at not in resident or names[at] in placement.stored
-        )
-        held = sum(self.graph.tensor[name].nbytes for name in placement.resident)
-        room = hardware.fast_mem_capacity - held if tile is None else 0
+        written = frozenset(at for at in slices.outputs if at not in resident or names[at] in stored)
+        held = self._held_bytes(placement)
+        room = self.hardware.fast_mem_capacity - held if tile is None else 0
         cost = self._priced(ContestKernel(slices, written, resident), tile, depth, order, room)
-        peak = held + cost.peak_fast_bytes
-        excess = max(peak - hardware.fast_mem_capacity, 0)
-        return replace(
-            cost,
-            ops=ops,
-            peak_fast_bytes=peak,
-            excess_bytes=excess,
-            overflows=(("fast memory", excess),) if excess else (),
-            resident=placement.resident,
-            copies=placement.copies,
-            _names=names,
-        )
+        return self._in_schedule(cost, ops, names, placement, held)
 
     def _price_numbered(
         self, kernel: ContestKernel, tile: Tile, depth: int | None, order: Order, room: int
@@ -212,28 +191,21 @@ class ContestModel(CostModel):
                 resident=index in kernel.resident,
                 passes=totals.computed[index] / size,
                 work=node.base_cost * self._least_pieces(node[:2]),
-                online=False,
             )
             for index, node in enumerate(slices.nodes)
         )
         loaded, stored = sum(totals.loaded), sum(uses[index].nbytes for index in kernel.written)
         return KernelCost(
-            ops=(),
             tile=granularity[:2],
             depth=granularity.depth if slices.tail_terms else None,
             latency=totals.latency,
-            launch_time=0.0,
             compute_time=totals.compute_time,
             memory_time=(loaded + stored) / hardware.slow_mem_bandwidth,
             bytes_loaded=loaded,
             bytes_stored=stored,
             peak_fast_bytes=totals.peak,
-            excess_bytes=0,
             tiles=totals.rows * totals.columns,
             extents=(slices.height, slices.width),
-            resident=(),
-            copies=(),
-            _names=(),
             _uses=uses,
             order=granularity.order,
         )
@@ -261,10 +233,9 @@ class ContestModel(CostModel):
                 )
         self._check_depth(slices, depth or deepest)
         rows, columns = ceil_div(slices.height, tile[0]), ceil_div(slices.width, tile[1])
-        if isinstance(order, tuple) and (
-            len(order) != rows * columns or sorted(order) != [*range(len(order))]
-        ):
-            raise TileError(f"its traversal order must list each tile from 0 to {rows * columns - 1:,} once")
+        count = rows * columns
+        if isinstance(order, tuple) and (len(order) != count or sorted(order) != [*range(count)]):
+            raise TileError(f"its traversal order must list each tile from 0 to {count - 1:,} once")
         return Granularity(tile[0], tile[1], depth or deepest, named(order, rows, columns) or "rows")
 
     def _check_depth(self, slices: Slices, depth: int) -> None:
