@@ -43,8 +43,7 @@ def misses(loads: Sequence[CachedLoad], sizes: Mapping[int, int], room: int) -> 
 
 def _passes(load: CachedLoad) -> tuple[Num, dict[LoopId, tuple[Num, Num]]]:
     """The bytes without re-reads; and for each loop that re-reads, its steps and the bytes of one step."""
-    moving = {loop_id for span in load.region.spans for loop_id, _ in span.terms}
-    once = load.nbytes
+    once, moving = load.nbytes, load.region.moving
     for loop_id, loop in load.region.nest.items():
         once = once if loop_id in moving else once / loop.steps
     span, repeats = once, {}

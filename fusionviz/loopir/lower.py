@@ -97,9 +97,9 @@ class _KernelLowering:
 
     def _name_loops(self) -> None:
         for region in self._tiling.tile_loops.values():
-            self._variables |= {
-                span.loop_id: f"i{axis}" for axis, span in enumerate(region.spans) if span.loop_id
-            }
+            for axis, span in enumerate(region.spans):
+                if span.loop_id:
+                    self._variables[span.loop_id] = f"i{axis}"
         bounds = [buffer.bounds for buffers in self._tiling.buffers for buffer in buffers if buffer.bounds]
         sliced = sorted(span.loop_id for each in bounds for span in each.reductions if span.loop_id)
         self._variables |= {loop_id: f"k{number}" for number, loop_id in enumerate(sliced)}
@@ -144,11 +144,10 @@ class _KernelLowering:
 
     def _store(self, index: int, tiled: TileBuffer, source: Buffer) -> None:
         """Write a kept result. A region that a loop computes again is written only the first time."""
-        moving = {loop_id for span in tiled.region.spans for loop_id, _ in span.terms}
         first_time = [
             Within(self._step(loop_id), loop.first, loop.first + 1)
             for loop_id, loop in tiled.region.nest.items()
-            if loop_id not in moving
+            if loop_id not in tiled.region.moving
         ]
         if index in self._kernel.stored:
             self._place(tiled, BufferStore(self._whole_tensor(index, MemorySpace.SLOW), source), *first_time)
@@ -244,9 +243,7 @@ class _KernelLowering:
     def _whole_tensor(self, index: int, space: MemorySpace) -> Buffer:
         if (index, space) not in self._whole:
             tensor = self._body.tensors[index]
-            region = tuple(
-                Range(f"d{axis}", constant(0), constant(size)) for axis, size in enumerate(tensor.shape)
-            )
+            region = tuple(self._range(f"d{at}", Span(0, size), {}) for at, size in enumerate(tensor.shape))
             suffix = "" if space is MemorySpace.SLOW else "retained"
             self._whole[index, space] = self._declarations.buffer(
                 tensor, suffix, space, region, tensor.shape, self._storage[index]

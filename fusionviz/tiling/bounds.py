@@ -65,7 +65,7 @@ def _indexed(
     reductions: Sequence[Span],
     table_is_loaded: bool,
 ) -> tuple[Region | None, bool]:
-    spans = []
+    spans, result = [], op.result.shape
     one_to_one, in_reduction = not reductions, False
     for axis, index in enumerate(indices):
         if type(index) is Index:
@@ -76,9 +76,7 @@ def _indexed(
             elif stride == 1 and not offset and reduction is None:
                 span = region.spans[result_axis]
             else:
-                span = _affine_span(
-                    index, region.spans[result_axis], op.result.shape[result_axis], reductions
-                )
+                span = _affine_span(index, region.spans[result_axis], result[result_axis], reductions)
                 one_to_one &= stride == 1
             if padded:
                 if not shape[axis] or (clipped := context.clip(span, nest, shape[axis])) is None:
@@ -94,9 +92,7 @@ def _indexed(
             span = Span(0, shape[axis])
         spans.append(span)
     if one_to_one:
-        used = [
-            op.result.shape[index[0]] for index in indices if type(index) is Index and index[0] is not None
-        ]
+        used = [result[index.axis] for index in indices if type(index) is Index and index.axis is not None]
         one_to_one = prod(used) == op.result.elements
     return Region(nest if in_reduction or not reductions else region.nest, tuple(spans)), one_to_one
 

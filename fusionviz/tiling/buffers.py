@@ -16,6 +16,7 @@ from fusionviz.tiling.reshape import unsplit
 
 # Each residual block with a sliced reduction can double the requests for its input. This stops the doubling.
 MAX_REQUESTS = 256
+_TOO_TANGLED = f"it reads one tensor in more than {MAX_REQUESTS} ways; use a larger depth or split the kernel"
 
 
 @dataclass(slots=True, eq=False)
@@ -87,9 +88,8 @@ class Tiling:
         buffers: list[TileBuffer] = []
         contains = self.context.contains
         for request in requests:
-            new = TileBuffer(
-                _hoisted(self.context, request.region), request.tile_loop, request.one_to_one, [request]
-            )
+            region = _hoisted(self.context, request.region)
+            new = TileBuffer(region, request.tile_loop, request.one_to_one, [request])
             for old in buffers:
                 if contains(old.region, new.region):
                     alike = old.one_to_one and new.one_to_one and old.tile_loop == new.tile_loop
@@ -121,20 +121,14 @@ class Tiling:
         # An online softmax must not take in the values that a concat or a pad puts beside it.
         keeps_rows = self._body.ops[index].access not in (CONCAT, PAD)
         for request in self.requests[index]:
-            depth_loop = request.depth_loop if keeps_rows else None
-            request.operands = [
-                self._request(
-                    source,
-                    region,
-                    request.tile_loop,
-                    request.reader,
-                    request.one_to_one and exact,
-                    depth_loop,
-                )
-                for source, (region, exact) in zip(
-                    self._body.operands[index], self._bounds(index, request.region).operands, strict=True
-                )
-            ]
+            request.operands = self._request_operands(
+                index,
+                self._bounds(index, request.region),
+                request.tile_loop,
+                request.reader,
+                request.one_to_one,
+                request.depth_loop if keeps_rows else None,
+            )
 
     def _compute(self, index: int) -> None:
         op, kernel = self._body.ops[index], self.kernel
@@ -147,12 +141,9 @@ class Tiling:
         for buffer in buffers:
             buffer.in_registers = in_registers
             buffer.bounds = bounds = self._bounds(index, buffer.region)
-            buffer.operands = operands = [
-                self._request(source, region, buffer.tile_loop, index, elementwise and exact, None)
-                for source, (region, exact) in zip(self._body.operands[index], bounds.operands, strict=True)
-            ]
-            if op.kind == "matmul" and bounds.reductions and operands and operands[0]:
-                operands[0].depth_loop = bounds.reductions[0].loop_id
+            buffer.operands = self._request_operands(index, bounds, buffer.tile_loop, index, elementwise)
+            if op.kind == "matmul" and bounds.reductions and buffer.operands and (left := buffer.operands[0]):
+                left.depth_loop = bounds.reductions[0].loop_id
 
     def _bounds(self, index: int, region: Region) -> Bounds:
         body = self._body
@@ -160,38 +151,35 @@ class Tiling:
         is_loaded = bool(operands) and operands[0] >= len(body.ops)
         # A reduce takes its input in slices only if that is loaded for it alone.
         may_slice = op.access is not REDUCE or (is_loaded and len(body.readers[operands[0]]) == 1)
-        return infer_bounds(
-            self.context, op, index_map, shapes, region, self.depth if may_slice else None, is_loaded
-        )
+        depth = self.depth if may_slice else None
+        return infer_bounds(self.context, op, index_map, shapes, region, depth, is_loaded)
 
-    def _request(
+    def _request_operands(
         self,
-        source: int,
-        region: Region | None,
+        index: int,
+        bounds: Bounds,
         tile_loop: int,
         reader: int | None,
         one_to_one: bool,
-        depth_loop: LoopId | None,
-    ) -> Request | None:
-        if region is None or not self._body.tensors[source].elements:
-            return None
-        requests = self.requests[self.kernel.same_as.get(source, source)]
-        if len(requests) == MAX_REQUESTS:
-            raise TooTangledError(
-                f"it reads one tensor in more than {MAX_REQUESTS} ways; "
-                "use a larger depth or split the kernel"
-            )
-        requests.append(request := Request(region, tile_loop, reader, one_to_one, depth_loop))
-        return request
+        depth_loop: LoopId | None = None,
+    ) -> list[Request | None]:
+        """Record an op's request for each of its operands. None for one of which it reads nothing."""
+        made: list[Request | None] = []
+        for source, (region, exact) in zip(self._body.operands[index], bounds.operands, strict=True):
+            if region is None or not self._body.tensors[source].elements:
+                made.append(None)
+                continue
+            requests = self.requests[self.kernel.same_as.get(source, source)]
+            if len(requests) == MAX_REQUESTS:
+                raise TooTangledError(_TOO_TANGLED)
+            requests.append(Request(region, tile_loop, reader, one_to_one and exact, depth_loop))
+            made.append(requests[-1])
+        return made
 
     def _widen_to_rows(self, index: int) -> None:
         """A softmax or a norm computes whole rows, whatever is requested, unless it is an online softmax."""
-        op, axes, requests = (
-            self._body.ops[index],
-            self._body.accesses[index][0].normalized,
-            self.requests[index],
-        )
-        shape = op.result.shape
+        op, requests = self._body.ops[index], self.requests[index]
+        shape, axes = op.result.shape, self._body.accesses[index][0].normalized
         is_candidate = op.kind == "softmax" and index not in self.kernel.kept and len(axes) == 1
         if (
             is_candidate
@@ -201,11 +189,9 @@ class Tiling:
             self.online.add(index)
             return
         for request in requests:
-            if request.region.share_of is None:
-                spans = [
-                    Span(0, shape[at]) if at in axes else span for at, span in enumerate(request.region.spans)
-                ]
-                request.region = Region(request.region.nest, tuple(spans))
+            if (region := request.region).share_of is None:
+                spans = [Span(0, shape[at]) if at in axes else span for at, span in enumerate(region.spans)]
+                request.region = Region(region.nest, tuple(spans))
 
     def _is_k_slice(self, request: Request, axis: int, extent: int) -> bool:
         """Whether a matmul requests its left operand in slices that step along exactly this axis."""
@@ -233,9 +219,7 @@ def _hoisted(context: LoopContext, region: Region) -> Region:
     """
     if not region.nest:
         return region
-    moving = {span.loop_id for span in region.spans}
-    moving.update([loop_id for span in region.spans for loop_id, _ in span.outer])
-    nest = dict(region.nest)
+    nest, moving = dict(region.nest), region.moving
     for innermost, loop in reversed(region.nest.items()):
         if innermost[0] in context.parallel:
             break

@@ -46,9 +46,8 @@ def boundary_of(graph: Graph, ops: tuple[str, ...]) -> Boundary:
     if not ops:
         raise ScheduleError("it has no ops")
     if len(inside) < len(ops):
-        raise ScheduleError(
-            f"it lists {listing(sorted({name for name in ops if ops.count(name) > 1}))} twice"
-        )
+        repeated = sorted({name for name in ops if ops.count(name) > 1})
+        raise ScheduleError(f"it lists {listing(repeated)} twice")
     reads: dict[str, None] = {}
     size = 0
     for name in ops:
@@ -88,9 +87,8 @@ class Dataflow:
         except ScheduleError as error:
             raise ScheduleError(f"kernel {kernel_label(len(self.boundaries))}: {error}") from None
         if len(self.home) < len(graph.ops):
-            raise ScheduleError(
-                f"no kernel computes {listing(name for name in graph.op if name not in self.home)}"
-            )
+            missing = (name for name in graph.op if name not in self.home)
+            raise ScheduleError(f"no kernel computes {listing(missing)}")
         self._find_live_ranges()
 
     def storage(self, tensor: str) -> str:
@@ -114,10 +112,9 @@ class Dataflow:
         return None if self.is_read_after(index, tensor) else f"no kernel after {label} reads {tensor!r}"
 
     def live_range_at(self, index: int, tensor: str) -> LiveRange | None:
-        storage = self.storage(tensor)
-        return next(
-            (live for live in self.live_ranges.get(storage, ()) if live.first <= index <= live.last), None
-        )
+        """Of two ranges that meet at the kernel, this is the later, which the kernel itself retains."""
+        ranges = reversed(self.live_ranges.get(self.storage(tensor), ()))
+        return next((live for live in ranges if live.first <= index <= live.last), None)
 
     def placements(self) -> list[Placement]:
         """One for each kernel. The list is shared between callers."""
@@ -179,9 +176,8 @@ class Dataflow:
             for name in kernel.retain:
                 storage = self._retained_storage(index, name)
                 if storage is not None and self.live_range_at(index, storage) is None:
-                    self.live_ranges.setdefault(storage, []).append(
-                        LiveRange(storage, index, self.readers[storage][-1])
-                    )
+                    live = LiveRange(storage, index, self.readers[storage][-1])
+                    self.live_ranges.setdefault(storage, []).append(live)
             for name in kernel.release:
                 self._check_known(index, name)
                 if live_ranges := self.live_ranges.get(self.storage(name)):

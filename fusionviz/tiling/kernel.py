@@ -187,6 +187,5 @@ def _covers(index: object, extent: int, result: Shape, reductions: Shape) -> boo
     if index.reduction is None:
         return count >= extent
     reach = window_reach(reductions[index.reduction], index.dilation)
-    return (index.stride <= reach or count == 1) and (
-        count - 1
-    ) * index.stride + index.offset + reach >= extent
+    has_no_gaps = index.stride <= reach or count == 1
+    return has_no_gaps and (count - 1) * index.stride + index.offset + reach >= extent

@@ -109,6 +109,11 @@ class Region(NamedTuple):
     gathered: bool = False
     """Whether the spans index a gather's result. Which rows those are is known only at run time."""
 
+    @property
+    def moving(self) -> set[LoopId]:
+        """The loops whose steps move the region."""
+        return {loop_id for span in self.spans for loop_id, _ in span.terms}
+
 
 def whole(shape: Shape) -> tuple[Span, ...]:
     return tuple(Span(0, extent) for extent in shape)
@@ -152,9 +157,8 @@ class LoopContext(Batch):
             return nest, Span(0, extent)
         self._opened += 1
         loop_id, trips = (self._opened,), ceil_div(extent, size)
-        return {**nest, loop_id: Loop(trips, 0, trips)}, Span(
-            0, size, loop_id, size, 0, extent, is_partition=True
-        )
+        span = Span(0, size, loop_id, size, 0, extent, is_partition=True)
+        return {**nest, loop_id: Loop(trips, 0, trips)}, span
 
     def split(self, loop_id: LoopId, factor: Num) -> tuple[LoopId, LoopId]:
         """The ids of a loop's outer and inner parts. Equal splits get equal ids."""
@@ -174,8 +178,8 @@ class LoopContext(Batch):
             self.parallel.add(loop_id[0])
         return loop_id
 
-    def runs_fully(self, loop: Loop) -> bool:
-        return self.holds(loop.steps == loop.trips)
+    def runs_fully(self, *loops: Loop) -> bool:
+        return all(self.holds(loop.steps == loop.trips) for loop in loops)
 
     def is_whole(self, span: Span, extent: int) -> bool:
         return span.loop_id is None and self.holds((span.lo == 0) & (span.hi == extent))
@@ -212,9 +216,8 @@ class LoopContext(Batch):
         # If an edge cuts the span at every step, the part that remains may move by a smaller stride.
         last_start, first_end = maximum(span.start_at(last), 0), minimum(span.end_at(first), extent)
         stride = minimum(span.stride, maximum(last_start - floor, ceiling - first_end))
-        return nest, Span(
-            last_start - last * stride, first_end - first * stride, loop_id, stride, floor, ceiling
-        )
+        lo, hi = last_start - last * stride, first_end - first * stride
+        return nest, Span(lo, hi, loop_id, stride, floor, ceiling)
 
     def _clip_between_blocks(self, span: Span, nest: Nest, extent: int) -> tuple[Nest, Span] | None:
         """Clip a span of several loops, if the cuts fall between the steps of the slowest."""
@@ -229,12 +232,9 @@ class LoopContext(Batch):
 
     def contains(self, big: Region, small: Region) -> bool:
         """Whether `big` holds `small` at every step. Both must have only the loops that refill them."""
-        if (
-            big.gathered
-            or small.gathered
-            or big.share_of != small.share_of
-            or len(big.nest) > len(small.nest)
-        ):
+        if big.gathered or small.gathered or big.share_of != small.share_of:
+            return False
+        if len(big.nest) > len(small.nest):
             return False
         inside: Num = True
         for (loop_id, outer), (other_id, inner) in zip(big.nest.items(), small.nest.items(), strict=False):
@@ -273,22 +273,15 @@ def _span_contains(context: LoopContext, wide: Span, narrow: Span, nest: Nest) -
         inside = inside & (stride == other_stride)
     if rest:
         block, stride = hull(narrow._replace(outer=rest[:-1]), nest), shared[-1][1]
-        narrow = Span(
-            block.lo, block.hi, wide.loop_id, stride, block.lo + first * stride, block.hi + last * stride
-        )
+        floor, ceiling = block.lo + first * stride, block.hi + last * stride
+        narrow = Span(block.lo, block.hi, wide.loop_id, stride, floor, ceiling)
     # With equal strides the gap between two ends is monotonic, so the first and last steps decide.
     steps = [first, last]
     if not context.holds(wide.stride == narrow.stride):  # Otherwise also check where an end meets an edge.
-        turns = [
-            edge // span.stride
-            for span in (wide, narrow)
-            for edge in (span.floor - span.lo, span.ceiling - span.hi)
-        ]
-        steps += [minimum(maximum(turn + after, first), last) for turn in turns for after in (0, 1)]
+        for span in (wide, narrow):
+            for turn in ((span.floor - span.lo) // span.stride, (span.ceiling - span.hi) // span.stride):
+                steps += [minimum(maximum(step, first), last) for step in (turn, turn + 1)]
     for step in steps:
-        inside = (
-            inside
-            & (wide.start_at(step) <= narrow.start_at(step))
-            & (narrow.end_at(step) <= wide.end_at(step))
-        )
+        starts_inside = wide.start_at(step) <= narrow.start_at(step)
+        inside = inside & starts_inside & (narrow.end_at(step) <= wide.end_at(step))
     return inside

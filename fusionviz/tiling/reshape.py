@@ -1,6 +1,6 @@
 """Bounds inference across a reshape. It may split or fuse loops, so that each still moves one axis."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from math import prod
@@ -15,9 +15,7 @@ def reshape_region(context: LoopContext, region: Region, shape: Shape, target: S
     nest, spans, exact = region.nest, list(whole(target)), True
     for axes, target_axes in axis_groups(shape, target):
         flat = flatten(context, nest, [region.spans[axis] for axis in axes], [shape[axis] for axis in axes])
-        split = (
-            None if flat is None else unflatten(context, nest, flat, [target[axis] for axis in target_axes])
-        )
+        split = flat and unflatten(context, nest, flat, [target[axis] for axis in target_axes])
         if split is None:
             exact = False
             continue
@@ -82,13 +80,11 @@ def unflatten(
 
 
 def _whole_rows(context: LoopContext, flat: Span, width: int) -> Span | None:
-    numbers = (flat.lo, flat.hi, flat.floor, flat.ceiling, *(stride for _, stride in flat.terms))
-    if not context.holds(sum(number % width for number in numbers) == 0):
+    numbers = flat.lo, flat.hi, flat.stride, flat.floor, flat.ceiling
+    if not context.holds(sum(n % width for n in (*numbers, *(stride for _, stride in flat.outer))) == 0):
         return None
+    lo, hi, stride, floor, ceiling = (n // width for n in numbers)
     outer = tuple((loop_id, stride // width) for loop_id, stride in flat.outer)
-    lo, hi, stride, floor, ceiling = (
-        n // width for n in (flat.lo, flat.hi, flat.stride, flat.floor, flat.ceiling)
-    )
     return Span(lo, hi, flat.loop_id, stride, floor, ceiling, outer)
 
 
@@ -100,16 +96,10 @@ def _fuse_loops(context: LoopContext, nest: Nest, flat: Span, width: int) -> tup
         straddles = (outer_stride % width != 0) & (width % outer_stride != 0)
         if not context.holds(straddles & (outer_stride == stride * nest[inner].trips)):
             continue
-        if (
-            context.runs_fully(nest[outer])
-            and context.runs_fully(nest[inner])
-            and context.is_rigid(flat, nest)
-        ):
-            loop_id, trips = (
-                context.fuse(outer, inner, nest[inner].trips),
-                nest[outer].trips * nest[inner].trips,
-            )
-            nest = dict(_replaced(nest, (outer, inner), {loop_id: Loop(trips, 0, trips)}))
+        if context.runs_fully(nest[outer], nest[inner]) and context.is_rigid(flat, nest):
+            loop_id = context.fuse(outer, inner, nest[inner].trips)
+            trips = nest[outer].trips * nest[inner].trips
+            nest = _replaced(nest, (outer, inner), {loop_id: Loop(trips, 0, trips)})
             terms = (*flat.terms[:place], (loop_id, stride), *flat.terms[place + 2 :])
             return _fuse_loops(context, nest, linear(terms, flat.lo, flat.hi, nest), width)
     return nest, flat
@@ -129,7 +119,7 @@ def _split_loop(context: LoopContext, nest: Nest, flat: Span, width: int) -> tup
             break
         high, low = context.split(loop_id, factor)
         parts = {high: Loop(trips // factor, 0, trips // factor), low: Loop(factor, 0, factor)}
-        nest = dict(_replaced(nest, (loop_id,), parts))
+        nest = _replaced(nest, (loop_id,), parts)
         terms = (*flat.terms[:place], (high, width), (low, stride), *flat.terms[place + 1 :])
         if loop_id == flat.loop_id:
             return nest, linear(terms, flat.lo, flat.hi, nest)
@@ -138,9 +128,7 @@ def _split_loop(context: LoopContext, nest: Nest, flat: Span, width: int) -> tup
 
 
 def _within_one_row(context: LoopContext, nest: Nest, flat: Span, width: int) -> tuple[Span, Span] | None:
-    row_terms = [
-        (loop_id, stride // width) for loop_id, stride in flat.terms if context.holds(stride % width == 0)
-    ]
+    row_terms = [(each, stride // width) for each, stride in flat.terms if context.holds(stride % width == 0)]
     row_loops = {loop_id for loop_id, _ in row_terms}
     column_terms = [term for term in flat.terms if term[0] not in row_loops]
     if flat.loop_id not in row_loops:
@@ -161,10 +149,10 @@ def unsplit(context: LoopContext, region: Region) -> Region:
     for high, low in pairwise(region.nest):
         if len(high) == 1 or high[-1] % 2 or low != (*high[:-1], high[-1] + 1):
             continue
-        if not (context.runs_fully(region.nest[high]) and context.runs_fully(region.nest[low])):
+        if not context.runs_fully(region.nest[high], region.nest[low]):
             continue
         trips = region.nest[high].trips * region.nest[low].trips
-        nest = dict(_replaced(region.nest, (high, low), {high[:-1]: Loop(trips, 0, trips)}))
+        nest = _replaced(region.nest, (high, low), {high[:-1]: Loop(trips, 0, trips)})
         spans = [_joined(context, span, region.nest, nest, high, low) for span in region.spans]
         if all(span is not None for span in spans):
             return unsplit(context, region._replace(nest=nest, spans=tuple(filter(None, spans))))
@@ -181,19 +169,13 @@ def _joined(
         return None
     if not context.holds(strides[high] == strides[low] * before[low].trips):
         return None
-    terms = [
-        (high[:-1] if loop_id == low else loop_id, stride)
-        for loop_id, stride in span.terms
-        if loop_id != high
-    ]
+    terms = [(high[:-1] if each == low else each, stride) for each, stride in span.terms if each != high]
     if span.loop_id not in (high, low):
         return span._replace(outer=tuple(terms[:-1]))
     return linear(terms, span.lo, span.hi, after) if context.is_rigid(span, before) else None
 
 
-def _replaced(nest: Nest, old: tuple[LoopId, ...], new: Nest) -> Iterator[tuple[LoopId, Loop]]:
-    for loop_id, loop in nest.items():
-        if loop_id == old[0]:
-            yield from new.items()
-        elif loop_id not in old:
-            yield loop_id, loop
+def _replaced(nest: Nest, old: tuple[LoopId, ...], new: Nest) -> Nest:
+    """The nest with `new` in place of the adjacent loops `old`."""
+    loops, at = list(nest.items()), list(nest).index(old[0])
+    return dict([*loops[:at], *new.items(), *loops[at + len(old) :]])
