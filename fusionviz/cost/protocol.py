@@ -187,11 +187,9 @@ class CostModel(ABC):
         )
 
     def _needed_outside(self, ops: tuple[str, ...]) -> list[str]:
-        graph, inside = self.graph, set(ops)
         self.boundary(ops)
-        return [
-            name for name in ops if name in graph.output_set or not inside.issuperset(graph.readers[name])
-        ]
+        inside, outputs, readers = set(ops), self.graph.output_set, self.graph.readers
+        return [name for name in ops if name in outputs or not inside.issuperset(readers[name])]
 
     def _check(self, ops: tuple[str, ...]) -> Boundary:
         boundary = boundary_of(self.graph, ops)

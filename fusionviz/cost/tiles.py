@@ -49,9 +49,8 @@ class TileChooser:
 
         A given `depth` is kept. Among equally fast tiles, fewer bytes win, then fewer steps and tiles.
         """
-        if kernel.body.ops[0].family is Family.OPAQUE or _one_tile_is_best(
-            kernel, self._hardware, room, depth
-        ):
+        is_opaque = kernel.body.ops[0].family is Family.OPAQUE
+        if is_opaque or _one_tile_is_best(kernel, self._hardware, room, depth):
             return kernel.extents, depth
         best, score = _best(*self._coarse(kernel, depth, cache_room), room)
         for _ in range(_REFINEMENTS if score[_BUFFERS] <= room else 0):
@@ -65,15 +64,10 @@ class TileChooser:
         depths, natural = _depth_extents(kernel), _natural_sizes(kernel)
         deepest = max(depths, default=1)
         axes = [_coarse_sizes(extent, natural) for extent in kernel.extents]
-        axes.append(
-            sorted({*_coarse_sizes(deepest, ()), *depths}) if depth is None else [min(depth, deepest)]
-        )
+        axes.append([min(depth, deepest)] if depth else sorted({*_coarse_sizes(deepest, ()), *depths}))
         squares = [(*kernel.full_tile(size), min(depth or size, deepest)) for size in SQUARE_TILES]
-        return self._price(
-            kernel,
-            np.vstack([_grid(axes, _COARSE_CANDIDATES), np.array(squares, dtype=np.int64)]),
-            cache_room,
-        )
+        grid = np.vstack([_grid(axes, _COARSE_CANDIDATES), squares], dtype=np.int64)
+        return self._price(kernel, grid, cache_room)
 
     def _price_near(
         self, kernel: PlacedKernel, depth: int | None, cache_room: int, best: tuple[int, ...]
@@ -182,10 +176,8 @@ def _sizes_near(size: int, extent: int, multiples: Iterable[int]) -> list[int]:
     if size <= isqrt(extent):
         sizes = set(_thinned(range(low, high + 1), 48))
     else:
-        sizes = {
-            ceil_div(extent, count)
-            for count in _thinned(range(ceil_div(extent, high), extent // low + 1), 48)
-        }
+        counts = _thinned(range(ceil_div(extent, high), extent // low + 1), 48)
+        sizes = {ceil_div(extent, count) for count in counts}
     sizes |= {min(round_up(each, multiple), extent) for each in sizes for multiple in multiples}
     return sorted({size, *sizes})
 
@@ -206,6 +198,5 @@ def _grid(axes: list[list[int]], budget: int) -> Candidates:
     for axis in range(len(axes)):
         if prod(map(len, axes)) > budget:
             axes[axis] = axes[axis][:1]
-    return np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1, dtype=np.int64).reshape(
-        -1, len(axes)
-    )
+    columns = np.meshgrid(*axes, indexing="ij", copy=False)
+    return np.stack(columns, axis=-1, dtype=np.int64).reshape(-1, len(axes))

@@ -87,15 +87,12 @@ class Traffic:
         self.cache_time: Num = 0.0
         slow_bytes = longer = shorter = 0
         for loop in self._loops:
-            computing, moving = (
-                loop.compute_time / loop.occupancy,
-                loop.slow_bytes / hardware.reached_bandwidth,
-            )
+            computing = loop.compute_time / loop.occupancy
+            moving = loop.slow_bytes / hardware.reached_bandwidth
             if hardware.cache_bandwidth is not None:
                 # Each core has its own port to the cache, so idle cores leave part of its bandwidth unused.
-                caching = loop.core_bytes / (
-                    hardware.cache_bandwidth * hardware.memory_efficiency * loop.occupancy
-                )
+                bandwidth = hardware.cache_bandwidth * hardware.memory_efficiency * loop.occupancy
+                caching = loop.core_bytes / bandwidth
                 self.cache_time, moving = self.cache_time + caching, maximum(moving, caching)
             self.compute_time, slow_bytes = self.compute_time + computing, slow_bytes + loop.slow_bytes
             longer = longer + maximum(computing, moving)
@@ -211,12 +208,10 @@ class Traffic:
                 self.accumulators = self.accumulators + sums.largest(region)
             computed = self._padded(index, buffer, computed) if region.share_of is None else computed
         elif hardware.cores > 1 and hardware.warp_size:
-            computed = maximum(
-                computed, sums.fills(context, region.nest) * hardware.warp_size / (op.terms or 1)
-            )
-        steps = (
-            0 if op.family is Family.VIEW or not buffer.bounds else sums.fills(context, buffer.bounds.nest)
-        )
+            whole_warps = sums.fills(context, region.nest) * hardware.warp_size / (op.terms or 1)
+            computed = maximum(computed, whole_warps)
+        bounds = None if op.family is Family.VIEW else buffer.bounds
+        steps = sums.fills(context, bounds.nest) if bounds else 0
         self.steps = self.steps + steps
         time = computed * (hardware.work(op) / full) / self._rate(index)
         loop = self._loops[buffer.tile_loop]
@@ -228,11 +223,8 @@ class Traffic:
         if hardware.native_tile != (1, 1):
             groups = list(zip((index_map.rows, index_map.columns), hardware.native_tile, strict=True))
             computed = sums.padded_elements(self._context, buffer.region, groups)
-        if (
-            (native := hardware.native_depth) == 1
-            or not (extent := index_map.reductions[0])
-            or not buffer.bounds
-        ):
+        native, extent = hardware.native_depth, index_map.reductions[0]
+        if native == 1 or not extent or not buffer.bounds:
             return computed
         size = buffer.bounds.reductions[0].hi
         full = ceil_div(extent, size) - 1

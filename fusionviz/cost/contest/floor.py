@@ -16,9 +16,8 @@ def least_compute(slices: Slices, hardware: Hardware) -> float:
             if each.feeds_tail:
                 share = demand.terms / hardware.native_depth
             elif not each.is_tile:
-                share = _least_steps(slices, demand, hardware)
-                for along, extent, native in zip(each[1:3], node[:2], hardware.native_tile, strict=True):
-                    share *= ceil_div(extent, native) if along is Along.WHOLE else 1
+                pieces = each.across(Along.WHOLE, *map(ceil_div, node[:2], hardware.native_tile))
+                share = _least_steps(slices, demand, hardware) * pieces
             rows, columns = _least_grid(demand, hardware)
             costs.append(node.base_cost * share * rows * columns)
         total += max(costs)
@@ -34,10 +33,7 @@ def least_loads(slices: Slices, hardware: Hardware) -> dict[int, int]:
         for demand in demands if Along.STEP in each[1:3] and ways[each.tensor] == 1 else ():
             if _least_steps(slices, demand, hardware) > 1:
                 rows, columns = _least_grid(demand, hardware)
-                again = (1 if each.rows is Along.TILE else rows) * (
-                    1 if each.columns is Along.TILE else columns
-                )
-                times = max(times, again)
+                times = max(times, rows * columns // each.across(Along.TILE, rows, columns))
         loads[each.tensor] = node.height * node.width * times
     return loads
 
@@ -48,9 +44,7 @@ def least_buffers(slices: Slices) -> dict[int, int]:
     for each, demands in slices.loaded.items():
         if any(demand.terms for demand in demands):
             node = slices.nodes[each.tensor]
-            size = (node.height if each.rows is Along.WHOLE else 1) * (
-                node.width if each.columns is Along.WHOLE else 1
-            )
+            size = each.across(Along.WHOLE, node.height, node.width)
             buffers[each.tensor] = max(size, buffers.get(each.tensor, 0))
     return buffers
 

@@ -11,20 +11,12 @@ class ContestFlow(Dataflow):
             return f"{kernel_label(index)} does not compute {tensor!r}, and the contest retains only results"
         readers = [reader for reader in self.readers.get(tensor, ()) if reader > index]
         if readers and readers[0] > index + 1:
-            return (
-                f"the contest retains a tensor for one kernel, and {kernel_label(index + 1)} does not read it"
-            )
+            following = kernel_label(index + 1)
+            return f"the contest retains a tensor for one kernel, and {following} does not read it"
         written = any(tensor in self._outputs(at) for at in range(len(self.kernels)) if at != index)
         if len(readers) > 1 and not written:
             return f"a retained tensor is not written, and {kernel_label(readers[1])} needs {tensor!r} too"
         return super().retention_obstacle(index, tensor)
-
-    def live_range_at(self, index: int, tensor: str) -> LiveRange | None:
-        # A tensor may both arrive and be retained again. The later range is the one this kernel controls.
-        return next(
-            (live for live in reversed(self.live_ranges.get(tensor, ())) if live.first <= index <= live.last),
-            None,
-        )
 
     def _place(self) -> list[Placement]:
         placements = []
@@ -33,9 +25,8 @@ class ContestFlow(Dataflow):
         for index, kernel in enumerate(self.kernels):
             for name in self.boundaries[index].reads:
                 if name in self.home and name not in written and name not in arriving:
-                    raise ScheduleError(
-                        f"kernel {kernel_label(index)}: it reads {name!r}, {self._why_unwritten(name, index)}"
-                    )
+                    reason = self._why_unwritten(name, index)
+                    raise ScheduleError(f"kernel {kernel_label(index)}: it reads {name!r}, {reason}")
             stored = tuple(name for name in self._outputs(index) if name not in kernel.retain)
             written.update(stored)
             resident = tuple(dict.fromkeys((*arriving, *kernel.retain)))
@@ -43,9 +34,8 @@ class ContestFlow(Dataflow):
             arriving = kernel.retain
         for name in self.graph.outputs:
             if name not in written:
-                raise ScheduleError(
-                    f"{name!r} is an output of the graph, {self._why_unwritten(name, len(placements))}"
-                )
+                reason = self._why_unwritten(name, len(placements))
+                raise ScheduleError(f"{name!r} is an output of the graph, {reason}")
         return placements
 
     def _outputs(self, index: int) -> list[str]:
@@ -55,27 +45,21 @@ class ContestFlow(Dataflow):
 
     def _why_unwritten(self, name: str, before: int) -> str:
         index = max(at for at in range(before) if name in self.kernels[at].ops)
+        label = kernel_label(index)
         if name in self.kernels[index].retain:
-            return (
-                f"which {kernel_label(index)} retains, so that it is never written and lasts one kernel only"
-            )
+            return f"which {label} retains, so that it is never written and lasts one kernel only"
         return (
-            f"which is ephemeral in {kernel_label(index)} and so is never written; "
+            f"which is ephemeral in {label} and so is never written; "
             "recompute it, or put all its readers in one kernel"
         )
 
     def _find_live_ranges(self) -> None:
         for index, kernel in enumerate(self.kernels):
             for name in dict.fromkeys(kernel.retain):
+                label, last = kernel_label(index), min(index + 1, len(self.kernels) - 1)
                 self._check_known(index, name)
                 if name not in kernel.ops:
-                    raise ScheduleError(
-                        f"kernel {kernel_label(index)}: {self.retention_obstacle(index, name)}"
-                    )
-                self.live_ranges.setdefault(name, []).append(
-                    LiveRange(name, index, min(index + 1, len(self.kernels) - 1))
-                )
+                    raise ScheduleError(f"kernel {label}: {self.retention_obstacle(index, name)}")
+                self.live_ranges.setdefault(name, []).append(LiveRange(name, index, last))
                 if index + 1 not in self.readers.get(name, ()):
-                    self.warnings.append(
-                        f"{kernel_label(index)} retains {name!r}, which the next kernel does not read"
-                    )
+                    self.warnings.append(f"{label} retains {name!r}, which the next kernel does not read")

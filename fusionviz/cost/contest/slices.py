@@ -42,6 +42,10 @@ class Slice(NamedTuple):
     def is_tile(self) -> bool:
         return self.rows is self.columns is Along.TILE
 
+    def across(self, along: Along, rows: int, columns: int) -> int:
+        """The product of `rows` and `columns`, each counted only if the slice takes its axis in this way."""
+        return (rows if self.rows is along else 1) * (columns if self.columns is along else 1)
+
 
 class Slices:
     """All the slices of a kernel. `nodes` has its ops in topological order, then the tensors from outside."""

@@ -17,6 +17,8 @@ from fusionviz.tiling.batch import ceil_div
 
 Rectangle = tuple[int, int, int, int, int]
 """A tensor, then the top, bottom, left and right of a slice of it."""
+_Window = tuple[int, int, int, int]
+"""When a slice is required: in so many rows and columns of tiles, from a first step up to an end."""
 
 
 class Granularity(NamedTuple):
@@ -51,10 +53,8 @@ class StepTotals:
     def __init__(self, kernel: ContestKernel, hardware: Hardware, granularity: Granularity) -> None:
         self._kernel, self._hardware, self._granularity = kernel, hardware, granularity
         slices = kernel.slices
-        self.rows, self.columns = (
-            ceil_div(slices.height, granularity.height),
-            ceil_div(slices.width, granularity.width),
-        )
+        self.rows = ceil_div(slices.height, granularity.height)
+        self.columns = ceil_div(slices.width, granularity.width)
         self._steps = ceil_div(max(slices.tail_terms, default=1), granularity.depth)
         self._loads = [(each, self._windows(when)) for each, when in kernel.loads.items()]
         self._computes = [(each, self._windows(when)) for each, when in slices.computed.items()]
@@ -69,18 +69,13 @@ class StepTotals:
         else:
             self._add_listed(granularity.order)
 
-    def _windows(self, demands: Iterable[Demand]) -> list[tuple[int, int, int, int]]:
-        """For each demand: the rows and columns of tiles that it covers, its first step and its end."""
+    def _windows(self, demands: Iterable[Demand]) -> list[_Window]:
         height, width, depth, _ = self._granularity
-        last = self._steps - 1, self._steps
-        return [
-            (
-                ceil_div(rows, height),
-                ceil_div(columns, width),
-                *((0, ceil_div(terms, depth)) if terms else last),
-            )
-            for rows, columns, terms in demands
-        ]
+        windows = []
+        for rows, columns, terms in demands:
+            first, stop = (0, ceil_div(terms, depth)) if terms else (self._steps - 1, self._steps)
+            windows.append((ceil_div(rows, height), ceil_div(columns, width), first, stop))
+        return windows
 
     def _find_cuts(self) -> None:
         height, width, depth, _ = self._granularity
@@ -160,9 +155,7 @@ class StepTotals:
         rows = (row * height, (row + 1) * height), (start, start + depth), (0, 1 << 62)
         columns = (column * width, (column + 1) * width), (start, start + depth), (0, 1 << 62)
 
-        def requested(
-            requests: list[tuple[Slice, list[tuple[int, int, int, int]]]],
-        ) -> Iterator[tuple[Slice, Rectangle]]:
+        def requested(requests: list[tuple[Slice, list[_Window]]]) -> Iterator[tuple[Slice, Rectangle]]:
             for each, windows in requests:
                 for row_count, column_count, first, stop in windows:
                     if row < row_count and column < column_count and first <= index < stop:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fusionviz.cost.contest.slices import Along, Demand, Slice
 from fusionviz.cost.contest.steps import ContestKernel, Granularity, StepTotals
 from fusionviz.ir.hardware import Hardware
-from fusionviz.tiling.batch import Num
+from fusionviz.tiling.batch import Num, ceil_div
 
 _MOST_PRICED = 12
 _PRICING_WORK = 240
@@ -33,18 +33,16 @@ def choose_granularity(
     widths = _sizes(slices.width, slices.least_width, native_columns)
     deepest = min(slices.least_terms, hardware.native_depth) or 1
     depths = (depth,) if depth else _depths(max(slices.tail_terms, default=1), deepest)
-    estimate = _Estimate(
-        kernel, hardware, *np.ix_(*(np.array(each, float) for each in (heights, widths, depths)))
-    )
+    grid = np.ix_(*(np.array(each, float) for each in (heights, widths, depths)))
+    estimate = _Estimate(kernel, hardware, *grid)
     fits = estimate.peak <= room
     if not fits.any():
         smallest = Granularity(heights[-1], widths[-1], depths[-1], order or "rows")
         return smallest, StepTotals(kernel, hardware, smallest)
 
     orders = _SNAKES if order is None else (order,)
-    guesses = np.stack(
-        [np.where(fits, estimate.latency("column" in each), np.inf) for each in orders], axis=-1
-    )
+    latencies = np.stack([estimate.latency("column" in each) for each in orders], axis=-1)
+    guesses = np.where(fits[..., None], latencies, np.inf)
     # The estimate cannot tell even tiles from ragged ones, whose short edges leave compute or traffic idle.
     overhang = np.multiply.outer(_overhang(slices.height, heights), _overhang(slices.width, widths))
     guesses *= 1 + 1e-10 * overhang[..., None, None]
@@ -70,7 +68,7 @@ def choose_granularity(
             break
     if len({each.tensor for each in kernel.loads}) < len(kernel.loads):
         # A slice by tile and one by step can be the same where a side equals the depth. Estimates miss that.
-        height, width, step = np.ix_(heights, widths, depths)
+        height, width, step = grid
         for ties in ((height == step) & (width == step), (height == step) ^ (width == step)):
             tied = np.where(ties[..., None], guesses, np.inf)
             for _ in range(_PRICING_WORK // (10 * len(slices.nodes))):
@@ -81,17 +79,17 @@ def choose_granularity(
 
 
 def _overhang(extent: int, sizes: tuple[int, ...]) -> NDArray[np.float64]:
-    return np.array([-(-extent // size) * size / extent for size in sizes])
+    return np.array([ceil_div(extent, size) * size / extent for size in sizes])
 
 
 @lru_cache(maxsize=1024)
 def _sizes(extent: int, least: int, most: int) -> tuple[int, ...]:
     """Candidate sizes in falling order: powers of two, and the smallest size for each number of tiles."""
-    fewest = -(-extent // most)
+    fewest = ceil_div(extent, most)
     counts = [*range(fewest, fewest + _DENSE_SIZES)]
     while counts[-1] < extent:
         counts.append(counts[-1] + max(counts[-1] // 4, 1))
-    sizes = {-(-extent // count) for count in counts} | {1 << power for power in range(most.bit_length())}
+    sizes = {ceil_div(extent, count) for count in counts} | {1 << power for power in range(most.bit_length())}
     return tuple(sorted({max(min(size, extent), least) for size in (*sizes, most)}, reverse=True))
 
 
@@ -100,9 +98,8 @@ def _depths(terms: int, deepest: int) -> tuple[int, ...]:
     """A long last slice hides the output's write best, so each depth divides the sum as evenly as it can."""
     deepest = min(deepest, terms)
     wanted = {deepest * eighths // 8 for eighths in range(1, 9)} | {deepest >> power for power in range(3, 8)}
-    return tuple(
-        sorted({deepest, 1, *(-(-terms // -(-terms // each)) for each in wanted if each)}, reverse=True)
-    )
+    even = {ceil_div(terms, ceil_div(terms, each)) for each in wanted if each}
+    return tuple(sorted({deepest, 1, *even}, reverse=True))
 
 
 class _Estimate:
@@ -130,13 +127,8 @@ class _Estimate:
         work: dict[tuple[Slice, Demand, bool, int, int], float] = {}
         for each, demands in slices.computed.items():
             node = nodes[each.tensor]
-            key = (
-                Slice(0, *each[1:]),
-                _widest(demands),
-                node.is_matmul and each.is_tile,
-                node.height,
-                node.width,
-            )
+            is_tail = node.is_matmul and each.is_tile
+            key = Slice(0, *each[1:]), _widest(demands), is_tail, node.height, node.width
             work[key] = work.get(key, 0) + node.base_cost
         for key, base_cost in work.items():
             self._add_work(*key, base_cost)
@@ -154,15 +146,14 @@ class _Estimate:
 
     def latency(self, by_column: bool) -> NDArray[np.float64]:
         rows, columns, single = self._rows, self._columns, self._steps == 1
-        compute, moved = self._compute, [each / self._hardware.slow_mem_bandwidth for each in self._moved]
+        bandwidth = self._hardware.slow_mem_bandwidth
+        compute, moved = self._compute, [each / bandwidth for each in self._moved]
         first_compute, first_moved = compute[0] + compute[2] * single, moved[0] + moved[2] * single
         later = np.maximum(compute[1], moved[1]) + np.maximum(compute[2], moved[2]) * ~single
         total = rows * columns * later + np.maximum(first_compute, first_moved)
         moves = (columns * (rows - 1), columns - 1) if by_column else (rows - 1, rows * (columns - 1))
         for count, kept in zip(moves, self._kept, strict=True):
-            total = total + count * np.maximum(
-                first_compute, first_moved - kept / self._hardware.slow_mem_bandwidth
-            )
+            total = total + count * np.maximum(first_compute, first_moved - kept / bandwidth)
         return np.asarray(total)
 
     def _activity(self, demand: Demand) -> Num:
@@ -184,17 +175,11 @@ class _Estimate:
     def _add_work(
         self, each: Slice, demand: Demand, is_tail: bool, tall: int, wide: int, base: float
     ) -> None:
-        if is_tail or each.feeds_tail:
-            share: Num = 1 / (demand.terms if is_tail else self._hardware.native_depth)
+        if by_length := is_tail or each.feeds_tail:
+            share = 1 / (demand.terms if is_tail else self._hardware.native_depth)
         else:
-            share = 1
-            for along, extent, native in zip(
-                each[1:3], (tall, wide), self._hardware.native_tile, strict=True
-            ):
-                share *= -(-extent // native) if along is Along.WHOLE else 1
-        self._spread(
-            self._compute, base * share * self._activity(demand), demand.terms, is_tail or each.feeds_tail
-        )
+            share = each.across(Along.WHOLE, *map(ceil_div, (tall, wide), self._hardware.native_tile))
+        self._spread(self._compute, base * share * self._activity(demand), demand.terms, by_length)
 
     def _add_load(self, each: Slice, demand: Demand, tall: int, wide: int, count: Num) -> None:
         mean, largest = count * self._activity(demand), count
@@ -232,10 +217,8 @@ class _Estimate:
             # Of two equal slices, the one that is held longer counts.
             is_first = (loads[other].terms, other) > (loads[each].terms, each)
             serves = np.where(equal, is_first, is_whole(other, 0) & is_whole(other, 1))
-            own = own * ~(
-                serves
-                & ((self._steps == 1) | (loads[other].terms == max(self._slices.tail_terms, default=0)))
-            )
+            lasts = (self._steps == 1) | (loads[other].terms == max(self._slices.tail_terms, default=0))
+            own = own * ~(serves & lasts)
         return own
 
 
