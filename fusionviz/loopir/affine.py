@@ -20,6 +20,9 @@ class IndexCall(NamedTuple):
     left: "Affine"
     right: "Affine"
 
+    def evaluate(self, values: Mapping[str, Any]) -> Any:
+        return _FUNCTIONS[self.function](self.left.evaluate(values), self.right.evaluate(values))
+
 
 class Affine(NamedTuple):
     """A constant plus whole multiples of variables and of `IndexCall`s, such as `128*i0 + r1 - 1`."""
@@ -33,9 +36,8 @@ class Affine(NamedTuple):
         terms = dict(self.terms)
         for atom, factor in other.terms:
             terms[atom] = terms.get(atom, 0) + times * factor
-        return Affine(
-            tuple(term for term in terms.items() if term[1]), self.constant + times * other.constant
-        )
+        nonzero = tuple((atom, factor) for atom, factor in terms.items() if factor)
+        return Affine(nonzero, self.constant + times * other.constant)
 
     def times(self, factor: int) -> "Affine":
         return Affine().plus(self, factor)
@@ -53,12 +55,7 @@ class Affine(NamedTuple):
         """The variables' values are integers, or NumPy arrays of them."""
         total = self.constant
         for atom, factor in self.terms:
-            if isinstance(atom, str):
-                total = total + factor * values[atom]
-            else:
-                total = total + factor * _FUNCTIONS[atom[0]](
-                    atom[1].evaluate(values), atom[2].evaluate(values)
-                )
+            total = total + factor * (values[atom] if isinstance(atom, str) else atom.evaluate(values))
         return total
 
     def variables(self) -> Iterator[str]:

@@ -77,10 +77,8 @@ class OperandReads:
         for axis in self._overhanging_axes(position):
             index, (before, after) = self.indices(position)[axis], margins[axis] if margins else (0, 0)
             assert isinstance(index, Affine)
-            conditions += [
-                IndexValue(index) >= -before,
-                IndexValue(index) < self._shapes[position][axis] + after,
-            ]
+            value, extent = IndexValue(index), self._shapes[position][axis]
+            conditions += [value >= -before, value < extent + after]
         return call("and", *conditions) if conditions else 1.0
 
     def view_value(self) -> Scalar:

@@ -30,13 +30,8 @@ def crop(box: Box, within: Box | None = None) -> tuple[slice | EllipsisType, ...
     A box that starts too early gets an empty slice, where NumPy would count from the end.
     """
     starts = [each.start for each in within] if within else [0] * len(box)
-    return (
-        *[
-            slice(a.start - at, a.stop - at if a.start >= at else 0)
-            for a, at in zip(box, starts, strict=True)
-        ],
-        ...,
-    )
+    pairs = zip(box, starts, strict=True)
+    return *[slice(each.start - at, each.stop - at if each.start >= at else 0) for each, at in pairs], ...
 
 
 class Evaluator(ABC):
@@ -100,8 +95,7 @@ class Evaluator(ABC):
         if isinstance(source, Buffer):
             return self.block(source, box)
         values = self.evaluate(source.value, {f"d{axis}": indices for axis, indices in enumerate(box)})
-        shape = tuple(map(len, box))
-        return values if getattr(values, "shape", None) == shape else np.broadcast_to(values, shape)
+        return _broadcast(values, tuple(map(len, box)))
 
     def _read(self, read: Read, domain: Domain) -> Array:
         """Indices that are linear in the domain's variables give a view, and need no copy."""
@@ -135,21 +129,18 @@ class Evaluator(ABC):
         grid, box, indices = self._grid(domain), [], []
         for axis, index in enumerate(read.indices):
             if isinstance(index, Read):
-                source = read.source
-                box.append(
-                    range(source.tensor.shape[axis] if isinstance(source, Buffer) else source.shape[axis])
-                )
+                table = read.source.tensor if isinstance(read.source, Buffer) else read.source
+                box.append(range(table.shape[axis]))
                 indices.append(self._read(index, domain))
             else:
                 positions = np.asarray(index.evaluate(grid))
                 box.append(range(int(positions.min()), int(positions.max()) + 1))
                 indices.append(positions - box[-1].start)
         block, shape = self._fetch(read.source, box), np.broadcast_shapes(*(each.shape for each in indices))
-        is_static = all(isinstance(each, Affine) for each in read.indices)
-        if is_static and np.array_equal(
-            np.ravel_multi_index(indices, block.shape).ravel(), np.arange(block.size)
-        ):
-            return self._reshaped(block, shape)
+        if all(isinstance(each, Affine) for each in read.indices):
+            positions = np.ravel_multi_index(indices, block.shape).ravel()
+            if np.array_equal(positions, np.arange(block.size)):
+                return self._reshaped(block, shape)
         self.do(_take, block, indices, out := self.scratch(shape))
         return out
 
@@ -166,9 +157,8 @@ class Evaluator(ABC):
             part = dict(domain)
             for condition in conditions:
                 (name,) = condition.value.variables()
-                part[name] = range(
-                    max(part[name].start, condition.start), min(part[name].stop, condition.stop)
-                )
+                old = part[name]
+                part[name] = range(max(old.start, condition.start), min(old.stop, condition.stop))
             if all(part.values()):
                 parts.append((list(part.values()), self._read(read, part)))
         whole = list(domain.values())
@@ -187,16 +177,14 @@ class Evaluator(ABC):
 
         def terms(value: Scalar) -> Array:
             values = self.evaluate(value, inner)
-            shape = (getattr(values, "shape", ()) or (1,) * rank)[:rank] + reduced
-            return values if getattr(values, "shape", None) == shape else np.broadcast_to(values, shape)
+            return _broadcast(values, (getattr(values, "shape", ()) or (1,) * rank)[:rank] + reduced)
 
         match fold:
             case Fold("sum", Call("mul", (left, right))) if left != right:
                 return self._contract(terms(left), terms(right), rank, out)
         values, (function, identity) = terms(fold.body), COMBINERS[fold.combiner]
-        out = (
-            out if out is not None and out.shape == values.shape[:rank] else self.scratch(values.shape[:rank])
-        )
+        if out is None or out.shape != values.shape[:rank]:
+            out = self.scratch(values.shape[:rank])
         self.do(_function(function).reduce, values, tuple(range(rank, len(inner))), out=out, initial=identity)
         return out
 
@@ -211,9 +199,13 @@ class Evaluator(ABC):
             self.do(np.matmul, a, b, ordered.reshape(*batch, m, n))
             return out
         self.do(np.matmul, a, b, product := self.scratch((*batch, m, n)))
-        return product.reshape([shape[axis] for axis in order]).transpose(
-            [order.index(at) for at in range(rank)]
-        )
+        inverse = [order.index(axis) for axis in range(rank)]
+        return product.reshape([shape[axis] for axis in order]).transpose(inverse)
+
+
+def _broadcast(values: Any, shape: Shape) -> Array:
+    """As `np.broadcast_to`, but quick, and still writable, if the shape is right already."""
+    return values if getattr(values, "shape", None) == shape else np.broadcast_to(values, shape)
 
 
 @lru_cache(maxsize=1024)
@@ -223,11 +215,8 @@ def _arrangement(used: tuple[str, ...], domain: tuple[str, ...]) -> tuple[list[i
     fixed = [axis for axis, name in enumerate(used) if not name]
     if len(order) + len(fixed) < len(used):
         return None
-    return [*fixed, *order], (
-        *[0] * len(fixed),
-        *[slice(None) if name in used else None for name in domain],
-        ...,
-    )
+    kept = [slice(None) if name in used else None for name in domain]
+    return [*fixed, *order], (*[0] * len(fixed), *kept, ...)
 
 
 class _MatmulPlan(NamedTuple):
@@ -262,9 +251,8 @@ def _plan_matmul(left: Shape, right: Shape, rank: int) -> _MatmulPlan:
 
 def _function(name: str) -> Any:
     """A primitive as a function of its operands and of the keyword `out`."""
-    return (
-        _where if name == "where" else getattr(scipy.special if name == "erf" else np, PRIMITIVES[name].numpy)
-    )
+    module = scipy.special if name == "erf" else np
+    return _where if name == "where" else getattr(module, PRIMITIVES[name].numpy)
 
 
 def _where(condition: Any, if_true: Any, if_false: Any, out: Array) -> None:
@@ -272,7 +260,5 @@ def _where(condition: Any, if_true: Any, if_false: Any, out: Array) -> None:
 
 
 def _take(block: Array, indices: Sequence[Array], out: Array) -> None:
-    np.copyto(
-        out,
-        block[tuple(each.astype(np.int64) % size for each, size in zip(indices, block.shape, strict=True))],
-    )
+    wrapped = [each.astype(np.int64) % size for each, size in zip(indices, block.shape, strict=True)]
+    np.copyto(out, block[tuple(wrapped)])

@@ -46,9 +46,7 @@ class Walker:
                         variables[steps.variable] = step
                         (self.run_on_own_core if parallel else self.run)(body)
                 case If(conditions, body):
-                    if all(
-                        (c.start <= c.value.evaluate(variables) < c.stop) != c.negated for c in conditions
-                    ):
+                    if all(each.holds(variables) for each in conditions):
                         self.run(body)
                 case TileBody(body, tiles):
                     self.run(body)

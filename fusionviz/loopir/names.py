@@ -28,9 +28,8 @@ class Declarations:
         shape: Shape,
         storage: str = "",
     ) -> Buffer:
-        self.buffers.append(
-            Buffer(self._identifier(tensor.name, suffix), tensor, space, region, shape, storage)
-        )
+        name = self._identifier(tensor.name, suffix)
+        self.buffers.append(Buffer(name, tensor, space, region, shape, storage))
         return self.buffers[-1]
 
     def view(self, op: Op, value: Scalar, shape: Shape, suffix: str = "") -> View:

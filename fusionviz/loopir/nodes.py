@@ -34,6 +34,9 @@ class Within(NamedTuple):
     stop: int
     negated: bool = False
 
+    def holds(self, variables: Mapping[str, int]) -> bool:
+        return bool(self.start <= self.value.evaluate(variables) < self.stop) != self.negated
+
 
 class MemorySpace(StrEnum):
     SLOW = "slow memory"

@@ -32,15 +32,8 @@ LEGEND = (
     "Inside `produce`, each statement runs for all the `d` indices that its left side has."
 )
 
-_PRECEDENCE = {
-    "or": 1,
-    "and": 2,
-    **dict.fromkeys(("==", "<", "<=", ">", ">="), 3),
-    "+": 4,
-    "-": 4,
-    "*": 5,
-    "/": 5,
-}
+_LOOSEST_FIRST = ("or", "and", "== < <= > >=", "+ -", "* /")
+_PRECEDENCE = {symbol: level for level, symbols in enumerate(_LOOSEST_FIRST, 1) for symbol in symbols.split()}
 
 
 def print_nest(nest: LoopNest) -> str:
@@ -124,18 +117,14 @@ def _value(value: Scalar, outer: int = 0) -> str:
         case Fold(combiner, body, over):
             return f"{combiner}({_value(body)}{_for(over)})"
         case Piecewise(pieces, fill):
-            return "".join(f"{_value(read)} if {_conditions(when)} else " for when, read in pieces) + _value(
-                fill
-            )
+            cases = [f"{_value(read)} if {_conditions(when)}" for when, read in pieces]
+            return " else ".join([*cases, _value(fill)])
         case Call("neg", (operand,)):
             return f"-{_value(operand, 6)}"
-        case Call(function, (first, *others)) if function in PRIMITIVES and (
-            symbol := PRIMITIVES[function].symbol
-        ):
-            own = _PRECEDENCE[symbol]
-            text = f" {symbol} ".join(
-                [_value(first, own + (own == 3)), *(_value(each, own + 1) for each in others)]
-            )
+        case Call(function, (first, *others)) if function in PRIMITIVES and PRIMITIVES[function].symbol:
+            own = _PRECEDENCE[symbol := PRIMITIVES[function].symbol]
+            left = _value(first, own + 1 if own == _PRECEDENCE["=="] else own)  # Comparisons do not chain.
+            text = f" {symbol} ".join([left, *(_value(each, own + 1) for each in others)])
             return f"({text})" if own < outer else text
         case Call(function, args):
             return f"{function}({', '.join(map(_value, args))})"

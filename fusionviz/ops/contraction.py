@@ -8,7 +8,7 @@ import numpy as np
 from fusionviz.ir.attributes import AttributeReader, Parameter, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
 from fusionviz.ir.errors import GraphError
-from fusionviz.ir.index_map import Index, IndexMap, broadcast_indices, result_indices
+from fusionviz.ir.index_map import Index, IndexMap, broadcast_indices
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Expr, Operand, Reduce, Scalar
 from fusionviz.ir.source import Array
@@ -41,15 +41,14 @@ def _matmul_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
     # A vector on the left gives the result no row axis, and a vector on the right no column axis.
     first_column = len(result) - (len(right) > 1)
     first_row = first_column - (len(left) > 1)
-    m, n = result_indices(len(result))[first_row:first_column], result_indices(len(result))[first_column:]
+    rows, columns = range(first_row, first_column), range(first_column, len(result))
+    m, n = tuple(map(Index, rows)), tuple(map(Index, columns))
     a = (K, *m) if op.attrs["transpose_a"] else (*m, K)
     b = (*n, K) if op.attrs["transpose_b"] else (K, *n)
     if first_row:
         a, b = broadcast_indices(left[:-2], first_row) + a, broadcast_indices(right[:-2], first_row) + b
     operands = (a, b, *[broadcast_map(shape, result) for shape in extras])
-    return IndexMap(
-        operands, (op.terms,), 1, range(first_row, first_column), range(first_column, len(result))
-    )
+    return IndexMap(operands, (op.terms,), 1, rows, columns)
 
 
 MATMUL = Access(Family.CONTRACTION, _matmul_shape, _matmul_map, contracts=True, typed_operands=2)

@@ -18,9 +18,8 @@ def declared_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
     if op.access.contracts:
         return IndexMap(operands, (op.terms,), tiled=1, rows=axes[-2:-1], columns=axes[-1:])
     if op.access is REDUCE:
-        return IndexMap(
-            operands, (op.terms,), tiled=int(bool(shapes) and operands[0] is not Layout.PROPORTIONAL)
-        )
+        is_indexed = bool(shapes) and operands[0] is not Layout.PROPORTIONAL
+        return IndexMap(operands, (op.terms,), tiled=int(is_indexed))
     return IndexMap(operands, normalized=tuple(axes[-1:]) if op.access is NORMALIZE else ())
 
 
@@ -31,11 +30,8 @@ def _operand_map(op: Op, position: int, shape: Shape) -> OperandMap:
         if shape and shape[:-1] == result[:-1]:
             return (*same[: len(shape) - 1], K)
     elif op.access.contracts and position == 1:
-        if (
-            len(shape) > 1
-            and shape[-2:] == (op.terms, *result[-1:])
-            and broadcasts_to(shape[:-2], result[:-2])
-        ):
+        is_k_by_n = len(shape) > 1 and shape[-2:] == (op.terms, *result[-1:])
+        if is_k_by_n and broadcasts_to(shape[:-2], result[:-2]):
             return (*broadcast_indices(shape[:-2], max(len(result) - 2, 0)), K, same[-1])
     elif op.access is REDUCE:
         if position == 0 and shape and result in (shape[:-1], (*shape[:-1], 1)):

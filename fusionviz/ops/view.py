@@ -67,15 +67,13 @@ def _slice_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
 
 def _slice_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
     ranges = _slice_ranges(shapes[0], *(op.attrs[name] for name in ("axes", "starts", "ends", "steps")))
-    return IndexMap(
-        (tuple(Index(axis, stride=each.step, offset=each.start) for axis, each in enumerate(ranges)),)
-    )
+    indices = tuple(Index(axis, stride=each.step, offset=each.start) for axis, each in enumerate(ranges))
+    return IndexMap((indices,))
 
 
 def _slice_reference(op: Op, x: Array) -> Array:
-    cuts = dict(
-        zip(op.attrs["axes"], map(slice, *(op.attrs[n] for n in ("starts", "ends", "steps"))), strict=True)
-    )
+    slices = map(slice, op.attrs["starts"], op.attrs["ends"], op.attrs["steps"])
+    cuts = dict(zip(op.attrs["axes"], slices, strict=True))
     return np.asarray(x[tuple(cuts.get(axis, slice(None)) for axis in range(x.ndim))])
 
 

@@ -108,14 +108,11 @@ def _taps(op: Op, image: Any, fill: float, overhang: float) -> Iterator[tuple[tu
     rank, counts = len(strides), op.result.shape[2:]
     image = np.pad(image, [(0, 0), (0, 0), *zip(pads, pads[rank:], strict=False)], constant_values=fill)
     if op.attrs.get("ceil_mode"):
-        image = np.pad(
-            image, [(0, 0), (0, 0), *((0, stride) for stride in strides)], constant_values=overhang
-        )
+        beyond = [(0, stride) for stride in strides]
+        image = np.pad(image, [(0, 0), (0, 0), *beyond], constant_values=overhang)
     for tap in np.ndindex(op.attrs["kernel_shape"]):
-        seen = image[
-            ..., *(slice(at * gap, None, by) for at, gap, by in zip(tap, dilations, strides, strict=True))
-        ]
-        yield tap, seen[..., *map(slice, counts)]
+        cuts = [slice(at * gap, None, by) for at, gap, by in zip(tap, dilations, strides, strict=True)]
+        yield tap, image[..., *cuts][..., *map(slice, counts)]
 
 
 def _convolution_reference(op: Op, image: Array, weight: Array, *extras: Array) -> Any:
@@ -125,9 +122,8 @@ def _convolution_reference(op: Op, image: Array, weight: Array, *extras: Array) 
         total = np.zeros((batch, groups, filters // groups, prod(pixels)))
         for tap, seen in _taps(op, image, 0, 0):
             matrices = weight[..., *tap].reshape(groups, filters // groups, weight.shape[1])
-            total += np.ascontiguousarray(matrices) @ seen.reshape(
-                batch, groups, weight.shape[1], prod(pixels)
-            )
+            columns = seen.reshape(batch, groups, weight.shape[1], prod(pixels))
+            total += np.ascontiguousarray(matrices) @ columns
         return total.reshape(op.result.shape)
 
     return contract_reference(op, convolve, image, weight, *by_channel(extras, 1, image.ndim))
