@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
@@ -174,8 +173,21 @@ class CostModel(ABC):
         cached = held if cache else 0
         over = ("fast memory", peak - hardware.core_capacity), ("cache", cached - cache)
         overflows = tuple([(place, size) for place, size in (*over, *cost.overflows) if size > 0])
-        return replace(
-            cost,
+        return KernelCost(  # `dataclasses.replace` would slow the pricing of a repeated layer by a tenth.
+            tile=cost.tile,
+            depth=cost.depth,
+            order=cost.order,
+            extents=cost.extents,
+            tiles=cost.tiles,
+            steps=cost.steps,
+            latency=cost.latency,
+            launch_time=cost.launch_time,
+            compute_time=cost.compute_time,
+            memory_time=cost.memory_time,
+            cache_time=cost.cache_time,
+            bytes_loaded=cost.bytes_loaded,
+            bytes_stored=cost.bytes_stored,
+            _uses=cost._uses,
             ops=ops,
             _names=names,
             resident=placement.resident,

@@ -112,7 +112,8 @@ class Region(NamedTuple):
     @property
     def moving(self) -> set[LoopId]:
         """The loops whose steps move the region."""
-        return {loop_id for span in self.spans for loop_id, _ in span.terms}
+        outer = [loop_id for span in self.spans for loop_id, _ in span.outer]
+        return {span.loop_id for span in self.spans if span.loop_id}.union(outer)
 
 
 def whole(shape: Shape) -> tuple[Span, ...]:
