@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fusionviz.analysis.comparison import compare_project, run_fuser
-from fusionviz.cost.dtypes import retyped
+from fusionviz.cost.dtypes import retyped, retyped_like
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
@@ -42,16 +42,19 @@ def load(
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dtype: str | None = None,
+    weight_dtype: str | None = None,
 ) -> Graph:
     """Read a graph, node list, ONNX model, or a project's graph with the project's hardware.
 
     `dims` binds an ONNX model's symbolic dimensions, and `shapes` pins its tensors. `dtype` switches
-    every floating-point tensor to that type.
+    every floating-point tensor to that type, and `weight_dtype` the weights alone.
     """
     document = Document(path)
     project = document.project(Sizes(dims or {}, shapes or {}))
     graph = replace(project.graph, hardware=project.hardware) if document.kind == "project" else project.graph
-    return graph if dtype is None else retyped(graph, dtype)
+    if dtype is None and weight_dtype is None:
+        return graph
+    return retyped(graph, dtype or graph.what_if_dtype, weight_dtype or graph.what_if_weight_dtype)
 
 
 def load_schedule(path: str | Path, graph: Graph) -> Schedule:
@@ -69,6 +72,8 @@ def save(
     *,
     graph: Graph | None = None,
     hardware: Hardware | str | Path | None = None,
+    launch: str | None = None,
+    tf32: bool | None = None,
 ) -> None:
     """Write a graph, a project, or a schedule of `graph`. A failed write leaves the old file whole.
 
@@ -78,8 +83,12 @@ def save(
     if isinstance(value, Schedule):
         if graph is None:
             raise FusionvizError("a schedule is saved with its graph's fingerprint, so pass graph=")
-        data = saved_schedule_data(value, graph, lambda: _model(graph, hardware).price(value))
-        device = None if hardware is None else find_hardware(hardware, graph)
+        data = saved_schedule_data(value, graph, lambda: _model(graph, hardware, launch, tf32).price(value))
+        device = (
+            None
+            if (hardware, launch, tf32) == (None, None, None)
+            else find_hardware(hardware, graph, launch, tf32)
+        )
         data = with_priced_for(data, PricedFor.of(graph, device))
     else:
         data = graph_data(value) if isinstance(value, Graph) else project_data(value)
@@ -87,34 +96,52 @@ def save(
 
 
 def evaluate(
-    graph: Graph, schedule: Schedule | None = None, *, hardware: Hardware | str | Path | None = None
+    graph: Graph,
+    schedule: Schedule | None = None,
+    *,
+    hardware: Hardware | str | Path | None = None,
+    launch: str | None = None,
+    tf32: bool | None = None,
 ) -> ScheduleCost:
     """Price a schedule, by default one op per kernel.
 
-    `hardware` is a `Hardware`, a preset's name or a file.
+    `hardware` is a `Hardware`, a preset's name or a file. `launch` is "graph", "stream" or "eager", and
+    `tf32` lets float32 matmuls run in TF32. Both default to what the hardware says.
     """
-    return _model(graph, hardware).price(schedule or one_op_per_kernel(graph))
+    return _model(graph, hardware, launch, tf32).price(schedule or one_op_per_kernel(graph))
 
 
 def fuse(
-    graph: Graph, fuser: str = "greedy", *, hardware: Hardware | str | Path | None = None, **options: Any
+    graph: Graph,
+    fuser: str = "greedy",
+    *,
+    hardware: Hardware | str | Path | None = None,
+    launch: str | None = None,
+    tf32: bool | None = None,
+    **options: Any,
 ) -> Schedule:
     """The schedule that an automatic fuser makes. The `patterns` option may be a file's path.
 
     `search` also takes `start`, a schedule to improve, and `progress`. That is called with the share of
     the budget used and the best latency so far, and stops the search by returning True.
     """
-    return explain(graph, fuser, hardware=hardware, **options).schedule
+    return explain(graph, fuser, hardware=hardware, launch=launch, tf32=tf32, **options).schedule
 
 
 def explain(
-    graph: Graph, fuser: str, *, hardware: Hardware | str | Path | None = None, **options: Any
+    graph: Graph,
+    fuser: str,
+    *,
+    hardware: Hardware | str | Path | None = None,
+    launch: str | None = None,
+    tf32: bool | None = None,
+    **options: Any,
 ) -> Fusion:
     """Like `fuse`, but returns the fuser's decisions and statistics with its schedule."""
     context = None
     if find_fuser(fuser).searches:
         context = Context(options.pop("start", None), None, options.pop("progress", None))
-    model = _model(graph, hardware)
+    model = _model(graph, hardware, launch, tf32)
     entry = run_fuser(model, fuser, with_pattern_file(options, model.hardware), context)
     assert entry.fusion is not None
     return replace(entry.fusion, statistics=entry.statistics)
@@ -125,10 +152,12 @@ def compare(
     schedules: Mapping[str, Schedule] | None = None,
     *,
     hardware: Hardware | str | Path | None = None,
+    launch: str | None = None,
+    tf32: bool | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> dict[str, ScheduleCost]:
     """The cost of each named schedule and of every fuser's. `options` maps a fuser's name to its options."""
-    machine = _model(graph, hardware).hardware
+    machine = _model(graph, hardware, launch, tf32).hardware
     by_fuser = {fuser_name(name): with_pattern_file(each, machine) for name, each in (options or {}).items()}
     project = Project(graph, machine, schedules or {}, fuser_options=by_fuser)
     return {name: entry.cost for name, entry in compare_project(project, warnings.warn).items()}
@@ -139,6 +168,8 @@ def verify(
     schedule: Schedule | None = None,
     *,
     hardware: Hardware | str | Path | None = None,
+    launch: str | None = None,
+    tf32: bool | None = None,
     seed: int = 0,
     budget: float = BUDGET_SECONDS,
 ) -> "Verification":
@@ -147,7 +178,7 @@ def verify(
 
     schedule = schedule or one_op_per_kernel(graph)
     return verification.verify(
-        graph, schedule, _model(graph, hardware).price(schedule), seed=seed, budget=budget
+        graph, schedule, _model(graph, hardware, launch, tf32).price(schedule), seed=seed, budget=budget
     )
 
 
@@ -164,6 +195,8 @@ def explore(
     schedule: Schedule | None = None,
     *,
     hardware: Hardware | str | Path | None = None,
+    launch: str | None = None,
+    tf32: bool | None = None,
     port: int | None = None,
     browser: bool = True,
 ) -> None:
@@ -171,21 +204,27 @@ def explore(
     if graph is None:
         if schedule is not None or isinstance(hardware, Hardware):
             raise FusionvizError("a schedule, or hardware that is not a name or a file, needs a graph")
-        serve(json.dumps({"hardware": hardware and str(hardware)}), port=port, browser=browser)
+        serve(
+            json.dumps({"hardware": hardware and str(hardware), "launch": launch, "tf32": tf32}),
+            port=port,
+            browser=browser,
+        )
         return
-    model = _model(graph, hardware)
+    model = _model(graph, hardware, launch, tf32)
     if schedule is not None:
         model.price(schedule)  # Report a schedule that cannot run here, before the server starts.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "project.json")
         if isinstance(file := graph.open_source, ModelFile) and isinstance(file.place, bytes):
             write_file(copy := Path(folder, "model.onnx"), file.place)
-            graph = retyped(replace(retyped(graph, None), source=str(copy)), graph.what_if_dtype)
+            graph = retyped_like(replace(retyped(graph, None), source=str(copy)), graph)
         save(Project(graph, model.hardware, {FIRST_SCHEDULE: schedule} if schedule else {}), path)
         serve(json.dumps({"graph": str(path)}), port=port, browser=browser)
 
 
-def _model(graph: Graph, hardware: Hardware | str | Path | None) -> CostModel:
+def _model(
+    graph: Graph, hardware: Hardware | str | Path | None, launch: str | None, tf32: bool | None
+) -> CostModel:
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a Graph, as from load() or Recorder.graph(), not {type(graph).__name__}")
-    return cost_model(graph, find_hardware(hardware, graph))
+    return cost_model(graph, find_hardware(hardware, graph, launch, tf32))

@@ -57,12 +57,19 @@ class Episode:
     An invalid action raises an error and changes nothing.
     """
 
-    def __init__(self, graph: Graph, *, hardware: Hardware | str | Path | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        hardware: Hardware | str | Path | None = None,
+        launch: str | None = None,
+        tf32: bool | None = None,
+    ) -> None:
         self.graph = graph
         self.order: tuple[str, ...] = tuple(kahn_order(graph))
         self.ids: dict[str, int] = op_ids(graph)
         """For each op, the id that an action uses to retain its result."""
-        self.hardware = find_hardware(hardware, graph)
+        self.hardware = find_hardware(hardware, graph, launch, tf32)
         self._model = model = cost_model(graph, self.hardware)
         self._greedy: Callable[[], ScheduleCost] = cache(lambda: run_fuser(model, "greedy").cost)
         self.actions: tuple[Action, ...] = ()

@@ -13,28 +13,13 @@ from fusionviz.formats.deployment_file import read_profile
 from fusionviz.formats.document import Document
 from fusionviz.fusers.registry import find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError, located, unknown
-from fusionviz.ir.presets import PRESET_NAMES
 from fusionviz.ir.settings import Setting
 from fusionviz.project.project import Project
 from fusionviz.tasks.deployment import deployment_of, with_runtime
-from fusionviz.tasks.loader import Opening, checked_schedule, parse_shape
+from fusionviz.tasks.loader import checked_schedule
 
 GRAPH_HELP = "A graph, project, node list, contest problem or ONNX file."
 GraphPath = Annotated[str, typer.Argument(metavar="GRAPH", help=GRAPH_HELP)]
-HardwareChoice = Annotated[
-    str | None,
-    typer.Option("--hardware", metavar="NAME_OR_FILE", help=f"A file, or one of {', '.join(PRESET_NAMES)}."),
-]
-Dims = Annotated[
-    list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="Bind a symbolic dimension.")
-]
-ShapeFlags = Annotated[
-    list[str] | None, typer.Option("--shape", metavar="TENSOR=1,3,224,224", help="Pin a tensor's shape.")
-]
-Dtype = Annotated[
-    str | None,
-    typer.Option("--dtype", metavar="TYPE", help="What if its floats were float32, float16 or int8?"),
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
 
@@ -75,34 +60,6 @@ def parse_pairs(flag: str, form: str, items: list[str] | None, parse: Callable[[
                 continue
         raise FusionvizError(f"{flag} {item}: write it as {form}")
     return pairs
-
-
-def parse_opening(
-    graph: str | None,
-    schedule: str | None,
-    hardware: str | None,
-    dims: list[str] | None,
-    shapes: list[str] | None,
-    dtype: str | None,
-) -> Opening:
-    sizes = (
-        parse_pairs("--dim", "NAME=SIZE", dims, int),
-        parse_pairs("--shape", "TENSOR=1,3,224,224", shapes, parse_shape),
-    )
-    return Opening(graph, schedule, hardware, *sizes, dtype)
-
-
-def open_project(
-    graph: str,
-    schedule: str | None,
-    hardware: str | None,
-    dims: list[str] | None,
-    shapes: list[str] | None,
-    dtype: str | None,
-) -> Project:
-    project = parse_opening(graph, schedule, hardware, dims, shapes, dtype).project(warn=output.print_warning)
-    output.print_warnings(project.graph.warnings)
-    return project
 
 
 def with_options(

@@ -11,18 +11,14 @@ from fusionviz.cli import output
 from fusionviz.cli.application import DOES_NOT_FIT, app
 from fusionviz.cli.arguments import (
     AsJson,
-    Dims,
-    Dtype,
     GraphPath,
-    HardwareChoice,
     OptionFlags,
     Output,
     Patterns,
-    ShapeFlags,
-    open_project,
     with_options,
     with_schedules,
 )
+from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cli.progress import share_progress
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute import calibration, verification
@@ -45,7 +41,9 @@ BudgetSeconds = Annotated[
 
 
 @app.command()
+@with_graph_flags()
 def verify(
+    flags: GraphFlags,
     graph: GraphPath,
     schedule: Annotated[
         str | None,
@@ -53,14 +51,10 @@ def verify(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the inputs, and weights that the file lacks.")] = 0,
     budget: BudgetSeconds = BUDGET_SECONDS,
-    hardware: HardwareChoice = None,
-    dim: Dims = None,
-    shape: ShapeFlags = None,
-    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a schedule tile by tile, and check its results and its price."""
-    project = open_project(graph, schedule, hardware, dim, shape, dtype)
+    project = flags.open_project(graph, schedule)
     with located(graph), share_progress("Verifying") as progress:
         cost = cost_model(project.graph, project.hardware).price(project.schedule)
         result = verification.verify(
@@ -89,7 +83,9 @@ def calibrate(output_path: Output, as_json: AsJson = False) -> None:
 
 
 @app.command()
+@with_graph_flags(without=("dtype", "weight_dtype"))
 def measure(
+    flags: GraphFlags,
     graph: GraphPath,
     schedules: Annotated[
         list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to time.")
@@ -108,13 +104,10 @@ def measure(
     budget: BudgetSeconds = BUDGET_SECONDS,
     option: OptionFlags = None,
     patterns: Patterns = None,
-    hardware: HardwareChoice = None,
-    dim: Dims = None,
-    shape: ShapeFlags = None,
     as_json: AsJson = False,
 ) -> None:
     """Time schedules on this machine, beside `unfused` and their predictions."""
-    project = with_options(open_project(graph, None, hardware, dim, shape, None), option, patterns, None)
+    project = with_options(flags.open_project(graph), option, patterns, None)
     project = with_schedules(project, schedules)
     recorded = Document(database).performance() if database and database.exists() else ()
     names = ["unfused", *(fuser or (() if project.schedules else ("greedy", "patterns")))]

@@ -14,14 +14,9 @@ from fusionviz.cli.application import app, report
 from fusionviz.cli.arguments import (
     GRAPH_HELP,
     AsJson,
-    Dims,
-    Dtype,
     GraphPath,
-    HardwareChoice,
-    ShapeFlags,
-    open_project,
-    parse_opening,
 )
+from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.document import named_hardware
 from fusionviz.formats.unbound import SizesNeededError
@@ -30,13 +25,11 @@ from fusionviz.launch import serve
 
 
 @app.command()
+@with_graph_flags()
 def explore(
+    flags: GraphFlags,
     graph: Annotated[str | None, typer.Argument(metavar="GRAPH", help=GRAPH_HELP)] = None,
     schedule: Annotated[str | None, typer.Option(metavar="FILE", help="A schedule to start from.")] = None,
-    hardware: HardwareChoice = None,
-    dim: Dims = None,
-    shape: ShapeFlags = None,
-    dtype: Dtype = None,
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Default: 8501 or the next free.")
     ] = None,
@@ -48,15 +41,15 @@ def explore(
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Do not open a browser.")] = False,
 ) -> None:
     """Open the explorer in a browser."""
-    if graph is None and (schedule or dim or shape or dtype):
-        raise FusionvizError("--schedule, --dtype, --dim and --shape need a GRAPH")
-    opening = parse_opening(graph, schedule, hardware, dim, shape, dtype)
+    if graph is None and (schedule or flags.dim or flags.shape or flags.dtype or flags.weight_dtype):
+        raise FusionvizError("--schedule, --dtype, --weight-dtype, --dim and --shape need a GRAPH")
+    opening = flags.opening(graph, schedule)
     # Bad input ends the command here, and does not wait for the page.
     if graph is not None:
         with suppress(SizesNeededError):  # The page chooses the sizes, or asks for them.
             opening.project()
-    elif hardware is not None:
-        named_hardware(hardware)
+    elif opening.hardware is not None:
+        named_hardware(opening.hardware).with_modes(opening.launch, opening.tf32)
     raise typer.Exit(
         serve(
             json.dumps(asdict(opening)),
@@ -70,16 +63,14 @@ def explore(
 
 
 @app.command()
+@with_graph_flags()
 def info(
+    flags: GraphFlags,
     graph: GraphPath,
-    hardware: HardwareChoice = None,
-    dim: Dims = None,
-    shape: ShapeFlags = None,
-    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Describe a graph."""
-    project = open_project(graph, None, hardware, dim, shape, dtype)
+    project = flags.open_project(graph)
     if not as_json:
         output.print_info(project)
         return
@@ -90,20 +81,18 @@ def info(
 
 
 @app.command()
+@with_graph_flags()
 def evaluate(
+    flags: GraphFlags,
     graph: GraphPath,
     schedule: Annotated[
         str | None,
         typer.Argument(metavar="SCHEDULE", help="Default: a project's own, else one op per kernel."),
     ] = None,
-    hardware: HardwareChoice = None,
-    dim: Dims = None,
-    shape: ShapeFlags = None,
-    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Price a schedule."""
-    project = open_project(graph, schedule, hardware, dim, shape, dtype)
+    project = flags.open_project(graph, schedule)
     with located(schedule or graph):
         entry = price_entry(cost_model(project.graph, project.hardware), project.schedule)
     report(entry, as_json)

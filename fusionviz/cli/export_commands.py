@@ -11,16 +11,12 @@ from fusionviz.cli import output
 from fusionviz.cli.application import DOES_NOT_FIT, app
 from fusionviz.cli.arguments import (
     AsJson,
-    Dims,
-    Dtype,
     GraphPath,
-    HardwareChoice,
     Output,
-    ShapeFlags,
     describe_defaults,
-    open_project,
     parse_pairs,
 )
+from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.text import write_file
 from fusionviz.generate import TEMPLATES
@@ -42,7 +38,9 @@ class ExportFormat(StrEnum):
 
 
 @app.command()
+@with_graph_flags()
 def export(
+    flags: GraphFlags,
     graph: GraphPath,
     schedule: Annotated[str, typer.Argument(metavar="SCHEDULE", help="A schedule, action list or project.")],
     export_format: Annotated[
@@ -55,14 +53,10 @@ def export(
         ),
     ],
     output_path: Output,
-    hardware: HardwareChoice = None,
-    dim: Dims = None,
-    shape: ShapeFlags = None,
-    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a schedule in another form."""
-    project = open_project(graph, schedule, hardware, dim, shape, dtype)
+    project = flags.open_project(graph, schedule)
     entry = price_entry(cost_model(project.graph, project.hardware), project.schedule)
     subject = Subject(entry, lambda: run_fusers(project, output.print_warning), output.print_warning)
     with located(graph):

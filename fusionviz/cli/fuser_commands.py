@@ -10,21 +10,17 @@ from fusionviz.cli import output
 from fusionviz.cli.application import app, report
 from fusionviz.cli.arguments import (
     AsJson,
-    Dims,
-    Dtype,
     GraphPath,
-    HardwareChoice,
     OptionFlags,
     Patterns,
-    ShapeFlags,
     Statistics,
     TimeLimit,
     describe_defaults,
-    open_project,
     with_deployment,
     with_options,
     with_schedules,
 )
+from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cli.progress import search_progress, share_progress
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.deployment_file import PROFILE_NAMES
@@ -41,7 +37,9 @@ from fusionviz.tasks.sweeps import POINTS, parse_range, run_sweep
 
 
 @app.command(epilog=describe_defaults({name: fuser.options for name, fuser in BUILT_IN.items()}))
+@with_graph_flags()
 def fuse(
+    flags: GraphFlags,
     graph: GraphPath,
     fuser: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(BUILT_IN)}.")],
     time_limit: TimeLimit = None,
@@ -56,10 +54,6 @@ def fuse(
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="Set one of the options below.")
     ] = None,
     patterns: Patterns = None,
-    hardware: HardwareChoice = None,
-    dim: Dims = None,
-    shape: ShapeFlags = None,
-    dtype: Dtype = None,
     statistics: Statistics = False,
     as_json: AsJson = False,
 ) -> None:
@@ -69,9 +63,7 @@ def fuse(
         output.print_warning(f"--patterns has no effect on {fuser}")
     if start is not None and not find_fuser(fuser).searches:
         raise FusionvizError(f"--start is for the search; {fuser} always starts afresh")
-    project = with_options(
-        open_project(graph, start, hardware, dim, shape, dtype), option, patterns, time_limit, fuser
-    )
+    project = with_options(flags.open_project(graph, start), option, patterns, time_limit, fuser)
     model = cost_model(project.graph, project.hardware)
     with search_progress(project.hardware) as progress:
         context = Context(project.schedule if start else None, None, progress)
@@ -82,7 +74,9 @@ def fuse(
 
 
 @app.command()
+@with_graph_flags()
 def compare(
+    flags: GraphFlags,
     graph: GraphPath,
     schedules: Annotated[
         list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to add.")
@@ -90,17 +84,11 @@ def compare(
     option: OptionFlags = None,
     time_limit: TimeLimit = None,
     patterns: Patterns = None,
-    hardware: HardwareChoice = None,
-    dim: Dims = None,
-    shape: ShapeFlags = None,
-    dtype: Dtype = None,
     statistics: Statistics = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare schedules with those of the automatic fusers."""
-    project = with_options(
-        open_project(graph, None, hardware, dim, shape, dtype), option, patterns, time_limit
-    )
+    project = with_options(flags.open_project(graph), option, patterns, time_limit)
     project = with_schedules(project, schedules)
     with located(graph), search_progress(project.hardware) as progress:
         entries = compare_project(project, output.print_warning, progress)
@@ -109,23 +97,19 @@ def compare(
 
 
 @app.command()
+@with_graph_flags()
 def why(
+    flags: GraphFlags,
     graph: GraphPath,
     first: Annotated[str, typer.Argument(metavar="OP")],
     second: Annotated[str, typer.Argument(metavar="OTHER_OP")],
     option: OptionFlags = None,
     time_limit: TimeLimit = None,
     patterns: Patterns = None,
-    hardware: HardwareChoice = None,
-    dim: Dims = None,
-    shape: ShapeFlags = None,
-    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whether each fuser fuses two ops and, if not, which rule stops it."""
-    project = with_options(
-        open_project(graph, None, hardware, dim, shape, dtype), option, patterns, time_limit
-    )
+    project = with_options(flags.open_project(graph), option, patterns, time_limit)
     with located(graph), search_progress(project.hardware) as progress:
         Fusion(project.schedule).why(first, second)  # Report a misspelt op now, not after the search.
         entries = run_fusers(project, output.print_warning, progress)
@@ -134,7 +118,9 @@ def why(
 
 
 @app.command()
+@with_graph_flags()
 def sweep(
+    flags: GraphFlags,
     graph: GraphPath,
     over: Annotated[
         str,
@@ -161,14 +147,10 @@ def sweep(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write CSV.")
     ] = None,
     option: OptionFlags = None,
-    hardware: HardwareChoice = None,
-    dim: Dims = None,
-    shape: ShapeFlags = None,
-    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Price schedules as a hardware figure or a dimension changes, and say where they cross."""
-    project = with_options(open_project(graph, None, hardware, dim, shape, dtype), option, None, None)
+    project = with_options(flags.open_project(graph), option, None, None)
     project = with_schedules(project, schedules)
     ends = parse_range(project, over, (least, most), in_chart_unit=False)
     with located(graph), share_progress("Sweeping") as progress:
@@ -186,7 +168,9 @@ def sweep(
 
 
 @app.command()
+@with_graph_flags()
 def runtimes(
+    flags: GraphFlags,
     graph: GraphPath,
     profile: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(PROFILE_NAMES)}.")
@@ -202,14 +186,10 @@ def runtimes(
     ] = None,
     memo: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the decision as Markdown.")] = None,
     option: OptionFlags = None,
-    hardware: HardwareChoice = None,
-    dim: Dims = None,
-    shape: ShapeFlags = None,
-    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Say which runtime to deploy, and when compiling pays back."""
-    project = with_options(open_project(graph, None, hardware, dim, shape, dtype), option, None, None)
+    project = with_options(flags.open_project(graph), option, None, None)
     project = with_deployment(project, deployment, profile, baseline, inferences, schedule)
     with located(graph), search_progress(project.hardware) as progress:
         verdicts = assess_project(project, progress)

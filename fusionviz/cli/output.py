@@ -89,7 +89,7 @@ def print_cost(entry: Entry) -> None:
     ]
     _print_table(("", "ops", "tile /depth", "latency", "bound", "moved", "peak fast"), rows, wrapped=1)
     totals = f"{count_text(len(cost.kernels), 'kernel')}, {bytes_text(cost.bytes_moved)} moved"
-    print(f"Total on {printable(hardware.name)}: {time_text(cost.latency, hardware)}, {totals}.")
+    print(f"Total on {printable(hardware.title)}: {time_text(cost.latency, hardware)}, {totals}.")
     for index, kernel in enumerate(cost.kernels):
         if not kernel.fits:
             print(f"{kernel_label(index)} does not fit: {excess_text(kernel)}.")

@@ -127,13 +127,15 @@ class TileModel(CostModel):
         )
         loaded = sum(use.loaded_bytes for use in uses)
         spilled = ceil(max(traffic.accumulators - self.hardware.most_accumulators, 0))
+        # Waiting for the host is added last, so that it does not make all tiles look equally good.
+        waiting = max(self.hardware.host_time - float(traffic.latency), 0)
         return KernelCost(
             tile=extents,
             depth=depth,
             extents=kernel.extents,
             _uses=uses,
-            latency=float(traffic.latency),
-            launch_time=float(traffic.launch_time),
+            latency=float(traffic.latency) + waiting,
+            launch_time=float(traffic.launch_time) + waiting,
             compute_time=float(traffic.compute_time),
             memory_time=max(traffic.slow_time, traffic.cache_time),
             cache_time=traffic.cache_time,

@@ -80,7 +80,7 @@ class Traffic:
 
     def _add_up_times(self) -> None:
         hardware = self._hardware
-        self.launch_time = hardware.kernel_launch_cost
+        self.launch_time = hardware.launch_time
         if hardware.op_costs:
             self.launch_time += max(hardware.op_cost(op).launch_overhead for op in self._body.ops)
         self.compute_time: Num = 0

@@ -229,11 +229,16 @@ class Document:
                 raise FormatError(f"cannot read it: {error.strerror or error}") from None
 
 
-def find_hardware(choice: Hardware | str | Path | None, graph: Graph) -> Hardware:
+def find_hardware(
+    choice: Hardware | str | Path | None, graph: Graph, launch: str | None = None, tf32: bool | None = None
+) -> Hardware:
     """The hardware that `choice` names: a `Hardware`, a preset or a file. None means the graph's own."""
-    if choice is None or isinstance(choice, Hardware):
-        return graph.machine(choice)
-    return named_hardware(choice, graph.tensor_bytes)
+    hardware = (
+        named_hardware(choice, graph.tensor_bytes)
+        if isinstance(choice, str | Path)
+        else graph.machine(choice)
+    )
+    return hardware.with_modes(launch, tf32)
 
 
 def named_hardware(choice: str | Path, tensor_bytes: int | None = None) -> Hardware:

@@ -59,6 +59,7 @@ class GraphFile(Record):
     source: str | None = None
     recipe: RecipeEntry | None = None
     what_if_dtype: str | None = None
+    what_if_weight_dtype: str | None = None
     rules: Literal["default", "contest"] = "default"
     tensor_ids: list[Annotated[Whole, Field(ge=0)]] = Field(default_factory=list)
 
@@ -86,7 +87,7 @@ def read_graph(data: Any, default_name: str) -> Graph:
         graph, hardware=hardware, tensor_bytes=file.tensor_bytes, source=file.source, import_warnings=warnings
     )
     with located("what_if_dtype"):
-        return retyped(graph, file.what_if_dtype)
+        return retyped(graph, file.what_if_dtype, file.what_if_weight_dtype)
 
 
 def _read_tensor(entry: TensorEntry) -> Tensor:
@@ -120,6 +121,7 @@ def graph_data(graph: Graph) -> dict[str, Any]:
         source=graph.source,
         recipe=graph.recipe and graph.recipe._asdict(),
         what_if_dtype=graph.what_if_dtype,
+        what_if_weight_dtype=graph.what_if_weight_dtype,
         rules=None if graph.rules == DEFAULT_RULES else graph.rules,
         tensor_ids=graph.tensor_ids or None,
     )

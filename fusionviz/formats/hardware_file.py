@@ -56,6 +56,11 @@ class HardwareFile(Record):
     op_costs: dict[str, OpCostEntry] = Field(default_factory=dict)
     source: str = ""
     assumed: tuple[str, ...] = ()
+    launch: str = "graph"
+    stream_launch_cost: Number | None = None
+    eager_launch_cost: Number | None = None
+    tf32: bool = False
+    tf32_rate: Number | None = None
 
 
 def read_hardware(data: Any, tensor_bytes: int | None = None) -> Hardware:
@@ -75,6 +80,10 @@ def read_hardware(data: Any, tensor_bytes: int | None = None) -> Hardware:
 
 def is_preset(hardware: Hardware, tensor_bytes: int | None) -> bool:
     return hardware.name in PRESET_NAMES and hardware == preset(hardware.name, tensor_bytes)
+
+
+def is_preset_in_any_mode(hardware: Hardware, tensor_bytes: int | None) -> bool:
+    return is_preset(hardware.with_modes("graph", tf32=False), tensor_bytes)
 
 
 def hardware_data(hardware: Hardware) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from fusionviz.cost.dtypes import retyped
+from fusionviz.cost.dtypes import retyped, retyped_like
 from fusionviz.ir.errors import FormatError, RunError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.source import Sample
@@ -49,7 +49,7 @@ class ModelFile:
 
 def with_model_file(graph: Graph, place: Path | bytes, sizes: Sizes, sample: Sample | None = None) -> Graph:
     loaded = retyped(graph, None)
-    return retyped(replace(loaded, open_source=ModelFile(loaded, place, sizes, sample)), graph.what_if_dtype)
+    return retyped_like(replace(loaded, open_source=ModelFile(loaded, place, sizes, sample)), graph)
 
 
 def with_saved_source(graph: Graph, folder: Path) -> Graph:
@@ -76,7 +76,7 @@ def read_model(stream: BinaryIO, name: str, place: Path | bytes, sizes: Sizes) -
         graph = import_model(model, stem, sizes.dims, sizes.shapes).graph
         project = Project(graph, graph.machine())
     named = replace(retyped(project.graph, None), source=name)
-    return replace(project, graph=with_model_file(retyped(named, project.graph.what_if_dtype), place, sizes))
+    return replace(project, graph=with_model_file(retyped_like(named, project.graph), place, sizes))
 
 
 def _check_sizes(graph: Graph, sizes: Sizes) -> None:

@@ -33,8 +33,8 @@ class PricedFor(Record):
     def of(cls, graph: Graph, hardware: Hardware | None) -> "PricedFor":
         shapes = sorted((tensor.name, tensor.shape) for tensor in (*graph.inputs, *graph.weights))
         return cls(
-            device=hardware.name if hardware else None,
-            dtype=main_dtype(graph) if rules_of(graph).supports(Feature.DATA_TYPES) else None,
+            device=hardware.title if hardware else None,
+            dtype=_dtypes_text(graph) if rules_of(graph).supports(Feature.DATA_TYPES) else None,
             sizes=_sizes_text(graph),
             device_digest=_digest(_figures(hardware)) if hardware else None,
             sizes_digest=_digest(shapes),
@@ -70,6 +70,11 @@ def main_dtype(graph: Graph) -> str:
     for op in graph.ops:
         work[operand_dtype(op.kind, [graph.tensor[name] for name in op.inputs])] += round(op.work)
     return work.most_common(1)[0][0]
+
+
+def _dtypes_text(graph: Graph) -> str:
+    weights = graph.what_if_weight_dtype
+    return f"{main_dtype(graph)} with {weights} weights" if weights else main_dtype(graph)
 
 
 def _differs(digest: str | None, digest_now: str | None, name: str | None, name_now: str | None) -> bool:

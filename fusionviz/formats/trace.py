@@ -15,7 +15,7 @@ def trace_data(
     """Kernels are slices and memories are counters. Without a clock, a cycle is a nanosecond."""
     hardware, where = cost.hardware, {"pid": 1, "tid": 1}
     events: list[dict[str, Any]] = [
-        {"ph": "M", "name": "process_name", "args": {"name": f"{name} on {hardware.name}"}, **where},
+        {"ph": "M", "name": "process_name", "args": {"name": f"{name} on {hardware.title}"}, **where},
         {"ph": "M", "name": "process_labels", "args": {"labels": priced_for.sentence}, **where},
         {"ph": "M", "name": "thread_name", "args": {"name": "kernels"}, **where},
     ]

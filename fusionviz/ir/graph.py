@@ -61,6 +61,8 @@ class Graph:
     """Opens the model file, where that is allowed. `source` itself is untrusted, and is never opened."""
     recipe: Recipe | None = field(default=None, compare=False)
     """How it was generated. A file may have been edited since, so it may no longer give this graph."""
+    what_if_weight_dtype: str | None = None
+    """The type that its weights alone have been switched to."""
 
     @property
     def is_contest(self) -> bool:

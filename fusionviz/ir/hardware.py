@@ -1,7 +1,7 @@
 """Hardware: its figures, and what follows from them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf, isfinite
 
@@ -12,6 +12,8 @@ from fusionviz.ir.op import Op
 from fusionviz.ir.tensor import canonical_dtype
 
 DEVICE_KINDS = ("accelerator", "cpu", "gpu")
+LAUNCH_MODES = ("graph", "stream", "eager")
+"""Kernels are replayed from a CUDA graph, launched in turn by compiled code, or launched from Python."""
 
 # Outside this range a price could overflow a float.
 _SMALLEST, _LARGEST = 1e-18, 1e18
@@ -96,6 +98,15 @@ class Hardware:
     source: str = field(default="", compare=False)
     assumed: tuple[str, ...] = field(default=(), compare=False)
     """The figures that the source does not give."""
+    launch: str = "graph"
+    """One of `LAUNCH_MODES`. `kernel_launch_cost` is the cost in a graph."""
+    stream_launch_cost: float | None = None
+    """The cost of a launch outside a graph."""
+    eager_launch_cost: float | None = None
+    """The time that Python takes to issue one kernel. The device works meanwhile."""
+    tf32: bool = False
+    """Whether float32 contractions run at `tf32_rate`, if the device has one."""
+    tf32_rate: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("native_tile", "assumed"):
@@ -116,6 +127,9 @@ class Hardware:
             "warp_size",
             "threads_per_block",
             "registers",
+            "stream_launch_cost",
+            "eager_launch_cost",
+            "tf32_rate",
         ):
             if (value := getattr(self, name)) is not None:
                 _check(name, value, _SMALLEST)
@@ -131,6 +145,12 @@ class Hardware:
             )
         if self.cache_bandwidth is not None and self.cache_capacity is None:
             raise HardwareError("cache_bandwidth is given, but cache_capacity is missing")
+        if self.launch not in LAUNCH_MODES:
+            raise HardwareError(unknown("launch mode", self.launch, LAUNCH_MODES))
+        if self.launch not in self.launch_modes:
+            raise HardwareError(
+                f"{self.launch} launches need {self.launch}_launch_cost, which {self.name} lacks"
+            )
         self._settle_tables()
 
     def _settle_tables(self) -> None:
@@ -150,6 +170,39 @@ class Hardware:
         object.__setattr__(
             self, "op_costs", Attributes({kind: cost for kind, cost in costs.items() if cost != IDEAL_COST})
         )
+
+    def with_modes(self, launch: str | None = None, tf32: bool | None = None) -> "Hardware":
+        """The same device, used in another way. None leaves a mode as it is."""
+        if launch is None and tf32 is None:
+            return self
+        return replace(self, launch=launch or self.launch, tf32=self.tf32 if tf32 is None else tf32)
+
+    @property
+    def launch_modes(self) -> list[str]:
+        """The modes for which the device has figures."""
+        costs = self.kernel_launch_cost, self.stream_launch_cost, self.eager_launch_cost
+        return [mode for mode, cost in zip(LAUNCH_MODES, costs, strict=True) if cost is not None]
+
+    @property
+    def title(self) -> str:
+        """The name, with the modes that differ from the defaults."""
+        modes = [f"{self.launch} launches"] if self.launch != "graph" else []
+        modes += ["TF32"] if self.tf32 and self.tf32_rate else []
+        return f"{self.name} ({', '.join(modes)})" if modes else self.name
+
+    @cached_property
+    def launch_time(self) -> float:
+        """The cycles that the device spends on each launch."""
+        return (
+            self.kernel_launch_cost
+            if self.launch == "graph"
+            else self.stream_launch_cost or self.kernel_launch_cost
+        )
+
+    @cached_property
+    def host_time(self) -> float:
+        """No kernel takes less than this, since the device must wait for the host to issue the next one."""
+        return self.eager_launch_cost or 0 if self.launch == "eager" else 0
 
     def seconds(self, cycles: float) -> float | None:
         return None if self.clock_hz is None else cycles / self.clock_hz
@@ -195,6 +248,8 @@ class Hardware:
         return op.work if flops is None or op.flops is not None else flops * op.terms * op.result.elements
 
     def reached_rate(self, contracts: bool, dtype: str) -> float:
+        if self.tf32 and self.tf32_rate and contracts and dtype == "float32":
+            return self.tf32_rate * self.compute_efficiency
         rates, usual = (
             (self.matrix_rates, self.matrix_rate) if contracts else (self.vector_rates, self.vector_rate)
         )

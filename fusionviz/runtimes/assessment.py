@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
-from fusionviz.analysis.comparison import Entry
+from fusionviz.analysis.comparison import Entry, price_entry
 from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.cost.protocol import Feature
-from fusionviz.cost.rules import rules_of
+from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.ir.errors import FusionvizError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.project.deployment import Deployment, Runtime
@@ -106,6 +106,7 @@ def assess(
             entries[name] = (
                 own[runtime.schedule] if runtime.schedule else fused_by(runtime.fuser or "unfused")
             )
+    entries = {name: _with_graph_launches(entry) for name, entry in entries.items()}
     stacks = {
         name: dispatch_stack(entries[name], each, profile) for name, each in deployment.runtimes.items()
     }
@@ -114,6 +115,13 @@ def assess(
         deployment,
         {name: _assessed(entries[name], deployment, name, stacks[name], baseline) for name in stacks},
     )
+
+
+def _with_graph_launches(entry: Entry) -> Entry:
+    """Each runtime adds its own dispatch time, so the price must not hold the host's share of a launch."""
+    if (hardware := entry.cost.hardware).launch == "graph":
+        return entry
+    return price_entry(cost_model(entry.flow.graph, hardware.with_modes("graph")), entry.schedule)
 
 
 def _assessed(

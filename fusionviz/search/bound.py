@@ -24,7 +24,8 @@ def lower_bound(model: CostModel) -> float:
     floor = model.floor(graph.in_order(working), outputs)
     moved = sum(graph.tensor[name].nbytes for name in floor.whole_reads | outputs)
     launches = least_launches(graph.ops, hardware.max_fusion_depth)
-    return launches * hardware.kernel_launch_cost + max(floor.compute_time, moved / hardware.best_bandwidth)
+    busy = max(floor.compute_time, moved / hardware.best_bandwidth)
+    return max(launches * hardware.launch_time + busy, launches * hardware.host_time)
 
 
 def least_launches(ops: Iterable[Op], depth: int) -> int:

@@ -140,7 +140,7 @@ class _Problem:
         ]
         compute, reads = space.model.floor(space.named(remaining.union(between)))
         return (
-            launches * hardware.kernel_launch_cost,
+            launches * hardware.launch_time,
             compute,
             space.bytes_of(self._stored_as(space.numbered(reads))),
         )
@@ -203,7 +203,7 @@ class _Problem:
                     state.remaining - own, stored - (own if space.model.stores_inner_results else ops)
                 )
                 yield (
-                    self._hardware.kernel_launch_cost + latency + earlier,
+                    self._hardware.launch_time + latency + earlier,
                     next(self._serial),
                     _Edge(ops, own),
                 )

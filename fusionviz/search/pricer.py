@@ -46,7 +46,7 @@ class Pricer:
             loads = {storage.get(index, index): size for index, size in loads.items()}
         moved = sum([size for index, size in loads.items() if index not in placed.resident])
         moved += space.bytes_of(placed.fetched) + space.bytes_of(placed.stored)
-        return hardware.kernel_launch_cost + max(compute, moved / hardware.best_bandwidth)
+        return hardware.launch_time + max(compute, moved / hardware.best_bandwidth)
 
     def cannot_fit(self, placed: PlacedOps) -> bool:
         """True if no tile can fit. False does not promise that one will."""

@@ -10,6 +10,7 @@ from fusionviz.formats.document import Document, find_hardware
 from fusionviz.formats.model_file import Sizes
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.ir.errors import located
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Schedule
 from fusionviz.project.project import Project
 
@@ -25,16 +26,30 @@ class Opening:
     dims: dict[str, int] = field(default_factory=dict)
     shapes: dict[str, list[int]] = field(default_factory=dict)
     dtype: str | None = None
+    weight_dtype: str | None = None
+    launch: str | None = None
+    tf32: bool | None = None
+
+    @property
+    def names_device(self) -> bool:
+        return (self.hardware, self.launch, self.tf32) != (None, None, None)
+
+    def device(self, project: Project) -> Hardware:
+        """The device that was asked for, or else the project's, in the modes that were asked for."""
+        choice = project.hardware if self.hardware is None else self.hardware
+        return find_hardware(choice, project.graph, self.launch, self.tf32)
 
     def project(
         self, document: Document | None = None, warn: Callable[[str], None] = lambda warning: None
     ) -> Project:
         """Load the project. For an uploaded file, `document` is used instead of the graph's path."""
         project = (document or Document(self.graph or "")).project(Sizes(self.dims, self.shapes))
-        if self.dtype is not None:
-            project = replace(project, graph=retyped(project.graph, self.dtype))
-        if self.hardware is not None:
-            project = replace(project, hardware=find_hardware(self.hardware, project.graph))
+        graph = project.graph
+        if self.dtype or self.weight_dtype:
+            graph = retyped(
+                graph, self.dtype or graph.what_if_dtype, self.weight_dtype or graph.what_if_weight_dtype
+            )
+        project = replace(project, graph=graph, hardware=self.device(project))
         if self.schedule is not None:
             name = schedule_name(self.schedule)
             schedules = {**project.schedules, name: checked_schedule(Document(self.schedule), project, warn)}

@@ -9,7 +9,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.sweeps import Sweep, front, spaced, sweep
-from fusionviz.cost.dtypes import retyped
+from fusionviz.cost.dtypes import retyped_like
 from fusionviz.cost.protocol import CostModel, Feature
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.formats.document import Document
@@ -208,6 +208,6 @@ def run_sweep(
                 raise FusionvizError(
                     "the graph has other ops, so its schedules do not carry over; sweep a narrower range"
                 )
-        return cost_model(retyped(sized, graph.what_if_dtype), hardware)
+        return cost_model(retyped_like(sized, graph), hardware)
 
     return sweep(over, model_at, values, schedules, progress, rounded)

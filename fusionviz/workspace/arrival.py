@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from threading import Lock
 
-from fusionviz.formats.document import Document, find_hardware
+from fusionviz.formats.document import Document
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.project.project import Project
 from fusionviz.project.store import ProjectStore
@@ -79,11 +79,9 @@ class Reception:
                 projects.open_project(tab, rows[0].id)
             else:
                 _welcome(tab)
-            if opening.hardware is not None and library.owner not in self._served:
+            if opening.names_device and library.owner not in self._served:
                 self._served.add(library.owner)
-                tab.notice = (
-                    tab.project.switch_device(find_hardware(opening.hardware, tab.graph)) or tab.notice
-                )
+                tab.notice = tab.project.switch_device(opening.device(tab.state.project)) or tab.notice
 
     def _open_launch_file(self, tab: Tab) -> None:
         self._served.add(tab.library.owner)

@@ -38,7 +38,9 @@ class ExampleModel(NamedTuple):
 EXAMPLE_DEVICE = "h100"
 EXAMPLE_MODELS = {
     "Attention": ExampleModel(
-        "Scaled dot-product attention, 16 heads of 1,024 tokens", "attention", {"sequence": 1024, "heads": 16}
+        "Scaled dot-product attention, 16 heads of 1,024 tokens, in float16",
+        "attention",
+        {"sequence": 1024, "heads": 16, "dtype": "float16"},
     ),
     "Transformer": ExampleModel(
         "A 12-layer encoder of BERT's size, in float16",
@@ -94,7 +96,7 @@ def with_figures(text: str, prices: LessonPrices) -> str:
     start, solution = prices.start.cost, prices.solutions[prices.best].cost
     hardware = start.hardware
     times = {"start": start.latency, "solution": solution.latency, "target": prices.target}
-    times["launch"] = hardware.kernel_launch_cost
+    times["launch"] = hardware.launch_time
     sizes = {"start_bytes": start.bytes_moved, "solution_bytes": solution.bytes_moved}
     sizes["fast_memory"] = hardware.fast_mem_capacity
     figures = {name: time_text(cycles, hardware) for name, cycles in times.items()}

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fusionviz.cost.dtypes import retyped
+from fusionviz.cost.dtypes import retyped_like
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
 from fusionviz.formats.document import Document
@@ -131,9 +131,7 @@ def on_present_device(tab: Tab, project: Project) -> Project:
     project = replace(project, deployment=present.deployment, performance=present.performance)
     if present.lesson or not rules_of(present.graph).supports(Feature.DEVICES):
         return project
-    graph = (
-        retyped(project.graph, present.graph.what_if_dtype) if present.graph.what_if_dtype else project.graph
-    )
+    graph = retyped_like(project.graph, present.graph) if present.graph.original else project.graph
     is_chosen = present.hardware.clock_hz is not None or present.hardware != present.graph.machine()
     return replace(
         project, graph=graph, hardware=_scaled_to(graph, present) if is_chosen else project.hardware
@@ -143,9 +141,7 @@ def on_present_device(tab: Tab, project: Project) -> Project:
 def resize(tab: Tab, graph: Graph) -> None:
     """Take the open graph at other sizes. The schedules stay, and automatic tiles are chosen again."""
     present = tab.state.project
-    resized = replace(
-        present, graph=retyped(graph, present.graph.what_if_dtype), hardware=_scaled_to(graph, present)
-    )
+    resized = replace(present, graph=retyped_like(graph, present.graph), hardware=_scaled_to(graph, present))
     tab.workspace.take(with_schedules_of(present, resized))
     tab.dialog = None
 
@@ -161,7 +157,7 @@ def resize_model(tab: Tab, opening: Opening) -> None:
         resize(tab, graph)
         return
     old_name = tab.project.row.name
-    project = Project(retyped(graph, present.graph.what_if_dtype), present.hardware)
+    project = Project(retyped_like(graph, present.graph), present.hardware)
     start_project(tab, old_name, project, tab.project.parts.uploads)
     tab.notice = Notice(
         f"At these sizes the model has other ops, so it is a new project. “{old_name}” stays as it is."

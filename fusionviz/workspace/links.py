@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from fusionviz.cost.dtypes import retyped
-from fusionviz.formats.graph_file import RecipeEntry, graph_data, read_graph
+from fusionviz.formats.graph_file import RecipeEntry, graph_data, read_graph, without_none
 from fusionviz.formats.project_file import project_data, read_project
 from fusionviz.formats.schema import Record, check
 from fusionviz.formats.text import parse_json
@@ -48,6 +48,7 @@ class _Link(Record):
     project: dict[str, Any]
     recipe: RecipeEntry | None = None
     dtype: str | None = None
+    weight_dtype: str | None = None
 
 
 def link_text(project: Project) -> str | None:
@@ -57,7 +58,8 @@ def link_text(project: Project) -> str | None:
         project = replace(project, schedules={}, active=None)
     data = project_data(replace(project, performance=()), with_graph=False)
     if recipe:
-        text = pack({"project": data, "recipe": recipe._asdict(), "dtype": graph.what_if_dtype})
+        dtypes = without_none(dtype=graph.what_if_dtype, weight_dtype=graph.what_if_weight_dtype)
+        text = pack({"project": data, "recipe": recipe._asdict(), **dtypes})
     else:
         text = pack({"project": data | {"graph": graph_data(replace(graph, source=None))}})
     return text if len(text) <= LINK_CHARACTERS else None
@@ -68,7 +70,9 @@ def read_link(text: str) -> Project:
         link = check(_Link, unpack(text, _LINK_BYTES))
         recipe = link.recipe
         graph = (
-            retyped(generate(recipe.template, recipe.settings, recipe.seed), link.dtype) if recipe else None
+            retyped(generate(recipe.template, recipe.settings, recipe.seed), link.dtype, link.weight_dtype)
+            if recipe
+            else None
         )
         return read_project(link.project, "shared", graph)
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from fusionviz.formats.deployment_file import PROFILE_NAMES, read_profile
-from fusionviz.formats.hardware_file import hardware_data, is_preset, read_hardware
+from fusionviz.formats.hardware_file import hardware_data, is_preset_in_any_mode, read_hardware
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.presets import PRESET_NAMES
 from fusionviz.project.deployment import Profile
@@ -17,7 +17,7 @@ class Shelf:
     profiles: dict[str, Profile] = field(default_factory=dict)
 
     def with_device(self, hardware: Hardware, tensor_bytes: int | None) -> "Shelf":
-        if is_preset(hardware, tensor_bytes) or hardware in self.devices.values():
+        if is_preset_in_any_mode(hardware, tensor_bytes) or hardware in self.devices.values():
             return self
         name = unused_name(hardware.name, [*PRESET_NAMES, *self.devices])
         return replace(self, devices={**self.devices, name: replace(hardware, name=name)})

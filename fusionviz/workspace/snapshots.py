@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fusionviz.cost.dtypes import retyped
+from fusionviz.cost.dtypes import retyped, retyped_like
 from fusionviz.formats.graph_file import graph_data, read_graph
 from fusionviz.formats.model_file import ModelFile, Sizes, with_model_file
 from fusionviz.formats.project_file import project_data, read_project
@@ -121,7 +121,7 @@ class Parts:
                 place = Path(data["path"])
             else:
                 warnings += (f"{data['path']} has changed or is gone, so its weights are no longer used",)
-        graph = retyped(replace(retyped(graph, None), import_warnings=warnings), graph.what_if_dtype)
+        graph = retyped_like(replace(retyped(graph, None), import_warnings=warnings), graph)
         return graph if place is None else with_model_file(graph, place, Sizes(**data["sizes"]))
 
 

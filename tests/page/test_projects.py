@@ -254,3 +254,18 @@ def test_a_store_of_version_1_opens(tmp_path):
     assert (back.names, back.latency, back.do("undo").latency) == (["skip", "model"], RETAIN, SPILL)
     assert len(back.tab.project.steps.actions) == len(back.tab.project.shelf.devices) == 1
     assert weight_of(back.do("open-project", project_id=back.tab.library.rows()[1].id)) == 2
+
+
+def test_modes_follow_to_the_next_preset_and_are_saved_with_the_weights_type(visitor, tmp_path):
+    visitor.do("device", name="h100").do("device-mode", launch="eager").do("device-mode", tf32=True)
+    visitor.do("weight-dtype", name="int4").do("dtype", name="float16").do("device", name="a100")
+    back = Visitor(server(tmp_path / "data"))
+    assert "a100 (eager launches, TF32) · float16 · int4 weights" in back.text("header")
+    assert back.latency == pytest.approx(3 * 8000)  # Three small kernels each wait 8 µs for the host.
+    assert "on tpu-v5e " in back.do("device", name="tpu-v5e").text("totals")
+
+
+def test_a_project_keeps_its_figures_and_is_offered_the_corrected_preset(visitor):
+    old = json.dumps({"base": "h100", "name": "h100", "matrix_rate": "494.7 TFLOP/s"})
+    assert "differ from today's preset" in visitor.upload("old.json", old.encode()).text("panel")
+    assert "differ from" not in visitor.do("device", name="h100").text("panel")

@@ -40,7 +40,7 @@ def schedule_totals(
         Total(
             "latency",
             time_text(cost.latency, hardware),
-            "on a custom device" if hardware.name == "custom" else f"on {hardware.name}",
+            "on a custom device" if hardware.name == "custom" else f"on {hardware.title}",
             *_change(cost.latency, earlier, lambda cycles: time_text(cycles, hardware)),
         ),
         Total("speed-up", f"{factor:.2f}×", "over unfused", alarm="slower" if factor < 0.995 else ""),

@@ -36,7 +36,7 @@ def handover_markdown(entry: Entry, figures: Mapping[str, str]) -> str:
         f"# {markdown_text(graph.name)}",
         f"{totals}, {bytes_text(cost.bytes_moved)} moved. {rules_of(graph).note}",
         f"How to read a loop nest: {LEGEND}",
-        f"## Hardware assumed: {markdown_text(hardware.name)}",
+        f"## Hardware assumed: {markdown_text(hardware.title)}",
         markdown_table([{"Figure": label, "Value": value} for label, value in figures.items()]),
         markdown_text(hardware.source),
     ]

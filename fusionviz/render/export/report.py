@@ -58,7 +58,7 @@ def report_html(
         for text in (time_text(cost.latency, hardware), bytes_text(cost.bytes_moved))
     )
     summary = (
-        f"<p>{latency} on {escape(hardware.name)}, in {count_text(len(cost.kernels), 'kernel')}, "
+        f"<p>{latency} on {escape(hardware.title)}, in {count_text(len(cost.kernels), 'kernel')}, "
         f"with {moved} moved.{'' if cost.feasible else ' It does not fit.'}</p>"
         f"<p>{escape(PricedFor.of(graph, hardware).sentence)} {rules_of(graph).note}</p>"
     )

@@ -18,8 +18,11 @@ _LABELS: dict[FigurePath, str] = {
     ("fast_mem_capacity",): "Fast memory",
     ("slow_mem_bandwidth",): "Bandwidth",
     ("kernel_launch_cost",): "Launch",
+    ("stream_launch_cost",): "Launch outside a graph",
+    ("eager_launch_cost",): "Host time for an eager launch",
     ("max_fusion_depth",): "Most ops in a kernel",
     ("matrix_rate",): "Matrix rate",
+    ("tf32_rate",): "Matrix rate in TF32",
     **{("matrix_rates", dtype): f"Matrix rate in {dtype}" for dtype in WHAT_IF_DTYPES[1:]},
     ("vector_rate",): "Vector rate",
     **{("vector_rates", dtype): f"Vector rate in {dtype}" for dtype in WHAT_IF_DTYPES[1:]},
@@ -54,7 +57,17 @@ _WHOLE = (
     "threads_per_block",
     "registers",
 )
-_OPTIONAL = ("cache_capacity", "cache_bandwidth", "warp_size", "threads_per_block", "registers", "clock_hz")
+_OPTIONAL = (
+    "cache_capacity",
+    "cache_bandwidth",
+    "warp_size",
+    "threads_per_block",
+    "registers",
+    "clock_hz",
+    "stream_launch_cost",
+    "eager_launch_cost",
+    "tf32_rate",
+)
 _NAMES = {str(path[0]): label for path, label in reversed(_LABELS.items())} | _OP_LABELS
 
 
@@ -174,4 +187,4 @@ def _in_the_forms_words(message: str) -> str:
     """Replaces the file's keys by the form's labels. The refused value is dropped, as it is in cycles."""
     message = re.sub(r"^(matrix|vector)_rates: \w+", r"The \1 rate", message)
     message = re.sub(r", not [-\d.e+]+$", "", re.sub(r"^(\w+: )+", "", message))
-    return re.sub(r"\b[a-z]+(?:_[a-z]+)+\b|^[a-z]+", lambda word: _NAMES.get(word[0], word[0]), message)
+    return re.sub(r"\b[a-z]\w*_\w+|^[a-z]+", lambda word: _NAMES.get(word[0], word[0]), message)

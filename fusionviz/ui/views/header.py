@@ -2,14 +2,10 @@
 
 import htpy as h
 
-from fusionviz.cost.dtypes import WHAT_IF_DTYPES
-from fusionviz.cost.protocol import Feature
-from fusionviz.cost.rules import rules_of
-from fusionviz.formats.hardware_file import is_preset
 from fusionviz.formats.model_file import ModelFile
-from fusionviz.ir.presets import PRESET_NAMES, preset
 from fusionviz.render.units import time_text
 from fusionviz.ui.elements import button, download, menu, menu_item, send
+from fusionviz.ui.views.device_menu import device_menu
 from fusionviz.workspace.tab import START, VIEWS, Tab
 
 _QUESTIONS = {
@@ -18,7 +14,6 @@ _QUESTIONS = {
     "hardware": "What if the device or the runtime were different?",
     "export": "Is it right, and how do I take it with me?",
 }
-_TEACHING_PRESETS = [name for name in PRESET_NAMES if preset(name).clock_hz is None]
 
 
 def header(tab: Tab) -> h.Node:
@@ -40,7 +35,7 @@ def header(tab: Tab) -> h.Node:
         brand,
         _project_menu(tab),
         _save_status(tab),
-        _device_menu(tab),
+        device_menu(tab),
         _schedule_menu(tab),
         h.nav[views],
     ]
@@ -71,54 +66,6 @@ def _project_menu(tab: Tab) -> h.Element:
         menu_item("Delete…", send("dialog", name="delete-project", about=row.id)),
     ]
     return menu("project", "Project", row.name, items)
-
-
-def _device_menu(tab: Tab) -> h.Element:
-    project, shelf = tab.state.project, tab.project.shelf
-    hardware, graph, rules = project.hardware, project.graph, rules_of(project.graph)
-    chosen = hardware.name if is_preset(hardware, graph.tensor_bytes) else None
-
-    def devices(title: str, names: list[str]) -> h.Node:
-        return [
-            h.h3[title],
-            (menu_item(name, send("device", name=name), is_on=name == chosen) for name in names),
-        ]
-
-    own = [
-        h.div(".fv-item-row")[
-            menu_item(name, send("device", name=name), is_on=device == hardware),
-            button("×", send("forget-device", name=name), "fv-plain", aria_label=f"Forget {name}"),
-        ]
-        for name, device in shelf.devices.items()
-    ]
-    dtypes = dict.fromkeys([None, *WHAT_IF_DTYPES, graph.what_if_dtype])
-    columns = [
-        rules.supports(Feature.DEVICES)
-        and h.div[
-            bool(own) and [h.h3["Your devices"], own],
-            devices("Devices", [name for name in PRESET_NAMES if name not in _TEACHING_PRESETS]),
-        ],
-        h.div[
-            rules.supports(Feature.DATA_TYPES)
-            and [
-                h.h3["Data type"],
-                (
-                    menu_item(
-                        name or "As loaded", send("dtype", name=name), is_on=name == graph.what_if_dtype
-                    )
-                    for name in dtypes
-                ),
-            ],
-            rules.supports(Feature.DEVICES) and devices("Teaching machines", _TEACHING_PRESETS),
-        ],
-    ]
-    items = [
-        h.div(".fv-columns")[columns],
-        h.hr,
-        menu_item("Edit the figures", send("view", name="hardware")),
-    ]
-    face = " · ".join(filter(None, (hardware.name, graph.what_if_dtype)))
-    return menu("device", "Device and data type", face, items)
 
 
 def _schedule_menu(tab: Tab) -> h.Element:

@@ -11,6 +11,7 @@ from fusionviz.ir.schedule import kernel_label
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.units import count_text, percent_text, sentence, short_name, signed, time_text
 from fusionviz.ui.elements import Trigger, bar, button, hint, key_hint, row_action, send
+from fusionviz.ui.views.device_menu import preset_update
 from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
 
@@ -47,6 +48,7 @@ def overview(tab: Tab) -> h.Node:
             len(kinds) > 1 and _chart(state, "By kind of kernel", kinds),
         ],
         _next_steps(tab),
+        preset_update(tab),
         warnings(tab),
         hint(rules_of(tab.graph).note),
     ]

@@ -11,7 +11,17 @@ from fusionviz.workspace.tab import Tab
 
 @command("device")
 def choose_device(tab: Tab, name: str) -> None:
-    tab.notice = tab.project.switch_device(tab.project.shelf.devices.get(name) or tab.graph.machine(name))
+    """A preset takes over the present modes, as far as it has them."""
+    if (device := tab.project.shelf.devices.get(name)) is None:
+        present, preset = tab.state.project.hardware, tab.graph.machine(name)
+        launch = present.launch if present.launch in preset.launch_modes else None
+        device = preset.with_modes(launch, present.tf32 and preset.tf32_rate is not None)
+    tab.notice = tab.project.switch_device(device)
+
+
+@command("device-mode")
+def set_mode(tab: Tab, launch: str | None = None, tf32: bool | None = None) -> None:
+    tab.notice = tab.project.edit_device(tab.state.project.hardware.with_modes(launch, tf32))
 
 
 @command("forget-device")
@@ -37,8 +47,17 @@ def move_slider(tab: Tab, slider: int, value: int) -> None:
 
 @command("dtype")
 def set_dtype(tab: Tab, name: str | None) -> None:
-    if name != tab.graph.what_if_dtype:
-        tab.workspace.take(replace(tab.state.project, graph=retyped(tab.graph, name)))
+    _retype(tab, name, tab.graph.what_if_weight_dtype)
+
+
+@command("weight-dtype")
+def set_weight_dtype(tab: Tab, name: str | None) -> None:
+    _retype(tab, tab.graph.what_if_dtype, name)
+
+
+def _retype(tab: Tab, dtype: str | None, weight_dtype: str | None) -> None:
+    if (dtype, weight_dtype) != (tab.graph.what_if_dtype, tab.graph.what_if_weight_dtype):
+        tab.workspace.take(replace(tab.state.project, graph=retyped(tab.graph, dtype, weight_dtype)))
 
 
 def _edit(tab: Tab, path: tuple[str, ...], value: object) -> None:
