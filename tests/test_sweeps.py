@@ -30,6 +30,13 @@ def test_curves_cross_where_arithmetic_says():
     assert crossing == (pytest.approx(200, rel=0.01), pytest.approx(800, rel=0.01), "apart", "fused = twin")
 
 
+def test_a_sweep_of_the_launch_cost_changes_the_figure_of_the_present_mode(run):
+    flags = "--hardware", "a100", "--launch", "stream", "--over", "launch", "--from", "0", "--to", "5 µs"
+    points = run("sweep", WORKED / "matmul/graph.json", *flags, "--json").json["points"]
+    first, *_, last = (each["latency"] for each in points if each["schedule"] == "unfused")
+    assert last - first == pytest.approx(3 * 5000)  # The graph has three ops.
+
+
 def test_the_command_writes_csv_and_takes_units(run, tmp_path):
     graph, schedule = WORKED / "matmul/graph.json", WORKED / "matmul/tile-128.schedule.json"
     result = run(

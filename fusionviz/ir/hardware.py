@@ -115,8 +115,8 @@ class Hardware:
             _check(name, getattr(self, name), 1)
         for name in ("slow_mem_bandwidth", "matrix_rate", "vector_rate"):
             _check(name, getattr(self, name), _SMALLEST)
-        for name in ("kernel_launch_cost", "step_cost"):
-            _check(name, getattr(self, name), 0)
+        for name in ("kernel_launch_cost", "stream_launch_cost", "eager_launch_cost", "step_cost"):
+            _check(name, getattr(self, name) or 0, 0)
         for name in ("compute_efficiency", "memory_efficiency"):
             _check(name, getattr(self, name), _SMALLEST, 1)
         _check("overlap", self.overlap, 0, 1)
@@ -127,8 +127,6 @@ class Hardware:
             "warp_size",
             "threads_per_block",
             "registers",
-            "stream_launch_cost",
-            "eager_launch_cost",
             "tf32_rate",
         ):
             if (value := getattr(self, name)) is not None:
@@ -190,19 +188,21 @@ class Hardware:
         modes += ["TF32"] if self.tf32 and self.tf32_rate else []
         return f"{self.name} ({', '.join(modes)})" if modes else self.name
 
+    @property
+    def launch_figure(self) -> str:
+        """The name of the field that prices a launch in the present mode."""
+        is_in_stream = self.launch != "graph" and self.stream_launch_cost is not None
+        return "stream_launch_cost" if is_in_stream else "kernel_launch_cost"
+
     @cached_property
     def launch_time(self) -> float:
         """The cycles that the device spends on each launch."""
-        return (
-            self.kernel_launch_cost
-            if self.launch == "graph"
-            else self.stream_launch_cost or self.kernel_launch_cost
-        )
+        return float(getattr(self, self.launch_figure))
 
     @cached_property
     def host_time(self) -> float:
         """No kernel takes less than this, since the device must wait for the host to issue the next one."""
-        return self.eager_launch_cost or 0 if self.launch == "eager" else 0
+        return (self.eager_launch_cost or 0) if self.launch == "eager" else 0
 
     def seconds(self, cycles: float) -> float | None:
         return None if self.clock_hz is None else cycles / self.clock_hz

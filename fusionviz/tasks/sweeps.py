@@ -23,7 +23,14 @@ from fusionviz.ir.progress import Progress
 from fusionviz.ir.quantities import DIMENSIONS, in_cycles
 from fusionviz.ir.schedule import Schedule
 from fusionviz.project.project import Project
-from fusionviz.render.hardware.sweep_tables import FIGURES, TITLES, axis_unit, present_value, value_text
+from fusionviz.render.hardware.sweep_tables import (
+    FIGURES,
+    TITLES,
+    axis_unit,
+    present_value,
+    swept_figure,
+    value_text,
+)
 
 POINTS = 13
 _THOUSANDS = re.compile(r",(?=\d{3}(?!\d))")
@@ -178,7 +185,7 @@ def _checked_ends(
 
 
 def _hardware_at(hardware: Hardware, over: str, value: Any) -> Hardware:
-    return replace(hardware, **{FIGURES[over]: value})
+    return replace(hardware, **{swept_figure(over, hardware): value})
 
 
 def run_sweep(

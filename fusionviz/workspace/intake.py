@@ -76,7 +76,8 @@ def open_graph(
             raise
         ask(guessed, {})  # The guess may be what the model cannot take.
         return
-    if document.kind != "project" and project.graph.hardware is None and not project.schedules:
+    has_flags = opening.names_device or opening.dtype or opening.weight_dtype
+    if document.kind != "project" and not (has_flags or project.graph.hardware or project.schedules):
         project = on_present_device(tab, project)
     with located(document.name):
         start_project(tab, _project_name(document, project), project, uploads, can_cancel=True)

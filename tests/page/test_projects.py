@@ -19,7 +19,7 @@ from fusionviz.workspace import library
 from fusionviz.workspace.downloads import make_download
 from fusionviz.workspace.editing import Selection
 from fusionviz.workspace.links import link_text, pack
-from tests.support.graphs import ROOT, WORKED, groups
+from tests.support.graphs import ROOT, WORKED, graph_of, groups
 from tests.support.tabs import ONE_KERNEL, RETAIN, SKIP, SPILL, Visitor, server
 
 
@@ -141,6 +141,13 @@ def test_a_tab_that_outlives_its_server_keeps_its_project_and_is_offered_the_new
     back = Visitor(server(tmp_path / "data", Opening(str(WORKED / "mlp/graph.json"))), project=visitor.id)
     assert (back.latency, back.notice) == (SPILL, "The server was restarted with graph.json.")
     assert back.do(back.tab.notice.offers[0].command).names == ["mlp", "skip"]
+
+
+def test_the_restarted_servers_flags_outrank_the_open_projects_device(visitor, tmp_path):
+    visitor.do("device", name="h100")
+    fusionviz.save(graph_of({"x": (8,)}, "y relu x"), path := tmp_path / "bare.json")
+    back = Visitor(server(tmp_path / "data", Opening(str(path), hardware="a100")), project=visitor.id)
+    assert "on a100" in back.do("open-launch-file").text("totals")
 
 
 def test_rename_duplicate_and_delete(visitor, tmp_path):

@@ -25,9 +25,13 @@ FIGURES = {
 _STORED_UNITS = {"fast-memory": "bytes", "bandwidth": "bytes a cycle", "launch": "cycles", "front": "bytes"}
 
 
+def swept_figure(over: str, hardware: Hardware) -> str:
+    return hardware.launch_figure if over == "launch" else FIGURES[over]
+
+
 def present_value(over: str, hardware: Hardware) -> float:
     """The hardware figure that a sweep is centred on. A launch cost of zero counts as 1,000 cycles."""
-    return float(getattr(hardware, FIGURES[over]) or 1000)
+    return float(getattr(hardware, swept_figure(over, hardware)) or 1000)
 
 
 def axis_unit(over: str, hardware: Hardware) -> tuple[float, str]:

@@ -5,7 +5,9 @@ import htpy as h
 from fusionviz.analysis.roofline import place_kernels, roofs
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
-from fusionviz.ir.hardware import DEVICE_KINDS
+from fusionviz.formats.hardware_file import FigurePath
+from fusionviz.formats.priced_for import main_dtype
+from fusionviz.ir.hardware import DEVICE_KINDS, Hardware
 from fusionviz.ops import OPS
 from fusionviz.render import palette
 from fusionviz.render.hardware.fields import DeviceFigure, device_figures, op_figures
@@ -19,7 +21,7 @@ from fusionviz.workspace.tab import Tab
 
 _PAGES = {"roofline": "Roofline", "sweeps": "Sweeps", "runtimes": "Runtimes"}
 _MAIN_FIGURES = (
-    *("fast_mem_capacity", "slow_mem_bandwidth", "kernel_launch_cost", "max_fusion_depth"),
+    *("fast_mem_capacity", "slow_mem_bandwidth", "max_fusion_depth"),
     *("matrix_rate", "vector_rate", "cores", "cache_capacity", "cache_bandwidth"),
 )
 
@@ -38,7 +40,8 @@ def hardware_view(tab: Tab) -> h.Element:
 def _device_form(tab: Tab) -> h.Element:
     hardware, rules = tab.state.project.hardware, rules_of(tab.graph)
     figures, is_device = device_figures(hardware, rules.hardware_fields), rules.supports(Feature.DEVICES)
-    main = [each for each in figures if each.path[0] in _MAIN_FIGURES or not is_device]
+    in_use = _figures_in_use(hardware, main_dtype(tab.graph))
+    main = [each for each in figures if each.path[0] in _MAIN_FIGURES or each.path in in_use or not is_device]
     return h.section(".fv-card")[
         h.h2[hardware.name],
         hint("A figure takes effect when you leave its field. Other devices are in the menu above."),
@@ -55,6 +58,17 @@ def _device_form(tab: Tab) -> h.Element:
         hint(hardware.source, any(each.is_assumed for each in figures) and " Figures marked * are assumed."),
         download("hardware", "hardware.json"),
     ]
+
+
+def _figures_in_use(hardware: Hardware, dtype: str) -> list[FigurePath]:
+    """The figures that matter only in the present modes and data type."""
+    applies: dict[FigurePath, bool] = {
+        (hardware.launch_figure,): True,
+        ("eager_launch_cost",): hardware.launch == "eager",
+        ("tf32_rate",): hardware.tf32,
+        ("matrix_rates", dtype): dtype in hardware.matrix_rates,
+    }
+    return [path for path, is_used in applies.items() if is_used]
 
 
 def _field(tab: Tab, figure: DeviceFigure) -> h.Node:
