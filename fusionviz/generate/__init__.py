@@ -36,19 +36,20 @@ def _count(name: str, default: int, label: str) -> Setting:
     return Setting(name, default, label, most=_MOST_REPEATS)
 
 
+_DTYPE = Setting(
+    "dtype",
+    "float32",
+    "Data type",
+    choices=("float32", "float16", "bfloat16", "int8", "int4"),
+    reader=canonical_dtype,
+)
 _SIZE = Setting("size", 256, "Rows and columns")
 _BATCH = Setting("batch", 1, "Batch")
 _FEED_FORWARD = (
     Setting("ffn", 0, "Feed-forward width (0: four times hidden)", least=0),
     Setting("activation", "gelu", "Activation", choices=("gelu", "relu", "silu", "tanh")),
     Setting("gated", False, "Gated"),
-    Setting(
-        "dtype",
-        "float32",
-        "Data type",
-        choices=("float32", "float16", "bfloat16", "int8", "int4"),
-        reader=canonical_dtype,
-    ),
+    _DTYPE,
 )
 
 TEMPLATES: dict[str, Template] = {
@@ -68,6 +69,7 @@ TEMPLATES: dict[str, Template] = {
             Setting("sequence", 512, "Sequence"),
             Setting("heads", 2, "Heads"),
             Setting("head_size", 64, "Head size"),
+            _DTYPE,
         ),
     ),
     "long-skip": Template(

@@ -11,6 +11,7 @@ from fusionviz import FusionvizError
 from fusionviz.fusers import registry
 from fusionviz.ir.presets import preset
 from fusionviz.render.hardware.fields import device_figures, op_figures, with_typed_figure
+from fusionviz.workspace import gallery
 from fusionviz.workspace.commands import explore
 from fusionviz.workspace.downloads import make_download
 from tests.support.graphs import NODE_LIST, WORKED, groups
@@ -85,6 +86,11 @@ def test_a_model_opens_on_the_device_and_data_type_in_use_but_without_the_fusers
         {},
     )
     assert visitor.upload(NODE_LIST / "long-skip.json").project.hardware.clock_hz is None  # It names its own.
+
+
+@pytest.mark.parametrize("name", gallery.EXAMPLE_MODELS)
+def test_each_example_model_opens(visitor, name):
+    assert visitor.do("open-example", name=name).names == [name, "skip"]
 
 
 def test_an_edited_device_and_profile_stay_when_a_preset_is_picked(visitor):
