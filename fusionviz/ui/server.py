@@ -38,6 +38,15 @@ _connections: dict[str, Connection] = {}
 """By their secrets, which only their own tabs know."""
 
 
+def _import_onnx() -> None:
+    import_module("fusionviz.formats.onnx.importer")
+    import_module("onnx.reference.ops")
+
+
+_importing = Thread(target=_import_onnx, daemon=True)
+"""Does the slow imports while the browser loads its scripts."""
+
+
 @cache
 def static_route() -> str:
     """The scripts' address changes with their content, so that no browser runs an old copy."""
@@ -62,7 +71,7 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     # A large graph is millions of objects that all stay, and by default they are scanned again and again.
     gc.set_threshold(100_000)
     receive_fusers()
-    Thread(target=import_module, args=("fusionviz.formats.onnx.importer",), daemon=True).start()
+    _importing.start()
     if not st.get_option("server.headless"):  # Streamlit opens no browser for an app with routes of its own.
         Thread(target=webbrowser.open, args=(_address(),), daemon=True).start()
     yield
@@ -86,6 +95,7 @@ async def _socket(socket: WebSocket) -> None:
     if not visitors.is_from_our_page(socket):
         await socket.close(_POLICY_VIOLATION)
         return
+    await asyncio.to_thread(_importing.join)  # Two threads that import one package can deadlock.
     owner, headers = visitors.identify(socket)
     await socket.accept(headers=headers)
     connection = Connection(socket, _reception(), owner)

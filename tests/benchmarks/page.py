@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 from statistics import median
+from urllib.request import urlopen
 
 import fusionviz
 from fusionviz.generate import generate
@@ -40,6 +41,7 @@ def _times(browser, graph, arguments, fold):
         pair for pair in pairs if len(graph.readers[pair[0]]) == 1 and graph.op[pair[0]].family != "view"
     ]
     with serving(*arguments) as address:
+        urlopen(f"{address}/_stcore/health").close()  # The port opens a second before the server has started.
         explorer = Explorer(browser, address, wait_for_fusers=False)
         page = explorer.page
         yield page.wait_for_function("window.drawnAt").json_value()
