@@ -18,10 +18,10 @@ const DEEDS = {
 
 export class Controls {
   constructor(page) {
-    Object.assign(this, { page, player: null });
+    Object.assign(this, { page, player: null, lastTypedIn: null });
     const on = (type, handler) => page.root.addEventListener(type, (event) => handler.call(this, event.target, event), true);
     on("click", this.click);
-    on("input", (field) => (field.isBeingEdited = true));
+    on("input", (field) => ((field.isBeingEdited = true), (this.lastTypedIn = field)));
     on("change", this.change);
     on("submit", (form, event) => form.dataset.send && (event.preventDefault(), this.submit(form)));
     on("focusout", this.leave);
@@ -37,6 +37,9 @@ export class Controls {
   }
 
   click(target, event) {
+    // What was typed must count before the click does, even if the browser has not said that the field was left.
+    const field = this.lastTypedIn;
+    if (field?.isBeingEdited && field.isConnected && field !== target) this.leave(field, { relatedTarget: target });
     const control = target.closest("[data-send], [data-do], [data-download], [data-upload], [data-copy], [data-copy-link]");
     if (!control || control.matches(FIELDS)) return;
     const { send, download, copy, copyLink, do: deed } = control.dataset;
@@ -64,6 +67,7 @@ export class Controls {
   }
 
   leave(field, { relatedTarget }) {
+    if (field.isBeingEdited && field.value !== field.defaultValue) this.change(field);
     field.isBeingEdited = false;
     const { form } = field;
     if (form?.hasChanges && "submitOnLeave" in form.dataset && !form.contains(relatedTarget)) this.submit(form);
