@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fusionviz.analysis.comparison import compare_project, run_fuser
-from fusionviz.cost.dtypes import retyped, retyped_like
+from fusionviz.cost.dtypes import retyped, retyped_like, with_dtypes
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
@@ -52,9 +52,7 @@ def load(
     document = Document(path)
     project = document.project(Sizes(dims or {}, shapes or {}))
     graph = replace(project.graph, hardware=project.hardware) if document.kind == "project" else project.graph
-    if dtype is None and weight_dtype is None:
-        return graph
-    return retyped(graph, dtype or graph.what_if_dtype, weight_dtype or graph.what_if_weight_dtype)
+    return with_dtypes(graph, dtype, weight_dtype)
 
 
 def load_schedule(path: str | Path, graph: Graph) -> Schedule:

@@ -47,6 +47,17 @@ def retyped_like(graph: Graph, other: Graph) -> Graph:
     return retyped(graph, other.what_if_dtype, other.what_if_weight_dtype)
 
 
+def with_dtypes(graph: Graph, dtype: str | None, weight_dtype: str | None) -> Graph:
+    """Like `retyped`, but a type that is None stays as the graph has it now."""
+    if dtype is None and weight_dtype is None:
+        return graph
+    return retyped(
+        graph,
+        graph.what_if_dtype if dtype is None else dtype,
+        graph.what_if_weight_dtype if weight_dtype is None else weight_dtype,
+    )
+
+
 def _checked(name: str | None) -> str | None:
     if name is not None and (name := canonical_dtype(name)) == "bool":
         raise GraphError(unknown("data type", name, WHAT_IF_DTYPES))

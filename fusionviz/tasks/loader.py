@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fusionviz.cost.dtypes import retyped
+from fusionviz.cost.dtypes import with_dtypes
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.document import Document, find_hardware
 from fusionviz.formats.model_file import Sizes
@@ -44,11 +44,7 @@ class Opening:
     ) -> Project:
         """Load the project. For an uploaded file, `document` is used instead of the graph's path."""
         project = (document or Document(self.graph or "")).project(Sizes(self.dims, self.shapes))
-        graph = project.graph
-        if self.dtype or self.weight_dtype:
-            graph = retyped(
-                graph, self.dtype or graph.what_if_dtype, self.weight_dtype or graph.what_if_weight_dtype
-            )
+        graph = with_dtypes(project.graph, self.dtype, self.weight_dtype)
         project = replace(project, graph=graph, hardware=self.device(project))
         if self.schedule is not None:
             name = schedule_name(self.schedule)
