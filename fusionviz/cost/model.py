@@ -8,13 +8,14 @@ from math import ceil
 from fusionviz.cost.protocol import CostModel, Floor
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.cost.tiles import TileChooser, likely_tiles
+from fusionviz.cost.timing import KernelTiming
 from fusionviz.cost.traffic import Traffic
 from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import DEFAULT_RULES, Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
+from fusionviz.ir.schedule import Kernel, Schedule, Tile, TileChoice
 from fusionviz.tiling.dataflow import Dataflow, Placement
-from fusionviz.tiling.kernel import KernelBody, PlacedKernel, Roles, number_kernel
+from fusionviz.tiling.kernel import KernelBody, PlacedKernel, Roles, TileSizes, number_kernel, numbered_depths
 from fusionviz.tiling.regions import LoopContext
 
 _REGISTER_BYTES = 4
@@ -71,7 +72,8 @@ class TileModel(CostModel):
         return self._compute_whole(self._placed(self._body((name,))[1], Roles()))
 
     def _compute_in_one_tile(self, kernel: PlacedKernel) -> float:
-        return float(Traffic(kernel, self._pooled, LoopContext(), kernel.extents, None).compute_time)
+        traffic = Traffic(kernel, self._pooled, LoopContext(), TileSizes(kernel.extents))
+        return float(KernelTiming(traffic, self._pooled).compute_time)
 
     def likely_tilings(self, ops: tuple[str, ...]) -> list[Kernel]:
         kernel = self._placed(self._body(ops)[1], Roles())
@@ -81,9 +83,8 @@ class TileModel(CostModel):
         names, body = number_kernel(self.graph, ops, self.boundary(ops).reads)
         return names, self._bodies.setdefault(body.signature, body)
 
-    def _price_placed(
-        self, ops: tuple[str, ...], tile: Tile, depth: int | None, order: Order, placement: Placement
-    ) -> KernelCost:
+    def _price_placed(self, ops: tuple[str, ...], choice: TileChoice, placement: Placement) -> KernelCost:
+        tile, depth, order, split, depths = choice
         if order not in (None, "rows"):
             raise TileError(
                 "its tiles run by rows; only the contest's rules have a choice of traversal order"
@@ -94,23 +95,29 @@ class TileModel(CostModel):
             room = hardware.core_capacity - hardware.core_share(held) if tile is None else 0
             cache_room = max((hardware.cache_capacity or 0) - held, 0)
             kernel = self._placed(body, Roles.of(names, body, placement))
-            cost = self._priced(kernel, tile, depth, room, cache_room)
+            cost = self._priced(
+                kernel,
+                tile,
+                TileSizes((), depth, split, numbered_depths(names, body, depths)),
+                room,
+                cache_room,
+            )
         else:
             shape, uses = body.ops[-1].result.shape, tuple(TensorUse(each.nbytes) for each in body.tensors)
             cost = KernelCost(tile=shape, extents=shape, _uses=uses)
         return self._in_schedule(cost, ops, names, placement, held)
 
     def _price_tiled(
-        self, kernel: PlacedKernel, tile: Tile, depth: int | None, room: int, cache_room: int
+        self, kernel: PlacedKernel, tile: Tile, given: TileSizes, room: int, cache_room: int
     ) -> KernelCost:
         """The cost without the tensors' names, and without the resident tensors in its peak."""
         if tile is None:
-            extents, depth = self._tiles.choose(kernel, room, depth, cache_room)
+            sizes = self._tiles.choose(kernel, room, given, cache_room)
         else:
-            extents = kernel.full_tile(tile)
-            depth = depth or (tile if isinstance(tile, int) else None)
-        traffic = Traffic(kernel, self.hardware, LoopContext(), extents, depth, cache_room)
-        body = kernel.body
+            depth = given.depth or (tile if isinstance(tile, int) else None)
+            sizes = given._replace(tile=kernel.full_tile(tile), depth=depth)
+        traffic = Traffic(kernel, self.hardware, LoopContext(), sizes, cache_room)
+        timing, body, depths = KernelTiming(traffic, self.hardware), kernel.body, dict(sizes.depths)
         uses = tuple(
             TensorUse(
                 nbytes=tensor.nbytes,
@@ -122,23 +129,25 @@ class TileModel(CostModel):
                 work=self.hardware.work(body.ops[index]) if index < len(body.ops) else 0,
                 online=counted.online,
                 cached_bytes=counted.cached_bytes,
+                depth=depths.get(index),
             )
             for index, (tensor, counted) in enumerate(zip(body.tensors, traffic.tensors, strict=True))
         )
         loaded = sum(use.loaded_bytes for use in uses)
         spilled = ceil(max(traffic.accumulators - self.hardware.most_accumulators, 0))
         # Waiting for the host is added last, so that it does not make all tiles look equally good.
-        waiting = max(self.hardware.host_time - float(traffic.latency), 0)
+        waiting = max(self.hardware.host_time - float(timing.latency), 0)
         return KernelCost(
-            tile=extents,
-            depth=depth,
+            tile=tuple(sizes.tile),
+            depth=sizes.depth,
+            split=traffic.split,
             extents=kernel.extents,
             _uses=uses,
-            latency=float(traffic.latency) + waiting,
-            launch_time=float(traffic.launch_time) + waiting,
-            compute_time=float(traffic.compute_time),
-            memory_time=max(traffic.slow_time, traffic.cache_time),
-            cache_time=traffic.cache_time,
+            latency=float(timing.latency) + waiting,
+            launch_time=float(timing.launch_time) + waiting,
+            compute_time=float(timing.compute_time),
+            memory_time=max(timing.slow_time, timing.cache_time),
+            cache_time=timing.cache_time,
             bytes_loaded=loaded,
             bytes_stored=traffic.bytes_moved - loaded,
             peak_fast_bytes=traffic.buffer_bytes,

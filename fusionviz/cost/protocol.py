@@ -11,7 +11,7 @@ from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.ir.errors import FusionvizError, ScheduleError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile, kernel_label
+from fusionviz.ir.schedule import Kernel, Schedule, TileChoice, kernel_label
 from fusionviz.tiling.dataflow import Boundary, Dataflow, Placement, boundary_of
 
 
@@ -122,7 +122,7 @@ class CostModel(ABC):
         placements = flow.placements()
         try:
             for kernel, placement in zip(flow.kernels, placements, strict=True):
-                costs.append(self._cost(kernel.ops, kernel.tile, kernel.depth, kernel.order, placement))
+                costs.append(self._cost(kernel.ops, kernel.choice, placement))
         except ScheduleError as error:
             error.kernel, error.args = len(costs), (f"kernel {kernel_label(len(costs))}: {error}",)
             raise
@@ -131,7 +131,7 @@ class CostModel(ABC):
         return cost
 
     def price_placed(self, kernel: Kernel, placement: Placement) -> KernelCost:
-        return self._cost(kernel.ops, kernel.tile, kernel.depth, kernel.order, placement)
+        return self._cost(kernel.ops, kernel.choice, placement)
 
     def price_kernel(
         self, kernel: Kernel, resident: Collection[str] = (), stored: Collection[str] | None = None
@@ -177,6 +177,7 @@ class CostModel(ABC):
             tile=cost.tile,
             depth=cost.depth,
             order=cost.order,
+            split=cost.split,
             extents=cost.extents,
             tiles=cost.tiles,
             steps=cost.steps,
@@ -211,13 +212,9 @@ class CostModel(ABC):
             )
         return boundary
 
-    def _price_watched(
-        self, ops: tuple[str, ...], tile: Tile, depth: int | None, order: Order, placement: Placement
-    ) -> KernelCost:
+    def _price_watched(self, ops: tuple[str, ...], choice: TileChoice, placement: Placement) -> KernelCost:
         self.checkpoint()
-        return self._price_placed(ops, tile, depth, order, placement)
+        return self._price_placed(ops, choice, placement)
 
     @abstractmethod
-    def _price_placed(
-        self, ops: tuple[str, ...], tile: Tile, depth: int | None, order: Order, placement: Placement
-    ) -> KernelCost: ...
+    def _price_placed(self, ops: tuple[str, ...], choice: TileChoice, placement: Placement) -> KernelCost: ...

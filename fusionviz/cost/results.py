@@ -1,11 +1,11 @@
 """What a cost model returns."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Kernel, Order
+from fusionviz.ir.schedule import Depths, Kernel, Order, TileChoice
 from fusionviz.ir.tensor import Shape
 
 
@@ -25,6 +25,8 @@ class TensorUse(NamedTuple):
     """Whether it is an online softmax, which never holds a whole row."""
     cached_bytes: int = 0
     """Read from the shared cache, or left there, without touching slow memory."""
+    depth: int | None = None
+    """The op's own depth, if it does not take the kernel's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +64,18 @@ class KernelCost:
     """The parts of `excess_bytes`: "fast memory", "cache" or "registers", with the bytes."""
     steps: int = 0
     """The number of regions and depth slices that are computed, under the default rules."""
+    split: int | None = None
+    """None if no reduction is split."""
+
+    @property
+    def depths(self) -> Depths:
+        """The ops that have a depth of their own."""
+        return tuple(sorted((name, use.depth) for name, use in self.tensors.items() if use.depth))
+
+    @property
+    def choice(self) -> TileChoice:
+        """The loops that were priced, with nothing left automatic."""
+        return TileChoice(self.tile, self.depth, self.order, self.split, self.depths)
 
     @property
     def tensors(self) -> dict[str, TensorUse]:
@@ -114,14 +128,16 @@ class KernelCost:
         return max(parts, key=parts.__getitem__) if self.latency else "free"
 
     def pinned(self, kernel: Kernel) -> Kernel:
-        """`kernel` with the tile, depth and order that were priced here."""
-        return replace(kernel, tile=self.tile, depth=self.depth, order=self.order)
+        """`kernel` with the tile, depths, split and order that were priced here."""
+        return kernel.with_choice(self.choice)
 
     def to_json(self, *, with_cache: bool = False) -> dict[str, Any]:
         times = ("latency", "compute_time", "memory_time")
         sizes = ("bytes_loaded", "bytes_stored", "peak_fast_bytes")
         head: dict[str, Any] = {"ops": list(self.ops), "tile": list(self.tile), "depth": self.depth}
         head |= {"order": self.order} if self.order else {}
+        head |= {"split": self.split} if self.split else {}
+        head |= {"depths": dict(self.depths)} if self.depths else {}
         cache = ("cached_bytes", "peak_cache_bytes") if with_cache else ()
         return head | {name: getattr(self, name) for name in (*times, *sizes, *cache)}
 

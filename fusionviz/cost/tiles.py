@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from math import isqrt, prod
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fusionviz.cost.timing import KernelTiming
 from fusionviz.cost.traffic import Traffic
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import TooTangledError
@@ -15,7 +17,7 @@ from fusionviz.ir.tensor import Shape
 from fusionviz.ops.view import RESHAPE
 from fusionviz.ops.window import CONVOLUTION
 from fusionviz.tiling.batch import ceil_div, round_up
-from fusionviz.tiling.kernel import PlacedKernel
+from fusionviz.tiling.kernel import PlacedKernel, TileSizes
 from fusionviz.tiling.regions import LoopContext
 
 SQUARE_TILES = (32, 64, 128, 256)
@@ -25,7 +27,12 @@ _COARSE_CANDIDATES = 8192
 _FINE_CANDIDATES = 2048
 _REFINEMENTS = 3
 _KEPT_GRIDS = 256
-_SCORES = ("latency", "core_bytes", "bytes_moved", "steps", "tiles", "footprint")
+_SCORES = tuple(
+    map(
+        attrgetter,
+        ("latency", "core_bytes", "traffic.bytes_moved", "traffic.steps", "traffic.tiles", "footprint"),
+    )
+)
 """What ranks candidates: the first decides, and each further one breaks the ties that remain."""
 _LATENCY, _BUFFERS = 0, -1
 
@@ -42,23 +49,23 @@ class TileChooser:
         self._coarse = lru_cache(maxsize=_KEPT_GRIDS)(self._price_coarse)
         self._near = lru_cache(maxsize=2 * _KEPT_GRIDS)(self._price_near)
 
-    def choose(
-        self, kernel: PlacedKernel, room: int, depth: int | None, cache_room: int
-    ) -> tuple[Shape, int | None]:
+    def choose(self, kernel: PlacedKernel, room: int, given: TileSizes, cache_room: int) -> TileSizes:
         """The fastest tile and depth found whose buffers fit in `room` bytes, or else the smallest.
 
         A given `depth` is kept. Among equally fast tiles, fewer bytes win, then fewer steps and tiles.
         """
+        depth = given.depth
         is_opaque = kernel.body.ops[0].family is Family.OPAQUE
         if is_opaque or _one_tile_is_best(kernel, self._hardware, room, depth):
-            return kernel.extents, depth
+            return given._replace(tile=kernel.extents)
         best, score = _best(*self._coarse(kernel, depth, cache_room), room)
         for _ in range(_REFINEMENTS if score[_BUFFERS] <= room else 0):
             near, near_score = _best(*self._near(kernel, depth, cache_room, best), room)
             if near_score[_BUFFERS] > room or near_score[_LATENCY] >= score[_LATENCY] * (1 - 1e-12):
                 break
             best, score = near, near_score
-        return best[:-1], depth or (best[-1] if best[-1] < max(_depth_extents(kernel), default=1) else None)
+        depth = depth or (best[-1] if best[-1] < max(_depth_extents(kernel), default=1) else None)
+        return given._replace(tile=best[:-1], depth=depth)
 
     def _price_coarse(self, kernel: PlacedKernel, depth: int | None, cache_room: int) -> Scored:
         depths, natural = _depth_extents(kernel), _natural_sizes(kernel)
@@ -118,11 +125,12 @@ def price_candidates(
             *tile, depth = np.ascontiguousarray(candidates[rows].T)
             context = LoopContext(len(rows))
             try:
-                traffic = Traffic(kernel, hardware, context, tile, depth, cache_room)
+                traffic = Traffic(kernel, hardware, context, TileSizes(tile, depth), cache_room)
             except TooTangledError:
                 continue
-            for column, name in enumerate(_SCORES):
-                value = getattr(traffic, name)
+            timing = KernelTiming(traffic, hardware)
+            for column, score in enumerate(_SCORES):
+                value = score(timing)
                 scores[rows[context.live], column] = value[context.live] if np.ndim(value) else value
             if not context.live.all():
                 pending.append(rows[~context.live])
@@ -133,7 +141,7 @@ def _one_tile_is_best(kernel: PlacedKernel, hardware: Hardware, room: int, depth
     """A single tile reads and computes everything once, so if it fits and all is needed, none is faster."""
     if hardware.cores > 1 or depth is not None or not kernel.reads_everything or len(kernel.tile_loops) > 1:
         return False
-    return bool(Traffic(kernel, hardware, LoopContext(), kernel.extents, None).buffer_bytes <= room)
+    return bool(Traffic(kernel, hardware, LoopContext(), TileSizes(kernel.extents)).buffer_bytes <= room)
 
 
 def _best(

@@ -11,6 +11,7 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import Op
 from fusionviz.ir.progress import Progress
+from fusionviz.ir.schedule import TileChoice
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import DTYPE_BITS, Shape, Tensor
 from fusionviz.loopir.evaluator import Box, crop
@@ -50,7 +51,7 @@ class Machine:
         self.slow = dict(values)
         self.retained: dict[str, Array] = {}
 
-    def run(self, index: int, tile: Shape, depth: int | None, progress: Progress) -> Counters:
+    def run(self, index: int, choice: TileChoice, progress: Progress) -> Counters:
         """Run the kernel at `index`. The kernels before it must have run."""
         flow, placement, counters = self._flow, self._flow.placements()[index], Counters()
         self.retained = {
@@ -66,7 +67,7 @@ class Machine:
         if (op := flow.graph.op[flow.kernels[index].ops[0]]).family is Family.OPAQUE:
             self._run_whole(op, placement, counters)
             return counters
-        run = _CountedRun(self, nest := lower(flow, index, self._hardware, tile, depth), progress)
+        run = _CountedRun(self, nest := lower(flow, index, self._hardware, choice), progress)
         run.run(nest.body)
         counters.peak_fast_bytes += sum(
             _bytes(buffer.tensor, size)

@@ -18,4 +18,4 @@ def dataflow_of(graph: Graph, schedule: Schedule, cost: ScheduleCost) -> Dataflo
 def loop_nest(flow: Dataflow, cost: ScheduleCost, index: int) -> LoopNest:
     """The nest of one kernel, with the tile that was priced. Raises `RunError` if the kernel has none."""
     rules_of(flow.graph).require(Feature.EXECUTION, RunError)
-    return lower(flow, index, cost.hardware, cost.kernels[index].tile, cost.kernels[index].depth)
+    return lower(flow, index, cost.hardware, cost.kernels[index].choice)

@@ -55,7 +55,7 @@ class Recording:
                 ]
                 self._kernels.append([partial(_run_opaque, source, op, arrays[op.name], operands)])
             elif flow.boundaries[index].size:
-                nest = lower(flow, index, cost.hardware, priced.tile, priced.depth)
+                nest = lower(flow, index, cost.hardware, priced.choice)
                 self._kernels.append(_Recorder(arrays, nest).calls)
             else:
                 self._kernels.append([])

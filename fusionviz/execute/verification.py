@@ -192,7 +192,7 @@ class _SideBySide:
 
     def kernel(self, index: int, progress: Progress) -> Counters:
         graph, priced, machine = self._graph, self._cost.kernels[index], self._machine
-        count = machine.run(index, priced.tile, priced.depth, progress)
+        count = machine.run(index, priced.choice, progress)
         for name in graph.in_order(priced.ops):
             if name not in self._plain:
                 op = graph.op[name]

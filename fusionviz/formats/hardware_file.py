@@ -61,6 +61,7 @@ class HardwareFile(Record):
     eager_launch_cost: Number | None = None
     tf32: bool = False
     tf32_rate: Number | None = None
+    gpu_rules: bool = False
 
 
 def read_hardware(data: Any, tensor_bytes: int | None = None) -> Hardware:

@@ -40,6 +40,9 @@ class KernelEntry(Record):
     ops: list[Name]
     tile: TileEntry = None
     depth: Whole | None = None
+    split: Whole | None = None
+    depths: dict[Name, Whole] = Field(default_factory=dict)
+    copy_: bool = Field(False, alias="copy")
     retain: list[Name] = Field(default_factory=list)
     release: list[Name] = Field(default_factory=list)
     order: OrderEntry = None
@@ -64,7 +67,7 @@ def read_schedule(data: Any, graph: Graph) -> Schedule:
     kernels = []
     for index, entry in enumerate(file.kernels):
         with located(f"kernels[{index}]"):
-            kernels.append(Kernel(**dict(entry)))
+            kernels.append(Kernel(**entry.model_dump(by_alias=True)))
     return Schedule(tuple(kernels))
 
 
@@ -87,6 +90,9 @@ def schedule_data(schedule: Schedule, graph: Graph) -> dict[str, Any]:
             ops=kernel.ops,
             tile=kernel.tile,
             depth=kernel.depth,
+            split=kernel.split,
+            depths=dict(kernel.depths) or None,
+            copy=kernel.copy or None,
             retain=kernel.retain or None,
             release=kernel.release or None,
             order=kernel.order,

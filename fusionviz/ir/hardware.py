@@ -107,6 +107,9 @@ class Hardware:
     tf32: bool = False
     """Whether float32 contractions run at `tf32_rate`, if the device has one."""
     tf32_rate: float | None = None
+    gpu_rules: bool = False
+    """Whether kernels are written as for a GPU: rows are streamed, masks come from indices, a cache is
+    appended to in place, and automatic tiles are powers of two."""
 
     def __post_init__(self) -> None:
         for name in ("native_tile", "assumed"):

@@ -1,6 +1,9 @@
 """Kernels and schedules."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 from fusionviz.ir.errors import ScheduleError, unknown
 from fusionviz.ir.graph import Graph
@@ -11,6 +14,20 @@ Tile = int | tuple[int, ...] | None
 ORDERS = ("rows", "snake", "columns", "column-snake")
 Order = str | tuple[int, ...] | None
 """One of `ORDERS`, or the tiles' numbers. None means by rows, or with an automatic tile the best."""
+
+
+Depths = tuple[tuple[str, int], ...]
+"""Pairs of an op's name and its own depth."""
+
+
+class TileChoice(NamedTuple):
+    """The fields of a `Kernel` that say how its loops run."""
+
+    tile: Tile = None
+    depth: int | None = None
+    order: Order = None
+    split: int | None = None
+    depths: Depths = ()
 
 
 @dataclass(frozen=True)
@@ -27,18 +44,40 @@ class Kernel:
     """The traversal order. Only the contest's rules allow a choice."""
     locked: bool = False
     """Search and suggestions leave the kernel as it is."""
+    split: int | None = None
+    """The number of tiles that share each reduction. None is one, or with an automatic tile the best."""
+    depths: Depths = ()
+    """The ops that step by a depth of their own instead of `depth`. A mapping is accepted too."""
+    copy: bool = False
+    """Whether a scatter or a concat copies the whole tensor where it could write in place."""
 
     def __post_init__(self) -> None:
         for sequence in ("ops", "tile", "retain", "release", "order"):
             if isinstance(value := getattr(self, sequence), list):
                 object.__setattr__(self, sequence, tuple(value))
+        if self.depths != ():
+            pairs = self.depths.items() if isinstance(self.depths, Mapping) else self.depths
+            object.__setattr__(self, "depths", tuple(sorted(dict(pairs).items())))
         if isinstance(self.order, str) and self.order not in ORDERS:
             raise ScheduleError(unknown("traversal order", self.order, ORDERS))
         extents = self.tile if isinstance(self.tile, tuple) else (self.tile,)
-        for what, values in (("a tile's extent", extents), ("the depth", (self.depth,))):
+        depths = self.depth, *[depth for _, depth in self.depths]
+        for what, values in (
+            ("a tile's extent", extents),
+            ("the depth", depths),
+            ("the split", (self.split,)),
+        ):
             for value in values:
                 if value is not None and (type(value) is not int or value < 1):
                     raise ScheduleError(f"{what} must be a whole number of at least 1, not {value!r}")
+
+    @cached_property
+    def choice(self) -> TileChoice:
+        return TileChoice(self.tile, self.depth, self.order, self.split, self.depths)
+
+    def with_choice(self, choice: TileChoice) -> "Kernel":
+        """The same kernel with other loops. `TileChoice()` makes them automatic."""
+        return replace(self, **choice._asdict())
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import inf, prod
+from typing import NamedTuple
 
 from fusionviz.ir.errors import GraphError, unknown
 from fusionviz.ir.limits import MAX_AXES, MAX_ELEMENTS
@@ -58,6 +59,19 @@ def integer_range(dtype: str) -> tuple[int, int] | None:
     return (0, count - 1) if dtype.startswith("u") else (-count // 2, count // 2 - 1)
 
 
+class Band(NamedTuple):
+    """The values of a causal or sliding-window mask, which follow from its last two indices.
+
+    An element is `inside` where `lower <= column - row <= upper`, and `outside` elsewhere.
+    """
+
+    lower: int | None = None
+    """None, here and in `upper`, leaves that side open."""
+    upper: int | None = 0
+    inside: float = 0.0
+    outside: float = -inf
+
+
 @dataclass(frozen=True)
 class Tensor:
     """An input, a weight, or the result of the op of the same name."""
@@ -71,6 +85,8 @@ class Tensor:
     """The contents of a small constant, in row-major order."""
     source: str | None = None
     """The stored tensor in the graph's model file that this weight rearranges, if it has another name."""
+    band: Band | None = None
+    """The contents of a mask."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(self.shape))
@@ -83,6 +99,8 @@ class Tensor:
             raise GraphError(f"shape {list(self.shape)} has more than 2^50 elements")
         if self.values is not None and len(self.values) != self.elements:
             raise GraphError(f"{len(self.values)} values do not fill shape {list(self.shape)}")
+        if self.band is not None and len(self.shape) < 2:
+            raise GraphError(f"a band needs rows and columns, which shape {list(self.shape)} lacks")
 
     @cached_property
     def elements(self) -> int:

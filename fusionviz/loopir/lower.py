@@ -10,7 +10,7 @@ from operator import itemgetter
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import RunError, listing
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.tensor import Shape
+from fusionviz.ir.schedule import TileChoice
 from fusionviz.loopir.affine import Affine, constant, variable
 from fusionviz.loopir.compute import FormulaLowering, OperandReads
 from fusionviz.loopir.names import Declarations
@@ -34,11 +34,11 @@ from fusionviz.loopir.nodes import (
 )
 from fusionviz.tiling.buffers import Request, TileBuffer, Tiling
 from fusionviz.tiling.dataflow import Dataflow
-from fusionviz.tiling.kernel import PlacedKernel, Roles, number_kernel
+from fusionviz.tiling.kernel import PlacedKernel, Roles, TileSizes, number_kernel, numbered_depths
 from fusionviz.tiling.regions import FusedLoop, Loop, LoopContext, LoopId, Nest, Span
 
 
-def lower(flow: Dataflow, index: int, hardware: Hardware, tile: Shape, depth: int | None) -> LoopNest:
+def lower(flow: Dataflow, index: int, hardware: Hardware, choice: TileChoice) -> LoopNest:
     """The nest of the kernel at `index`, with a tile as it was priced. Raises `RunError` if it has none."""
     ops, boundary = flow.kernels[index].ops, flow.boundaries[index]
     if not boundary.size:
@@ -52,7 +52,9 @@ def lower(flow: Dataflow, index: int, hardware: Hardware, tile: Shape, depth: in
         body = replace(body, ops=tuple(original.op[op.name] for op in body.ops))
     kernel = PlacedKernel(body, Roles.of(names, body, flow.placements()[index]))
     storage = [*names[: len(ops)], *map(flow.storage, boundary.reads)]
-    return _KernelLowering(Tiling(kernel, hardware, LoopContext(), tile, depth), storage).build()
+    assert isinstance(choice.tile, tuple)
+    sizes = TileSizes(choice.tile, choice.depth, choice.split, numbered_depths(names, body, choice.depths))
+    return _KernelLowering(Tiling(kernel, hardware, LoopContext(), sizes), storage).build()
 
 
 class _KernelLowering:

@@ -10,7 +10,7 @@ from fusionviz.ops.reduction import REDUCE
 from fusionviz.ops.view import CONCAT, PAD
 from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum
 from fusionviz.tiling.bounds import Bounds, infer_bounds
-from fusionviz.tiling.kernel import PlacedKernel
+from fusionviz.tiling.kernel import PlacedKernel, TileSizes
 from fusionviz.tiling.regions import LoopContext, LoopId, Nest, Region, Span
 from fusionviz.tiling.reshape import unsplit
 
@@ -54,14 +54,9 @@ class Tiling:
     """The loops and buffers of a kernel with one tile and depth, or with a batch of them as arrays."""
 
     def __init__(
-        self,
-        kernel: PlacedKernel,
-        hardware: Hardware,
-        context: LoopContext,
-        tile: Sequence[Num],
-        depth: Num | None,
+        self, kernel: PlacedKernel, hardware: Hardware, context: LoopContext, sizes: TileSizes
     ) -> None:
-        self.kernel, self.context, self.depth = kernel, context, depth
+        self.kernel, self.context, self.depth = kernel, context, sizes.depth
         self._body = body = kernel.body
         self.in_place = kernel.resident if hardware.cache_capacity is None else frozenset()
         """The tensors that are whole in the cores' own memory, and so take no further room there."""
@@ -73,7 +68,7 @@ class Tiling:
         self.tile_loops: dict[int, Region] = {}
         """The tile of each tile loop, by the loop's number. A loop over an empty shape is left out."""
 
-        self._open_tile_loops(tile, parallel=hardware.cores > 1)
+        self._open_tile_loops(sizes.tile, parallel=hardware.cores > 1)
         for index in reversed(range(len(body.ops))):
             if body.ops[index].family is Family.VIEW and index not in kernel.kept:
                 self._pass_through(index)

@@ -11,8 +11,10 @@ from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.index_map import Gathered, Index, IndexMap, window_reach
 from fusionviz.ir.op import Op, operand_dtype
+from fusionviz.ir.schedule import Depths
 from fusionviz.ir.tensor import Shape, Tensor
 from fusionviz.ops.declared import declared_map
+from fusionviz.tiling.batch import Num
 from fusionviz.tiling.dataflow import Placement
 
 
@@ -91,6 +93,22 @@ class Roles(NamedTuple):
         first: dict[tuple[str, Shape], int] = {}
         pairs = ((at, first.setdefault((storage[at], body.tensors[at].shape), at)) for at in outside)
         return cls(stored, resident, fetched, tuple(pair for pair in pairs if pair[0] != pair[1]))
+
+
+class TileSizes(NamedTuple):
+    """A kernel's loops with nothing left automatic. In a batch of candidates, the numbers are arrays."""
+
+    tile: Sequence[Num]
+    depth: Num | None = None
+    split: Num | None = None
+    depths: tuple[tuple[int, Num], ...] = ()
+    """Pairs of an op's number and its own depth."""
+
+
+def numbered_depths(names: Sequence[str], body: KernelBody, depths: Depths) -> tuple[tuple[int, int], ...]:
+    """A kernel's `depths` by op number. A depth for an op that has left the kernel is passed over."""
+    own = dict(depths)
+    return tuple([(at, own[names[at]]) for at in range(len(body.ops)) if names[at] in own]) if own else ()
 
 
 class PlacedKernel:

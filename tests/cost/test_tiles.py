@@ -7,10 +7,11 @@ import pytest
 from fusionviz import Kernel, evaluate
 from fusionviz.cost.model import TileModel
 from fusionviz.cost.tiles import TileChooser, price_candidates
+from fusionviz.cost.timing import KernelTiming
 from fusionviz.cost.traffic import Traffic
 from fusionviz.generate import generate
 from fusionviz.tiling.dataflow import boundary_of
-from fusionviz.tiling.kernel import PlacedKernel, Roles, number_kernel
+from fusionviz.tiling.kernel import PlacedKernel, Roles, TileSizes, number_kernel
 from fusionviz.tiling.regions import LoopContext
 from tests.support.graphs import UNIT, graph_of, worked
 from tests.support.random_graphs import random_device, random_graph, random_hardware
@@ -26,9 +27,11 @@ def test_candidates_priced_at_once_cost_what_each_costs_alone(seed):
         1, [n + 1 for n in (*kernel.extents, 8)], (40, len(kernel.extents) + 1)
     )
     alone = [
-        Traffic(kernel, hardware, LoopContext(), tile, depth, 100) for *tile, depth in candidates.tolist()
+        Traffic(kernel, hardware, LoopContext(), TileSizes(tile, depth), 100)
+        for *tile, depth in candidates.tolist()
     ]
-    expected = [(t.latency, t.core_bytes, t.bytes_moved, t.steps, t.tiles, t.footprint) for t in alone]
+    timed = [(each, KernelTiming(each, hardware)) for each in alone]
+    expected = [(t.latency, t.core_bytes, c.bytes_moved, c.steps, c.tiles, t.footprint) for c, t in timed]
     np.testing.assert_allclose(price_candidates(kernel, hardware, candidates, 100), expected)
 
 

@@ -16,7 +16,7 @@ from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.ir.errors import GraphError, HardwareError, ScheduleError, TileError, listing
 from fusionviz.ir.graph import CONTEST_RULES, Graph, digraph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile
+from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile, TileChoice
 from fusionviz.tiling.batch import ceil_div
 from fusionviz.tiling.dataflow import Boundary, Dataflow, Placement, boundary_of
 
@@ -153,9 +153,10 @@ class ContestModel(CostModel):
                 nodes.append(ContestTensor(height, width, operands, op.kind == "matmul", op.work))
         return tuple(number), self._slices(tuple(nodes))
 
-    def _price_placed(
-        self, ops: tuple[str, ...], tile: Tile, depth: int | None, order: Order, placement: Placement
-    ) -> KernelCost:
+    def _price_placed(self, ops: tuple[str, ...], choice: TileChoice, placement: Placement) -> KernelCost:
+        tile, depth, order, split, depths = choice
+        if (split or 1) > 1 or depths:
+            raise TileError("the contest's rules have one depth for a kernel, and no split")
         self.boundary(ops)
         (names, slices), stored = self._numbered(ops), set(placement.stored)
         if ephemeral := stored.difference(names[index] for index in slices.outputs):
