@@ -33,7 +33,9 @@ def retyped(graph: Graph, dtype: str | None, weight_dtype: str | None = None) ->
     return replace(
         graph,
         inputs=tuple(_converted(tensor, dtype) for tensor in graph.inputs),
-        weights=tuple(_converted(tensor, weight_dtype or dtype) for tensor in graph.weights),
+        weights=tuple(
+            _converted(tensor, dtype if tensor.band else weight_dtype or dtype) for tensor in graph.weights
+        ),
         listed_ops=tuple(ops[op.name] for op in graph.listed_ops),
         ops=tuple(ops.values()),
         what_if_dtype=dtype,

@@ -153,7 +153,9 @@ def starting_values(graph: Graph, source: Source | None, seed: int, notes: list[
     graph = retyped(graph, None)
     real = source.weights() if source else {}
     if graph.source and (
-        missing := [each.name for each in graph.weights if each.name not in real and not each.values]
+        missing := [
+            each.name for each in graph.weights if each.name not in real and not (each.values or each.band)
+        ]
     ):
         notes.append(
             f"the values of {listing(missing, 2)} are missing or only stand-ins, so they were seeded"

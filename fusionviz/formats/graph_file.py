@@ -11,12 +11,25 @@ from fusionviz.cost.rules import rules_of
 from fusionviz.formats.hardware_file import hardware_data, is_preset, read_hardware
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
 from fusionviz.ir.errors import FormatError, located, unknown
-from fusionviz.ir.graph import DEFAULT_RULES, Graph, Recipe, build_graph, check_op_count
+from fusionviz.ir.graph import DEFAULT_RULES, Decomposition, Graph, Recipe, build_graph, check_op_count
+from fusionviz.ir.limits import MAX_ELEMENTS
 from fusionviz.ir.op import Op, OpSpec
-from fusionviz.ir.tensor import Tensor
+from fusionviz.ir.tensor import Band, Tensor
 from fusionviz.ops import OPS, canonical_kind
 
 FORMAT = "fusionviz.graph"
+
+Offset = Annotated[Whole, Field(ge=-MAX_ELEMENTS, le=MAX_ELEMENTS)]
+Infinity = Literal["inf", "-inf"]
+
+
+class BandEntry(Record):
+    """An element is `inside` where lower <= column - row <= upper, and `outside` elsewhere."""
+
+    lower: Offset | None = None
+    upper: Offset | None = None
+    inside: Number | Infinity = 0
+    outside: Number | Infinity = "-inf"
 
 
 class TensorEntry(Record):
@@ -26,6 +39,7 @@ class TensorEntry(Record):
     declared_bytes: Annotated[Whole, Field(ge=0)] | None = None
     values: list[Any] | None = None
     source: str | None = None
+    band: BandEntry | None = None
 
 
 class OpEntry(Record):
@@ -46,6 +60,12 @@ class RecipeEntry(Record):
     seed: Whole = 0
 
 
+class DecompositionEntry(Record):
+    results: list[Name]
+    inputs: list[Name]
+    ops: list[Name]
+
+
 class GraphFile(Record):
     format: Literal["fusionviz.graph"] = "fusionviz.graph"
     version: Literal[1] = 1
@@ -62,6 +82,7 @@ class GraphFile(Record):
     what_if_weight_dtype: str | None = None
     rules: Literal["default", "contest"] = "default"
     tensor_ids: list[Annotated[Whole, Field(ge=0)]] = Field(default_factory=list)
+    decompositions: list[DecompositionEntry] = Field(default_factory=list)
 
 
 def read_graph(data: Any, default_name: str) -> Graph:
@@ -69,6 +90,9 @@ def read_graph(data: Any, default_name: str) -> Graph:
         check_op_count(len(data["ops"]))
     file = check(GraphFile, data)
     inputs, weights = ([_read_tensor(entry) for entry in entries] for entries in (file.inputs, file.weights))
+    for tensor in inputs:
+        if tensor.band:
+            raise FormatError(f"tensor {tensor.name!r}: only a weight can have a 'band'")
     specs = [OpSpec(op.name, op.op, op.inputs, op.model_extra or {}, op.flops, op.scope) for op in file.ops]
     graph = build_graph(file.name or default_name, inputs, weights, specs, file.outputs)
     with located("hardware"):
@@ -83,6 +107,7 @@ def read_graph(data: Any, default_name: str) -> Graph:
         )
     recipe = Recipe(**dict(file.recipe)) if file.recipe else None
     graph = replace(graph, tensor_ids=tuple(file.tensor_ids), recipe=recipe)
+    graph = replace(graph, decompositions=_read_decompositions(file.decompositions, graph))
     graph = replace(
         graph, hardware=hardware, tensor_bytes=file.tensor_bytes, source=file.source, import_warnings=warnings
     )
@@ -98,9 +123,33 @@ def _read_tensor(entry: TensorEntry) -> Tensor:
             )
         except (TypeError, ValueError):
             raise FormatError("'values' must be a flat list of numbers") from None
+        if entry.band and values:
+            raise FormatError("give 'values' or a 'band', not both")
+        band = _read_band(entry.band) if entry.band else None
         return Tensor(
-            entry.name, tuple(entry.shape), entry.dtype, entry.declared_bytes, values or None, entry.source
+            entry.name,
+            tuple(entry.shape),
+            entry.dtype,
+            entry.declared_bytes,
+            values or None,
+            entry.source,
+            band,
         )
+
+
+def _read_band(entry: BandEntry) -> Band:
+    if entry.lower is not None and entry.upper is not None and entry.lower > entry.upper:
+        raise FormatError(f"the band's 'lower' ({entry.lower}) is above its 'upper' ({entry.upper})")
+    return Band(entry.lower, entry.upper, float(entry.inside), float(entry.outside))
+
+
+def _read_decompositions(entries: list[DecompositionEntry], graph: Graph) -> tuple[Decomposition, ...]:
+    """Those whose ops are all still there. The file may have been edited since the model was imported."""
+    return tuple(
+        Decomposition(tuple(entry.results), tuple(entry.inputs), tuple(entry.ops))
+        for entry in entries
+        if graph.op.keys() >= set(entry.ops) >= set(entry.results)
+    )
 
 
 def graph_data(graph: Graph) -> dict[str, Any]:
@@ -124,6 +173,7 @@ def graph_data(graph: Graph) -> dict[str, Any]:
         what_if_weight_dtype=graph.what_if_weight_dtype,
         rules=None if graph.rules == DEFAULT_RULES else graph.rules,
         tensor_ids=graph.tensor_ids or None,
+        decompositions=[each._asdict() for each in graph.decompositions] or None,
     )
 
 
@@ -133,10 +183,20 @@ def _tensor_data(tensor: Tensor) -> dict[str, Any]:
         shape=tensor.shape,
         dtype=tensor.dtype,
         declared_bytes=tensor.declared_bytes,
-        # JSON has no infinity, and attention masks are made of it.
-        values=tensor.values and [value if isfinite(value) else str(value) for value in tensor.values],
+        values=tensor.values and list(map(_number_data, tensor.values)),
         source=tensor.source,
+        band=tensor.band and _band_data(tensor.band),
     )
+
+
+def _band_data(band: Band) -> dict[str, Any]:
+    inside, outside = map(_number_data, (band.inside, band.outside))
+    return without_none(lower=band.lower, upper=band.upper, inside=inside, outside=outside)
+
+
+def _number_data(value: float) -> float | str:
+    """JSON has no infinity, and attention masks are made of it."""
+    return value if isfinite(value) else str(value)
 
 
 def _op_data(op: Op) -> dict[str, Any]:

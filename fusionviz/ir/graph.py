@@ -31,6 +31,16 @@ class Recipe(NamedTuple):
     seed: int
 
 
+class Decomposition(NamedTuple):
+    """The ops that one node of a model became. The first release had an opaque op for each result instead."""
+
+    results: tuple[str, ...]
+    inputs: tuple[str, ...]
+    """What the node reads."""
+    ops: tuple[str, ...]
+    """All of its ops, with the results among them."""
+
+
 @dataclass(frozen=True)
 class Graph:
     """An acyclic graph of ops. Make one with `build_graph`, which checks it."""
@@ -63,6 +73,7 @@ class Graph:
     """How it was generated. A file may have been edited since, so it may no longer give this graph."""
     what_if_weight_dtype: str | None = None
     """The type that its weights alone have been switched to."""
+    decompositions: tuple[Decomposition, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def is_contest(self) -> bool:
@@ -102,8 +113,18 @@ class Graph:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of op names, kinds and edges, so that a schedule survives new sizes and data types."""
-        structure = sorted((op.name, op.kind, op.inputs) for op in self.ops)
-        return hashlib.sha256(json.dumps(structure).encode()).hexdigest()[:16]
+        return _digest((op.name, op.kind, op.inputs) for op in self.ops)
+
+    @cached_property
+    def decomposed_ops(self) -> frozenset[str]:
+        return frozenset(name for each in self.decompositions for name in each.ops)
+
+    @cached_property
+    def opaque_fingerprint(self) -> str:
+        """The fingerprint that the graph had when the results of its decompositions were opaque ops."""
+        kept = [(op.name, op.kind, op.inputs) for op in self.ops if op.name not in self.decomposed_ops]
+        opaque = [(name, "opaque", each.inputs) for each in self.decompositions for name in each.results]
+        return _digest(kept + opaque)
 
     @property
     def macs(self) -> int:
@@ -112,8 +133,9 @@ class Graph:
 
     @property
     def weight_bytes(self) -> int:
-        """A tied weight, which the graph reads in two layouts, counts once."""
-        return sum({weight.source or weight.name: weight.nbytes for weight in self.weights}.values())
+        """A tied weight, which the graph reads in two layouts, counts once. A band is not stored."""
+        stored = (weight for weight in self.weights if weight.band is None)
+        return sum({weight.source or weight.name: weight.nbytes for weight in stored}.values())
 
     @property
     def opaque_ops(self) -> tuple[str, ...]:
@@ -145,6 +167,10 @@ class Graph:
         if choice is None and self.hardware is not None:
             return self.hardware
         return preset(choice or DEFAULT_PRESET, self.tensor_bytes)
+
+
+def _digest(structure: Iterable[tuple[str, str, tuple[str, ...]]]) -> str:
+    return hashlib.sha256(json.dumps(sorted(structure)).encode()).hexdigest()[:16]
 
 
 def build_graph(

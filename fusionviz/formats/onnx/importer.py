@@ -1,28 +1,32 @@
 """Builds a graph from an ONNX model."""
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from itertools import count
 from math import isnan
 from typing import NamedTuple
 
 import onnx
 
+from fusionviz.formats.onnx.decompositions import DECOMPOSITIONS
+from fusionviz.formats.onnx.parts import Parts
 from fusionviz.formats.onnx.subgraphs import inlined, taken_branch
 from fusionviz.formats.onnx.translate import OnnxNode, OpDraft, UnsupportedError, as_opaque, translate
-from fusionviz.formats.onnx.values import OnnxValues
+from fusionviz.formats.onnx.values import OnnxValues, dtype_of, is_standard, operands
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, FusionvizError, GraphError, located
-from fusionviz.ir.graph import Graph, build_graph
+from fusionviz.ir.graph import Decomposition, Graph, build_graph
 from fusionviz.ir.op import OpSpec, infer_op
-from fusionviz.ir.tensor import DTYPE_BITS, Tensor
+from fusionviz.ir.tensor import Tensor
 
 KEPT_VALUES = 16
 """Constants up to this size carry their values in the graph; larger ones stay in the model file."""
 _MOST_GUESSES, _GUESS = 6, "64"
+_MISFITS = (UnsupportedError, GraphError, LookupError, TypeError, ValueError)
+"""What a translation may raise. After a wrong guess upstream, attributes may point outside the operands."""
 
 
 class ImportedModel(NamedTuple):
@@ -36,8 +40,14 @@ class ImportedModel(NamedTuple):
 
 
 def import_model(
-    model: onnx.ModelProto, name: str, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+    model: onnx.ModelProto,
+    name: str,
+    dims: Mapping[str, int],
+    shapes: Mapping[str, Sequence[int]],
+    *,
+    decompose: bool = True,
 ) -> ImportedModel:
+    """Without `decompose`, composite nodes such as Attention are opaque, as in the first release's files."""
     model = inlined(model)
     try:
         values, visited, nodes = _visit(model, dims, shapes)
@@ -48,7 +58,10 @@ def import_model(
         if output not in values:
             raise FormatError(f"no node computes the output {output!r}")
     names = _op_names(values, nodes)
-    graph = _assemble(name, values, nodes, names, outputs)
+    assembly = _Assembly(values, names, decompose)
+    for node in nodes:
+        assembly.add(OnnxNode(node, values))
+    graph = assembly.graph(name, outputs)
     return ImportedModel(
         replace(graph, import_warnings=tuple(values.warnings)), model, visited, values, names
     )
@@ -101,34 +114,72 @@ def _with_later_pins(
     return SizesNeededError(first.dims, wanted)
 
 
-def _assemble(
-    name: str, values: OnnxValues, nodes: list[onnx.NodeProto], names: dict[str, str], outputs: list[str]
-) -> Graph:
-    specs = []
-    for proto in nodes:
-        node, scope = OnnxNode(proto, values), _scope(proto)
-        for position, result in enumerate(proto.output):
-            if result in names:
-                draft = _draft(node, position, _tensor(values, result))
-                inputs = [names.get(source, source) for source in draft.inputs]
-                specs.append(OpSpec(names[result], draft.kind, inputs, draft.attrs, scope=scope))
-    renamed = set(names.values())
-    read = dict.fromkeys(
-        [*(source for spec in specs for source in spec.inputs if source not in renamed), *outputs]
-    )
-    weights = [_tensor(values, source) for source in read if values[source].constant]
-    inputs_ = [_tensor(values, source) for source in values.inputs]
-    return build_graph(name, inputs_, weights, specs, [names.get(output, output) for output in outputs])
+class _Assembly:
+    """Collects the ops of a model's nodes. Until `graph`, the ops and their inputs have ONNX's names."""
+
+    def __init__(self, values: OnnxValues, names: Mapping[str, str], decompose: bool) -> None:
+        self._values, self._names = values, names
+        self._rules = DECOMPOSITIONS if decompose else {}
+        self._taken = {*values, *names.values()}
+        self._specs: list[OpSpec] = []
+        self._constants: dict[str, Tensor] = {}
+        self._decompositions: list[Decomposition] = []
+
+    def add(self, node: OnnxNode) -> None:
+        results = {position: name for position, name in enumerate(node.proto.output) if name in self._names}
+        parts, specs = self._decomposed(node, results), []
+        for position, result in results.items():
+            if all(part.name != result for part in parts):
+                draft = _draft(node, position, _tensor(self._values, result))
+                specs.append(OpSpec(result, *draft))
+        scope = _scope(node.proto)
+        self._specs += [replace(spec, scope=scope) for spec in (*specs, *parts)]
+
+    def _decomposed(self, node: OnnxNode, results: Mapping[int, str]) -> list[OpSpec]:
+        """The ops of a composite node. There are none if it is not one, or if its operands do not suit it."""
+        if not results or node.kind not in self._rules or not is_standard(node.proto):
+            return []
+        parts = Parts(self._names[results[min(results)]], self._taken, partial(_tensor, self._values))
+        try:
+            made = self._rules[node.kind](parts, node)
+            wanted = {name: source for position, name in results.items() if (source := made[position])}
+            specs = parts.specs(wanted)
+        except (*_MISFITS, ArithmeticError):
+            return []
+        if specs:
+            self._constants |= parts.constants
+            self._taken.update(parts.constants, (spec.name for spec in specs))
+            groups = wanted, operands(node.proto), [spec.name for spec in specs]
+            self._decompositions.append(Decomposition(*map(self._renamed, groups)))
+        return specs
+
+    def _renamed(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(self._names.get(name, name) for name in names)
+
+    def graph(self, name: str, outputs: Sequence[str]) -> Graph:
+        values = self._values
+        read = dict.fromkeys([*(source for spec in self._specs for source in spec.inputs), *outputs])
+        weights = [
+            self._constants.get(source) or _tensor(values, source)
+            for source in read
+            if source in self._constants or (source in values and values[source].constant)
+        ]
+        specs = [
+            replace(spec, name=self._names.get(spec.name, spec.name), inputs=self._renamed(spec.inputs))
+            for spec in self._specs
+        ]
+        inputs = [_tensor(values, source) for source in values.inputs]
+        graph = build_graph(name, inputs, weights, specs, self._renamed(outputs))
+        return replace(graph, decompositions=tuple(self._decompositions))
 
 
 def _draft(node: OnnxNode, position: int, result: Tensor) -> OpDraft:
     """The node's translation if it gives the shape that ONNX infers, else an opaque op."""
-    # After a wrong guess upstream, a node's attributes may point outside its operands.
-    with suppress(UnsupportedError, GraphError, LookupError, TypeError, ValueError):
+    with suppress(*_MISFITS):
         draft = translate(node, position)
         if all(source in node.values for source in draft.inputs):
-            operands = [_tensor(node.values, source) for source in draft.inputs]
-            inferred = infer_op(OpSpec(result.name, draft.kind, draft.inputs, draft.attrs), operands).result
+            tensors = [_tensor(node.values, source) for source in draft.inputs]
+            inferred = infer_op(OpSpec(result.name, *draft), tensors).result
             if inferred.shape == result.shape:
                 typed = draft if inferred.dtype == result.dtype else _typed(draft, result)
                 if typed is draft or draft.kind != "reshape":
@@ -162,19 +213,7 @@ def _tensor(values: OnnxValues, name: str) -> Tensor:
         numbers = tuple(number + 0 for number in value.array.ravel().tolist())
         small = None if any(map(isnan, numbers)) else numbers
     with located(f"tensor {name!r}"):
-        return Tensor(name, value.shape, _dtype(value.element_type), values=small, source=value.source)
-
-
-@cache
-def _dtype(element_type: int) -> str:
-    known = element_type in onnx.TensorProto.DataType.values()
-    name = onnx.TensorProto.DataType.Name(element_type).lower() if known else ""
-    if name in DTYPE_BITS:
-        return name
-    # Only the width matters, so a type that has no entry here takes that of a similar type.
-    by_prefix = {"float8": "float8", "float4": "float4", "double": "float64", "complex": "float64"}
-    by_prefix |= {"int2": "int4", "uint2": "uint4"}
-    return next((dtype for prefix, dtype in by_prefix.items() if name.startswith(prefix)), "float32")
+        return Tensor(name, value.shape, dtype_of(value.element_type), values=small, source=value.source)
 
 
 def _scope(node: onnx.NodeProto) -> str:

@@ -12,11 +12,13 @@ from onnx import helper, numpy_helper
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.hardware_file import hardware_data
+from fusionviz.formats.onnx.band_nodes import LEAST_OPSET, band_nodes
 from fusionviz.formats.onnx.op_nodes import OpNodes, stored_array
 from fusionviz.formats.project_file import read_project
 from fusionviz.formats.schedule_file import schedule_data
 from fusionviz.formats.text import parse_json
 from fusionviz.ir.errors import FormatError, located
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.project.project import FIRST_SCHEDULE, Project
@@ -50,8 +52,11 @@ def scheduled_model(flow: Dataflow, cost: ScheduleCost, flat: OpNodes) -> onnx.M
     model.graph.input.extend(described(tensor.name) for tensor in graph.inputs)
     model.graph.output.extend(map(described, graph.outputs))
     room = MAX_BYTES
+    bands = _computed_bands(graph, flat)
     for weight in graph.weights:
-        if (array := flat.constant(weight.name)) is None or array.nbytes > room:
+        if weight.name in bands:
+            model.graph.value_info.append(described(weight.name))
+        elif (array := flat.constant(weight.name)) is None or array.nbytes > room:
             model.graph.input.append(described(weight.name))
         else:
             model.graph.initializer.append(numpy_helper.from_array(array, weight.name))
@@ -61,9 +66,11 @@ def scheduled_model(flow: Dataflow, cost: ScheduleCost, flat: OpNodes) -> onnx.M
     for index, entry in enumerate(schedule_data(flow.schedule, graph)["kernels"]):
         label, ops, priced = kernel_label(index), graph.in_order(entry["ops"]), cost.kernels[index]
         leaving = [name for name in ops if flow.home[name] == index and name in passed]
-        inputs = [flat.value[name] for name in flow.boundaries[index].reads]
+        inputs = [flat.value[name] for name in flow.boundaries[index].reads if name not in bands]
         results = [flat.value[name] for name in leaving or ops[-1:]]
-        nodes = [node for name in ops for node in _tagged(flat, graph.op[name], flow.home[name], index)]
+        read = dict.fromkeys(source for name in ops for source in graph.op[name].inputs)
+        nodes = [node for name in read for node in bands.get(name, ())]
+        nodes += [node for name in ops for node in _tagged(flat, graph.op[name], flow.home[name], index)]
         function = helper.make_function(DOMAIN, label, inputs, results, nodes, opsets)
         figures = {"tile": priced.tile, "depth": priced.depth, "resident": priced.resident}
         figures |= {key: entry.get(key, ()) for key in ("retain", "release")}
@@ -83,6 +90,15 @@ def scheduled_model(flow: Dataflow, cost: ScheduleCost, flat: OpNodes) -> onnx.M
         },
     )
     return model
+
+
+def _computed_bands(graph: Graph, flat: OpNodes) -> dict[str, list[onnx.NodeProto]]:
+    """The nodes with which a kernel computes each band that it reads."""
+    return {
+        each.name: band_nodes(each.name, each.shape, each.band, flat.types[each.name])
+        for each in graph.weights
+        if each.band and each.name not in graph.output_set and flat.opsets.get("", 1) >= LEAST_OPSET
+    }
 
 
 def _tagged(flat: OpNodes, op: Op, home: int, kernel: int) -> list[onnx.NodeProto]:
@@ -112,7 +128,8 @@ def read_scheduled(model: onnx.ModelProto, name: str) -> Project:
 def nodes_of_scheduled(model: onnx.ModelProto, folder: Path | None) -> OpNodes:
     """The nodes of each op in an exported model. Recomputed copies are left out."""
     nodes: dict[str, list[bytes]] = {}
-    value = {each.name: each.name for each in (*model.graph.input, *model.graph.initializer)}
+    named = (*model.graph.input, *model.graph.initializer, *model.graph.value_info)
+    value = {each.name: each.name for each in named}
     for node in (node for function in model.functions for node in function.node):
         if _OP in (notes := _notes(node)) and _COPY_OF not in notes:
             nodes.setdefault(notes[_OP], []).append(node.SerializeToString())

@@ -9,8 +9,9 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from fusionviz.formats.onnx import kernels, runtime
+from fusionviz.formats.onnx.imported_nodes import nodes_of_import
 from fusionviz.formats.onnx.importer import import_model
-from fusionviz.formats.onnx.op_nodes import nodes_of_import, stored_array
+from fusionviz.formats.onnx.op_nodes import stored_array
 from fusionviz.formats.onnx.subgraphs import names_a_file
 from fusionviz.formats.onnx.values import evaluator_of, operands, run_node
 from fusionviz.ir.errors import FusionvizError, RunError, listing
@@ -40,6 +41,8 @@ class OnnxSource:
                 self.flat = kernels.nodes_of_scheduled(model, folder)
             else:
                 imported = import_model(model, graph.name, *sizes)
+                if imported.graph.fingerprint != graph.fingerprint == imported.graph.opaque_fingerprint:
+                    imported = import_model(model, graph.name, *sizes, decompose=False)
                 again, self.flat = imported.graph, nodes_of_import(imported, folder)
         except (DecodeError, FusionvizError) as error:
             raise RunError(f"the model file cannot be used: {error}") from None
@@ -52,7 +55,7 @@ class OnnxSource:
             raise RunError("the model file no longer matches the graph")
 
     def weights(self) -> dict[str, Array]:
-        arrays = {name: self.flat.constant(name) for name in self._graph.weight_names}
+        arrays = {each.name: self.flat.constant(each.name) for each in self._graph.weights if not each.band}
         known = {name: array for name, array in arrays.items() if array is not None}
         # Test models fill every weight with one value. That would hide mixed-up channels, and overflow.
         uniform = {

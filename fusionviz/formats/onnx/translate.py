@@ -42,6 +42,9 @@ class OnnxNode:
     def has_input(self, position: int) -> bool:
         return position < len(self.proto.input) and bool(self.proto.input[position])
 
+    def input(self, position: int) -> str | None:
+        return self.proto.input[position] if self.has_input(position) else None
+
     def setting(self, name: str, position: int) -> list[Any] | None:
         """A list that older opsets give as an attribute and newer ones as a constant input."""
         if not self.has_input(position):
@@ -58,8 +61,8 @@ def translate(node: OnnxNode, result: int) -> OpDraft:
     """The op for the node's result at position `result`."""
     if not is_standard(node.proto) and (node.proto.domain, node.kind) != (RUNTIME_DOMAIN, "Gelu"):
         raise UnsupportedError
-    if node.kind in _DECOMPOSITIONS:
-        return _decomposed(node, result)
+    if node.kind in _ONE_OP_A_RESULT:
+        return _op_of_result(node, result)
     kind = _kind_of(node.kind)
     if result or kind is None:
         raise UnsupportedError
@@ -72,7 +75,7 @@ def _kind_of(op_type: str) -> str | None:
     return next((each.kind for each in OPS.values() if op_type in (each.onnx, *each.onnx_imports)), None)
 
 
-def _decomposed(node: OnnxNode, result: int) -> OpDraft:
+def _op_of_result(node: OnnxNode, result: int) -> OpDraft:
     """For a node whose decomposition has one op for each of its results, and no others."""
     drafts = {}
 
@@ -80,7 +83,7 @@ def _decomposed(node: OnnxNode, result: int) -> OpDraft:
         drafts[name] = OpDraft(kind, list(inputs), attrs)
         return name or ""
 
-    _DECOMPOSITIONS[node.kind](emit, node)
+    _ONE_OP_A_RESULT[node.kind](emit, node)
     return drafts[node.proto.output[result]]
 
 
@@ -214,7 +217,7 @@ def _along_axis(node: OnnxNode, kind: str) -> OpDraft:
     return OpDraft(kind, node.inputs, node.pick("axis"))
 
 
-_DECOMPOSITIONS: dict[str, Callable[[composite.Emit, OnnxNode], list[str]]] = {
+_ONE_OP_A_RESULT: dict[str, Callable[[composite.Emit, OnnxNode], list[str]]] = {
     "Split": _split,
     "DynamicQuantizeLinear": lambda emit, node: composite.dynamic_quantize(
         emit, node.inputs[0], len(node.shape), node.proto.output

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import isfinite, prod
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from fusionviz.formats.onnx.subgraphs import bodies, every_node, names_a_file
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, unknown
 from fusionviz.ir.limits import MAX_ELEMENTS
-from fusionviz.ir.tensor import Shape
+from fusionviz.ir.tensor import DTYPE_BITS, Shape
 
 FOLDED_ELEMENTS = 1024
 """Constants up to this size are evaluated, since a shape may depend on them."""
@@ -68,6 +69,18 @@ def plain_attributes(node: onnx.NodeProto) -> dict[str, Any]:
         elif all(isinstance(item, int | float) and isfinite(item) for item in items):
             attrs[attribute.name] = value
     return attrs
+
+
+@cache
+def dtype_of(element_type: int) -> str:
+    known = element_type in onnx.TensorProto.DataType.values()
+    name = onnx.TensorProto.DataType.Name(element_type).lower() if known else ""
+    if name in DTYPE_BITS:
+        return name
+    # Only the width matters, so a type that has no entry here takes that of a similar type.
+    by_prefix = {"float8": "float8", "float4": "float4", "double": "float64", "complex": "float64"}
+    by_prefix |= {"int2": "int4", "uint2": "uint4"}
+    return next((dtype for prefix, dtype in by_prefix.items() if name.startswith(prefix)), "float32")
 
 
 def is_standard(node: onnx.NodeProto) -> bool:

@@ -1,8 +1,9 @@
-"""Writes the ops of a graph that came from no ONNX model as ONNX nodes."""
+"""Writes ops that have no ONNX node of their own as ONNX nodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -24,6 +25,8 @@ _FLOAT, _INT64, _BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
 _TYPES = {"float16": TensorProto.FLOAT16, "int32": TensorProto.INT32, "int64": _INT64, "bool": _BOOL}
 """Any other type is written as float32, since runtimes have few kernels for it."""
 _KEEP_INTEGERS = {"add", "sub", "mul", "div", "max", "min", "neg", "abs", "cast", "where", "gather"}
+_FIRST_INDEX = {"gather": 1, "scatter": 2}
+"""For the ops that take indices, the position of the first such operand."""
 _GIVE_FLAGS = {"eq", "lt", "le", "gt", "ge", "isnan", "and", "or", "xor", "not"}
 _TAKE_FLAGS = {"and", "or", "xor", "not"}
 _REDUCERS = {
@@ -33,20 +36,31 @@ _REDUCERS = {
 
 
 def lowered(graph: Graph) -> OpNodes:
-    types = {name: _TYPES.get(tensor.dtype, _FLOAT) for name, tensor in graph.tensor.items()}
+    value, types = {name: name for name in graph.tensor}, element_types(graph.tensor.values())
 
     def constant(name: str) -> Array | None:
-        tensor, dtype = graph.tensor[name], helper.tensor_dtype_to_np_dtype(types[name])
-        return None if tensor.values is None else np.array(tensor.values).astype(dtype).reshape(tensor.shape)
+        return listed_values(graph.tensor[name], types[name])
 
-    return OpNodes(
-        partial(_nodes, graph), {name: name for name in graph.tensor}, types, {"": OPSET}, constant
-    )
+    return OpNodes(partial(nodes_of_op, graph, value, types, OPSET), value, types, {"": OPSET}, constant)
 
 
-def _nodes(graph: Graph, op: Op) -> list[onnx.NodeProto]:
-    writer = _Writer(op, [graph.tensor[name] for name in op.inputs])
-    wanted = _TYPES.get(op.result.dtype, _FLOAT)
+def element_types(tensors: Iterable[Tensor]) -> dict[str, int]:
+    """The type in which each tensor is written, by its name."""
+    return {tensor.name: _TYPES.get(tensor.dtype, _FLOAT) for tensor in tensors}
+
+
+def listed_values(tensor: Tensor, element_type: int) -> Array | None:
+    if tensor.values is None:
+        return None
+    return np.array(tensor.values).astype(helper.tensor_dtype_to_np_dtype(element_type)).reshape(tensor.shape)
+
+
+def nodes_of_op(
+    graph: Graph, value: Mapping[str, str], types: Mapping[str, int], opset: int, op: Op
+) -> list[onnx.NodeProto]:
+    """`value` gives each tensor's name in ONNX, and `types` the element type for each such name."""
+    given = [_Given(value[name], types[value[name]], graph.tensor[name].shape) for name in op.inputs]
+    writer, wanted = _Writer(op, given, opset), types[value[op.name]]
     if rule := _RULES.get(op.kind, _same_op if op.definition.onnx else None):
         gives_index = op.kind == "reduce" and op.attrs["mode"].startswith("arg")
         made = _INT64 if gives_index else _BOOL if op.definition.dtype == "bool" else writer.working
@@ -55,20 +69,28 @@ def _nodes(graph: Graph, op: Op) -> list[onnx.NodeProto]:
         result = writer.formula(wanted)
     if not writer.nodes or writer.nodes[-1].output[0] != result:
         writer("Identity", result)
-    writer.nodes[-1].output[0] = writer.nodes[-1].name = op.name
+    writer.nodes[-1].output[0], writer.nodes[-1].name = value[op.name], op.name
     return writer.nodes
+
+
+class _Given(NamedTuple):
+    """An operand as ONNX knows it."""
+
+    name: str
+    element_type: int
+    shape: Shape
 
 
 class _Writer:
     """Collects the nodes of one op. Calling it adds a node, and returns the name of that node's result."""
 
-    def __init__(self, op: Op, tensors: Sequence[Tensor]) -> None:
-        self.op, self.attrs, self._tensors = op, op.attrs, tensors
-        self.shapes = [tensor.shape for tensor in tensors]
+    def __init__(self, op: Op, given: Sequence[_Given], opset: int) -> None:
+        self.op, self.attrs, self._given, self.opset = op, op.attrs, given, opset
+        self.shapes = [each.shape for each in given]
         self.nodes: list[onnx.NodeProto] = []
         self.working = _TYPES.get(op.result.dtype, _FLOAT)
         """The type in which the op is computed."""
-        keeps = op.family is Family.VIEW or op.kind in ("cast", "gather")
+        keeps = op.family is Family.VIEW or op.kind in ("cast", *_FIRST_INDEX)
         if op.kind in ("and", "or", "xor", "not"):
             self.working = _BOOL
         elif (
@@ -86,10 +108,10 @@ class _Writer:
         return f"{self.op.name}/part:{len(self.nodes)}"
 
     def operands(self) -> list[str]:
-        wanted = {("gather", 1): _INT64}
+        first_index = _FIRST_INDEX.get(self.op.kind, len(self._given))
         return [
-            self.cast(each.name, _TYPES.get(each.dtype, _FLOAT), wanted.get((self.op.kind, at), self.working))
-            for at, each in enumerate(self._tensors)
+            self.cast(each.name, each.element_type, self.working if at < first_index else _INT64)
+            for at, each in enumerate(self._given)
         ]
 
     def cast(self, name: str, old: int, new: int) -> str:
@@ -104,7 +126,7 @@ class _Writer:
         return self.number(list(values), _INT64)
 
     def reshaped(self, name: str, shape: Shape) -> str:
-        return self("Reshape", name, self.integers(shape), allowzero=1)
+        return self("Reshape", name, self.integers(shape), **{"allowzero": 1} if self.opset >= 14 else {})
 
     def along(self, name: str, shape: Shape, axis: int | None) -> str:
         """The operand, reshaped to broadcast if it is a vector that lies along `axis`."""
@@ -116,9 +138,10 @@ class _Writer:
         return [self.along(name, shape, axis) for name, shape in zip(names, self.shapes[first:], strict=True)]
 
     def over_axes(self, kind: str, name: str) -> str:
-        return self(
-            kind, name, self.integers(self.attrs["axes"]), keepdims=int(self.attrs.get("keepdims", 1))
-        )
+        axes, keepdims = self.attrs["axes"], int(self.attrs.get("keepdims", 1))
+        if self.opset < (13 if kind == "ReduceSum" else 18):
+            return self(kind, name, axes=axes, keepdims=keepdims)
+        return self(kind, name, self.integers(axes), keepdims=keepdims)
 
     def formula(self, element_type: int) -> str:
         """Write an elementwise op's formula, with a node for each primitive."""
@@ -130,9 +153,8 @@ class _Writer:
     def _scalar(self, value: Scalar, wanted: int) -> str:
         match value:
             case Operand(position):
-                tensor, axis = self._tensors[position], self.attrs.get("axis") if position else None
-                name = self.cast(tensor.name, _TYPES.get(tensor.dtype, _FLOAT), wanted)
-                return self.along(name, tensor.shape, axis)
+                given, axis = self._given[position], self.attrs.get("axis") if position else None
+                return self.along(self.cast(given.name, given.element_type, wanted), given.shape, axis)
             case Let(_, named):
                 return self._scalar(named, wanted)
             case Call(function, args):
@@ -172,7 +194,7 @@ def _batchnorm(write: _Writer, *inputs: str) -> str:
 
 def _softmax(write: _Writer, x: str) -> str:
     is_log = write.op.kind == "logsoftmax"
-    if len(axes := write.attrs["axes"]) == 1:
+    if len(axes := write.attrs["axes"]) == 1 and write.opset >= 13:
         return write("LogSoftmax" if is_log else "Softmax", x, axis=axes[0])
     logs = write("Sub", x, write.over_axes("ReduceLogSumExp", x))
     return logs if is_log else write("Exp", logs)
@@ -285,6 +307,25 @@ def _slice(write: _Writer, x: str) -> str:
     )
 
 
+def _scatter(write: _Writer, data: str, updates: str, *indices: str) -> str:
+    """Works out each update's place in the flattened data, which ScatterElements then writes."""
+    (shape, written), by_axis = write.shapes[:2], dict(zip(write.attrs["axes"], indices, strict=True))
+    offsets = []
+    for axis, extent in enumerate(shape):
+        own = np.arange(written[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
+        place = write.number(own if axis not in by_axis or write.attrs["consecutive"] else 0 * own, _INT64)
+        if axis in by_axis:
+            place = write("Mod", write("Add", place, by_axis[axis]), write.number(max(extent, 1), _INT64))
+        offsets.append(write("Mul", place, write.number(prod(shape[axis + 1 :]), _INT64)))
+    places = _chained("Add", write, *offsets)
+    flat = [write.reshaped(name, (-1,)) for name in (data, places, updates)]
+    reduction = write.attrs["reduction"]
+    if reduction == "none":
+        return write.reshaped(write("ScatterElements" if write.opset >= 11 else "Scatter", *flat), shape)
+    named = {"sum": "add", "prod": "mul"}.get(reduction, reduction)
+    return write.reshaped(write("ScatterElements", *flat, reduction=named), shape)
+
+
 _RULES: dict[str, Callable[..., str]] = {
     "batchnorm": _batchnorm,
     **dict.fromkeys(("softmax", "logsoftmax"), _softmax),
@@ -304,5 +345,6 @@ _RULES: dict[str, Callable[..., str]] = {
         "Pad", x, write.integers(write.attrs["pads"]), write.number(write.op.parameters["value"])
     ),
     "gather": lambda write, table, indices: write("Gather", table, indices, axis=write.attrs["axis"]),
+    "scatter": _scatter,
 }
 """The ops that are not elementwise. Any other is written as its ONNX namesake, or else as its formula."""
