@@ -7,6 +7,8 @@ import fusionviz
 from fusionviz import Kernel, Schedule, edits
 from fusionviz.cost.model import TileModel
 from fusionviz.edits import EdgeRoute
+from fusionviz.edits.arrange import divide
+from fusionviz.edits.grouping import merged_kernel
 from fusionviz.ir.schedule import one_op_per_kernel
 from tests.support.graphs import ROOT, UNIT, graph_of, groups, worked
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
@@ -147,3 +149,34 @@ def test_retaining_a_reshaped_tensor_retains_it_where_it_is_computed():
 def test_shallower_hardware_cuts_deep_kernels():
     model = TileModel(DIAMOND, replace(UNIT, max_fusion_depth=3))
     assert groups(edits.fit_to_depth(model, schedule("a b c d", "e"))) == ["a b c", "d", "e"]
+
+
+PRODUCTS = graph_of(
+    {"x": (8, 8), "w": (8, 8), "cache": (8, 8)},
+    "a matmul x w",
+    "b matmul a w",
+    "c relu b",
+    "d concat cache c",
+)
+
+
+def test_an_op_s_depth_a_split_and_a_copy_follow_their_ops():
+    whole = Kernel(("a", "b", "c", "d"), 4, 2, split=2, depths={"a": 8}, copy=True)
+    assert [
+        (part.split, part.depths, part.copy) for part in divide(PRODUCTS, whole, ["a", "b", "c", "d"])
+    ] == [
+        (2, (("a", 8),), False),
+        (2, (), False),
+        (None, (), False),
+        (None, (), True),
+    ]
+    parts = divide(PRODUCTS, whole, ["a", "bc", "d"])
+    assert merged_kernel(TileModel(PRODUCTS, UNIT), parts) == whole
+
+
+def test_a_split_and_an_op_s_depth_outlast_a_new_tile_but_not_an_automatic_one():
+    model, start = TileModel(PRODUCTS, UNIT), schedule("a", "b c", "d")
+    changed = edits.set_depths(model, edits.set_split(model, start, [1], 2), [1], {"a": 4, "b": 2})
+    tiled = edits.set_tile(model, changed, [1], 4, 4)
+    assert tiled.kernels[1] == Kernel(("b", "c"), 4, 4, split=2, depths={"b": 2})
+    assert edits.set_tile(model, tiled, [1], None, None) == start

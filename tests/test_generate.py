@@ -1,9 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import fusionviz
 from fusionviz import FusionvizError, Kernel, Schedule
+from fusionviz.execute.reference import evaluate
+from fusionviz.execute.verification import starting_values
 from fusionviz.generate import TEMPLATES, generate
 
 
@@ -30,6 +33,37 @@ def test_a_transformer_has_the_textbook_macs(gated, matrices):
     per_token = 4 * hidden**2 + 2 * sequence * hidden + matrices * hidden * ffn
     assert graph.macs == layers * batch * sequence * per_token
     assert {tensor.dtype for tensor in graph.tensor.values()} == {"float16"}
+
+
+def _evaluated(graph):
+    values = starting_values(graph, None, 0, [])
+    for op in graph.ops:
+        values[op.name] = evaluate(op, [values[name] for name in op.inputs])
+    return values
+
+
+def test_each_query_attends_to_its_window_of_the_shared_keys():
+    settings = {"sequence": 7, "queries": 3, "heads": 6, "key_heads": 2, "head_size": 4, "window": 2}
+    values = _evaluated(generate("attention", settings))
+    for head, member, row in np.ndindex(2, 3, 3):
+        keys, given = (values[name][head, 0, 3 + row : 5 + row] for name in ("key", "value"))
+        weights = np.exp(keys @ values["query"][head, member, row] / 2)
+        assert np.allclose(values["context"][head, member, row], weights @ given / weights.sum(), atol=1e-6)
+
+
+def test_a_decoding_transformer_appends_to_its_cache():
+    settings = {
+        "layers": 1,
+        "hidden": 16,
+        "heads": 4,
+        "key_heads": 2,
+        "sequence": 1,
+        "cached": 9,
+        "causal": True,
+    }
+    graph = generate("transformer", settings)
+    assert [graph.tensor[name].shape for name in graph.outputs] == [(1, 1, 16), *[(1, 2, 1, 10, 4)] * 2]
+    assert graph.macs == 2 * 16 * 16 + 2 * 16 * 8 + 2 * 10 * 16 + 2 * 16 * 64
 
 
 def test_teaching_machines_scale_with_the_tensors():
@@ -62,6 +96,8 @@ def test_on_long_skip_fusion_tile_and_retention_each_change_latency_by_a_tenth()
         ("mlp", {"layer": 2}, "did you mean 'layers'"),
         ("mlp", {"layers": "0"}, "layers must be a whole number from 1"),
         ("transformer", {"heads": 7}, "multiple of heads"),
+        ("attention", {"heads": 4, "key_heads": 3}, "multiple of key_heads"),
+        ("attention", {"sequence": 4, "queries": 5, "causal": True}, "as many keys as queries"),
     ],
 )
 def test_bad_settings_are_named(name, settings, message):

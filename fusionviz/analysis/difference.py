@@ -32,7 +32,8 @@ class Part:
         if _kept(self.left) != _kept(self.right):
             return "retention"
         tiles = [
-            {(frozenset(kernel.ops), kernel.tile) for kernel in side} for side in (self.left, self.right)
+            {(frozenset(kernel.ops), kernel.tile, kernel.split) for kernel in side}
+            for side in (self.left, self.right)
         ]
         return "tile" if tiles[0] != tiles[1] or self.gap else None
 

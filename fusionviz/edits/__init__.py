@@ -3,7 +3,18 @@
 from fusionviz.edits.adoption import adopt_kernel
 from fusionviz.edits.arrange import RefusedError, WouldCycleError, fit_to_depth
 from fusionviz.edits.copy_layer import copy_to_repeats
-from fusionviz.edits.grouping import group, kernels_of, move, set_order, set_tile, split, ungroup
+from fusionviz.edits.grouping import (
+    group,
+    kernels_of,
+    move,
+    set_copy,
+    set_depths,
+    set_order,
+    set_split,
+    set_tile,
+    split,
+    ungroup,
+)
 from fusionviz.edits.locks import check_locks, set_locked
 from fusionviz.edits.routes import EdgeRoute, edge_route, recompute, release, retain, route, route_choices
 
@@ -24,8 +35,11 @@ __all__ = [
     "retain",
     "route",
     "route_choices",
+    "set_copy",
+    "set_depths",
     "set_locked",
     "set_order",
+    "set_split",
     "set_tile",
     "split",
     "ungroup",

@@ -11,7 +11,7 @@ import rustworkx
 from fusionviz.cost.protocol import CostModel
 from fusionviz.ir.errors import FusionvizError, ScheduleError, TileError
 from fusionviz.ir.graph import Graph, digraph, stable_order
-from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.ir.schedule import Kernel, Schedule, TileChoice
 from fusionviz.tiling.dataflow import Dataflow
 
 
@@ -138,19 +138,23 @@ def drop_unneeded_copies(graph: Graph, kernels: Sequence[Kernel]) -> list[Kernel
 
 
 def with_ops(graph: Graph, kernel: Kernel, ops: Collection[str]) -> Kernel:
-    """The kernel with its ops replaced.
+    """The kernel with its ops replaced, and without the choices that no longer apply.
 
-    A tile given for each axis is kept only if the result keeps its shape.
+    A tile given for each axis is kept only if the result keeps its shape, and a split only with a reduction.
     """
     if set(ops) == set(kernel.ops):
         return kernel
     ordered = graph.in_order(ops)
-    if (
-        isinstance(kernel.tile, tuple)
-        and graph.tensor[ordered[-1]].shape != graph.tensor[kernel.ops[-1]].shape
-    ):
-        kernel = replace(kernel, tile=None, depth=None, order=None)
-    return replace(kernel, ops=ordered)
+    members = [graph.op[name] for name in ordered]
+    if isinstance(kernel.tile, tuple) and members[-1].result.shape != graph.tensor[kernel.ops[-1]].shape:
+        kernel = kernel.with_choice(TileChoice())
+    return replace(
+        kernel,
+        ops=ordered,
+        split=kernel.split if any(op.access.contracts or op.reduced_elements for op in members) else None,
+        depths=tuple((name, depth) for name, depth in kernel.depths if name in ops),
+        copy=kernel.copy and any(op.kind in ("scatter", "concat") for op in members),
+    )
 
 
 def finish(model: CostModel, kernels: Sequence[Kernel]) -> Schedule:
@@ -178,7 +182,9 @@ def _priceable(model: CostModel, schedule: Schedule) -> Schedule:
         try:
             model.price(schedule)
         except TileError as error:
-            automatic = replace(schedule.kernels[error.kernel], tile=None, depth=None, order=None)
+            automatic = schedule.kernels[error.kernel].with_choice(TileChoice())
+            if automatic == schedule.kernels[error.kernel]:
+                raise
             schedule = schedule.with_kernel(error.kernel, automatic)
         else:
             return schedule
@@ -194,18 +200,21 @@ def can_retain(flow: Dataflow, index: int, tensor: str) -> bool:
 
 def fit_to_depth(model: CostModel, schedule: Schedule) -> Schedule:
     """Split each kernel that has more ops than the hardware can fuse."""
-    graph, kernels = model.graph, []
-    for kernel in schedule.kernels:
-        runs: list[list[str]] = [[]]
-        size = 0
-        for name in graph.in_order(kernel.ops):
-            size += not graph.op[name].is_free_reshape
-            if size > model.hardware.max_fusion_depth:
-                runs.append([])
-                size = 1
-            runs[-1].append(name)
-        kernels += divide(graph, kernel, runs)
+    depth = model.hardware.max_fusion_depth
+    kernels = [part for kernel in schedule.kernels for part in cut_to_depth(model.graph, kernel, depth)]
     return schedule if len(kernels) == len(schedule.kernels) else finish(model, kernels)
+
+
+def cut_to_depth(graph: Graph, kernel: Kernel, depth: int) -> list[Kernel]:
+    runs: list[list[str]] = [[]]
+    size = 0
+    for name in graph.in_order(kernel.ops):
+        size += not graph.op[name].is_free_reshape
+        if size > depth:
+            runs.append([])
+            size = 1
+        runs[-1].append(name)
+    return divide(graph, kernel, runs)
 
 
 def divide(graph: Graph, kernel: Kernel, parts: Sequence[Collection[str]]) -> list[Kernel]:

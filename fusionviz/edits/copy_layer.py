@@ -95,7 +95,8 @@ class _Layer:
                 for names in (kernel.retain, kernel.release)
             )
             copy = replace(with_ops(graph, kernel, ops), retain=retain, release=release, locked=False)
-            kernels.append(replace(copy, ops=graph.in_order(ops.values())))
+            depths = tuple((ops[name], depth) for name, depth in copy.depths)
+            kernels.append(replace(copy, ops=graph.in_order(ops.values()), depths=depths))
         inputs = [all_tensors[name] for name in self._retained_inputs if all_tensors.get(name, name) != name]
         return _Copy(set(twin.values()), kernels, recomputed, inputs)
 

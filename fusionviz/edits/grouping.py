@@ -1,6 +1,6 @@
 """Edits that change which ops share a kernel, the kernels' order, and their tiles."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from fusionviz.cost.protocol import CostModel
@@ -8,7 +8,7 @@ from fusionviz.edits.arrange import RefusedError, divide, drop_unneeded_copies, 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import ScheduleError, unknown
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile, kernel_label
+from fusionviz.ir.schedule import Kernel, Order, Schedule, Tile, TileChoice, kernel_label
 
 
 def kernels_of(schedule: Schedule, ops: Collection[str]) -> list[int]:
@@ -49,9 +49,13 @@ def merged_kernel(model: CostModel, parts: Sequence[Kernel]) -> Kernel:
     ops = graph.in_order(name for part in parts for name in part.ops)
     check_members(model, ops)
     # A tile that the user gave to every part stays; otherwise the new kernel gets the best one.
-    tiled = parts[-1] if len({(part.tile, part.depth) for part in parts}) == 1 else Kernel(ops)
+    is_shared = len({(part.tile, part.depth) for part in parts}) == 1
+    splits = {part.split for part in parts if part.split and is_shared}
     return replace(
-        with_ops(graph, tiled, ops),
+        with_ops(graph, parts[-1] if is_shared else Kernel(ops), ops),
+        split=splits.pop() if len(splits) == 1 else None,
+        depths=tuple(pair for part in parts if is_shared for pair in part.depths),
+        copy=any(part.copy for part in parts),
         retain=tuple(name for part in parts for name in part.retain),
         release=tuple(name for part in parts for name in part.release),
         name=None,
@@ -131,12 +135,37 @@ def move(model: CostModel, schedule: Schedule, index: int, later: bool) -> Sched
 def set_tile(
     model: CostModel, schedule: Schedule, indices: Collection[int], tile: Tile, depth: int | None
 ) -> Schedule:
+    """With neither a tile nor a depth, the split and the ops' own depths become automatic too."""
+
     def tiled(kernel: Kernel) -> Kernel:
+        if tile is None and depth is None:
+            return kernel.with_choice(TileChoice())
         # An explicit order of tiles suits only the old tile size, and an automatic tile picks its own order.
         order = kernel.order if tile is not None and isinstance(kernel.order, str) else None
         return replace(kernel, tile=tile, depth=depth, order=order)
 
     return _changed(model, schedule, indices, tiled, "tile")
+
+
+def set_split(model: CostModel, schedule: Schedule, indices: Collection[int], split: int | None) -> Schedule:
+    return _changed(model, schedule, indices, lambda kernel: replace(kernel, split=split), "split")
+
+
+def set_depths(
+    model: CostModel, schedule: Schedule, indices: Collection[int], depths: Mapping[str, int | None]
+) -> Schedule:
+    """Give these ops a depth of their own, or with None take it away. Other ops keep theirs."""
+
+    def changed(kernel: Kernel) -> Kernel:
+        pairs = {**dict(kernel.depths), **depths}.items()
+        kept = tuple((name, depth) for name, depth in pairs if depth is not None and name in kernel.ops)
+        return replace(kernel, depths=kept)
+
+    return _changed(model, schedule, indices, changed, "depth")
+
+
+def set_copy(model: CostModel, schedule: Schedule, indices: Collection[int], copy: bool) -> Schedule:
+    return _changed(model, schedule, indices, lambda kernel: replace(kernel, copy=copy), "copy")
 
 
 def set_order(model: CostModel, schedule: Schedule, indices: Collection[int], order: Order) -> Schedule:

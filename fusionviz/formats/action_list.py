@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from fusionviz.formats.opaque_schedules import opaque_graph, upgraded
 from fusionviz.formats.schedule_file import TileEntry
 from fusionviz.formats.schema import Record, Whole, check
 from fusionviz.ir.errors import ScheduleError, located
@@ -94,6 +95,8 @@ def actions_data(actions: Sequence[Action]) -> list[dict[str, Any]]:
 def read_action_list(data: Any, graph: Graph) -> Schedule:
     actions = read_actions(data)
     if len(actions) != len(graph.ops):
+        if graph.decompositions and len(actions) == len((former := opaque_graph(graph)).ops):
+            return upgraded(read_action_list(data, former), graph, graph.machine().max_fusion_depth)
         raise ScheduleError(f"it has {len(actions)} action(s), but the graph has {len(graph.ops)} op(s)")
     return Schedule(tuple(action_kernels(graph, actions, kahn_order(graph), op_ids(graph))))
 

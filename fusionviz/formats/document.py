@@ -151,12 +151,13 @@ class Document:
 
     def schedule(self, graph: Graph) -> Schedule:
         """The file's schedule for `graph`. From a project, the active one."""
-        data = self._data
+        data, hardware = self._data, None
         if self.kind in ("project", "onnx"):
             with suppress(SizesNeededError):
                 project = self.project()
                 if project.schedules or self.kind == "project":
                     data = schedule_file.schedule_data(project.schedule, project.graph)
+                    hardware = project.hardware
         with located(self.name):
             if self.kind == "action list":
                 return read_action_list(data, graph)
@@ -164,7 +165,7 @@ class Document:
                 return read_solution(data, graph)
             if self.kind not in ("schedule", "project", "onnx") or data is None:
                 raise self._not_a("schedule")
-            return schedule_file.read_schedule(data, graph)
+            return schedule_file.read_schedule(data, graph, hardware)
 
     def priced_for(self) -> PricedFor | None:
         """What the file's schedule was priced for, if the file says."""

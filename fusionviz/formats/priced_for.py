@@ -31,7 +31,15 @@ class PricedFor(Record):
 
     @classmethod
     def of(cls, graph: Graph, hardware: Hardware | None) -> "PricedFor":
-        shapes = sorted((tensor.name, tensor.shape) for tensor in (*graph.inputs, *graph.weights))
+        # A decomposition's own constants are left out: a file from before it was added must still agree.
+        decomposed, read = (
+            graph.decomposed_ops,
+            {name for each in graph.decompositions for name in each.inputs},
+        )
+        added = {name for op in decomposed for name in graph.op[op].inputs} - read
+        shapes = sorted(
+            (each.name, each.shape) for each in (*graph.inputs, *graph.weights) if each.name not in added
+        )
         return cls(
             device=hardware.title if hardware else None,
             dtype=_dtypes_text(graph) if rules_of(graph).supports(Feature.DATA_TYPES) else None,

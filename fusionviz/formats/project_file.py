@@ -47,7 +47,7 @@ def read_project(data: Any, default_name: str, graph: Graph | None = None) -> Pr
     schedules = {}
     for name, entry in file.schedules.items():
         with located(f"schedule {name!r}"):
-            schedules[name] = read_schedule(entry, graph)
+            schedules[name] = read_schedule(entry, graph, hardware)
             model.dataflow(schedules[name])
     # The options of a fuser that is not installed are kept unchecked, for a user who has it.
     for name in file.fuser_options.keys() & FUSER_OPTIONS.keys():

@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from fusionviz.formats.graph_file import without_none
+from fusionviz.formats.opaque_schedules import names_only_results, upgraded
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.schema import VERSION, Name, Record, Whole, check
-from fusionviz.ir.errors import ScheduleError, located
+from fusionviz.ir.errors import FusionvizError, ScheduleError, located
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule
 
 FORMAT = "fusionviz.schedule"
@@ -57,9 +59,10 @@ class ScheduleFile(Record):
     kernels: list[KernelEntry]
 
 
-def read_schedule(data: Any, graph: Graph) -> Schedule:
+def read_schedule(data: Any, graph: Graph, hardware: Hardware | None = None) -> Schedule:
+    """`hardware` is what the schedule was saved with, if that is known from elsewhere."""
     file = check(ScheduleFile, data)
-    if file.fingerprint not in (None, graph.fingerprint):
+    if file.fingerprint not in (None, graph.fingerprint) and file.fingerprint != graph.opaque_fingerprint:
         raise ScheduleError(
             f"fingerprint: this schedule was saved for another graph, whose ops or edges differ from "
             f"those of {graph.name!r}"
@@ -68,7 +71,18 @@ def read_schedule(data: Any, graph: Graph) -> Schedule:
     for index, entry in enumerate(file.kernels):
         with located(f"kernels[{index}]"):
             kernels.append(Kernel(**entry.model_dump(by_alias=True)))
-    return Schedule(tuple(kernels))
+    schedule = Schedule(tuple(kernels))
+    if file.fingerprint == graph.fingerprint or not (file.fingerprint or names_only_results(schedule, graph)):
+        return schedule
+    return upgraded(schedule, graph, (hardware or _device_of(file.priced_for, graph)).max_fusion_depth)
+
+
+def _device_of(priced_for: PricedFor | None, graph: Graph) -> Hardware:
+    """The preset that a schedule was priced for, or else the graph's own hardware."""
+    try:
+        return graph.machine(priced_for.device if priced_for else None)
+    except FusionvizError:
+        return graph.machine()
 
 
 def read_priced_for(data: Any) -> PricedFor | None:

@@ -26,7 +26,7 @@ class Template:
 
     @property
     def sizes(self) -> list[str]:
-        """The settings that change shapes, but not the ops."""
+        """The settings that change shapes, but not the ops, as long as they are not 0."""
         return [
             each.name for each in self.settings if type(each.default) is int and each.most != _MOST_REPEATS
         ]
@@ -52,6 +52,12 @@ _FEED_FORWARD = (
     _DTYPE,
 )
 
+_ATTENTION = (
+    Setting("key_heads", 0, "Key heads (0: one for each head)", least=0),
+    Setting("causal", False, "Causal"),
+    Setting("window", 0, "Sliding window (0: none)", least=0),
+)
+
 TEMPLATES: dict[str, Template] = {
     "chain": Template(blocks.chain, "Elementwise ops in a row.", (_SIZE, _count("length", 6, "Ops"))),
     "residual": Template(
@@ -69,6 +75,8 @@ TEMPLATES: dict[str, Template] = {
             Setting("sequence", 512, "Sequence"),
             Setting("heads", 2, "Heads"),
             Setting("head_size", 64, "Head size"),
+            Setting("queries", 0, "Queries (0: the whole sequence; 1: decode)", least=0),
+            *_ATTENTION,
             _DTYPE,
         ),
     ),
@@ -111,13 +119,15 @@ TEMPLATES: dict[str, Template] = {
     ),
     "transformer": Template(
         networks.transformer,
-        "Pre-norm encoder layers.",
+        "Pre-norm encoder or decoder layers.",
         (
             _count("layers", 2, "Layers"),
             Setting("hidden", 512, "Hidden size"),
             Setting("heads", 8, "Heads"),
             Setting("sequence", 512, "Sequence"),
             _BATCH,
+            *_ATTENTION,
+            Setting("cached", 0, "Earlier positions in the KV cache", least=0),
             *_FEED_FORWARD,
         ),
         hardware="generic-gpu",
@@ -145,6 +155,6 @@ def generate(name: str, settings: Mapping[str, Any] | None = None, seed: int = 0
 def true_recipe(graph: Graph) -> Recipe | None:
     """The graph's recipe, if that gives the graph again."""
     with suppress(FusionvizError):
-        if graph.recipe and generate(*graph.recipe) == (graph.original or graph):
-            return graph.recipe
+        if graph.recipe and (again := generate(*graph.recipe)) == (graph.original or graph):
+            return again.recipe
     return None

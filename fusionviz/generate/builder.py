@@ -2,11 +2,12 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from fusionviz.ir.graph import Graph, build_graph, check_op_count
 from fusionviz.ir.op import OpSpec
-from fusionviz.ir.tensor import Tensor
+from fusionviz.ir.tensor import Band, Tensor
 
 
 class Builder:
@@ -15,6 +16,8 @@ class Builder:
     def __init__(self, rng: random.Random, dtype: str) -> None:
         self.rng = rng
         self.scope = ""
+        self.further_outputs: list[str] = []
+        """The results that are outputs although an op reads them."""
         self._dtype = dtype
         self._inputs: list[Tensor] = []
         self._weights: list[Tensor] = []
@@ -28,6 +31,10 @@ class Builder:
     def weight(self, name: str, *shape: int, value: float | None = None) -> str:
         values = None if value is None else (value,)
         self._weights.append(Tensor(self._unique(name), shape, self._dtype, values=values))
+        return self._weights[-1].name
+
+    def mask(self, band: Band, rows: int, columns: int) -> str:
+        self._weights.append(Tensor(self._unique("mask"), (rows, columns), self._dtype, band=band))
         return self._weights[-1].name
 
     def op(self, kind: str, *inputs: str, name: str | None = None, **attrs: Any) -> str:
@@ -48,7 +55,8 @@ class Builder:
         return self.op(self.rng.choice(("relu", "gelu", "tanh", "sigmoid")), source)
 
     def finish(self, name: str) -> Graph:
-        return build_graph(name, self._inputs, self._weights, self._specs)
+        graph = build_graph(name, self._inputs, self._weights, self._specs)
+        return replace(graph, outputs=(*graph.outputs, *self.further_outputs))
 
     def _unique(self, name: str) -> str:
         scoped = f"{self.scope}/{name}" if self.scope else name

@@ -44,10 +44,12 @@ def reshaped(emit: Emitter, x: str, shape: Shape, name: str) -> str:
     return x if emit.tensor(x).shape == shape else emit("reshape", x, name=name, shape=shape)
 
 
-def attention(emit: Emit, query: str, transposed_key: str, value: str, scale: str) -> str:
-    """softmax(query · keyᵀ × scale) · value"""
-    scores = emit("matmul", query, transposed_key, name="scores")
-    weights = emit("softmax", emit("mul", scores, scale, name="scaled"))
+def attention(
+    emit: Emit, query: str, transposed_key: str, value: str, scale: str, mask: str | None = None
+) -> str:
+    """softmax(query · keyᵀ × scale + mask) · value"""
+    scores = emit("mul", emit("matmul", query, transposed_key, name="scores"), scale, name="scaled")
+    weights = emit("softmax", emit("add", scores, mask, name="masked") if mask else scores)
     return emit("matmul", weights, value, name="context")
 
 

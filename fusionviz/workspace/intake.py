@@ -11,6 +11,7 @@ from fusionviz.cost.rules import rules_of
 from fusionviz.formats.document import Document
 from fusionviz.formats.hardware_file import is_preset
 from fusionviz.formats.model_file import ModelFile
+from fusionviz.formats.opaque_schedules import upgraded_project
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.graph import Graph
@@ -141,7 +142,7 @@ def on_present_device(tab: Tab, project: Project) -> Project:
 
 def resize(tab: Tab, graph: Graph) -> None:
     """Take the open graph at other sizes. The schedules stay, and automatic tiles are chosen again."""
-    present = tab.state.project
+    present = upgraded_project(tab.state.project, graph)
     resized = replace(present, graph=retyped_like(graph, present.graph), hardware=_scaled_to(graph, present))
     tab.workspace.take(with_schedules_of(present, resized))
     tab.dialog = None
@@ -154,7 +155,7 @@ def resize_model(tab: Tab, opening: Opening) -> None:
     name = present.graph.source or present.graph.name
     document = Document(name, file.place) if isinstance(file.place, bytes) else Document(file.place)
     graph = replace(opening.project(document).graph, name=present.graph.name, source=present.graph.source)
-    if graph.fingerprint == present.graph.fingerprint:
+    if present.graph.fingerprint in (graph.fingerprint, graph.opaque_fingerprint):
         resize(tab, graph)
         return
     old_name = tab.project.row.name

@@ -123,7 +123,7 @@ class _Finder:
                 redone = cost.recomputed_flops / ((cost.flops + cost.recomputed_flops) or 1)
                 yield self._edit(f"Split the {name}'s kernel into its ops", places, make, busy * redone / 2)
                 yield from self._cuts(places, busy / 2)
-            if kernel.tile is not None:
+            if kernel.tile is not None or kernel.split or kernel.depths:
                 make = partial(edits.set_tile, model, schedule, places[0], None, None)
                 yield self._edit(f"Give the {name} its best tile", places, make, busy / 4)
         for first, second in pairwise(range(len(costs))):
@@ -260,7 +260,9 @@ class _Finder:
             for op in map(graph.op.__getitem__, kernel.ops)
         ]
         uses = [(self._names.of_op(name), len(graph.readers[name])) for name in kernel.ops]
-        return *ops, *uses, kernel.tile, kernel.depth, kernel.locked, cost.latency, cost.bytes_moved
+        depths = tuple((kernel.ops.index(name), depth) for name, depth in kernel.depths)
+        choices = kernel.choice._replace(depths=()), depths, kernel.copy
+        return *ops, *uses, choices, kernel.locked, cost.latency, cost.bytes_moved
 
     def _links(self, ops: Sequence[str]) -> Hashable:
         """The ops' operands, with each tensor numbered in the order in which it first appears."""

@@ -1,7 +1,6 @@
 """The nodes and the constants behind the ops of an imported model."""
 
 from collections.abc import Mapping
-from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +8,9 @@ import onnx
 from onnx import helper
 
 from fusionviz.formats.onnx import writer
+from fusionviz.formats.onnx.constants import Constants
 from fusionviz.formats.onnx.importer import ImportedModel
-from fusionviz.formats.onnx.op_nodes import OpNodes, constant_node, stored_array
-from fusionviz.formats.onnx.subgraphs import bodies
-from fusionviz.formats.onnx.values import operands, run_node
+from fusionviz.formats.onnx.op_nodes import OpNodes, constant_node
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
 
@@ -22,7 +20,8 @@ _MOST_ELEMENTS = 2**28
 
 def nodes_of_import(imported: ImportedModel, folder: Path | None) -> OpNodes:
     """An op keeps the node that it came from. The ops and weights of a decomposition are written anew."""
-    graph, values, constants = imported.graph, imported.values, _Constants(imported, folder)
+    graph, values = imported.graph, imported.values
+    constants = Constants(imported.model, imported.nodes, values, folder, _MOST_ELEMENTS)
     value = {name: name for name in graph.tensor} | {op: name for name, op in imported.names.items()}
     types = writer.element_types(graph.tensor.values())
     types |= {name: each.element_type for name, each in values.items()}
@@ -33,56 +32,15 @@ def nodes_of_import(imported: ImportedModel, folder: Path | None) -> OpNodes:
         return _own_nodes(imported, constants, value, op)
 
     def constant(name: str) -> Array | None:
-        return (
-            constants.get(name) if name in values else writer.listed_values(graph.tensor[name], types[name])
-        )
+        if name not in values:
+            return writer.listed_values(graph.tensor[name], types[name])
+        return constants.get(name) if graph.tensor[name].elements <= _MOST_ELEMENTS else None
 
     return OpNodes(nodes, value, types, values.opsets, constant)
 
 
-class _Constants:
-    """Computes the constants of which the import inferred only the shapes."""
-
-    def __init__(self, imported: ImportedModel, folder: Path | None) -> None:
-        self._values, self._folder = imported.values, folder
-        self._stored = {tensor.name: tensor for tensor in imported.model.graph.initializer}
-        self.maker = {name: node for node in imported.nodes for name in node.output}
-
-    def get(self, name: str) -> Array | None:
-        known: dict[str, Array | None] = {}
-        pending = [name]
-        while pending:
-            current = pending[-1]
-            if (array := self._values[current].array) is not None or current not in self.maker:
-                is_stored = array is None and current in self._stored
-                known[current] = stored_array(self._stored[current], self._folder) if is_stored else array
-            elif unknown := [each for each in operands(self.maker[current]) if each not in known]:
-                pending += unknown
-                continue
-            else:
-                known[current] = self._compute(current, known)
-            pending.pop()
-        return known[name]
-
-    def _compute(self, name: str, known: Mapping[str, Array | None]) -> Array | None:
-        node = self.maker[name]
-        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
-            return stored_array(node.attribute[0].t, self._folder)
-        feeds = {each: array for each in operands(node) if (array := known[each]) is not None}
-        if (
-            len(feeds) < len(set(operands(node)))
-            or any(bodies(node))
-            or prod(self._values[name].shape) > _MOST_ELEMENTS
-        ):
-            return None
-        try:
-            return run_node(node, feeds, self._values.opsets).get(name)
-        except Exception:  # The reference implementation raises anything.
-            return None
-
-
 def _own_nodes(
-    imported: ImportedModel, constants: _Constants, value: Mapping[str, str], op: Op
+    imported: ImportedModel, constants: Constants, value: Mapping[str, str], op: Op
 ) -> list[onnx.NodeProto]:
     """A copy of the op's node, preceded by constants for the operands that became its attributes."""
     result, inputs = value[op.name], [value[name] for name in op.inputs]

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import onnx
 
+from fusionviz.formats.onnx import masks
+from fusionviz.formats.onnx.constants import Constants
 from fusionviz.formats.onnx.decompositions import DECOMPOSITIONS
 from fusionviz.formats.onnx.parts import Parts
 from fusionviz.formats.onnx.subgraphs import inlined, taken_branch
@@ -61,7 +63,8 @@ def import_model(
     assembly = _Assembly(values, names, decompose)
     for node in nodes:
         assembly.add(OnnxNode(node, values))
-    graph = assembly.graph(name, outputs)
+    constants = Constants(model, visited, values, None, masks.MOST_ELEMENTS)
+    graph = masks.with_bands(assembly.graph(name, outputs), constants)
     return ImportedModel(
         replace(graph, import_warnings=tuple(values.warnings)), model, visited, values, names
     )

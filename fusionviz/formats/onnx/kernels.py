@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.formats.graph_file import graph_data
+from fusionviz.formats.graph_file import graph_data, without_none
 from fusionviz.formats.hardware_file import hardware_data
 from fusionviz.formats.onnx.band_nodes import LEAST_OPSET, band_nodes
 from fusionviz.formats.onnx.op_nodes import OpNodes, stored_array
@@ -73,6 +73,7 @@ def scheduled_model(flow: Dataflow, cost: ScheduleCost, flat: OpNodes) -> onnx.M
         nodes += [node for name in ops for node in _tagged(flat, graph.op[name], flow.home[name], index)]
         function = helper.make_function(DOMAIN, label, inputs, results, nodes, opsets)
         figures = {"tile": priced.tile, "depth": priced.depth, "resident": priced.resident}
+        figures |= without_none(split=priced.split, depths=dict(priced.depths) or None)
         figures |= {key: entry.get(key, ()) for key in ("retain", "release")}
         _note(
             function,

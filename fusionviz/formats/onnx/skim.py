@@ -16,6 +16,7 @@ from fusionviz.ir.errors import FormatError
 KEPT_BYTES = 16 * 1024
 """Tensors up to this size keep their values: shape arithmetic may need them."""
 
+_MOST_MASK_BYTES, _PROBES = 2**26, 32
 _LENGTH_DELIMITED = 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _PAYLOADS = (
@@ -78,13 +79,27 @@ def _copy(stream: BinaryIO, end: int, message: str) -> bytes:
             kept += _varint(tag) + stream.read(_FIXED_SIZES[wire_type])
         elif wire_type != _LENGTH_DELIMITED or (length := _read_varint(stream)) > end - stream.tell():
             raise FormatError(_DAMAGED)
-        elif length > KEPT_BYTES and message == "TensorProto" and number in _PAYLOAD_FIELDS:
+        elif message == "TensorProto" and number in _PAYLOAD_FIELDS and not _is_needed(stream, length):
             stream.seek(length, io.SEEK_CUR)
         else:
             child = _CHILDREN.get((message, number)) if length > KEPT_BYTES else None
             body = _copy(stream, stream.tell() + length, child) if child else stream.read(length)
             kept += _varint(tag) + _varint(len(body)) + body
     return bytes(kept)
+
+
+def _is_needed(stream: BinaryIO, length: int) -> bool:
+    """Whether to keep the payload that comes next: it is small, or it has the long runs of a stored mask."""
+    if not KEPT_BYTES < length <= _MOST_MASK_BYTES:
+        return length <= KEPT_BYTES
+    start, probes = stream.tell(), []
+    for number in range(_PROBES):
+        # The golden ratio spreads the probes over the columns, whatever the length of a row.
+        stream.seek(start + int(number * 0.618034 % 1 * (length - 32)) // 8 * 8)
+        probes.append(stream.read(32))
+    stream.seek(start)
+    runs = [probe for probe in probes if probe[8:] == probe[:-8]]
+    return 2 * len(runs) > _PROBES and len(set(runs)) <= 2 and len(set(probes)) > 1
 
 
 def _read_varint(stream: BinaryIO) -> int:
