@@ -11,7 +11,9 @@ def groups_after(graph: Graph, decisions: Sequence[Decision]) -> list[tuple[str,
     by_last: dict[str, tuple[str, ...]] = {op.name: (op.name,) for op in graph.ops}
     for decision in decisions:
         formed = [graph.in_order(name for name in ops if name in graph.op) for ops in decision.kernels]
-        for ops in formed:
+        for ops in decision.replaced:
+            by_last.pop(ops[-1], None)
+        for ops in () if decision.replaced else formed:
             for name in ops:
                 # A producer that is copied into its readers keeps its own kernel if it is an output.
                 is_kept_original = bool(decision.formed) and name in graph.output_set

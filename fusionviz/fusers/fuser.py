@@ -30,6 +30,8 @@ class Decision:
     """The kernels that the merge made, if it did not simply join `left` and `right` into one."""
     queue: tuple[str, ...] | None = None
     """For a fuser with a queue, the ops that wait in it."""
+    replaced: tuple[tuple[str, ...], ...] = ()
+    """The kernels that `formed` replaces, if the step also took ops out of a kernel."""
 
     @property
     def kernels(self) -> tuple[tuple[str, ...], ...]:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import KernelCost
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
+from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.errors import ScheduleError, TileError
 from fusionviz.ir.schedule import Kernel, Schedule
 
@@ -24,12 +25,17 @@ def fuse(model: CostModel) -> Fusion:
             kernels.append(alone)
         else:
             kernels[-1] = joined
-    return Fusion(_retain_for_next_op(model, kernels), tuple(decisions))
+    fusion = with_strided_views(model, Fusion(Schedule(tuple(kernels)), tuple(decisions)))
+    kernels = [_tiled(model, kernel.ops) for kernel in fusion.schedule.kernels]
+    return replace(fusion, schedule=_retain_for_next_op(model, kernels))
 
 
 def _tiled(model: CostModel, ops: tuple[str, ...]) -> Kernel:
-    """A kernel with the largest of `TILES` that fits, or else with an automatic tile."""
-    for tile in TILES:
+    """A kernel with the largest of `TILES` that fits, or else with an automatic tile.
+
+    With several cores the tile is always automatic, since a large one would leave most of them idle.
+    """
+    for tile in TILES if model.hardware.cores == 1 else ():
         with suppress(TileError):
             if model.price_kernel(Kernel(ops, tile)).fits:
                 return Kernel(ops, tile)

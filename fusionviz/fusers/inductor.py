@@ -6,6 +6,8 @@ from itertools import islice
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.partition import Group, Partition
+from fusionviz.fusers.slow_kernels import without_slow_kernels
+from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.definition import Family
 from fusionviz.ir.op import Op
 from fusionviz.ops.reduction import REDUCE
@@ -51,7 +53,8 @@ def fuse(model: CostModel, rounds: int, max_ops: int) -> Fusion:
         if len(loops) == count:
             break
     never_tried = "their kernels were never a pair: they share no tensor, or the rounds ran out"
-    return Fusion(partition.schedule(), tuple(decisions), never_tried=never_tried)
+    fusion = Fusion(partition.schedule(), tuple(decisions), never_tried=never_tried)
+    return with_strided_views(model, without_slow_kernels(model, fusion))
 
 
 def _ranked_pairs(partition: Partition) -> list[tuple[int, tuple[str, str]]]:

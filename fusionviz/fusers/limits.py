@@ -1,6 +1,6 @@
 """The hardware's limits on a kernel, which every fuser respects."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from fusionviz.cost.protocol import CostModel
@@ -8,6 +8,7 @@ from fusionviz.ir.errors import ScheduleError, TileError, TooTangledError
 from fusionviz.ir.schedule import Kernel
 
 CYCLE = "the merge would make a cycle, since a path between them runs through another kernel"
+_FAR_SLOWER = 1.5
 
 
 def obstacle(model: CostModel, ops: tuple[str, ...], stored: Collection[str] | None = None) -> str | None:
@@ -31,3 +32,20 @@ def fits_in(model: CostModel, ops: tuple[str, ...], room: int, stored: Collectio
         if fits(Kernel(ops, 1)):
             return True
     return fits(Kernel(ops))
+
+
+def is_far_slower(model: CostModel, ops: tuple[str, ...], parts: Sequence[tuple[str, ...]]) -> bool:
+    """Whether these ops as one kernel take half as long again as they do in `parts`."""
+    allowed = model.price_kernel(Kernel(ops)).latency / _FAR_SLOWER
+    # The floors nearly always answer the question, and need no tiles.
+    return allowed > sum(_floor(model, part) for part in parts) and allowed > sum(
+        model.price_kernel(Kernel(part)).latency for part in parts
+    )
+
+
+def _floor(model: CostModel, ops: tuple[str, ...]) -> float:
+    if not model.boundary(ops).size:
+        return 0.0
+    floor, hardware = model.kernel_floor(ops), model.hardware
+    moved = sum(floor.loaded_bytes.values()) + model.graph.tensor[ops[-1]].nbytes
+    return hardware.launch_time + max(floor.compute_time, moved / hardware.best_bandwidth)

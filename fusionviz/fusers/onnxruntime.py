@@ -3,6 +3,7 @@
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.partition import Partition
+from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.errors import RunError
 
 
@@ -20,9 +21,8 @@ def fuse(model: CostModel) -> Fusion:
             partition.merge(partition.groups(ops), kind)
             decisions.append(Decision(ops, (), True, f"ONNX Runtime makes them one {kind}"))
     statistics = {"groups": len(groups), "refused": sum(not decision.taken for decision in decisions)}
-    return Fusion(
-        partition.schedule(), tuple(decisions), statistics, "ONNX Runtime leaves them as separate nodes"
-    )
+    never_tried = "ONNX Runtime leaves them as separate nodes"
+    return with_strided_views(model, Fusion(partition.schedule(), tuple(decisions), statistics, never_tried))
 
 
 FUSER = Fuser(

@@ -1,6 +1,6 @@
 """A partition of the ops into groups, which can be merged as long as no cycle forms."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from fusionviz.cost.protocol import CostModel
@@ -23,13 +23,15 @@ class Partition:
     """Keeps the groups in topological order as they merge (after Pearce and Kelly), so a cycle check
     looks only between the groups' ranks. A graph library's check would walk the whole graph each time."""
 
-    def __init__(self, model: CostModel) -> None:
+    def __init__(self, model: CostModel, sources: Mapping[str, Iterable[str]] | None = None) -> None:
+        """`sources` gives the ops in topological order, with what each reads, if not as in the graph."""
         self.model = model
-        self.group_of = {op.name: Group((op.name,), rank) for rank, op in enumerate(model.graph.ops)}
-        for op in model.graph.ops:
-            for source in filter(self.group_of.__contains__, op.inputs):
-                self.group_of[op.name].producers.add(self.group_of[source])
-                self.group_of[source].readers.add(self.group_of[op.name])
+        sources = {op.name: op.inputs for op in model.graph.ops} if sources is None else sources
+        self.group_of = {name: Group((name,), rank) for rank, name in enumerate(sources)}
+        for name, read in sources.items():
+            for source in filter(self.group_of.__contains__, read):
+                self.group_of[name].producers.add(self.group_of[source])
+                self.group_of[source].readers.add(self.group_of[name])
 
     def groups(self, ops: Iterable[str] | None = None) -> list[Group]:
         """The groups that hold these ops, or all of them, in an order in which they can run."""
@@ -41,9 +43,10 @@ class Partition:
 
     def obstacle(self, groups: Collection[Group]) -> str | None:
         """Why these groups cannot be merged, or None if they can."""
-        if self._between(groups, forward=True) is None:
-            return CYCLE
-        return obstacle(self.model, self.joined(groups))
+        return CYCLE if self.makes_cycle(groups) else obstacle(self.model, self.joined(groups))
+
+    def makes_cycle(self, groups: Collection[Group]) -> bool:
+        return self._between(groups, forward=True) is None
 
     def merge(self, groups: Collection[Group], name: str | None = None) -> Group:
         after, before = self._between(groups, forward=True), self._between(groups, forward=False)

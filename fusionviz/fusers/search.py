@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
+from itertools import chain
 from math import inf
 from threading import Thread
 from typing import Any
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits.locks import pin_locked_tiles, unpin_locked_tiles, with_locked_kernels
+from fusionviz.fusers.agglomeration import first_schedules
 from fusionviz.fusers.fuser import Context, Decision, Fuser, Fusion
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
@@ -54,6 +56,8 @@ def _fuse(
     start = context.start
     rivals: Iterable[Candidate]
     rivals = _rivals(all_fusers(model.graph), model, budget) if context.rivals is None else context.rivals
+    if model.hardware.gpu_rules:
+        rivals = chain((Candidate(each, model.price(each)) for each in first_schedules(model)), rivals)
     if start is not None and any(kernel.locked for kernel in start.kernels):
         start = pin_locked_tiles(start, model.price(start))
         rivals = _with_locks(model, rivals, start)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.limits import obstacle
+from fusionviz.fusers.slow_kernels import without_slow_kernels
 from fusionviz.ir.definition import Family
 from fusionviz.ir.op import Op
 from fusionviz.ir.schedule import Kernel, Schedule
@@ -117,7 +118,8 @@ def fuse_flushes(model: CostModel, flushes: Sequence[Flush], most: int, least: i
             if 1 < len(run) < least:
                 reason = f"a run of {len(run)} ops is shorter than min_fusion_ops ({least})"
                 decisions.append(Decision(run, (), False, reason, queue=left))
-    return Fusion(Schedule(tuple(kernels)), tuple(decisions), {"flushes": len(flushes)})
+    fusion = Fusion(Schedule(tuple(kernels)), tuple(decisions), {"flushes": len(flushes)})
+    return without_slow_kernels(model, fusion)
 
 
 def _next_run(model: CostModel, waiting: tuple[str, ...], most: int) -> tuple[tuple[str, ...], str | None]:

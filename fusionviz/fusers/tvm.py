@@ -8,6 +8,8 @@ import rustworkx
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.partition import Group, Partition
+from fusionviz.fusers.slow_kernels import without_slow_kernels
+from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph, digraph
 from fusionviz.ir.op import Op
@@ -73,7 +75,8 @@ def fuse(model: CostModel) -> Fusion:
             decisions.append(Decision(group.ops, partition.joined(others), obstacle is None, reason))
             if obstacle is None:
                 kinds[partition.merge([group, *others])] = max(kinds[each] for each in (group, *others))
-    return Fusion(partition.schedule(), tuple(decisions))
+    fusion = Fusion(partition.schedule(), tuple(decisions))
+    return with_strided_views(model, without_slow_kernels(model, fusion))
 
 
 def post_dominators(graph: Graph) -> dict[str, str | None]:

@@ -7,6 +7,7 @@ from math import inf
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.limits import obstacle
+from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.definition import Family
 from fusionviz.ir.schedule import Kernel, Schedule
 from fusionviz.project.fuser_options import FUSER_OPTIONS
@@ -110,7 +111,7 @@ class _PriorityFusion:
 
 
 def fuse(model: CostModel, large_reduction: int) -> Fusion:
-    return _PriorityFusion(model, large_reduction).run()
+    return with_strided_views(model, _PriorityFusion(model, large_reduction).run())
 
 
 FUSER = Fuser(

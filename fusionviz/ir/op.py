@@ -110,6 +110,11 @@ class Op:
         return self.kind == "reshape" and not self.flops
 
     @property
+    def is_strided_view(self) -> bool:
+        """Whether a framework passes it on as new strides, without moving any data."""
+        return self.kind in ("transpose", "slice", "expand") and not self.flops and not self.declared
+
+    @property
     def label(self) -> str:
         """The kind as people know it."""
         if self.kind == "reduce" and not self.declared:

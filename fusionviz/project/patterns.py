@@ -108,6 +108,9 @@ _GELUS = (
     "pow mul add mul tanh add mul mul?",
     "square mul mul add mul tanh add mul mul?",
 )
+_SCORES = "matmul scale? tanh? scale? cast? where? add? add? cast? softmax cast?"
+_ATTENTIONS = (f"{_SCORES} matmul", f"{_SCORES} isnan where cast? matmul")
+"""The tanh is a soft cap, and `isnan` and `where` zero the rows that a mask hides entirely."""
 
 FAMILIES = ("elementwise", "activation", "normalization", "attention", "convolution", "user")
 CPU_FAMILIES = ("elementwise", "activation", "user")
@@ -133,7 +136,7 @@ BUILT_IN = (
         "uncentred-square mean add sqrt div",
         "uncentred-square mean add rsqrt mul",
     ),
-    _pattern("attention", "attention", 1.8, "matmul scale? add? softmax matmul"),
+    _pattern("attention", "attention", 1.8, *_ATTENTIONS),
     _pattern("conv-batchnorm-relu", "convolution", 1.6, "conv2d batchnorm relu"),
 )
 

@@ -4,8 +4,6 @@ import pytest
 
 from tests.support.graphs import MEMORY_BOUND, fused, groups
 
-COLUMNS = {"axis": 0, "start": 0, "end": 8}
-
 
 @pytest.mark.parametrize(
     ("ops", "expected"),
@@ -16,7 +14,7 @@ COLUMNS = {"axis": 0, "start": 0, "end": 8}
         pytest.param(["s softmax x", "r reduce s"], ["s r"], id="equal reductions"),
         pytest.param(["s softmax x", ("r reduce s", {"axes": [0, 1]})], ["s", "r"], id="unequal reductions"),
         pytest.param(["a relu x", "r reduce a", "b exp r"], ["a r b"], id="input and output size"),
-        pytest.param(["s softmax x", ("a slice s", COLUMNS)], ["s", "a"], id="neither size"),
+        pytest.param(["s softmax x", "a concat s z"], ["s", "a"], id="neither size"),
         pytest.param(["a relu x", "m matmul a w", "b relu m"], ["a", "m b"], id="epilogue but no prologue"),
         pytest.param(["m matmul x w", "s softmax m"], ["m", "s"], id="no reduction as epilogue"),
         pytest.param(

@@ -49,7 +49,7 @@ def uses(fusion):
         (["m matmul x z", "a add m x", "r relu a"], ["m a r"], "matmul-add-relu"),
         (["m matmul x w", "o fft m", "e exp m", "r relu m"], ["m r", "o", "e"], "linear-relu"),
         (["m matmul x w", "t transpose m", "r relu t"], ["m t r"], "linear-relu"),
-        (["t transpose w", "m matmul x t", "r relu m"], ["t", "m r"], "linear-relu"),
+        (["t transpose w", "m matmul x t", "r relu m"], ["t m r"], "linear-relu"),
         (CUBED_GELU, ["a b c d e t f g"], "gelu"),
         (LAYER_NORM, ["m s p v e q d"], "layer norm"),
         (RMS_NORM, ["p v e q d"], "rms norm"),

@@ -12,7 +12,7 @@ from tests.support.graphs import fused, groups
         ),
         pytest.param(["m matmul x w", "r relu m", "n matmul r w"], ["m r", "n"], id="anchors in a row"),
         pytest.param(["m matmul x w", "n matmul z w", "a add m n"], ["n", "m a"], id="anchors side by side"),
-        pytest.param(["m matmul x w", "t transpose m"], ["m", "t"], id="anchor stops at a view"),
+        pytest.param(["m matmul x w", "t concat m"], ["m", "t"], id="anchor stops at a view"),
         pytest.param(
             ["m matmul x w", "a relu m", "s softmax m", "c add a s"], ["m", "s", "a c"], id="high way"
         ),
@@ -22,10 +22,8 @@ from tests.support.graphs import fused, groups
         pytest.param(["a relu x", "m matmul a w"], ["a m"], id="elementwise into an anchor"),
         pytest.param(["a relu x", "o fft a", "b relu o"], ["a", "o", "b"], id="opaque"),
         pytest.param(["t transpose x", "a relu t"], ["t a"], id="injective in the second pass"),
-        pytest.param(["t transpose x", "s softmax t"], ["t", "s"], id="injective not into a reduction"),
-        pytest.param(
-            ["t transpose z", "m matmul x w", "a add m t"], ["t", "m a"], id="the anchor comes first"
-        ),
+        pytest.param(["t concat x z", "s softmax t"], ["t", "s"], id="injective not into a reduction"),
+        pytest.param(["t concat z", "m matmul x w", "a add m t"], ["t", "m a"], id="the anchor comes first"),
         pytest.param(["a relu x", "b exp a", "c neg a"], ["a", "b", "c"], id="no post-dominator"),
     ],
 )

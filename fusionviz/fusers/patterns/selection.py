@@ -11,6 +11,7 @@ from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.limits import fits_in
 from fusionviz.fusers.partition import Partition
 from fusionviz.fusers.patterns.matcher import matches
+from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.errors import FusionvizError, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Kernel
@@ -73,7 +74,8 @@ def fuse(model: CostModel, **options: Any) -> Fusion:
         )
     never_tried = f"no pattern matches both within max_group ({options['max_group']}) ops"
     counts = {pattern: len(chains) for pattern, chains in found.items() if not switched_off[pattern]}
-    return Fusion(partition.schedule(), tuple(decisions), _statistics(counts, taken), never_tried)
+    fusion = Fusion(partition.schedule(), tuple(decisions), _statistics(counts, taken), never_tried)
+    return with_strided_views(model, fusion)
 
 
 def _switched_off(model: CostModel, pattern: Pattern, options: Mapping[str, Any]) -> str | None:
