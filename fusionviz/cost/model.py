@@ -94,7 +94,7 @@ class TileModel(CostModel):
         if self.boundary(ops).size:
             room = hardware.core_capacity - hardware.core_share(held) if tile is None else 0
             cache_room = max((hardware.cache_capacity or 0) - held, 0)
-            kernel = self._placed(body, Roles.of(names, body, placement))
+            kernel = self._placed(body, Roles.of(names, body, placement, hardware))
             cost = self._priced(
                 kernel,
                 tile,

@@ -13,6 +13,7 @@ from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule, TileChoice, kernel_label
 from fusionviz.tiling.dataflow import Boundary, Dataflow, Placement, boundary_of
+from fusionviz.tiling.updates import surely_in_place
 
 
 class Feature(Enum):
@@ -142,7 +143,8 @@ class CostModel(ABC):
         """
         self.checkpoint()
         stored = self._needed_outside(kernel.ops) if stored is None else stored
-        return self.price_placed(kernel, Placement(tuple(stored), tuple(resident)))
+        in_place = surely_in_place(self.graph, kernel)
+        return self.price_placed(kernel, Placement(tuple(stored), tuple(resident), in_place=in_place))
 
     def likely_tilings(self, ops: tuple[str, ...]) -> list[Kernel]:
         """A few tiles that often reach the kernel's floor, and are much quicker to price than a search."""

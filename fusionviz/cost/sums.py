@@ -3,17 +3,18 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from fusionviz.tiling.batch import Num, ceil_div, minimum, round_up
+from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum, round_up
+from fusionviz.tiling.bounds import Bounds
 from fusionviz.tiling.regions import Loop, LoopContext, Nest, Region, Span
 
 
 def fills(context: LoopContext, nest: Nest) -> Num:
-    return prod([loop.steps for loop in nest.values()], start=context.one)
+    return _live(context, prod([loop.steps for loop in nest.values()], start=context.one), nest, ())
 
 
 def elements(context: LoopContext, region: Region) -> Num:
     """The elements of all fills together."""
-    return _sum_over(context, region.nest, region.spans, ())
+    return _live(context, _sum_over(context, region.nest, region.spans, ()), region.nest, region.spans)
 
 
 def largest(region: Region) -> Num:
@@ -35,7 +36,31 @@ def padded_elements(context: LoopContext, region: Region, groups: Sequence[tuple
         total = total * sum(round_up(size, multiple) * times for size, times in sizes)
         rounded += axes
     rest = [span for axis, span in enumerate(region.spans) if axis not in rounded]
-    return total * _sum_over(context, region.nest, rest, [region.spans[axis] for axis in rounded])
+    total = total * _sum_over(context, region.nest, rest, [region.spans[axis] for axis in rounded])
+    return _live(context, total, region.nest, region.spans)
+
+
+def parallel_tiles(context: LoopContext, tile: Region) -> tuple[Num, Num]:
+    """The tiles that can run on different cores; then the same, with a ragged one as its share of a tile."""
+    count = full = context.one
+    along = {span.loop_id: span for span in tile.spans}
+    for loop_id, loop in tile.nest.items():
+        if loop_id[0] in context.parallel:
+            count, span = count * loop.trips, along.get(loop_id)
+            full = full * (span.ceiling / span.stride if span else loop.trips)
+    return count, full
+
+
+def share_of_terms(context: LoopContext, region: Region, bounds: Bounds) -> Num:
+    """Of the terms of the elements in `region`, the share that its reduction's loops take in."""
+    taken = elements(context, Region(bounds.nest, (*region.spans, *bounds.reductions)))
+    return taken / maximum(elements(context, region) * prod(bounds.index_map.reductions), 1)
+
+
+def _live(context: LoopContext, total: Num, nest: Nest, spans: Sequence[Span]) -> Num:
+    for blocks in context.live_blocks:
+        total = blocks.of(total, nest, spans)
+    return total
 
 
 def _sum_over(context: LoopContext, nest: Nest, spans: Sequence[Span], counted: Sequence[Span]) -> Num:

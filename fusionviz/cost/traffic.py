@@ -1,5 +1,6 @@
 """What a tiled kernel moves, holds and computes, in closed form."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import gcd, prod
 from typing import NamedTuple
@@ -10,15 +11,20 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor
 from fusionviz.tiling.batch import Num, ceil_div, maximum, nearest, round_up
-from fusionviz.tiling.buffers import TileBuffer, Tiling
+from fusionviz.tiling.buffers import TileBuffer, share
 from fusionviz.tiling.kernel import PlacedKernel, TileSizes
 from fusionviz.tiling.regions import LoopContext, Region
+from fusionviz.tiling.stages import PARTIAL_DTYPE, collapsed, partial_results
+from fusionviz.tiling.tiler import Tiling
+
+_PARTIAL_BYTES = DTYPE_BITS[PARTIAL_DTYPE] // 8
 
 
 @dataclass(slots=True)
 class TensorTraffic:
     buffer_bytes: Num = 0
     loaded_bytes: Num = 0
+    stored_bytes: Num = 0
     cached_bytes: Num = 0
     """Read from the shared cache, or left there, without touching slow memory."""
     passes: Num = 0
@@ -47,6 +53,8 @@ class Work(NamedTuple):
     flops: Num
     """With what is recomputed or padded."""
     steps: Num
+    combines: bool = False
+    """Whether it only combines the partial results of a split."""
 
 
 class Allocation(NamedTuple):
@@ -94,11 +102,13 @@ class Traffic:
         self.steps: Num = 0
         self.tiles: Num = 0
         self.split: Num | None = None
-        """The tiles that really share each reduction. None if nothing is split."""
+        """The tiles that really share each reduction. If there are any, the first loop is their pass."""
         if self.body.ops[0].family is Family.OPAQUE:
             self._count_opaque()
         else:
             tiling = Tiling(kernel, hardware, context, sizes)
+            if tiling.loops.dealt:
+                self.split, self.loops = tiling.loops.split, [LoopTraffic(), *self.loops]
             self._count_tiles(tiling)
             self._count_results(tiling)
             self._count_loads(tiling, cache_room)
@@ -118,33 +128,42 @@ class Traffic:
             self._move(0, Transfer(index, None, counted.loaded_bytes, core_bytes))
 
     def _count_tiles(self, tiling: Tiling) -> None:
-        for number, region in tiling.tile_loops.items():
-            loop, tiles = self.loops[number], sums.fills(self._context, region.nest)
-            self.tiles, loop.tile = self.tiles + tiles, region
+        context = self._context
+        for number, region in tiling.loops.tiles.items():
+            loop = self.loops[number]
+            self.tiles, loop.tile = self.tiles + sums.fills(context, region.nest), region
             if self._hardware.cores > 1:
-                shape, full = list(self._kernel.tile_loops)[number], sums.largest(region) * self._context.one
-                loop.parallel_tiles, loop.full_tiles = tiles, prod(shape) / full
+                loop.parallel_tiles, loop.full_tiles = sums.parallel_tiles(context, region)
 
     def _count_results(self, tiling: Tiling) -> None:
         for index in reversed(range(len(self.body.ops))):
             op, buffers = self.body.ops[index], tiling.buffers[index]
             if index in self._kernel.kept:
-                self._write(index, buffers[0].region if buffers else None, _first_tile_loop(tiling, index))
+                loop = min([each.tile_loop for each in buffers], default=0)
+                self._write(index, buffers[0].region if buffers else None, loop)
+                if index in self.body.scatters:
+                    self._count_scatter(index, loop)
+            if index in tiling.partials:
+                nbytes = self._partial_bytes(tiling, index)
+                self._move(0, Transfer(index, None, nbytes, nbytes, is_store=True))
             self.tensors[index].online = index in tiling.online
-            for buffer in buffers:
-                if not buffer.in_registers and index not in tiling.in_place:
+            for buffer in tiling.computed(index):
+                if not buffer.in_registers and index not in tiling.held:
                     self._add_buffer(index, buffer)
-                self._add_work(index, buffer)
+                if tiling.combines(index, buffer):
+                    self._add_combining(index, buffer)
+                else:
+                    self._add_work(index, buffer)
             if not buffers and self._hardware.work(op):  # A view that has been given flops.
-                for buffer in tiling.share(tiling.requests[index]):
+                for buffer in share(self._context, tiling.requests[index]):
                     self._add_work(index, buffer)
 
     def _count_loads(self, tiling: Tiling, cache_room: int) -> None:
-        loads = []
+        loads = [load for index in tiling.partials for load in self._partial_loads(tiling, index)]
         for index in range(len(self.body.ops), len(self.body.tensors)):
             tensor, counted = self.body.tensors[index], self.tensors[index]
             if index in self._kernel.fetched:
-                counted.loaded_bytes = tensor.nbytes
+                counted.loaded_bytes = counted.loaded_bytes + tensor.nbytes
                 self._move(_first_tile_loop(tiling, index), Transfer(index, None, tensor.nbytes, 0))
             for buffer in tiling.buffers[index]:
                 self._add_buffer(index, buffer)
@@ -157,17 +176,54 @@ class Traffic:
         missed = [load.nbytes for load in loads]
         if self._has_cache and cache_room:
             sizes = {load.tensor: self.body.tensors[load.tensor].nbytes for load in loads}
+            sizes |= {index: self._partial_bytes(tiling, index) for index in tiling.partials}
             missed = list(map(nearest, misses(loads, sizes, cache_room)))
         for load, nbytes in zip(loads, missed, strict=True):
             counted = self.tensors[load.tensor]
             counted.loaded_bytes = counted.loaded_bytes + nbytes
             if self._has_cache:
                 counted.cached_bytes = counted.cached_bytes + load.nbytes - nbytes
-            self._move(load.tile_loop, Transfer(load.tensor, load.region, nbytes, load.nbytes))
+            region = None if load.tensor in tiling.partials else load.region
+            self._move(load.tile_loop, Transfer(load.tensor, region, nbytes, load.nbytes))
+
+    def _partial_bytes(self, tiling: Tiling, index: int) -> Num:
+        results = partial_results(tiling.formula(index), self.body.accesses[index][0])
+        return (
+            sum(prod(result.shape(self.body.ops[index])) for result in results)
+            * _PARTIAL_BYTES
+            * tiling.loops.split
+        )
+
+    def _partial_loads(self, tiling: Tiling, index: int) -> Iterator[CachedLoad]:
+        """Each buffer that combines an op's partial results loads those of every tile of the split."""
+        results = partial_results(tiling.formula(index), self.body.accesses[index][0])
+        for buffer in tiling.statistics.get(index, tiling.buffers[index]):
+            elements = sum(
+                sums.elements(self._context, collapsed(buffer.region, each.collapsed)) for each in results
+            )
+            yield CachedLoad(
+                index, buffer.region, elements * _PARTIAL_BYTES * tiling.loops.split, buffer.tile_loop
+            )
+
+    def _count_scatter(self, index: int, loop: int) -> None:
+        """Count what a scatter moves besides its updates."""
+        kernel, whole, data = self._kernel, self.body.whole(index).nbytes, self.body.operands[index][0]
+        loads = [(index, whole)] if index in kernel.resident else []
+        if self.body.ops[index].attrs["reduction"] != "none":
+            loads.append((index, self.body.tensors[index].nbytes))
+        if index not in kernel.in_place:
+            self._move(loop, Transfer(index, None, whole, whole, is_store=True))
+            if data not in kernel.resident:
+                loads.append((data, whole))
+            elif self._has_cache:
+                self.tensors[data].cached_bytes += whole
+        for tensor, nbytes in loads:
+            self.tensors[tensor].loaded_bytes += nbytes
+            self._move(loop, Transfer(tensor, None, nbytes, nbytes))
 
     def _write(self, index: int, region: Region | None, loop: int) -> None:
         """Count the write of a result to slow memory, or to the cache that retains it."""
-        nbytes = self.body.tensors[index].nbytes
+        nbytes = self._kernel.written(index).nbytes
         if index in self._kernel.stored:
             self._move(loop, Transfer(index, region, nbytes, nbytes, is_store=True))
         elif index in self._kernel.resident and self._has_cache:
@@ -177,6 +233,9 @@ class Traffic:
     def _move(self, loop: int, transfer: Transfer) -> None:
         self.bytes_moved = self.bytes_moved + transfer.slow_bytes
         self.loops[loop].transfers.append(transfer)
+        counted = self.tensors[transfer.tensor]
+        if transfer.is_store:
+            counted.stored_bytes = counted.stored_bytes + transfer.slow_bytes
 
     def _add_buffer(self, index: int, buffer: TileBuffer) -> None:
         size = _bytes(
@@ -186,23 +245,39 @@ class Traffic:
         self.buffer_bytes = self.buffer_bytes + size
         self.loops[buffer.tile_loop].allocations.append(Allocation(index, buffer, size))
 
+    def _add_combining(self, index: int, buffer: TileBuffer) -> None:
+        """The final pass of a split does one flop for each partial result."""
+        steps = sums.fills(self._context, buffer.region.nest)
+        flops = sums.elements(self._context, buffer.region) * self.split
+        self.steps = self.steps + steps
+        self.loops[buffer.tile_loop].work.append(Work(index, buffer, flops, steps, combines=True))
+
     def _add_work(self, index: int, buffer: TileBuffer) -> None:
         context, hardware, op, region = self._context, self._hardware, self.body.ops[index], buffer.region
         full = op.result.elements if region.share_of is None else prod(region.share_of)
+        # The share of each element's terms that one fill takes: one tile's of a split, or those not masked.
+        terms: Num = 1
+        if buffer.bounds and buffer.bounds.reductions:
+            if context.dealt or context.live_blocks:
+                terms = sums.share_of_terms(context, region, buffer.bounds)
+            if op.access.normalizes:  # Its statistics take in whole rows.
+                terms = terms * op.reduced_elements
         computed = sums.elements(context, region)
-        self.tensors[index].passes = self.tensors[index].passes + computed / full
+        self.tensors[index].passes = self.tensors[index].passes + computed * terms / full
         if op.access.contracts:
             if hardware.cores > 1:
                 self.accumulators = self.accumulators + sums.largest(region)
             computed = self._padded(index, buffer, computed) if region.share_of is None else computed
         elif hardware.cores > 1 and hardware.warp_size:
-            whole_warps = sums.fills(context, region.nest) * hardware.warp_size / (op.terms or 1)
+            whole_warps = (
+                sums.fills(context, region.nest) * hardware.warp_size / (op.terms or 1) / maximum(terms, 1)
+            )
             computed = maximum(computed, whole_warps)
         bounds = None if op.family is Family.VIEW else buffer.bounds
         steps = sums.fills(context, bounds.nest) if bounds else 0
         self.steps = self.steps + steps
         self.loops[buffer.tile_loop].work.append(
-            Work(index, buffer, computed * (hardware.work(op) / full), steps)
+            Work(index, buffer, computed * terms * (hardware.work(op) / full), steps)
         )
 
     def _padded(self, index: int, buffer: TileBuffer, computed: Num) -> Num:

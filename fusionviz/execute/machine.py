@@ -17,8 +17,11 @@ from fusionviz.ir.tensor import DTYPE_BITS, Shape, Tensor
 from fusionviz.loopir.evaluator import Box, crop
 from fusionviz.loopir.interpreter import Interpreter
 from fusionviz.loopir.lower import lower
-from fusionviz.loopir.nodes import Buffer, BufferLoad, BufferStore, LoopNest, MemorySpace
+from fusionviz.loopir.nodes import Buffer, BufferLoad, BufferStore, LoopNest, MemorySpace, Scatter
+from fusionviz.ops.scatter import SCATTER
 from fusionviz.tiling.dataflow import Dataflow, Placement
+
+_LASTING = (MemorySpace.SLOW, MemorySpace.RETAINED)
 
 RunOpaque = Callable[[Op, Sequence[Array]], Array]
 
@@ -63,11 +66,14 @@ class Machine:
             counters.peak_fast_bytes = -(-held // self._hardware.cores)
         if not flow.boundaries[index].size:
             return counters
-        self.slow |= {name: self._unwritten(name) for name in placement.stored}
+        scatters = [name for name in flow.kernels[index].ops if flow.graph.op[name].access is SCATTER]
+        self.slow |= {name: self._unwritten(name) for name in (*placement.stored, *scatters)}
         if (op := flow.graph.op[flow.kernels[index].ops[0]]).family is Family.OPAQUE:
             self._run_whole(op, placement, counters)
             return counters
         run = _CountedRun(self, nest := lower(flow, index, self._hardware, choice), progress)
+        for result, old in nest.in_place:
+            self._take_over(result, old)
         run.run(nest.body)
         counters.peak_fast_bytes += sum(
             _bytes(buffer.tensor, size)
@@ -75,12 +81,13 @@ class Machine:
             if buffer.space is MemorySpace.FAST
         )
         for (target, space), elements in run.loaded.items():
-            if space is MemorySpace.SLOW:
+            if space is not MemorySpace.RETAINED:
                 counters.bytes_loaded += _bytes(target.tensor, elements)
             elif self._has_cache:
                 counters.cached_bytes += _bytes(target.tensor, elements)
+        counters.bytes_stored += sum(_bytes(tensor, elements) for (tensor, _), elements in run.stored.items())
         for target, written in run.written.items():
-            if target.space is MemorySpace.SLOW:
+            if target.space is not MemorySpace.RETAINED:
                 counters.bytes_stored += _bytes(target.tensor, written.sum())
             elif self._has_cache and target.storage not in placement.stored:
                 counters.cached_bytes += _bytes(target.tensor, written.sum())
@@ -88,6 +95,11 @@ class Machine:
 
     def _unwritten(self, name: str) -> Array:
         return np.full(self._tensors[name].shape, np.nan)
+
+    def _take_over(self, result: Buffer, old: Buffer) -> None:
+        """Give a result the memory of the tensor that it updates. A scatter leaves nothing of that tensor."""
+        values = self.slow.pop(old.storage) if result.shape == old.shape else self.slow[old.storage]
+        self.slow[result.storage][tuple(map(slice, old.shape))] = values.reshape(old.shape)
 
     def _run_whole(self, op: Op, placement: Placement, counters: Counters) -> None:
         for name in placement.fetched:
@@ -117,12 +129,18 @@ class _CountedRun(Interpreter):
     def __init__(self, machine: Machine, nest: LoopNest, progress: Progress) -> None:
         super().__init__()
         self._machine, self._progress, self._tiles, self._done = machine, progress, nest.tiles, 0
-        self._room = {each: np.full(prod(each.shape), np.nan) for each in nest.buffers if not each.storage}
+        self._room = {
+            each: np.full(prod(each.shape), np.nan) for each in nest.buffers if each.space not in _LASTING
+        }
         self.largest: Counter[Buffer] = Counter()
+        if nest.skips_blocks:
+            self.largest.update({buffer: room.size for buffer, room in self._room.items()})
         self.loaded: Counter[tuple[Buffer, MemorySpace]] = Counter()
         """Elements, by the buffer that they went to and the place that they came from."""
         self.written: dict[Buffer, Array] = {}
         """The elements of each whole tensor that were stored. One in two tiles' halos counts once."""
+        self.stored: Counter[tuple[Tensor, bool]] = Counter()
+        """The further elements that a scatter stores: its updates (True), and those that it copies."""
 
     def do(self, function: Callable[..., object], *arguments: object, **keywords: object) -> None:
         function(*arguments, **keywords)
@@ -131,6 +149,8 @@ class _CountedRun(Interpreter):
         return np.empty(shape)
 
     def whole(self, buffer: Buffer) -> Array:
+        if buffer.space is MemorySpace.WORKSPACE:
+            return self._room[buffer].reshape(buffer.shape)
         place = self._machine.slow if buffer.space is MemorySpace.SLOW else self._machine.retained
         return place[buffer.storage].reshape(buffer.shape)
 
@@ -143,6 +163,14 @@ class _CountedRun(Interpreter):
     def load(self, statement: BufferLoad) -> None:
         super().load(statement)
         self.loaded[statement.target, statement.source.space] += self.held[statement.target][1].size
+        if statement.target.space is MemorySpace.SLOW:
+            self.stored[statement.target.tensor, False] += statement.target.tensor.elements
+
+    def scatter(self, statement: Scatter) -> None:
+        super().scatter(statement)
+        updates = self.held[statement.source][1].size
+        self.stored[statement.target.tensor, True] += updates
+        self.loaded[statement.source, MemorySpace.SLOW] += updates if statement.combiner else 0
 
     def store(self, statement: BufferStore) -> None:
         super().store(statement)

@@ -14,7 +14,7 @@ from fusionviz.ir.schedule import Schedule
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.evaluator import Box
 from fusionviz.loopir.interpreter import Walker
-from fusionviz.loopir.nodes import Accumulate, Assign, Block, Buffer, BufferLoad, MemorySpace, Produce
+from fusionviz.loopir.nodes import Accumulate, Assign, Block, Buffer, BufferLoad, MemorySpace, Produce, Stage
 
 MOST_STEPS = 2000
 """A longer kernel is played only this far."""
@@ -67,6 +67,7 @@ def play(graph: Graph, schedule: Schedule, cost: ScheduleCost, index: int) -> Pl
         tracer.run(nest.body)
         is_whole = True
     tensors = {buffer.tensor.name: buffer.tensor for buffer in nest.buffers if not buffer.storage}
+    tensors = {name: tensor for name, tensor in tensors.items() if name in cost.kernels[index].tensors}
     order = sorted(tensors, key=lambda name: 1 if name in ops else 2 if len(tensors[name].shape) < 2 else 0)
     return Playback(tuple(order), tracer.steps, is_whole)
 
@@ -95,7 +96,8 @@ class _Tracer(Walker):
 
     def load(self, statement: BufferLoad) -> None:
         target, source, gathered = statement
-        if target.storage:  # A tensor that is fetched whole shows as resident when it is read.
+        # A tensor that is fetched whole shows as resident when it is read.
+        if target.storage or source.space is MemorySpace.WORKSPACE:
             return
         self._start(target)
         self._note(target, Activity.LOADED if source.space is MemorySpace.SLOW else Activity.RESIDENT)
@@ -108,10 +110,14 @@ class _Tracer(Walker):
             self._states[target] = self._states[target]._replace(box=box)
 
     def produce(self, statement: Produce) -> None:
-        self._start(statement.target)
-        self._note(statement.target, Activity.SUMMING)
-        self.run(statement.body)
-        self._note(statement.target, Activity.COMPUTED)
+        target, _, body, stage = statement
+        if len(target.region) < len(target.tensor.shape):  # It holds the statistics of rows.
+            self.run(body)
+            return
+        self._start(target)
+        self._note(target, Activity.SUMMING)
+        self.run(body)
+        self._note(target, Activity.SUMMING if stage is Stage.PARTIAL else Activity.COMPUTED)
 
     def compute(self, statement: Assign | Accumulate) -> None:
         self._statements += 1

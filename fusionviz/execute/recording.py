@@ -20,7 +20,17 @@ from fusionviz.ir.tensor import Shape
 from fusionviz.loopir.evaluator import Box
 from fusionviz.loopir.interpreter import Interpreter
 from fusionviz.loopir.lower import lower
-from fusionviz.loopir.nodes import Accumulate, Assign, Buffer, BufferLoad, BufferStore, LoopNest, Produce
+from fusionviz.loopir.nodes import (
+    Accumulate,
+    Assign,
+    Buffer,
+    BufferLoad,
+    BufferStore,
+    LoopNest,
+    MemorySpace,
+    Produce,
+)
+from fusionviz.ops.scatter import SCATTER
 from fusionviz.tiling.dataflow import Dataflow
 
 
@@ -84,6 +94,8 @@ class _Recorder(Interpreter):
         """The buffers of kept results, each with the whole tensor in which it is computed."""
         self._slots: dict[Buffer, int] = {}
         self.calls: list[Callable[[], object]] = []
+        for result, old in nest.in_place:
+            self.whole(result)[tuple(map(slice, old.shape))] = self.whole(old)
         self.run(nest.body)
 
     def do(self, function: Callable[..., object], *arguments: object, **keywords: object) -> None:
@@ -94,6 +106,10 @@ class _Recorder(Interpreter):
         return self._arrays.pooled(("scratch", self._scratch_used), shape)
 
     def whole(self, buffer: Buffer) -> Array:
+        if buffer.space is MemorySpace.WORKSPACE:
+            return self._arrays.pooled(
+                ("buffer", self._slots.setdefault(buffer, len(self._slots))), buffer.shape
+            )
         return self._arrays[buffer.storage].reshape(buffer.shape)
 
     def room(self, buffer: Buffer, box: Box) -> Array:
@@ -104,7 +120,7 @@ class _Recorder(Interpreter):
         )
 
     def produce(self, statement: Produce) -> None:
-        if statement.op.name in self._whole:
+        if statement.op.name in self._whole and not statement.stage and statement.op.access is not SCATTER:
             self._in_place[statement.target] = self._whole[statement.op.name]
         super().produce(statement)
 
@@ -113,11 +129,12 @@ class _Recorder(Interpreter):
         super().compute(statement)
 
     def load(self, statement: BufferLoad) -> None:
-        if statement.gathered is None:
+        if statement.gathered is None and statement.target.space is not MemorySpace.SLOW:
             box = self.box(statement.target)
             self.held[statement.target] = box, self.block(statement.source, box)
         else:
             super().load(statement)
 
     def store(self, statement: BufferStore) -> None:
-        """The result was computed in place."""
+        if statement.source not in self._in_place:
+            super().store(statement)

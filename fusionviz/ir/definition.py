@@ -76,6 +76,8 @@ class OpDefinition:
     """Further ONNX ops that are read as this one."""
     aten: str = ""
     """Its name in `torch.ops.aten`."""
+    streamed_formula: Callable[..., Scalar] | None = None
+    """For a softmax or a norm: `formula`, written so that its reductions can take the row in slices."""
 
 
 OPS: dict[str, OpDefinition] = {}

@@ -45,6 +45,8 @@ class Layout(Enum):
     """At the result's own indices."""
     RESHAPED = auto()
     """At the same position in row-major order."""
+    UNREAD = auto()
+    """Not at all, like the tensor into which a scatter writes."""
     PROPORTIONAL = auto()
     """Not known. A tile that is a share of the result reads the same share of the operand."""
 

@@ -4,7 +4,7 @@ Every value is a float, and a condition is 0 or 1. Python's operators build expr
 `where(x < 0, 0.01 * x, x)`, and a matmul is `Reduce("sum", "sum", a * b)`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
@@ -125,6 +125,17 @@ PRIMITIVES = {
 
 COMBINERS = {"sum": ("add", 0.0), "prod": ("mul", 1.0), "max": ("max", -inf), "min": ("min", inf)}
 """For each kind of reduction, the primitive that combines two values and its identity."""
+
+
+def parts(value: Scalar) -> Iterator[Scalar]:
+    """The expression and all that it is made of, each before its own parts."""
+    yield value
+    match value:
+        case Call(_, args):
+            for each in args:
+                yield from parts(each)
+        case Let(_, inner) | Reduce(_, _, inner) | Operand(_, inner):
+            yield from parts(inner)
 
 
 def call(function: str, *args: Scalar) -> Call:

@@ -59,6 +59,10 @@ def integer_range(dtype: str) -> tuple[int, int] | None:
     return (0, count - 1) if dtype.startswith("u") else (-count // 2, count // 2 - 1)
 
 
+MASKED = -1e4
+"""A score this far down has no weight in a softmax beside an ordinary one."""
+
+
 class Band(NamedTuple):
     """The values of a causal or sliding-window mask, which follow from its last two indices.
 
@@ -105,6 +109,11 @@ class Tensor:
     @cached_property
     def elements(self) -> int:
         return prod(self.shape)
+
+    @property
+    def scalar(self) -> float | None:
+        """The value of a constant that has one element."""
+        return self.values[0] if self.values and len(self.values) == 1 else None
 
     @cached_property
     def nbytes(self) -> int:

@@ -1,7 +1,6 @@
 """Lowers one op: its index map becomes index expressions, and its formula becomes statements."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 
 from fusionviz.ir.index_map import Gathered, GroupedChannel, Index, IndexMap, Layout, result_indices
@@ -17,14 +16,14 @@ from fusionviz.ir.scalar import (
     Reduce,
     Scalar,
     call,
+    where,
 )
-from fusionviz.ir.tensor import Shape
+from fusionviz.ir.tensor import Shape, Tensor
 from fusionviz.loopir.affine import Affine, constant, variable
 from fusionviz.loopir.names import Declarations
 from fusionviz.loopir.nodes import (
     Accumulate,
     Assign,
-    Block,
     Buffer,
     Fold,
     For,
@@ -37,7 +36,6 @@ from fusionviz.loopir.nodes import (
     View,
     Within,
 )
-from fusionviz.ops.contraction import contract
 from fusionviz.tiling.reshape import axis_groups
 
 
@@ -97,6 +95,14 @@ class OperandReads:
             return pieces[0][1]
         return Piecewise(tuple(pieces), self.op.parameters.get("value", 0.0))
 
+    def scattered_indices(self) -> tuple[Scalar, ...]:
+        """Where a scatter writes its element `d0, d1, ...`."""
+        places: list[Scalar] = list(map(IndexValue, _element(len(self.op.result.shape))))
+        for position, axis in enumerate(self.op.attrs["axes"], 2):
+            index = self.read(position, 0)
+            places[axis] = call("add", index, places[axis]) if self.op.attrs["consecutive"] else index
+        return tuple(places)
+
     def _index(self, index: Index | GroupedChannel | Gathered) -> Affine | Read:
         if isinstance(index, Gathered):
             assert self.sources[1] is not None
@@ -130,40 +136,40 @@ class FormulaLowering:
         self,
         reads: OperandReads,
         target: Buffer,
-        slices: Sequence[tuple[Range, int]],
-        loops: Sequence[tuple[Range, Block]],
+        slices: Sequence[tuple[Range, int]] = (),
+        *,
+        in_steps: bool = False,
+        known: Mapping[Scalar, Read] = {},
     ) -> None:
         """`slices` has the current range of each reduction axis, with its largest length.
 
-        `loops` step through those ranges, outermost first. Each comes with the loads and ops inside it.
+        `in_steps` says that loops step through those ranges. `known` has what an earlier pass has reduced.
         """
-        self._reads, self._target, self._loops, index_map = reads, target, loops, reads.index_map
+        self._reads, self._target, self._in_steps, index_map = reads, target, in_steps, reads.index_map
         self._axes = [*zip(target.region, target.shape, strict=True), *slices]
         rows = [target.region[axis] for axis in sorted(index_map.normalized)]
         self._over = (*(each for each, _ in slices), *rows)
         indices = index_map.operands[0] if isinstance(index_map.operands[0], tuple) else ()
         self._group_size = next((each.filters for each in indices if isinstance(each, GroupedChannel)), 1)
         self._target_is_free = not index_map.normalized
-        self._lowered: dict[Scalar, Read] = {}
+        self._lowered = dict(known)
         self._partial: dict[str, Read] = {}
         """The value of `Previous`, by the reduction's name."""
         # The statements before the loops, in the innermost loop, and after the loops.
-        self._before: list[Statement] = []
-        self._step: list[Statement] = []
-        self._after: list[Statement] = []
+        self.before: list[Statement] = []
+        self.step: list[Statement] = []
+        self.after: list[Statement] = []
 
-    def statements(self, *, online_softmax: bool) -> Block:
-        op = self._reads.op
-        build = partial(contract, online_softmax=True) if online_softmax else op.definition.formula
-        assert build is not None
-        formula = build(op, *map(Operand, range(len(op.inputs))))
+    def assign(self, formula: Scalar) -> None:
+        """Add the statements that leave the formula's value in the target."""
         result = self._lower(formula, in_reduction=False)
-        if result != _read_of(self._target):
-            self._after.append(Assign(self._target, result))
-        step = tuple(self._step)
-        for steps, operand_statements in reversed(self._loops):
-            step = (For(steps, (*operand_statements, *step)),)
-        return *self._before, *step, *self._after
+        if result != read_of(self._target):
+            self.after.append(Assign(self._target, result))
+
+    def reduced(self, reduce: Scalar) -> Read:
+        """Add the statements of one reduction. Returns where its value is after the loops."""
+        self._lower(reduce, in_reduction=False)
+        return self._lowered[reduce]
 
     def _lower(self, value: Scalar, *, in_reduction: bool) -> Scalar:
         if value in self._lowered:
@@ -183,9 +189,9 @@ class FormulaLowering:
             case Let(name, named):
                 lowered = self._lower(named, in_reduction=in_reduction)
                 buffer = self._temporary(name, set(_variables(lowered)))
-                place = self._after if self._loops and not in_reduction else self._step
+                place = self.after if self._in_steps and not in_reduction else self.step
                 place.append(Assign(buffer, lowered))
-                self._lowered[value] = _read_of(buffer)
+                self._lowered[value] = read_of(buffer)
             case Reduce():
                 self._lowered[value] = self._reduce(value, in_reduction)
         return self._lowered.get(value, value)
@@ -196,19 +202,19 @@ class FormulaLowering:
         fold = Fold(reduce.combiner, self._lower(reduce.body, in_reduction=True), self._over)
         free = set(_variables(fold.body)) - {each.variable for each in self._over}
         buffer = self._target if in_target else self._temporary(reduce.name, free)
-        if not self._loops and self._group_size == 1:
-            self._step.append(Assign(buffer, fold))
-            return _read_of(buffer)
-        self._before.append(Assign(buffer, COMBINERS[reduce.combiner][1]))
-        self._partial[reduce.name] = _read_of(buffer)
+        if not self._in_steps and self._group_size == 1:
+            self.step.append(Assign(buffer, fold))
+            return read_of(buffer)
+        self.before.append(Assign(buffer, COMBINERS[reduce.combiner][1]))
+        self._partial[reduce.name] = read_of(buffer)
         if reduce.rescale is not None:
-            self._step.append(Assign(buffer, self._lower(reduce.rescale, in_reduction=True)))
+            self.step.append(Assign(buffer, self._lower(reduce.rescale, in_reduction=True)))
         elif is_nested:  # The reduction around this one will need the old value in order to rescale.
             old = self._temporary(f"old_{reduce.name}", {each.variable for each in buffer.region})
-            self._step.append(Assign(old, _read_of(buffer)))
-            self._partial[reduce.name] = _read_of(old)
-        self._step.append(self._accumulate(buffer, fold))
-        return _read_of(buffer)
+            self.step.append(Assign(old, read_of(buffer)))
+            self._partial[reduce.name] = read_of(old)
+        self.step.append(self._accumulate(buffer, fold))
+        return read_of(buffer)
 
     def _accumulate(self, buffer: Buffer, fold: Fold) -> Statement:
         """For a grouped convolution, this loops over the groups that the buffer's filters belong to."""
@@ -227,12 +233,23 @@ class FormulaLowering:
         )
 
 
+def band_value(mask: Tensor) -> Scalar:
+    """The element `d0, d1, ...` of a causal or sliding-window mask."""
+    assert mask.band is not None
+    (lower, upper, inside, outside), (row, column) = mask.band, _element(len(mask.shape))[-2:]
+    distance = IndexValue(column.plus(row, -1))
+    tests = [*([] if lower is None else [distance >= lower]), *([] if upper is None else [distance <= upper])]
+    if not tests:
+        return float(inside)
+    return where(tests[0] if len(tests) == 1 else call("and", *tests), float(inside), float(outside))
+
+
 def _element(rank: int) -> tuple[Affine, ...]:
     """`d0, d1, ...`"""
     return tuple(variable(f"d{axis}") for axis in range(rank))
 
 
-def _read_of(buffer: Buffer) -> Read:
+def read_of(buffer: Buffer) -> Read:
     return Read(buffer, tuple(variable(each.variable) for each in buffer.region))
 
 

@@ -1,11 +1,12 @@
 """Runs a loop nest. `Walker` follows its loops, and `Interpreter` adds the values, in NumPy."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
 from fusionviz.ir.errors import RunError
-from fusionviz.ir.scalar import COMBINERS
+from fusionviz.ir.scalar import COMBINERS, PRIMITIVES
 from fusionviz.ir.source import Array
 from fusionviz.loopir.evaluator import Box, Evaluator, crop
 from fusionviz.loopir.nodes import (
@@ -19,6 +20,7 @@ from fusionviz.loopir.nodes import (
     If,
     Produce,
     Read,
+    Scatter,
     TileBody,
 )
 
@@ -41,6 +43,8 @@ class Walker:
                     self.produce(statement)
                 case BufferStore():
                     self.store(statement)
+                case Scatter():
+                    self.scatter(statement)
                 case For(steps, body, parallel):
                     for step in steps.at(variables):
                         variables[steps.variable] = step
@@ -66,6 +70,8 @@ class Walker:
     def load(self, statement: BufferLoad) -> None: ...
 
     def store(self, statement: BufferStore) -> None: ...
+
+    def scatter(self, statement: Scatter) -> None: ...
 
     def compute(self, statement: Assign | Accumulate) -> None: ...
 
@@ -105,6 +111,12 @@ class Interpreter(Walker, Evaluator):
         box, values = self.held[statement.source]
         self.do(np.copyto, self.block(statement.target, box), values)
 
+    def scatter(self, statement: Scatter) -> None:
+        box, values = self.held[statement.source]
+        domain = {each.variable: indices for each, indices in zip(statement.source.region, box, strict=True)}
+        indices = [self.evaluate(index, domain) for index in statement.indices]
+        self.do(_put, self.whole(statement.target), indices, values, statement.combiner)
+
     def compute(self, statement: Assign | Accumulate) -> None:
         target = statement.target
         if isinstance(statement, Assign):
@@ -133,3 +145,12 @@ class Interpreter(Walker, Evaluator):
                 f"its loop nest reads {buffer.tensor.name!r} outside the region that is in its buffer"
             )
         return values
+
+
+def _put(tensor: Array, indices: Sequence[Array], values: Array, combiner: str | None) -> None:
+    pairs = zip(indices, tensor.shape, strict=True)
+    places = tuple(np.broadcast_to(each, values.shape).astype(np.int64) % size for each, size in pairs)
+    if combiner is None:
+        tensor[places] = values
+    else:
+        getattr(np, PRIMITIVES[COMBINERS[combiner][0]].numpy).at(tensor, places, values)

@@ -1,18 +1,20 @@
-"""Builds a kernel's loop nest from its tiling. Each buffer is filled in its region's innermost loop."""
+"""Builds a kernel's loop nest from its tiling."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 from math import prod
-from operator import itemgetter
+from typing import NamedTuple
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import RunError, listing
 from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.index_map import IndexMap
+from fusionviz.ir.op import Op
+from fusionviz.ir.scalar import Scalar
 from fusionviz.ir.schedule import TileChoice
-from fusionviz.loopir.affine import Affine, constant, variable
-from fusionviz.loopir.compute import FormulaLowering, OperandReads
+from fusionviz.loopir.affine import Affine, constant
+from fusionviz.loopir.compute import FormulaLowering, OperandReads, band_value
 from fusionviz.loopir.names import Declarations
 from fusionviz.loopir.nodes import (
     Assign,
@@ -21,21 +23,23 @@ from fusionviz.loopir.nodes import (
     BufferLoad,
     BufferStore,
     For,
-    If,
     LoopNest,
     MemorySpace,
     Produce,
     Range,
     Read,
-    Statement,
-    TileBody,
+    Scatter,
+    Stage,
     View,
-    Within,
 )
-from fusionviz.tiling.buffers import Request, TileBuffer, Tiling
+from fusionviz.loopir.partials import Workspace, combined, one_step
+from fusionviz.loopir.scopes import Scopes, reduction_loops
+from fusionviz.tiling.buffers import Request, TileBuffer, share
 from fusionviz.tiling.dataflow import Dataflow
 from fusionviz.tiling.kernel import PlacedKernel, Roles, TileSizes, number_kernel, numbered_depths
-from fusionviz.tiling.regions import FusedLoop, Loop, LoopContext, LoopId, Nest, Span
+from fusionviz.tiling.regions import LoopContext, LoopId
+from fusionviz.tiling.stages import partial_results, reductions_in
+from fusionviz.tiling.tiler import Tiling
 
 
 def lower(flow: Dataflow, index: int, hardware: Hardware, choice: TileChoice) -> LoopNest:
@@ -49,12 +53,23 @@ def lower(flow: Dataflow, index: int, hardware: Hardware, choice: TileChoice) ->
         raise RunError(f"a node list declares the result of {listing(declared, 3)} and leaves operands out")
     names, body = number_kernel(flow.graph, ops, boundary.reads)
     if original := flow.graph.original:  # A what-if data type changes the bytes, but not the arithmetic.
-        body = replace(body, ops=tuple(original.op[op.name] for op in body.ops))
-    kernel = PlacedKernel(body, Roles.of(names, body, flow.placements()[index]))
+        body = replace(body, ops=number_kernel(original, ops, boundary.reads)[1].ops)
+    kernel = PlacedKernel(body, Roles.of(names, body, flow.placements()[index], hardware))
     storage = [*names[: len(ops)], *map(flow.storage, boundary.reads)]
     assert isinstance(choice.tile, tuple)
     sizes = TileSizes(choice.tile, choice.depth, choice.split, numbered_depths(names, body, choice.depths))
     return _KernelLowering(Tiling(kernel, hardware, LoopContext(), sizes), storage).build()
+
+
+class _Production(NamedTuple):
+    """The statements that fill one buffer: before its reduction's loops, in the innermost, and after them."""
+
+    target: Buffer
+    op: Op
+    stage: Stage
+    before: Block
+    step: Block
+    after: Block = ()
 
 
 class _KernelLowering:
@@ -63,112 +78,139 @@ class _KernelLowering:
     def __init__(self, tiling: Tiling, storage: Sequence[str]) -> None:
         self._tiling, self._kernel, self._body = tiling, tiling.kernel, tiling.kernel.body
         self._storage = storage
-        self._declarations = Declarations()
+        self._declarations, self._scopes = Declarations(), Scopes(tiling)
         self._whole: dict[tuple[int, MemorySpace], Buffer] = {}
-        self._variables: dict[LoopId, str] = {}
         self._sources: dict[Request, Buffer | View] = {}
-        self._scopes: dict[LoopId | int, list[tuple[tuple[Within, ...], Statement]]] = defaultdict(list)
-        """The guarded statements in each loop's body. A tile loop's number stands for what precedes it."""
+        self._statistics: dict[Request | None, dict[Scalar, Read]] = {}
+        self._workspaces: dict[int, Workspace] = {}
         self._inputs = {
             request: (index, buffer)
             for index in range(len(self._body.ops), len(self._body.tensors))
-            for buffer in tiling.buffers[index] or tiling.share(tiling.requests[index])
+            for buffer in tiling.buffers[index] or share(tiling.context, tiling.requests[index])
             for request in buffer.requests
         }
         """The tensor and the buffer that serve each request for an input."""
 
     def build(self) -> LoopNest:
-        tiling, declared, whole = self._tiling, self._declarations, self._whole_tensor
-        self._name_loops()
-        body: list[Statement] = [
-            BufferLoad(whole(index, MemorySpace.RETAINED), whole(index, MemorySpace.SLOW))
-            for index in sorted(self._kernel.fetched)
-        ]
-        for index, op in enumerate(self._body.ops):
-            for buffer in tiling.buffers[index]:
-                self._store(index, buffer, self._produce(index, buffer))
-            if not tiling.buffers[index]:  # It is a view that readers look through.
-                for request in tiling.requests[index]:
-                    value = self._operand_reads(index, request.operands).view_value()
-                    self._sources[request] = declared.view(op, value, op.result.shape)
-        tiles = 0
-        for number, region in tiling.tile_loops.items():
-            body += self._tile_loops(number, list(region.nest.items()))
-            tiles += prod(loop.trips for loop in region.nest.values())
-        return LoopNest(tuple(declared.buffers), tuple(declared.views.values()), tuple(body), tiles)
+        tiling, kernel, declared, whole = self._tiling, self._kernel, self._declarations, self._whole_tensor
+        slow, retained = MemorySpace.SLOW, MemorySpace.RETAINED
+        before = [BufferLoad(whole(index, retained), whole(index, slow)) for index in sorted(kernel.fetched)]
+        for index in sorted(self._body.scatters - kernel.in_place):
+            before.append(BufferLoad(whole(index, slow), self._input(self._body.operands[index][0])))
+        for index in sorted(tiling.generated):
+            mask = self._body.tensors[index]
+            self._sources |= dict.fromkeys(
+                tiling.requests[index], declared.view(mask, band_value(mask), mask.shape)
+            )
+        self._lower_ops()
+        scattered = sorted(self._body.scatters & kernel.resident)
+        after = [BufferLoad(whole(index, retained), whole(index, slow)) for index in scattered]
+        tiles = sum(prod(loop.trips for loop in tile.nest.values()) for tile in tiling.loops.tiles.values())
+        body = (*before, *self._scopes.tile_loops(), *after)
+        operands = self._body.operands
+        in_place = tuple((whole(at, slow), whole(operands[at][0], slow)) for at in sorted(kernel.in_place))
+        buffers, views = tuple(declared.buffers), tuple(declared.views.values())
+        return LoopNest(buffers, views, body, tiles, in_place, bool(tiling.context.live_blocks))
 
-    def _name_loops(self) -> None:
-        for region in self._tiling.tile_loops.values():
-            for axis, span in enumerate(region.spans):
-                if span.loop_id:
-                    self._variables[span.loop_id] = f"i{axis}"
-        bounds = [buffer.bounds for buffers in self._tiling.buffers for buffer in buffers if buffer.bounds]
-        sliced = sorted(span.loop_id for each in bounds for span in each.reductions if span.loop_id)
-        self._variables |= {loop_id: f"k{number}" for number, loop_id in enumerate(sliced)}
+    def _lower_ops(self) -> None:
+        tiling = self._tiling
+        together: dict[LoopId | TileBuffer, list[tuple[int, TileBuffer]]] = defaultdict(list)
+        for index in tiling.loops.order:
+            for tiled in tiling.computed(index):
+                together[next(iter(reduction_loops(tiled)), tiled)].append((index, tiled))
+        for index in tiling.loops.order:
+            for tiled in tiling.computed(index):
+                if buffers := together.pop(next(iter(reduction_loops(tiled)), tiled), None):
+                    self._produce(buffers)
+            op, index_map = self._body.ops[index], self._body.accesses[index][0]
+            for request in tiling.requests[index]:
+                if request not in self._sources:  # The op is a view that this reader looks through.
+                    value = self._operand_reads(index, index_map, request.operands).view_value()
+                    self._sources[request] = self._declarations.view(op, value, op.result.shape)
 
-    def _tile_loops(self, scope: LoopId | int, loops: list[tuple[LoopId, Loop]]) -> Block:
-        if not any(self._scopes[loop_id] for loop_id, _ in loops):
-            return (TileBody(self._block(scope), prod(loop.trips for _, loop in loops)),)
-        (loop_id, loop), *inner = loops
-        body, is_parallel = self._tile_loops(loop_id, inner), loop_id[0] in self._tiling.context.parallel
-        return *self._block(scope), For(self._steps(loop_id, loop), body, is_parallel)
+    def _produce(self, buffers: Sequence[tuple[int, TileBuffer]]) -> None:
+        """Fill one buffer, or several whose reductions share their loops."""
+        productions = [self._production(index, tiled) for index, tiled in buffers]
+        body = self._scopes.in_reduction_loops(buffers[0][1], sum((each.step for each in productions), ()))
+        for target, op, stage, before, _, after in reversed(productions):
+            body = (Produce(target, op, (*before, *body, *after), stage),)
+        self._scopes.place(buffers[0][1], body[0])
+        for (index, tiled), production in zip(buffers, productions, strict=True):
+            if production.stage is Stage.RESULT:
+                self._store(index, tiled, production.target)
 
-    def _block(self, scope: LoopId | int, known: Sequence[Within] = ()) -> Block:
-        """A scope's statements, under those of their conditions that are not `known` to hold already."""
-        block: list[Statement] = []
-        for conditions, run in groupby(self._scopes[scope], itemgetter(0)):
-            statements = tuple(statement for _, statement in run)
-            unknown = tuple(each for each in conditions if each not in known)
-            block += [If(unknown, statements)] if unknown else statements
-        return tuple(block)
-
-    def _place(self, tiled: TileBuffer, statement: Statement, *further: Within) -> None:
-        scope, conditions = self._placement(tiled)
-        self._scopes[scope].append(((*conditions, *further), statement))
-
-    def _produce(self, index: int, tiled: TileBuffer) -> Buffer:
+    def _production(self, index: int, tiled: TileBuffer) -> _Production:
         assert tiled.bounds is not None
-        reads, target = self._operand_reads(index, tiled.operands), self._tile_buffer(index, tiled)
-        nest, reductions, online = tiled.bounds.nest, tiled.bounds.reductions, index in self._tiling.online
-        if online or reads.op.family is Family.VIEW:
-            body: Block = (Assign(target, reads.view_value()),)
+        tiling, op, (_, nest, spans, index_map) = self._tiling, self._body.ops[index], tiled.bounds
+        reads = self._operand_reads(index, index_map, tiled.operands)
+        if index in tiling.online or op.family is Family.VIEW:
+            target, stage = (
+                self._tile_buffer(index, tiled),
+                Stage.ONLINE if index in tiling.online else Stage.RESULT,
+            )
+            return _Production(target, op, stage, (), (Assign(target, reads.view_value()),))
+        formula, stage = tiling.formula(index), Stage.RESULT
+        if tiled is tiling.partials.get(index):
+            stage = Stage.PARTIAL
+        elif tiled in tiling.statistics.get(index, ()):
+            stage = Stage.STATISTICS
+        reductions = reductions_in(formula)
+        if stage is Stage.RESULT:
+            target = self._tile_buffer(index, tiled)
         else:
-            slices = [(self._range(f"r{axis}", span, nest), span.hi) for axis, span in enumerate(reductions)]
-            loops = [
-                (self._steps(loop_id, nest[loop_id]), self._block(loop_id, self._placement(tiled)[1]))
-                for span in reductions
-                if (loop_id := span.loop_id)
-            ]
-            applies_softmax = self._reaches_online_softmax(index, tiled.operands)
-            body = FormulaLowering(reads, target, slices, loops).statements(online_softmax=applies_softmax)
-        self._place(tiled, Produce(target, reads.op, body, online))
-        return target
+            target = self._accumulator(index, tiled, reductions[0].name)
+
+        slices = [(self._scopes.range(f"r{at}", span, nest), span.hi) for at, span in enumerate(spans)]
+        wanted: list[Scalar] = [formula] if stage is Stage.RESULT else [*reductions]
+        if combines := tiling.combines(index, tiled):
+            parts = Range(next(self._scopes.unused_variables), constant(0), constant(tiling.loops.split))
+            slices = [(one_step(parts.variable), 1)]
+            loads, values = self._workspace(index).loads(target, slices[0][0])
+            wanted = [combined(each, values) for each in wanted]
+        in_steps, known = combines or bool(reduction_loops(tiled)), self._statistics.get(tiled.statistics, {})
+        lowering = FormulaLowering(reads, target, slices, in_steps=in_steps, known=known)
+        if stage is Stage.RESULT:
+            lowering.assign(wanted[0])
+        else:
+            reduced: dict[Scalar, Read] = dict(zip(reductions, map(lowering.reduced, wanted), strict=True))
+            self._statistics |= dict.fromkeys(tiled.requests, reduced)
+            lowering.after += self._workspace(index).stores(target, reduced) if stage is Stage.PARTIAL else ()
+        step = (For(parts, (*loads, *lowering.step)),) if combines else tuple(lowering.step)
+        return _Production(target, op, stage, tuple(lowering.before), step, tuple(lowering.after))
+
+    def _workspace(self, index: int) -> Workspace:
+        if index not in self._workspaces:
+            results = partial_results(self._tiling.formula(index), self._body.accesses[index][0])
+            op, split = self._body.ops[index], self._tiling.loops.split
+            self._workspaces[index] = Workspace(self._declarations, op, results, split)
+        return self._workspaces[index]
 
     def _store(self, index: int, tiled: TileBuffer, source: Buffer) -> None:
         """Write a kept result. A region that a loop computes again is written only the first time."""
-        first_time = [
-            Within(self._step(loop_id), loop.first, loop.first + 1)
-            for loop_id, loop in tiled.region.nest.items()
-            if loop_id not in tiled.region.moving
-        ]
+        place, first_time = self._scopes.place, self._scopes.first_time(tiled)
+        if index in self._body.scatters:
+            assert tiled.bounds is not None
+            indices = self._operand_reads(index, tiled.bounds.index_map, tiled.operands).scattered_indices()
+            reduction = self._body.ops[index].attrs["reduction"]
+            target, combiner = (
+                self._whole_tensor(index, MemorySpace.SLOW),
+                None if reduction == "none" else reduction,
+            )
+            place(tiled, Scatter(target, source, indices, combiner), *first_time)
+            return
         if index in self._kernel.stored:
-            self._place(tiled, BufferStore(self._whole_tensor(index, MemorySpace.SLOW), source), *first_time)
+            place(tiled, BufferStore(self._whole_tensor(index, MemorySpace.SLOW), source), *first_time)
         if index in self._kernel.resident:
-            retained = self._whole_tensor(index, MemorySpace.RETAINED)
-            self._place(tiled, BufferStore(retained, source), *first_time)
+            place(tiled, BufferStore(self._whole_tensor(index, MemorySpace.RETAINED), source), *first_time)
 
-    def _reaches_online_softmax(self, index: int, requests: Sequence[Request | None]) -> bool:
-        """Whether an op's first operand is an online softmax, or a view of one."""
-        source = self._body.operands[index][0]
-        while requests[0] and requests[0].operands:
-            source, requests = self._body.operands[source][0], requests[0].operands
-        return source in self._tiling.online
-
-    def _operand_reads(self, index: int, requests: Sequence[Request | None]) -> OperandReads:
+    def _operand_reads(
+        self, index: int, index_map: IndexMap, requests: Sequence[Request | None]
+    ) -> OperandReads:
         """Also places the loads that the op is the first to need."""
-        reads = OperandReads(self._declarations, self._body.ops[index], *self._body.accesses[index])
+        op = self._body.ops[index]
+        reads = OperandReads(self._declarations, op, index_map, self._body.accesses[index][1])
         # A gather cannot load its table's rows before it has the indices, which are its second operand.
-        for position in (1, 0) if reads.op.family is Family.LOOKUP else range(len(requests)):
+        for position in (1, 0) if op.kind == "gather" else range(len(requests)):
             if (request := requests[position]) is None:
                 continue
             if request not in self._sources:
@@ -178,74 +220,42 @@ class _KernelLowering:
         return reads
 
     def _load(self, index: int, tiled: TileBuffer, gathered: tuple[Affine | Read, ...] | None) -> None:
-        space = MemorySpace.RETAINED if index in self._kernel.resident else MemorySpace.SLOW
-        source = self._whole_tensor(index, space)
-        self._place(tiled, BufferLoad(self._tile_buffer(index, tiled), source, gathered))
+        source = self._input(index)
+        self._scopes.place(tiled, BufferLoad(self._tile_buffer(index, tiled), source, gathered))
 
-    def _steps(self, loop_id: LoopId, loop: Loop) -> Range:
-        return Range(self._variables[loop_id], constant(0), constant(loop.trips))
-
-    def _placement(self, tiled: TileBuffer) -> tuple[LoopId | int, tuple[Within, ...]]:
-        """The loop in whose body a buffer is filled, and the conditions that select the steps."""
-        nest, conditions = tiled.region.nest, []
-        for loop_id, loop in nest.items():
-            if (loop.first, loop.stop) != (0, loop.trips):
-                conditions.append(Within(self._step(loop_id), loop.first, loop.stop))
-            if loop.skipped:
-                start = loop.skip_after + 1
-                conditions.append(Within(self._step(loop_id), start, start + loop.skipped, negated=True))
-        if not nest:
-            return tiled.tile_loop, ()
-        scope = next(reversed(nest))
-        while derived := self._tiling.context.derived.get(scope):
-            if isinstance(derived, FusedLoop):
-                scope = derived.inner
-                continue
-            scope = derived.whole
-            if derived.is_outer:  # The outer part advances when the inner part is back at zero.
-                conditions.append(Within(self._step(scope).apply("%", derived.factor), 0, 1))
-        return scope, tuple(conditions)
-
-    def _step(self, loop_id: LoopId) -> Affine:
-        """The current step of a loop, in terms of the loops that the nest really has."""
-        derived = self._tiling.context.derived.get(loop_id)
-        if derived is None:
-            return variable(self._variables[loop_id])
-        if isinstance(derived, FusedLoop):
-            return self._step(derived.outer).times(derived.inner_trips).plus(self._step(derived.inner))
-        return self._step(derived.whole).apply("//" if derived.is_outer else "%", derived.factor)
-
-    def _range(self, name: str, span: Span, nest: Nest) -> Range:
-        if span.loop_id is None:
-            return Range(name, constant(span.lo), constant(span.hi))
-        loop, base = nest[span.loop_id], Affine()
-        moved = self._step(span.loop_id).times(span.stride)
-        start, stop = moved.plus(span.lo), moved.plus(span.hi)
-        if span.lo + loop.first * span.stride < span.floor:
-            start = start.apply("max", span.floor)
-        if span.hi + (loop.stop - 1) * span.stride > span.ceiling:
-            stop = stop.apply("min", span.ceiling)
-        for loop_id, stride in span.outer:
-            base = base.plus(self._step(loop_id), stride)
-        return Range(name, base.plus(start), base.plus(stop))
+    def _input(self, index: int) -> Buffer:
+        is_resident = index in self._kernel.resident
+        return self._whole_tensor(index, MemorySpace.RETAINED if is_resident else MemorySpace.SLOW)
 
     def _tile_buffer(self, index: int, tiled: TileBuffer) -> Buffer:
         nest, spans = tiled.region[:2]
-        space = MemorySpace.IN_PLACE if index in self._tiling.in_place else MemorySpace.FAST
+        space = MemorySpace.IN_PLACE if index in self._tiling.held else MemorySpace.FAST
         buffer = self._declarations.buffer(
             self._body.tensors[index],
             "tile" if index >= len(self._body.ops) or index in self._kernel.kept else "",
             MemorySpace.REGISTERS if tiled.in_registers and space is MemorySpace.FAST else space,
-            tuple(self._range(f"d{axis}", span, nest) for axis, span in enumerate(spans)),
+            tuple(self._scopes.range(f"d{axis}", span, nest) for axis, span in enumerate(spans)),
             tuple(span.longest(nest) for span in spans),
         )
         self._sources |= dict.fromkeys(tiled.requests, buffer)
         return buffer
 
+    def _accumulator(self, index: int, tiled: TileBuffer, name: str) -> Buffer:
+        """The registers of a reduction that is not the op's result. It has no axes along a norm's rows."""
+        nest, rows = tiled.region.nest, self._body.accesses[index][0].normalized
+        spans = {f"d{axis}": span for axis, span in enumerate(tiled.region.spans) if axis not in rows}
+        region = tuple(self._scopes.range(variable, span, nest) for variable, span in spans.items())
+        shape = tuple(span.longest(nest) for span in spans.values())
+        return self._declarations.buffer(
+            self._body.tensors[index], name, MemorySpace.REGISTERS, region, shape
+        )
+
     def _whole_tensor(self, index: int, space: MemorySpace) -> Buffer:
         if (index, space) not in self._whole:
-            tensor = self._body.tensors[index]
-            region = tuple(self._range(f"d{at}", Span(0, size), {}) for at, size in enumerate(tensor.shape))
+            tensor = self._body.whole(index)
+            region = tuple(
+                Range(f"d{at}", constant(0), constant(size)) for at, size in enumerate(tensor.shape)
+            )
             suffix = "" if space is MemorySpace.SLOW else "retained"
             self._whole[index, space] = self._declarations.buffer(
                 tensor, suffix, space, region, tensor.shape, self._storage[index]

@@ -32,11 +32,12 @@ class Declarations:
         self.buffers.append(Buffer(name, tensor, space, region, shape, storage))
         return self.buffers[-1]
 
-    def view(self, op: Op, value: Scalar, shape: Shape, suffix: str = "") -> View:
-        """A view that the op defines. An equal one is declared only once."""
-        if (op.name, value) not in self.views:
-            self.views[op.name, value] = View(self._identifier(op.name, suffix), shape, value, op)
-        return self.views[op.name, value]
+    def view(self, origin: Op | Tensor, value: Scalar, shape: Shape, suffix: str = "") -> View:
+        """A view that an op or a mask defines. An equal one is declared only once."""
+        if (origin.name, value) not in self.views:
+            op = origin if isinstance(origin, Op) else None
+            self.views[origin.name, value] = View(self._identifier(origin.name, suffix), shape, value, op)
+        return self.views[origin.name, value]
 
     def _identifier(self, name: str, suffix: str) -> str:
         """A new ASCII identifier, made of the last words of a tensor's name without its scope."""
@@ -44,7 +45,7 @@ class Declarations:
         while len(words) > 1 and len("_".join(words)) > _LONGEST_STEM:
             del words[0]
         stem = "_".join([*words, suffix] if suffix else words)
-        if stem in _RESERVED or re.fullmatch(r"\d.*|[dgikr]\d+", stem):
+        if stem in _RESERVED or re.fullmatch(r"\d.*|[dgikrs]\d+", stem):
             stem = f"t_{stem}"
         candidates = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
         self._names.add(identifier := next(each for each in candidates if each not in self._names))

@@ -43,6 +43,8 @@ class MemorySpace(StrEnum):
     """A whole tensor that the kernel loads or stores."""
     RETAINED = "retained"
     """A whole tensor that stays between kernels, in fast memory or in the shared cache."""
+    WORKSPACE = "slow memory, for partial results"
+    """A whole tensor that the first pass of a split stores, and the final pass loads."""
     FAST = "fast memory"
     IN_PLACE = "in place"
     """Part of a tensor that is retained in fast memory. It takes no room, and moving it costs nothing."""
@@ -70,7 +72,8 @@ class View:
     name: str
     shape: Shape
     value: Scalar
-    op: Op
+    op: Op | None
+    """None for a mask."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ class TileBody(NamedTuple):
 
 
 class BufferLoad(NamedTuple):
-    """Fill the target's region from a whole tensor."""
+    """Fill the target's region from a whole tensor. The target may be a whole tensor too."""
 
     target: Buffer
     source: Buffer
@@ -144,14 +147,33 @@ class BufferStore(NamedTuple):
     source: Buffer
 
 
+class Scatter(NamedTuple):
+    """Write each element of the source's region into a whole tensor, at indices that wrap around."""
+
+    target: Buffer
+    source: Buffer
+    indices: tuple[Scalar, ...]
+    combiner: str | None = None
+    """One of `ir.scalar.COMBINERS`, if the element is combined with the one that is there."""
+
+
+class Stage(StrEnum):
+    """What a `Produce` leaves in its target. Each value is the note that the printed nest gives it."""
+
+    RESULT = ""
+    ONLINE = "online, so the matmul that reads it applies the softmax"
+    """The target of a softmax gets its input."""
+    STATISTICS = "the statistics of each row"
+    PARTIAL = "this tile's part of the split reduction"
+
+
 class Produce(NamedTuple):
     """Compute the target's region of an op's result. In the body, `d0, d1, ...` range over that region."""
 
     target: Buffer
     op: Op
     body: "Block"
-    online: bool = False
-    """For a softmax: the target gets its input, and the matmul that reads it applies the softmax."""
+    stage: Stage = Stage.RESULT
 
 
 class Assign(NamedTuple):
@@ -169,7 +191,7 @@ class Accumulate(NamedTuple):
     only: Range | None = None
 
 
-Statement = For | If | TileBody | BufferLoad | BufferStore | Produce | Assign | Accumulate
+Statement = For | If | TileBody | BufferLoad | BufferStore | Scatter | Produce | Assign | Accumulate
 Block = tuple[Statement, ...]
 
 
@@ -178,3 +200,7 @@ class LoopNest(NamedTuple):
     views: tuple[View, ...]
     body: Block
     tiles: int
+    in_place: tuple[tuple[Buffer, Buffer], ...] = ()
+    """Each result that is updated in place, with the tensor whose memory and values it starts with."""
+    skips_blocks: bool = False
+    """Whether a mask shortens a loop. A buffer may then never be filled to the size that it has."""

@@ -23,6 +23,7 @@ from fusionviz.loopir.nodes import (
     Produce,
     Range,
     Read,
+    Scatter,
     TileBody,
     Within,
 )
@@ -38,26 +39,33 @@ _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LOOSEST_FIRST, 1) 
 
 def print_nest(nest: LoopNest) -> str:
     whole_first = sorted(nest.buffers, key=lambda buffer: not buffer.storage)
-    lines = [_declaration(buffer) for buffer in whole_first]
+    lines = [_declaration(buffer, dict(nest.in_place).get(buffer)) for buffer in whole_first]
     for view in nest.views:
         indices = ", ".join(f"d{axis}" for axis in range(len(view.shape)))
-        note = _describe(view.op) if view.op.family is Family.VIEW else f"the padding of a {view.op.kind}"
-        lines.append(f"view {view.name}[{indices}] = {_value(view.value)}  # {note}")
+        lines.append(f"view {view.name}[{indices}] = {_value(view.value)}  # {_origin(view.op)}")
     return "\n".join([*lines, "", *_block(nest.body)])
 
 
-def _declaration(buffer: Buffer) -> str:
+def _declaration(buffer: Buffer, updated: Buffer | None) -> str:
     tensor, notes = buffer.tensor, [str(buffer.space)]
     if not buffer.name.startswith(tensor.name):
         notes.append(repr(tensor.name))
     if buffer.storage not in ("", tensor.name):
         notes.append(f"a reshape of {buffer.storage!r}")
-    if buffer.storage and tensor.values and len(tensor.values) == 1:
-        notes.append(f"equal to {_value(tensor.values[0])}")
+    if updated:
+        notes.append(f"in the place of {updated.name}")
+    if buffer.storage and tensor.scalar is not None:
+        notes.append(f"equal to {_value(tensor.scalar)}")
     # Intermediate values have no type of their own.
     dtype = "" if buffer.space is MemorySpace.REGISTERS else tensor.dtype
     keyword = "tensor" if buffer.storage else "buffer"
     return f"{keyword} {buffer.name}: {dtype}{list(buffer.shape)}  # {', '.join(notes)}"
+
+
+def _origin(op: Op | None) -> str:
+    if op is None:
+        return "a mask, computed from its indices"
+    return _describe(op) if op.family is Family.VIEW else f"the padding of a {op.kind}"
 
 
 def _describe(op: Op) -> str:
@@ -77,8 +85,8 @@ def _block(block: Block) -> Iterator[str]:
                 yield f"{'parallel for' if parallel else 'for'} {name} in range({bounds}):"
             case If(conditions, body):
                 yield f"if {_conditions(conditions)}:"
-            case Produce(target, op, body, online):
-                note = "; online, so the matmul that reads it applies the softmax" if online else ""
+            case Produce(target, op, body, stage):
+                note = f"; {stage}" if stage else ""
                 yield f"produce {target.name}[{_ranges(target.region)}]:  # {_describe(op)}{note}"
             case _:
                 yield _simple(statement)
@@ -86,7 +94,7 @@ def _block(block: Block) -> Iterator[str]:
         yield from (f"  {line}" for line in _block(body))
 
 
-def _simple(statement: BufferLoad | BufferStore | Assign | Accumulate) -> str:
+def _simple(statement: BufferLoad | BufferStore | Scatter | Assign | Accumulate) -> str:
     target = statement.target
     element = f"{target.name}[{', '.join(each.variable for each in target.region)}]"
     match statement:
@@ -96,14 +104,24 @@ def _simple(statement: BufferLoad | BufferStore | Assign | Accumulate) -> str:
             return f"load {target.name}[{_ranges(target.region)}] = {_value(Read(source, indices))}"
         case BufferStore(_, source):
             return f"store {target.name}[{', '.join(map(_slice, source.region))}] = {source.name}"
+        case Scatter(_, source, indices, combiner):
+            place = f"{target.name}[{', '.join(map(_value, indices))}]"
+            value = f"{source.name}[{', '.join(each.variable for each in source.region)}]"
+            return f"scatter {place} {_update(combiner, place, value)}{_for(source.region)}"
         case Accumulate(_, fold, only):
-            function = COMBINERS[fold.combiner][0]
-            symbol = PRIMITIVES[function].symbol
-            update = f"{symbol}= {_value(fold)}" if symbol else f"= {function}({element}, {_value(fold)})"
+            update = _update(fold.combiner, element, _value(fold))
             return f"{element} {update}{_for([only] if only else [])}"
     assert isinstance(statement, Assign)
     reduction_axes = [each for each in target.region if each.variable.startswith("r")]
     return f"{element} = {_value(statement.value)}{_for(reduction_axes)}"
+
+
+def _update(combiner: str | None, place: str, value: str) -> str:
+    if combiner is None:
+        return f"= {value}"
+    function = COMBINERS[combiner][0]
+    symbol = PRIMITIVES[function].symbol
+    return f"{symbol}= {value}" if symbol else f"= {function}({place}, {value})"
 
 
 def _value(value: Scalar, outer: int = 0) -> str:

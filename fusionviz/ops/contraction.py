@@ -1,6 +1,7 @@
 """Matmul, and the parts of a contraction that a convolution shares: zero points and biases."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, defi
 from fusionviz.ir.errors import GraphError
 from fusionviz.ir.index_map import Index, IndexMap, broadcast_indices
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Expr, Operand, Reduce, Scalar
+from fusionviz.ir.scalar import Expr, Operand, Reduce, Scalar, where
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.broadcast import broadcast, broadcast_map, check_broadcast
@@ -54,22 +55,35 @@ def _matmul_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
 MATMUL = Access(Family.CONTRACTION, _matmul_shape, _matmul_map, contracts=True, typed_operands=2)
 
 
-def contract(op: Op, left: Operand, right: Expr, *extras: Expr, online_softmax: bool = False) -> Scalar:
-    """The formula of a matmul or convolution. `extras` are biases, or an integer contraction's zero points.
-
-    With `online_softmax`, `left` holds a softmax's input, and the softmax is applied along the way.
-    """
-    sides = op.parameters["zero_points"]
-    zeros = dict(zip(sides or (), extras, strict=False))
+def contract(op: Op, left: Operand, right: Expr, *extras: Expr) -> Scalar:
+    """The formula of a matmul or convolution. `extras` are biases, or the zero points of integers."""
+    zeros = _zero_points(op, extras)
     a = Operand(left.position, fill=zeros[0]) - zeros[0] if 0 in zeros else left
     b = right - zeros[1] if 1 in zeros else right
-    result: Expr = Reduce("sum", "sum", a * b)
-    if online_softmax:
-        softmax = OnlineSoftmax(left)
-        result = softmax.sum("weighted", softmax.weight * b) / softmax.total
+    return _with_biases(op, Reduce("sum", "sum", a * b), extras)
+
+
+def contract_online(op: Op, scores: Operand, right: Expr, *extras: Expr, is_guarded: bool) -> Scalar:
+    """As `contract`, where the left operand is the softmax of `scores`, which is applied along the way.
+
+    If it `is_guarded`, a row whose softmax is NaN counts as zeros.
+    """
+    zeros, softmax = _zero_points(op, extras), OnlineSoftmax(scores)
+    b = right - zeros[1] if 1 in zeros else right
+    result = softmax.sum("weighted", softmax.weight * b) / softmax.total
+    if is_guarded:
+        result = where((softmax.total > 0) & (softmax.total < inf), result, 0)
+    return _with_biases(op, result, extras)
+
+
+def _zero_points(op: Op, extras: Sequence[Expr]) -> dict[int, Expr]:
+    return dict(zip(op.parameters["zero_points"] or (), extras, strict=False))
+
+
+def _with_biases(op: Op, product: Expr, extras: Sequence[Expr]) -> Scalar:
     alpha, beta = op.parameters.get("alpha", 1), op.parameters.get("beta", 1)
-    result = result if alpha == 1 else alpha * result
-    for bias in extras if sides is None else ():
+    result = product if alpha == 1 else alpha * product
+    for bias in extras if op.parameters["zero_points"] is None else ():
         result += bias if beta == 1 else beta * bias
     return result
 

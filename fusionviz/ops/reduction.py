@@ -137,14 +137,34 @@ def _log_softmax(op: Op, x: Expr) -> Scalar:
     return shifted - call("log", _sum(call("exp", shifted)))
 
 
-def _rms_norm(op: Op, x: Expr, scale: Expr | None = None, bias: Expr | None = None) -> Scalar:
-    result = x / call("sqrt", _sum(x * x, "squares") / op.reduced_elements + op.parameters["epsilon"])
+def _streamed_softmax(op: Op, x: Expr) -> Scalar:
+    softmax = OnlineSoftmax(x)
+    return call("exp", x - softmax.maximum) / softmax.total
+
+
+def _streamed_log_softmax(op: Op, x: Expr) -> Scalar:
+    softmax = OnlineSoftmax(x)
+    return x - softmax.maximum - call("log", softmax.total)
+
+
+def _scaled(op: Op, x: Expr, variance: Expr, scale: Expr | None = None, bias: Expr | None = None) -> Scalar:
+    result = x / call("sqrt", variance + op.parameters["epsilon"])
     result = result if scale is None else result * scale
     return result if bias is None else result + bias
 
 
+def _rms_norm(op: Op, x: Expr, *affine: Expr) -> Scalar:
+    return _scaled(op, x, _sum(x * x, "squares") / op.reduced_elements, *affine)
+
+
 def _layer_norm(op: Op, x: Expr, *affine: Expr) -> Scalar:
     return _rms_norm(op, Let("centred", x - _sum(x) / op.reduced_elements), *affine)
+
+
+def _streamed_layer_norm(op: Op, x: Expr, *affine: Expr) -> Scalar:
+    mean = Let("mean", _sum(x) / op.reduced_elements)
+    variance = call("max", _sum(x * x, "squares") / op.reduced_elements - mean * mean, 0)
+    return _scaled(op, x - mean, variance, *affine)
 
 
 def _norm_reference(op: Op, x: Array, *affine: Array) -> Any:
@@ -161,15 +181,15 @@ _REDUCE_IN_ONNX = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare",
 # fmt: off
 define(
     OpDefinition("softmax", NORMALIZE, 5, _softmax, lambda op, x: scipy.special.softmax(x, op.attrs["axes"]),
-                 onnx_imports=("Softmax",), aten="_softmax"),
+                 onnx_imports=("Softmax",), aten="_softmax", streamed_formula=_streamed_softmax),
     OpDefinition("logsoftmax", NORMALIZE, 5, _log_softmax,
                  lambda op, x: scipy.special.log_softmax(x, op.attrs["axes"]),
-                 onnx_imports=("LogSoftmax",), aten="_log_softmax"),
+                 onnx_imports=("LogSoftmax",), aten="_log_softmax", streamed_formula=_streamed_log_softmax),
     OpDefinition("layernorm", NORMALIZE, 5, _layer_norm, _norm_reference, (1, 3), _EPSILON,
-                 aliases=("layernormalization",), aten="layer_norm",
+                 aliases=("layernormalization",), aten="layer_norm", streamed_formula=_streamed_layer_norm,
                  onnx_imports=("LayerNormalization", "InstanceNormalization")),
     OpDefinition("rmsnorm", NORMALIZE, 4, _rms_norm, _norm_reference, (1, 2), _EPSILON,
-                 aliases=("rmsnormalization",), aten="rms_norm",
+                 aliases=("rmsnormalization",), aten="rms_norm", streamed_formula=_rms_norm,
                  onnx_imports=("RMSNormalization", "SimplifiedLayerNormalization")),
     OpDefinition("reduce", REDUCE, 1, _reduce, _reduce_reference,
                  parameters={"yields": choice("", "scale", "zero_point")}, aten="sum",

@@ -17,7 +17,7 @@ from fusionviz.ir.index_map import IndexMap, Layout
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
-from fusionviz.ops.broadcast import check_broadcast
+from fusionviz.ops.broadcast import broadcast_map, check_broadcast
 
 _REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 """How an update can be combined with the element that it lands on. With "none" it replaces the element."""
@@ -39,7 +39,8 @@ def _scatter_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
 
 
 def _scatter_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
-    return IndexMap((Layout.PROPORTIONAL,) * len(shapes))
+    """Its axes are those of `updates`, because a kernel computes only the part that it writes."""
+    return IndexMap((Layout.UNREAD, *[broadcast_map(shape, shapes[1]) for shape in shapes[1:]]))
 
 
 def _scatter_reference(op: Op, data: Array, updates: Array, *indices: Array) -> Array:

@@ -13,6 +13,7 @@ from fusionviz.ir.schedule import Kernel
 from fusionviz.search.budget import Budget
 from fusionviz.search.space import PlacedOps, Space, Tensors
 from fusionviz.tiling.dataflow import Placement
+from fusionviz.tiling.updates import surely_in_place
 
 TOLERANCE = 1e-9
 """Latencies that differ by less than this share are equal."""
@@ -67,8 +68,9 @@ class Pricer:
     def price_as(self, kernel: Kernel, placed: PlacedOps) -> KernelCost | None:
         named, names = self._space.named, self._space.names
         aliases = tuple((names[alias], names[storage]) for alias, storage in placed.aliases)
+        in_place = surely_in_place(self._model.graph, kernel)
         placement = Placement(
-            named(placed.stored), named(placed.resident), named(placed.fetched), (), aliases
+            named(placed.stored), named(placed.resident), named(placed.fetched), (), aliases, in_place
         )
         with suppress(ScheduleError):
             return self._model.price_placed(kernel, placement)

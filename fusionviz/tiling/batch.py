@@ -1,5 +1,6 @@
 """Arithmetic for one tile, as exact Python integers, or for a batch of candidates, as NumPy arrays."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,19 @@ def nearest(a: Num) -> Num:
 
 def round_up(a: Num, multiple: int) -> Num:
     return a if multiple == 1 else ceil_div(a, multiple) * multiple
+
+
+def tabulated(function: Callable[..., Sequence[int]], *numbers: Num) -> Sequence[Num]:
+    """A function of plain integers. In a batch, it is called once for each set of arguments that occurs."""
+    if not any(type(each) is np.ndarray for each in numbers):
+        return function(*numbers)
+    columns = np.broadcast_arrays(*numbers)
+    codes: Num = 0
+    for column in (each for each in numbers if type(each) is np.ndarray):
+        codes = codes * len(column) + np.unique(column, return_inverse=True)[1]
+    _, firsts, inverse = np.unique(codes, return_index=True, return_inverse=True)
+    values = [function(*[int(column[first]) for column in columns]) for first in firsts]
+    return list(np.array(values, float)[inverse].T)
 
 
 class Batch:

@@ -8,7 +8,6 @@ from fusionviz.ir.index_map import GroupedChannel, Index, IndexMap, Layout, wind
 from fusionviz.ir.op import Op
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.elementwise import POINTWISE
-from fusionviz.tiling.batch import Num
 from fusionviz.tiling.regions import LoopContext, Nest, Region, Span
 from fusionviz.tiling.reshape import flatten, reshape_region, unflatten
 
@@ -24,6 +23,8 @@ class Bounds(NamedTuple):
     nest: Nest
     """The result's loops, followed by those over the reduction axes."""
     reductions: Sequence[Span]
+    index_map: IndexMap
+    """The op's own, or that of one of its passes."""
 
 
 def infer_bounds(
@@ -32,27 +33,26 @@ def infer_bounds(
     index_map: IndexMap,
     shapes: Sequence[Shape],
     region: Region,
-    depth: Num | None,
+    nest: Nest,
+    reductions: Sequence[Span],
     table_is_loaded: bool,
 ) -> Bounds:
-    """`depth` is the size of a reduction slice. `table_is_loaded` says that a gather reads from memory."""
+    """`nest` and `reductions` are as in `Bounds`. `table_is_loaded` says that a gather reads from memory."""
     if region.share_of is not None:
-        return Bounds([(region, op.access is POINTWISE)] * len(shapes), region.nest, ())
-    nest, reductions = region.nest, []
-    for axis, extent in enumerate(index_map.reductions):
-        nest, span = context.open(nest, extent, depth if axis < index_map.tiled else None)
-        reductions.append(span)
+        return Bounds([(region, op.access is POINTWISE)] * len(shapes), region.nest, (), index_map)
     operands: list[tuple[Region | None, bool]] = []
     for indices, shape in zip(index_map.operands, shapes, strict=True):
         if isinstance(indices, tuple):
             operands.append(_indexed(context, op, indices, shape, region, nest, reductions, table_is_loaded))
         elif indices is Layout.SAME:
             operands.append((region, True))
+        elif indices is Layout.UNREAD:
+            operands.append((None, False))
         elif indices is Layout.RESHAPED:
             operands.append(reshape_region(context, region, op.result.shape, shape))
         else:
             operands.append((region._replace(share_of=op.result.shape), op.access is POINTWISE))
-    return Bounds(operands, nest, reductions)
+    return Bounds(operands, nest, reductions, index_map)
 
 
 def _indexed(

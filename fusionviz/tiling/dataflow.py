@@ -1,6 +1,7 @@
 """The flow of tensors between a schedule's kernels: what each one reads, stores and finds resident."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import ScheduleError, listing, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Schedule, kernel_label
+from fusionviz.ops.scatter import SCATTER
+from fusionviz.tiling.updates import UPDATES, check_scatter, is_in_place
 
 
 class Boundary(NamedTuple):
@@ -30,6 +33,8 @@ class Placement(NamedTuple):
     """Ops that an earlier kernel has computed too."""
     aliases: tuple[tuple[str, str], ...] = ()
     """The storage behind each tensor that the kernel knows by another name."""
+    in_place: tuple[str, ...] = ()
+    """The scatters and concats that may write into their first operand instead of copying it."""
 
 
 class LiveRange(NamedTuple):
@@ -55,6 +60,8 @@ def boundary_of(graph: Graph, ops: tuple[str, ...]) -> Boundary:
             raise ScheduleError(unknown("op", name, graph.op))
         if op.access.family is Family.OPAQUE and len(ops) > 1:
             raise ScheduleError(f"{name!r} is opaque, so it must run alone")
+        if op.access is SCATTER and not op.declared:
+            check_scatter(graph, op, inside)
         size += not op.is_free_reshape
         for source in op.inputs:
             if source not in inside:
@@ -149,7 +156,24 @@ class Dataflow:
         renamed: list[tuple[tuple[str, str], ...]] = [()] * count
         for index, name in self._alias_reads:
             renamed[index] += ((name, self.aliases[name]),)
-        return list(map(Placement, stored, resident, fetched, copies, renamed))
+        in_place: list[tuple[str, ...]] = [()] * count
+        for op in self.graph.ops:
+            if op.kind in UPDATES:
+                home = self.home[op.name]
+                if is_in_place(
+                    self.graph, self.kernels[home], op, partial(self._is_needed, op.name, outputs)
+                ):
+                    in_place[home] += (op.name,)
+        return list(map(Placement, stored, resident, fetched, copies, renamed, in_place))
+
+    def _is_needed(self, update: str, outputs: Collection[str], old: str) -> bool:
+        """Whether the state that an update replaces is still read, by its kernel's other ops or later."""
+        index, storage = self.home[update], self.storage(old)
+        if storage in outputs or storage in self.graph.weight_names or self.is_read_after(index, old):
+            return True
+        others = (self.graph.op[name] for name in self.kernels[index].ops if name != update)
+        reads = [*chain.from_iterable(op.inputs for op in others), *self.graph.op[update].inputs[1:]]
+        return storage in map(self.storage, reads)
 
     def _follow(self, boundary_of_ops: Callable[[tuple[str, ...]], Boundary]) -> None:
         # This runs over the whole schedule on every edit, so it is one loop on local names.

@@ -1,7 +1,7 @@
 """A kernel before it is tiled. Tensors are numbered, so the kernels of repeated layers compare equal."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isqrt
 from typing import NamedTuple
@@ -9,13 +9,17 @@ from typing import NamedTuple
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.index_map import Gathered, Index, IndexMap, window_reach
 from fusionviz.ir.op import Op, operand_dtype
 from fusionviz.ir.schedule import Depths
-from fusionviz.ir.tensor import Shape, Tensor
+from fusionviz.ir.tensor import MASKED, Shape, Tensor
 from fusionviz.ops.declared import declared_map
+from fusionviz.ops.scatter import SCATTER
+from fusionviz.tiling.attention import SoftmaxChain, softmax_chains
 from fusionviz.tiling.batch import Num
 from fusionviz.tiling.dataflow import Placement
+from fusionviz.tiling.reductions import Reductions
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +36,7 @@ class KernelBody:
     def signature(self) -> tuple[object, ...]:
         """Equal for two bodies that cost the same."""
         ops = [(op.kind, op.attrs, op.flops) for op in self.ops]
-        return *ops, *[(t.shape, t.dtype, t.nbytes) for t in self.tensors], self.operands, self.listed
+        return *ops, *map(_as_priced, self.tensors), self.operands, self.listed
 
     @cached_property
     def accesses(self) -> list[tuple[IndexMap, list[Shape]]]:
@@ -42,6 +46,25 @@ class KernelBody:
             shapes = [self.tensors[index].shape for index in operands]
             accesses.append(((declared_map if op.declared else op.access.index_map)(op, shapes), shapes))
         return accesses
+
+    @cached_property
+    def is_declared(self) -> bool:
+        return any(op.declared for op in self.ops)
+
+    @cached_property
+    def bands(self) -> frozenset[int]:
+        return frozenset([index for index, tensor in enumerate(self.tensors) if tensor.band])
+
+    @cached_property
+    def scatters(self) -> frozenset[int]:
+        """They always write to slow memory."""
+        return frozenset([at for at, op in enumerate(self.ops) if op.access is SCATTER and not op.declared])
+
+    def whole(self, index: int) -> Tensor:
+        """The tensor as it lies in memory. For a scatter, `tensors` has only the part that it writes."""
+        if index not in self.scatters:
+            return self.tensors[index]
+        return replace(self.tensors[index], shape=self.tensors[self.operands[index][0]].shape)
 
     @cached_property
     def readers(self) -> list[list[int]]:
@@ -58,6 +81,13 @@ class KernelBody:
         return [operand_dtype(op.kind, tensors) for op, tensors in zip(self.ops, operands, strict=True)]
 
 
+def _as_priced(tensor: Tensor) -> tuple[object, ...]:
+    """Of a constant's values, only those of a mask or a guard can change a price."""
+    fill = tensor.scalar
+    special = fill if fill is not None and (fill == 0 or fill <= MASKED) else None
+    return tensor.shape, tensor.dtype, tensor.nbytes, tensor.band, special
+
+
 def number_kernel(
     graph: Graph, ops: Sequence[str], reads: Sequence[str]
 ) -> tuple[tuple[str, ...], KernelBody]:
@@ -65,10 +95,18 @@ def number_kernel(
     ordered = graph.in_order(ops) if len(ops) > 1 else tuple(ops)
     names = (*ordered, *reads)
     number = {name: index for index, name in enumerate(names)}
-    members = tuple([graph.op[name] for name in ordered])
+    members = tuple([_as_tiled(graph, name, ordered) for name in ordered])
     operands = tuple([tuple([number[source] for source in op.inputs]) for op in members])
-    tensors = tuple([graph.tensor[name] for name in names])
+    tensors = (*[op.result for op in members], *[graph.tensor[name] for name in reads])
     return names, KernelBody(members, tensors, operands, tuple([number[name] for name in ops]))
+
+
+def _as_tiled(graph: Graph, name: str, inside: Container[str]) -> Op:
+    """An op as its kernel computes it. The result of a scatter is only the part that it writes."""
+    op = graph.op[name]
+    if op.access is not SCATTER or op.declared or any(reader in inside for reader in graph.readers[name]):
+        return op
+    return replace(op, result=Tensor(name, graph.tensor[op.inputs[1]].shape, op.result.dtype))
 
 
 class Roles(NamedTuple):
@@ -79,11 +117,15 @@ class Roles(NamedTuple):
     fetched: frozenset[int] = frozenset()
     same_as: tuple[tuple[int, int], ...] = ()
     """Pairs of tensors from outside that have the same storage and shape under two names."""
+    in_place: frozenset[int] = frozenset()
+    """The updates that write only their new part."""
 
     @classmethod
-    def of(cls, names: tuple[str, ...], body: KernelBody, placement: Placement) -> "Roles":
-        stored = frozenset(map(names.index, placement.stored))
-        if not (placement.resident or placement.aliases):
+    def of(
+        cls, names: tuple[str, ...], body: KernelBody, placement: Placement, hardware: Hardware
+    ) -> "Roles":
+        stored = frozenset(map(names.index, placement.stored)) | body.scatters
+        if not (placement.resident or placement.aliases or placement.in_place):
             return cls(stored)
         aliases, outside = dict(placement.aliases), range(len(body.ops), len(names))
         storage = [aliases.get(name, name) for name in names]
@@ -92,7 +134,13 @@ class Roles(NamedTuple):
         fetched = frozenset(storage.index(name, outside.start) for name in placement.fetched)
         first: dict[tuple[str, Shape], int] = {}
         pairs = ((at, first.setdefault((storage[at], body.tensors[at].shape), at)) for at in outside)
-        return cls(stored, resident, fetched, tuple(pair for pair in pairs if pair[0] != pair[1]))
+        in_place = frozenset(
+            index
+            for index in stored.intersection(map(names.index, placement.in_place))
+            if body.operands[index][0] not in resident
+            and (index in body.scatters or (hardware.gpu_rules and index not in resident))
+        )
+        return cls(stored, resident, fetched, tuple(pair for pair in pairs if pair[0] != pair[1]), in_place)
 
 
 class TileSizes(NamedTuple):
@@ -123,7 +171,9 @@ class PlacedKernel:
         self.stored, self.resident, self.fetched = roles[:3]
         self.kept = self.stored | self.resident
         """The tensors that must exist whole when the kernel ends."""
-        self.same_as = dict(roles.same_as)
+        self.same_as, self.in_place = dict(roles.same_as), roles.in_place
+        self.appends = self.in_place - body.scatters if self.in_place else self.in_place
+        """The concats that store only what they add to a cache. Readers here see them as views."""
         self.covered: set[int] = set()
         """The tensors of which every tiling computes or reads every element."""
         self.reads_everything = True
@@ -132,12 +182,29 @@ class PlacedKernel:
         self.tile_loops: dict[Shape, list[int]] = {}
         """The sinks of each shape, in the order in which their loops run."""
         for index in sinks:
-            self.tile_loops.setdefault(body.tensors[index].shape, []).append(index)
-        self._last_shape = body.tensors[sinks[-1]].shape
+            self._last_shape = self.written(index).shape
+            self.tile_loops.setdefault(self._last_shape, []).append(index)
         rank = max(map(len, self.tile_loops))
         padded = [(1,) * (rank - len(shape)) + shape for shape in self.tile_loops]
         self.extents: Shape = tuple([max(1, *column) for column in zip(*padded, strict=True)])
         """The largest useful tile: the sinks' shapes, aligned at the last axis."""
+
+    @cached_property
+    def reductions(self) -> Reductions:
+        return Reductions(self)
+
+    @cached_property
+    def softmax_chains(self) -> dict[int, SoftmaxChain]:
+        return softmax_chains(self)
+
+    def written(self, index: int) -> Tensor:
+        """The part of a result that the kernel writes, which lies at the end of each axis."""
+        tensor = self.body.tensors[index]
+        if index not in self.appends:
+            return tensor
+        axis, shape = self.body.ops[index].attrs["axis"], list(tensor.shape)
+        shape[axis] -= self.body.tensors[self.body.operands[index][0]].shape[axis]
+        return Tensor(tensor.name, tuple(shape), tensor.dtype)
 
     def full_tile(self, tile: int | Sequence[int]) -> Shape:
         """A schedule's tile as one extent for each axis of `extents`, and no larger than those."""
@@ -157,6 +224,9 @@ class PlacedKernel:
         for index in (*reversed(range(len(body.ops))), *range(len(body.ops), len(body.tensors))):
             if not body.readers[index]:
                 sinks.add(index)
+            elif index in self.appends:
+                self.reads_everything = False
+                sinks.add(index)
             elif not self._is_covered(index):
                 self.reads_everything = False
                 if index >= len(body.ops) or index not in self.kept:
@@ -174,6 +244,8 @@ class PlacedKernel:
                 continue
             if op.family not in _PARTIAL_READERS or index in body.operands[reader][1:]:
                 return True
+            if reader in body.scatters or reader in self.appends:
+                continue
             index_map, shapes = body.accesses[reader]
             indices = index_map.operands[0]
             partial = [

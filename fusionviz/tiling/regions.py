@@ -5,10 +5,13 @@ box, which lets `cost.sums` add up its sizes as a product of sums.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fusionviz.ir.tensor import Shape
 from fusionviz.tiling.batch import Batch, Num, ceil_div, maximum, minimum
+
+if TYPE_CHECKING:
+    from fusionviz.tiling.blocks import LiveBlocks
 
 LoopId = tuple[int, ...]
 """Identifies a loop. The two parts of a split loop have its id with one more number."""
@@ -151,6 +154,9 @@ class LoopContext(Batch):
         """The loops that a reshape has made by splitting or fusing others. They number the same steps."""
         self.parallel: set[int] = set()
         """The loops whose steps run on different cores and share no buffer, by their ids' first number."""
+        self.dealt: dict[int, Nest] = {}
+        """By the same number, the loop whose steps a split deals out, with the loop over its tiles."""
+        self.live_blocks: list[LiveBlocks] = []
 
     def open(self, nest: Nest, extent: int, size: Num | None) -> tuple[Nest, Span]:
         """Step through `extent` in pieces of `size`, inside `nest`. One piece needs no loop."""
@@ -160,6 +166,22 @@ class LoopContext(Batch):
         loop_id, trips = (self._opened,), ceil_div(extent, size)
         span = Span(0, size, loop_id, size, 0, extent, is_partition=True)
         return {**nest, loop_id: Loop(trips, 0, trips)}, span
+
+    def open_split(self, nest: Nest, tiles: Num) -> Nest:
+        """Add the loop over the tiles that share a reduction."""
+        self._opened += 1
+        self.parallel.add(self._opened)
+        return {**nest, (self._opened,): Loop(tiles, 0, tiles)}
+
+    def deal(self, nest: Nest, extent: int, size: Num) -> tuple[Nest, Span]:
+        """As `open`, for steps that go in turn to the tiles of the split, which is the last loop of `nest`.
+
+        The new loop takes the split's place in the nest, because all its tiles together take each step once.
+        """
+        *outer, split = nest.items()
+        nest, span = self.open(dict(outer), extent, size)
+        self.dealt[self._opened] = dict([split])
+        return nest, span
 
     def split(self, loop_id: LoopId, factor: Num) -> tuple[LoopId, LoopId]:
         """The ids of a loop's outer and inner parts. Equal splits get equal ids."""
@@ -175,7 +197,7 @@ class LoopContext(Batch):
         self._opened += 1
         loop_id = self._fused.setdefault((outer, inner), (self._opened,))
         self.derived[loop_id] = FusedLoop(outer, inner, inner_trips)
-        if outer[0] in self.parallel:
+        if outer[0] in self.parallel or outer[0] in self.dealt or inner[0] in self.dealt:
             self.parallel.add(loop_id[0])
         return loop_id
 

@@ -13,7 +13,8 @@ from fusionviz.execute.verification import error_between, starting_values
 from fusionviz.ir.graph import build_graph
 from fusionviz.ir.op import OpSpec
 from fusionviz.ir.tensor import Tensor
-from fusionviz.loopir import lower
+from fusionviz.loopir.nodes import Within
+from fusionviz.loopir.scopes import Scopes
 from fusionviz.ops import OPS, elementwise
 from fusionviz.render.export.loops import kernel_loops, schedule_loops
 from tests.support.graphs import NODE_LIST, ROOT, UNIT, graph_of, worked
@@ -145,13 +146,13 @@ def test_a_kernel_without_a_nest_says_why():
 
 
 def test_a_load_that_is_hoisted_too_far_does_not_verify(monkeypatch):
-    graph, place = graph_of({"x": (4, 4)}, "y relu x"), lower._KernelLowering._placement
+    graph, place = graph_of({"x": (4, 4)}, "y relu x"), Scopes._placement
 
     def only_at_first(self, tiled):
         scope, conditions = place(self, tiled)
-        return scope, conditions if tiled.bounds else (lower.Within(self._step(scope), 0, 1),)
+        return scope, conditions if tiled.bounds else (Within(self._step(scope), 0, 1),)
 
-    monkeypatch.setattr(lower._KernelLowering, "_placement", only_at_first)
+    monkeypatch.setattr(Scopes, "_placement", only_at_first)
     with pytest.raises(FusionvizError, match="reads 'x' outside the region that is in its buffer"):
         fusionviz.verify(graph, Schedule([Kernel(("y",), 2)]), hardware=UNIT)
 

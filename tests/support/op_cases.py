@@ -55,6 +55,9 @@ _VARIANTS = [
     ("concat", [M, (5, 0), (5, 2)], {}),
     ("pad", [M], {"pads": [1, 0, 3, 2], "value": "-inf"}),
     ("gather", [IMAGE, ((3, 2), "int64")], {"axis": 2}),
+    ("scatter", [IMAGE, (2, 4, 3, 6), ((2, 1, 1, 1), "int64")], {"axes": [2], "consecutive": True}),
+    ("scatter", [M, (4, 7), ((4, 7), "int64")], {"axes": [0], "reduction": "sum"}),
+    ("scatter", [M, (6, 1), ((6, 1), "int64"), ((6, 1), "int64")], {"axes": [0, 1], "reduction": "max"}),
 ]
 
 

@@ -54,6 +54,8 @@ def run_printed(text, inputs):
         else:
             name = re.match(r"\w+ (\w+):", line)[1]
             names[name] = _Elements(np.ndenumerate(inputs[name]) if name in inputs else ())
+    for result, old in re.findall(r"^tensor (\w+):.*in the place of (\w+)", text, re.MULTILINE):
+        names[result].update(names[old])
     _run(body.splitlines(), names, {})
     return names
 
@@ -88,6 +90,8 @@ def _run(lines, names, region):
             names[found[1]].update({index: names[found[2]][index] for index in _box(found[3], names)})
         elif found := re.fullmatch(r"store (\w+)\[(.*)\] = (\w+)", line):
             names[found[1]].update({index: names[found[3]][index] for index in _box(found[2], names)})
+        elif found := re.fullmatch(r"scatter (\w+)\[(.*?)\] ([+*]?)= (.*) for (d0 in .*)", line):
+            _scatter(*found.groups(), names)
         elif found := re.fullmatch(r"load (\w+)\[(.*?)\] = (.*)", line):
             _assign(found[1], _ranges(found[2], names), found[3], names)
         else:
@@ -98,6 +102,16 @@ def _run(lines, names, region):
             ranges = region | _ranges(own, names)
             value = f"{target}[{indices}] {operator} {value}" if operator else value
             _assign(target, {name: ranges[name] for name in re.findall(r"\w+", indices)}, value, names)
+
+
+def _scatter(target, indices, operator, value, over, names):
+    ranges, tensor = _ranges(over, names), names[target]
+    shape = np.add(max(tensor), 1)
+    for index in product(*ranges.values()):
+        names.update(zip(ranges, index, strict=True))
+        names["place"] = tuple(np.mod(eval(f"[{indices}]", names), shape).astype(int).tolist())
+        update = f"{target}[place] {operator} {value}" if operator else value
+        tensor[names["place"]] = eval(update.replace(f"{target}[{indices}]", f"{target}[place]"), names)
 
 
 def _assign(target, ranges, value, names):

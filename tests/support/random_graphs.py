@@ -149,6 +149,19 @@ def random_device(seed):
     return replace(plain, cores=cores, fast_mem_capacity=cores * plain.fast_mem_capacity, **chosen)
 
 
+def with_random_splits(schedule, seed):
+    """The schedule with splits, and with depths of their own for some ops."""
+    rng = random.Random(seed)
+    return Schedule(
+        replace(
+            kernel,
+            split=rng.choice([None, 2, 2, 3, 5]),
+            depths={name: rng.choice([1, 2, 3, 64]) for name in kernel.ops if rng.random() < 0.2},
+        )
+        for kernel in schedule.kernels
+    )
+
+
 def random_schedule(graph, hardware, seed):
     """Runs of ops with some recomputed, then random tiles, depths, retentions and releases."""
     rng = random.Random(seed)

@@ -1,0 +1,81 @@
+"""The partial results of a split: how its first pass stores them, and how its final pass combines them."""
+
+from collections.abc import Mapping, Sequence
+
+from fusionviz.ir.op import Op
+from fusionviz.ir.scalar import Call, Let, Previous, Reduce, Scalar
+from fusionviz.loopir.affine import constant, variable
+from fusionviz.loopir.compute import read_of
+from fusionviz.loopir.names import Declarations
+from fusionviz.loopir.nodes import Assign, Block, Buffer, BufferLoad, BufferStore, MemorySpace, Range, Read
+from fusionviz.loopir.scopes import SPLIT
+from fusionviz.tiling.stages import PartialResult
+
+
+class Workspace:
+    """The tensors in slow memory that hold one op's partial results. Their first axis is the split."""
+
+    def __init__(
+        self, declarations: Declarations, op: Op, results: Sequence[PartialResult], split: int
+    ) -> None:
+        self._declarations, self._results = declarations, results
+        self._tensors = []
+        for result in results:
+            tensor = result.tensor(op, split)
+            region = tuple(
+                Range(f"d{at}", constant(0), constant(size)) for at, size in enumerate(tensor.shape)
+            )
+            self._tensors.append(
+                declarations.buffer(tensor, "", MemorySpace.WORKSPACE, region, tensor.shape, tensor.name)
+            )
+
+    def stores(self, tile: Buffer, values: Mapping[Scalar, Read]) -> Block:
+        """Store the value of each reduction, for the region of `tile`."""
+        block: Block = ()
+        for result, whole in zip(self._results, self._tensors, strict=True):
+            part = self._part(result, whole, tile, one_step(SPLIT))
+            block += Assign(part, values[result.reduce]), BufferStore(whole, part)
+        return block
+
+    def loads(self, tile: Buffer, step: Range) -> tuple[Block, dict[str, Read]]:
+        """Load what one tile of the split has stored. Also gives its value for each reduction's name."""
+        loads, values = [], {}
+        for result, whole in zip(self._results, self._tensors, strict=True):
+            part = self._part(result, whole, tile, step)
+            loads.append(BufferLoad(part, whole))
+            values[result.reduce.name] = read_of(part)
+        return tuple(loads), values
+
+    def _part(self, result: PartialResult, whole: Buffer, tile: Buffer, step: Range) -> Buffer:
+        collapsed = [f"d{axis}" for axis in result.collapsed]
+        axes = [
+            each for each in zip(tile.region, tile.shape, strict=True) if each[0].variable not in collapsed
+        ]
+        region, shape = (step, *[each for each, _ in axes]), (1, *[size for _, size in axes])
+        return self._declarations.buffer(whole.tensor, "tile", MemorySpace.REGISTERS, region, shape)
+
+
+def one_step(name: str) -> Range:
+    """The split's axis, at the tile that a loop variable names."""
+    return Range("r0", variable(name), variable(name).plus(1))
+
+
+def combined(value: Scalar, partial: Mapping[str, Read], *, of_part: bool = False) -> Scalar:
+    """The formula with each reduction running over its partial results instead of its terms.
+
+    A partial result is corrected just as the running one is, so `of_part` puts it in place of `Previous`.
+    """
+    match value:
+        case Reduce(name, combiner, _, None):
+            return Reduce(name, combiner, partial[name])
+        case Reduce(name, combiner, _, rescale) if rescale is not None:
+            return Reduce(
+                name, combiner, combined(rescale, partial, of_part=True), combined(rescale, partial)
+            )
+        case Previous(name) if of_part:
+            return partial[name]
+        case Let(name, named):
+            return Let(name, combined(named, partial, of_part=of_part))
+        case Call(function, args):
+            return Call(function, tuple(combined(each, partial, of_part=of_part) for each in args))
+    return value
