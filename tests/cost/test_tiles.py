@@ -20,15 +20,16 @@ from tests.support.random_graphs import random_device, random_graph, random_hard
 @pytest.mark.parametrize("seed", range(60))
 def test_candidates_priced_at_once_cost_what_each_costs_alone(seed):
     graph, hardware = random_graph(seed), (random_device if seed % 2 else random_hardware)(seed)
+    hardware = replace(hardware, gpu_rules=seed % 3 == 0)
     ops = tuple(name for name in graph.op if name not in graph.opaque_ops)
     body = number_kernel(graph, ops, boundary_of(graph, ops).reads)[1]
     kernel = PlacedKernel(body, Roles(frozenset({len(ops) - 1}), frozenset(), frozenset()))
     candidates = np.random.default_rng(seed).integers(
-        1, [n + 1 for n in (*kernel.extents, 8)], (40, len(kernel.extents) + 1)
+        1, [n + 1 for n in (*kernel.extents, 8, 3)], (40, len(kernel.extents) + 2)
     )
     alone = [
-        Traffic(kernel, hardware, LoopContext(), TileSizes(tile, depth), 100)
-        for *tile, depth in candidates.tolist()
+        Traffic(kernel, hardware, LoopContext(), TileSizes(tile, depth, split), 100)
+        for *tile, depth, split in candidates.tolist()
     ]
     timed = [(each, KernelTiming(each, hardware)) for each in alone]
     expected = [(t.latency, t.core_bytes, c.bytes_moved, c.steps, c.tiles, t.footprint) for c, t in timed]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import htpy as h
 
+from fusionviz.cost.candidates import SQUARE_TILES
 from fusionviz.cost.results import KernelCost
-from fusionviz.cost.tiles import SQUARE_TILES
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.schedule import ORDERS, kernel_label

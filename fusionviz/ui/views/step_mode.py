@@ -3,7 +3,7 @@
 import htpy as h
 
 from fusionviz.analysis.comparison import price_entry
-from fusionviz.cost.tiles import SQUARE_TILES
+from fusionviz.cost.candidates import SQUARE_TILES
 from fusionviz.episode import Episode
 from fusionviz.render.explore.totals import step_totals
 from fusionviz.render.graph.marks import Pane
