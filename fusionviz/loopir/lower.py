@@ -32,8 +32,8 @@ from fusionviz.loopir.nodes import (
     Stage,
     View,
 )
-from fusionviz.loopir.partials import Workspace, combined, one_step
-from fusionviz.loopir.scopes import Scopes, reduction_loops
+from fusionviz.loopir.partials import PartialTensors, combined, one_step
+from fusionviz.loopir.scopes import LoopScopes, reduction_loops
 from fusionviz.tiling.buffers import Request, TileBuffer, share
 from fusionviz.tiling.dataflow import Dataflow
 from fusionviz.tiling.kernel import PlacedKernel, Roles, TileSizes, number_kernel, numbered_depths
@@ -78,11 +78,11 @@ class _KernelLowering:
     def __init__(self, tiling: Tiling, storage: Sequence[str]) -> None:
         self._tiling, self._kernel, self._body = tiling, tiling.kernel, tiling.kernel.body
         self._storage = storage
-        self._declarations, self._scopes = Declarations(), Scopes(tiling)
+        self._declarations, self._scopes = Declarations(), LoopScopes(tiling)
         self._whole: dict[tuple[int, MemorySpace], Buffer] = {}
         self._sources: dict[Request, Buffer | View] = {}
         self._statistics: dict[Request | None, dict[Scalar, Read]] = {}
-        self._workspaces: dict[int, Workspace] = {}
+        self._workspaces: dict[int, PartialTensors] = {}
         self._inputs = {
             request: (index, buffer)
             for index in range(len(self._body.ops), len(self._body.tensors))
@@ -178,11 +178,11 @@ class _KernelLowering:
         step = (For(parts, (*loads, *lowering.step)),) if combines else tuple(lowering.step)
         return _Production(target, op, stage, tuple(lowering.before), step, tuple(lowering.after))
 
-    def _workspace(self, index: int) -> Workspace:
+    def _workspace(self, index: int) -> PartialTensors:
         if index not in self._workspaces:
             results = partial_results(self._tiling.formula(index), self._body.accesses[index][0])
             op, split = self._body.ops[index], self._tiling.loops.split
-            self._workspaces[index] = Workspace(self._declarations, op, results, split)
+            self._workspaces[index] = PartialTensors(self._declarations, op, results, split)
         return self._workspaces[index]
 
     def _store(self, index: int, tiled: TileBuffer, source: Buffer) -> None:

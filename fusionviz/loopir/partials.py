@@ -12,7 +12,7 @@ from fusionviz.loopir.scopes import SPLIT
 from fusionviz.tiling.stages import PartialResult
 
 
-class Workspace:
+class PartialTensors:
     """The tensors in slow memory that hold one op's partial results. Their first axis is the split."""
 
     def __init__(

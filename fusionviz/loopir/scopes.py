@@ -16,7 +16,7 @@ SPLIT = "s0"
 """The variable of the loop over the tiles of a split."""
 
 
-class Scopes:
+class LoopScopes:
     """Each buffer is filled in the innermost loop of its region."""
 
     def __init__(self, tiling: Tiling) -> None:

@@ -14,7 +14,7 @@ from fusionviz.ir.graph import build_graph
 from fusionviz.ir.op import OpSpec
 from fusionviz.ir.tensor import Tensor
 from fusionviz.loopir.nodes import Within
-from fusionviz.loopir.scopes import Scopes
+from fusionviz.loopir.scopes import LoopScopes
 from fusionviz.ops import OPS, elementwise
 from fusionviz.render.export.loops import kernel_loops, schedule_loops
 from tests.support.graphs import NODE_LIST, ROOT, UNIT, graph_of, worked
@@ -146,13 +146,13 @@ def test_a_kernel_without_a_nest_says_why():
 
 
 def test_a_load_that_is_hoisted_too_far_does_not_verify(monkeypatch):
-    graph, place = graph_of({"x": (4, 4)}, "y relu x"), Scopes._placement
+    graph, place = graph_of({"x": (4, 4)}, "y relu x"), LoopScopes._placement
 
     def only_at_first(self, tiled):
         scope, conditions = place(self, tiled)
         return scope, conditions if tiled.bounds else (Within(self._step(scope), 0, 1),)
 
-    monkeypatch.setattr(Scopes, "_placement", only_at_first)
+    monkeypatch.setattr(LoopScopes, "_placement", only_at_first)
     with pytest.raises(FusionvizError, match="reads 'x' outside the region that is in its buffer"):
         fusionviz.verify(graph, Schedule([Kernel(("y",), 2)]), hardware=UNIT)
 
