@@ -30,14 +30,17 @@ def first_schedules(model: CostModel) -> Iterator[Schedule]:
     """Ever faster schedules, so that a search which is stopped early has one."""
     state = _Agglomeration(model)
     state.sweep(state.pointwise_chains, is_priced=False)
-    for merges in (state.attentions, state.epilogues):
-        state.sweep(merges)
-    yield state.schedule()
+    state.sweep(state.attentions)
+    passes = state.epilogues, state.row_siblings, state.prologues, state.attentions, state.siblings, state.chains
     for _ in range(_MOST_ROUNDS):
-        passes = state.row_siblings, state.prologues, state.attentions, state.epilogues, state.siblings
-        if not sum(map(state.sweep, passes)):
-            return
-        yield state.schedule()
+        is_changed = False
+        for merges in passes:
+            if state.sweep(merges):
+                is_changed = True
+                yield state.schedule()
+        if not is_changed:
+            break
+    yield state.schedule()
 
 
 class _Agglomeration:
@@ -104,6 +107,10 @@ class _Agglomeration:
                 before, after = (self._way_to_matmul(name, links) for links in (self._sources, self._readers))
                 if before and after:
                     yield self._groups(self._between(before, after))
+                    # An exporter scales the keys first, which on its own would copy them for every head.
+                    for source in self._sources[before]:
+                        if source in graph.op and self._partition.group_of[source].ops == (source,):
+                            yield from self._light_prologues(source)
 
     def epilogues(self) -> Merges:
         """A kernel with a reader that has no matmul or convolution."""
@@ -113,11 +120,18 @@ class _Agglomeration:
                     yield self._groups([name, reader])
 
     def prologues(self) -> Merges:
-        """A kernel with all the readers of one of its results, or else with any one of them."""
         for name in reversed(self._sources):
-            readers = self._few_readers(name)
-            yield self._groups([name, *readers])
-            for reader in readers:
+            yield from self._light_prologues(name)
+
+    def _light_prologues(self, name: str) -> Merges:
+        """A kernel without a matmul or convolution, with all the readers of one of its results."""
+        if not self._contracts(name):
+            yield self._groups([name, *self._few_readers(name)])
+
+    def chains(self) -> Merges:
+        """Any kernel with any one reader. This seldom pays, except to save a launch between small kernels."""
+        for name in reversed(self._sources):
+            for reader in self._few_readers(name):
                 yield self._groups([name, reader])
 
     def siblings(self) -> Merges:

@@ -212,7 +212,8 @@ def _op_names(values: OnnxValues, nodes: list[onnx.NodeProto]) -> dict[str, str]
 def _tensor(values: OnnxValues, name: str) -> Tensor:
     value = values[name]
     small = None
-    if value.array is not None and 0 < value.array.size <= KEPT_VALUES and value.array.dtype.kind in "biuf":
+    # NumPy knows bfloat16 and the other narrow types only as raw bytes, of kind "V".
+    if value.array is not None and 0 < value.array.size <= KEPT_VALUES and value.array.dtype.kind in "biufV":
         numbers = tuple(number + 0 for number in value.array.ravel().tolist())
         small = None if any(map(isnan, numbers)) else numbers
     with located(f"tensor {name!r}"):
