@@ -9,7 +9,7 @@ from fusionviz.cost.model import TileModel
 from fusionviz.edits import EdgeRoute
 from fusionviz.edits.arrange import divide
 from fusionviz.edits.grouping import merged_kernel
-from fusionviz.ir.schedule import one_op_per_kernel
+from fusionviz.ir.schedule import TileChoice, one_op_per_kernel
 from tests.support.graphs import ROOT, UNIT, graph_of, groups, worked
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
 
@@ -176,7 +176,7 @@ def test_an_op_s_depth_a_split_and_a_copy_follow_their_ops():
 
 def test_a_split_and_an_op_s_depth_outlast_a_new_tile_but_not_an_automatic_one():
     model, start = TileModel(PRODUCTS, UNIT), schedule("a", "b c", "d")
-    changed = edits.set_depths(model, edits.set_split(model, start, [1], 2), [1], {"a": 4, "b": 2})
+    changed = edits.set_loops(model, start, [1], TileChoice(split=2, depths=(("b", 2),)))
     tiled = edits.set_tile(model, changed, [1], 4, 4)
     assert tiled.kernels[1] == Kernel(("b", "c"), 4, 4, split=2, depths={"b": 2})
     assert edits.set_tile(model, tiled, [1], None, None) == start

@@ -49,6 +49,8 @@ def slow_live_ranges(flow: Dataflow, cost: ScheduleCost) -> dict[str, range]:
                 first[name] = index
             if use.stored or use.loaded_bytes:
                 last[flow.storage(name)] = index
+        updates = [graph.op[name] for name, use in kernel.tensors.items() if use.in_place]
+        last |= {flow.storage(op.inputs[0]): index - 1 for op in updates}  # The result has taken its memory.
     last |= {flow.storage(name): len(cost.kernels) - 1 for name in graph.outputs}
     return {name: range(start, last[name] + 1) for name, start in first.items() if name in last}
 

@@ -130,6 +130,10 @@ class TileModel(CostModel):
                 online=counted.online,
                 cached_bytes=counted.cached_bytes,
                 depth=depths.get(index),
+                in_place=index in kernel.in_place,
+                written_bytes=counted.stored_bytes,
+                partial_bytes=counted.partial_bytes,
+                has_two_passes=counted.has_two_passes,
             )
             for index, (tensor, counted) in enumerate(zip(body.tensors, traffic.tensors, strict=True))
         )

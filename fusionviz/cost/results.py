@@ -27,6 +27,18 @@ class TensorUse(NamedTuple):
     """Read from the shared cache, or left there, without touching slow memory."""
     depth: int | None = None
     """The op's own depth, if it does not take the kernel's."""
+    in_place: bool = False
+    """Whether it is written into the memory of the op's first operand."""
+    written_bytes: int | None = None
+    """What is stored, where that is not the tensor once: an update's new part, or partial results too."""
+    partial_bytes: int = 0
+    """The partial results of a split, which are stored and then loaded."""
+    has_two_passes: bool = False
+    """Whether it is a softmax or a norm that reads its rows once for their statistics, and then again."""
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.nbytes * self.stored if self.written_bytes is None else self.written_bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +123,7 @@ class KernelCost:
     @property
     def reread_bytes(self) -> int:
         """Bytes loaded beyond one copy of each tensor."""
-        return sum(max(use.loaded_bytes - use.nbytes, 0) for use in self._uses)
+        return sum(max(use.loaded_bytes - (use.partial_bytes or use.nbytes), 0) for use in self._uses)
 
     @property
     def recomputed_flops(self) -> float:

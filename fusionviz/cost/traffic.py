@@ -29,7 +29,9 @@ class TensorTraffic:
     """Read from the shared cache, or left there, without touching slow memory."""
     passes: Num = 0
     """Elements computed ÷ elements in the result."""
+    partial_bytes: Num = 0
     online: bool = False
+    has_two_passes: bool = False
 
 
 class Transfer(NamedTuple):
@@ -144,9 +146,10 @@ class Traffic:
                 if index in self.body.scatters:
                     self._count_scatter(index, loop)
             if index in tiling.partials:
-                nbytes = self._partial_bytes(tiling, index)
+                nbytes = self.tensors[index].partial_bytes = self._partial_bytes(tiling, index)
                 self._move(0, Transfer(index, None, nbytes, nbytes, is_store=True))
             self.tensors[index].online = index in tiling.online
+            self.tensors[index].has_two_passes = index in tiling.statistics
             for buffer in tiling.computed(index):
                 if not buffer.in_registers and index not in tiling.held:
                     self._add_buffer(index, buffer)
@@ -176,7 +179,7 @@ class Traffic:
         missed = [load.nbytes for load in loads]
         if self._has_cache and cache_room:
             sizes = {load.tensor: self.body.tensors[load.tensor].nbytes for load in loads}
-            sizes |= {index: self._partial_bytes(tiling, index) for index in tiling.partials}
+            sizes |= {index: self.tensors[index].partial_bytes for index in tiling.partials}
             missed = list(map(nearest, misses(loads, sizes, cache_room)))
         for load, nbytes in zip(loads, missed, strict=True):
             counted = self.tensors[load.tensor]

@@ -1,6 +1,6 @@
 """Edits that change which ops share a kernel, the kernels' order, and their tiles."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from fusionviz.cost.protocol import CostModel
@@ -147,21 +147,9 @@ def set_tile(
     return _changed(model, schedule, indices, tiled, "tile")
 
 
-def set_split(model: CostModel, schedule: Schedule, indices: Collection[int], split: int | None) -> Schedule:
-    return _changed(model, schedule, indices, lambda kernel: replace(kernel, split=split), "split")
-
-
-def set_depths(
-    model: CostModel, schedule: Schedule, indices: Collection[int], depths: Mapping[str, int | None]
-) -> Schedule:
-    """Give these ops a depth of their own, or with None take it away. Other ops keep theirs."""
-
-    def changed(kernel: Kernel) -> Kernel:
-        pairs = {**dict(kernel.depths), **depths}.items()
-        kept = tuple((name, depth) for name, depth in pairs if depth is not None and name in kernel.ops)
-        return replace(kernel, depths=kept)
-
-    return _changed(model, schedule, indices, changed, "depth")
+def set_loops(model: CostModel, schedule: Schedule, indices: Collection[int], choice: TileChoice) -> Schedule:
+    """Set the tile, the depths, the order and the split at once."""
+    return _changed(model, schedule, indices, lambda kernel: kernel.with_choice(choice), "tile")
 
 
 def set_copy(model: CostModel, schedule: Schedule, indices: Collection[int], copy: bool) -> Schedule:

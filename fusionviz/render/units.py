@@ -51,6 +51,13 @@ def byte_unit(count: float) -> tuple[float, str]:
     return _unit(count, _BYTES)
 
 
+def loops_text(kernel: KernelCost) -> str:
+    """A kernel's depth, with its ops' own depths and its split."""
+    own = [f"{depth} for {printable(name)}" for name, depth in kernel.depths]
+    text = f"depth {kernel.depth or 'whole'}" + (f" ({', '.join(own)})" if own else "")
+    return f"{text}, split {kernel.split}" if kernel.split else text
+
+
 def time_text(cycles: float, hardware: Hardware) -> str:
     return _scaled(cycles, time_unit(cycles, hardware), 4 if hardware.clock_hz else 3)
 

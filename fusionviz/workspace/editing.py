@@ -12,7 +12,7 @@ from fusionviz import edits
 from fusionviz.analysis.scopes import Scopes
 from fusionviz.edits import EdgeRoute, RefusedError
 from fusionviz.edits.repeats import Repeated, repeat_edit
-from fusionviz.ir.schedule import Schedule
+from fusionviz.ir.schedule import Schedule, TileChoice
 from fusionviz.workspace.workspace import Workspace
 
 
@@ -80,6 +80,12 @@ class _Edit:
     def tile(self) -> Schedule:
         tile, depth = self.options.get("tile"), self.options.get("depth")
         return edits.set_tile(self.model, self.schedule, self.kernels, tile, depth)
+
+    def loops(self) -> Schedule:
+        return edits.set_loops(self.model, self.schedule, self.kernels, TileChoice(**self.options))
+
+    def update(self) -> Schedule:
+        return edits.set_copy(self.model, self.schedule, self.kernels, self.options["copy"])
 
     def order(self) -> Schedule:
         return edits.set_order(self.model, self.schedule, self.kernels, self.options["order"])
@@ -149,6 +155,8 @@ EDITS: dict[str, Callable[[_Edit], Schedule]] = {
     "keep": _Edit.keep,
     "route": _Edit.route,
     "tile": _Edit.tile,
+    "loops": _Edit.loops,
+    "update": _Edit.update,
     "order": _Edit.order,
     "lock": _Edit.lock,
 }

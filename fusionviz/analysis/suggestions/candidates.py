@@ -290,8 +290,7 @@ class _Finder:
         """Roughly the cycles that a kernel would save if it did not have to move these tensors."""
         cost, storage = self._costs[index], self._flow.storage
         moved = {
-            name: use.loaded_bytes + use.cached_bytes + (use.nbytes if use.stored else 0)
-            for name, use in cost.tensors.items()
+            name: use.loaded_bytes + use.cached_bytes + use.stored_bytes for name, use in cost.tensors.items()
         }
         avoided = set(map(storage, tensors))
         share = sum(size for name, size in moved.items() if storage(name) in avoided) / (

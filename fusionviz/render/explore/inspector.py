@@ -7,7 +7,15 @@ from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.edits.arrange import can_retain
 from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
-from fusionviz.render.units import bytes_text, count_text, flops_text, shape_text, time_text, times_text
+from fusionviz.render.units import (
+    bytes_text,
+    count_text,
+    flops_text,
+    percent_text,
+    shape_text,
+    time_text,
+    times_text,
+)
 
 
 class TensorRow(NamedTuple):
@@ -44,9 +52,10 @@ def verdict(kernel: KernelCost, hardware: Hardware) -> str:
 
 
 def tiling_text(kernel: KernelCost, hardware: Hardware) -> str:
-    text = (
-        f"{count_text(kernel.tiles, 'tile')} of {shape_text(kernel.tile)} cover {shape_text(kernel.extents)}"
-    )
+    tile, extents = shape_text(kernel.tile), shape_text(kernel.extents)
+    if kernel.split:
+        return f"Tiles of {tile} cover {extents}. For each, {kernel.split} tiles share the reduction."
+    text = f"{count_text(kernel.tiles, 'tile')} of {tile} cover {extents}"
     if hardware.cores > 1:
         text += f", in {count_text(-(-kernel.tiles // hardware.cores), 'wave')}"
     return f"{text.replace('cover', 'covers') if kernel.tiles == 1 else text}."
@@ -66,15 +75,18 @@ def _tensor_row(entry: Entry, index: int, name: str, use: TensorUse) -> TensorRo
     flow, kernel = entry.flow, entry.cost.kernels[index]
     is_result, stay, size = name in kernel.ops, flow.live_range_at(index, name), use.nbytes or 1
     facts = {
-        f"loaded {times_text(use.loaded_bytes / size)}": use.loaded_bytes,
+        f"loaded {times_text(use.loaded_bytes / size)}": use.loaded_bytes and not use.partial_bytes,
+        f"{bytes_text(use.partial_bytes)} of partial results": use.partial_bytes,
         f"{times_text(use.cached_bytes / size)} from cache": use.cached_bytes and not is_result,
         "recomputed": name in kernel.copies,
-        f"computed {times_text(use.passes)}": use.passes > 1.005,
+        "two passes": use.has_two_passes,
+        f"computed {times_text(use.passes)}": use.passes > 1.005 + use.has_two_passes,
+        f"{percent_text(1 - use.passes)} skipped": 0 < use.passes < 0.995,
         "online": use.online,
-        "stored": use.stored,
+        "stored in place" if use.in_place else "stored": use.stored,
         "resident": stay is not None,
     }
-    otherwise = "not read"
+    otherwise = "from indices" if flow.graph.tensor[name].band else "not read"
     if is_result:
         otherwise = "view" if flow.graph.op[name].family is Family.VIEW else "fused away"
     space = use.buffer_bytes or (use.nbytes if use.resident else 0)

@@ -14,7 +14,7 @@ _MOST_SIZES = 9
 def tile_grid(model: CostModel, entry: Entry, index: int) -> list[list[tuple[Shape, KernelCost | None]]]:
     """Rows of tiles with their costs, or None for a tile that cannot be used.
 
-    Only the last two axes vary. The other axes and the depth stay as they are.
+    Only the last two axes vary. The other axes, the depths and the split stay as they are.
     """
     kernel, priced = entry.flow.kernels[index], entry.cost.kernels[index]
     placement, order = entry.flow.placements()[index], kernel.order if isinstance(kernel.order, str) else None
@@ -24,9 +24,7 @@ def tile_grid(model: CostModel, entry: Entry, index: int) -> list[list[tuple[Sha
     def cell(row: int, column: int) -> tuple[Shape, KernelCost | None]:
         tile = (*priced.tile[:-2], row, column)[-len(priced.tile) :]
         try:
-            return tile, model.price_placed(
-                replace(kernel, tile=tile, depth=priced.depth, order=order), placement
-            )
+            return tile, model.price_placed(replace(priced.pinned(kernel), tile=tile, order=order), placement)
         except ScheduleError:
             return tile, None
 

@@ -38,6 +38,7 @@ def kernel_csv(entry: Entry) -> str:
             "fits": priced.fits,
             "retain": " ".join(kernel.retain),
             "seconds": hardware.seconds(priced.latency),
+            "split": priced.split,
         }
         for index, (kernel, priced) in enumerate(zip(entry.schedule.kernels, entry.cost.kernels, strict=True))
     ]

@@ -7,7 +7,7 @@ from fusionviz.execute.nests import loop_nest
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.loopir.printer import LEGEND, print_nest
-from fusionviz.render.units import printable, shape_text
+from fusionviz.render.units import loops_text, printable, shape_text
 from fusionviz.tiling.dataflow import Dataflow
 
 
@@ -20,7 +20,7 @@ def schedule_loops(flow: Dataflow, cost: ScheduleCost) -> str:
     """The loop nests of all kernels. A kernel that has none gets a comment that says why."""
     parts = ["\n".join(f"# {line}" for line in wrap(LEGEND, 100))]
     for index, priced in enumerate(cost.kernels):
-        title = f"# {kernel_label(index)}: tile {shape_text(priced.tile)}, depth {priced.depth or 'whole'}"
+        title = f"# {kernel_label(index)}: tile {shape_text(priced.tile)}, {loops_text(priced)}"
         try:
             parts.append(f"{title}\n{kernel_loops(flow, cost, index)}")
         except RunError as error:

@@ -20,6 +20,7 @@ from fusionviz.render.units import (
     count_text,
     excess_text,
     flops_text,
+    loops_text,
     markdown_table,
     markdown_text,
     shape_text,
@@ -68,7 +69,7 @@ def _facts(priced: KernelCost, hardware: Hardware) -> Iterator[str]:
     order = f", in the order {priced.order}" if priced.order else ""
     yield (
         f"Grid: {shape_text(grid)} = {count_text(prod(grid), 'tile')} of {shape_text(priced.tile)}, "
-        f"depth {priced.depth or 'whole'}{order}"
+        f"{markdown_text(loops_text(priced))}{order}"
     )
     yield f"Loads {priced.bytes_loaded:,} bytes, stores {priced.bytes_stored:,}"
     excess = "" if priced.fits else f". **It does not fit: {excess_text(priced)}**"
@@ -89,7 +90,7 @@ def _tensor_rows(graph: Graph, priced: KernelCost, buffers: Sequence[Buffer]) ->
             "Buffer": shapes or ("resident" if use.resident else "" if use.buffer_bytes else "none"),
             "Buffer bytes": f"{use.buffer_bytes:,}",
             "Loaded": f"{use.loaded_bytes:,}{cached}",
-            "Stored": f"{use.nbytes if use.stored else 0:,}",
+            "Stored": f"{use.stored_bytes:,}",
             "Computed": f"{times_text(use.passes)}{copy}" if use.passes else "",
         }
 

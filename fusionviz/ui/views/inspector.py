@@ -20,7 +20,8 @@ from fusionviz.render.units import (
     time_text,
 )
 from fusionviz.ui.elements import button, cached, hint, key_hint, row_action, send
-from fusionviz.ui.views.kernel import kernel_panel, panel_header, tile_choices
+from fusionviz.ui.views.kernel import kernel_panel, panel_header
+from fusionviz.ui.views.tile_form import tile_choices
 from fusionviz.workspace.tab import Tab
 
 _MOST_KERNELS = 40

@@ -1,40 +1,43 @@
 """The inspector of one kernel: its price, its tile, what is in memory while it runs, and its loop nest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import htpy as h
 
-from fusionviz.cost.candidates import SQUARE_TILES
 from fusionviz.cost.results import KernelCost
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import FusionvizError
-from fusionviz.ir.schedule import ORDERS, kernel_label
+from fusionviz.ir.schedule import kernel_label
 from fusionviz.ir.tensor import Shape
 from fusionviz.render import palette
-from fusionviz.render.explore.inspector import TensorRow, tensor_rows, tiling_text, verdict
+from fusionviz.render.explore.inspector import TensorRow, tensor_rows, verdict
 from fusionviz.render.explore.tile_map import tile_grid
 from fusionviz.render.explore.timeline import fast_memory_title, memory_contents
 from fusionviz.render.export.loops import kernel_loops
 from fusionviz.render.graph.titles import ops_title
-from fusionviz.render.units import bytes_text, excess_text, sentence, shape_text, short_name, time_text
+from fusionviz.render.units import (
+    bytes_text,
+    excess_text,
+    loops_text,
+    sentence,
+    shape_text,
+    short_name,
+    time_text,
+)
 from fusionviz.ui.elements import (
     bar,
     button,
     cached,
-    form,
     hint,
     row_action,
-    segments,
     send,
-    submit,
     table,
     tabs,
-    toggle,
 )
+from fusionviz.ui.views.tile_form import loop_controls
 from fusionviz.workspace.editing import Selection
 from fusionviz.workspace.tab import Tab
 
-_ORDERS = {"rows": "Rows", "snake": "Snake", "columns": "Columns", "column-snake": "Col. snake"}
 _HOTTEST = 8
 """In the heat map, this many times the best latency gets the hottest colour."""
 
@@ -92,67 +95,12 @@ def _summary(tab: Tab, index: int) -> h.Node:
     ]
     return [
         h.div(".fv-times")[time_rows],
-        _is_tiled(tab, priced)
-        and [tile_choices(tab, [index]), _tile_form(tab, index), _order_choices(priced)],
+        _is_tiled(tab, priced) and loop_controls(tab, index),
         _meter(fast_memory_title(hardware), priced.peak_fast_bytes, hardware.core_capacity),
         hardware.cache_capacity is not None
         and _meter("Retained in the cache", priced.peak_cache_bytes, hardware.cache_capacity),
         table([_tensor_cells(tab, row) for row in tensor_rows(tab.state.entry, index)]),
     ]
-
-
-def tile_choices(tab: Tab, indices: Sequence[int]) -> h.Element:
-    model = tab.workspace.model
-    largest = model.largest_tile(model.hardware)
-    sizes = [size for size in SQUARE_TILES if largest is None or size <= max(largest)]
-    tiles = {tab.state.flow.kernels[index].tile for index in indices}
-    buttons = [
-        toggle(str(size or "Auto"), send("tile", tile=size), tiles == {size}, data_tile=str(size or "Auto"))
-        for size in (*sizes, None)
-    ]
-    return h.div(".fv-line")[h.span(".fv-faint")["Tile"], segments("Tile", buttons)]
-
-
-def _tile_form(tab: Tab, index: int) -> h.Element:
-    priced = tab.state.cost.kernels[index]
-    sides = [
-        [
-            axis > 0 and "×",
-            h.input(
-                name=f"axis{axis}",
-                value=size,
-                placeholder=extent,
-                inputmode="numeric",
-                aria_label=f"Tile extent on axis {axis}, of {extent}",
-            ),
-        ]
-        for axis, (size, extent) in enumerate(zip(priced.tile, priced.extents, strict=True))
-    ]
-    meaning = "How much of a matmul's or reduction's inner axis is taken at each step"
-    depth = h.input(name="depth", value=priced.depth or "", placeholder="whole", inputmode="numeric")
-    return form(
-        tab,
-        f"tile-{index}",
-        send("type-tile") | {"data-submit-on-leave": True},
-        h.div(".fv-line")[sides],
-        h.div(".fv-line")[
-            h.label(".fv-line.fv-grow", title=meaning)[h.span(".fv-faint")["Depth"], depth], submit("Set")
-        ],
-        hint(tiling_text(priced, tab.state.project.hardware)),
-        style="fv-tile",
-    )
-
-
-def _order_choices(priced: KernelCost) -> h.Node:
-    if priced.order is None:
-        return None
-    orders = [(_ORDERS[name], name) for name in ORDERS]
-    listed = [("Listed", priced.order)] if isinstance(priced.order, tuple) else []
-    buttons = [
-        toggle(label, send("order", order=order), order == priced.order, data_order=label)
-        for label, order in (*orders, *listed)
-    ]
-    return h.div(".fv-line")[h.span(".fv-faint")["Order"], segments("Order", buttons)]
 
 
 def _meter(title: str, used: int, capacity: int) -> h.Element:
@@ -193,6 +141,7 @@ def _heat_map(tab: Tab, index: int) -> h.Node:
     if not (_is_tiled(tab, now) and now.tile):
         return hint("This kernel has no tile to choose.")
     grid = tile_grid(state.bench.model, state.entry, index)
+    order = state.flow.kernels[index].order if isinstance(now.order, str) else None
     costs = [cost for row in grid for _, cost in row if cost]
     best = min(cost.latency for cost in [each for each in costs if each.fits] or costs or [now]) or 1
 
@@ -203,7 +152,7 @@ def _heat_map(tab: Tab, index: int) -> h.Node:
         title = f"Tile {shape_text(tile)}: {time_text(cost.latency, state.cost.hardware)}"
         title += "" if cost.fits else f", {excess_text(cost)}"
         return h.button(
-            send("tile", Selection(now.ops, index), tile=tile, depth=now.depth),
+            send("loops", Selection(now.ops, index), **now.choice._replace(tile=tile, order=order)._asdict()),
             title=title,
             aria_label=title,
             aria_pressed=str(tile == now.tile).lower(),
@@ -217,7 +166,7 @@ def _heat_map(tab: Tab, index: int) -> h.Node:
             h.tr[h.th, [h.th[tile[-1]] for tile, _ in grid[0]]],
             [h.tr[h.th[(1, *row[0][0])[-2]], [h.td[cell(*each)] for each in row]] for row in grid],
         ],
-        hint(f"Click a tile to apply it. Grey does not fit. The depth stays {now.depth or 'whole'}."),
+        hint(f"Click a tile to apply it. Grey does not fit. The rest stays: {loops_text(now)}."),
         button("Play it tile by tile", send("choose", dock="player"), "fv-wide"),
     ]
 

@@ -11,6 +11,7 @@ from fusionviz.analysis.modules import scope_name
 from fusionviz.cost.rules import cost_model
 from fusionviz.edits.repeats import Repeated
 from fusionviz.fusers.fuser import Context
+from fusionviz.ir.schedule import TileChoice
 from fusionviz.render.compare.ranking import bound_text
 from fusionviz.render.units import count_text, sentence, time_text
 from fusionviz.workspace.background import start_job
@@ -53,10 +54,22 @@ def choose_route(tab: Tab, way: str) -> None:
 @command("type-tile")
 def type_tile(tab: Tab, value: Mapping[str, str]) -> None:
     """Take the inspector's fields. An empty extent is the whole axis, and an empty depth the whole sum."""
-    extents = tab.state.cost.kernels[tab.studied_kernel()].extents
-    typed = [value.get(f"axis{axis}", "").strip() or str(extent) for axis, extent in enumerate(extents)]
-    depth = typed_count(value["depth"], "The depth") if value["depth"].strip() else None
-    edit("tile", tab, tile=[typed_count(text, "A tile's extent") for text in typed], depth=depth)
+    index = tab.studied_kernel()
+    kernel, priced = tab.state.flow.kernels[index], tab.state.cost.kernels[index]
+
+    def number(field: str, what: str) -> int | None:
+        return typed_count(value[field], what) if value.get(field, "").strip() else None
+
+    tile = tuple(
+        number(f"axis{axis}", "A tile's extent") or whole for axis, whole in enumerate(priced.extents)
+    )
+    own = ((name, number(f"depth:{name}", "An op's depth")) for name in sorted(kernel.ops))
+    depths = tuple((name, depth) for name, depth in own if depth)
+    order = kernel.order if isinstance(kernel.order, str) else None
+    choice = TileChoice(tile, number("depth", "The depth"), order, number("split", "The split"), depths)
+    if kernel.tile is None and choice != priced.choice == choice._replace(split=priced.split):
+        choice = kernel.choice._replace(split=choice.split or 1)  # An automatic tile adapts to the split.
+    edit("loops", tab, **choice._asdict())
 
 
 @command("undo")
