@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import ceil
 
+from fusionviz.cost.needed import needed_shares
 from fusionviz.cost.protocol import CostModel, Floor
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.cost.tiles import TileChooser, likely_tiles
@@ -14,9 +15,12 @@ from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import DEFAULT_RULES, Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule, Tile, TileChoice
+from fusionviz.ir.tensor import Tensor
+from fusionviz.ops.scatter import SCATTER
 from fusionviz.tiling.dataflow import Dataflow, Placement
 from fusionviz.tiling.kernel import KernelBody, PlacedKernel, Roles, TileSizes, number_kernel, numbered_depths
 from fusionviz.tiling.regions import LoopContext
+from fusionviz.tiling.updates import surely_in_place
 
 _REGISTER_BYTES = 4
 
@@ -59,13 +63,30 @@ class TileModel(CostModel):
         return flow
 
     def floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> Floor:
+        shares, inside = self._needed_shares(ops, stored), set(ops)
+        compute = sum(self._least_compute(name) * shares[name] for name in ops if name in shares)
+        return Floor(compute, frozenset(name for name in shares if shares[name] == 1 and name not in inside))
+
+    def least_stored_bytes(self, name: str) -> int:
+        tensor, op = self.graph.tensor[name], self.graph.op.get(name)
+        if op and op.access is SCATTER and not op.declared:
+            return Tensor(name, self.graph.tensor[op.inputs[1]].shape, tensor.dtype).nbytes
+        return tensor.nbytes - (self.graph.tensor[op.inputs[0]].nbytes if op and name in self._appends else 0)
+
+    @cached_property
+    def _appends(self) -> frozenset[str]:
+        """The concats that can write only their new part."""
+        concats = tuple(op.name for op in self.graph.ops if op.kind == "concat" and self.hardware.gpu_rules)
+        return frozenset(surely_in_place(self.graph, Kernel(concats)))
+
+    def _needed_shares(self, ops: tuple[str, ...], stored: Collection[str]) -> dict[str, float]:
         graph, inside = self.graph, set(ops)
         reads = tuple(dict.fromkeys(name for op in ops for name in graph.op[op].inputs if name not in inside))
         names, body = number_kernel(graph, ops, reads)
-        kept = frozenset(at for at, name in enumerate(ops) if name in stored)
-        covered = PlacedKernel(body, Roles(kept)).covered
-        compute = sum(self._least_compute(name) for index, name in enumerate(ops) if index in covered)
-        return Floor(compute, frozenset(names[index] for index in covered if index >= len(ops)))
+        kept, appends = (
+            [at for at, name in enumerate(ops) if name in each] for each in (stored, self._appends)
+        )
+        return {names[index]: share for index, share in needed_shares(body, kept, appends).items()}
 
     def _compute_once(self, name: str) -> float:
         """The least compute time of an op: a single tile has the least padding and the fewest steps."""

@@ -109,6 +109,10 @@ class CostModel(ABC):
     def floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> Floor:
         """The floor of ops in topological order, given that their sinks and `stored` are computed whole."""
 
+    def least_stored_bytes(self, name: str) -> int:
+        """What storing a result writes. An update in place writes less than all of it."""
+        return self.graph.tensor[name].nbytes
+
     def kernel_floor(self, ops: tuple[str, ...]) -> KernelFloor:
         compute, reads = self.floor(ops)
         return KernelFloor(compute, {name: self.graph.tensor[name].nbytes for name in reads}, {})

@@ -31,7 +31,14 @@ def first_schedules(model: CostModel) -> Iterator[Schedule]:
     state = _Agglomeration(model)
     state.sweep(state.pointwise_chains, is_priced=False)
     state.sweep(state.attentions)
-    passes = state.epilogues, state.row_siblings, state.prologues, state.attentions, state.siblings, state.chains
+    passes = (
+        state.epilogues,
+        state.row_siblings,
+        state.prologues,
+        state.attentions,
+        state.siblings,
+        state.chains,
+    )
     for _ in range(_MOST_ROUNDS):
         is_changed = False
         for merges in passes:

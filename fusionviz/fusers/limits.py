@@ -47,5 +47,5 @@ def _floor(model: CostModel, ops: tuple[str, ...]) -> float:
     if not model.boundary(ops).size:
         return 0.0
     floor, hardware = model.kernel_floor(ops), model.hardware
-    moved = sum(floor.loaded_bytes.values()) + model.graph.tensor[ops[-1]].nbytes
+    moved = sum(floor.loaded_bytes.values()) + model.least_stored_bytes(ops[-1])
     return hardware.launch_time + max(floor.compute_time, moved / hardware.best_bandwidth)

@@ -128,7 +128,7 @@ class _Problem:
             return 0.0
         launching, compute, loaded = self._least(remaining)
         return launching + max(
-            compute, (loaded + self._space.bytes_of(stored)) / self._hardware.best_bandwidth
+            compute, (loaded + self._space.least_stored_bytes(stored)) / self._hardware.best_bandwidth
         )
 
     def _least_for(self, remaining: Tensors) -> tuple[float, float, int]:
@@ -197,7 +197,9 @@ class _Problem:
                 hot = self._retainable(outline.reads, state.remaining - own)
                 compute, loads, _ = self._pricer.least(ops)
                 loads = {self._storage.get(index, index): size for index, size in loads.items()}
-                moved = sum([loads[index] for index in loads.keys() - hot]) + space.bytes_of(stored & own)
+                moved = sum([loads[index] for index in loads.keys() - hot]) + space.least_stored_bytes(
+                    stored & own
+                )
                 latency = max(compute, moved / self._hardware.best_bandwidth)
                 earlier = self._floor(
                     state.remaining - own, stored - (own if space.model.stores_inner_results else ops)

@@ -46,7 +46,7 @@ class Pricer:
             storage = dict(placed.aliases)
             loads = {storage.get(index, index): size for index, size in loads.items()}
         moved = sum([size for index, size in loads.items() if index not in placed.resident])
-        moved += space.bytes_of(placed.fetched) + space.bytes_of(placed.stored)
+        moved += space.bytes_of(placed.fetched) + space.least_stored_bytes(placed.stored)
         return hardware.launch_time + max(compute, moved / hardware.best_bandwidth)
 
     def cannot_fit(self, placed: PlacedOps) -> bool:

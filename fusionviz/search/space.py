@@ -57,6 +57,7 @@ class Space:
         self.names = [each.name for each in ops] + [each.name for each in given]
         self.number = {name: index for index, name in enumerate(self.names)}
         self.sizes = [self.graph.tensor[name].nbytes for name in self.names]
+        self._stored_sizes = list(map(model.least_stored_bytes, self.names))
         self.sources = [self.numbered(op.inputs) for op in ops]
         self.readers = [self.numbered(self.graph.readers[name]) for name in self.names]
         self.outputs = self.numbered(name for name in self.graph.outputs if name in self.graph.op)
@@ -78,6 +79,9 @@ class Space:
 
     def bytes_of(self, tensors: Iterable[int]) -> int:
         return sum(map(self.sizes.__getitem__, tensors))
+
+    def least_stored_bytes(self, tensors: Iterable[int]) -> int:
+        return sum(map(self._stored_sizes.__getitem__, tensors))
 
     def results(self, tensors: Iterable[int]) -> Tensors:
         return frozenset([index for index in tensors if index < self.count])

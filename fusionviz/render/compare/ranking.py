@@ -28,9 +28,11 @@ def bound_text(entry: Entry) -> str:
     """How far a search's result is from the best possible; nothing for any other schedule."""
     if entry.fusion is None or entry.fusion.lower_bound is None or not entry.cost.feasible:
         return ""
-    if entry.fusion.optimal:
+    if entry.fusion.optimal and not entry.bound_gap:
         return "Proved optimal."
     bound = f"No schedule can beat {time_text(entry.fusion.lower_bound, entry.cost.hardware)}"
+    if entry.fusion.optimal:
+        return f"Proved optimal among schedules with automatic tiles. {bound}, whatever its tiles."
     if entry.bound_gap is None:
         return f"{bound}."
     return f"{bound}, and this is {percent_text(entry.bound_gap, 1)} above that."
