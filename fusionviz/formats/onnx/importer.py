@@ -14,7 +14,7 @@ import onnx
 from fusionviz.formats.onnx import masks
 from fusionviz.formats.onnx.constants import Constants
 from fusionviz.formats.onnx.decompositions import DECOMPOSITIONS
-from fusionviz.formats.onnx.parts import Parts
+from fusionviz.formats.onnx.parts import NodeParts
 from fusionviz.formats.onnx.subgraphs import inlined, taken_branch
 from fusionviz.formats.onnx.translate import OnnxNode, OpDraft, UnsupportedError, as_opaque, translate
 from fusionviz.formats.onnx.values import OnnxValues, dtype_of, is_standard, operands
@@ -142,7 +142,7 @@ class _Assembly:
         """The ops of a composite node. There are none if it is not one, or if its operands do not suit it."""
         if not results or node.kind not in self._rules or not is_standard(node.proto):
             return []
-        parts = Parts(self._names[results[min(results)]], self._taken, partial(_tensor, self._values))
+        parts = NodeParts(self._names[results[min(results)]], self._taken, partial(_tensor, self._values))
         try:
             made = self._rules[node.kind](parts, node)
             wanted = {name: source for position, name in results.items() if (source := made[position])}

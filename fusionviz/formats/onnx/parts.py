@@ -10,7 +10,7 @@ from fusionviz.ir.op import OpSpec, infer_op
 from fusionviz.ir.tensor import Tensor
 
 
-class Parts:
+class NodeParts:
     """An `Emitter` whose ops read ONNX values by their ONNX names."""
 
     def __init__(self, prefix: str, taken: Container[str], outer: Callable[[str], Tensor]) -> None:
