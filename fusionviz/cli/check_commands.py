@@ -1,5 +1,7 @@
-"""The commands that run schedules on this machine."""
+"""The commands that hold prices against real runs."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 from typing import Annotated
@@ -18,19 +20,21 @@ from fusionviz.cli.arguments import (
     with_options,
     with_schedules,
 )
-from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
+from fusionviz.cli.graph_flags import GraphFlags, LaunchFlag, with_graph_flags
 from fusionviz.cli.progress import share_progress
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute import calibration, verification
 from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.execute.measurement import ROUNDS
-from fusionviz.formats.document import Document
+from fusionviz.formats.document import Document, named_hardware
 from fusionviz.formats.hardware_file import hardware_file_data
 from fusionviz.formats.performance_file import performance_data
 from fusionviz.formats.text import dump_json, write_file
-from fusionviz.ir.errors import located
+from fusionviz.ir.errors import FusionvizError, located
+from fusionviz.ir.hardware import Hardware
 from fusionviz.project.performance import merged
 from fusionviz.render.export import checks
+from fusionviz.render.hardware.accuracy import residual_rows
 from fusionviz.render.hardware.fields import device_figures
 from fusionviz.render.units import sentence
 from fusionviz.tasks.measurement import Timings, time_schedules
@@ -70,16 +74,59 @@ def verify(
 
 
 @app.command()
-def calibrate(output_path: Output, as_json: AsJson = False) -> None:
-    """Measure this machine, and write it as a hardware file."""
-    with share_progress("Calibrating") as progress:
-        hardware = calibration.calibrate(progress)
-    write_file(output_path, dump_json(data := hardware_file_data(hardware)))
+def calibrate(
+    output_path: Output,
+    timings: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="FILE.csv", help="Fit to these times, and measure nothing."),
+    ] = None,
+    hardware: Annotated[
+        str | None, typer.Option(metavar="NAME_OR_FILE", help="With --from: the device that was timed.")
+    ] = None,
+    launch: Annotated[
+        LaunchFlag | None, typer.Option(help="With --from: the launch mode of the file that is written.")
+    ] = None,
+    tf32: Annotated[
+        bool | None, typer.Option("--tf32/--no-tf32", help="With --from: whether that file allows TF32.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure this machine, or fit a device to your own timings, and write a hardware file."""
+    if timings is not None and hardware is not None:
+        base = named_hardware(hardware).with_modes(launch and launch.value, tf32)
+        device, shown = _fitted(timings, base, output_path.stem)
+    elif timings is not None:
+        raise FusionvizError("--from needs --hardware, the preset or file whose constants are fitted")
+    elif (hardware, launch, tf32) != (None, None, None):
+        raise FusionvizError(
+            "--hardware, --launch and --tf32 need --from; without it, this machine is measured"
+        )
+    else:
+        with share_progress("Calibrating") as progress:
+            device, shown = calibration.calibrate(progress), calibration.MEASURED
+    write_file(output_path, dump_json(data := hardware_file_data(device)))
     if as_json:
         output.print_json(data)
         return
-    figures = (each for each in device_figures(hardware) if each.path[0] in calibration.MEASURED)
-    output.print_rows([{hardware.name: each.label, "": f"{each.value:g}"} for each in figures])
+    figures = (each for each in device_figures(device) if each.path[0] in shown)
+    output.print_rows([{device.name: each.label, "": f"{each.value:g}"} for each in figures])
+    if device.fit:
+        print()
+        output.print_rows(residual_rows(device.fit))
+
+
+def _fitted(timings: Path, base: Hardware, name: str) -> tuple[Hardware, Collection[str]]:
+    """The device with its constants fitted to the table, and the names of those constants."""
+    from fusionviz.fitting.calibration import fit_constants  # SciPy's optimisers are slow to import.
+    from fusionviz.fitting.constants import constants_of
+    from fusionviz.fitting.timings import read_timings
+
+    rows = read_timings(timings, base.name)
+    with share_progress("Fitting") as progress:
+        device, _, warnings = fit_constants(rows, base, name, progress)
+    output.print_warnings(warnings)
+    source = f"Fitted to {timings.name}, starting from {base.name}. {base.source}".strip()
+    return replace(device, source=source), [each.field for each in constants_of(base)]
 
 
 @app.command()

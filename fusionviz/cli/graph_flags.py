@@ -12,6 +12,7 @@ import typer
 from fusionviz.cli import output
 from fusionviz.cli.arguments import parse_pairs
 from fusionviz.cost.dtypes import WHAT_IF_DTYPES
+from fusionviz.ir.hardware import LAUNCH_MODES
 from fusionviz.ir.presets import PRESET_NAMES
 from fusionviz.project.project import Project
 from fusionviz.tasks.loader import Opening, parse_shape
@@ -19,10 +20,7 @@ from fusionviz.tasks.loader import Opening, parse_shape
 _Function = Callable[..., None]
 
 
-class LaunchFlag(StrEnum):
-    GRAPH = "graph"
-    STREAM = "stream"
-    EAGER = "eager"
+LaunchFlag = StrEnum("LaunchFlag", LAUNCH_MODES)  # type: ignore[misc]
 
 
 @dataclass(frozen=True)

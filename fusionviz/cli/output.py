@@ -83,7 +83,7 @@ def print_cost(entry: Entry) -> None:
             time_text(kernel.latency, hardware).removesuffix(" cycles"),
             kernel.bound,
             bytes_text(kernel.bytes_moved),
-            bytes_text(kernel.peak_fast_bytes) + ("" if kernel.fits else " !"),
+            bytes_text(kernel.needed_fast_bytes) + ("" if kernel.fits else " !"),
         )
         for index, kernel in enumerate(cost.kernels)
     ]

@@ -1,14 +1,17 @@
 """Which loads a shared cache serves.
 
 A loop that does not move a region reads the same data at each of its steps. All the data that the loop
-re-reads competes for the cache, and the share that fits is served from it.
+re-reads competes for the cache, and the share that fits is served from it. A GPU also runs its tiles in
+square groups, one tile on each core, and a group reads what its tiles share only once.
 """
 
 from collections.abc import Mapping, Sequence
+from math import isqrt
 from typing import NamedTuple
 
-from fusionviz.tiling.batch import Num, minimum
-from fusionviz.tiling.regions import LoopId, Region
+from fusionviz.ir.hardware import Hardware
+from fusionviz.tiling.batch import Num, ceil_div, minimum
+from fusionviz.tiling.regions import LoopContext, LoopId, Region
 
 
 class CachedLoad(NamedTuple):
@@ -20,7 +23,9 @@ class CachedLoad(NamedTuple):
     tile_loop: int
 
 
-def misses(loads: Sequence[CachedLoad], sizes: Mapping[int, int], room: int) -> list[Num]:
+def misses(
+    loads: Sequence[CachedLoad], sizes: Mapping[int, int], room: int, context: LoopContext, hardware: Hardware
+) -> list[Num]:
     """For each load, the bytes that come from slow memory."""
     passes = [_passes(load) for load in loads]
     spans: dict[LoopId, Num] = {}
@@ -33,6 +38,8 @@ def misses(loads: Sequence[CachedLoad], sizes: Mapping[int, int], room: int) -> 
     for load, (once, repeats) in zip(loads, passes, strict=True):
         times: Num = 1
         for loop_id, (steps, _) in repeats.items():
+            if hardware.runs_thread_blocks and loop_id[0] in context.parallel:
+                steps = ceil_div(steps, isqrt(hardware.cores))
             times = times * (steps - (steps - 1) * minimum(room / (spans[loop_id] + 1e-9), 1))
         # Halos and other buffers of the tensor overlap what was read just before, so they hit the cache.
         first = minimum(once, unread[load.tensor])

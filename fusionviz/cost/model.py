@@ -1,6 +1,6 @@
 """The default cost model: checks a schedule, places its tensors and prices each distinct kernel once."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import ceil
@@ -11,6 +11,7 @@ from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.cost.tiles import TileChooser, likely_tiles
 from fusionviz.cost.timing import KernelTiming
 from fusionviz.cost.traffic import Traffic
+from fusionviz.cost.warm_cache import WarmCache
 from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import DEFAULT_RULES, Graph
 from fusionviz.ir.hardware import Hardware
@@ -88,6 +89,16 @@ class TileModel(CostModel):
         )
         return {names[index]: share for index, share in needed_shares(body, kept, appends).items()}
 
+    def warm_shares(self, ops: tuple[str, ...], room: int | None = None) -> Mapping[str, float]:
+        room = self.hardware.cache_capacity if room is None else room
+        if not (room and self.hardware.runs_thread_blocks):
+            return {}
+        return self._warm_cache.shares(ops, room)
+
+    @cached_property
+    def _warm_cache(self) -> WarmCache:
+        return WarmCache(self.graph)
+
     def _compute_once(self, name: str) -> float:
         """The least compute time of an op: a single tile has the least padding and the fewest steps."""
         return self._compute_whole(self._placed(self._body((name,))[1], Roles()))
@@ -115,7 +126,12 @@ class TileModel(CostModel):
         if self.boundary(ops).size:
             room = hardware.core_capacity - hardware.core_share(held) if tile is None else 0
             cache_room = max((hardware.cache_capacity or 0) - held, 0)
-            kernel = self._placed(body, Roles.of(names, body, placement, hardware))
+            roles = Roles.of(names, body, placement, hardware)
+            if warm := self.warm_shares(ops, cache_room):
+                # What a kernel fetches to retain comes from slow memory, or no kernel might pay for it.
+                loaded = (at for at, name in enumerate(names) if name in warm and at not in roles.resident)
+                roles = roles._replace(warm=tuple([(at, warm[names[at]]) for at in loaded]))
+            kernel = self._placed(body, roles)
             cost = self._priced(
                 kernel,
                 tile,
@@ -171,11 +187,13 @@ class TileModel(CostModel):
             latency=float(timing.latency) + waiting,
             launch_time=float(timing.launch_time) + waiting,
             compute_time=float(timing.compute_time),
-            memory_time=max(timing.slow_time, timing.cache_time),
+            memory_time=float(timing.memory_time),
             cache_time=timing.cache_time,
             bytes_loaded=loaded,
             bytes_stored=traffic.bytes_moved - loaded,
             peak_fast_bytes=traffic.buffer_bytes,
+            shared_bytes=ceil(timing.needed_bytes) if self.hardware.runs_thread_blocks else None,
+            demands=tuple(timing.demands),
             tiles=traffic.tiles,
             overflows=(("registers", _REGISTER_BYTES * spilled),),
             steps=traffic.steps,

@@ -115,7 +115,16 @@ class CostModel(ABC):
 
     def kernel_floor(self, ops: tuple[str, ...]) -> KernelFloor:
         compute, reads = self.floor(ops)
-        return KernelFloor(compute, {name: self.graph.tensor[name].nbytes for name in reads}, {})
+        warm = self.warm_shares(ops)
+        loaded = {name: int(self.graph.tensor[name].nbytes * (1 - warm.get(name, 0))) for name in reads}
+        return KernelFloor(compute, loaded, {})
+
+    def warm_shares(self, ops: tuple[str, ...], room: int | None = None) -> Mapping[str, float]:
+        """The share of each tensor that these ops, as one kernel, find in the cache and need not load.
+
+        `room` is the part of the cache that retained tensors leave free, by default all of it.
+        """
+        return {}
 
     def price(self, schedule: Schedule) -> ScheduleCost:
         return self.price_flow(self.dataflow(schedule))
@@ -177,7 +186,9 @@ class CostModel(ABC):
         hardware, cache = self.hardware, self.hardware.cache_capacity or 0
         peak = cost.peak_fast_bytes + hardware.core_share(held)
         cached = held if cache else 0
-        over = ("fast memory", peak - hardware.core_capacity), ("cache", cached - cache)
+        shared = None if cost.shared_bytes is None else cost.shared_bytes + hardware.core_share(held)
+        needed = peak if shared is None else shared
+        over = ("fast memory", needed - hardware.core_capacity), ("cache", cached - cache)
         overflows = tuple([(place, size) for place, size in (*over, *cost.overflows) if size > 0])
         return KernelCost(  # `dataclasses.replace` would slow the pricing of a repeated layer by a tenth.
             tile=cost.tile,
@@ -195,6 +206,8 @@ class CostModel(ABC):
             bytes_loaded=cost.bytes_loaded,
             bytes_stored=cost.bytes_stored,
             _uses=cost._uses,
+            demands=cost.demands,
+            shared_bytes=shared,
             ops=ops,
             _names=names,
             resident=placement.resident,

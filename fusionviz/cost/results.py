@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from fusionviz.cost.demand import LoopDemand
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Depths, Kernel, Order, TileChoice
 from fusionviz.ir.tensor import Shape
@@ -78,6 +79,15 @@ class KernelCost:
     """The number of regions and depth slices that are computed, under the default rules."""
     split: int | None = None
     """None if no reduction is split."""
+    shared_bytes: int | None = None
+    """On a GPU, the shared memory that a tile needs: with its stages, less what is in registers."""
+    demands: tuple[LoopDemand, ...] = field(default=(), repr=False, compare=False)
+    """What each tile loop asks of the device, under the default rules."""
+
+    @property
+    def needed_fast_bytes(self) -> int:
+        """What must fit in one core's fast memory."""
+        return self.peak_fast_bytes if self.shared_bytes is None else self.shared_bytes
 
     @property
     def depths(self) -> Depths:
@@ -110,6 +120,11 @@ class KernelCost:
     @property
     def cached_bytes(self) -> int:
         return sum(use.cached_bytes for use in self._uses)
+
+    @property
+    def warm_bytes(self) -> int:
+        """The part of `bytes_loaded` that is still in a GPU's cache, and takes no time in slow memory."""
+        return round(sum(loop.warm_bytes for loop in self.demands))
 
     @property
     def flops(self) -> float:
@@ -150,6 +165,7 @@ class KernelCost:
         head |= {"order": self.order} if self.order else {}
         head |= {"split": self.split} if self.split else {}
         head |= {"depths": dict(self.depths)} if self.depths else {}
+        head |= {} if self.shared_bytes is None else {"shared_bytes": self.shared_bytes, "warm_bytes": self.warm_bytes}
         cache = ("cached_bytes", "peak_cache_bytes") if with_cache else ()
         return head | {name: getattr(self, name) for name in (*times, *sizes, *cache)}
 
@@ -183,6 +199,10 @@ class ScheduleCost:
     @cached_property
     def peak_fast_bytes(self) -> int:
         return max((kernel.peak_fast_bytes for kernel in self.kernels), default=0)
+
+    @cached_property
+    def needed_fast_bytes(self) -> int:
+        return max((kernel.needed_fast_bytes for kernel in self.kernels), default=0)
 
     def to_json(self) -> dict[str, Any]:
         with_cache = bool(self.hardware.cache_capacity)

@@ -1,70 +1,123 @@
-"""The time that a tiled kernel takes, and the room that it needs, from what it moves and computes."""
+"""The time that a tiled kernel takes. docs/devices.md states the rules."""
 
-from fusionviz.cost.traffic import LoopTraffic, Traffic
+from collections.abc import Iterable
+from functools import reduce
+
+from fusionviz.cost.demand import LoopDemand, loop_demands
+from fusionviz.cost.traffic import Traffic
 from fusionviz.ir.hardware import Hardware
-from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum
+from fusionviz.ir.op import Op
+from fusionviz.tiling.batch import Num, maximum, minimum
+
+_LOADS_IN_FLIGHT = 4
+"""How many loads into one buffer a tile can have under way."""
+
+
+class LoopTiming:
+    """The parts of one tile loop's time, in cycles."""
+
+    __slots__ = (
+        "cache",
+        "compute",
+        "matrix",
+        "memory",
+        "rows",
+        "slow",
+        "start",
+        "total",
+        "vector",
+        "waiting",
+    )
+
+    def __init__(self, demand: LoopDemand, hardware: Hardware) -> None:
+        busy = hardware.compute_efficiency * demand.occupancy
+        self.matrix: Num = demand.matrix_time / busy
+        self.vector: Num = demand.vector_time / busy
+        self.slow: Num = demand.slow_bytes / hardware.reached_bandwidth
+        self.cache: Num = 0.0
+        if hardware.cache_bandwidth is not None:
+            # Each core has its own port to the cache, so idle cores leave part of its bandwidth unused.
+            bandwidth = hardware.cache_bandwidth * hardware.memory_efficiency
+            self.cache = demand.core_bytes / (bandwidth * demand.occupancy)
+        self.compute: Num = self.matrix + self.vector + demand.step_time / demand.occupancy
+        self.memory: Num = maximum(self.slow, self.cache)
+        self.start: Num = 0.0
+        """The latency that nothing hides, before the first tiles have their data and after the last."""
+        self.waiting: Num = 0.0
+        """The time in which the cores would have loads in flight, even with unlimited bandwidth."""
+        self.rows: Num = 0.0
+        if hardware.runs_thread_blocks:
+            self._apply_gpu_rules(demand, hardware, busy)
+            working = maximum(_overlapped(self.compute, self.memory, hardware), self.rows)
+            self.total: Num = self.start + maximum(working, self.waiting)
+        else:
+            self.total = _overlapped(self.compute, self.memory, hardware)
+
+    def _apply_gpu_rules(self, demand: LoopDemand, hardware: Hardware, busy: Num) -> None:
+        latency, later_links = hardware.memory_latency, maximum(demand.chain - 1, 0)
+        # A thin tile reads more operands from shared memory for each flop.
+        operand_time = hardware.half_rate_tile / 2 * (demand.time_over_rows + demand.time_over_columns)
+        # Warps divide a chain of contractions by rows, so a tile with few rows leaves matrix units idle.
+        padded_time = minimum(later_links, 1) * hardware.chain_rows * demand.time_over_rows
+        matrix = maximum(demand.matrix_time + operand_time, padded_time) / busy
+        exponentials = demand.exponential_time / demand.occupancy
+        arithmetic = _overlapped(self.compute - self.matrix + matrix, exponentials, hardware)
+        self.matrix, self.vector = matrix, maximum(self.vector, exponentials)
+
+        prologue = minimum(demand.chain, 1) * latency + later_links * hardware.chain_latency
+        self.compute = arithmetic + prologue * (demand.rounds - 1)
+        relaunch = demand.follows_split * (hardware.kernel_launch_cost + latency)
+        self.start = demand.is_first * latency + relaunch + prologue
+        self.waiting = latency * (demand.rounds * (1 + (demand.loads - 1) / _LOADS_IN_FLIGHT) - 1)
+        self.rows = demand.row_time * hardware.row_cost / demand.occupancy
+
+
+def _overlapped(first: Num, second: Num, hardware: Hardware) -> Num:
+    longer = maximum(first, second)
+    return longer + (1 - hardware.overlap) * minimum(first, second) if hardware.overlap < 1 else longer
+
+
+def launch_overhead(ops: Iterable[Op], hardware: Hardware) -> float:
+    return max(hardware.op_cost(op).launch_overhead for op in ops) if hardware.op_costs else 0
 
 
 class KernelTiming:
     """Times are in cycles. For a batch of tiles, each figure is an array."""
 
     def __init__(self, traffic: Traffic, hardware: Hardware) -> None:
-        self.traffic, self._hardware, self._body = traffic, hardware, traffic.body
-        self.launch_time = hardware.launch_time
-        if hardware.op_costs:
-            self.launch_time += max(hardware.op_cost(op).launch_overhead for op in self._body.ops)
-        self.compute_time: Num = 0
-        self.cache_time: Num = 0.0
-        self.core_bytes: Num = 0
+        self.traffic, self._hardware = traffic, hardware
+        self.launch_time = hardware.launch_time + launch_overhead(traffic.body.ops, hardware)
+        self.demands = loop_demands(traffic, hardware)
+        self.loops = [LoopTiming(demand, hardware) for demand in self.demands]
+        self.latency: Num = self.launch_time + sum([loop.total for loop in self.loops])
+
+    @property
+    def compute_time(self) -> Num:
+        return sum([maximum(loop.compute, loop.rows) for loop in self.loops])
+
+    @property
+    def cache_time(self) -> Num:
+        return sum([loop.cache for loop in self.loops])
+
+    @property
+    def memory_time(self) -> Num:
+        slow, waiting = sum([loop.slow for loop in self.loops]), sum([loop.waiting for loop in self.loops])
+        return maximum(maximum(slow, waiting), self.cache_time)
+
+    @property
+    def core_bytes(self) -> Num:
         """Everything that enters or leaves the cores."""
-        all_slow_bytes = longer = shorter = 0
-        for loop in traffic.loops:
-            occupancy = self._occupancy(loop)
-            slow_bytes = sum(self._scaled(each.tensor, each.slow_bytes) for each in loop.transfers)
-            core_bytes = sum(self._scaled(each.tensor, each.core_bytes) for each in loop.transfers)
-            computing = self._compute_time(loop) / occupancy
-            moving = slow_bytes / hardware.reached_bandwidth
-            if hardware.cache_bandwidth is not None:
-                # Each core has its own port to the cache, so idle cores leave part of its bandwidth unused.
-                caching = core_bytes / (hardware.cache_bandwidth * hardware.memory_efficiency * occupancy)
-                self.cache_time, moving = self.cache_time + caching, maximum(moving, caching)
-            self.compute_time, self.core_bytes = self.compute_time + computing, self.core_bytes + core_bytes
-            all_slow_bytes = all_slow_bytes + slow_bytes
-            longer = longer + maximum(computing, moving)
-            shorter = shorter + minimum(computing, moving) if hardware.overlap < 1 else 0
-        self.slow_time: Num = all_slow_bytes / hardware.reached_bandwidth
-        self.latency: Num = self.launch_time + longer + (1 - hardware.overlap) * shorter
+        return sum([demand.core_bytes for demand in self.demands])
+
+    @property
+    def needed_bytes(self) -> Num:
+        """The fast memory that a tile needs. On a GPU, each loop has the shared memory to itself."""
+        if not self._hardware.runs_thread_blocks:
+            return self.traffic.buffer_bytes
+        return reduce(maximum, [demand.shared_bytes for demand in self.demands])
 
     @property
     def footprint(self) -> Num:
-        """The buffers' bytes, or more than any memory holds if accumulators overflow the registers."""
+        """The needed bytes, or more than any memory holds if accumulators overflow the registers."""
         spilled = maximum(self.traffic.accumulators - self._hardware.most_accumulators, 0)
-        return self.traffic.buffer_bytes + 1e30 * spilled
-
-    def _occupancy(self, loop: LoopTraffic) -> Num:
-        """The share of the cores' time that the tiles fill.
-
-        Tiles run in waves of one for each core, and a wave lasts as long as a full tile.
-        """
-        if (cores := self._hardware.cores) == 1 or loop.tile is None:
-            return 1
-        return loop.full_tiles / (ceil_div(loop.parallel_tiles, cores) * cores)
-
-    def _compute_time(self, loop: LoopTraffic) -> Num:
-        total: Num = 0.0
-        for work in loop.work:
-            step_time = self._hardware.step_time(self._body.ops[work.op])
-            total = total + work.flops / self._rate(work.op) + work.steps * step_time
-        return total
-
-    def _rate(self, index: int) -> float:
-        hardware, op = self._hardware, self._body.ops[index]
-        dtype = self._body.dtypes[index] if hardware.matrix_rates or hardware.vector_rates else ""
-        return hardware.reached_rate(op.runs_at_matrix_rate, dtype) * hardware.op_cost(op).parallel_efficiency
-
-    def _scaled(self, index: int, nbytes: Num) -> Num:
-        """A tensor moves at the bandwidth of the op that stores it, or of the slowest op that reads it."""
-        if not self._hardware.op_costs:
-            return nbytes
-        movers = [index] if index < len(self._body.ops) else self._body.readers[index]
-        return nbytes / min(self._hardware.op_cost(self._body.ops[op]).bandwidth_factor for op in movers)
+        return self.needed_bytes + 1e30 * spilled

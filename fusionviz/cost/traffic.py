@@ -95,6 +95,7 @@ class Traffic:
     ) -> None:
         """`cache_room` is the part of the shared cache that retained tensors leave free."""
         self._kernel, self.body, self._hardware, self._context = kernel, kernel.body, hardware, context
+        self.warm = kernel.warm
         self._has_cache = hardware.cache_capacity is not None
         self.loops = [LoopTraffic() for _ in kernel.tile_loops]
         self.tensors = [TensorTraffic() for _ in self.body.tensors]
@@ -180,7 +181,7 @@ class Traffic:
         if self._has_cache and cache_room:
             sizes = {load.tensor: self.body.tensors[load.tensor].nbytes for load in loads}
             sizes |= {index: self.tensors[index].partial_bytes for index in tiling.partials}
-            missed = list(map(nearest, misses(loads, sizes, cache_room)))
+            missed = list(map(nearest, misses(loads, sizes, cache_room, self._context, self._hardware)))
         for load, nbytes in zip(loads, missed, strict=True):
             counted = self.tensors[load.tensor]
             counted.loaded_bytes = counted.loaded_bytes + nbytes

@@ -27,6 +27,18 @@ class OpCostEntry(Record):
     step_overhead: Number = 0
 
 
+class ResidualsEntry(Record):
+    count: Whole
+    median: Number
+    high: Number
+
+
+class FitEntry(Record):
+    device: Name
+    overall: ResidualsEntry
+    kinds: dict[str, ResidualsEntry] = Field(default_factory=dict)
+
+
 class HardwareFile(Record):
     format: Literal["fusionviz.hardware"] | None = None
     version: Literal[1] = 1
@@ -62,6 +74,14 @@ class HardwareFile(Record):
     tf32: bool = False
     tf32_rate: Number | None = None
     gpu_rules: bool = False
+    pipeline_stages: Whole = 1
+    exponential_rate: Number | None = None
+    memory_latency: Number = 0
+    half_rate_tile: Number = 0
+    chain_rows: Number = 0
+    chain_latency: Number = 0
+    row_cost: Number = 0
+    fit: FitEntry | None = None
 
 
 def read_hardware(data: Any, tensor_bytes: int | None = None) -> Hardware:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf, isfinite
+from typing import Any
 
 from fusionviz.ir.attributes import Attributes
 from fusionviz.ir.definition import OPS, canonical_kind
@@ -52,6 +53,42 @@ class OpCost:
 
 
 IDEAL_COST = OpCost()
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """How far the prices of one kind of kernel were from its measured times."""
+
+    count: int
+    median: float
+    """Of |predicted ÷ measured − 1|."""
+    high: float
+    """The 90th percentile of the same."""
+
+    def __post_init__(self) -> None:
+        _check("count", self.count, 1)
+        _check("median", self.median, 0)
+        _check("high", self.high, self.median)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The measurements to which a device's constants were fitted."""
+
+    device: str
+    """The name of the hardware that was measured. Hardware of another name only borrows its constants."""
+    overall: Residuals
+    kinds: Mapping[str, Residuals] = _NOTHING
+    """By kind of kernel."""
+
+    def __post_init__(self) -> None:
+        def parsed(value: Any) -> Residuals:
+            return value if isinstance(value, Residuals) else Residuals(**value)
+
+        object.__setattr__(self, "overall", parsed(self.overall))
+        object.__setattr__(
+            self, "kinds", Attributes({kind: parsed(each) for kind, each in self.kinds.items()})
+        )
 
 
 @dataclass(frozen=True)
@@ -109,17 +146,36 @@ class Hardware:
     tf32_rate: float | None = None
     gpu_rules: bool = False
     """Whether kernels are written as for a GPU: rows are streamed, masks come from indices, a cache is
-    appended to in place, and automatic tiles are powers of two."""
+    appended to in place, and automatic tiles are powers of two. With several cores, the figures below
+    apply too."""
+    pipeline_stages: int = 1
+    """The copies that shared memory holds of a buffer that a tile loads again and again."""
+    exponential_rate: float | None = None
+    """Exponentials a cycle. None means that they cost only their flops."""
+    memory_latency: float = 0
+    """The cycles from a load's issue to its data."""
+    half_rate_tile: float = 0
+    """The side of the square tile that reaches half the matrix rate."""
+    chain_rows: float = 0
+    """Where one contraction feeds another, a tile with fewer rows takes as long as one with this many."""
+    chain_latency: float = 0
+    """The cycles that each further contraction of a chain adds to the start of a tile."""
+    row_cost: float = 0
+    """A softmax or norm of loaded rows takes at least the time of this many vector flops an element."""
+    fit: Fit | None = field(default=None, compare=False)
+    """None if the constants were not fitted to measurements."""
 
     def __post_init__(self) -> None:
         for name in ("native_tile", "assumed"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
-        for name in ("fast_mem_capacity", "max_fusion_depth", "native_depth", "cores"):
+        for name in ("fast_mem_capacity", "max_fusion_depth", "native_depth", "cores", "pipeline_stages"):
             _check(name, getattr(self, name), 1)
         for name in ("slow_mem_bandwidth", "matrix_rate", "vector_rate"):
             _check(name, getattr(self, name), _SMALLEST)
         for name in ("kernel_launch_cost", "stream_launch_cost", "eager_launch_cost", "step_cost"):
             _check(name, getattr(self, name) or 0, 0)
+        for name in ("memory_latency", "half_rate_tile", "chain_rows", "chain_latency", "row_cost"):
+            _check(name, getattr(self, name), 0)
         for name in ("compute_efficiency", "memory_efficiency"):
             _check(name, getattr(self, name), _SMALLEST, 1)
         _check("overlap", self.overlap, 0, 1)
@@ -131,6 +187,7 @@ class Hardware:
             "threads_per_block",
             "registers",
             "tf32_rate",
+            "exponential_rate",
         ):
             if (value := getattr(self, name)) is not None:
                 _check(name, value, _SMALLEST)
@@ -155,6 +212,9 @@ class Hardware:
         self._settle_tables()
 
     def _settle_tables(self) -> None:
+        if isinstance(self.fit, Mapping):
+            with located("fit"):
+                object.__setattr__(self, "fit", Fit(**self.fit))
         for name in ("matrix_rates", "vector_rates"):
             with located(name):
                 rates = {canonical_dtype(dtype): rate for dtype, rate in getattr(self, name).items()}
@@ -176,7 +236,8 @@ class Hardware:
         """The same device, used in another way. None leaves a mode as it is."""
         if launch is None and tf32 is None:
             return self
-        return replace(self, launch=launch or self.launch, tf32=self.tf32 if tf32 is None else tf32)
+        launch = self.launch if launch is None else launch
+        return replace(self, launch=launch, tf32=self.tf32 if tf32 is None else tf32)
 
     @property
     def launch_modes(self) -> list[str]:
@@ -209,6 +270,11 @@ class Hardware:
 
     def seconds(self, cycles: float) -> float | None:
         return None if self.clock_hz is None else cycles / self.clock_hz
+
+    @cached_property
+    def runs_thread_blocks(self) -> bool:
+        """Whether a tile is timed as a GPU's thread block: with sectors, stages, latency and a warm cache."""
+        return self.gpu_rules and self.cores > 1
 
     @cached_property
     def core_capacity(self) -> int:
@@ -251,9 +317,12 @@ class Hardware:
         return op.work if flops is None or op.flops is not None else flops * op.terms * op.result.elements
 
     def reached_rate(self, contracts: bool, dtype: str) -> float:
+        return self.peak_rate(contracts, dtype) * self.compute_efficiency
+
+    def peak_rate(self, contracts: bool, dtype: str) -> float:
         if self.tf32 and self.tf32_rate and contracts and dtype == "float32":
-            return self.tf32_rate * self.compute_efficiency
+            return self.tf32_rate
         rates, usual = (
             (self.matrix_rates, self.matrix_rate) if contracts else (self.vector_rates, self.vector_rate)
         )
-        return (rates.get(dtype, usual) if rates else usual) * self.compute_efficiency
+        return rates.get(dtype, usual) if rates else usual

@@ -25,6 +25,9 @@ _TEACHING_MACHINES = {
     "expert": _teaching(2.5, 6, 5000, 4),
 }
 _DEVICES = json.loads(Path(__file__).with_name("devices.json").read_text(encoding="utf-8"))
+FITTED_FILE = Path(__file__).with_name("fitted.json")
+"""The GPUs' constants, in cycles. `python -m tests.support.refit` writes it."""
+_FITTED = json.loads(FITTED_FILE.read_text(encoding="utf-8"))
 PRESET_NAMES: tuple[str, ...] = (*_TEACHING_MACHINES, *_DEVICES)
 
 
@@ -32,9 +35,22 @@ def preset(name: str, tensor_bytes: int | None = None) -> Hardware:
     """A preset by name. A teaching machine's fast memory is a count of tensors of `tensor_bytes`."""
     key = name.lower()
     if key in _DEVICES:
-        return Hardware(name=key, **in_cycles(_DEVICES[key]))
+        return _with_fitted_constants(data_sheet(key))
     if key not in _TEACHING_MACHINES:
         raise HardwareError(unknown("hardware preset", name, PRESET_NAMES))
     machine = _TEACHING_MACHINES[key]
     capacity = machine.fast_mem_capacity * (tensor_bytes or TEACHING_TENSOR_BYTES) // TEACHING_TENSOR_BYTES
     return replace(machine, fast_mem_capacity=capacity, name=key)
+
+
+def data_sheet(name: str) -> Hardware:
+    """A real device before calibration, with assumed values for its constants."""
+    return Hardware(name=name, **in_cycles(_DEVICES[name]))
+
+
+def _with_fitted_constants(device: Hardware) -> Hardware:
+    if (fitted := _FITTED.get(device.name)) is None:
+        return device
+    is_own = fitted["fit"]["device"] == device.name
+    assumed = tuple(each for each in device.assumed if not (is_own and each in fitted))
+    return replace(device, **fitted, assumed=assumed)

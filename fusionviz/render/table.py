@@ -24,7 +24,7 @@ def table_rows(schedule: Schedule, cost: ScheduleCost) -> list[dict[str, Any]]:
             f"Loaded ({size_name})": round(priced.bytes_loaded / size, 1),
             "Stored": round(priced.bytes_stored / size, 1),
             "Re-read": round(priced.reread_bytes / size, 1),
-            "Peak fast": round(priced.peak_fast_bytes / size, 1),
+            "Peak fast": round(priced.needed_fast_bytes / size, 1),
             "Recomputed (flop)": round(priced.recomputed_flops),
             "Fits": "yes" if priced.fits else "no",
         }

@@ -139,11 +139,10 @@ class _Problem:
             op for op in self._free if self._storage[op] in remaining and self._leads_into(op, remaining)
         ]
         compute, reads = space.model.floor(space.named(remaining.union(between)))
-        return (
-            launches * hardware.launch_time,
-            compute,
-            space.bytes_of(self._stored_as(space.numbered(reads))),
-        )
+        loaded = self._stored_as(space.numbered(reads))
+        if hardware.runs_thread_blocks:  # What another op reads too may be warm in the cache.
+            loaded = frozenset([index for index in loaded if self._readers[index] <= remaining])
+        return launches * hardware.launch_time, compute, space.bytes_of(loaded)
 
     def _leads_into(self, op: int, ops: Tensors) -> bool:
         readers = self._space.readers[op]

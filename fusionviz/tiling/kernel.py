@@ -119,6 +119,8 @@ class Roles(NamedTuple):
     """Pairs of tensors from outside that have the same storage and shape under two names."""
     in_place: frozenset[int] = frozenset()
     """The updates that write only their new part."""
+    warm: tuple[tuple[int, float], ...] = ()
+    """The tensors from outside that an earlier kernel left in the shared cache, each with its share."""
 
     @classmethod
     def of(
@@ -174,6 +176,7 @@ class PlacedKernel:
         self.same_as, self.in_place = dict(roles.same_as), roles.in_place
         self.appends = self.in_place - body.scatters if self.in_place else self.in_place
         """The concats that store only what they add to a cache. Readers here see them as views."""
+        self.warm = dict(roles.warm)
         self.covered: set[int] = set()
         """The tensors of which every tiling computes or reads every element."""
         self.reads_everything = True

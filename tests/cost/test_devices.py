@@ -120,22 +120,22 @@ def test_a_fused_kernel_moves_right_on_the_roofline():
 
 
 @pytest.mark.parametrize(
-    ("name", "fp16_tflops", "gb_s", "cores", "core_kb", "cache_mb"),
+    ("name", "fp16_tflops", "gb_s", "cores", "core_kib", "cache_mb"),
     [
         ("a100", 312, 2039, 108, 164, 40),
         ("a100-40gb", 312, 1555, 108, 164, 40),
         ("h100", 989.4, 3350, 132, 228, 50),
         ("rtx-4090", 165.2, 1008, 128, 100, 72 * 1.024**2),
         ("jetson-agx-orin", 42.5, 204.8, 16, 164, 4),
-        ("tpu-v5e", 197, 820, 1, 128 * 1024 * 1.024, 0),
+        ("tpu-v5e", 197, 820, 1, 128 * 1024, 0),
     ],
 )
-def test_presets_have_their_data_sheets_figures(name, fp16_tflops, gb_s, cores, core_kb, cache_mb):
+def test_presets_have_their_data_sheets_figures(name, fp16_tflops, gb_s, cores, core_kib, cache_mb):
     device = preset(name)
     rates = device.matrix_rates["float16"] / 1e12, device.slow_mem_bandwidth / 1e9
     assert [rate * device.clock_hz for rate in rates] == pytest.approx([fp16_tflops, gb_s])
-    sizes = device.cores, device.core_capacity / 1e3, (device.cache_capacity or 0) / 1e6
-    assert sizes == pytest.approx((cores, core_kb, cache_mb))
+    sizes = device.cores, device.core_capacity / 1024, (device.cache_capacity or 0) / 1e6
+    assert sizes == pytest.approx((cores, core_kib, cache_mb))
 
 
 @pytest.mark.parametrize("name", PRESET_NAMES)

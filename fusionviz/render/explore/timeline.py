@@ -26,7 +26,7 @@ def fast_memory_title(hardware: Hardware) -> str:
 
 def timeline_data(entry: Entry) -> dict[str, Any]:
     graph, kernels, hardware = entry.flow.graph, entry.cost.kernels, entry.cost.hardware
-    fast = [kernel.peak_fast_bytes for kernel in kernels]
+    fast = [kernel.needed_fast_bytes for kernel in kernels]
     retained = [kernel.peak_fast_bytes - kernel.buffer_bytes if kernel.resident else 0 for kernel in kernels]
     tracks = [_track("Fast memory", fast, retained, hardware.core_capacity)]
     if hardware.cache_capacity:

@@ -73,7 +73,7 @@ def _facts(priced: KernelCost, hardware: Hardware) -> Iterator[str]:
     )
     yield f"Loads {priced.bytes_loaded:,} bytes, stores {priced.bytes_stored:,}"
     excess = "" if priced.fits else f". **It does not fit: {excess_text(priced)}**"
-    yield f"Peak fast memory: {priced.peak_fast_bytes:,} of {hardware.core_capacity:,} bytes{excess}"
+    yield f"Peak fast memory: {priced.needed_fast_bytes:,} of {hardware.core_capacity:,} bytes{excess}"
     yield f"Recomputed: {flops_text(priced.recomputed_flops) if priced.recomputed_flops >= 1 else 'nothing'}"
     yield f"Resident: {', '.join(map(markdown_text, priced.resident)) or 'nothing'}"
 

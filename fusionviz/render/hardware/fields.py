@@ -40,7 +40,24 @@ _LABELS: dict[FigurePath, str] = {
     ("threads_per_block",): "Threads a block",
     ("registers",): "Registers a core",
     ("clock_hz",): "Clock",
+    ("gpu_rules",): "GPU rules (1: on, 0: off)",
+    ("pipeline_stages",): "Pipeline stages",
+    ("exponential_rate",): "Exponentials",
+    ("memory_latency",): "Memory latency",
+    ("half_rate_tile",): "Tile side that reaches half the matrix rate",
+    ("chain_rows",): "Least rows in a chain of matmuls",
+    ("chain_latency",): "Start of each further matmul in a chain",
+    ("row_cost",): "Flops for an element of a softmax or norm",
 }
+_ONLY_UNDER_GPU_RULES = (
+    "pipeline_stages",
+    "exponential_rate",
+    "memory_latency",
+    "half_rate_tile",
+    "chain_rows",
+    "chain_latency",
+    "row_cost",
+)
 _OP_LABELS = {
     "flops": "Flops for each element and term",
     "bandwidth_factor": "Bandwidth factor",
@@ -56,6 +73,8 @@ _WHOLE = (
     "warp_size",
     "threads_per_block",
     "registers",
+    "gpu_rules",
+    "pipeline_stages",
 )
 _OPTIONAL = (
     "cache_capacity",
@@ -67,6 +86,7 @@ _OPTIONAL = (
     "stream_launch_cost",
     "eager_launch_cost",
     "tf32_rate",
+    "exponential_rate",
 )
 _NAMES = {str(path[0]): label for path, label in reversed(_LABELS.items())} | _OP_LABELS
 
@@ -93,6 +113,8 @@ def device_figures(hardware: Hardware, names: Collection[str] | None = None) -> 
     for path, title in _LABELS.items():
         name = str(path[0])
         if names is not None and name not in names:
+            continue
+        if name in _ONLY_UNDER_GPU_RULES and not hardware.gpu_rules:
             continue
         value = getattr(hardware, name)
         if name.endswith("rates"):
@@ -121,7 +143,8 @@ def edited_name(hardware: Hardware) -> str:
 def with_typed_figure(hardware: Hardware, path: FigurePath, text: str) -> Hardware:
     """The device with one figure changed. A number without a unit is in the unit that the form shows."""
     figures = op_figures(hardware, str(path[1])) if path[0] == "op_costs" else device_figures(hardware)
-    figure = next(each for each in figures if each.path == path)
+    if (figure := next((each for each in figures if each.path == path), None)) is None:
+        raise HardwareError(f"{hardware.name} has no such figure")
     try:
         edited = changed(hardware, path, _stored(figure, text.strip().replace("−", "-")))
         if path == ("clock_hz",) and hardware.clock_hz and edited.clock_hz:
@@ -158,6 +181,8 @@ def _stored(figure: DeviceFigure, text: str) -> Any:
         return f"{number!r} {unit}"
     if unit != figure.unit:
         raise HardwareError(f"{figure.title} cannot be given in “{unit}”")
+    if figure.path == ("gpu_rules",) and number not in (0, 1):
+        raise HardwareError("GPU rules must be 1 for on, or 0 for off")
     if isinstance(figure.value, int) and not number.is_integer():
         raise HardwareError(f"{figure.title} must be a whole number")
     return int(number) if isinstance(figure.value, int) else number

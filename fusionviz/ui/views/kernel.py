@@ -96,7 +96,7 @@ def _summary(tab: Tab, index: int) -> h.Node:
     return [
         h.div(".fv-times")[time_rows],
         _is_tiled(tab, priced) and loop_controls(tab, index),
-        _meter(fast_memory_title(hardware), priced.peak_fast_bytes, hardware.core_capacity),
+        _meter(fast_memory_title(hardware), priced.needed_fast_bytes, hardware.core_capacity),
         hardware.cache_capacity is not None
         and _meter("Retained in the cache", priced.peak_cache_bytes, hardware.cache_capacity),
         table([_tensor_cells(tab, row) for row in tensor_rows(tab.state.entry, index)]),

@@ -1,0 +1,38 @@
+"""A GPU moves memory in whole sectors, so a tile with short contiguous runs moves unused bytes too."""
+
+from math import prod
+
+from fusionviz.cost.traffic import Transfer
+from fusionviz.ir.definition import Family
+from fusionviz.ir.tensor import DTYPE_BITS
+from fusionviz.tiling.batch import Num, maximum, minimum
+from fusionviz.tiling.kernel import KernelBody
+
+SECTOR_BYTES = 32
+
+
+def sector_factor(transfer: Transfer, body: KernelBody) -> Num:
+    """The bytes that move for each useful one. Tensors are row-major, and each run starts a sector."""
+    region, tensor = transfer.region, body.tensors[transfer.tensor]
+    if region is None or region.share_of is not None:
+        return 1
+    run: Num = 1
+    for span, extent in zip(reversed(region.spans), reversed(tensor.shape), strict=False):
+        length = span.longest(region.nest)
+        run = run * length
+        if type(length) is not int or length != extent:
+            break
+    else:
+        if not region.gathered:
+            return 1
+    if region.gathered:
+        run = minimum(run, _gathered_row(transfer.tensor, body))
+    nbytes = maximum(run, 1) * (DTYPE_BITS[tensor.dtype] / 8)
+    return -(-nbytes // SECTOR_BYTES) * SECTOR_BYTES / nbytes
+
+
+def _gathered_row(table: int, body: KernelBody) -> int:
+    """The elements that one index selects, which are all that is sure to be contiguous."""
+    readers = [body.ops[index] for index in body.readers[table]]
+    axis = max([op.attrs.get("axis", 0) for op in readers if op.family is Family.LOOKUP], default=0)
+    return prod(body.tensors[table].shape[axis + 1 :])

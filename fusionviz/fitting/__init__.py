@@ -1,0 +1,1 @@
+"""Fits a device's constants to a table of measured times."""

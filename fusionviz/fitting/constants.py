@@ -1,0 +1,47 @@
+"""The constants that calibration fits. Everything else about a device comes from its data sheet."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from math import inf
+from typing import NamedTuple
+
+from fusionviz.ir.hardware import Hardware
+
+
+class Constant(NamedTuple):
+    field: str
+    """Of `Hardware`."""
+    stiffness: float
+    """How strongly it is held to the base's value. At 1, a change weighs as much as one row's error."""
+    least: float = 0
+    most: float = inf
+
+
+_LAUNCH = Constant("kernel_launch_cost", 1)
+_EVERYWHERE = (
+    _LAUNCH,
+    Constant("stream_launch_cost", 1),
+    Constant("compute_efficiency", 0.1, 1e-4, 1),
+    Constant("memory_efficiency", 0.1, 1e-4, 1),
+    Constant("cache_bandwidth", 0.3),
+    Constant("overlap", 0.5, 0.01, 1),
+)
+_ON_A_GPU = tuple(
+    Constant(field, 0.15)
+    for field in ("memory_latency", "half_rate_tile", "chain_rows", "chain_latency", "row_cost")
+)
+FITTED_FIELDS = tuple(each.field for each in (*_EVERYWHERE, *_ON_A_GPU))
+
+
+def constants_of(hardware: Hardware) -> list[Constant]:
+    """Those that apply to the hardware. One that is absent or zero there is switched off, and stays so."""
+    constants = (*_EVERYWHERE, *_ON_A_GPU) if hardware.runs_thread_blocks else _EVERYWHERE
+    return [each for each in constants if getattr(hardware, each.field)]
+
+
+def with_constants(hardware: Hardware, constants: Iterable[Constant], values: Iterable[float]) -> Hardware:
+    changes = {each.field: float(value) for each, value in zip(constants, values, strict=True)}
+    if "stream_launch_cost" in changes:  # A graph exists to make launches cheaper, so it is never dearer.
+        in_graph = changes.get(_LAUNCH.field, hardware.kernel_launch_cost)
+        changes["stream_launch_cost"] = max(changes["stream_launch_cost"], in_graph)
+    return replace(hardware, **changes)  # type: ignore[arg-type]

@@ -1,0 +1,130 @@
+"""Reads a CSV table of measured times. docs/accuracy.md describes its columns."""
+
+import csv
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from fusionviz.cost.protocol import Feature
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.rules import cost_model, rules_of
+from fusionviz.fitting.workloads import workload_graph
+from fusionviz.formats.document import Document
+from fusionviz.formats.schema import Number, Record, check
+from fusionviz.formats.text import decode, parse_json
+from fusionviz.ir.errors import FormatError, listing, located
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.schedule import Kernel, Schedule, one_op_per_kernel
+from fusionviz.ir.tensor import canonical_dtype
+
+_LAUNCHES = {"graph": "graph", "events": "stream", "host": "eager"}
+"""The launch mode that each method of timing implies."""
+
+
+class _Row(Record):
+    model_config = ConfigDict(extra="ignore")
+
+    time_us: Annotated[Number, Field(ge=1e-6, le=1e12)]
+    workload: str | None = None
+    params: str = "{}"
+    dtype: str = "float32"
+    graph: str | None = None
+    kernels: Literal["fused", "unfused"] = "fused"
+    timing: Literal["graph", "events", "host"] = "graph"
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class MeasuredTime:
+    """One row of the table."""
+
+    place: str
+    """Where it stands, for messages."""
+    graph: Graph
+    schedule: Schedule
+    seconds: float
+    launch: str = "graph"
+    tf32: bool = False
+    source: str = ""
+    """Who measured it. Each source's method may add a constant that is no part of the kernel."""
+
+    def used(self, hardware: Hardware) -> Hardware:
+        """The hardware in this row's modes, as far as it has figures for them."""
+        return hardware.with_modes(
+            self.launch if self.launch in hardware.launch_modes else "graph", self.tf32
+        )
+
+    def price(self, hardware: Hardware) -> ScheduleCost:
+        with located(self.place):
+            return cost_model(self.graph, self.used(hardware)).price(self.schedule)
+
+
+def read_timings(path: Path, device: str) -> list[MeasuredTime]:
+    """The table's rows. If its `gpu` column names several devices, only those of `device` are read."""
+    with located(str(path)):
+        rows = _of_device(_cells(path), device)
+    return [_measured(cells, f"{path}: line {line}", path.parent) for line, cells in rows.items()]
+
+
+def _cells(path: Path) -> dict[int, dict[str, str]]:
+    """By line number, each row's cells that are not empty."""
+    try:
+        reader = csv.DictReader(io.StringIO(decode(path.read_bytes()), newline=""), skipinitialspace=True)
+        if "time_us" not in (reader.fieldnames or ()):
+            raise FormatError("its first line must name the columns, and one of them must be time_us")
+        rows = {}
+        for row in reader:
+            if None in row:
+                raise FormatError(f"line {reader.line_num} has too many cells; put params in double quotes")
+            if cells := {column: text.strip() for column, text in row.items() if text and text.strip()}:
+                rows[reader.line_num] = cells
+    except OSError as error:
+        raise FormatError(f"cannot read it: {error.strerror or error}") from None
+    except csv.Error as error:
+        raise FormatError(f"it is not valid CSV ({error})") from None
+    if not rows:
+        raise FormatError("it has no rows")
+    return rows
+
+
+def _of_device(rows: dict[int, dict[str, str]], device: str) -> dict[int, dict[str, str]]:
+    devices = {line: cells.get("gpu", "").lower() for line, cells in rows.items()}
+    if len(named := set(devices.values()) - {""}) <= 1:
+        return rows
+    if device.lower() not in named:
+        raise FormatError(f"it has times of {listing(sorted(named))}, but none of {device!r}")
+    return {line: cells for line, cells in rows.items() if devices[line] == device.lower()}
+
+
+def _measured(cells: Mapping[str, str], place: str, folder: Path) -> MeasuredTime:
+    with located(place):
+        row = check(_Row, dict(cells))
+        parameters, tf32 = _parameters(row.params)
+        graph = _graph(row, parameters, folder)
+    schedule = Schedule((Kernel(tuple(graph.op)),)) if row.kernels == "fused" else one_op_per_kernel(graph)
+    return MeasuredTime(place, graph, schedule, row.time_us / 1e6, _LAUNCHES[row.timing], tf32, row.source)
+
+
+def _parameters(text: str) -> tuple[dict[str, Any], bool]:
+    """A workload's parameters, and whether it ran in TF32."""
+    with located("params"):
+        if not isinstance(parameters := parse_json(text.encode()), dict):
+            raise FormatError("it must be a JSON object")
+        if not isinstance(tf32 := parameters.pop("tf32", False), bool):
+            raise FormatError("tf32 must be true or false")
+    return parameters, tf32
+
+
+def _graph(row: _Row, parameters: Mapping[str, Any], folder: Path) -> Graph:
+    if row.workload and not row.graph:
+        return workload_graph(row.workload, parameters, canonical_dtype(row.dtype), row.kernels == "fused")
+    if row.graph and not row.workload:
+        graph = Document(folder / row.graph).project().graph
+        rules_of(graph).require(Feature.DEVICES)
+        return graph
+    raise FormatError("it needs either a workload or a graph")
