@@ -83,7 +83,9 @@ def _add_transfers(demand: LoopDemand, loop: LoopTraffic, traffic: Traffic, hard
     for transfer in loop.transfers:
         index, _, slow, core, is_store = transfer[:5]
         if hardware.runs_thread_blocks:
-            if not is_store and (index in traffic.warm or (index < len(body.ops) and traffic.split is not None)):
+            if not is_store and (
+                index in traffic.warm or (index < len(body.ops) and traffic.split is not None)
+            ):
                 # What a kernel loads of its own results are the partial ones, which it has just written.
                 warm = slow * (traffic.warm.get(index) or warm_share(slow, hardware.cache_capacity or 0))
                 demand.warm_bytes, slow = demand.warm_bytes + warm, slow - warm

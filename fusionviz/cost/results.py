@@ -165,7 +165,11 @@ class KernelCost:
         head |= {"order": self.order} if self.order else {}
         head |= {"split": self.split} if self.split else {}
         head |= {"depths": dict(self.depths)} if self.depths else {}
-        head |= {} if self.shared_bytes is None else {"shared_bytes": self.shared_bytes, "warm_bytes": self.warm_bytes}
+        head |= (
+            {}
+            if self.shared_bytes is None
+            else {"shared_bytes": self.shared_bytes, "warm_bytes": self.warm_bytes}
+        )
         cache = ("cached_bytes", "peak_cache_bytes") if with_cache else ()
         return head | {name: getattr(self, name) for name in (*times, *sizes, *cache)}
 
