@@ -83,9 +83,9 @@ def renamed_kernel(graph: Graph, kernel: Kernel, twin: Mapping[str, str]) -> Ker
     retain, release = (
         tuple(names[n] for n in each if n in names) for each in (kernel.retain, kernel.release)
     )
-    return replace(
-        kernel, ops=graph.in_order(names[name] for name in kernel.ops), retain=retain, release=release
-    )
+    ops = graph.in_order(names[name] for name in kernel.ops)
+    depths = tuple((names[name], depth) for name, depth in kernel.depths)
+    return replace(kernel, ops=ops, retain=retain, release=release, depths=depths)
 
 
 def _applied(

@@ -15,7 +15,7 @@ from fusionviz.generate import generate
 from fusionviz.project.patterns import BUILT_IN
 from fusionviz.project.performance import SpeedUp, by_pattern, merged
 from tests.support.graphs import WORKED, worked
-from tests.support.random_graphs import random_device, random_graph, random_schedule
+from tests.support.random_graphs import random_device, random_graph, random_schedule, with_random_splits
 
 
 @pytest.mark.parametrize("fuser", ["unfused", "greedy", "inductor", "patterns"])
@@ -32,10 +32,12 @@ def test_what_is_timed_computes_the_right_result_each_time(template, fuser):
         assert max(error_between(arrays[name], values[name]) for name in graph.outputs) < 1e-4
 
 
-def test_what_is_timed_computes_the_right_result_for_random_schedules():
+@pytest.mark.parametrize("splits", [False, True])
+def test_what_is_timed_computes_the_right_result_for_random_schedules(splits):
     graphs = {seed: graph for seed in range(80) if not (graph := random_graph(seed)).opaque_ops}
     for seed, graph in graphs.items():
         schedule = random_schedule(graph, hardware := random_device(seed), seed)
+        schedule = with_random_splits(schedule, seed) if splits else schedule
         cost, values = (
             fusionviz.evaluate(graph, schedule, hardware=hardware),
             starting_values(graph, None, 0, []),

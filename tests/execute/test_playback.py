@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 import fusionviz
@@ -5,6 +7,7 @@ from fusionviz import Kernel, Schedule
 from fusionviz.execute.playback import MOST_STEPS, Activity, play
 from fusionviz.render.export.player import step_html
 from tests.support.graphs import UNIT, graph_of, worked
+from tests.support.random_attention import random_attention
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
 
 
@@ -62,9 +65,8 @@ def test_the_regions_shown_as_loaded_add_up_to_the_price(batch):
     compared = 0
     for seed in range(50 * batch, 50 * batch + 50):
         graph, hardware = random_graph(seed), random_hardware(seed)
-        cost = fusionviz.evaluate(
-            graph, schedule := random_schedule(graph, hardware, seed), hardware=hardware
-        )
+        schedule = random_schedule(graph, hardware, seed)
+        cost = fusionviz.evaluate(graph, schedule, hardware=hardware)
         for index, kernel in enumerate(cost.kernels):
             if kernel.is_free or graph.op[kernel.ops[0]].kind == "opaque":
                 continue
@@ -81,3 +83,11 @@ def test_the_regions_shown_as_loaded_add_up_to_the_price(batch):
                 assert sum(each.elements * sizes[each.tensor] for each in loads) == kernel.bytes_loaded, seed
                 compared += 1
     assert compared > 20
+
+
+def test_splits_and_skipped_blocks_play_to_their_end():
+    for graph, schedule in map(random_attention, range(30)):
+        cost = fusionviz.evaluate(graph, schedule, hardware=replace(UNIT, gpu_rules=True))
+        playback = play(graph, schedule, cost, 0)
+        last = len(playback.steps) - 1
+        assert f"Step {last + 1:,} of" in step_html(graph, cost.kernels[0], playback, last)

@@ -13,7 +13,14 @@ from fusionviz.generate import generate
 from fusionviz.ir.scalar import COMBINERS
 from tests.support.graphs import NODE_LIST, OWN_FUSERS, UNIT, WORKED, brief, graph_of, worked
 from tests.support.models import MINILM_DIMS, RESNET, minilm
-from tests.support.random_graphs import random_device, random_graph, random_hardware, random_schedule
+from tests.support.random_attention import random_attention
+from tests.support.random_graphs import (
+    random_device,
+    random_graph,
+    random_hardware,
+    random_schedule,
+    with_random_splits,
+)
 from tests.support.running import verified
 
 COUNTS = ("bytes_loaded", "bytes_stored", "peak_fast_bytes")
@@ -43,6 +50,26 @@ def test_random_schedules_of_every_family_give_the_plain_result_at_the_price(mac
         assert verified(graph, random_schedule(graph, hardware, seed), hardware).problems == [], seed
         families |= {op.family for op in graph.ops}
     assert len(families) == 7
+
+
+@pytest.mark.parametrize("gpu_rules", [False, True])
+@pytest.mark.parametrize("machine", [random_hardware, random_device])
+def test_random_splits_and_streamed_rows_give_the_plain_result_at_the_price(machine, gpu_rules):
+    for seed in range(80):
+        graph, hardware = random_graph(seed), replace(machine(seed), gpu_rules=gpu_rules)
+        schedule = with_random_splits(random_schedule(graph, hardware, seed), seed)
+        assert verified(graph, schedule, hardware).problems == [], seed
+
+
+def test_random_attention_gives_the_plain_result_at_the_price():
+    skipping = 0
+    for seed in range(120):
+        graph, schedule = random_attention(seed)
+        hardware = replace(random_device(seed), max_fusion_depth=30, gpu_rules=True)
+        assert verified(graph, schedule, hardware).problems == [], seed
+        (kernel,) = fusionviz.evaluate(graph, schedule, hardware=hardware).kernels
+        skipping += any(0 < use.passes < 1 for use in kernel.tensors.values())
+    assert skipping > 10
 
 
 @pytest.mark.parametrize("model", ["minilm", "resnet"])

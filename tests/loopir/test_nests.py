@@ -21,6 +21,7 @@ from tests.support.graphs import NODE_LIST, ROOT, UNIT, graph_of, worked
 from tests.support.onnx_export import assert_same_in_onnx_runtime, exported
 from tests.support.op_cases import CASES, one_op, plain_case
 from tests.support.printed import run_printed
+from tests.support.random_attention import random_attention
 from tests.support.random_graphs import random_graph
 
 
@@ -86,10 +87,11 @@ def test_a_nest_is_as_long_for_a_trillion_tiles_as_for_four():
     assert re.sub(r"\b2\b", "1000000", few) == many
 
 
-def assert_text_computes_the_result(graph, tile, depth):
+def assert_text_computes_the_result(graph, tile, depth, split=None, hardware=UNIT):
+    kernel = Kernel(tuple(graph.op), tile, depth, split=split)
     values = {name: np.float64(each) for name, each in starting_values(graph, None, 0, []).items()}
     with np.errstate(all="ignore"):
-        found = run_printed(printed(graph, tile, depth), values)
+        found = run_printed(kernel_loops(*priced(graph, kernel, hardware=hardware), 0), values)
         for op in graph.ops:
             values[op.name] = evaluate(op, [values[name] for name in op.inputs])
     for name in graph.outputs:
@@ -110,6 +112,19 @@ def test_the_text_alone_is_enough_to_compute_a_random_kernel(batch):
     assert len(graphs) > 40
     for number, graph in enumerate(graphs):
         assert_text_computes_the_result(graph, 1 + number % 4, None)
+
+
+@pytest.mark.parametrize("split", [None, 3])
+def test_the_text_alone_is_enough_to_compute_streamed_rows_and_splits(split):
+    graphs = [graph for seed in range(50) if not (graph := random_graph(seed, most_ops=6)).opaque_ops]
+    for number, graph in enumerate(graphs):
+        assert_text_computes_the_result(graph, 1 + number % 4, 2, split, replace(UNIT, gpu_rules=True))
+
+
+def test_the_text_alone_is_enough_to_compute_masked_attention():
+    for graph, schedule in map(random_attention, range(20)):
+        (kernel,), hardware = schedule.kernels, replace(UNIT, gpu_rules=True)
+        assert_text_computes_the_result(graph, kernel.tile, kernel.depth, kernel.split, hardware)
 
 
 def test_the_text_alone_is_enough_to_compute_attention_online():
