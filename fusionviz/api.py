@@ -122,6 +122,9 @@ def fuse(
 
     `search` also takes `start`, a schedule to improve, and `progress`. That is called with the share of
     the budget used and the best latency so far, and stops the search by returning True.
+
+    If a fuser has its own option called `launch` or `tf32`, that argument goes to the fuser. Set the mode
+    in `hardware` then.
     """
     return explain(graph, fuser, hardware=hardware, launch=launch, tf32=tf32, **options).schedule
 
@@ -139,7 +142,11 @@ def explain(
     context = None
     if find_fuser(fuser).searches:
         context = Context(options.pop("start", None), None, options.pop("progress", None))
-    model = _model(graph, hardware, launch, tf32)
+    modes: dict[str, Any] = {"launch": launch, "tf32": tf32}
+    for name in modes.keys() & {each.name for each in find_fuser(fuser).options}:
+        if (value := modes[name]) is not None:
+            options[name], modes[name] = value, None
+    model = _model(graph, hardware, **modes)
     entry = run_fuser(model, fuser, with_pattern_file(options, model.hardware), context)
     assert entry.fusion is not None
     return replace(entry.fusion, statistics=entry.statistics)

@@ -1,6 +1,6 @@
 """How far a price may be from a real time, judged by the measurements to which its device was fitted."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from math import isclose, prod
 from typing import NamedTuple
@@ -105,6 +105,12 @@ def is_tie(graph: Graph, first: ScheduleCost, second: ScheduleCost) -> bool:
         if error := _mean_error(graph, own, first.hardware):
             margins.append(error.median * sum(kernel.latency for kernel in own))
     return isclose(first.latency, second.latency, rel_tol=1e-9, abs_tol=max(margins))
+
+
+def tied_for_fastest(graph: Graph, costs: Mapping[str, ScheduleCost]) -> list[str]:
+    """The fastest schedule that fits and those that tie with it, fastest first."""
+    names = sorted((name for name in costs if costs[name].feasible), key=lambda name: costs[name].latency)
+    return [name for name in names if is_tie(graph, costs[names[0]], costs[name])]
 
 
 def _unshared(cost: ScheduleCost, other: ScheduleCost) -> list[KernelCost]:

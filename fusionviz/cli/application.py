@@ -40,8 +40,7 @@ def _about(
 def report(entry: Entry, as_json: bool, statistics: Mapping[str, Any] | None = None) -> None:
     output.print_warnings(entry.warnings)
     if as_json:
-        figures = entry.cost.to_json() | output.bound_data(entry)
-        output.print_json(figures | ({"statistics": statistics} if statistics else {}))
+        output.print_json(output.cost_data(entry) | ({"statistics": statistics} if statistics else {}))
     else:
         output.print_cost(entry)
         output.print_statistics(statistics or {})

@@ -20,6 +20,10 @@ from fusionviz.tasks.loader import checked_schedule
 
 GRAPH_HELP = "A graph, project, node list, contest problem or ONNX file."
 GraphPath = Annotated[str, typer.Argument(metavar="GRAPH", help=GRAPH_HELP)]
+SchedulePath = Annotated[
+    str | None, typer.Argument(metavar="SCHEDULE", help="Default: a project's own, else one op per kernel.")
+]
+SchedulePaths = Annotated[list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to add.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
 

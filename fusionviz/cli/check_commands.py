@@ -17,6 +17,7 @@ from fusionviz.cli.arguments import (
     OptionFlags,
     Output,
     Patterns,
+    SchedulePath,
     with_options,
     with_schedules,
 )
@@ -49,10 +50,7 @@ BudgetSeconds = Annotated[
 def verify(
     flags: GraphFlags,
     graph: GraphPath,
-    schedule: Annotated[
-        str | None,
-        typer.Argument(metavar="SCHEDULE", help="Default: a project's own, else one op per kernel."),
-    ] = None,
+    schedule: SchedulePath = None,
     seed: Annotated[int, typer.Option(min=0, help="For the inputs, and weights that the file lacks.")] = 0,
     budget: BudgetSeconds = BUDGET_SECONDS,
     as_json: AsJson = False,

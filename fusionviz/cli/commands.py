@@ -15,6 +15,7 @@ from fusionviz.cli.arguments import (
     GRAPH_HELP,
     AsJson,
     GraphPath,
+    SchedulePath,
 )
 from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cost.rules import cost_model
@@ -85,10 +86,7 @@ def info(
 def evaluate(
     flags: GraphFlags,
     graph: GraphPath,
-    schedule: Annotated[
-        str | None,
-        typer.Argument(metavar="SCHEDULE", help="Default: a project's own, else one op per kernel."),
-    ] = None,
+    schedule: SchedulePath = None,
     as_json: AsJson = False,
 ) -> None:
     """Price a schedule."""

@@ -13,6 +13,7 @@ from fusionviz.cli.arguments import (
     GraphPath,
     OptionFlags,
     Patterns,
+    SchedulePaths,
     Statistics,
     TimeLimit,
     describe_defaults,
@@ -78,9 +79,7 @@ def fuse(
 def compare(
     flags: GraphFlags,
     graph: GraphPath,
-    schedules: Annotated[
-        list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to add.")
-    ] = None,
+    schedules: SchedulePaths = None,
     option: OptionFlags = None,
     time_limit: TimeLimit = None,
     patterns: Patterns = None,
@@ -128,9 +127,7 @@ def sweep(
             metavar="WHAT", help="fast-memory, bandwidth, launch, front, or a dimension of the model."
         ),
     ],
-    schedules: Annotated[
-        list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to add.")
-    ] = None,
+    schedules: SchedulePaths = None,
     least: Annotated[
         str | None,
         typer.Option("--from", metavar="VALUE", help="It may have a unit. Default: an eighth of now."),

@@ -6,14 +6,24 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from fusionviz.analysis.accuracy import (
+    ExpectedError,
+    expected_error,
+    kernel_error,
+    tied_for_fastest,
+    was_measured,
+)
+from fusionviz.analysis.bottleneck import bottleneck
 from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.cost.results import KernelCost
 from fusionviz.cost.rules import rules_of
 from fusionviz.fusers.fuser import Verdict
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.project.project import Project
 from fusionviz.render.compare.ranking import bound_text, comparison_row, pattern_rows, statistics_text
 from fusionviz.render.hardware import runtimes as wording
+from fusionviz.render.hardware.accuracy import error_sentence, margin_text, tie_sentence
 from fusionviz.render.units import (
     STYLE_NOTE,
     bytes_text,
@@ -27,6 +37,8 @@ from fusionviz.runtimes.assessment import RuntimeComparison
 
 _MOST_LAID_OUT = 3000
 """Rich takes half a second to lay out a thousand rows, so a longer table is printed with tabs."""
+_MOST_EXPLAINED = 3
+"""So many of the slowest kernels get a sentence on what bounds them."""
 
 
 def print_json(value: Any) -> None:
@@ -73,6 +85,24 @@ def bound_data(entry: Entry) -> dict[str, Any]:
     return {"lower_bound": entry.fusion.lower_bound, "gap": entry.bound_gap, "optimal": entry.fusion.optimal}
 
 
+def cost_data(entry: Entry) -> dict[str, Any]:
+    graph, hardware, data = entry.flow.graph, entry.cost.hardware, entry.cost.to_json() | bound_data(entry)
+    if hardware.clock_hz is None:
+        return data
+    for kernel, row in zip(entry.cost.kernels, data["kernels"], strict=True):
+        limit, advice = bottleneck(kernel, hardware) or (None, None)
+        row |= {"bottleneck": limit, "advice": advice} | _error_data(kernel_error(graph, kernel, hardware))
+    return data | _error_data(expected_error(graph, entry.cost)) | _device_data(hardware)
+
+
+def _error_data(error: ExpectedError | None) -> dict[str, Any]:
+    return {"expected_error": error._asdict()} if error else {}
+
+
+def _device_data(hardware: Hardware) -> dict[str, Any]:
+    return {"device_measured": was_measured(hardware), "constants_from": hardware.fit and hardware.fit.device}
+
+
 def print_cost(entry: Entry) -> None:
     cost, hardware = entry.cost, entry.cost.hardware
     rows = [
@@ -90,19 +120,31 @@ def print_cost(entry: Entry) -> None:
     _print_table(("", "ops", "tile /depth", "latency", "bound", "moved", "peak fast"), rows, wrapped=1)
     totals = f"{count_text(len(cost.kernels), 'kernel')}, {bytes_text(cost.bytes_moved)} moved"
     print(f"Total on {printable(hardware.title)}: {time_text(cost.latency, hardware)}, {totals}.")
+    slowest = sorted(range(len(cost.kernels)), key=lambda index: -cost.kernels[index].latency)
+    for index in sorted(slowest[:_MOST_EXPLAINED]):
+        if found := bottleneck(cost.kernels[index], hardware):
+            print(f"{kernel_label(index)}: {found.sentence}")
     for index, kernel in enumerate(cost.kernels):
         if not kernel.fits:
             print(f"{kernel_label(index)} does not fit: {excess_text(kernel)}.")
     if bound := bound_text(entry):
         print(bound)
-    print(rules_of(entry.flow.graph).note)
+    _print_trust(entry)
+
+
+def _print_trust(entry: Entry) -> None:
+    """Says how far to trust the entry's price."""
+    graph, hardware = entry.flow.graph, entry.cost.hardware
+    lines = [error_sentence(expected_error(graph, entry.cost), hardware)]
+    print_lines(filter(None, lines if hardware.fit else [*lines, rules_of(graph).note]))
 
 
 def _tiling_text(kernel: KernelCost) -> str:
     order = (
         "" if kernel.order in (None, "rows") else kernel.order if isinstance(kernel.order, str) else "listed"
     )
-    return f"{shape_text(kernel.tile)}{f' /{kernel.depth}' if kernel.depth else ''} {order}".strip()
+    depth, split = kernel.depth and f"/{kernel.depth}", kernel.split and f"split {kernel.split}"
+    return " ".join(str(part) for part in (shape_text(kernel.tile), depth, split, order) if part)
 
 
 def print_statistics(statistics: Mapping[str, Any]) -> None:
@@ -112,6 +154,9 @@ def print_statistics(statistics: Mapping[str, Any]) -> None:
 
 
 def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bool) -> None:
+    graph, hardware = entries["unfused"].flow.graph, entries["unfused"].cost.hardware
+    errors = {name: expected_error(graph, entry.cost) for name, entry in entries.items()}
+    fastest = tied_for_fastest(graph, {name: entry.cost for name, entry in entries.items()})
     if as_json:
         rows = {
             name: {
@@ -122,18 +167,25 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bo
                 "reloads": entry.reloads,
                 "peak_fast_bytes": entry.cost.peak_fast_bytes,
             }
+            | _error_data(errors[name])
             | bound_data(entry)
             | ({"statistics": entry.statistics} if statistics else {})
             for name, entry in entries.items()
         }
-        print_json({"schedules": rows})
+        trust = {"fastest": fastest} | _device_data(hardware) if hardware.clock_hz else {}
+        print_json({"schedules": rows} | trust)
         return
-    print_rows([comparison_row(name, entries) for name in ranked(entries)])
+    table = {name: comparison_row(name, entries) for name in ranked(entries)}
+    for name, row in table.items():
+        row["latency"] = f"{row['latency']} {margin_text(errors[name])}".strip()
+    print_rows(list(table.values()))
+    if hardware.fit and (tie := tie_sentence(fastest)):
+        print(printable(tie))
     for name, entry in entries.items():
         if bound := bound_text(entry):
             print(f"{printable(name)}: {bound}")
     print(STYLE_NOTE)
-    print(rules_of(entries["unfused"].flow.graph).note)
+    _print_trust(entries[next(iter(table))])
 
 
 def print_runtimes(verdicts: RuntimeComparison, project: Project) -> None:
