@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 from fusionviz.ir.schedule import Schedule
 
-FIGURES = ("start", "solution", "target", "speedup", "start_bytes", "solution_bytes", "fast_memory", "launch")
+FIGURES = (
+    "start",
+    "solution",
+    "target",
+    "speedup",
+    "start_bytes",
+    "solution_bytes",
+    "fast_memory",
+    "launch",
+    "cores",
+)
 """The figures that a lesson's text may name in braces."""
 
 

@@ -102,6 +102,7 @@ def with_figures(text: str, prices: LessonPrices) -> str:
     figures = {name: time_text(cycles, hardware) for name, cycles in times.items()}
     figures |= {name: bytes_text(size) for name, size in sizes.items()}
     figures["speedup"] = f"{speed_up(solution, start):.1f}×"
+    figures["cores"] = str(hardware.cores)
     return PLACEHOLDER.sub(lambda match: figures[match[1]], text)
 
 

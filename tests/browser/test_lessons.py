@@ -30,6 +30,12 @@ class Pupil:
         self.explorer.open_tab("Tiles")
         self.explorer.panel.locator(".fv-tile-map button:not(.unfit)", has_text="1.0").last.click()
 
+    def type(self, label, text):
+        field = self.explorer.panel.get_by_label(label)
+        field.fill(text)
+        field.press("Enter")
+        self.explorer.settle()
+
     def has_won(self):
         self.explorer.settle()
         return "Target met" in self.card.inner_text()
@@ -121,3 +127,23 @@ def test_attention(lesson):
     explorer.click("Auto")
     expect(explorer.panel.get_by_role("row").filter(has_text="weights")).to_contain_text("online")
     assert pupil.has_won() and f"and {pupil.figure('moved')} move" in pupil.words
+
+
+def test_split(lesson):
+    pupil = lesson("split")
+    explorer = pupil.explorer
+    assert f"takes {pupil.figure('latency')}" in pupil.words and "type 132" in pupil.words
+    explorer.select("loss")
+    pupil.type("Split", "132")
+    assert pupil.has_won()
+    expect(explorer.panel.get_by_role("row").filter(has_text="loss")).to_contain_text("partial results")
+
+
+def test_decode(lesson):
+    pupil = lesson("decode")
+    assert f"most of the {pupil.figure('latency')}" in pupil.words
+    pupil.explorer.select("decode_out")
+    pupil.type("Tile extent on axis 1", "4")
+    assert not pupil.has_won()
+    pupil.type("Split", "16")
+    assert pupil.has_won()

@@ -23,7 +23,9 @@ def prices_of(project):
 
 
 def test_all_the_lessons_are_there():
-    assert " ".join(gallery.gallery()) == "chain launch tiles skip too-much greedy halo attention"
+    assert (
+        " ".join(gallery.gallery()) == "chain launch tiles skip too-much greedy halo attention split decode"
+    )
 
 
 @pytest.mark.parametrize("name", gallery.gallery())
