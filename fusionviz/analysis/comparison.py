@@ -6,6 +6,7 @@ from functools import cached_property
 from time import perf_counter
 from typing import Any
 
+from fusionviz.analysis.accuracy import ExpectedError, expected_error
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
@@ -52,6 +53,10 @@ class Entry:
         """How far the latency is above the fuser's lower bound, as a share. None if there is no bound."""
         bound = self.fusion.lower_bound if self.fusion else None
         return self.cost.latency / bound - 1 if bound and self.cost.feasible else None
+
+    @cached_property
+    def expected_error(self) -> ExpectedError | None:
+        return expected_error(self.flow.graph, self.cost)
 
     @cached_property
     def reloads(self) -> int:

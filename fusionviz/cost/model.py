@@ -28,7 +28,7 @@ _REGISTER_BYTES = 4
 
 class TileModel(CostModel):
     name = DEFAULT_RULES
-    note = "Ideal figures from a model: real kernels reach a share of peak."
+    note = "These figures come from a model: nothing was run on a device."
     stores_inner_results = True
     retains_freely = True
 

@@ -2,9 +2,7 @@
 
 import json
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from fusionviz.ir.errors import HardwareError, unknown
 from fusionviz.ir.hardware import Hardware
@@ -43,19 +41,6 @@ def preset(name: str, tensor_bytes: int | None = None) -> Hardware:
     machine = _TEACHING_MACHINES[key]
     capacity = machine.fast_mem_capacity * (tensor_bytes or TEACHING_TENSOR_BYTES) // TEACHING_TENSOR_BYTES
     return replace(machine, fast_mem_capacity=capacity, name=key)
-
-
-def corrected_preset(stored: Hardware) -> Hardware | None:
-    """Today's preset, in the same modes, if `stored` has the figures that an earlier release gave it."""
-    figures = stored.with_modes("graph", tf32=False)
-    if any(figures == Hardware(**in_cycles(each)) for each in _superseded().get(stored.name, ())):
-        return preset(stored.name).with_modes(stored.launch, stored.tf32)
-    return None
-
-
-@cache
-def _superseded() -> Any:
-    return json.loads(Path(__file__).with_name("superseded.json").read_text(encoding="utf-8"))
 
 
 def data_sheet(name: str) -> Hardware:

@@ -18,9 +18,7 @@ def test_retain_release_undo_and_redo(explorer):
     expect(explorer.total("latency")).to_contain_text("104,304 cycles−65,536 cycles")
     expect(explorer.page.locator('[data-passage="retain"]')).to_have_count(2)
     explorer.select("h")
-    expect(explorer.panel).to_contain_text(
-        "Memory-bound: moving 786 kB (262 kB of it re-read) takes 49,152 cycles"
-    )
+    expect(explorer.panel).to_contain_text("Moving 786 kB (262 kB of it re-read) takes 49,152 cycles")
     explorer.field("Retain a").click()
     explorer.expect_latency(RELEASE_EARLY)
     explorer.press("Control+z", "Control+z")
@@ -42,7 +40,7 @@ def test_group_tile_split_and_ungroup(explorer):
     expect(explorer.panel).to_contain_text("Does not fit: 524 kB over")  # Six whole tensors in room for four.
     expect(explorer.op("y")).to_contain_text("does not fit")
     explorer.select("h")
-    explorer.click("Split")
+    explorer.click("Split off")
     assert explorer.kernels() == [["a"], ["h"], ["n", "y"]]
     explorer.select("y")
     explorer.press("u")

@@ -2,7 +2,7 @@ import fusionviz
 from fusionviz.analysis.roofline import place_kernels, roofs
 from fusionviz.generate import generate
 from fusionviz.ir.presets import PRESET_NAMES, preset
-from fusionviz.render.explore.inspector import verdict
+from fusionviz.render.explore.inspector import time_parts_text
 from fusionviz.render.hardware.roofline_figure import roofline_figure
 
 WITH_CACHE = [name for name in PRESET_NAMES if preset(name).cache_bandwidth]
@@ -11,6 +11,10 @@ GRAPH = generate("mlp", {"hidden": 1024, "batch": 2048, "dtype": "float16"})
 
 def test_the_roofline_agrees_with_the_inspector_on_every_device_with_a_cache():
     assert set().union(*map(checked_bounds, WITH_CACHE)) >= {"cache", "slow memory", "compute"}
+
+
+BOUNDS = {"Starting": "launch", "Arithmetic": "compute", "Moving": "slow memory", "Passing": "cache"}
+"""The inspector names the longest part of a kernel's time first."""
 
 
 def checked_bounds(device):
@@ -24,10 +28,9 @@ def checked_bounds(device):
         lines = {trace.name.partition(":")[0]: trace for trace in chart.data}
         points = lines["kernels"]
         for (index, note), x, y in zip(points.customdata, points.x, points.y, strict=True):
-            words = verdict(cost.kernels[index], hardware)
-            bound = words.partition("-bound")[0].lower()
-            if bound == "memory":
-                bound = "cache" if "through the cache" in words else "slow memory"
+            words = time_parts_text(cost.kernels[index], hardware)
+            bound = BOUNDS[words.split()[0]]
+            if bound in {"cache", "slow memory"}:
                 # The kernel stands under the sloping part of that memory's roof.
                 (left, ridge), (bottom, _) = lines[bound].x, lines[bound].y
                 assert x <= ridge and y <= x * bottom / left * (1 + 1e-9)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from fusionviz.analysis.bottleneck import bottleneck
 from fusionviz.analysis.comparison import Entry
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.edits.arrange import can_retain
@@ -12,6 +13,7 @@ from fusionviz.render.units import (
     count_text,
     flops_text,
     percent_text,
+    sentence,
     shape_text,
     time_text,
     times_text,
@@ -29,9 +31,15 @@ class TensorRow(NamedTuple):
 
 
 def verdict(kernel: KernelCost, hardware: Hardware) -> str:
-    """In a sentence, what bounds the kernel."""
+    """In a sentence, what bounds the kernel and what would help."""
     if kernel.is_free:
         return "Free: a reshape only renames its input, so there is no launch and no traffic."
+    found = bottleneck(kernel, hardware)
+    return found.sentence if found else "It takes no time."
+
+
+def time_parts_text(kernel: KernelCost, hardware: Hardware) -> str:
+    """What takes the kernel's time, with the longest part first."""
     compute, memory = time_text(kernel.compute_time, hardware), time_text(kernel.memory_time, hardware)
     traffic, arithmetic = f"moving {bytes_text(kernel.bytes_moved)}", "arithmetic"
     if kernel.cache_time and kernel.cache_time >= kernel.memory_time:
@@ -45,10 +53,10 @@ def verdict(kernel: KernelCost, hardware: Hardware) -> str:
         arithmetic += f" on {kernel.tiles} of {hardware.cores} cores"
     if kernel.bound == "launch":
         launch = time_text(kernel.launch_time, hardware)
-        return f"Launch-bound: starting it takes {launch}, while {traffic} and {arithmetic}."
+        return f"Starting it takes {launch}, while {traffic} and {arithmetic}."
     if kernel.bound == "memory":
-        return f"Memory-bound: {traffic}, while {arithmetic}."
-    return f"Compute-bound: {arithmetic}, while {traffic}."
+        return sentence(f"{traffic}, while {arithmetic}")
+    return sentence(f"{arithmetic}, while {traffic}")
 
 
 def tiling_text(kernel: KernelCost, hardware: Hardware) -> str:

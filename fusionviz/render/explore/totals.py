@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from fusionviz.analysis.accuracy import ExpectedError, is_tie, was_measured
 from fusionviz.analysis.comparison import Entry, ranked, speed_up
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.episode import Episode
+from fusionviz.ir.hardware import Hardware
 from fusionviz.render.compare.ranking import bound_text
+from fusionviz.render.hardware.accuracy import error_sentence, margin_text
 from fusionviz.render.units import bytes_text, count_text, signed, time_text
 
 _LEVEL = 5e-4
@@ -25,9 +28,10 @@ class Total(NamedTuple):
 
 
 def schedule_totals(
-    cost: ScheduleCost, before: ScheduleCost | None, fusers: dict[str, Entry], pending: int
+    entry: Entry, before: ScheduleCost | None, fusers: dict[str, Entry], pending: int
 ) -> list[Total]:
     """`before` is the cost before the last change. `pending` counts the fusers that have yet to finish."""
+    cost = entry.cost
     hardware, before = cost.hardware, before or cost
     # Cycles of two clocks do not compare, so the earlier latency is converted to the present clock.
     clocks = hardware.clock_hz, before.hardware.clock_hz
@@ -40,11 +44,12 @@ def schedule_totals(
         Total(
             "latency",
             time_text(cost.latency, hardware),
-            "on a custom device" if hardware.name == "custom" else f"on {hardware.title}",
+            _device_text(hardware, entry.expected_error),
             *_change(cost.latency, earlier, lambda cycles: time_text(cycles, hardware)),
+            tooltip=error_sentence(entry.expected_error, hardware),
         ),
         Total("speed-up", f"{factor:.2f}×", "over unfused", alarm="slower" if factor < 0.995 else ""),
-        gap_total(cost, fusers, pending),
+        gap_total(entry, fusers, pending),
         Total(
             "kernels",
             f"{len(cost.kernels):,}",
@@ -66,14 +71,23 @@ def schedule_totals(
     ]
 
 
-def gap_total(cost: ScheduleCost, fusers: dict[str, Entry], pending: int) -> Total:
+def _device_text(hardware: Hardware, error: ExpectedError | None) -> str:
+    text = "on a custom device" if hardware.name == "custom" else f"on {hardware.title}"
+    if was_measured(hardware):
+        return f"{margin_text(error)} {text}".strip()
+    return f"{text}, never measured" if hardware.clock_hz else text
+
+
+def gap_total(entry: Entry, fusers: dict[str, Entry], pending: int) -> Total:
     """The gap to the best fuser. It has no figure while any fuser runs, since that one may be the best."""
     if pending:
         return Total("gap", "…", f"waiting for {count_text(pending, 'fuser')}")
-    best = fusers[name := ranked(fusers)[0]]
+    cost, best = entry.cost, fusers[name := ranked(fusers)[0]]
     gap = speed_up(best.cost, cost) - 1
     if abs(gap) < _LEVEL:
         value = "level"
+    elif is_tie(entry.flow.graph, cost, best.cost):
+        value = "a tie"
     elif gap >= 1:
         value = f"{gap + 1:.2f}× slower"
     else:
@@ -81,7 +95,10 @@ def gap_total(cost: ScheduleCost, fusers: dict[str, Entry], pending: int) -> Tot
     is_optimal = any(each.fusion and each.fusion.optimal for each in fusers.values())
     rival = "the optimum" if is_optimal else f"the best fuser ({name})"
     tooltip = bound_text(fusers["search"]) if "search" in fusers else ""
-    return Total("gap", value, f"{'with' if value == 'level' else 'than'} {rival}", tooltip=tooltip)
+    if value == "a tie":
+        tooltip = f"They differ by {abs(gap):.1%}, which is less than the model can tell. {tooltip}"
+    word = "with" if value in {"level", "a tie"} else "than"
+    return Total("gap", value, f"{word} {rival}", tooltip=tooltip.strip())
 
 
 def step_totals(episode: Episode) -> list[Total]:

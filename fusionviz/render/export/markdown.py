@@ -14,7 +14,8 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.loopir.nodes import Buffer, MemorySpace
 from fusionviz.loopir.printer import LEGEND, print_nest
-from fusionviz.render.explore.inspector import verdict
+from fusionviz.render.explore.inspector import time_parts_text, verdict
+from fusionviz.render.hardware.accuracy import error_sentence
 from fusionviz.render.units import (
     bytes_text,
     count_text,
@@ -36,6 +37,7 @@ def handover_markdown(entry: Entry, figures: Mapping[str, str]) -> str:
     parts = [
         f"# {markdown_text(graph.name)}",
         f"{totals}, {bytes_text(cost.bytes_moved)} moved. {rules_of(graph).note}",
+        markdown_text(error_sentence(entry.expected_error, hardware)),
         f"How to read a loop nest: {LEGEND}",
         f"## Hardware assumed: {markdown_text(hardware.title)}",
         markdown_table([{"Figure": label, "Value": value} for label, value in figures.items()]),
@@ -52,6 +54,7 @@ def _kernel(entry: Entry, index: int) -> Iterator[str]:
     yield f"{time_text(priced.latency, hardware)}. {verdict(priced, hardware)}"
     if priced.is_free:
         return
+    yield time_parts_text(priced, hardware)
     yield "\n".join(f"- {fact}" for fact in _facts(priced, hardware))
     try:
         nest = loop_nest(entry.flow, entry.cost, index)

@@ -9,7 +9,7 @@ from fusionviz.workspace.tab import Tab
 _MEANINGS = {
     "Group": "Fuse the selected ops' kernels into one",
     "Ungroup": "Give each op a kernel of its own",
-    "Split": "Take the selected ops out of their kernel",
+    "Split off": "Take the selected ops out of their kernel",
     "Retain": "Keep the result in fast memory until it is read",
     "Release": "Send the result through slow memory again",
     "Recompute": "Compute the first selected op again in the kernels that read it",
@@ -36,7 +36,7 @@ def actions(tab: Tab) -> h.Node:
     offered = {
         ("Group", "group", "G"): not is_one,
         ("Ungroup", "ungroup", "U"): any(len(kernel.ops) > 1 for kernel in kernels),
-        ("Split", "split", "S"): is_one and len(ops) < len(kernels[0].ops),
+        ("Split off", "split", "S"): is_one and len(ops) < len(kernels[0].ops),
         ("Release" if is_retained else "Retain", "retain", "R"): bool(outputs),
         ("Recompute", "copy", "C"): has_far_reader and len(ops) <= 2,
         ("Earlier", "earlier", "["): is_one and _may_swap(tab, indices[0] - 1),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import htpy as h
 
+from fusionviz.analysis.accuracy import is_tie, tied_for_fastest
 from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.analysis.difference import differences
 from fusionviz.analysis.replay import groups_after
@@ -14,6 +15,7 @@ from fusionviz.ir.schedule import kernel_label
 from fusionviz.render.compare.ranking import bound_text, comparison_row
 from fusionviz.render.graph.marks import Pane
 from fusionviz.render.graph.titles import ops_title
+from fusionviz.render.hardware.accuracy import tie_sentence
 from fusionviz.render.units import count_text, sentence, short_name, signed, time_text
 from fusionviz.ui.elements import bar, button, hint, row_action, select, send, table, tabs
 from fusionviz.ui.views.explore import found_ops
@@ -26,6 +28,7 @@ from fusionviz.workspace.tab import Tab
 
 _PAGES = {"differences": "Differences", "replay": "Replay", "options": "About the fuser"}
 _SEARCH_NOTE = " Without a proof, the search stops at a time limit, so its result varies from run to run."
+_TIE = "That is a tie: they are closer than the model can tell."
 _MOST_PARTS = 60
 
 Side = tuple[str, Entry]
@@ -42,11 +45,14 @@ def compare_scene(tab: Tab) -> Scene:
 def _ranking(tab: Tab, shown: str) -> h.Node:
     state, entries = tab.state, tab.state.entries
     names, slowest = ranked(entries), max(entry.cost.latency for entry in entries.values()) or 1
+    costs = {name: entry.cost for name, entry in entries.items()}
+    tied = tied_for_fastest(tab.graph, costs) if state.project.hardware.fit else []
 
     def row(name: str) -> dict[str, h.Node]:
         entry, own = entries[name], state.own_name(entries[name])
         _, *figures = comparison_row(name, entries).items()
         remark = "yours" if own else "options changed" if state.project.fuser_options.get(name) else ""
+        remark = ", ".join(filter(None, (remark, len(tied) > 1 and name in tied and "tied")))
         edit = entry is not state.entry and button(
             "Edit" if own else "Edit a copy",
             send("edit-schedule", source=name),
@@ -69,6 +75,7 @@ def _ranking(tab: Tab, shown: str) -> h.Node:
             next(at for at, name in enumerate(names) if entries[name] is state.entry),
             actions,
         ),
+        hint(tie_sentence(tied)),
         bool(pending)
         and h.div(".fv-line")[
             hint(f"Still to come: {', '.join(pending)}."),
@@ -131,6 +138,7 @@ def _side_by_side(tab: Tab, sides: Sequence[Side]) -> Scene:
     )
     panel = h.section[
         h.h2[f"“{left_name}” {outcome} “{right_name}”"],
+        bool(gap) and is_tie(graph, left.cost, right.cost) and h.p(".fv-verdict")[_TIE],
         _adoptions(tab, sides),
         why_not(tab, is_open=True),
         hint(

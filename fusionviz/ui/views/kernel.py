@@ -4,17 +4,19 @@ from collections.abc import Callable
 
 import htpy as h
 
+from fusionviz.analysis.accuracy import kernel_error
 from fusionviz.cost.results import KernelCost
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.ir.tensor import Shape
 from fusionviz.render import palette
-from fusionviz.render.explore.inspector import TensorRow, tensor_rows, verdict
+from fusionviz.render.explore.inspector import TensorRow, tensor_rows, time_parts_text, verdict
 from fusionviz.render.explore.tile_map import tile_grid
 from fusionviz.render.explore.timeline import fast_memory_title, memory_contents
 from fusionviz.render.export.loops import kernel_loops
 from fusionviz.render.graph.titles import ops_title
+from fusionviz.render.hardware.accuracy import error_sentence, margin_text
 from fusionviz.render.units import (
     bytes_text,
     excess_text,
@@ -42,7 +44,7 @@ _HOTTEST = 8
 """In the heat map, this many times the best latency gets the hottest colour."""
 
 
-def panel_header(chip: str | None, title: str, figure: str) -> h.Element:
+def panel_header(chip: str | None, title: str, figure: h.Node) -> h.Element:
     close = button(
         "×", {"data-do": "deselect"}, "fv-plain", aria_label="Clear the selection", title="Back (Esc)"
     )
@@ -61,8 +63,13 @@ def kernel_panel(tab: Tab, index: int) -> h.Element:
         "loops": ("Loop nest", _loop_nest),
     }
     title = kernel.name or ops_title(tab.graph, kernel.ops)
+    margin = margin_text(kernel_error(tab.graph, priced, hardware))
     return h.section[
-        panel_header(kernel_label(index), title, time_text(priced.latency, hardware)),
+        panel_header(
+            kernel_label(index),
+            title,
+            [time_text(priced.latency, hardware), margin and h.small[f" {margin}"]],
+        ),
         not priced.fits
         and h.p(".fv-problem")[f"Does not fit: {excess_text(priced)}. Shrink the tile or release a tensor."],
         h.p(".fv-verdict")[verdict(priced, hardware)],
@@ -95,11 +102,13 @@ def _summary(tab: Tab, index: int) -> h.Node:
     ]
     return [
         h.div(".fv-times")[time_rows],
+        bool(priced.latency) and hint(time_parts_text(priced, hardware)),
         _is_tiled(tab, priced) and loop_controls(tab, index),
         _meter(fast_memory_title(hardware), priced.needed_fast_bytes, hardware.core_capacity),
         hardware.cache_capacity is not None
         and _meter("Retained in the cache", priced.peak_cache_bytes, hardware.cache_capacity),
         table([_tensor_cells(tab, row) for row in tensor_rows(tab.state.entry, index)]),
+        hint(error_sentence(kernel_error(tab.graph, priced, hardware), hardware)),
     ]
 
 

@@ -25,7 +25,7 @@ def totals(tab: Tab, figures: Sequence[Total] | None) -> h.Node:
     if figures is None:
         state, before = tab.state, tab.workspace.before
         figures = schedule_totals(
-            state.cost, before.cost if before else None, state.fusers, len(state.pending_fusers)
+            state.entry, before.cost if before else None, state.fusers, len(state.pending_fusers)
         )
         if (lesson := state.project.lesson) and lesson.locked:  # The fusers are not bound by its boundaries.
             figures = [each for each in figures if each.key != "gap"]
