@@ -52,7 +52,7 @@ def _ranking(tab: Tab, shown: str) -> h.Node:
         entry, own = entries[name], state.own_name(entries[name])
         _, *figures = comparison_row(name, entries).items()
         remark = "yours" if own else "options changed" if state.project.fuser_options.get(name) else ""
-        remark = ", ".join(filter(None, (remark, len(tied) > 1 and name in tied and "tied")))
+        remark = ", ".join(filter(None, (remark, "tied" if len(tied) > 1 and name in tied else "")))
         edit = entry is not state.entry and button(
             "Edit" if own else "Edit a copy",
             send("edit-schedule", source=name),

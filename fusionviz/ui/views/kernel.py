@@ -68,7 +68,7 @@ def kernel_panel(tab: Tab, index: int) -> h.Element:
         panel_header(
             kernel_label(index),
             title,
-            [time_text(priced.latency, hardware), margin and h.small[f" {margin}"]],
+            [time_text(priced.latency, hardware), margin and h.span(".fv-faint")[f" {margin}"]],
         ),
         not priced.fits
         and h.p(".fv-problem")[f"Does not fit: {excess_text(priced)}. Shrink the tile or release a tensor."],
