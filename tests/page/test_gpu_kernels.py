@@ -1,6 +1,5 @@
 """Splits, own depths and updates in the inspector, and what the page says about a price."""
 
-
 import pytest
 
 import fusionviz
@@ -83,12 +82,11 @@ def test_a_price_comes_with_its_error_or_the_reason_why_it_has_none(visitor):
     assert "b200 was never measured, and takes the constants of h200" in visitor.text("panel")
 
 
-def test_schedules_closer_than_the_model_can_tell_are_a_tie(visitor):
-    visitor.do("open-lesson", name="split").finish_jobs()
-    assert "slower than" in visitor.text("totals")
-    typed(visitor, "loss", split=4096, depth=4096).finish_jobs()
-    assert visitor.latency > min(entry.cost.latency for entry in visitor.tab.state.fusers.values())
-    assert "a tie with" in visitor.text("totals")
-    assert "are a tie: they are closer than the model can tell" in visitor.do("view", name="compare").text(
-        "ranking"
-    )
+@pytest.mark.parametrize(("inner", "is_tie"), [(65536, True), (64, False)])
+def test_schedules_closer_than_the_model_can_tell_are_a_tie(visitor, tmp_path, inner, is_tie):
+    """Fusing the relu saves a hundredth of a long matmul's time, and much of a short one's."""
+    graph = graph_of({"a": (4096, inner), "b": (inner, 4096)}, "p matmul a b", "y relu p", dtype="float16")
+    fusionviz.save(graph, path := tmp_path / "matmul.json")
+    visitor.upload(path).do("device", name="h100").finish_jobs()
+    assert ("a tie with" if is_tie else "slower than") in visitor.text("totals")
+    assert ("yours, tied" in visitor.do("view", name="compare").text("ranking")) == is_tie
