@@ -20,6 +20,7 @@ from fusionviz.formats import (
 )
 from fusionviz.formats.action_list import Action, read_action_list, read_actions
 from fusionviz.formats.contest import read_problem, read_solution
+from fusionviz.formats.model_config import HUB_PREFIX, fetch_config, model_name, read_config
 from fusionviz.formats.model_file import Sizes, read_model, with_saved_source
 from fusionviz.formats.node_list import read_node_list
 from fusionviz.formats.priced_for import PricedFor
@@ -49,6 +50,7 @@ FileKind = Literal[
     "deployment",
     "performance database",
     "lesson",
+    "model config",
 ]
 
 _FORMATS: dict[str, FileKind] = {
@@ -62,6 +64,7 @@ _FORMATS: dict[str, FileKind] = {
     performance_file.FORMAT: "performance database",
 }
 _TELLING_KEYS: dict[str, FileKind] = {
+    "model_type": "model config",
     "nodes": "node list",
     "op_types": "contest problem",
     "base_costs": "contest problem",
@@ -101,7 +104,7 @@ TORCH_ADVICE = f"Export the model with {TORCH_RECIPE}, or use fusionviz.from_tor
 
 
 class Document:
-    """A file on disk, or an uploaded file with its `content`.
+    """A file on disk, an uploaded file with its `content`, or the config of `hf:OWNER/NAME`.
 
     Every error message starts with the file's name.
     """
@@ -125,7 +128,7 @@ class Document:
 
     @property
     def has_graph(self) -> bool:
-        return self.kind in ("onnx", "project", *_GRAPH_READERS)
+        return self.kind in ("onnx", "project", "model config", *_GRAPH_READERS)
 
     def project(self, sizes: Sizes | None = None) -> Project:
         """The file's graph, with whatever hardware and schedules come with it."""
@@ -136,9 +139,12 @@ class Document:
         with located(self.name):
             if not self.has_graph:
                 raise self._not_a("graph")
+            if self.kind == "model config":
+                graph = read_config(self._data, model_name(self.name), sizes)
+                return Project(graph, graph.machine())
             if sizes.dims or sizes.shapes:
                 raise FormatError(
-                    "its shapes are fixed; dimensions and shapes can be given only for an ONNX model"
+                    "its shapes are fixed; sizes can be given only for an ONNX model or a config.json"
                 )
             if self.kind == "project":
                 project = project_file.read_project(self._data, stem)
@@ -224,7 +230,9 @@ class Document:
                     return
                 if not self.name or "\0" in self.name:
                     raise FormatError("it is not a valid path")
-                with Path(self.name).open("rb") as stream:
+                with (fetch_config(self.name) if self.name.startswith(HUB_PREFIX) else Path(self.name)).open(
+                    "rb"
+                ) as stream:
                     yield stream
             except OSError as error:
                 raise FormatError(f"cannot read it: {error.strerror or error}") from None
@@ -289,5 +297,6 @@ def _json_kind(data: Any) -> FileKind:
                 raise FormatError(f"unknown key {key!r}; did you mean {nearest[0]!r}?")
     raise FormatError(
         "it is JSON, but not a graph, node list, project, schedule, action list, hardware, patterns, "
-        "deployment or performance database, nor a contest problem or solution"
+        "deployment or performance database, nor a contest problem or solution, "
+        "nor a model's config with a model_type"
     )

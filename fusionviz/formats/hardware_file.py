@@ -56,6 +56,7 @@ class HardwareFile(Record):
     kind: str = "accelerator"
     cores: Whole = 1
     cache_capacity: Whole | None = None
+    slow_mem_capacity: Whole | None = None
     cache_bandwidth: Number | None = None
     matrix_rates: dict[str, Number] = Field(default_factory=dict)
     vector_rates: dict[str, Number] = Field(default_factory=dict)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from fusionviz.cost.dtypes import retyped, retyped_like
+from fusionviz.generate import template_dims
 from fusionviz.ir.errors import FormatError, RunError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.source import Sample
@@ -45,6 +46,11 @@ class ModelFile:
         except OSError as error:
             raise RunError(f"cannot read the model file {place.name}: {error.strerror}") from None
         return OnnxSource(content, place.parent, self.graph, sizes, self.sample)
+
+
+def named_dims(graph: Graph) -> Mapping[str, int]:
+    """The dimensions that were bound by name: an ONNX model's symbolic ones, or a language model's."""
+    return graph.open_source.sizes.dims if isinstance(graph.open_source, ModelFile) else template_dims(graph)
 
 
 def with_model_file(graph: Graph, place: Path | bytes, sizes: Sizes, sample: Sample | None = None) -> Graph:

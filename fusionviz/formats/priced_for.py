@@ -9,7 +9,7 @@ from typing import Any
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
 from fusionviz.formats.hardware_file import hardware_data
-from fusionviz.formats.model_file import ModelFile
+from fusionviz.formats.model_file import named_dims
 from fusionviz.formats.schema import Record
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
@@ -91,9 +91,9 @@ def _differs(digest: str | None, digest_now: str | None, name: str | None, name_
 
 
 def _sizes_text(graph: Graph) -> str:
-    """An ONNX model's dimensions by name if it has any, or else the shapes of the inputs."""
-    if isinstance(file := graph.open_source, ModelFile) and file.sizes.dims:
-        return " ".join(f"{name}={size}" for name, size in sorted(file.sizes.dims.items()))
+    """A model's dimensions by name if it has any, or else the shapes of the inputs."""
+    if dims := named_dims(graph):
+        return " ".join(f"{name}={size}" for name, size in sorted(dims.items()))
     shapes = [f"{each.name}={'×'.join(map(str, each.shape)) or 'scalar'}" for each in graph.inputs]
     rest = f" and {len(shapes) - _MOST_SHAPES} more inputs" if len(shapes) > _MOST_SHAPES else ""
     return " ".join(shapes[:_MOST_SHAPES]) + rest

@@ -37,7 +37,7 @@ class Record(BaseModel):
         return data
 
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=BaseModel)
 
 
 def check(model: type[R], data: Any) -> R:

@@ -8,6 +8,7 @@ from typing import Any
 
 from fusionviz.generate import blocks, networks
 from fusionviz.generate.builder import Builder
+from fusionviz.generate.language_model import ARCHITECTURE, DIMS, LANGUAGE_MODEL, language_model
 from fusionviz.ir.errors import FusionvizError, GraphError, located, unknown
 from fusionviz.ir.graph import Graph, Recipe
 from fusionviz.ir.settings import Setting, parse_settings
@@ -23,11 +24,13 @@ class Template:
     summary: str
     settings: tuple[Setting, ...]
     hardware: str = "medium"
+    dims: tuple[str, ...] = ()
+    """The settings that are set like a model's symbolic dimensions, if it has such."""
 
     @property
     def sizes(self) -> list[str]:
         """The settings that change shapes, but not the ops, as long as they are not 0."""
-        return [
+        return list(self.dims) or [
             each.name for each in self.settings if type(each.default) is int and each.most != _MOST_REPEATS
         ]
 
@@ -132,6 +135,13 @@ TEMPLATES: dict[str, Template] = {
         ),
         hardware="generic-gpu",
     ),
+    LANGUAGE_MODEL: Template(
+        language_model,
+        "A decoder with a KV cache, from tokens to the last one's logits.",
+        (*DIMS, *ARCHITECTURE, _DTYPE),
+        hardware="h100",
+        dims=tuple(each.name for each in DIMS),
+    ),
 }
 
 _SETTING_ALIASES = {"seq": "sequence", "seq_len": "sequence", "hidden_size": "hidden", "gating": "gated"}
@@ -145,16 +155,28 @@ def generate(name: str, settings: Mapping[str, Any] | None = None, seed: int = 0
     with located(name):
         values = parse_settings(template.settings, given, "setting")
         recipe = Recipe(name, dict(values), seed)
-        builder = Builder(random.Random(seed), str(values.pop("dtype", "float32")))
+        builder = Builder(name, random.Random(seed), str(values.pop("dtype", "float32")))
         template.build(builder, **values)
-        graph = builder.finish(name)
+        graph = builder.finish()
     graph = replace(graph, tensor_bytes=graph.inputs[0].nbytes, recipe=recipe)
     return replace(graph, hardware=graph.machine(template.hardware))
 
 
 def true_recipe(graph: Graph) -> Recipe | None:
-    """The graph's recipe, if that gives the graph again."""
+    """The graph's recipe, if that gives the graph again. Its hardware may differ."""
     with suppress(FusionvizError):
-        if graph.recipe and (again := generate(*graph.recipe)) == (graph.original or graph):
-            return again.recipe
+        if graph.recipe:
+            again, loaded = generate(*graph.recipe), graph.original or graph
+            return again.recipe if replace(again, hardware=loaded.hardware) == loaded else None
     return None
+
+
+def template_dims(graph: Graph) -> dict[str, Any]:
+    """The values of the `dims` of the template that made the graph."""
+    if graph.recipe is None or (template := TEMPLATES.get(graph.recipe.template)) is None:
+        return {}
+    return {name: graph.recipe.settings[name] for name in template.dims if name in graph.recipe.settings}
+
+
+def regenerated(recipe: Recipe, **changes: Any) -> Graph:
+    return generate(recipe.template, {**recipe.settings, **changes}, recipe.seed)

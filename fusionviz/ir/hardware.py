@@ -162,6 +162,8 @@ class Hardware:
     """The cycles that each further contraction of a chain adds to the start of a tile."""
     row_cost: float = 0
     """A softmax or norm of loaded rows takes at least the time of this many vector flops an element."""
+    slow_mem_capacity: int | None = None
+    """Bytes. It changes no price, and only says whether a language model fits."""
     fit: Fit | None = field(default=None, compare=False)
     """None if the constants were not fitted to measurements."""
 
@@ -183,6 +185,7 @@ class Hardware:
             "clock_hz",
             "cache_bandwidth",
             "cache_capacity",
+            "slow_mem_capacity",
             "warp_size",
             "threads_per_block",
             "registers",

@@ -90,8 +90,8 @@ class Op:
 
     @cached_property
     def macs(self) -> int:
-        """Multiply-accumulates, without bias adds. An opaque op may state them."""
-        return self.result.elements * self.terms if self.access.contracts else int(self.attrs.get("macs", 0))
+        """Multiply-accumulates, without bias adds. An opaque op may state them, as may a padded matmul."""
+        return int(self.attrs.get("macs", self.result.elements * self.terms if self.access.contracts else 0))
 
     @property
     def runs_at_matrix_rate(self) -> bool:

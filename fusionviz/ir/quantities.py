@@ -47,6 +47,7 @@ FREQUENCY = Quantity({f"{prefix}Hz": size for prefix, size in _PREFIXES.items()}
 DIMENSIONS = {
     "fast_mem_capacity": SIZE,
     "cache_capacity": SIZE,
+    "slow_mem_capacity": SIZE,
     "slow_mem_bandwidth": BANDWIDTH,
     "cache_bandwidth": BANDWIDTH,
     "matrix_rate": RATE,

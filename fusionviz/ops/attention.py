@@ -4,7 +4,7 @@ from math import inf
 from typing import NamedTuple
 
 from fusionviz.ir.tensor import Band, Tensor
-from fusionviz.ops.composite import Emitter, positions, scalar
+from fusionviz.ops.composite import Emitter, positions, scalar, soft_cap
 
 
 class Masking(NamedTuple):
@@ -53,10 +53,8 @@ def grouped_attention(
         if masking.mask and max(emit.tensor(masking.mask).shape[:-2], default=1) > 1:
             masking = masking._replace(mask=_by_key_head(emit, masking.mask, key_heads, "mask_groups"))
     alpha = size**-0.5 if scale is None else scale
-    capped = scores = emit("matmul", query, key, name="scores", transpose_b=True, alpha=alpha)
-    if softcap > 0:
-        cap = scalar(emit, "softcap", softcap, dtype)
-        capped = emit("mul", emit("tanh", emit("div", scores, cap)), cap, name="capped")
+    scores = emit("matmul", query, key, name="scores", transpose_b=True, alpha=alpha)
+    capped = soft_cap(emit, scores, softcap) if softcap > 0 else scores
     masked = _masked(emit, capped, masking)
     probabilities = _softmax(emit, masked, softmax_dtype or dtype)
     if _may_hide_every_key(masking, *emit.tensor(scores).shape[-2:]):

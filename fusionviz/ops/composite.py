@@ -53,6 +53,21 @@ def attention(
     return emit("matmul", weights, value, name="context")
 
 
+def soft_cap(emit: Emitter, x: str, cap: float) -> str:
+    """cap × tanh(x ÷ cap), which keeps `x` within ±cap."""
+    limit = scalar(emit, "softcap", cap, emit.tensor(x).dtype)
+    return emit("mul", emit("tanh", emit("div", x, limit)), limit, name="capped")
+
+
+def rotary(emit: Emitter, x: str, cos: str, sin: str, name: str) -> str:
+    """Rotates each element in the first half of the last axis with its counterpart in the second half."""
+    half = emit.tensor(x).shape[-1] // 2
+    first, second = split(emit, x, -1, [half, half], [f"{name}_first", f"{name}_second"])
+    turned = emit("concat", emit("neg", second, name=f"{name}_negated"), first, name=f"{name}_turned")
+    terms = emit("mul", x, cos, name=f"{name}_cos"), emit("mul", turned, sin, name=f"{name}_sin")
+    return emit("add", *terms, name=name)
+
+
 def split(emit: Emit, x: str, axis: int, sizes: Sequence[int], names: Sequence[str]) -> list[str]:
     """Consecutive slices of these sizes along one axis."""
     pieces = zip(names, accumulate(sizes, initial=0), sizes, strict=False)

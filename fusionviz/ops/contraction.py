@@ -33,6 +33,8 @@ def _matmul_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
         raise GraphError(f"cannot multiply {list(left)} by {list(right)}: {left[-1]} is not {depth}")
     result = broadcast([left[:-2], right[:-2]]) + left[-2:-1] + (right[-1:] if len(right) > 1 else ())
     check_broadcast(shapes[2:], result)
+    if attrs.has("macs"):
+        attrs.integer("macs", 0, least=0)
     return Inferred(result, depth)
 
 

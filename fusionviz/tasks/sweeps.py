@@ -16,7 +16,7 @@ from fusionviz.formats.document import Document
 from fusionviz.formats.graph_file import graph_data, read_graph
 from fusionviz.formats.model_file import ModelFile, Sizes
 from fusionviz.formats.opaque_schedules import upgraded_project
-from fusionviz.generate import TEMPLATES, generate, true_recipe
+from fusionviz.generate import TEMPLATES, regenerated, true_recipe
 from fusionviz.ir.errors import FusionvizError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
@@ -64,13 +64,11 @@ def dimensions(graph: Graph) -> dict[str, GraphDimension]:
         }
     if recipe := true_recipe(graph):
 
-        def regenerated(name: str, size: int) -> Graph:
-            return generate(recipe.template, {**recipe.settings, name: size}, recipe.seed)
+        def graph_at(name: str, size: int) -> Graph:
+            return regenerated(recipe, **{name: size})
 
         sizes = {name: recipe.settings.get(name) for name in TEMPLATES[recipe.template].sizes}
-        return {
-            name: GraphDimension(size, partial(regenerated, name)) for name, size in sizes.items() if size
-        }
+        return {name: GraphDimension(size, partial(graph_at, name)) for name, size in sizes.items() if size}
     if not rules_of(graph).supports(Feature.RESIZING) or any(op.declared for op in graph.ops):
         return {}
     return {

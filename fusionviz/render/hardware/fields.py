@@ -30,6 +30,7 @@ _LABELS: dict[FigurePath, str] = {
     ("memory_efficiency",): "Share of peak bandwidth reached",
     ("overlap",): "Overlap of compute and memory",
     ("cores",): "Cores that share the fast memory",
+    ("slow_mem_capacity",): "Size of slow memory",
     ("cache_capacity",): "Shared cache",
     ("cache_bandwidth",): "Cache bandwidth",
     ("native_tile", 0): "Native tile rows",
@@ -77,6 +78,7 @@ _WHOLE = (
     "pipeline_stages",
 )
 _OPTIONAL = (
+    "slow_mem_capacity",
     "cache_capacity",
     "cache_bandwidth",
     "warp_size",

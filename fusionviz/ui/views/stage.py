@@ -6,7 +6,7 @@ from typing import Any
 import htpy as h
 
 from fusionviz.analysis.modules import scope_name
-from fusionviz.formats.model_file import ModelFile
+from fusionviz.formats.model_file import named_dims
 from fusionviz.render import palette
 from fusionviz.render.explore.totals import Total, schedule_totals
 from fusionviz.render.graph.folding import scope_key
@@ -63,8 +63,10 @@ def breadcrumb(tab: Tab) -> h.Node:
     crumbs = [[button(names[key], send("go-up", key=key), "fv-link"), h.span["›"]] for key in outer]
     if not outer and view.opened:
         return button(names[last], send("go-up", key=last), "fv-link", title="Fold everything")
-    dims = graph.open_source.sizes.dims if isinstance(graph.open_source, ModelFile) else {}
-    facts = [count_text(len(graph.ops), "op"), *(f"{name} {size}" for name, size in dims.items())]
+    facts = [
+        count_text(len(graph.ops), "op"),
+        *(f"{name} {size}" for name, size in named_dims(graph).items()),
+    ]
     return [crumbs, h.strong[names[last]], not outer and h.span(".fv-faint")[" · ".join(facts)]]
 
 
