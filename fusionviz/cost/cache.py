@@ -10,8 +10,8 @@ from math import isqrt
 from typing import NamedTuple
 
 from fusionviz.ir.hardware import Hardware
-from fusionviz.tiling.batch import Num, ceil_div, minimum
-from fusionviz.tiling.regions import LoopContext, LoopId, Region
+from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum
+from fusionviz.tiling.regions import LoopContext, LoopId, Region, Span
 
 
 class CachedLoad(NamedTuple):
@@ -42,9 +42,9 @@ def misses(
                 steps = ceil_div(steps, isqrt(hardware.cores))
             times = times * (steps - (steps - 1) * minimum(room / (spans[loop_id] + 1e-9), 1))
         # Halos and other buffers of the tensor overlap what was read just before, so they hit the cache.
-        first = minimum(once, unread[load.tensor])
+        first = minimum(once * _unmasked(load.region, context), unread[load.tensor])
         unread[load.tensor] = unread[load.tensor] - first
-        missed.append(first + once * (times - 1))
+        missed.append(minimum(first + once * (times - 1), load.nbytes))
     return missed
 
 
@@ -60,3 +60,14 @@ def _passes(load: CachedLoad) -> tuple[Num, dict[LoopId, tuple[Num, Num]]]:
         else:
             repeats[loop_id] = loop.steps, span
     return once, repeats
+
+
+def _unmasked(region: Region, context: LoopContext) -> Num:
+    """Under a mask, what all rows of blocks read together ÷ what one of them reads on average."""
+    ratio: Num = 1
+    for blocks in context.live_blocks:
+        if blocks.rows.loop_id in region.nest.keys() - region.moving:
+            as_one = blocks._replace(rows=Span(blocks.rows.lo, blocks.rows.ceiling))
+            together, each = (rows.of(2.0**50, region.nest, region.spans) for rows in (as_one, blocks))
+            ratio = ratio * together / maximum(each, 1)
+    return ratio

@@ -61,8 +61,8 @@ def loop_demands(traffic: Traffic, hardware: Hardware) -> list[LoopDemand]:
     for number, loop in enumerate(traffic.loops):
         demand = LoopDemand()
         _add_transfers(demand, loop, traffic, hardware)
-        _add_work(demand, loop, traffic.body, hardware)
         is_final_pass = number > 0 and traffic.split is not None
+        _add_work(demand, traffic.loops[is_final_pass : number + 1], traffic.body, hardware)
         if hardware.runs_thread_blocks:
             demand.is_first, demand.follows_split = number == 0, is_final_pass and number == 1
             demand.shared_bytes, loads = shared_memory(loop, traffic.body, hardware.pipeline_stages)
@@ -100,9 +100,10 @@ def _add_transfers(demand: LoopDemand, loop: LoopTraffic, traffic: Traffic, hard
         demand.slow_bytes, demand.core_bytes = demand.slow_bytes + slow, demand.core_bytes + core
 
 
-def _add_work(demand: LoopDemand, loop: LoopTraffic, body: KernelBody, hardware: Hardware) -> None:
-    chains = _chains(body, loop) if hardware.runs_thread_blocks else None
-    for work in loop.work:
+def _add_work(demand: LoopDemand, loops: list[LoopTraffic], body: KernelBody, hardware: Hardware) -> None:
+    """Add the work of the last of a pass's `loops`, which may go on from what the earlier ones computed."""
+    chains = _chains(body, loops) if hardware.runs_thread_blocks else None
+    for work in loops[-1].work:
         op = body.ops[work.op]
         dtype = body.dtypes[work.op] if hardware.matrix_rates or hardware.vector_rates else ""
         contracts = op.runs_at_matrix_rate and not work.combines
@@ -139,9 +140,10 @@ def _elements(work: Work, op: Op, hardware: Hardware) -> Num:
     return work.flops * (op.result.elements * op.terms / flops) if flops else 0
 
 
-def _chains(body: KernelBody, loop: LoopTraffic) -> list[int]:
-    """For each tensor, the most contractions of this loop that lie on a path to it."""
-    contractions = {work.op for work in loop.work if body.ops[work.op].access.contracts and not work.combines}
+def _chains(body: KernelBody, loops: list[LoopTraffic]) -> list[int]:
+    """For each tensor, the most contractions of these loops that lie on a path to it."""
+    done = (work.op for loop in loops for work in loop.work if not work.combines)
+    contractions = {index for index in done if body.ops[index].access.contracts}
     chains = [0] * len(body.tensors)
     if contractions:
         for index, operands in enumerate(body.operands):

@@ -1,12 +1,11 @@
 """The default cost model: checks a schedule, places its tensors and prices each distinct kernel once."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, lru_cache
 from math import ceil
 
-from fusionviz.cost.needed import needed_shares
-from fusionviz.cost.protocol import CostModel, Floor
+from fusionviz.cost.floors import BodyFloor, Floors
+from fusionviz.cost.protocol import CostModel, Floor, KernelFloor
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.cost.tiles import TileChooser, likely_tiles
 from fusionviz.cost.timing import KernelTiming
@@ -41,21 +40,11 @@ class TileModel(CostModel):
         self._body = remember(self._shared_body)
         self._placed = remember(PlacedKernel)
         self._priced = remember(self._price_tiled)
-        self._least_compute = remember(self._compute_once)
-        self._compute_whole = remember(self._compute_in_one_tile)
+        self._shared_floor = remember(lambda *roles: self._floors.of(*roles))
 
     @cached_property
-    def _pooled(self) -> Hardware:
-        """For lower bounds: the hardware with its cores as one, so that none is ever idle."""
-        hardware, cores = self.hardware, self.hardware.cores
-        costs = {
-            kind: replace(cost, step_overhead=cost.step_overhead / cores)
-            for kind, cost in hardware.op_costs.items()
-        }
-        pooled = replace(hardware, cores=1, step_cost=hardware.step_cost / cores, op_costs=costs)
-        if any(op.declared for op in self.graph.ops):  # An op that is read in proportion is never padded.
-            return replace(pooled, native_tile=(1, 1), native_depth=1)
-        return pooled
+    def _floors(self) -> Floors:
+        return Floors(self.graph, self.hardware)
 
     def dataflow(self, schedule: Schedule) -> Dataflow:
         # An edit is previewed, checked and shown, each with the same schedule.
@@ -64,9 +53,18 @@ class TileModel(CostModel):
         return flow
 
     def floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> Floor:
-        shares, inside = self._needed_shares(ops, stored), set(ops)
-        compute = sum(self._least_compute(name) * shares[name] for name in ops if name in shares)
-        return Floor(compute, frozenset(name for name in shares if shares[name] == 1 and name not in inside))
+        graph, inside = self.graph, set(ops)
+        reads = tuple(dict.fromkeys(name for op in ops for name in graph.op[op].inputs if name not in inside))
+        return self._named_floor(*number_kernel(graph, ops, reads), stored, self._floors.of)
+
+    def kernel_floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> KernelFloor:
+        floor, warm = self._named_floor(*self._body(ops), stored, self._shared_floor), self.warm_shares(ops)
+        tensor = self.graph.tensor
+        loaded = {name: int(tensor[name].nbytes * (1 - warm.get(name, 0))) for name in floor.whole_reads}
+        return KernelFloor(floor.compute_time, loaded, {}, self._floors.start_time(floor.chain))
+
+    def least_overhead(self, launches: int, chain: int) -> float:
+        return self._floors.overhead(launches, chain)
 
     def least_stored_bytes(self, name: str) -> int:
         tensor, op = self.graph.tensor[name], self.graph.op.get(name)
@@ -80,14 +78,19 @@ class TileModel(CostModel):
         concats = tuple(op.name for op in self.graph.ops if op.kind == "concat" and self.hardware.gpu_rules)
         return frozenset(surely_in_place(self.graph, Kernel(concats)))
 
-    def _needed_shares(self, ops: tuple[str, ...], stored: Collection[str]) -> dict[str, float]:
-        graph, inside = self.graph, set(ops)
-        reads = tuple(dict.fromkeys(name for op in ops for name in graph.op[op].inputs if name not in inside))
-        names, body = number_kernel(graph, ops, reads)
+    def _named_floor(
+        self,
+        names: tuple[str, ...],
+        body: KernelBody,
+        stored: Collection[str],
+        find: Callable[..., BodyFloor],
+    ) -> Floor:
         kept, appends = (
-            [at for at, name in enumerate(ops) if name in each] for each in (stored, self._appends)
+            frozenset([at for at in range(len(body.ops)) if names[at] in each])
+            for each in (stored, self._appends)
         )
-        return {names[index]: share for index, share in needed_shares(body, kept, appends).items()}
+        compute, reads, chain = find(body, kept, appends)
+        return Floor(compute, frozenset([names[index] for index in reads]), chain)
 
     def warm_shares(self, ops: tuple[str, ...], room: int | None = None) -> Mapping[str, float]:
         room = self.hardware.cache_capacity if room is None else room
@@ -98,14 +101,6 @@ class TileModel(CostModel):
     @cached_property
     def _warm_cache(self) -> WarmCache:
         return WarmCache(self.graph)
-
-    def _compute_once(self, name: str) -> float:
-        """The least compute time of an op: a single tile has the least padding and the fewest steps."""
-        return self._compute_whole(self._placed(self._body((name,))[1], Roles()))
-
-    def _compute_in_one_tile(self, kernel: PlacedKernel) -> float:
-        traffic = Traffic(kernel, self._pooled, LoopContext(), TileSizes(kernel.extents))
-        return float(KernelTiming(traffic, self._pooled).compute_time)
 
     def likely_tilings(self, ops: tuple[str, ...]) -> list[Kernel]:
         kernel = self._placed(self._body(ops)[1], Roles())

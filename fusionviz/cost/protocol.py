@@ -40,6 +40,8 @@ class Floor(NamedTuple):
     compute_time: float
     whole_reads: frozenset[str]
     """The tensors from outside of which every element is read."""
+    chain: int = 0
+    """The most contractions of which each needs the result of the one before."""
 
 
 class KernelFloor(NamedTuple):
@@ -48,6 +50,8 @@ class KernelFloor(NamedTuple):
     compute_time: float
     loaded_bytes: Mapping[str, int]
     buffer_bytes: Mapping[str, int]
+    start_time: float = 0
+    """The latency after the launch that neither arithmetic nor traffic can hide."""
 
 
 class CostModel(ABC):
@@ -113,11 +117,22 @@ class CostModel(ABC):
         """What storing a result writes. An update in place writes less than all of it."""
         return self.graph.tensor[name].nbytes
 
-    def kernel_floor(self, ops: tuple[str, ...]) -> KernelFloor:
-        compute, reads = self.floor(ops)
-        warm = self.warm_shares(ops)
-        loaded = {name: int(self.graph.tensor[name].nbytes * (1 - warm.get(name, 0))) for name in reads}
-        return KernelFloor(compute, loaded, {})
+    @abstractmethod
+    def kernel_floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> KernelFloor: ...
+
+    def least_latency(self, ops: tuple[str, ...], stored: Collection[str] | None = None) -> float:
+        """A floor under `price_kernel` with nothing resident, for every tile. It is far quicker to find."""
+        if not self.boundary(ops).size:
+            return 0.0
+        stored = self._needed_outside(ops) if stored is None else stored
+        floor, hardware = self.kernel_floor(ops, stored), self.hardware
+        moved = sum(floor.loaded_bytes.values()) + sum(map(self.least_stored_bytes, stored))
+        busy = max(floor.compute_time, moved / hardware.best_bandwidth)
+        return max(hardware.launch_time + floor.start_time + busy, hardware.host_time)
+
+    def least_overhead(self, launches: int, chain: int) -> float:
+        """The least time of launching and starting so many kernels or more, with a `Floor.chain` in them."""
+        return launches * self.hardware.launch_time
 
     def warm_shares(self, ops: tuple[str, ...], room: int | None = None) -> Mapping[str, float]:
         """The share of each tensor that these ops, as one kernel, find in the cache and need not load.

@@ -11,7 +11,9 @@ from itertools import accumulate
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
+from fusionviz.ir.schedule import Kernel
 from fusionviz.tiling.batch import Num, maximum, minimum
+from fusionviz.tiling.updates import surely_in_place
 
 _USABLE = 0.5
 """The cache has two halves, and data that all cores read is kept in both."""
@@ -36,11 +38,12 @@ class WarmCache:
         self._touches: dict[str, list[int]] = {}
         """By storage, the positions of the ops that write or read all of it."""
         passing, whole = [], _computed_whole(graph)
+        updates = set(surely_in_place(graph, Kernel(tuple(graph.op))))  # They write only their new part.
         for at, op in enumerate(graph.ops):
             touched: set[str] = set()
             if op.is_free_reshape:
                 self._storage[op.name] = self._storage[op.inputs[0]]
-            else:
+            elif op.name not in updates:
                 read = _read_whole(op) if op.name in whole else ()
                 touched = {op.name, *[self._storage[name] for name in read]}
             for name in touched:

@@ -38,14 +38,6 @@ def is_far_slower(model: CostModel, ops: tuple[str, ...], parts: Sequence[tuple[
     """Whether these ops as one kernel take half as long again as they do in `parts`."""
     allowed = model.price_kernel(Kernel(ops)).latency / _FAR_SLOWER
     # The floors nearly always answer the question, and need no tiles.
-    return allowed > sum(_floor(model, part) for part in parts) and allowed > sum(
+    return allowed > sum(map(model.least_latency, parts)) and allowed > sum(
         model.price_kernel(Kernel(part)).latency for part in parts
     )
-
-
-def _floor(model: CostModel, ops: tuple[str, ...]) -> float:
-    if not model.boundary(ops).size:
-        return 0.0
-    floor, hardware = model.kernel_floor(ops), model.hardware
-    moved = sum(floor.loaded_bytes.values()) + model.least_stored_bytes(ops[-1])
-    return hardware.launch_time + max(floor.compute_time, moved / hardware.best_bandwidth)

@@ -10,7 +10,7 @@ from fusionviz.tiling.batch import ceil_div
 
 
 def lower_bound(model: CostModel) -> float:
-    """The cost of the fewest possible launches, plus the longer of the unavoidable work and traffic."""
+    """The least time of launching and starting kernels, plus the longer of the needed work and traffic."""
     graph, hardware = model.graph, model.hardware
     storage = _storage(graph)
     # A reshape of an input only renames it, so it causes no traffic unless another op reads it.
@@ -26,7 +26,7 @@ def lower_bound(model: CostModel) -> float:
     moved += sum(map(model.least_stored_bytes, outputs))
     launches = least_launches(graph.ops, hardware.max_fusion_depth)
     busy = max(floor.compute_time, moved / hardware.best_bandwidth)
-    return max(launches * hardware.launch_time + busy, launches * hardware.host_time)
+    return max(model.least_overhead(launches, floor.chain) + busy, launches * hardware.host_time)
 
 
 def least_launches(ops: Iterable[Op], depth: int) -> int:

@@ -138,11 +138,11 @@ class _Problem:
         between = [
             op for op in self._free if self._storage[op] in remaining and self._leads_into(op, remaining)
         ]
-        compute, reads = space.model.floor(space.named(remaining.union(between)))
+        compute, reads, chain = space.model.floor(space.named(remaining.union(between)))
         loaded = self._stored_as(space.numbered(reads))
         if hardware.runs_thread_blocks:  # What another op reads too may be warm in the cache.
             loaded = frozenset([index for index in loaded if self._readers[index] <= remaining])
-        return launches * hardware.launch_time, compute, space.bytes_of(loaded)
+        return space.model.least_overhead(launches, chain), compute, space.bytes_of(loaded)
 
     def _leads_into(self, op: int, ops: Tensors) -> bool:
         readers = self._space.readers[op]
@@ -194,12 +194,12 @@ class _Problem:
             if outline.can_run and not outline.is_free:
                 # The floor assumes that every tensor which could be resident is resident.
                 hot = self._retainable(outline.reads, state.remaining - own)
-                compute, loads, _ = self._pricer.least(ops)
+                compute, loads, _, start = self._pricer.least(ops)
                 loads = {self._storage.get(index, index): size for index, size in loads.items()}
                 moved = sum([loads[index] for index in loads.keys() - hot]) + space.least_stored_bytes(
                     stored & own
                 )
-                latency = max(compute, moved / self._hardware.best_bandwidth)
+                latency = start + max(compute, moved / self._hardware.best_bandwidth)
                 earlier = self._floor(
                     state.remaining - own, stored - (own if space.model.stores_inner_results else ops)
                 )

@@ -28,6 +28,7 @@ class NumberedFloor(NamedTuple):
     compute: float
     loads: dict[int, int]
     buffers: dict[int, int]
+    start: float
 
 
 class Pricer:
@@ -41,13 +42,13 @@ class Pricer:
         space, hardware = self._space, self._model.hardware
         if space.outline(placed.ops).is_free:
             return 0.0
-        compute, loads, _ = self.least(placed.ops)
+        compute, loads, _, start = self.least(placed.ops)
         if placed.aliases:
             storage = dict(placed.aliases)
             loads = {storage.get(index, index): size for index, size in loads.items()}
         moved = sum([size for index, size in loads.items() if index not in placed.resident])
         moved += space.bytes_of(placed.fetched) + space.least_stored_bytes(placed.stored)
-        return hardware.launch_time + max(compute, moved / hardware.best_bandwidth)
+        return hardware.launch_time + start + max(compute, moved / hardware.best_bandwidth)
 
     def cannot_fit(self, placed: PlacedOps) -> bool:
         """True if no tile can fit. False does not promise that one will."""
@@ -90,4 +91,4 @@ class Pricer:
             {self._space.number[name]: size for name, size in each.items()}
             for each in (floor.loaded_bytes, floor.buffer_bytes)
         )
-        return NumberedFloor(floor.compute_time, loads, buffers)
+        return NumberedFloor(floor.compute_time, loads, buffers, floor.start_time)

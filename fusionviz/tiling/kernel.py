@@ -230,7 +230,7 @@ class PlacedKernel:
             elif index in self.appends:
                 self.reads_everything = False
                 sinks.add(index)
-            elif not self._is_covered(index):
+            elif not is_covered(body, index, self.covered, self.appends):
                 self.reads_everything = False
                 if index >= len(body.ops) or index not in self.kept:
                     continue
@@ -238,34 +238,35 @@ class PlacedKernel:
             self.covered.add(index)
         return [index for index in body.listed if index in sinks]
 
-    def _is_covered(self, index: int) -> bool:
-        """Whether one covered reader reads all of the tensor, or slices along one axis do so together."""
-        body, strips = self.body, []
-        for reader in body.readers[index]:
-            op = body.ops[reader]
-            if reader not in self.covered or not op.result.elements:
-                continue
-            if op.family not in _PARTIAL_READERS or index in body.operands[reader][1:]:
-                return True
-            if reader in body.scatters or reader in self.appends:
-                continue
-            index_map, shapes = body.accesses[reader]
-            indices = index_map.operands[0]
-            partial = [
-                (axis, each)
-                for axis, each in enumerate(indices if isinstance(indices, tuple) else ())
-                if not _covers(each, shapes[0][axis], op.result.shape, index_map.reductions)
-            ]
-            if not partial:
-                return True
-            axis, cut = partial[0]
-            if len(partial) == 1 and isinstance(cut, Index) and cut.stride == 1 and not cut.padded:
-                strips.append((cut.offset, cut.offset + op.result.shape[axis], axis))
-        reached: dict[int, int] = {}
-        for start, stop, axis in sorted(strips):
-            if start <= reached.get(axis, 0):
-                reached[axis] = max(reached.get(axis, 0), stop)
-        return any(stop >= body.tensors[index].shape[axis] for axis, stop in reached.items())
+
+def is_covered(body: KernelBody, index: int, covered: Container[int], appends: Container[int]) -> bool:
+    """Whether one `covered` reader reads all of the tensor, or slices along one axis do so together."""
+    strips = []
+    for reader in body.readers[index]:
+        op = body.ops[reader]
+        if reader not in covered or not op.result.elements:
+            continue
+        if op.family not in _PARTIAL_READERS or index in body.operands[reader][1:]:
+            return True
+        if reader in body.scatters or reader in appends:
+            continue
+        index_map, shapes = body.accesses[reader]
+        indices = index_map.operands[0]
+        partial = [
+            (axis, each)
+            for axis, each in enumerate(indices if isinstance(indices, tuple) else ())
+            if not _covers(each, shapes[0][axis], op.result.shape, index_map.reductions)
+        ]
+        if not partial:
+            return True
+        axis, cut = partial[0]
+        if len(partial) == 1 and isinstance(cut, Index) and cut.stride == 1 and not cut.padded:
+            strips.append((cut.offset, cut.offset + op.result.shape[axis], axis))
+    reached: dict[int, int] = {}
+    for start, stop, axis in sorted(strips):
+        if start <= reached.get(axis, 0):
+            reached[axis] = max(reached.get(axis, 0), stop)
+    return any(stop >= body.tensors[index].shape[axis] for axis, stop in reached.items())
 
 
 _PARTIAL_READERS = frozenset({Family.WINDOW, Family.VIEW, Family.LOOKUP})

@@ -19,7 +19,7 @@ from fusionviz.search.space import Space
 from tests.support.brute_force import least_latency
 from tests.support.contest import random_problem
 from tests.support.graphs import WORKED, graph_of
-from tests.support.random_graphs import random_graph, random_hardware, random_schedule
+from tests.support.random_graphs import random_graph, random_hardware
 
 
 def proved_alone(graph, hardware):
@@ -85,22 +85,3 @@ def test_no_worked_schedule_beats_the_proved_optimum(folder):
     ]
     assert fusion.optimal
     assert fusion.lower_bound <= min(cost.latency for cost in costs if cost.feasible) * (1 + 1e-9)
-
-
-def test_no_random_schedule_beats_the_bound_and_no_kernel_its_floor():
-    for seed in range(500):
-        graph, hardware = random_graph(seed), random_hardware(seed)
-        model = cost_model(graph, hardware)
-        cost = model.price(random_schedule(graph, hardware, seed))
-        assert lower_bound(model) <= cost.latency * (1 + 1e-9), seed
-        for kernel in (kernel for kernel in cost.kernels if not kernel.is_free):
-            assert model.kernel_floor(graph.in_order(kernel.ops)).compute_time <= kernel.compute_time * (
-                1 + 1e-9
-            ), seed
-
-
-def test_the_bound_worked_by_hand():
-    graph = graph_of({"x": (10, 10)}, "a relu x", "b matmul a w", "c relu b", weights={"w": (10, 20)})
-    # Two launches; then 100 + 200 bytes in and 200 out, or 300 flops and 4,000 of the matmul's.
-    assert lower_bound(cost_model(graph, Hardware(1000, 0.5, 7, 2, 100, 100))) == 14 + 1000
-    assert lower_bound(cost_model(graph, Hardware(1000, 50, 7, 2, 10, 3))) == pytest.approx(14 + 400 + 100)

@@ -149,6 +149,23 @@ def random_device(seed):
     return replace(plain, cores=cores, fast_mem_capacity=cores * plain.fast_mem_capacity, **chosen)
 
 
+def random_gpu(seed):
+    """A tiny GPU, so that small graphs meet its cache, its latency and its limit on a kernel's ops."""
+    rng = random.Random(seed)
+    return replace(
+        random_device(seed),
+        gpu_rules=True,
+        max_fusion_depth=rng.choice([3, 5, 30]),
+        cache_capacity=rng.choice([300, 3000, 10**6]),
+        cache_bandwidth=rng.choice([None, 1000]),
+        slow_mem_bandwidth=rng.choice([0.1, 4, 1000]),
+        kernel_launch_cost=rng.choice([0, 50]),
+        memory_latency=rng.choice([0, 30, 3000]),
+        chain_latency=rng.choice([0, 20, 20_000]),
+        pipeline_stages=rng.choice([1, 2]),
+    )
+
+
 def with_random_splits(schedule, seed):
     """The schedule with splits, and with depths of their own for some ops."""
     rng = random.Random(seed)

@@ -107,7 +107,7 @@ class ContestModel(CostModel):
             compute += op.work * tiles
         return Floor(compute, frozenset(name for each in ops for name in self.graph.op[each].inputs) - inside)
 
-    def kernel_floor(self, ops: tuple[str, ...]) -> KernelFloor:
+    def kernel_floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> KernelFloor:
         names, slices = self._numbered(ops)
         sizes = least_loads(slices, self.hardware), least_buffers(slices)
         loads, buffers = ({names[index]: size for index, size in each.items()} for each in sizes)

@@ -1,0 +1,75 @@
+"""The search's lower bound: no schedule beats it, and it counts what can be worked out by hand."""
+
+from dataclasses import replace
+
+import pytest
+
+from fusionviz import Hardware, Kernel
+from fusionviz.cost.rules import cost_model
+from fusionviz.generate import generate
+from fusionviz.search.bound import lower_bound
+from tests.support.bounds import GRAPHS, floors_and_prices
+from tests.support.graphs import graph_of, price
+from tests.support.random_graphs import random_graph, random_hardware, random_schedule
+
+# Only arithmetic takes time, and a flop takes a cycle.
+FLOPS = Hardware(10**9, 1e12, 0, 8, 1, 1)
+FIRST_ROW = {"axes": [0], "starts": [0], "ends": [1]}
+
+
+def bound(graph, hardware=FLOPS):
+    return lower_bound(cost_model(graph, hardware))
+
+
+def test_no_random_schedule_beats_the_bound_and_no_kernel_its_floor():
+    for seed in range(500):
+        graph, hardware = random_graph(seed), random_hardware(seed)
+        model = cost_model(graph, hardware)
+        cost = model.price(random_schedule(graph, hardware, seed))
+        assert lower_bound(model) <= cost.latency * (1 + 1e-9), seed
+        for kernel in (kernel for kernel in cost.kernels if not kernel.is_free):
+            assert model.kernel_floor(graph.in_order(kernel.ops)).compute_time <= kernel.compute_time * (
+                1 + 1e-9
+            ), seed
+
+
+def test_the_bound_worked_by_hand():
+    graph = graph_of({"x": (10, 10)}, "a relu x", "b matmul a w", "c relu b", weights={"w": (10, 20)})
+    # Two launches; then 100 + 200 bytes in and 200 out, or 300 flops and 4,000 of the matmul's.
+    assert lower_bound(cost_model(graph, Hardware(1000, 0.5, 7, 2, 100, 100))) == 14 + 1000
+    assert lower_bound(cost_model(graph, Hardware(1000, 50, 7, 2, 10, 3))) == pytest.approx(14 + 400 + 100)
+
+
+@pytest.mark.parametrize("kind", GRAPHS)
+def test_no_schedule_on_a_gpu_beats_the_bound_and_no_kernel_its_floor(kind):
+    pairs = [(seed, *pair) for seed in range(40) for pair in floors_and_prices(GRAPHS[kind](seed), seed)]
+    assert len(pairs) > 200
+    assert [seed for seed, floor, price in pairs if floor > price * (1 + 1e-9)] == []
+
+
+def test_work_ahead_of_a_slice_counts_as_far_as_the_slice_needs_it():
+    """One query needs all ten keys: 10 rows of k, and one row each of q and s."""
+    ops = "q matmul x w", "k matmul x w", ("s matmul q k", {"transpose_b": True}), ("y slice s", FIRST_ROW)
+    graph = graph_of({"x": (10, 4)}, *ops, weights={"w": (4, 4)})
+    assert bound(graph) == pytest.approx(2 * (10 * 4 * 4 + 4 * 4 + 10 * 4))
+
+
+def test_work_that_cannot_share_a_kernel_with_the_slice_counts_whole():
+    graph = graph_of({"x": (10, 4)}, "a relu x", "b relu a", "c relu b", ("y slice c", FIRST_ROW))
+    assert bound(graph) == pytest.approx(3 * 4)
+    assert bound(graph, replace(FLOPS, max_fusion_depth=3)) == pytest.approx(40 + 2 * 4)
+
+
+@pytest.mark.parametrize(("chain_latency", "link"), [(20, 20), (5000, 100 + 2 * 30)])
+def test_each_matmul_of_a_chain_waits_in_its_kernel_or_starts_another(chain_latency, link):
+    gpu = Hardware(10**6, 1e12, 100, 8, 1e12, 1e12, cores=4, gpu_rules=True, memory_latency=30)
+    ops = "a matmul x w", "b matmul a w", "beside matmul x w", "c matmul b beside"
+    graph = graph_of({"x": (4, 4)}, *ops, weights={"w": (4, 4)})
+    assert bound(graph, replace(gpu, chain_latency=chain_latency)) == pytest.approx(100 + 2 * 30 + 2 * link)
+
+
+@pytest.mark.parametrize("mask", [{"causal": True}, {"window": 64}])
+def test_masked_attention_still_loads_every_key_and_value_once(mask):
+    graph = generate("attention", {"sequence": 1024, "heads": 2, "head_size": 64, "dtype": "float16", **mask})
+    cost = price(graph, Kernel(tuple(graph.op), (1, 64, 64), 64), hardware="h100").kernels[0]
+    assert [cost.tensors[name].loaded_bytes for name in ("key", "value")] == [2 * 1024 * 64 * 2] * 2
