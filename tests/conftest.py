@@ -10,8 +10,8 @@ from fusionviz.cli import main
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 SLOW = re.compile(
-    r"tests/(browser|search)/"
-    r"|test_(big_models|every_fuser|against_counting|manual|properties|strangers|sweeps|comparing|torch)\.py"
+    r"tests/(browser|pytorch|search)/"
+    r"|test_(big_models|every_fuser|against_counting|manual|properties|strangers|sweeps|comparing)\.py"
     r"|kokoro|minilm|gpt2|real_model|welder|calibrate|every_step"
 )
 """The tests that the everyday subset leaves out, by their ids."""

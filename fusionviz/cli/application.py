@@ -37,11 +37,11 @@ def _about(
     """
 
 
-def report(entry: Entry, as_json: bool, statistics: Mapping[str, Any] | None = None) -> None:
+def report(entry: Entry, as_json: bool, lists_all: bool, statistics: Mapping[str, Any] | None = None) -> None:
     output.print_warnings(entry.warnings)
     if as_json:
         output.print_json(output.cost_data(entry) | ({"statistics": statistics} if statistics else {}))
     else:
-        output.print_cost(entry)
+        output.print_cost(entry, lists_all)
         output.print_statistics(statistics or {})
     raise typer.Exit(0 if entry.cost.feasible else DOES_NOT_FIT)

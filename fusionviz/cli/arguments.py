@@ -25,6 +25,7 @@ SchedulePath = Annotated[
 ]
 SchedulePaths = Annotated[list[str] | None, typer.Argument(metavar="SCHEDULE", help="Schedules to add.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+AllKernels = Annotated[bool, typer.Option("--all", help="List every kernel, however many there are.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
 
 OptionFlags = Annotated[

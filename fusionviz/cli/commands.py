@@ -13,6 +13,7 @@ from fusionviz.cli import output
 from fusionviz.cli.application import app, report
 from fusionviz.cli.arguments import (
     GRAPH_HELP,
+    AllKernels,
     AsJson,
     GraphPath,
     SchedulePath,
@@ -88,9 +89,10 @@ def evaluate(
     graph: GraphPath,
     schedule: SchedulePath = None,
     as_json: AsJson = False,
+    lists_all: AllKernels = False,
 ) -> None:
     """Price a schedule."""
     project = flags.open_project(graph, schedule)
     with located(schedule or graph):
         entry = price_entry(cost_model(project.graph, project.hardware), project.schedule)
-    report(entry, as_json)
+    report(entry, as_json, lists_all)

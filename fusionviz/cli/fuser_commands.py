@@ -9,6 +9,7 @@ from fusionviz.analysis.comparison import chosen_entries, compare_project, run_f
 from fusionviz.cli import output
 from fusionviz.cli.application import app, report
 from fusionviz.cli.arguments import (
+    AllKernels,
     AsJson,
     GraphPath,
     OptionFlags,
@@ -57,6 +58,7 @@ def fuse(
     patterns: Patterns = None,
     statistics: Statistics = False,
     as_json: AsJson = False,
+    lists_all: AllKernels = False,
 ) -> None:
     """Make a schedule with an automatic fuser, and price it."""
     fuser = fuser_name(fuser)
@@ -71,7 +73,7 @@ def fuse(
         entry = run_fuser(model, fuser, project.fuser_options.get(fuser), context)
     if output_path is not None:
         write_file(output_path, EXPORTS["json"](Subject(entry)))
-    report(entry, as_json, entry.statistics if statistics or not as_json else None)
+    report(entry, as_json, lists_all, entry.statistics if statistics or not as_json else None)
 
 
 @app.command()

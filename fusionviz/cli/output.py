@@ -15,13 +15,16 @@ from fusionviz.analysis.accuracy import (
 )
 from fusionviz.analysis.bottleneck import bottleneck
 from fusionviz.analysis.comparison import Entry, ranked
-from fusionviz.cost.results import KernelCost
-from fusionviz.cost.rules import rules_of
+from fusionviz.analysis.serving import ModelMemory, PricedRequest, Request
+from fusionviz.cost.results import KernelCost, ScheduleCost
+from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.fusers.fuser import Verdict
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import kernel_label
+from fusionviz.ir.schedule import kernel_label, one_op_per_kernel
 from fusionviz.project.project import Project
 from fusionviz.render.compare.ranking import bound_text, comparison_row, pattern_rows, statistics_text
+from fusionviz.render.explore.serving import memory_figure, speed_figure
+from fusionviz.render.explore.summary import breakdown_tables, repeated_kernels
 from fusionviz.render.hardware import runtimes as wording
 from fusionviz.render.hardware.accuracy import error_sentence, margin_text, tie_sentence
 from fusionviz.render.units import (
@@ -37,6 +40,8 @@ from fusionviz.runtimes.assessment import RuntimeComparison
 
 _MOST_LAID_OUT = 3000
 """Rich takes half a second to lay out a thousand rows, so a longer table is printed with tabs."""
+_MOST_LISTED, _MOST_SUMMARISED = 60, 10
+"""A schedule of more kernels than the first is summarised, with as many kernels as the second."""
 _MOST_EXPLAINED = 3
 """So many of the slowest kernels get a sentence on what bounds them."""
 
@@ -103,33 +108,63 @@ def _device_data(hardware: Hardware) -> dict[str, Any]:
     return {"device_measured": was_measured(hardware), "constants_from": hardware.fit and hardware.fit.device}
 
 
-def print_cost(entry: Entry) -> None:
+def print_cost(entry: Entry, lists_all: bool) -> None:
+    """Unless `lists_all`, a long schedule is summarised, and a kernel that repeats is shown once."""
     cost, hardware = entry.cost, entry.cost.hardware
+    groups = repeated_kernels(entry)
+    if lists_all or len(cost.kernels) <= _MOST_LISTED:
+        groups = [[index] for index in range(len(cost.kernels))]
+        _print_kernels(cost, groups)
+    else:
+        _print_summary(entry, groups)
+    totals = f"{count_text(len(cost.kernels), 'kernel')}, {bytes_text(cost.bytes_moved)} moved"
+    print(f"Total on {printable(hardware.title)}: {time_text(cost.latency, hardware)}, {totals}.")
+    if request := Request.of(entry.flow.graph):
+        memory = ModelMemory.of(entry.flow.graph, hardware)
+        for figure in (speed_figure(PricedRequest(request, cost)), memory_figure(memory)):
+            print(f"{figure.label}: {figure.value} ({figure.detail}).")
+    slowest = sorted(groups, key=lambda group: -cost.kernels[group[0]].latency * len(group))
+    for group in sorted(slowest[:_MOST_EXPLAINED]):
+        if found := bottleneck(cost.kernels[group[0]], hardware):
+            print(f"{_group_label(group)}: {found.sentence}")
+    for group in groups:
+        if unfit := [index for index in group if not cost.kernels[index].fits]:
+            print(f"{_group_label(unfit)} does not fit: {excess_text(cost.kernels[unfit[0]])}.")
+    if bound := bound_text(entry):
+        print(bound)
+    _print_trust(entry)
+
+
+def _print_summary(entry: Entry, groups: Sequence[Sequence[int]]) -> None:
+    graph, cost = entry.flow.graph, entry.cost
+    is_unfused = all(len(kernel.ops) == 1 for kernel in cost.kernels)
+    unfused = cost if is_unfused else cost_model(graph, cost.hardware).price(one_op_per_kernel(graph))
+    for rows in filter(None, breakdown_tables(entry, unfused)):
+        print_rows(rows)
+        print()
+    _print_kernels(cost, groups[:_MOST_SUMMARISED])
+    print("These are the costliest kernels, each shown once for its repeats. --all lists every kernel.\n")
+
+
+def _print_kernels(cost: ScheduleCost, groups: Iterable[Sequence[int]]) -> None:
     rows = [
         (
-            kernel_label(index),
+            _group_label(group),
             " ".join(kernel.ops),
             _tiling_text(kernel),
-            time_text(kernel.latency, hardware).removesuffix(" cycles"),
+            time_text(kernel.latency, cost.hardware).removesuffix(" cycles"),
             kernel.bound,
             bytes_text(kernel.bytes_moved),
             bytes_text(kernel.needed_fast_bytes) + ("" if kernel.fits else " !"),
         )
-        for index, kernel in enumerate(cost.kernels)
+        for group in groups
+        for kernel in [cost.kernels[group[0]]]
     ]
     _print_table(("", "ops", "tile /depth", "latency", "bound", "moved", "peak fast"), rows, wrapped=1)
-    totals = f"{count_text(len(cost.kernels), 'kernel')}, {bytes_text(cost.bytes_moved)} moved"
-    print(f"Total on {printable(hardware.title)}: {time_text(cost.latency, hardware)}, {totals}.")
-    slowest = sorted(range(len(cost.kernels)), key=lambda index: -cost.kernels[index].latency)
-    for index in sorted(slowest[:_MOST_EXPLAINED]):
-        if found := bottleneck(cost.kernels[index], hardware):
-            print(f"{kernel_label(index)}: {found.sentence}")
-    for index, kernel in enumerate(cost.kernels):
-        if not kernel.fits:
-            print(f"{kernel_label(index)} does not fit: {excess_text(kernel)}.")
-    if bound := bound_text(entry):
-        print(bound)
-    _print_trust(entry)
+
+
+def _group_label(group: Sequence[int]) -> str:
+    return kernel_label(group[0]) + (f" × {len(group):,}" if len(group) > 1 else "")
 
 
 def _print_trust(entry: Entry) -> None:

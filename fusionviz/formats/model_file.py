@@ -53,6 +53,10 @@ def named_dims(graph: Graph) -> Mapping[str, int]:
     return graph.open_source.sizes.dims if isinstance(graph.open_source, ModelFile) else template_dims(graph)
 
 
+def pinned_shapes(graph: Graph) -> Mapping[str, Sequence[int]]:
+    return graph.open_source.sizes.shapes if isinstance(graph.open_source, ModelFile) else {}
+
+
 def with_model_file(graph: Graph, place: Path | bytes, sizes: Sizes, sample: Sample | None = None) -> Graph:
     loaded = retyped(graph, None)
     return retyped_like(replace(loaded, open_source=ModelFile(loaded, place, sizes, sample)), graph)

@@ -171,11 +171,12 @@ def true_recipe(graph: Graph) -> Recipe | None:
     return None
 
 
-def template_dims(graph: Graph) -> dict[str, Any]:
+def template_dims(graph: Graph) -> dict[str, int]:
     """The values of the `dims` of the template that made the graph."""
     if graph.recipe is None or (template := TEMPLATES.get(graph.recipe.template)) is None:
         return {}
-    return {name: graph.recipe.settings[name] for name in template.dims if name in graph.recipe.settings}
+    settings = graph.recipe.settings
+    return {name: settings[name] for name in template.dims if type(settings.get(name)) is int}
 
 
 def regenerated(recipe: Recipe, **changes: Any) -> Graph:

@@ -15,7 +15,6 @@ from fusionviz.ops import composite
 from fusionviz.ops.attention import Masking, grouped_attention
 
 LANGUAGE_MODEL = "language-model"
-CACHE_SUFFIX = "_cache"
 DIMS = (
     Setting("batch", 1, "Batch"),
     Setting("tokens", 1, "New tokens"),
@@ -190,7 +189,7 @@ class _Decoder:
 
     def _appended(self, new: str, name: str, cached: int) -> str:
         build, shape = self.build, (self.batch, self.key_heads, cached, self.head_size)
-        cache = build.input(f"{build.scope}/{name}{CACHE_SUFFIX}", *shape)
+        cache = build.input(f"{build.scope}/{name}_cache", *shape)
         build.further_outputs.append(build.op("concat", cache, new, name=f"{name}s", axis=2))
         return build.further_outputs[-1]
 

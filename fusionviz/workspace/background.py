@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from fusionviz.analysis.serving import PricedRequest, Request, with_same_kernels
 from fusionviz.analysis.suggestions import Advice, suggest
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.render.units import sentence
@@ -84,3 +85,25 @@ def follow_state(library: Library, opened: OpenProject) -> None:
 
     opened.runs["advice"] = Run(Job("Looking for next steps", advise, on_end, library.notify), state)
     opened.runs["advice"].job.start()
+    if Request.of(state.project.graph):
+        _price_other_phase(library, opened)
+
+
+def _price_other_phase(library: Library, opened: OpenProject) -> None:
+    state, earlier = opened.state, opened.runs.get("other phase")
+    if earlier:
+        earlier.job.cancel()
+
+    def price(job: Job[PricedRequest | None]) -> PricedRequest | None:
+        if earlier:
+            earlier.job.wait()  # The two share a cost model.
+        job.checkpoint()
+        if (model := state.bench.other_phase) is None:
+            return None
+        with model.watched(job.checkpoint):
+            return with_same_kernels(model, state.entry.schedule)
+
+    opened.runs["other phase"] = Run(
+        Job("Pricing the other phase", price, lambda job: None, library.notify), state
+    )
+    opened.runs["other phase"].job.start()

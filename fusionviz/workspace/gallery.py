@@ -12,6 +12,8 @@ from fusionviz.analysis.lesson_prices import LessonPrices
 from fusionviz.formats.document import Document
 from fusionviz.formats.hardware_file import hardware_data
 from fusionviz.formats.lesson_file import PLACEHOLDER
+from fusionviz.formats.model_config import read_config
+from fusionviz.formats.model_file import Sizes
 from fusionviz.formats.text import parse_json
 from fusionviz.generate import generate
 from fusionviz.ir.errors import FusionvizError, unknown
@@ -49,6 +51,8 @@ EXAMPLE_MODELS = {
     ),
     "ResNet-50": ExampleModel("The image classifier, from an ONNX file"),
 }
+LANGUAGE_MODELS = ("Llama 3 8B", "Llama 3 70B", "Mistral 7B", "Mixtral 8x7B", "Qwen3 8B", "Gemma 2 9B")
+"""Each has a config in `examples/language-models`."""
 WELCOME_EXAMPLE = "Attention"
 _RESNET = "onnx/backend/test/data/light/light_resnet50.onnx"
 
@@ -66,6 +70,9 @@ def gallery() -> dict[str, str]:
 
 
 def example_graph(name: str) -> Graph:
+    if name in LANGUAGE_MODELS:
+        config = EXAMPLES / "language-models" / f"{name.lower().replace(' ', '-')}.json"
+        return read_config(parse_json(config.read_bytes()), name, Sizes())
     example = EXAMPLE_MODELS[name]
     if example.template is None:
         return Document(str(distribution("onnx").locate_file(_RESNET))).project().graph

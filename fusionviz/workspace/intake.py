@@ -13,6 +13,7 @@ from fusionviz.formats.hardware_file import is_preset
 from fusionviz.formats.model_file import ModelFile
 from fusionviz.formats.opaque_schedules import upgraded_project
 from fusionviz.formats.unbound import SizesNeededError
+from fusionviz.generate import regenerated, true_recipe
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
@@ -146,6 +147,12 @@ def resize(tab: Tab, graph: Graph) -> None:
     resized = replace(present, graph=retyped_like(graph, present.graph), hardware=_scaled_to(graph, present))
     tab.workspace.take(with_schedules_of(present, resized))
     tab.dialog = None
+
+
+def resize_template(tab: Tab, sizes: Mapping[str, str]) -> None:
+    if (recipe := true_recipe(tab.graph)) is None:
+        raise FusionvizError("The graph has been edited since it was made, so its sizes cannot be changed.")
+    resize(tab, regenerated(recipe, **sizes))
 
 
 def resize_model(tab: Tab, opening: Opening) -> None:

@@ -52,7 +52,7 @@ class OpenProject:
         self.steps = Steps()
         self.shelf = Shelf()
         self.runs: dict[str, Run] = {}
-        """The latest job of each kind: "advice", "improve", "verify", "measure", "calibrate" and "sweep"."""
+        """The latest job of each kind, such as "advice", "improve", "verify" or "sweep"."""
         self.advice: tuple[State, Advice] | None = None
         """The latest suggestions, and the state for which they were made."""
         self.earlier_work: str | None = None

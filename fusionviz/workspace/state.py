@@ -9,6 +9,7 @@ from fusionviz.analysis.breakdown import Breakdown, OpFacts, main_modules
 from fusionviz.analysis.comparison import Entry, beside_fusers, price_entry
 from fusionviz.analysis.modules import Module, top_level_modules
 from fusionviz.analysis.scopes import Scopes
+from fusionviz.analysis.serving import other_phase_model
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
@@ -49,6 +50,11 @@ class Bench:
     def background_model(self) -> CostModel:
         """The model for suggestions. Their job pauses whoever prices with it, so it cannot be `model`."""
         return cost_model(self.model.graph, self.model.hardware)
+
+    @cached_property
+    def other_phase(self) -> CostModel | None:
+        """For a language model, the model of its prefill if this is a decode step, and the reverse."""
+        return other_phase_model(self.model.graph, self.model.hardware)
 
     def serves(self, project: Project) -> bool:
         hardware = self.model.hardware

@@ -6,7 +6,7 @@ from typing import Any
 
 import htpy as h
 
-from fusionviz.formats.model_file import ModelFile
+from fusionviz.formats.model_file import named_dims, pinned_shapes
 from fusionviz.generate import TEMPLATES
 from fusionviz.ir.settings import Setting
 from fusionviz.ui.elements import button, form, hint, labelled_select, send, submit, text_input
@@ -30,9 +30,9 @@ def _sizes(tab: Tab, about: str) -> h.Node:
     if waiting := tab.pending_model:
         title, dims, shapes = Path(waiting.document.name).name, waiting.dims, waiting.shapes
         advice, verb = "This model cannot be priced until these sizes are known.", "Open model"
-    elif tab.opened and isinstance(file := tab.graph.open_source, ModelFile):
-        title, dims = tab.opened.row.name, file.sizes.dims
-        shapes = {name: ",".join(map(str, shape)) for name, shape in file.sizes.shapes.items()}
+    elif tab.opened:
+        title, dims = tab.opened.row.name, named_dims(tab.graph)
+        shapes = {name: ",".join(map(str, shape)) for name, shape in pinned_shapes(tab.graph).items()}
         advice, verb = "Your schedules stay, and automatic tiles are chosen again.", "Change sizes"
     else:
         return None

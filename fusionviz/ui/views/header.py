@@ -2,7 +2,7 @@
 
 import htpy as h
 
-from fusionviz.formats.model_file import ModelFile
+from fusionviz.formats.model_file import named_dims, pinned_shapes
 from fusionviz.render.units import time_text
 from fusionviz.ui.elements import button, download, menu, menu_item, send
 from fusionviz.ui.views.device_menu import device_menu
@@ -52,15 +52,17 @@ def _save_status(tab: Tab) -> h.Element:
 
 def _project_menu(tab: Tab) -> h.Element:
     row, graph = tab.project.row, tab.graph
-    sizes = graph.open_source.sizes if isinstance(graph.open_source, ModelFile) else None
+    has_dims = bool(named_dims(graph) or pinned_shapes(graph))
     items = [
         menu_item("All projects, lessons and examples", send("view", name=START)),
         menu_item("Open a file…", {"data-upload": True}),
         menu_item("Generate a graph…", send("dialog", name="generate")),
         h.hr,
-        bool(sizes and (sizes.dims or sizes.shapes))
-        and menu_item("Change sizes…", send("dialog", name="sizes")),
-        graph.recipe and menu_item("Change sizes…", send("dialog", name="generate")),
+        has_dims and menu_item("Change sizes…", send("dialog", name="sizes")),
+        graph.recipe
+        and menu_item(
+            f"Change {'the architecture' if has_dims else 'sizes'}…", send("dialog", name="generate")
+        ),
         menu_item("Rename…", send("dialog", name="rename-project", about=row.id)),
         menu_item("Duplicate", send("duplicate-project", project_id=row.id)),
         menu_item("Delete…", send("dialog", name="delete-project", about=row.id)),

@@ -13,6 +13,7 @@ from fusionviz.render.hardware.accuracy import error_sentence
 from fusionviz.render.units import count_text, percent_text, sentence, short_name, signed, time_text
 from fusionviz.ui.elements import Trigger, bar, button, hint, key_hint, row_action, send
 from fusionviz.ui.views.device_menu import preset_update
+from fusionviz.ui.views.serving import serving
 from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
 
@@ -41,6 +42,7 @@ def overview(tab: Tab) -> h.Node:
         for each in state.breakdown.by_kind()
     ]
     return [
+        serving(tab),
         h.section(data_section="breakdown")[
             h.h2["Where the time goes"],
             _chart(state, "By module", by_module)

@@ -23,13 +23,13 @@ def start_screen(tab: Tab) -> h.Element:
 
 
 def _open_card(tab: Tab) -> h.Element:
-    path = text_input("Or a path on this machine", "", name="path"), submit("Open")
+    path = text_input("Or a path on this machine, or hf:OWNER/NAME", "", name="path"), submit("Open")
     return h.section(".fv-card")[
         h.h2["Open a model"],
         button(
             [
                 h.strong["Choose a file, or drop one here"],
-                h.small["An ONNX model, a graph, a project or a lesson"],
+                h.small["An ONNX model, a language model's config.json, a graph, a project or a lesson"],
             ],
             {"data-upload": True},
             "fv-drop",
@@ -96,6 +96,9 @@ def _examples_card() -> h.Element:
     return h.section(".fv-card")[
         h.h2["Example models"],
         h.div(".fv-pair")[models, button(generate, send("dialog", name="generate"), "fv-option")],
+        h.div(".fv-line.fv-wraps")[
+            [button(name, send("open-example", name=name)) for name in gallery.LANGUAGE_MODELS]
+        ],
         h.details[
             h.summary["Worked examples, each with several schedules"], h.div(".fv-line.fv-wraps")[worked]
         ],

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fusionviz.formats.document import Document
-from fusionviz.generate import TEMPLATES, generate
+from fusionviz.generate import TEMPLATES, generate, template_dims
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.project.project import Project
 from fusionviz.tasks.loader import Opening, parse_shape
@@ -31,7 +31,7 @@ def open_lesson(tab: Tab, name: str) -> None:
 
 @command("open-example")
 def open_example(tab: Tab, name: str) -> None:
-    if name in gallery.EXAMPLE_MODELS:
+    if name in gallery.EXAMPLE_MODELS or name in gallery.LANGUAGE_MODELS:
         graph = gallery.example_graph(name)
         intake.start_project(tab, name, intake.on_present_device(tab, Project(graph, graph.machine())))
     else:
@@ -77,12 +77,15 @@ def generate_graph(tab: Tab, template: str, value: Mapping[str, Any]) -> None:
     if tab.view != START and tab.graph.fingerprint == graph.fingerprint:
         intake.resize(tab, graph)
     else:
-        intake.start_project(tab, template, intake.on_present_device(tab, Project(graph, graph.machine())))
+        intake.start_project(tab, graph.name, intake.on_present_device(tab, Project(graph, graph.machine())))
 
 
 @command("sizes")
 def give_sizes(tab: Tab, value: Mapping[str, str]) -> None:
     """The form names each field `dim:NAME` or `shape:NAME`."""
+    if tab.pending_model is None and template_dims(tab.graph):
+        intake.resize_template(tab, {key.removeprefix("dim:"): text for key, text in value.items()})
+        return
     dims, shapes = {}, {}
     for key, text in value.items():
         kind, _, name = key.partition(":")

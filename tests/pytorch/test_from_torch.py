@@ -1,7 +1,3 @@
-"""PyTorch is in no install of ours. `.ci/run` adds it for this file, which then may not skip."""
-
-import os
-
 import pytest
 
 import fusionviz
@@ -10,8 +6,9 @@ from fusionviz.execute.verification import error_between, starting_values
 from fusionviz.ops import OPS
 from fusionviz.ops.elementwise import POINTWISE
 from tests.support.op_cases import one_op, plain_case
+from tests.support.optional import optional
 
-torch = __import__("torch") if os.environ.get("FUSIONVIZ_TEST_TORCH") else pytest.importorskip("torch")
+torch = optional("torch")
 nn = torch.nn
 
 

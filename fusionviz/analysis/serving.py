@@ -1,0 +1,84 @@
+"""What a language model's price means to whoever serves it: its speed, and whether it fits the device."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from fusionviz.cost.dtypes import retyped_like
+from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.rules import cost_model
+from fusionviz.generate import regenerated, template_dims, true_recipe
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.schedule import Kernel, Schedule
+
+
+class Phase(StrEnum):
+    PREFILL = "prefill"
+    DECODE = "decode"
+
+
+class Request(NamedTuple):
+    """A language model's dimensions."""
+
+    batch: int
+    tokens: int
+    context: int
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Request | None":
+        """None for any other graph."""
+        dims = template_dims(graph)
+        return cls(**dims) if dims.keys() == set(cls._fields) else None
+
+    @property
+    def phase(self) -> Phase:
+        return Phase.DECODE if self.tokens == 1 else Phase.PREFILL
+
+    def other_phase(self) -> "Request":
+        """The prefill that fills a decode step's cache, or the decode step that follows a prefill."""
+        if self.phase is Phase.DECODE:
+            return self._replace(tokens=max(self.context, 2), context=0)
+        return self._replace(tokens=1, context=self.context + self.tokens)
+
+
+class PricedRequest(NamedTuple):
+    request: Request
+    cost: ScheduleCost
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """Over the whole batch. None on a machine without a clock."""
+        seconds = self.cost.hardware.seconds(self.cost.latency)
+        return self.request.batch * self.request.tokens / seconds if seconds else None
+
+
+class ModelMemory(NamedTuple):
+    weight_bytes: int
+    cache_bytes: int
+    """With the new tokens."""
+    capacity: int | None
+
+    @classmethod
+    def of(cls, graph: Graph, hardware: Hardware) -> "ModelMemory":
+        caches = [op.result for op in map(graph.op.get, graph.outputs) if op and op.kind == "concat"]
+        return cls(graph.weight_bytes, sum(each.nbytes for each in caches), hardware.slow_mem_capacity)
+
+    @property
+    def fits(self) -> bool | None:
+        return None if self.capacity is None else self.weight_bytes + self.cache_bytes <= self.capacity
+
+
+def other_phase_model(graph: Graph, hardware: Hardware) -> CostModel | None:
+    """The same language model in its other phase. None if the graph is not one, or has been edited."""
+    if (request := Request.of(graph)) is None or (recipe := true_recipe(graph)) is None:
+        return None
+    return cost_model(retyped_like(regenerated(recipe, **request.other_phase()._asdict()), graph), hardware)
+
+
+def with_same_kernels(model: CostModel, schedule: Schedule) -> PricedRequest:
+    """Price the schedule's groups of ops. Its tiles and retentions suit other sizes, and are left out."""
+    request = Request.of(model.graph)
+    assert request is not None
+    kernels = [Kernel(kernel.ops, copy=kernel.copy) for kernel in schedule.kernels]
+    return PricedRequest(request, model.price(Schedule(tuple(kernels))))

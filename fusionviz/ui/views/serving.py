@@ -1,0 +1,36 @@
+"""The overview's section on a language model: its speed in both phases, and its memory."""
+
+import htpy as h
+
+from fusionviz.analysis.serving import ModelMemory, PricedRequest, Request
+from fusionviz.render.explore.serving import ServingFigure, memory_figure, speed_figure
+from fusionviz.ui.elements import button, send
+from fusionviz.workspace.tab import Tab
+
+
+def serving(tab: Tab) -> h.Node:
+    state = tab.state
+    if (request := Request.of(tab.graph)) is None:
+        return None
+    other, run = request.other_phase(), tab.project.runs.get("other phase")
+    if run and run.state is state and run.job.result:
+        figure = speed_figure(run.job.result)
+        other_figure = figure._replace(detail=f"{figure.detail}, in the same kernels")
+    else:  # Only the label is known yet.
+        other_figure = speed_figure(PricedRequest(other, state.cost))._replace(value="…", is_bad=False)
+    memory = memory_figure(ModelMemory.of(tab.graph, state.project.hardware))
+    sizes = {f"dim:{name}": str(size) for name, size in other._asdict().items()}
+    return h.section(data_section="serving")[
+        h.div[map(_row, (speed_figure(PricedRequest(request, state.cost)), other_figure, memory))],
+        h.div(".fv-line")[
+            button(f"Explore the {other.phase}", send("sizes", value=sizes), "fv-grow"),
+            button("Change sizes", send("dialog", name="sizes"), "fv-grow"),
+        ],
+    ]
+
+
+def _row(figure: ServingFigure) -> h.Element:
+    return h.div(".fv-row", data_figure=figure.label)[
+        h.span(".fv-grow")[figure.label, h.small(title=figure.detail)[figure.detail]],
+        h.strong(class_={"bad": figure.is_bad})[figure.value],
+    ]

@@ -1,0 +1,125 @@
+"""Language models from their configs. `tests/pytorch` holds them against `transformers` itself."""
+
+import json
+
+import pytest
+
+import fusionviz
+from fusionviz import FusionvizError, Project
+from fusionviz.tasks.sweeps import run_sweep
+from fusionviz.workspace import gallery
+from fusionviz.workspace.links import link_text, read_link
+
+TINY = {
+    "model_type": "llama",
+    "vocab_size": 50,
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
+PUBLISHED_PARAMETERS = {
+    "Llama 3 8B": 8_030_261_248,
+    "Llama 3 70B": 70_553_706_496,
+    "Mistral 7B": 7_241_732_096,
+    "Mixtral 8x7B": 46_702_792_704,
+    "Qwen3 8B": 8_190_735_360,
+    "Gemma 2 9B": 9_241_705_984,
+}
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(**changes):
+        (path := tmp_path / "tiny" / "config.json").parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(TINY | changes))
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize("name", gallery.LANGUAGE_MODELS)
+def test_the_gallery_s_models_have_their_published_sizes(name):
+    graph = gallery.example_graph(name)
+    learned = [each for each in graph.weights if each.values is None and each.band is None]
+    assert (sum(each.elements for each in learned), graph.opaque_ops) == (PUBLISHED_PARAMETERS[name], ())
+
+
+def test_the_sizes_default_to_one_token_after_2048_and_never_change_the_ops(config):
+    graph = fusionviz.load(path := config(model_type="mixtral", sliding_window=3000))
+    assert (graph.name, graph.hardware.name, graph.tensor["input_ids"].shape) == ("tiny", "h100", (1, 1))
+    assert graph.tensor["layers.1/self_attn/key_cache"].shape == (1, 2, 2048, 4)
+    for dims in ({"context": 0, "tokens": 7}, {"batch": 3, "context": 9000}):
+        assert fusionviz.load(path, dims=dims).fingerprint == graph.fingerprint
+
+
+@pytest.mark.parametrize(("tokens", "reached"), [(1, 2), (3, 6), (5, 8)])
+def test_only_the_experts_that_tokens_reach_are_read(config, tokens, reached):
+    graph = fusionviz.load(config(model_type="mixtral"), dims={"tokens": tokens})
+    up = graph.op["layers.0/mlp/up_proj"]
+    assert (graph.tensor[up.inputs[1]].shape, up.macs) == ((reached, 24, 16), tokens * 2 * 24 * 16)
+
+
+@pytest.mark.parametrize("model_type", ["qwen3", "gemma2", "mixtral"])
+@pytest.mark.parametrize("dims", [{"context": 9}, {"batch": 2, "tokens": 5, "context": 0}])
+def test_a_fused_schedule_verifies(config, model_type, dims):
+    path = config(model_type=model_type, num_hidden_layers=1, head_dim=4, sliding_window=4)
+    graph = fusionviz.load(path, dims=dims)
+    assert fusionviz.verify(graph, fusionviz.fuse(graph, "tvm")).problems == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "t5"}, "the architecture 't5' cannot be built from its config; llama, mistral"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification is not"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config changes the graph.*--weight-dtype"),
+        ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor: should be 1"),
+        ({"model_type": "gpt2", "add_cross_attention": True}, "add_cross_attention changes the graph"),
+        ({"model_type": "gemma2", "layer_types": ["full_attention"]}, "1 entries, but there are 2 layers"),
+        ({"hidden_act": "xielu"}, "unknown activation 'xielu'"),
+        ({"hidden_size": "wide"}, "hidden_size: should be a valid integer"),
+        ({"num_hidden_layers": 10**9}, "num_hidden_layers: should be less than"),
+        ({"num_key_value_heads": 3}, "4 heads cannot share 3 key heads"),
+    ],
+)
+def test_what_is_not_modelled_is_named(config, changes, message):
+    with pytest.raises(FusionvizError, match=f"config.json: .*{message}"):
+        fusionviz.load(config(**changes))
+
+
+def test_a_wrong_dimension_is_named(config):
+    with pytest.raises(FusionvizError, match="did you mean 'tokens'"):
+        fusionviz.load(config(), dims={"token": 4})
+    with pytest.raises(FusionvizError, match="tokens must be a whole number from 1"):
+        fusionviz.load(config(), dims={"tokens": 0})
+
+
+def test_a_hub_address_fetches_only_the_config(config, monkeypatch):
+    asked = []
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *names: asked.append(names) or config())
+    assert fusionviz.load("hf:someone/Small-1.5").name == "Small-1.5"
+    assert asked == [("someone/Small-1.5", "config.json")]
+
+
+def test_a_saved_or_linked_model_can_still_be_swept(config, tmp_path):
+    graph = fusionviz.load(config(num_hidden_layers=1), dims={"batch": 2, "tokens": 2, "context": 64})
+    fusionviz.save(Project(graph, graph.machine("a100")), path := tmp_path / "project.json")
+    project = read_link(link_text(fusionviz.load_project(path)))
+    assert project.graph == graph
+    for over in ("batch", "tokens", "context"):
+        found = run_sweep(project, over, {"unfused": project.schedule}, lambda share: None, count=3)
+        latencies = [point.latency for point in found.points]
+        assert latencies == sorted(set(latencies)) and len(latencies) == 3
+
+
+def test_a_long_schedule_is_summarised_unless_all_is_asked_for(config, run):
+    path = config(num_hidden_layers=6, torch_dtype="bfloat16")
+    summary, whole = (run("evaluate", path, *flags).out for flags in ((), ("--all",)))
+    assert len(summary.splitlines()) < 40 < 6 * 40 < len(whole.splitlines())
+    assert "× 6" in summary and "layers.1/" not in summary and "layers.5/mlp/down_proj" in whole
+    seconds = run("evaluate", path, "--json").json["seconds"]
+    assert f"Tokens a second: {1 / seconds:,.0f} (decoding with 2,048 tokens cached)" in summary
+    # Six layers of keys and values, each 2 heads × 2,049 tokens × 4 elements of 2 bytes.
+    assert "and 393 kB of KV cache" in summary
