@@ -18,7 +18,7 @@ class Phase(StrEnum):
     DECODE = "decode"
 
 
-class Request(NamedTuple):
+class StepSizes(NamedTuple):
     """A language model's dimensions."""
 
     batch: int
@@ -26,7 +26,7 @@ class Request(NamedTuple):
     context: int
 
     @classmethod
-    def of(cls, graph: Graph) -> "Request | None":
+    def of(cls, graph: Graph) -> "StepSizes | None":
         """None for any other graph."""
         dims = template_dims(graph)
         return cls(**dims) if dims.keys() == set(cls._fields) else None
@@ -35,22 +35,22 @@ class Request(NamedTuple):
     def phase(self) -> Phase:
         return Phase.DECODE if self.tokens == 1 else Phase.PREFILL
 
-    def other_phase(self) -> "Request":
+    def other_phase(self) -> "StepSizes":
         """The prefill that fills a decode step's cache, or the decode step that follows a prefill."""
         if self.phase is Phase.DECODE:
             return self._replace(tokens=max(self.context, 2), context=0)
         return self._replace(tokens=1, context=self.context + self.tokens)
 
 
-class PricedRequest(NamedTuple):
-    request: Request
+class PricedStep(NamedTuple):
+    step: StepSizes
     cost: ScheduleCost
 
     @property
     def tokens_per_second(self) -> float | None:
         """Over the whole batch. None on a machine without a clock."""
         seconds = self.cost.hardware.seconds(self.cost.latency)
-        return self.request.batch * self.request.tokens / seconds if seconds else None
+        return self.step.batch * self.step.tokens / seconds if seconds else None
 
 
 class ModelMemory(NamedTuple):
@@ -71,14 +71,14 @@ class ModelMemory(NamedTuple):
 
 def other_phase_model(graph: Graph, hardware: Hardware) -> CostModel | None:
     """The same language model in its other phase. None if the graph is not one, or has been edited."""
-    if (request := Request.of(graph)) is None or (recipe := true_recipe(graph)) is None:
+    if (step := StepSizes.of(graph)) is None or (recipe := true_recipe(graph)) is None:
         return None
-    return cost_model(retyped_like(regenerated(recipe, **request.other_phase()._asdict()), graph), hardware)
+    return cost_model(retyped_like(regenerated(recipe, **step.other_phase()._asdict()), graph), hardware)
 
 
-def with_same_kernels(model: CostModel, schedule: Schedule) -> PricedRequest:
+def with_same_kernels(model: CostModel, schedule: Schedule) -> PricedStep:
     """Price the schedule's groups of ops. Its tiles and retentions suit other sizes, and are left out."""
-    request = Request.of(model.graph)
-    assert request is not None
+    step = StepSizes.of(model.graph)
+    assert step is not None
     kernels = [Kernel(kernel.ops, copy=kernel.copy) for kernel in schedule.kernels]
-    return PricedRequest(request, model.price(Schedule(tuple(kernels))))
+    return PricedStep(step, model.price(Schedule(tuple(kernels))))

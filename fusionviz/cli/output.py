@@ -15,7 +15,7 @@ from fusionviz.analysis.accuracy import (
 )
 from fusionviz.analysis.bottleneck import bottleneck
 from fusionviz.analysis.comparison import Entry, ranked
-from fusionviz.analysis.serving import ModelMemory, PricedRequest, Request
+from fusionviz.analysis.serving import ModelMemory, PricedStep, StepSizes
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.fusers.fuser import Verdict
@@ -119,9 +119,9 @@ def print_cost(entry: Entry, lists_all: bool) -> None:
         _print_summary(entry, groups)
     totals = f"{count_text(len(cost.kernels), 'kernel')}, {bytes_text(cost.bytes_moved)} moved"
     print(f"Total on {printable(hardware.title)}: {time_text(cost.latency, hardware)}, {totals}.")
-    if request := Request.of(entry.flow.graph):
+    if step := StepSizes.of(entry.flow.graph):
         memory = ModelMemory.of(entry.flow.graph, hardware)
-        for figure in (speed_figure(PricedRequest(request, cost)), memory_figure(memory)):
+        for figure in (speed_figure(PricedStep(step, cost)), memory_figure(memory)):
             print(f"{figure.label}: {figure.value} ({figure.detail}).")
     slowest = sorted(groups, key=lambda group: -cost.kernels[group[0]].latency * len(group))
     for group in sorted(slowest[:_MOST_EXPLAINED]):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fusionviz.analysis.serving import PricedRequest, Request, with_same_kernels
+from fusionviz.analysis.serving import PricedStep, StepSizes, with_same_kernels
 from fusionviz.analysis.suggestions import Advice, suggest
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.render.units import sentence
@@ -85,7 +85,7 @@ def follow_state(library: Library, opened: OpenProject) -> None:
 
     opened.runs["advice"] = Run(Job("Looking for next steps", advise, on_end, library.notify), state)
     opened.runs["advice"].job.start()
-    if Request.of(state.project.graph):
+    if StepSizes.of(state.project.graph):
         _price_other_phase(library, opened)
 
 
@@ -94,7 +94,7 @@ def _price_other_phase(library: Library, opened: OpenProject) -> None:
     if earlier:
         earlier.job.cancel()
 
-    def price(job: Job[PricedRequest | None]) -> PricedRequest | None:
+    def price(job: Job[PricedStep | None]) -> PricedStep | None:
         if earlier:
             earlier.job.wait()  # The two share a cost model.
         job.checkpoint()

@@ -7,6 +7,7 @@ import pytest
 import fusionviz
 from fusionviz.render.units import time_text
 from fusionviz.workspace.background import follow_state
+from fusionviz.workspace.editing import Selection
 
 CONFIG = {"model_type": "llama", "num_hidden_layers": 1, "torch_dtype": "float16"}
 
@@ -19,7 +20,8 @@ def opened(visitor, tmp_path):
 
 def test_both_phases_are_shown_and_the_schedule_follows_into_the_other(opened):
     visitor, path = opened
-    visitor.do("group", "layers.0/mlp/act_fn", "layers.0/mlp/gated").do("select")
+    visitor.do("group", "layers.0/mlp/act_fn", "layers.0/mlp/gated")
+    visitor.tab.selection = Selection()
     schedule = visitor.project.schedule
     decode = fusionviz.evaluate(fusionviz.load(path), schedule)
     prefill = fusionviz.evaluate(fusionviz.load(path, dims={"tokens": 2048, "context": 0}), schedule)

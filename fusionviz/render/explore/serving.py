@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fusionviz.analysis.serving import ModelMemory, Phase, PricedRequest
+from fusionviz.analysis.serving import ModelMemory, Phase, PricedStep
 from fusionviz.render.units import bytes_text, count_text, time_text
 
 
@@ -13,11 +13,11 @@ class ServingFigure(NamedTuple):
     is_bad: bool = False
 
 
-def speed_figure(priced: PricedRequest) -> ServingFigure:
+def speed_figure(priced: PricedStep) -> ServingFigure:
     (batch, tokens, context), cost = priced
     time, rate = time_text(cost.latency, cost.hardware), priced.tokens_per_second
     sequences = f", for {batch:,} sequences" if batch > 1 else ""
-    if priced.request.phase is Phase.PREFILL:
+    if priced.step.phase is Phase.PREFILL:
         label, value = "Time to the first token", time
         detail = f"a prefill of {tokens:,} tokens{f' after {context:,}' if context else ''}{sequences}"
     else:

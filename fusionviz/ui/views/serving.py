@@ -2,7 +2,7 @@
 
 import htpy as h
 
-from fusionviz.analysis.serving import ModelMemory, PricedRequest, Request
+from fusionviz.analysis.serving import ModelMemory, PricedStep, StepSizes
 from fusionviz.render.explore.serving import ServingFigure, memory_figure, speed_figure
 from fusionviz.ui.elements import button, send
 from fusionviz.workspace.tab import Tab
@@ -10,18 +10,18 @@ from fusionviz.workspace.tab import Tab
 
 def serving(tab: Tab) -> h.Node:
     state = tab.state
-    if (request := Request.of(tab.graph)) is None:
+    if (step := StepSizes.of(tab.graph)) is None:
         return None
-    other, run = request.other_phase(), tab.project.runs.get("other phase")
+    other, run = step.other_phase(), tab.project.runs.get("other phase")
     if run and run.state is state and run.job.result:
         figure = speed_figure(run.job.result)
         other_figure = figure._replace(detail=f"{figure.detail}, in the same kernels")
     else:  # Only the label is known yet.
-        other_figure = speed_figure(PricedRequest(other, state.cost))._replace(value="…", is_bad=False)
+        other_figure = speed_figure(PricedStep(other, state.cost))._replace(value="…", is_bad=False)
     memory = memory_figure(ModelMemory.of(tab.graph, state.project.hardware))
     sizes = {f"dim:{name}": str(size) for name, size in other._asdict().items()}
     return h.section(data_section="serving")[
-        h.div[map(_row, (speed_figure(PricedRequest(request, state.cost)), other_figure, memory))],
+        h.div[map(_row, (speed_figure(PricedStep(step, state.cost)), other_figure, memory))],
         h.div(".fv-line")[
             button(f"Explore the {other.phase}", send("sizes", value=sizes), "fv-grow"),
             button("Change sizes", send("dialog", name="sizes"), "fv-grow"),
