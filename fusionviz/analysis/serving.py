@@ -42,7 +42,7 @@ class StepSizes(NamedTuple):
         return self._replace(tokens=1, context=self.context + self.tokens)
 
 
-class PricedStep(NamedTuple):
+class PricedPhase(NamedTuple):
     step: StepSizes
     cost: ScheduleCost
 
@@ -76,9 +76,9 @@ def other_phase_model(graph: Graph, hardware: Hardware) -> CostModel | None:
     return cost_model(retyped_like(regenerated(recipe, **step.other_phase()._asdict()), graph), hardware)
 
 
-def with_same_kernels(model: CostModel, schedule: Schedule) -> PricedStep:
+def with_same_kernels(model: CostModel, schedule: Schedule) -> PricedPhase:
     """Price the schedule's groups of ops. Its tiles and retentions suit other sizes, and are left out."""
     step = StepSizes.of(model.graph)
     assert step is not None
     kernels = [Kernel(kernel.ops, copy=kernel.copy) for kernel in schedule.kernels]
-    return PricedStep(step, model.price(Schedule(tuple(kernels))))
+    return PricedPhase(step, model.price(Schedule(tuple(kernels))))

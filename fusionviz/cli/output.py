@@ -15,7 +15,7 @@ from fusionviz.analysis.accuracy import (
 )
 from fusionviz.analysis.bottleneck import bottleneck
 from fusionviz.analysis.comparison import Entry, ranked
-from fusionviz.analysis.serving import ModelMemory, PricedStep, StepSizes
+from fusionviz.analysis.serving import ModelMemory, PricedPhase, StepSizes
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.fusers.fuser import Verdict
@@ -121,7 +121,7 @@ def print_cost(entry: Entry, lists_all: bool) -> None:
     print(f"Total on {printable(hardware.title)}: {time_text(cost.latency, hardware)}, {totals}.")
     if step := StepSizes.of(entry.flow.graph):
         memory = ModelMemory.of(entry.flow.graph, hardware)
-        for figure in (speed_figure(PricedStep(step, cost)), memory_figure(memory)):
+        for figure in (speed_figure(PricedPhase(step, cost)), memory_figure(memory)):
             print(f"{figure.label}: {figure.value} ({figure.detail}).")
     slowest = sorted(groups, key=lambda group: -cost.kernels[group[0]].latency * len(group))
     for group in sorted(slowest[:_MOST_EXPLAINED]):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fusionviz.analysis.serving import PricedStep, StepSizes, with_same_kernels
+from fusionviz.analysis.serving import PricedPhase, StepSizes, with_same_kernels
 from fusionviz.analysis.suggestions import Advice, suggest
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.render.units import sentence
@@ -13,7 +13,8 @@ from fusionviz.workspace.notices import Notice
 from fusionviz.workspace.open_project import OpenProject, Run
 from fusionviz.workspace.tab import Tab
 
-_SUGGESTING_SECONDS = 1.5
+_SUGGESTING_SECONDS = 1.5, 3, 6
+"""Each further attempt is made only if the last ran out of time before it found any step."""
 
 
 def start_job(
@@ -75,7 +76,11 @@ def follow_state(library: Library, opened: OpenProject) -> None:
         job.checkpoint()
         with model.watched(job.checkpoint):
             allows = lesson.allows if lesson else None
-            return suggest(model, state.entry, _SUGGESTING_SECONDS, scopes=state.bench.scopes, allows=allows)
+            for seconds in _SUGGESTING_SECONDS:
+                advice = suggest(model, state.entry, seconds, scopes=state.bench.scopes, allows=allows)
+                if advice.suggestions or advice.tried == advice.possible:
+                    break
+            return advice
 
     def on_end(job: Job[Advice]) -> None:
         with library.lock:
@@ -94,7 +99,7 @@ def _price_other_phase(library: Library, opened: OpenProject) -> None:
     if earlier:
         earlier.job.cancel()
 
-    def price(job: Job[PricedStep | None]) -> PricedStep | None:
+    def price(job: Job[PricedPhase | None]) -> PricedPhase | None:
         if earlier:
             earlier.job.wait()  # The two share a cost model.
         job.checkpoint()

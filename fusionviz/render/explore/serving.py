@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fusionviz.analysis.serving import ModelMemory, Phase, PricedStep
+from fusionviz.analysis.serving import ModelMemory, Phase, PricedPhase
 from fusionviz.render.units import bytes_text, count_text, time_text
 
 
@@ -13,7 +13,7 @@ class ServingFigure(NamedTuple):
     is_bad: bool = False
 
 
-def speed_figure(priced: PricedStep) -> ServingFigure:
+def speed_figure(priced: PricedPhase) -> ServingFigure:
     (batch, tokens, context), cost = priced
     time, rate = time_text(cost.latency, cost.hardware), priced.tokens_per_second
     sequences = f", for {batch:,} sequences" if batch > 1 else ""

@@ -29,13 +29,17 @@ class Link(NamedTuple):
 
 
 def links(graph: Graph, nodes: Sequence[Node]) -> list[Link]:
-    """The edges that are drawn: one between any two boxes. Weights are listed with their kernel instead."""
+    """The edges that are drawn: one between any two boxes. Weights are listed with their kernel instead.
+
+    A box of repeated layers shows the inputs of its first layer only, and not the KV cache of every layer.
+    """
     box: dict[str, int] = {name: at for at, node in enumerate(nodes) for name in node.ops}
     box |= {tensor.name: -at for at, tensor in enumerate(graph.inputs, 1)}
+    repeated = {name for node in nodes for name in node.ops[len(node.ops) // node.repeats :]}
     found: dict[tuple[int, int], Link] = {}
     for op in graph.ops:
         for name in op.inputs:
-            if name in box and box[name] != box[op.name]:
+            if name in box and box[name] != box[op.name] and not (box[name] < 0 and op.name in repeated):
                 found.setdefault((box[name], box[op.name]), Link(name, op.name))
     return list(found.values())
 

@@ -113,10 +113,15 @@ def _next_steps(tab: Tab) -> h.Element:
     steps = advice.suggestions[:_MOST_STEPS] if advice else ()
     if steps:
         content: h.Node = [_step(tab, place, step, is_current) for place, step in enumerate(steps)]
+    elif advice is None or not is_current:
+        content = hint("Looking…")
     else:
-        content = hint(
-            "No single step saves time. Improve tries several at once." if is_current else "Looking…"
+        tried = (
+            "No single step"
+            if advice.tried == advice.possible
+            else f"None of the {advice.tried:,} likeliest steps"
         )
+        content = hint(f"{tried} saves time. Improve tries several at once.")
     improvement = tab.project.runs.get("improve")
     return h.section(data_section="steps", aria_busy=str(not is_current).lower())[
         h.h2["Best next steps"],

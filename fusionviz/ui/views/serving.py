@@ -2,7 +2,7 @@
 
 import htpy as h
 
-from fusionviz.analysis.serving import ModelMemory, PricedStep, StepSizes
+from fusionviz.analysis.serving import ModelMemory, PricedPhase, StepSizes
 from fusionviz.render.explore.serving import ServingFigure, memory_figure, speed_figure
 from fusionviz.ui.elements import button, send
 from fusionviz.workspace.tab import Tab
@@ -17,11 +17,11 @@ def serving(tab: Tab) -> h.Node:
         figure = speed_figure(run.job.result)
         other_figure = figure._replace(detail=f"{figure.detail}, in the same kernels")
     else:  # Only the label is known yet.
-        other_figure = speed_figure(PricedStep(other, state.cost))._replace(value="…", is_bad=False)
+        other_figure = speed_figure(PricedPhase(other, state.cost))._replace(value="…", is_bad=False)
     memory = memory_figure(ModelMemory.of(tab.graph, state.project.hardware))
     sizes = {f"dim:{name}": str(size) for name, size in other._asdict().items()}
     return h.section(data_section="serving")[
-        h.div[map(_row, (speed_figure(PricedStep(step, state.cost)), other_figure, memory))],
+        h.div[map(_row, (speed_figure(PricedPhase(step, state.cost)), other_figure, memory))],
         h.div(".fv-line")[
             button(f"Explore the {other.phase}", send("sizes", value=sizes), "fv-grow"),
             button("Change sizes", send("dialog", name="sizes"), "fv-grow"),
@@ -30,7 +30,7 @@ def serving(tab: Tab) -> h.Node:
 
 
 def _row(figure: ServingFigure) -> h.Element:
-    return h.div(".fv-row", data_figure=figure.label)[
-        h.span(".fv-grow")[figure.label, h.small(title=figure.detail)[figure.detail]],
+    return h.div(".fv-row.fv-wraps", data_figure=figure.label)[
+        h.span(".fv-grow")[figure.label, h.small[figure.detail]],
         h.strong(class_={"bad": figure.is_bad})[figure.value],
     ]
