@@ -12,7 +12,7 @@ from typing import Any
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits.locks import pin_locked_tiles, unpin_locked_tiles, with_locked_kernels
-from fusionviz.fusers.agglomeration import first_schedules
+from fusionviz.fusers.agglomeration import Agglomeration
 from fusionviz.fusers.fuser import Context, Decision, Fuser, Fusion
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
@@ -56,8 +56,8 @@ def _fuse(
     start = context.start
     rivals: Iterable[Candidate]
     rivals = _rivals(all_fusers(model.graph), model, budget) if context.rivals is None else context.rivals
-    if model.hardware.gpu_rules:
-        rivals = chain((Candidate(each, model.price(each)) for each in first_schedules(model)), rivals)
+    if model.hardware.gpu_rules:  # Results that are handed over take no time, so they come first.
+        rivals = chain(_merged(model), rivals) if context.rivals is None else chain(rivals, _merged(model))
     if start is not None and any(kernel.locked for kernel in start.kernels):
         start = pin_locked_tiles(start, model.price(start))
         rivals = _with_locks(model, rivals, start)
@@ -87,6 +87,12 @@ def _decisions(schedule: Schedule, reason: str) -> Iterator[Decision]:
     """
     for kernel in reversed(schedule.kernels):
         yield Decision(kernel.ops[:-1], kernel.ops[-1:], True, reason)
+
+
+def _merged(model: CostModel) -> Iterator[Candidate]:
+    merging = Agglomeration(model)
+    for schedule in chain(merging.usual_merges(), merging.further_merges()):
+        yield Candidate(schedule, model.price(schedule))
 
 
 def _rivals(fusers: Mapping[str, Fuser], model: CostModel, budget: Budget) -> Iterator[Candidate]:

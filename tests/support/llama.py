@@ -12,7 +12,7 @@ _HEADS_FIRST = [0, 2, 1, 3]
 
 def llama(layers, tokens, cached=0, *, heads, key_heads, head_size, ffn, vocabulary):
     """Prefill of `tokens`, or with `cached` a step of decode. The weights are inputs, as in the exports."""
-    build, hidden, keys = Builder(Random(0), "bfloat16"), heads * head_size, cached + tokens
+    build, hidden, keys = Builder("llama", Random(0), "bfloat16"), heads * head_size, cached + tokens
     op, group = build.op, heads // key_heads
 
     def given(name, *shape):
@@ -74,4 +74,4 @@ def llama(layers, tokens, cached=0, *, heads, key_heads, head_size, ffn, vocabul
     build.scope = "head"
     last = op("slice", norm(stream), axes=[1], starts=[tokens - 1], ends=[tokens])
     linear(last, "logits", hidden, vocabulary)
-    return build.finish("llama")
+    return build.finish()

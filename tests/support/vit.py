@@ -9,7 +9,7 @@ _HEADS_FIRST = [0, 2, 1, 3]
 
 def vit(batch=1, dtype="float32", *, layers=12, hidden=768, heads=12, image=224, patch=16, classes=1000):
     """The classifier reads only the first token, so the last layer's other tokens are never needed."""
-    build, patches, size = Builder(Random(0), dtype), (image // patch) ** 2, hidden // heads
+    build, patches, size = Builder("vit", Random(0), dtype), (image // patch) ** 2, hidden // heads
     op, weight, tokens = build.op, build.weight, patches + 1
 
     def norm(x):
@@ -43,4 +43,4 @@ def vit(batch=1, dtype="float32", *, layers=12, hidden=768, heads=12, image=224,
     build.scope = "head"
     first = op("slice", norm(stream), axes=[1], starts=[0], ends=[1])
     build.linear(op("reshape", first, shape=[batch, hidden]), hidden, classes, "logits")
-    return build.finish("vit")
+    return build.finish()

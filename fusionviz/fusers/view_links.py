@@ -1,0 +1,99 @@
+"""A graph with its views taken out. Each kernel then gets a copy of the views that it reads through."""
+
+from collections.abc import Iterable
+
+from fusionviz.cost.protocol import CostModel
+from fusionviz.fusers.limits import obstacle
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.op import Op
+from fusionviz.ir.schedule import Kernel, Schedule
+
+
+class ViewLinks:
+    def __init__(self, model: CostModel) -> None:
+        self._model, self._graph = model, model.graph
+        self._views = _shared_views(self._graph)
+        self._link()
+        if stuck := [name for name in self.sources if self._cannot_read_through(name)]:
+            self._views -= {view for name in stuck for view in self.with_views((name,))}
+            self._link()
+
+    def with_views(self, ops: tuple[str, ...]) -> tuple[str, ...]:
+        """The ops of a group's kernel. A reshape of what comes from outside is left to a free kernel."""
+        graph, found = self._graph, set(ops)
+        for name in (source for each in ops for source in graph.op[each].inputs):
+            chain = []
+            while name in self._views and name not in found:
+                chain.append(name)
+                name = graph.op[name].inputs[0]
+            while chain and name not in found and graph.op[chain[-1]].is_free_reshape:
+                chain.pop()
+            found.update(chain)
+        return graph.in_order(found)
+
+    def stored(self, ops: tuple[str, ...]) -> list[str]:
+        inside = set(ops)
+        return [name for name in ops if name in self._outputs or not inside.issuperset(self.readers[name])]
+
+    def schedule(self, launched: Iterable[Kernel]) -> Schedule:
+        """These kernels, with a free kernel for each reshape that none of them holds."""
+        graph, kernels = self._graph, list[Kernel]()
+        made = {tensor.name for tensor in (*graph.inputs, *graph.weights)}
+
+        def add_reshapes(name: str) -> None:
+            chain = []
+            while name not in made:
+                chain.append(name)
+                name = graph.op[name].inputs[0]
+            kernels.extend(Kernel((each,)) for each in reversed(chain))
+            made.update(chain)
+
+        for kernel in launched:
+            for name in self._model.boundary(kernel.ops).reads:
+                add_reshapes(name)
+            kernels.append(kernel)
+            made.update(kernel.ops)
+        for name in graph.op:
+            add_reshapes(name)
+        return Schedule(tuple(kernels))
+
+    def _link(self) -> None:
+        """Connect the ops that are not views to the tensors behind the views that they read."""
+        behind: dict[str, str] = {}
+        self.sources: dict[str, list[str]] = {}
+        self.readers: dict[str, list[str]] = {name: [] for name in self._graph.tensor}
+        for op in self._graph.ops:
+            sources = list(dict.fromkeys(behind.get(name, name) for name in op.inputs))
+            if op.name in self._views:
+                behind[op.name] = sources[0]
+                continue
+            self.sources[op.name] = sources
+            for name in sources:
+                self.readers[name].append(op.name)
+        self._outputs = {behind.get(name, name) for name in self._graph.outputs}
+
+    def _cannot_read_through(self, name: str) -> bool:
+        ops = self.with_views((name,))
+        return len(ops) > 1 and obstacle(self._model, ops, [name]) is not None
+
+
+def _shared_views(graph: Graph) -> set[str]:
+    """The views that need no kernel: those that an op reads through, and the reshapes that only rename."""
+    renamings = set[str]()
+    views = set[str]()
+    for op in graph.ops:
+        source = op.inputs[0] if op.inputs else None
+        if op.is_free_reshape and source not in views:
+            renamings.add(op.name)
+        elif op.is_strided_view or op.is_free_reshape:
+            is_read = graph.readers[op.name] and op.name not in graph.output_set
+            if is_read and not _discards(graph, op):
+                views.add(op.name)
+    return views | renamings
+
+
+def _discards(graph: Graph, op: Op) -> bool:
+    """Whether a slice is all that is used of a result, so that its producer need not compute the rest."""
+    source = op.inputs[0]
+    is_only_use = source in graph.op and len(graph.readers[source]) == 1 and source not in graph.output_set
+    return is_only_use and op.result.elements < graph.tensor[source].elements
