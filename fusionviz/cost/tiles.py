@@ -1,7 +1,7 @@
 """Automatic tile choice: price a grid of candidates at once, then finer ones around the best."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache, partial
 from math import prod
 from operator import attrgetter
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from fusionviz.cost.candidates import (
     deepest,
     depth_extents,
 )
+from fusionviz.cost.descent import GridPoint, descend
 from fusionviz.cost.gpu_tiles import depth_schemes, gpu_candidates
 from fusionviz.cost.timing import KernelTiming
 from fusionviz.cost.traffic import Traffic
@@ -29,6 +30,8 @@ from fusionviz.tiling.regions import LoopContext
 
 _REFINEMENTS = 3
 _KEPT_GRIDS = 256
+_MOST_FORMS = 32
+"""On a GPU, every form of tile is priced if there are no more than this."""
 _SCORES = tuple(
     map(
         attrgetter,
@@ -92,13 +95,65 @@ class TileChooser:
             schemes = [tuple((dict(each) | dict(given.depths)).items()) for each in depth_schemes(kernel)]
         else:
             grid = coarse_candidates(kernel, given)
-        scores = np.vstack(
-            [price_candidates(kernel, hardware, grid, cache_room, self._checkpoint, own) for own in schemes]
+        price = partial(
+            price_candidates, kernel, hardware, cache_room=cache_room, checkpoint=self._checkpoint
         )
+        forms = _by_form(kernel, grid)
+        if hardware.gpu_rules and len(forms) * len(schemes) > _MOST_FORMS:
+            scores = _likely_scores(kernel, grid, forms, schemes, hardware.core_capacity, price)
+        else:
+            scores = np.vstack([price(grid, own=own) for own in schemes])
         by_size = np.argsort(scores[:, _BUFFERS], kind="stable")
         latencies = scores[by_size, _LATENCY]
         rows = np.sort(by_size[latencies <= np.minimum.accumulate(latencies) * (1 + 1e-12)])
         return _Priced(grid[rows % len(grid)], [schemes[row // len(grid)] for row in rows], scores[rows])
+
+
+def _by_form(kernel: PlacedKernel, candidates: Candidates) -> dict[GridPoint, NDArray[np.intp]]:
+    """The candidates' rows by their form: the reductions and axes that are whole, and whether they split.
+
+    The form decides most branches, so the candidates of one form can be priced together.
+    """
+    form = np.column_stack(
+        [
+            np.searchsorted(depth_extents(kernel), candidates[:, -2], side="right"),
+            candidates[:, -1] > 1,
+            candidates[:, :-2] >= kernel.extents,
+        ]
+    )
+    codes = form @ (1 << np.arange(form.shape[1])[::-1])
+    order = np.argsort(codes, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    return {tuple(form[rows[0]].tolist()): rows for rows in groups}
+
+
+def _likely_scores(
+    kernel: PlacedKernel,
+    grid: Candidates,
+    forms: Mapping[GridPoint, NDArray[np.intp]],
+    schemes: Sequence[OwnDepths],
+    room: int,
+    price: Callable[..., NDArray[np.float64]],
+) -> NDArray[np.float64]:
+    """Prices only the forms on a path from the usual ones to the best. The others' scores stay infinite."""
+    scores = np.full((len(schemes), len(grid), len(_SCORES)), np.inf)
+
+    @cache
+    def rank(point: GridPoint) -> tuple[float, ...]:
+        scheme, rows = point[0], forms[point[1:]]
+        found = scores[scheme, rows] = price(grid[rows], own=schemes[scheme])
+        ranks = np.column_stack([np.maximum(found[:, _BUFFERS] - room, 0), found])
+        return tuple(ranks[np.lexsort(ranks.T[::-1])[0]])
+
+    points = [(scheme, *form) for scheme in range(len(schemes)) for form in forms]
+    longest, (*outer, last) = max(len(depth_extents(kernel)) - 1, 0), kernel.extents or (1,)
+    usual = [
+        (0, longest, split, *[extent == 1 for extent in outer], is_whole)
+        for split in (0, 1)
+        for is_whole in (1, last == 1)
+    ]
+    descend(points, [start[: len(points[0])] for start in usual], rank)
+    return scores.reshape(-1, len(_SCORES))
 
 
 def likely_tiles(kernel: PlacedKernel, hardware: Hardware) -> list[tuple[Shape, int | None]]:
@@ -120,14 +175,7 @@ def price_candidates(
 ) -> NDArray[np.float64]:
     """A row for each candidate: its `_SCORES`, infinite if it is too tangled to price."""
     scores = np.full((len(candidates), len(_SCORES)), np.inf)
-    # Which loops run only once decides most branches, so grouping by that leaves few candidates to redo.
-    group = np.searchsorted(depth_extents(kernel), candidates[:, -2], side="right") * 2 + (
-        candidates[:, -1] > 1
-    )
-    for axis, extent in enumerate(kernel.extents):
-        group = group * 2 + (candidates[:, axis] >= extent)
-    order = np.argsort(group, kind="stable")
-    pending = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+    pending = list(_by_form(kernel, candidates).values())
     with np.errstate(all="ignore"):  # Candidates that have left a branch may divide by zero.
         while pending:
             checkpoint()

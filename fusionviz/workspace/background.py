@@ -68,8 +68,11 @@ def follow_state(library: Library, opened: OpenProject) -> None:
         earlier.job.cancel()
     if state.bench.runs.has_started:
         state.bench.runs.start(state.project.fuser_options, library.notify)
+    other_phase = _price_other_phase(library, opened) if StepSizes.of(state.project.graph) else None
 
     def advise(job: Job[Advice]) -> Advice:
+        if other_phase:
+            other_phase.wait()  # It is short, and would take half of the suggestions' time.
         if earlier:
             earlier.job.wait()  # The two share a cost model.
         model, lesson = state.bench.background_model, state.project.lesson
@@ -90,11 +93,9 @@ def follow_state(library: Library, opened: OpenProject) -> None:
 
     opened.runs["advice"] = Run(Job("Looking for next steps", advise, on_end, library.notify), state)
     opened.runs["advice"].job.start()
-    if StepSizes.of(state.project.graph):
-        _price_other_phase(library, opened)
 
 
-def _price_other_phase(library: Library, opened: OpenProject) -> None:
+def _price_other_phase(library: Library, opened: OpenProject) -> Job[Any]:
     state, earlier = opened.state, opened.runs.get("other phase")
     if earlier:
         earlier.job.cancel()
@@ -111,4 +112,4 @@ def _price_other_phase(library: Library, opened: OpenProject) -> None:
     opened.runs["other phase"] = Run(
         Job("Pricing the other phase", price, lambda job: None, library.notify), state
     )
-    opened.runs["other phase"].job.start()
+    return opened.runs["other phase"].job.start()
