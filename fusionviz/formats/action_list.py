@@ -15,6 +15,7 @@ from fusionviz.formats.schedule_file import TileEntry
 from fusionviz.formats.schema import Record, Whole, check
 from fusionviz.ir.errors import ScheduleError, located
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule, Tile
 
 
@@ -92,11 +93,12 @@ def actions_data(actions: Sequence[Action]) -> list[dict[str, Any]]:
     return [asdict(action) for action in actions]
 
 
-def read_action_list(data: Any, graph: Graph) -> Schedule:
+def read_action_list(data: Any, graph: Graph, hardware: Hardware | None = None) -> Schedule:
     actions = read_actions(data)
     if len(actions) != len(graph.ops):
         if graph.decompositions and len(actions) == len((former := opaque_graph(graph)).ops):
-            return upgraded(read_action_list(data, former), graph, graph.machine().max_fusion_depth)
+            depth = (hardware or graph.machine()).max_fusion_depth
+            return upgraded(read_action_list(data, former), graph, depth)
         raise ScheduleError(f"it has {len(actions)} action(s), but the graph has {len(graph.ops)} op(s)")
     return Schedule(tuple(action_kernels(graph, actions, kahn_order(graph), op_ids(graph))))
 

@@ -155,18 +155,18 @@ class Document:
             return project
         return replace(project, graph=with_saved_source(project.graph, Path(self.name).parent))
 
-    def schedule(self, graph: Graph) -> Schedule:
-        """The file's schedule for `graph`. From a project, the active one."""
-        data, hardware = self._data, None
+    def schedule(self, graph: Graph, hardware: Hardware | None = None) -> Schedule:
+        """The file's schedule, or a project's active one. `hardware` is what it will run on, if known."""
+        data = self._data
         if self.kind in ("project", "onnx"):
             with suppress(SizesNeededError):
                 project = self.project()
                 if project.schedules or self.kind == "project":
                     data = schedule_file.schedule_data(project.schedule, project.graph)
-                    hardware = project.hardware
+                    hardware = hardware or project.hardware
         with located(self.name):
             if self.kind == "action list":
-                return read_action_list(data, graph)
+                return read_action_list(data, graph, hardware)
             if self.kind == "contest solution":
                 return read_solution(data, graph)
             if self.kind not in ("schedule", "project", "onnx") or data is None:

@@ -10,7 +10,7 @@ from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.rules import rules_of
 from fusionviz.formats.hardware_file import hardware_data, is_preset, read_hardware
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
-from fusionviz.ir.errors import FormatError, located, unknown
+from fusionviz.ir.errors import FormatError, listing, located, unknown
 from fusionviz.ir.graph import DEFAULT_RULES, Decomposition, Graph, Recipe, build_graph, check_op_count
 from fusionviz.ir.limits import MAX_ELEMENTS
 from fusionviz.ir.op import Op, OpSpec
@@ -93,12 +93,14 @@ def read_graph(data: Any, default_name: str) -> Graph:
     for tensor in inputs:
         if tensor.band:
             raise FormatError(f"tensor {tensor.name!r}: only a weight can have a 'band'")
-    specs = [OpSpec(op.name, op.op, op.inputs, op.model_extra or {}, op.flops, op.scope) for op in file.ops]
-    graph = build_graph(file.name or default_name, inputs, weights, specs, file.outputs)
+    graph = build_graph(file.name or default_name, inputs, weights, list(map(_spec, file.ops)), file.outputs)
     with located("hardware"):
         hardware = None if file.hardware is None else read_hardware(file.hardware, file.tensor_bytes)
     strange = dict.fromkeys(op.op for op in file.ops if canonical_kind(op.op) is None)
     warnings = tuple(unknown("op", kind, OPS) for kind in strange)
+    if bare := [op.name for op in file.ops if _is_opaque_scatter(op)]:
+        advice = "give it 'axes', and the data, the updates and the indices as its inputs"
+        warnings += (f"the scatter {listing(bare)} is opaque; to price it as an update, {advice}",)
     graph = replace(graph, rules=file.rules)
     rules_of(graph).check_graph(graph)
     if file.tensor_ids and not len(graph.tensor) == len(file.tensor_ids) == len(set(file.tensor_ids)):
@@ -113,6 +115,19 @@ def read_graph(data: Any, default_name: str) -> Graph:
     )
     with located("what_if_dtype"):
         return retyped(graph, file.what_if_dtype, file.what_if_weight_dtype)
+
+
+def _spec(op: OpEntry) -> OpSpec:
+    attrs = op.model_extra or {}
+    if _is_opaque_scatter(op):
+        return OpSpec(op.name, "opaque", op.inputs, {"original": op.op, **attrs}, op.flops, op.scope)
+    return OpSpec(op.name, op.op, op.inputs, attrs, op.flops, op.scope)
+
+
+def _is_opaque_scatter(op: OpEntry) -> bool:
+    """The first release had no scatter, so a file from then may use the name for an op of any form."""
+    attrs = op.model_extra or {}
+    return canonical_kind(op.op) == "scatter" and ("axes" not in attrs or "shape" in attrs)
 
 
 def _read_tensor(entry: TensorEntry) -> Tensor:

@@ -60,7 +60,7 @@ class ScheduleFile(Record):
 
 
 def read_schedule(data: Any, graph: Graph, hardware: Hardware | None = None) -> Schedule:
-    """`hardware` is what the schedule was saved with, if that is known from elsewhere."""
+    """`hardware` is what the schedule will run on, if that is known from elsewhere."""
     file = check(ScheduleFile, data)
     if file.fingerprint not in (None, graph.fingerprint) and file.fingerprint != graph.opaque_fingerprint:
         raise ScheduleError(

@@ -64,7 +64,7 @@ def checked_schedule(
 
     `warn` is told if the schedule was saved for another device, data type or sizes.
     """
-    schedule = document.schedule(project.graph)
+    schedule = document.schedule(project.graph, project.hardware)
     with located(document.name):
         cost_model(project.graph, project.hardware).price(schedule)
     saved, now = document.priced_for(), PricedFor.of(project.graph, project.hardware)

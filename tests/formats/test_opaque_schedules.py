@@ -12,6 +12,7 @@ from fusionviz.formats.document import Document
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.generate import generate
 from fusionviz.tasks.sweeps import run_sweep
+from tests.support.graphs import UNIT
 
 KEPT = Path(__file__).with_name("opaque-version-1")
 
@@ -55,6 +56,12 @@ def test_a_project_s_schedule_is_cut_to_the_depth_of_its_hardware(graph):
     assert fusionviz.evaluate(graph, schedule, hardware="expert").feasible
 
 
+def test_a_schedule_is_cut_to_the_depth_of_the_hardware_in_use(run):
+    arguments = "--dim", "n=3", "--schedule", KEPT / "schedule.json", "--hardware", "expert", "--json"
+    result = run("evaluate", KEPT / "model.onnx", *arguments)
+    assert len(result.json["kernels"]) > 9, result.err
+
+
 def test_an_action_list_counts_the_ops_as_they_were(graph, tmp_path):
     (tmp_path / "actions.json").write_text(json.dumps([{"fuse_with_prev": False, "tile": 4}] * 10))
     assert len(fusionviz.load_schedule(tmp_path / "actions.json", graph).kernels) == 10
@@ -72,3 +79,21 @@ def test_a_project_can_be_swept_over_its_model_s_dimension(graph):
     linked = fusionviz.Project(replace(project.graph, open_source=graph.open_source), project.hardware)
     sweep = run_sweep(linked, "n", project.schedules, lambda share: None, (2, 4), 2)
     assert [point.value for point in sweep.points] == [2, 4]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        {"op": "scatter", "inputs": ["x", "at", "new"], "axis": 0},
+        {"op": "Scatter", "inputs": ["x", "new", "at"], "reduction": "add"},
+        {"op": "scatter", "inputs": ["at", "new", "x"], "shape": [8, 4], "axes": [0]},
+    ],
+)
+def test_a_hand_written_scatter_from_then_stays_opaque_at_its_price(op, tmp_path):
+    shapes = {"x": [8, 4], "new": [2, 4], "at": [2, 4]}
+    inputs = [{"name": name, "shape": shape, "dtype": "int8"} for name, shape in shapes.items()]
+    (tmp_path / "graph.json").write_text(json.dumps({"inputs": inputs, "ops": [{"name": "y", **op}]}))
+    graph = fusionviz.load(tmp_path / "graph.json")
+    assert graph.opaque_ops == ("y",)
+    assert "give it 'axes'" in " ".join(graph.warnings)
+    assert fusionviz.evaluate(graph, hardware=UNIT).bytes_moved == 32 + 8 + 8 + 32
