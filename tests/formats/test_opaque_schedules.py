@@ -57,7 +57,7 @@ def test_a_project_s_schedule_is_cut_to_the_depth_of_its_hardware(graph):
 
 
 def test_a_schedule_is_cut_to_the_depth_of_the_hardware_in_use(run):
-    arguments = "--dim", "n=3", "--schedule", KEPT / "schedule.json", "--hardware", "expert", "--json"
+    arguments = KEPT / "schedule.json", "--dim", "n=3", "--hardware", "expert", "--json"
     result = run("evaluate", KEPT / "model.onnx", *arguments)
     assert len(result.json["kernels"]) > 9, result.err
 
