@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -32,9 +33,14 @@ class Record(BaseModel):
     def _name_the_nearest_key(cls, data: Any) -> Any:
         if isinstance(data, dict) and cls.model_config["extra"] == "forbid":
             for key in data:
-                if key not in cls.model_fields:
-                    raise ValueError(unknown("key", key, cls.model_fields))
+                if key not in (keys := _keys(cls)):
+                    raise ValueError(unknown("key", key, keys))
         return data
+
+
+@cache
+def _keys(record: type[Record]) -> list[str]:
+    return [field.alias or name for name, field in record.model_fields.items()]
 
 
 R = TypeVar("R", bound=BaseModel)

@@ -5,7 +5,7 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError, Kernel, Schedule
-from tests.support.graphs import WORKED, worked
+from tests.support.graphs import WORKED, graph_of, worked
 
 TEXT = (WORKED / "matmul" / "graph.json").read_text()
 
@@ -94,3 +94,15 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
     with pytest.raises(FusionvizError, match="No space left"):
         fusionviz.save(worked("matmul"), path)
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("graph.json", "old")]
+
+
+def test_a_split_own_depths_and_a_copy_survive_saving(tmp_path):
+    graph = graph_of(
+        {"cache": (8, 4), "x": (1, 4)},
+        "k matmul x w",
+        ("y concat cache k", {"axis": 0}),
+        weights={"w": (4, 4)},
+    )
+    schedule = Schedule([Kernel(("k", "y"), (1, 4), 2, split=2, depths={"k": 1}, copy=True)])
+    fusionviz.save(schedule, tmp_path / "schedule.json", graph=graph)
+    assert fusionviz.load_schedule(tmp_path / "schedule.json", graph) == schedule
