@@ -51,8 +51,9 @@ def test_greedy_gives_a_lone_matmul_on_a_gpu_the_tile_that_the_others_get():
 
 
 def test_a_kernel_without_a_good_tile_is_cut():
-    """A tile of the sum needs its rows and its columns of the softmax whole, so it recomputes most of it."""
-    graph = graph_of({"x": (4, 2048, 2048)}, "a softmax x", "t transpose a", "y add a t", dtype="float32")
+    """Rows, columns and rows again: each row of the result needs all of the first softmax."""
+    ops = "a softmax x", "t transpose a", "b softmax t", "u transpose b", "y softmax u"
+    graph = graph_of({"x": (16_384, 16_384)}, *ops, dtype="float32")
     fusion = fusionviz.explain(graph, "inductor", hardware="h100")
     fused_time, apart = (
         fusionviz.evaluate(graph, schedule, hardware="h100").latency for schedule in (fusion.schedule, None)

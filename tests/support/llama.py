@@ -75,3 +75,19 @@ def llama(layers, tokens, cached=0, *, heads, key_heads, head_size, ffn, vocabul
     last = op("slice", norm(stream), axes=[1], starts=[tokens - 1], ends=[tokens])
     linear(last, "logits", hidden, vocabulary)
     return build.finish()
+
+
+def attention_kernels(graph, cost):
+    """The kernels that hold a softmax and both its matmuls, and do not store its result."""
+    found = []
+    for kernel in cost.kernels:
+        kinds = [graph.op[name].kind for name in kernel.ops]
+        if "softmax" in kinds:
+            at = kinds.index("softmax")
+            if (
+                "matmul" in kinds[:at]
+                and "matmul" in kinds[at:]
+                and not kernel.tensors[kernel.ops[at]].stored
+            ):
+                found.append(kernel)
+    return found
