@@ -10,6 +10,7 @@ import pytest
 
 import fusionviz
 from fusionviz import Hardware, Kernel, Schedule
+from fusionviz.formats.deployment_file import read_deployment
 from fusionviz.project.deployment import DeploymentFieldError
 from fusionviz.tasks.deployment import deployment_of, with_profile, with_runtime
 from tests.support.contest import problem_of, write_json
@@ -182,3 +183,30 @@ def test_an_edited_figure_is_refused_in_words_and_with_its_field():
     with pytest.raises(DeploymentFieldError, match=r"^the list of supported ops has an unknown op") as error:
         with_runtime(shipped, shipped.baseline, supported_ops=("rellu",))
     assert error.value.field == "supported_ops"
+
+
+@pytest.mark.parametrize(("launch", "dispatch_ms"), [("graph", 0), ("stream", 0.04), ("eager", 0.02 + 0.99)])
+def test_on_a_gpu_a_runtime_takes_the_devices_launch_figures_once(run, tmp_path, launch, dispatch_ms):
+    """The first kernel is of 2 ms of traffic and a launch, and the host needs 3 ms. The second takes longer."""
+    hardware = replace(GRAPH.hardware, gpu_rules=True, stream_launch_cost=30, eager_launch_cost=3000)
+    graph = replace(graph_of({"x": (10, 100), "z": (10, 100)}, "a relu x", "y add a z"), hardware=hardware)
+    fusionviz.save(graph, tmp_path / "graph.json")
+    data = {
+        "format": "fusionviz.deployment",
+        "profile": PROFILE,
+        "runtimes": {"r": EAGER | {"launch": launch}},
+    }
+    flags = "--deployment", write_json(tmp_path, "d.json", data), "--launch", "eager", "--json"
+    stack = run("runtimes", tmp_path / "graph.json", *flags).json["runtimes"]["r"]["stack"]
+    assert (stack["runtime_dispatch"], stack["hardware_dispatch"]) == pytest.approx((dispatch_ms, 0.02))
+    kernels = sum(stack.values()) - stack["transfer"] - stack["synchronisation"]
+    assert kernels == pytest.approx(1000 * fusionviz.evaluate(graph, launch=launch).seconds)
+
+
+def test_a_typed_dispatch_time_overrules_the_launch_mode_and_a_misspelt_mode_is_refused(deploy):
+    shipped = read_deployment({})
+    assert shipped.runtimes["eager"].launch == "eager"
+    assert with_runtime(shipped, "eager", dispatch_us=3).runtimes["eager"].launch is None
+    assert (
+        "launch must be one of graph, stream, eager, not 'lazy'" in deploy(r=EAGER | {"launch": "lazy"}).err
+    )

@@ -50,10 +50,10 @@ def _times(kernel: KernelCost, hardware: Hardware) -> dict[Limit, float]:
         times[Limit.LAUNCH] += ideal.start
         times[Limit.TOO_FEW_TILES] += real.total - busy.total
         times[Limit.STRIDED_ACCESS] += busy.total - ideal.total
-        if max(ideal.memory, ideal.waiting) >= max(ideal.compute, ideal.rows):
+        if max(ideal.memory, ideal.waiting) >= ideal.compute:
             limit = Limit.BANDWIDTH
         else:
-            limit = Limit.MATRIX_RATE if ideal.matrix > max(ideal.vector, ideal.rows) else Limit.VECTOR_RATE
+            limit = Limit.MATRIX_RATE if ideal.matrix > ideal.vector else Limit.VECTOR_RATE
         times[limit] += ideal.total - ideal.start
     return times
 

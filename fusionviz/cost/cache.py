@@ -2,15 +2,18 @@
 
 A loop that does not move a region reads the same data at each of its steps. All the data that the loop
 re-reads competes for the cache, and the share that fits is served from it. A GPU also runs its tiles in
-square groups, one tile on each core, and a group reads what its tiles share only once.
+square groups, one tile on each core, and a group reads what its tiles share only once. There, a
+second pass over a tensor hits only as far as the cache still holds what the first pass read.
 """
 
 from collections.abc import Mapping, Sequence
 from math import isqrt
 from typing import NamedTuple
 
+from fusionviz.cost.warm_cache import warm_share
 from fusionviz.ir.hardware import Hardware
 from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum
+from fusionviz.tiling.blocks import LiveBlocks
 from fusionviz.tiling.regions import LoopContext, LoopId, Region, Span
 
 
@@ -34,6 +37,7 @@ def misses(
             spans[loop_id] = spans.get(loop_id, 0) + span
 
     unread: dict[int, Num] = dict(sizes)
+    last: dict[int, CachedLoad] = {}
     missed = []
     for load, (once, repeats) in zip(loads, passes, strict=True):
         times: Num = 1
@@ -44,8 +48,32 @@ def misses(
         # Halos and other buffers of the tensor overlap what was read just before, so they hit the cache.
         first = minimum(once * _unmasked(load.region, context), unread[load.tensor])
         unread[load.tensor] = unread[load.tensor] - first
-        missed.append(minimum(first + once * (times - 1), load.nbytes))
+        missed.append(first + once * (times - 1))
+        if hardware.runs_thread_blocks and (earlier := last.get(load.tensor)):
+            again = maximum(minimum(once, sizes[load.tensor]) - first, 0)
+            between = _reuse_distance(earlier, load, once, context, hardware.cores)
+            missed[-1] = missed[-1] + again * (1 - warm_share(between, room))
+        missed[-1] = minimum(missed[-1], load.nbytes)
+        last[load.tensor] = load
     return missed
+
+
+def _reuse_distance(
+    earlier: CachedLoad, load: CachedLoad, once: Num, context: LoopContext, cores: int
+) -> Num:
+    """The bytes of a tensor that the cache must hold for a second pass over it to hit.
+
+    That is what one step of the passes' common loops reads, on all the cores that run such steps at once.
+    """
+    moving, own = load.region.moving, load.region.nest.keys() - earlier.region.nest.keys()
+    if moving.isdisjoint(own) and earlier.region.moving <= load.region.nest.keys():
+        return 0  # Both buffers are filled at the same steps.
+    tiles: Num = 1
+    for loop_id, loop in load.region.nest.items():
+        if loop_id in moving and loop_id not in own:
+            once = once / loop.steps
+            tiles = tiles * loop.steps if loop_id[0] in context.parallel else tiles
+    return once * minimum(tiles, cores)
 
 
 def _passes(load: CachedLoad) -> tuple[Num, dict[LoopId, tuple[Num, Num]]]:
@@ -67,7 +95,7 @@ def _unmasked(region: Region, context: LoopContext) -> Num:
     ratio: Num = 1
     for blocks in context.live_blocks:
         if blocks.rows.loop_id in region.nest.keys() - region.moving:
-            as_one = blocks._replace(rows=Span(blocks.rows.lo, blocks.rows.ceiling))
+            as_one = LiveBlocks(blocks.band, Span(blocks.rows.lo, blocks.rows.ceiling), blocks.columns)
             together, each = (rows.of(2.0**50, region.nest, region.spans) for rows in (as_one, blocks))
             ratio = ratio * together / maximum(each, 1)
     return ratio

@@ -1,6 +1,6 @@
 """The candidates for an automatic tile on a GPU: powers of two, with splits where tiles are too few."""
 
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
@@ -23,7 +23,10 @@ def gpu_candidates(kernel: PlacedKernel, hardware: Hardware, given: TileSizes) -
     longest, room = deepest(kernel, streams=True), hardware.core_capacity
     tiles = grid([*map(_powers_of_two, kernel.extents), [1]], _MOST_TILES)[:, :-1]  # A scalar has no axes.
     elements = tiles.prod(axis=1, dtype=float)
-    tiles = tiles[(elements <= room) & (((tiles > 1) & (tiles < kernel.extents)).sum(axis=1) <= 3)]
+    tiles = tiles[
+        (elements <= _most_elements(kernel, hardware))
+        & (((tiles > 1) & (tiles < kernel.extents)).sum(axis=1) <= 3)
+    ]
     depths = [min(given.depth, longest)] if given.depth else _powers_of_two(longest)
     if not given.depth and any(op.access.contracts for op in kernel.body.ops):
         depths = [depth for depth in depths if depth >= min(hardware.native_depth, longest)]
@@ -63,6 +66,13 @@ def depth_schemes(kernel: PlacedKernel) -> list[OwnDepths]:
         if not (ops[index].kind == "softmax" and index in inner and index not in kernel.kept)
     )
     return list(dict.fromkeys([*whole, whole[0] + rows]))
+
+
+def _most_elements(kernel: PlacedKernel, hardware: Hardware) -> float:
+    """A tile must fit in fast memory and, if it is as large as a contraction's tile, in the registers."""
+    size = prod(kernel.extents)
+    accumulates = any(op.access.contracts and op.result.elements == size for op in kernel.body.ops)
+    return min(hardware.core_capacity, hardware.most_accumulators if accumulates else inf)
 
 
 def _powers_of_two(extent: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""The time that a tiled kernel takes. docs/devices.md states the rules."""
+"""The time that a tiled kernel takes. docs/gpu-timing.md states the rules."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -21,7 +21,6 @@ class LoopTiming:
         "compute",
         "matrix",
         "memory",
-        "rows",
         "slow",
         "start",
         "total",
@@ -31,7 +30,6 @@ class LoopTiming:
 
     def __init__(self, demand: LoopDemand, hardware: Hardware) -> None:
         busy = hardware.compute_efficiency * demand.occupancy
-        self.matrix: Num = demand.matrix_time / busy
         self.vector: Num = demand.vector_time / busy
         self.slow: Num = demand.slow_bytes / hardware.reached_bandwidth
         self.cache: Num = 0.0
@@ -39,37 +37,46 @@ class LoopTiming:
             # Each core has its own port to the cache, so idle cores leave part of its bandwidth unused.
             bandwidth = hardware.cache_bandwidth * hardware.memory_efficiency
             self.cache = demand.core_bytes / (bandwidth * demand.occupancy)
-        self.compute: Num = self.matrix + self.vector + demand.step_time / demand.occupancy
         self.memory: Num = maximum(self.slow, self.cache)
         self.start: Num = 0.0
         """The latency that nothing hides, before the first tiles have their data and after the last."""
         self.waiting: Num = 0.0
         """The time in which the cores would have loads in flight, even with unlimited bandwidth."""
-        self.rows: Num = 0.0
         if hardware.runs_thread_blocks:
-            self._apply_gpu_rules(demand, hardware, busy)
-            working = maximum(_overlapped(self.compute, self.memory, hardware), self.rows)
-            self.total: Num = self.start + maximum(working, self.waiting)
+            self._time_thread_blocks(demand, hardware)
         else:
-            self.total = _overlapped(self.compute, self.memory, hardware)
+            self.matrix: Num = demand.matrix_time / busy
+            self.compute: Num = self.matrix + self.vector + demand.step_time / demand.occupancy
+            self.total: Num = _overlapped(self.compute, self.memory, hardware)
 
-    def _apply_gpu_rules(self, demand: LoopDemand, hardware: Hardware, busy: Num) -> None:
-        latency, later_links = hardware.memory_latency, maximum(demand.chain - 1, 0)
-        # A thin tile reads more operands from shared memory for each flop.
-        operand_time = hardware.half_rate_tile / 2 * (demand.time_over_rows + demand.time_over_columns)
-        # Warps divide a chain of contractions by rows, so a tile with few rows leaves matrix units idle.
-        padded_time = minimum(later_links, 1) * hardware.chain_rows * demand.time_over_rows
-        matrix = maximum(demand.matrix_time + operand_time, padded_time) / busy
-        exponentials = demand.exponential_time / demand.occupancy
-        arithmetic = _overlapped(self.compute - self.matrix + matrix, exponentials, hardware)
-        self.matrix, self.vector = matrix, maximum(self.vector, exponentials)
-
-        prologue = minimum(demand.chain, 1) * latency + later_links * hardware.chain_latency
-        self.compute = arithmetic + prologue * (demand.rounds - 1)
-        relaunch = demand.follows_split * (hardware.kernel_launch_cost + latency)
-        self.start = demand.is_first * latency + relaunch + prologue
+    def _time_thread_blocks(self, demand: LoopDemand, hardware: Hardware) -> None:
+        latency, occupancy = hardware.memory_latency, demand.occupancy
+        self.start = demand.is_first * latency + demand.follows_split * (
+            hardware.kernel_launch_cost + latency
+        )
+        self.matrix, around_tiles = _matrix_time(demand, hardware), 0.0
+        if type(demand.chain) is not int or demand.chain:  # A fit passes arrays here too.
+            prologue = minimum(demand.chain, 1) * (latency + (demand.chain - 1) * hardware.chain_latency)
+            epilogues = hardware.exposed_stores * demand.epilogue_bytes / hardware.reached_bandwidth
+            self.start, around_tiles = self.start + prologue, prologue * (demand.waves - 1) + epilogues
+        exponentials, activations = demand.exponential_time / occupancy, demand.activation_time / occupancy
+        arithmetic = self.matrix + self.vector + demand.step_time / occupancy
+        compute = _overlapped(arithmetic, exponentials, hardware) + around_tiles
+        rows = demand.row_time * hardware.row_cost / occupancy
         self.waiting = latency * (demand.rounds * (1 + (demand.loads - 1) / _LOADS_IN_FLIGHT) - 1)
-        self.rows = demand.row_time * hardware.row_cost / demand.occupancy
+        working = maximum(_overlapped(compute, self.slow, hardware) + activations, rows)
+        self.total = self.start + maximum(maximum(working, self.cache), self.waiting)
+        self.compute = maximum(compute + activations, rows)
+        self.vector = maximum(maximum(self.vector, exponentials) + activations, rows)
+
+
+def _matrix_time(demand: LoopDemand, hardware: Hardware) -> Num:
+    """The longer of the time that the busiest core needs, and the time that the chip's power allows."""
+    # A thin tile reads more operands from shared memory for each flop.
+    operand_time = hardware.half_rate_tile / 2 * (demand.time_over_rows + demand.time_over_columns)
+    padded_time = hardware.batched_rows * demand.batched_time_over_rows
+    on_cores = maximum(demand.matrix_time + operand_time, padded_time) + demand.barrier_time
+    return maximum(on_cores / demand.occupancy, demand.matrix_time / hardware.compute_efficiency)
 
 
 def _overlapped(first: Num, second: Num, hardware: Hardware) -> Num:
@@ -93,7 +100,7 @@ class KernelTiming:
 
     @property
     def compute_time(self) -> Num:
-        return sum([maximum(loop.compute, loop.rows) for loop in self.loops])
+        return sum([loop.compute for loop in self.loops])
 
     @property
     def cache_time(self) -> Num:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from fusionviz.cost import sums
 from fusionviz.cost.cache import CachedLoad, misses
+from fusionviz.cost.matrix_tile import MatrixTile, matrix_tile
 from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor
-from fusionviz.tiling.batch import Num, ceil_div, maximum, nearest, round_up
+from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum, nearest, round_up
 from fusionviz.tiling.buffers import TileBuffer, share
 from fusionviz.tiling.kernel import PlacedKernel, TileSizes
 from fusionviz.tiling.regions import LoopContext, Region
@@ -57,6 +58,8 @@ class Work(NamedTuple):
     steps: Num
     combines: bool = False
     """Whether it only combines the partial results of a split."""
+    matrix: MatrixTile | None = None
+    """For a contraction on a GPU."""
 
 
 class Allocation(NamedTuple):
@@ -77,6 +80,8 @@ class LoopTraffic:
     """The pieces of work that can run on different cores."""
     full_tiles: Num = 1
     """The same, with each piece at a ragged edge counted as its share of a full one."""
+    imbalance: Num = 0
+    """Where a mask leaves tiles unequal work, how much longer the longest is than the mean, as a share."""
     transfers: list[Transfer] = field(default_factory=list)
     work: list[Work] = field(default_factory=list)
     allocations: list[Allocation] = field(default_factory=list)
@@ -137,6 +142,9 @@ class Traffic:
             self.tiles, loop.tile = self.tiles + sums.fills(context, region.nest), region
             if self._hardware.cores > 1:
                 loop.parallel_tiles, loop.full_tiles = sums.parallel_tiles(context, region)
+                for blocks in context.live_blocks:
+                    if blocks.rows.loop_id in region.nest:
+                        loop.imbalance = maximum(loop.imbalance, blocks.imbalance())
 
     def _count_results(self, tiling: Tiling) -> None:
         for index in reversed(range(len(self.body.ops))):
@@ -157,10 +165,10 @@ class Traffic:
                 if tiling.combines(index, buffer):
                     self._add_combining(index, buffer)
                 else:
-                    self._add_work(index, buffer)
+                    self._add_work(tiling, index, buffer)
             if not buffers and self._hardware.work(op):  # A view that has been given flops.
                 for buffer in share(self._context, tiling.requests[index]):
-                    self._add_work(index, buffer)
+                    self._add_work(tiling, index, buffer)
 
     def _count_loads(self, tiling: Tiling, cache_room: int) -> None:
         loads = [load for index in tiling.partials for load in self._partial_loads(tiling, index)]
@@ -256,7 +264,7 @@ class Traffic:
         self.steps = self.steps + steps
         self.loops[buffer.tile_loop].work.append(Work(index, buffer, flops, steps, combines=True))
 
-    def _add_work(self, index: int, buffer: TileBuffer) -> None:
+    def _add_work(self, tiling: Tiling, index: int, buffer: TileBuffer) -> None:
         context, hardware, op, region = self._context, self._hardware, self.body.ops[index], buffer.region
         full = op.result.elements if region.share_of is None else prod(region.share_of)
         # The share of each element's terms that one fill takes: one tile's of a split, or those not masked.
@@ -268,10 +276,13 @@ class Traffic:
                 terms = terms * op.reduced_elements
         computed = sums.elements(context, region)
         self.tensors[index].passes = self.tensors[index].passes + computed * terms / full
+        matrix = None
         if op.access.contracts:
             if hardware.cores > 1:
                 self.accumulators = self.accumulators + sums.largest(region)
-            computed = self._padded(index, buffer, computed) if region.share_of is None else computed
+            if region.share_of is None:
+                matrix = matrix_tile(tiling, index, buffer) if hardware.runs_thread_blocks else None
+                computed = self._padded(index, buffer, computed, matrix)
         elif hardware.cores > 1 and hardware.warp_size:
             whole_warps = (
                 sums.fills(context, region.nest) * hardware.warp_size / (op.terms or 1) / maximum(terms, 1)
@@ -281,15 +292,22 @@ class Traffic:
         steps = sums.fills(context, bounds.nest) if bounds else 0
         self.steps = self.steps + steps
         self.loops[buffer.tile_loop].work.append(
-            Work(index, buffer, computed * terms * (hardware.work(op) / full), steps)
+            Work(index, buffer, computed * terms * (hardware.work(op) / full), steps, False, matrix)
         )
 
-    def _padded(self, index: int, buffer: TileBuffer, computed: Num) -> Num:
+    def _padded(self, index: int, buffer: TileBuffer, computed: Num, matrix: MatrixTile | None) -> Num:
         """A contraction's elements, scaled up by the rounding of rows, columns and depth to native sizes."""
         hardware, index_map = self._hardware, self.body.accesses[index][0]
         if hardware.native_tile != (1, 1):
             groups = list(zip((index_map.rows, index_map.columns), hardware.native_tile, strict=True))
-            computed = sums.padded_elements(self._context, buffer.region, groups)
+            padded = sums.padded_elements(self._context, buffer.region, groups)
+            if matrix and type(matrix.stacked) is not int:  # Stacked batches are padded once, together.
+                rows, stacked = matrix.rows, matrix.stacked
+                multiple = hardware.native_tile[0]
+                saving = round_up(rows * stacked, multiple) / (round_up(rows, multiple) * stacked)
+                unstacked = sums.padded_elements(self._context, buffer.region, groups[1:])
+                padded = maximum(padded * minimum(saving, 1), unstacked)
+            computed = padded
         native, extent = hardware.native_depth, index_map.reductions[0]
         if native == 1 or not extent or not buffer.bounds:
             return computed

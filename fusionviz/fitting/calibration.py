@@ -19,9 +19,9 @@ from fusionviz.ir.errors import FusionvizError, HardwareError
 from fusionviz.ir.hardware import Fit, Hardware, Residuals
 from fusionviz.ir.progress import Progress
 
-_MOST_TURNS = 5
-_SETTLED = 0.01
-"""The turns end when no constant changes by more than this share."""
+_MOST_TURNS = 4
+_SETTLED = 0.005
+"""The turns end when choosing the tiles anew gains less than this share of the mean row's time."""
 _NOISE = 0.15
 """Errors beyond this weigh in proportion and not squared, so that a few slow kernels do not decide a fit."""
 _OFFSET_SECONDS = 1e-4
@@ -57,10 +57,11 @@ def fit_constants(
     rows, costs = [rows[at] for at in usable], [costs[at] for at in usable]
     problem = _Problem(rows, costs, base)
     for turn in range(1, _MOST_TURNS + 1):
-        change = problem.solve()
+        problem.solve()
+        before = problem.pool.latencies(problem.hardware)
         costs = _priced(rows, problem.hardware, progress, turn)
         problem.pool.add(costs)
-        if change < _SETTLED:
+        if np.mean(1 - problem.pool.latencies(problem.hardware) / before) < _SETTLED:
             break
     hardware, fitted = problem.hardware, {each.field for each in constants_of(base)}
     hardware = replace(
@@ -107,19 +108,16 @@ class _Problem:
         predicted = self.pool.latencies(hardware) / (hardware.clock_hz or 1) + self._has_source @ offsets
         return np.asarray(predicted / self._seconds - 1)
 
-    def solve(self) -> float:
-        """Fit to the tiles in the pool. Returns the largest change of a constant, as a share."""
+    def solve(self) -> None:
+        """Fit to the tiles in the pool."""
         limits = np.array([(each.least, each.most) for each in self._constants]).T / self._start
         limits = np.log(limits.clip(1 / _WIDEST_CHANGE, _WIDEST_CHANGE))
         free = np.full(len(self.sources), np.inf)
-        bounds = np.r_[np.minimum(limits[0], 0), -free], np.r_[limits[1], free]
+        bounds = np.r_[np.minimum(limits[0], 0), -free], np.r_[np.maximum(limits[1], 0), free]
         with threadpool_limits(1):
-            solved = least_squares(
+            self._unknowns = least_squares(
                 self._residuals, self._unknowns, bounds=bounds, method="dogbox", x_scale="jac", max_nfev=100
             ).x
-        change = np.abs(solved - self._unknowns)[: len(self._start)].max()
-        self._unknowns = solved
-        return float(change)
 
     def _residuals(self, unknowns: _Floats) -> _Floats:
         changes, offsets = np.split(unknowns, [len(self._start)])

@@ -26,9 +26,13 @@ _EVERYWHERE = (
     Constant("cache_bandwidth", 0.3),
     Constant("overlap", 0.5, 0.01, 1),
 )
-_ON_A_GPU = tuple(
-    Constant(field, 0.15)
-    for field in ("memory_latency", "half_rate_tile", "chain_rows", "chain_latency", "row_cost")
+_ON_A_GPU = (
+    Constant("memory_latency", 0.15),
+    Constant("half_rate_tile", 0.15),
+    Constant("batched_rows", 0.15, most=128),  # No library's tiles are taller.
+    Constant("exposed_stores", 0.15, most=1),
+    Constant("chain_latency", 0.15),
+    Constant("row_cost", 0.15),
 )
 FITTED_FIELDS = tuple(each.field for each in (*_EVERYWHERE, *_ON_A_GPU))
 
@@ -41,7 +45,12 @@ def constants_of(hardware: Hardware) -> list[Constant]:
 
 def with_constants(hardware: Hardware, constants: Iterable[Constant], values: Iterable[float]) -> Hardware:
     changes = {each.field: float(value) for each, value in zip(constants, values, strict=True)}
+    in_graph = changes.get(_LAUNCH.field, hardware.kernel_launch_cost)
     if "stream_launch_cost" in changes:  # A graph exists to make launches cheaper, so it is never dearer.
-        in_graph = changes.get(_LAUNCH.field, hardware.kernel_launch_cost)
         changes["stream_launch_cost"] = max(changes["stream_launch_cost"], in_graph)
+    if "chain_latency" in changes:
+        # A matmul starts no later in a chain than after a launch of its own. Without this limit, whatever a
+        # benchmark does around attention would be charged to fusion.
+        alone = in_graph + changes.get("memory_latency", hardware.memory_latency)
+        changes["chain_latency"] = min(changes["chain_latency"], alone)
     return replace(hardware, **changes)  # type: ignore[arg-type]

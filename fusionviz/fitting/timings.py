@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,9 +75,15 @@ def read_timings(path: Path, device: str) -> list[MeasuredTime]:
 def _cells(path: Path) -> dict[int, dict[str, str]]:
     """By line number, each row's cells that are not empty."""
     try:
-        reader = csv.DictReader(io.StringIO(decode(path.read_bytes()), newline=""), skipinitialspace=True)
-        if "time_us" not in (reader.fieldnames or ()):
+        content = decode(path.read_bytes())
+        delimiter = max(",;\t", key=content.partition("\n")[0].count)
+        reader = csv.DictReader(io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True)
+        reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or ()]
+        if "time_us" not in reader.fieldnames:
             raise FormatError("its first line must name the columns, and one of them must be time_us")
+        for name, count in Counter(filter(None, reader.fieldnames)).items():
+            if count > 1:
+                raise FormatError(f"two columns are called {name!r}")
         rows = {}
         for row in reader:
             if None in row:

@@ -33,6 +33,7 @@ class RuntimeEntry(Record):
     to_validate: str = ""
     remaining_risk: str = ""
     illustrative: bool = False
+    launch: str | None = None
 
 
 class ProfileEntry(Record):

@@ -79,7 +79,9 @@ class HardwareFile(Record):
     exponential_rate: Number | None = None
     memory_latency: Number = 0
     half_rate_tile: Number = 0
-    chain_rows: Number = 0
+    batched_rows: Number = 0
+    barrier_cost: Number = 0
+    exposed_stores: Number = 0
     chain_latency: Number = 0
     row_cost: Number = 0
     fit: FitEntry | None = None

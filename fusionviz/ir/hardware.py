@@ -156,8 +156,12 @@ class Hardware:
     """The cycles from a load's issue to its data."""
     half_rate_tile: float = 0
     """The side of the square tile that reaches half the matrix rate."""
-    chain_rows: float = 0
-    """Where one contraction feeds another, a tile with fewer rows takes as long as one with this many."""
+    batched_rows: float = 0
+    """In a batched matmul or a chain of matmuls, a tile with fewer rows takes as long as one with so many."""
+    barrier_cost: float = 0
+    """The cycles in which a core's matrix units stand still at each step of a contraction."""
+    exposed_stores: float = 0
+    """The share of the time to store a contraction's result in which the matrix units stand still."""
     chain_latency: float = 0
     """The cycles that each further contraction of a chain adds to the start of a tile."""
     row_cost: float = 0
@@ -176,8 +180,10 @@ class Hardware:
             _check(name, getattr(self, name), _SMALLEST)
         for name in ("kernel_launch_cost", "stream_launch_cost", "eager_launch_cost", "step_cost"):
             _check(name, getattr(self, name) or 0, 0)
-        for name in ("memory_latency", "half_rate_tile", "chain_rows", "chain_latency", "row_cost"):
+        for name in ("memory_latency", "half_rate_tile", "batched_rows", "chain_latency", "row_cost"):
             _check(name, getattr(self, name), 0)
+        _check("barrier_cost", self.barrier_cost, 0)
+        _check("exposed_stores", self.exposed_stores, 0, 1)
         for name in ("compute_efficiency", "memory_efficiency"):
             _check(name, getattr(self, name), _SMALLEST, 1)
         _check("overlap", self.overlap, 0, 1)

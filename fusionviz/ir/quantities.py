@@ -60,6 +60,7 @@ DIMENSIONS = {
     "stream_launch_cost": TIME,
     "eager_launch_cost": TIME,
     "memory_latency": TIME,
+    "barrier_cost": TIME,
     "chain_latency": TIME,
     "step_cost": TIME,
     "launch_overhead": TIME,

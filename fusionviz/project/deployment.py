@@ -6,6 +6,7 @@ from types import MappingProxyType
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import FusionvizError, unknown
+from fusionviz.ir.hardware import LAUNCH_MODES, Hardware
 from fusionviz.ir.op import Op
 from fusionviz.ops import OPS, canonical_kind
 
@@ -15,6 +16,7 @@ _LARGEST = 1e18
 FIELD_LABELS = {
     "footprint_mb": "the footprint",
     "dispatch_us": "the dispatch time",
+    "launch": "the launch mode",
     "compile_ms": "the compile time",
     "latency_multiplier": "the latency multiplier",
     "fusion_factor": "the fusion factor",
@@ -77,8 +79,14 @@ class Runtime:
     to_validate: str = ""
     remaining_risk: str = ""
     illustrative: bool = False
+    launch: str | None = None
+    """One of `LAUNCH_MODES`. On a GPU, the device's figures for that mode take the place of `dispatch_us`."""
 
     def __post_init__(self) -> None:
+        if self.launch is not None and self.launch not in LAUNCH_MODES:
+            raise DeploymentFieldError(
+                "launch", f"must be one of {', '.join(LAUNCH_MODES)}, not {self.launch!r}"
+            )
         _check(self, "footprint_mb dispatch_us compile_ms")
         _check(self, "latency_multiplier", above=True)
         _check(self, "fusion_factor", 1)
@@ -86,6 +94,10 @@ class Runtime:
             raise DeploymentFieldError("fuser", "is needed, or else a fusion factor; give only one of them")
         if self.supported_ops is not None:
             object.__setattr__(self, "supported_ops", tuple(map(_kind_or_family, self.supported_ops)))
+
+    def launches_as(self, hardware: Hardware) -> bool:
+        """Whether the hardware's own figures price this runtime's launches."""
+        return hardware.gpu_rules and self.launch in hardware.launch_modes
 
     def supports(self, op: Op) -> bool:
         return self.supported_ops is None or op.kind in self.supported_ops or op.family in self.supported_ops

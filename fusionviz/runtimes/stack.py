@@ -1,9 +1,13 @@
 """The dispatch stack, which splits the time of one inference into parts that add up."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from math import ceil
+from statistics import fmean
 
 from fusionviz.analysis.comparison import Entry
+from fusionviz.cost.results import KernelCost
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.quantities import NANOSECOND_CLOCK
 from fusionviz.project.deployment import Profile, Runtime
 
@@ -63,10 +67,21 @@ def dispatch_stack(entry: Entry, runtime: Runtime, profile: Profile) -> Stack:
     )
     return Stack(
         compute=slowdown * sum(kernel.compute_time for kernel in kernels) * ms_a_cycle,
-        runtime_dispatch=launches * runtime.dispatch_us / 1000,
+        runtime_dispatch=launches * _dispatch_ms(runtime, kernels, entry.cost.hardware, ms_a_cycle),
         hardware_dispatch=launches * mean_launch * ms_a_cycle,
         transfer=profile.transfer_us / 1000
         + (host_bytes / profile.transfer_gb_s / 1e6 if profile.transfer_gb_s else 0),
         synchronisation=profile.sync_us * (1 + profile.dynamic_share) / 1000,
         memory_traffic=slowdown * waiting * ms_a_cycle,
     )
+
+
+def _dispatch_ms(
+    runtime: Runtime, kernels: Sequence[KernelCost], hardware: Hardware, ms_a_cycle: float
+) -> float:
+    """What the runtime adds to the mean launch, beyond the launch in a graph that `kernels` include."""
+    if not (runtime.launches_as(hardware) and kernels):
+        return runtime.dispatch_us / 1000
+    used = hardware.with_modes(runtime.launch)
+    later = used.launch_time - hardware.launch_time
+    return fmean([max(later, used.host_time - kernel.latency) for kernel in kernels]) * ms_a_cycle

@@ -44,6 +44,8 @@ def with_profile(deployment: Deployment, **changes: Any) -> Deployment:
 
 
 def with_runtime(deployment: Deployment, name: str, **changes: Any) -> Deployment:
+    if "dispatch_us" in changes:  # The user's own figure must not be overruled by the device's.
+        changes.setdefault("launch", None)
     with _in_words():
         runtime = replace(deployment.runtimes[name], **changes)
     return replace(deployment, runtimes={**deployment.runtimes, name: runtime})

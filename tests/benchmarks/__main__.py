@@ -1,6 +1,7 @@
 import sys
 
 from tests.benchmarks import (
+    accuracy,
     contest,
     devices,
     fusers,
@@ -24,6 +25,7 @@ BENCHMARKS = {
     "suggestions": suggestions,
     "contest": contest,
     "devices": devices,
+    "accuracy": accuracy,
     "measuring": measuring,
     "strangers": strangers,
 }

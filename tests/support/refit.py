@@ -38,18 +38,18 @@ def borrowed(name, relative):
 
 
 def fitted_presets(rows):
-    """Every GPU preset, from the rows of each measured device."""
-    devices = {}
+    """Every GPU preset, from the rows of each measured device; and by device, its sources' offsets."""
+    devices, offsets = {}, {}
     for name in dict.fromkeys((*MEASURED, *RELATIVES)):
         devices[name] = borrowed(name, devices[RELATIVES[name]]) if name in RELATIVES else data_sheet(name)
         if name in rows:
-            devices[name], _, warnings = fit_constants(rows[name], devices[name], name)
+            devices[name], offsets[name], warnings = fit_constants(rows[name], devices[name], name)
             print(f"{name}: {devices[name].fit.overall}", *warnings, sep="\n", file=sys.stderr)
-    return devices
+    return devices, offsets
 
 
 def main(path=MEASUREMENTS / "measurements.csv"):
-    devices = fitted_presets({name: read_timings(Path(path), name) for name in MEASURED})
+    devices, _ = fitted_presets({name: read_timings(Path(path), name) for name in MEASURED})
     entries = []
     for name, device in devices.items():
         data = hardware_data(device)

@@ -46,7 +46,9 @@ _LABELS: dict[FigurePath, str] = {
     ("exponential_rate",): "Exponentials",
     ("memory_latency",): "Memory latency",
     ("half_rate_tile",): "Tile side that reaches half the matrix rate",
-    ("chain_rows",): "Least rows in a chain of matmuls",
+    ("batched_rows",): "Least rows of a batched matmul",
+    ("barrier_cost",): "Barrier at each step of a matmul",
+    ("exposed_stores",): "Share of a matmul's stores that is not hidden",
     ("chain_latency",): "Start of each further matmul in a chain",
     ("row_cost",): "Flops for an element of a softmax or norm",
 }
@@ -55,7 +57,9 @@ _ONLY_UNDER_GPU_RULES = (
     "exponential_rate",
     "memory_latency",
     "half_rate_tile",
-    "chain_rows",
+    "batched_rows",
+    "barrier_cost",
+    "exposed_stores",
     "chain_latency",
     "row_cost",
 )

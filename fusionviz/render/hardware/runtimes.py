@@ -124,6 +124,8 @@ def caveats(verdicts: RuntimeComparison, graph: Graph, hardware: Hardware) -> li
     notes = [ILLUSTRATIVE_NOTE] if is_illustrative else []
     if hardware.clock_hz is None:
         notes.append(sentence(NO_CLOCK_WARNING))
+    if names := [name for name, each in verdicts.deployment.runtimes.items() if each.launches_as(hardware)]:
+        notes.append(f"The launch figures of {hardware.name} give the dispatch time of {', '.join(names)}.")
     return [*notes, rules_of(graph).note]
 
 

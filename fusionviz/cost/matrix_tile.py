@@ -1,0 +1,51 @@
+"""The shape in which a GPU's matrix units see a tile of a contraction."""
+
+from math import prod
+from typing import NamedTuple
+
+from fusionviz.cost import sums
+from fusionviz.ir.definition import Family
+from fusionviz.tiling.batch import Num, maximum, minimum
+from fusionviz.tiling.buffers import Request, TileBuffer
+from fusionviz.tiling.tiler import Tiling
+
+
+class MatrixTile(NamedTuple):
+    rows: Num
+    columns: Num
+    stacked: Num = 1
+    """How many batches share one right operand, as query heads share a key head. Their rows are stacked."""
+    is_batched: bool = False
+    """Whether the right operand has batches, as attention's keys have and a layer's weights have not."""
+
+
+def matrix_tile(tiling: Tiling, index: int, buffer: TileBuffer) -> MatrixTile:
+    body, region = tiling.kernel.body, buffer.region
+    index_map = body.accesses[index][0]
+    sizes = [span.longest(region.nest) * 1.0 for span in region.spans]
+    rows = prod([sizes[axis] for axis in index_map.rows])
+    columns = prod([sizes[axis] for axis in index_map.columns])
+    has_batches = len(sizes) > len(index_map.rows) + len(index_map.columns)
+    if not (has_batches and buffer.bounds and (right := buffer.operands[1])):
+        return MatrixTile(rows, columns)
+    batches = prod(sizes) / (rows * columns)
+    unshared = batches * columns * buffer.bounds.reductions[0].longest(buffer.bounds.nest)
+    distinct = sums.largest(_before_copying(tiling, body.operands[index][1], right).region)
+    stacked = minimum(maximum(unshared / maximum(distinct, 1), 1), batches)
+    return MatrixTile(rows, columns, stacked, prod(body.accesses[index][1][1][:-2]) > 1)
+
+
+def _before_copying(tiling: Tiling, index: int, request: Request) -> Request:
+    """Follows a request back through views and scalings, since an exporter repeats key heads by `expand`."""
+    body = tiling.kernel.body
+    while index < len(body.ops) and body.ops[index].family in (Family.VIEW, Family.ELEMENTWISE):
+        served = (buffer.operands for buffer in tiling.buffers[index] if request in buffer.requests)
+        sources = [
+            (source, each)
+            for source, each in zip(body.operands[index], next(served, request.operands), strict=False)
+            if each and body.tensors[source].elements > 1
+        ]
+        if len(sources) != 1 or sources[0][1].region.share_of is not None:
+            break
+        index, request = sources[0]
+    return request

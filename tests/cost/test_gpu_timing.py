@@ -1,0 +1,230 @@
+"""The rules of docs/gpu-timing.md, each worked by hand on a GPU of two cores.
+
+Unless a test says otherwise, an element is a byte, and a byte or a flop takes a cycle.
+"""
+
+from dataclasses import replace
+
+import pytest
+
+import fusionviz
+from fusionviz import Kernel
+from fusionviz.cost.rules import cost_model
+from fusionviz.ir.graph import build_graph
+from fusionviz.ir.op import OpSpec
+from fusionviz.ir.tensor import Band, Tensor
+from fusionviz.search.bound import lower_bound
+from tests.support.graphs import OWN_FUSERS, UNIT, brief, graph_of, price
+from tests.support.random_graphs import random_graph, random_schedule
+
+GPU = replace(UNIT, cores=2, gpu_rules=True)
+INSTANT = 1e15
+NO_MEMORY_TIME = {"slow_mem_bandwidth": INSTANT}
+NO_COMPUTE_TIME = {"matrix_rate": INSTANT, "vector_rate": INSTANT}
+ONLY_MATRIX_TIME = NO_MEMORY_TIME | {"matrix_rate": 1, "vector_rate": INSTANT}
+ONLY_LATENCY = NO_MEMORY_TIME | NO_COMPUTE_TIME | {"memory_latency": 100}
+
+RELU = graph_of({"x": (64, 64)}, "y relu x")
+MATMUL = graph_of({"x": (64, 128), "w": (128, 64)}, "y matmul x w")
+MATMUL_FLOPS = 2 * 64 * 128 * 64
+SOFTMAX = graph_of({"x": (8, 1024)}, "y softmax x")
+
+
+def only(graph, tile, depth=None, split=None, **figures):
+    kernel = Kernel(tuple(graph.op), tile, depth, split=split)
+    return price(graph, kernel, hardware=replace(GPU, **figures)).kernels[0]
+
+
+def about(cycles):
+    return pytest.approx(cycles, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("tile", "moved_for_each_byte"), [((32, 64), 1), ((64, 32), 1), ((64, 8), 4), ((64, 1), 32)]
+)
+def test_a_short_run_pays_for_a_whole_sector(tile, moved_for_each_byte):
+    kernel = only(RELU, tile, **NO_COMPUTE_TIME)
+    assert kernel.latency == about(2 * 4096 * moved_for_each_byte)
+    assert (kernel.bytes_loaded, kernel.bytes_stored) == (4096, 4096)
+
+
+def test_whole_rows_join_into_one_run():
+    narrow = graph_of({"x": (64, 4)}, "y relu x")
+    assert only(narrow, (8, 4), **NO_COMPUTE_TIME).latency == about(2 * 256)
+    assert only(narrow, (2, 4), **NO_COMPUTE_TIME).latency == about(2 * 256 * 32 / 8)
+
+
+def test_a_transposed_tile_is_strided_on_one_side():
+    graph = graph_of({"x": (64, 64)}, ("y transpose x", {"perm": [1, 0]}))
+    assert only(graph, (2, 64)).latency == about(4096 * 32 / 2 + 4096)
+
+
+def test_without_the_gpu_rules_there_are_no_sectors():
+    assert only(RELU, (64, 1), gpu_rules=False, **NO_COMPUTE_TIME).latency == about(2 * 4096)
+
+
+@pytest.mark.parametrize(("depth", "stages", "copies"), [(32, 1, 1), (32, 3, 3), (64, 3, 2), (128, 3, 1)])
+def test_shared_memory_has_a_buffer_for_each_stage_and_no_accumulators(depth, stages, copies):
+    assert only(MATMUL, (32, 32), depth, pipeline_stages=stages).shared_bytes == copies * 2 * 32 * depth
+
+
+def test_the_stages_decide_what_fits():
+    room = {"fast_mem_capacity": 2 * 4096}
+    assert only(MATMUL, (32, 32), 32, pipeline_stages=2, **room).fits
+    assert only(MATMUL, (32, 32), 32, pipeline_stages=3, **room).overflows == (("fast memory", 2048),)
+
+
+@pytest.mark.parametrize(("core_room", "resident"), [(10**6, 8), (150, 2), (100, 1)])
+def test_resident_tiles_wait_for_memory_together(core_room, resident):
+    """Each core runs 32 tiles, which take 64 bytes for x and overwrite them."""
+    assert only(RELU, (1, 64), fast_mem_capacity=2 * core_room, **ONLY_LATENCY).latency == about(
+        100 * 32 / resident
+    )
+
+
+def test_every_tile_of_a_matmul_has_a_prologue():
+    """One latency starts the kernel, and each core runs two tiles."""
+    kernel = only(MATMUL, (32, 32), memory_latency=100, **ONLY_MATRIX_TIME)
+    assert kernel.latency == about(100 + 2 * 100 + MATMUL_FLOPS)
+
+
+def test_every_step_of_a_matmul_has_a_barrier():
+    """Each core runs two tiles of four steps."""
+    assert only(MATMUL, (32, 32), 32, barrier_cost=7, **ONLY_MATRIX_TIME).latency == about(
+        MATMUL_FLOPS + 8 * 7
+    )
+
+
+def test_a_share_of_a_matmuls_stores_is_not_hidden():
+    assert only(MATMUL, (32, 32), exposed_stores=0.5).latency == about(MATMUL_FLOPS + 64 * 64 / 2)
+
+
+@pytest.mark.parametrize(
+    ("tile", "slowdown"), [((16, 16), 2), ((32, 32), 1.5), ((64, 16), 1 + 8 / 64 + 8 / 16)]
+)
+def test_a_large_square_tile_reaches_more_of_the_matrix_rate(tile, slowdown):
+    assert only(MATMUL, tile, half_rate_tile=16, **ONLY_MATRIX_TIME).latency == about(MATMUL_FLOPS * slowdown)
+
+
+@pytest.mark.parametrize(("efficiency", "slowdown"), [(0.8, 2), (0.25, 4)])
+def test_idle_cores_and_the_power_limit_do_not_add_up(efficiency, slowdown):
+    """One tile leaves one of the two cores idle."""
+    kernel = only(MATMUL, (64, 64), compute_efficiency=efficiency, **ONLY_MATRIX_TIME)
+    assert kernel.latency == about(MATMUL_FLOPS * slowdown)
+
+
+def test_a_batched_matmul_has_a_least_number_of_rows_and_a_plain_one_has_not():
+    figures = NO_MEMORY_TIME | {"batched_rows": 32, "vector_rate": 0.5}
+    batched = graph_of({"x": (2, 8, 64), "w": (2, 64, 64)}, "y matmul x w")
+    plain = graph_of({"x": (16, 64), "w": (64, 64)}, "y matmul x w")
+    flops = 2 * 16 * 64 * 64
+    assert only(batched, (1, 8, 64), **figures).latency == about(flops * 32 / 8)
+    assert only(plain, (8, 64), **figures).latency == about(flops)
+    assert only(batched, (1, 8, 64), **figures | {"vector_rate": 1}).latency == about(flops)
+
+
+SHARED_KEYS = graph_of({"q": (2, 8, 1, 64), "k": (2, 1, 64, 64)}, "s matmul q k")
+REPEATED_KEYS = graph_of(
+    {"q": (16, 1, 64), "k": (2, 1, 64, 64)},
+    ("e expand k", {"shape": [2, 8, 64, 64]}),
+    ("r reshape e", {"shape": [16, 64, 64]}),
+    "s matmul q r",
+)
+
+
+@pytest.mark.parametrize(("heads", "padding"), [(1, 16), (4, 4), (8, 2)])
+def test_query_heads_that_share_a_key_head_are_padded_together(heads, padding):
+    figures, flops = ONLY_MATRIX_TIME | {"native_tile": (16, 16)}, 2 * 16 * 64 * 64
+    assert only(SHARED_KEYS, (1, heads, 1, 64), **figures).latency == about(flops * padding)
+    assert only(REPEATED_KEYS, (heads, 1, 64), **figures).latency == about(flops * padding)
+
+
+def test_heads_with_their_own_keys_are_padded_apart():
+    graph = graph_of({"q": (16, 1, 64), "k": (16, 64, 64)}, "s matmul q k")
+    kernel = only(graph, (8, 1, 64), native_tile=(16, 16), **ONLY_MATRIX_TIME)
+    assert kernel.latency == about(2 * 16 * 64 * 64 * 16)
+
+
+def test_the_last_wave_waits_for_the_longest_tile_under_a_causal_mask():
+    """The first tile has one live block, and the second has two. One core has half the matrix rate."""
+    inputs = [Tensor(name, (64, 32), "float32") for name in "qkv"]
+    mask = Tensor("mask", (64, 64), "float32", band=Band(upper=0))
+    specs = [
+        OpSpec("s", "matmul", ("q", "k"), {"transpose_b": True}),
+        OpSpec("m", "add", ("s", "mask"), {}),
+        OpSpec("p", "softmax", ("m",), {}),
+        OpSpec("o", "matmul", ("p", "v"), {}),
+    ]
+    graph, block = build_graph("causal", inputs, [mask], specs, None), 2 * (2 * 32 * 32 * 32)
+    assert only(graph, (32, 32), 32, **ONLY_MATRIX_TIME).latency == about(2 * block * 2)
+
+
+def test_a_chain_of_matmuls_starts_later():
+    graph = graph_of({"x": (64, 32), "v": (32, 32), "w": (32, 32)}, "h matmul x v", "y matmul h w")
+    assert only(graph, (32, 32), chain_latency=30, **ONLY_LATENCY).latency == about(100 + 100 + 30)
+
+
+def test_a_softmaxs_exponentials_overlap_its_traffic_and_an_activations_do_not():
+    figures, moved = NO_COMPUTE_TIME | {"exponential_rate": 1}, 2 * 8192
+    assert only(SOFTMAX, (4, 1024), **figures).latency == about(moved)
+    assert only(SOFTMAX, (4, 1024), **figures | {"exponential_rate": 0.25}).latency == about(4 * 8192)
+    assert only(graph_of({"x": (8, 1024)}, "y sigmoid x"), (4, 1024), **figures).latency == about(
+        moved + 8192
+    )
+
+
+def test_a_softmax_of_loaded_rows_has_a_least_cost():
+    assert only(SOFTMAX, (4, 1024), row_cost=50).latency == about(50 * 8192)
+
+
+def test_the_final_pass_of_a_split_is_spread_over_all_cores_after_another_launch():
+    """Two tiles add 512 elements each. Then two partial sums are added, at the rate of both cores."""
+    graph = graph_of({"x": (1024,)}, ("y reduce x", {"axes": [0]}))
+    kernel = only(graph, (1,), 256, 2, kernel_launch_cost=10, memory_latency=1, **NO_MEMORY_TIME)
+    assert kernel.latency == about((10 + 1 + 1024) + (10 + 1 + 2))
+
+
+@pytest.mark.parametrize(("cache", "share_read_again"), [(8192, 0), (6144, 0.5), (4096, 1)])
+def test_a_second_pass_hits_only_if_the_rows_in_flight_stay_cached(cache, share_read_again):
+    """The two cores hold a row each, 2,048 bytes in all, which is a quarter to a half of these caches."""
+    kernel = only(SOFTMAX, (1, 256), 256, cache_capacity=cache)
+    assert kernel.tensors["y"].has_two_passes
+    assert kernel.bytes_loaded == 8192 * (1 + share_read_again)
+
+
+@pytest.mark.parametrize(("cache", "share_read_again"), [(4 * 8192, 0), (8192, 1)])
+def test_the_final_pass_of_a_split_comes_after_the_whole_tensor(cache, share_read_again):
+    kernel = only(SOFTMAX, (1, 256), 256, 2, cache_capacity=cache)
+    assert kernel.tensors["x"].loaded_bytes == 8192 * (1 + share_read_again)
+
+
+def unfused(graph, cache):
+    kernels = [Kernel((name,), (32, 64)) for name in graph.op]
+    return price(graph, *kernels, hardware=replace(GPU, cache_capacity=cache, **NO_COMPUTE_TIME)).kernels
+
+
+@pytest.mark.parametrize(("cache", "warm"), [(4 * 4096, 4096), (3 * 4096, 2048), (2 * 4096, 0)])
+def test_a_kernel_finds_what_the_one_before_wrote_and_the_first_finds_nothing(cache, warm):
+    first, second = unfused(graph_of({"x": (64, 64)}, "a relu x", "y neg a"), cache)
+    assert (first.warm_bytes, first.latency) == (0, about(2 * 4096))
+    assert (second.bytes_loaded, second.warm_bytes, second.latency) == (4096, warm, about(2 * 4096 - warm))
+
+
+@pytest.mark.parametrize(("cache", "warm"), [(8 * 4096, 4096), (6 * 4096, 0)])
+def test_what_passes_in_between_evicts_a_tensor_that_was_read(cache, warm):
+    """Between the two reads of x, the input z and the output b pass through the cache."""
+    graph = graph_of({"x": (64, 64), "z": (64, 64)}, "a relu x", "b relu z", "c neg x")
+    assert [kernel.warm_bytes for kernel in unfused(graph, cache)] == [0, 0, warm]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_with_a_warm_cache_no_schedule_beats_the_bound_and_the_search_beats_the_rest(seed):
+    constants = {"memory_latency": 5, "half_rate_tile": 2, "batched_rows": 4, "overlap": 0.7}
+    hardware = replace(GPU, cache_capacity=4 ** (4 + seed % 5), matrix_rate=64, vector_rate=32, **constants)
+    graph = random_graph(seed, 7)
+    schedules = {name: fusionviz.fuse(graph, name, hardware=hardware, **brief(name)) for name in OWN_FUSERS}
+    costs = {name: fusionviz.evaluate(graph, each, hardware=hardware) for name, each in schedules.items()}
+    drawn = fusionviz.evaluate(graph, random_schedule(graph, hardware, seed), hardware=hardware)
+    bound = lower_bound(cost_model(graph, hardware))
+    assert all(bound <= cost.latency * (1 + 1e-9) for cost in (drawn, *costs.values()))
+    assert all(costs["search"].latency <= cost.latency for cost in costs.values() if cost.feasible)

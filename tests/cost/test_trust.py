@@ -1,0 +1,103 @@
+"""What bounds a kernel, and how far a price may be off."""
+
+from dataclasses import replace
+
+import pytest
+
+import fusionviz
+from fusionviz import Kernel
+from fusionviz.analysis.accuracy import expected_error, is_tie, kernel_error, tied_for_fastest
+from fusionviz.analysis.bottleneck import bottleneck
+from fusionviz.fusers import registry
+from fusionviz.ir.hardware import Fit, Residuals
+from fusionviz.ir.schedule import one_op_per_kernel
+from tests.support.graphs import UNIT, graph_of, price
+
+SUM = ("y reduce x", {"axes": [0]})
+
+
+@pytest.mark.parametrize(
+    ("shapes", "op", "tiling", "limit", "advice"),
+    [
+        ({"x": (8192, 8192)}, "y relu x", {}, "bandwidth", "fusing"),
+        ({"x": (8192, 8192), "w": (8192, 8192)}, "y matmul x w", {}, "matrix rate", "faster data type"),
+        ({"x": (8192, 8192)}, ("y relu x", {}), {"tile": (4096, 1)}, "strided access", "94%"),
+        ({"x": (1 << 26,)}, SUM, {"tile": (1,), "depth": 4096}, "too few tiles", "1 of the 132 cores"),
+        ({"x": (1 << 26,)}, SUM, {}, "bandwidth", "fusing"),
+        ({"x": (8, 64)}, "y relu x", {}, "launch", "fusing"),
+    ],
+)
+def test_what_bounds_a_kernel_on_an_h100(shapes, op, tiling, limit, advice):
+    """A run of one float16 uses 2 of a sector's 32 bytes, so 94% are unused."""
+    cost = price(graph_of(shapes, op, dtype="float16"), Kernel(("y",), **tiling), hardware="h100")
+    found = bottleneck(cost.kernels[0], cost.hardware)
+    assert found.limit == limit
+    assert limit in found.sentence and advice in found.sentence
+
+
+def test_arithmetic_can_bound_a_kernel_and_nothing_bounds_a_free_one():
+    graph = graph_of({"x": (8, 8)}, ("r reshape x", {"shape": [64]}), "y exp r")
+    free, exponential = fusionviz.evaluate(graph, hardware=UNIT).kernels
+    assert bottleneck(free, UNIT) is None
+    assert bottleneck(exponential, UNIT).limit == "vector rate"  # 256 flops, and 128 bytes.
+
+
+FIT = Fit(
+    "mine", Residuals(20, 0.2, 0.5), {"elementwise": Residuals(9, 0.1, 0.3), "norm": Residuals(9, 0.3, 0.6)}
+)
+MEASURED = replace(UNIT, name="mine", fit=FIT, vector_rate=1e9, clock_hz=1e9)
+CHAIN = graph_of({"x": (10, 10), "z": (10, 30)}, "a relu x", "b neg a", "s softmax z")
+"""Each kernel takes a cycle for each byte: 200, 200 and 600."""
+
+
+def chain(*kernels, launch=0):
+    hardware = replace(MEASURED, kernel_launch_cost=launch)
+    return price(CHAIN, *[Kernel(tuple(ops)) for ops in kernels], hardware=hardware)
+
+
+def test_a_kernel_has_its_kinds_error_or_else_the_worst_and_a_schedule_their_mean_by_time():
+    cost = chain("a", "b", "s")
+    assert kernel_error(CHAIN, cost.kernels[0], MEASURED) == pytest.approx((0.1, 0.3, True))
+    assert kernel_error(CHAIN, cost.kernels[2], MEASURED) == pytest.approx((0.3, 0.6, False))
+    assert expected_error(CHAIN, cost) == pytest.approx((0.4 * 0.1 + 0.6 * 0.3, 0.4 * 0.3 + 0.6 * 0.6, False))
+    assert not kernel_error(CHAIN, cost.kernels[0], replace(MEASURED, name="other")).is_measured
+    assert kernel_error(CHAIN, cost.kernels[0], UNIT) is None
+
+
+def test_schedules_tie_by_the_error_of_the_kernels_in_which_they_differ():
+    """Fusing a and b saves 200 of their 400 cycles, which is less than the whole schedule's error of 220."""
+    assert not is_tie(CHAIN, chain("a", "b", "s"), chain("ab", "s"))
+    # Joining b and s saves a launch of 10 cycles, out of 820.
+    costs = {ops: chain(*ops.split(), launch=10) for ops in ("a b s", "a bs")}
+    assert tied_for_fastest(CHAIN, costs) == ["a bs", "a b s"]
+
+
+def test_the_commands_say_how_far_to_trust_a_price(run, tmp_path):
+    fusionviz.save(graph_of({"x": (1 << 24,)}, SUM, dtype="float16"), path := tmp_path / "sum.json")
+    text = run("evaluate", path, "--hardware", "b200").out
+    assert "b200 was never measured, and takes the constants of h200." in text
+    assert " split " in text and "K1: Bound by " in text
+    data = run("evaluate", path, "--hardware", "h100", "--json").json
+    assert (data["device_measured"], data["constants_from"]) == (True, "h100")
+    assert 0 < data["expected_error"]["median"] < data["expected_error"]["high"]
+    assert data["kernels"][0]["split"] > 1 and data["kernels"][0]["bottleneck"] == "bandwidth"
+    data = run("evaluate", path, "--hardware", "tpu-v5e", "--json").json
+    assert (data["device_measured"], data["constants_from"], "expected_error" in data) == (False, None, False)
+    compare = "compare", path, "--hardware", "h100", "--option", "search.iterations=5"
+    assert {"unfused", "search"} <= set(run(*compare, "--json").json["fastest"])
+    assert "are a tie" in run(*compare).out
+
+
+def test_a_fusers_own_launch_option_reaches_it_and_an_empty_mode_is_refused(monkeypatch):
+    monkeypatch.setattr(registry, "registered", {})
+    seen = []
+
+    def mine(graph, hardware, launch):
+        seen.append((launch, hardware.launch, hardware.tf32))
+        return one_op_per_kernel(graph)
+
+    fusionviz.register_fuser("mine", mine, options={"launch": "late"})
+    fusionviz.fuse(CHAIN, "mine", hardware=UNIT, launch="early", tf32=True)
+    assert seen == [("early", "graph", True)]
+    with pytest.raises(fusionviz.FusionvizError, match="unknown launch mode ''"):
+        fusionviz.evaluate(CHAIN, launch="")
