@@ -187,7 +187,7 @@ def test_an_edited_figure_is_refused_in_words_and_with_its_field():
 
 @pytest.mark.parametrize(("launch", "dispatch_ms"), [("graph", 0), ("stream", 0.04), ("eager", 0.02 + 0.99)])
 def test_on_a_gpu_a_runtime_takes_the_devices_launch_figures_once(run, tmp_path, launch, dispatch_ms):
-    """The first kernel is of 2 ms of traffic and a launch, and the host needs 3 ms. The second takes longer."""
+    """The kernels take 2.01 and 3.01 ms in a graph, and the host needs 3 ms for each."""
     hardware = replace(GRAPH.hardware, gpu_rules=True, stream_launch_cost=30, eager_launch_cost=3000)
     graph = replace(graph_of({"x": (10, 100), "z": (10, 100)}, "a relu x", "y add a z"), hardware=hardware)
     fusionviz.save(graph, tmp_path / "graph.json")

@@ -53,6 +53,8 @@ class LoopDemand:
     time_over_columns: Num = 0.0
     batched_time_over_rows: Num = 0.0
     """The part of `time_over_rows` that is of batched or chained matmuls on matrix units."""
+    batched_time_over_area: Num = 0.0
+    """The same ÷ the columns too."""
     chain: Num = 0
     """The most contractions of which each needs the result of the one before."""
     waves: Num = 1
@@ -140,11 +142,12 @@ def _add_contraction(
     demand: LoopDemand, tile: MatrixTile, time: Num, has_matrix_units: bool, hardware: Hardware
 ) -> None:
     over_rows = time / maximum(tile.rows * tile.stacked, hardware.native_tile[0])
-    over_columns = time / maximum(tile.columns, hardware.native_tile[1])
+    columns = maximum(tile.columns, hardware.native_tile[1])
     demand.time_over_rows = demand.time_over_rows + over_rows
-    demand.time_over_columns = demand.time_over_columns + over_columns
+    demand.time_over_columns = demand.time_over_columns + time / columns
     if has_matrix_units and (tile.is_batched or demand.chain > 1):
         demand.batched_time_over_rows = demand.batched_time_over_rows + over_rows
+        demand.batched_time_over_area = demand.batched_time_over_area + over_rows / columns
 
 
 def _add_vector_work(

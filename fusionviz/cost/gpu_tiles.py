@@ -12,7 +12,7 @@ from fusionviz.tiling.kernel import PlacedKernel, TileSizes
 
 _MOST_TILES = 30_000
 _MOST_CANDIDATES = 6000
-_SPLIT_SCALES = (0.25, 0.5, 1, 2, 4)
+_SPLIT_SCALES = (0.25, 0.5, 1, 2, 4, 8)
 """A split is tried that gives about so many tiles to each core."""
 _SHORT, _LONG = 256, 1024
 """A short reduction inside another is always held whole, and a long contraction never is."""

@@ -51,14 +51,12 @@ class LoopTiming:
 
     def _time_thread_blocks(self, demand: LoopDemand, hardware: Hardware) -> None:
         latency, occupancy = hardware.memory_latency, demand.occupancy
-        self.start = demand.is_first * latency + demand.follows_split * (
-            hardware.kernel_launch_cost + latency
-        )
+        self.start = (demand.is_first + demand.follows_split + demand.chain) * latency
         self.matrix, around_tiles = _matrix_time(demand, hardware), 0.0
         if type(demand.chain) is not int or demand.chain:  # A fit passes arrays here too.
             prologue = minimum(demand.chain, 1) * (latency + (demand.chain - 1) * hardware.chain_latency)
             epilogues = hardware.exposed_stores * demand.epilogue_bytes / hardware.reached_bandwidth
-            self.start, around_tiles = self.start + prologue, prologue * (demand.waves - 1) + epilogues
+            around_tiles = prologue * (demand.waves - 1) + epilogues
         exponentials, activations = demand.exponential_time / occupancy, demand.activation_time / occupancy
         arithmetic = self.matrix + self.vector + demand.step_time / occupancy
         compute = _overlapped(arithmetic, exponentials, hardware) + around_tiles
@@ -73,8 +71,11 @@ class LoopTiming:
 def _matrix_time(demand: LoopDemand, hardware: Hardware) -> Num:
     """The longer of the time that the busiest core needs, and the time that the chip's power allows."""
     # A thin tile reads more operands from shared memory for each flop.
-    operand_time = hardware.half_rate_tile / 2 * (demand.time_over_rows + demand.time_over_columns)
-    padded_time = hardware.batched_rows * demand.batched_time_over_rows
+    half = hardware.half_rate_tile / 2
+    operand_time = half * (demand.time_over_rows + demand.time_over_columns)
+    padded_time = hardware.batched_rows * (
+        demand.batched_time_over_rows + half * demand.batched_time_over_area
+    )
     on_cores = maximum(demand.matrix_time + operand_time, padded_time) + demand.barrier_time
     return maximum(on_cores / demand.occupancy, demand.matrix_time / hardware.compute_efficiency)
 

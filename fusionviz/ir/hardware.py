@@ -163,7 +163,7 @@ class Hardware:
     exposed_stores: float = 0
     """The share of the time to store a contraction's result in which the matrix units stand still."""
     chain_latency: float = 0
-    """The cycles that each further contraction of a chain adds to the start of a tile."""
+    """The cycles that each further contraction of a chain adds between one tile and a core's next."""
     row_cost: float = 0
     """A softmax or norm of loaded rows takes at least the time of this many vector flops an element."""
     slow_mem_capacity: int | None = None

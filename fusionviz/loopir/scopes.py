@@ -88,7 +88,8 @@ class LoopScopes:
 
     def _steps(self, loop_id: LoopId, nest: Nest) -> Range:
         first, stop = constant(0), constant(nest[loop_id].trips)
-        for band, rows, columns in self._context.live_blocks:
+        for blocks in self._context.live_blocks:
+            band, rows, columns = blocks.band, blocks.rows, blocks.columns
             if columns.loop_id == loop_id:
                 _, top, bottom = self.range("", rows, nest)
                 if band.lower is not None:

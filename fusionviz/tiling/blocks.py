@@ -21,7 +21,7 @@ class LiveBlocks:
     band: Band
     rows: Span
     columns: Span
-    _counted: dict[tuple[bool, bool], Sequence[Num]] = field(default_factory=dict)
+    _counted: dict[tuple[bool, bool], Sequence[Num]] = field(default_factory=dict, init=False)
 
     def of(self, total: Num, nest: Nest, spans: Iterable[Span]) -> Num:
         """The live part of a sum, over all steps of `nest`, of the product of the spans' lengths."""

@@ -21,7 +21,7 @@ ROW = add_row(1000, 5)
 
 
 def slow_cpus_table():
-    """generic-cpu has 50 GB/s and 100 GFLOP/s. This one reaches 50% and 40% of those, and launches in 2 µs."""
+    """generic-cpu has 50 GB/s and 100 GFLOP/s. This one reaches 50% and 40%, and launches in 2 µs."""
     adds = [add_row(size, 2 + 12 * size / 25e3) for size in (10, 30, 100, 300, 1000, 10**4, 10**5, 10**6)]
     matmul = 'matmul,"{{""m"": {0}, ""n"": {0}, ""k"": {0}}}",{1}\n'
     return HEAD + "".join(

@@ -119,6 +119,8 @@ def test_a_batched_matmul_has_a_least_number_of_rows_and_a_plain_one_has_not():
     plain = graph_of({"x": (16, 64), "w": (64, 64)}, "y matmul x w")
     flops = 2 * 16 * 64 * 64
     assert only(batched, (1, 8, 64), **figures).latency == about(flops * 32 / 8)
+    thin = only(batched, (1, 8, 16), half_rate_tile=8, **figures)
+    assert thin.latency == about(flops * 32 / 8 * (1 + 4 / 16))
     assert only(plain, (8, 64), **figures).latency == about(flops)
     assert only(batched, (1, 8, 64), **figures | {"vector_rate": 1}).latency == about(flops)
 
@@ -161,7 +163,9 @@ def test_the_last_wave_waits_for_the_longest_tile_under_a_causal_mask():
 
 def test_a_chain_of_matmuls_starts_later():
     graph = graph_of({"x": (64, 32), "v": (32, 32), "w": (32, 32)}, "h matmul x v", "y matmul h w")
-    assert only(graph, (32, 32), chain_latency=30, **ONLY_LATENCY).latency == about(100 + 100 + 30)
+    assert only(graph, (32, 32), chain_latency=30, **ONLY_LATENCY).latency == about(100 + 2 * 100)
+    # With two tiles for each core, the second has a prologue.
+    assert only(graph, (16, 32), chain_latency=30, **ONLY_LATENCY).latency == about(100 + 2 * 100 + 100 + 30)
 
 
 def test_a_softmaxs_exponentials_overlap_its_traffic_and_an_activations_do_not():
@@ -177,11 +181,11 @@ def test_a_softmax_of_loaded_rows_has_a_least_cost():
     assert only(SOFTMAX, (4, 1024), row_cost=50).latency == about(50 * 8192)
 
 
-def test_the_final_pass_of_a_split_is_spread_over_all_cores_after_another_launch():
+def test_the_final_pass_of_a_split_is_spread_over_all_cores_after_one_more_latency():
     """Two tiles add 512 elements each. Then two partial sums are added, at the rate of both cores."""
     graph = graph_of({"x": (1024,)}, ("y reduce x", {"axes": [0]}))
     kernel = only(graph, (1,), 256, 2, kernel_launch_cost=10, memory_latency=1, **NO_MEMORY_TIME)
-    assert kernel.latency == about((10 + 1 + 1024) + (10 + 1 + 2))
+    assert kernel.latency == about((10 + 1 + 1024) + (1 + 2))
 
 
 @pytest.mark.parametrize(("cache", "share_read_again"), [(8192, 0), (6144, 0.5), (4096, 1)])
