@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,12 +21,11 @@ from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.model_file import ModelFile, Sizes
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.project_file import project_data
-from fusionviz.formats.pytorch import trace_module
 from fusionviz.formats.schedule_file import with_priced_for
 from fusionviz.formats.text import dump_json, write_file
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import find_fuser, fuser_name
-from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.errors import FormatError, FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Schedule, one_op_per_kernel
@@ -187,12 +187,23 @@ def verify(
     )
 
 
-def from_torch(module: Any, example_inputs: Any) -> Graph:
-    """The graph of a `torch.nn.Module` in evaluation mode, for a tensor, a tuple or a dict of arguments.
+def from_torch(
+    module: Any, example_inputs: Any = None, *, backward: bool = False, native: bool = False
+) -> Graph:
+    """The graph of a `torch.nn.Module` or an `ExportedProgram`.
 
-    It remembers the weights, the inputs and the module's own outputs, for `verify`.
+    A module takes a tensor, a tuple or a dict of arguments. It goes through PyTorch's ONNX exporter, unless
+    it is on the meta device, or `native` or `backward` is set: then its ATen graph is imported directly.
+
+    With `backward`, the graph is a training step in the module's present mode: the forward pass, and the
+    gradients. Otherwise the module runs in evaluation mode, and the graph remembers the weights, the inputs
+    and the module's own outputs, for `verify`.
     """
-    return trace_module(module, example_inputs)
+    if find_spec("torch") is None:
+        raise FormatError("from_torch needs PyTorch: pip install torch")
+    from fusionviz.formats.pytorch import torch_graph
+
+    return torch_graph(module, example_inputs, backward=backward, native=native)
 
 
 def explore(

@@ -4,13 +4,12 @@ import zlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
-from fusionviz.ir.tensor import Band, Shape, Tensor
+from fusionviz.ir.tensor import Tensor
 from fusionviz.ops.scatter import SCATTER
 from fusionviz.ops.view import GATHER
 
@@ -22,7 +21,7 @@ def seeded(graph: Graph, tensor: Tensor, seed: int) -> Array:
     if tensor.values is not None:
         return np.reshape(tensor.values, tensor.shape).astype(np.float64)
     if tensor.band is not None:
-        return _band_values(tensor.band, tensor.shape)
+        return tensor.band.values(tensor.shape)
     random = np.random.default_rng([seed, zlib.crc32(tensor.name.encode(errors="replace"))])
     uses = list(_uses(graph, tensor.name))
     is_positive = any(place in op.definition.positive for op, place in uses)
@@ -43,15 +42,6 @@ def seeded(graph: Graph, tensor: Tensor, seed: int) -> Array:
     values -= 0.5
     values *= (12 / max([1, *terms])) ** 0.5
     return values
-
-
-def _band_values(band: Band, shape: Shape) -> Array:
-    """A view of one value for each diagonal, so that a large mask takes little memory."""
-    rows, columns = shape[-2:]
-    offsets = np.arange(-rows, columns)
-    lower, upper = -rows if band.lower is None else band.lower, columns if band.upper is None else band.upper
-    diagonals = np.where((lower <= offsets) & (offsets <= upper), float(band.inside), float(band.outside))
-    return np.broadcast_to(sliding_window_view(diagonals, columns)[:0:-1], shape)
 
 
 def _indices(

@@ -19,6 +19,7 @@ from fusionviz.formats import (
     schedule_file,
 )
 from fusionviz.formats.action_list import Action, read_action_list, read_actions
+from fusionviz.formats.aten.archive import exported_graph, read_archive
 from fusionviz.formats.contest import read_problem, read_solution
 from fusionviz.formats.model_config import HUB_PREFIX, fetch_config, model_name, read_config
 from fusionviz.formats.model_file import Sizes, read_model, with_saved_source
@@ -51,6 +52,7 @@ FileKind = Literal[
     "performance database",
     "lesson",
     "model config",
+    "exported program",
 ]
 
 _FORMATS: dict[str, FileKind] = {
@@ -87,20 +89,23 @@ _GRAPH_READERS = {
     "graph": graph_file.read_graph,
     "node list": read_node_list,
     "contest problem": read_problem,
+    "exported program": read_archive,
 }
 _KIND_NAMES = {
     "onnx": "an ONNX model",
     "action list": "an action list",
+    "exported program": "an exported program",
     "hardware": "a hardware file",
     "patterns": "a patterns file",
     "deployment": "a deployment file",
 }
 # A serialised ONNX model starts with a field's tag: usually ir_version, or else a name or the graph.
 _ONNX_FIRST_BYTES = b"\x08\x12\x1a\x3a\x42"
-_PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_ZIP_START = b"PK\x03\x04"
+_PICKLE_STARTS = (_ZIP_START, b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
-TORCH_RECIPE = 'torch.onnx.export(model.eval(), example_inputs, "model.onnx", external_data=False)'
-TORCH_ADVICE = f"Export the model with {TORCH_RECIPE}, or use fusionviz.from_torch(model, example_inputs)"
+TORCH_RECIPE = 'torch.export.save(torch.export.export(model.eval(), example_inputs), "model.pt2")'
+TORCH_ADVICE = f"Export the model with {TORCH_RECIPE} or with torch.onnx.export, or use fusionviz.from_torch"
 
 
 class Document:
@@ -115,9 +120,13 @@ class Document:
         self._data: Any = None
         with self._open() as stream:
             head = stream.read(64)
+            if head.startswith(_ZIP_START) and (exported := exported_graph(stream)) is not None:
+                self.kind: FileKind = "exported program"
+                self._data = exported
+                return
             _refuse_known_mistakes(head)
             if head[0] in _ONNX_FIRST_BYTES:
-                self.kind: FileKind = "onnx"
+                self.kind = "onnx"
                 return
             if not _could_be_json(head):
                 raise FormatError("it is neither JSON nor an ONNX model")

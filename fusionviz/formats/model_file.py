@@ -4,7 +4,7 @@ import os.path
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, ClassVar
 
 from fusionviz.cost.dtypes import retyped, retyped_like
 from fusionviz.generate import template_dims
@@ -29,6 +29,7 @@ class Sizes:
 class ModelFile:
     """Opens the ONNX model behind a graph. It is the value of `Graph.open_source`."""
 
+    is_onnx: ClassVar[bool] = True
     graph: Graph
     place: Path | bytes
     """The model's path, or its content if it was uploaded."""

@@ -1,40 +1,93 @@
-"""A PyTorch module as a graph, through PyTorch's own ONNX exporter."""
+"""A PyTorch module or exported program as a graph, directly or through PyTorch's ONNX exporter."""
 
 import io
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from fusionviz.formats.aten.fx import TracedGraph, array_of, has_values, read_fx, stored_names
+from fusionviz.formats.aten.importer import import_program
+from fusionviz.formats.aten.source import AtenSource
+from fusionviz.formats.aten.training import training_step
 from fusionviz.formats.model_file import Sizes, read_model, with_model_file
-from fusionviz.ir.errors import FormatError
+from fusionviz.ir.errors import FormatError, FusionvizError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.source import Array, Sample
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
-def trace_module(module: Any, example_inputs: Any) -> Graph:
-    if missing := [name for name in ("torch", "onnxscript") if find_spec(name) is None]:
-        raise FormatError(f"from_torch needs PyTorch and its exporter: pip install {' '.join(missing)}")
-    import torch
 
-    if not isinstance(module, torch.nn.Module):
-        raise TypeError(f"expected a torch.nn.Module, not {type(module).__name__}")
-    keywords = dict(example_inputs) if isinstance(example_inputs, Mapping) else {}
-    arguments = () if keywords else example_inputs
-    arguments = tuple(arguments) if isinstance(arguments, tuple | list) else (arguments,)
-    name, inputs = type(module).__name__, _arrays((arguments, keywords))
+def torch_graph(model: Any, example_inputs: Any, *, backward: bool, native: bool) -> Graph:
+    if isinstance(model, torch.export.ExportedProgram):
+        arguments = model.example_inputs if example_inputs is None else _arguments(example_inputs)
+        return _imported(model, arguments, "ExportedProgram", backward)
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"expected a torch.nn.Module or an ExportedProgram, not {type(model).__name__}")
+    if example_inputs is None:
+        raise TypeError("a module needs example_inputs")
+    name, arguments = type(model).__name__, _arguments(example_inputs)
+    is_meta = any(each.is_meta for each in (*model.parameters(), *model.buffers(), *_tensors(arguments)))
+    if not (native or backward or is_meta):
+        return _through_onnx(model, arguments, name)
+    if is_meta and any(each.is_meta for each in model.parameters()):
+        arguments = tree_map_only(torch.Tensor, lambda each: each.to("meta"), arguments)
+    with nullcontext() if backward else _evaluating(model), _exporting(name):
+        exported = torch.export.export(model, *arguments)
+    return _imported(exported, arguments, name, backward)
+
+
+def _imported(exported: Any, arguments: Arguments | None, name: str, backward: bool) -> Graph:
+    with _exporting(name):
+        traced = (
+            training_step(exported)
+            if backward
+            else TracedGraph(exported.graph_module, stored_names(exported))
+        )
+        program = read_fx(traced)
+    with located(name):
+        imported = import_program(program, name)
+    state = {**exported.state_dict, **exported.constants}
+    stored = {
+        key: array_of(each) for key, each in state.items() if torch.is_tensor(each) and has_values(each)
+    }
+    sample = None
+    if arguments is not None and all(map(has_values, _tensors([arguments, state]))):
+        with _exporting(name):
+            inputs, outputs = _run(traced, state, tree_leaves(arguments))
+        given = dict(zip((each.name for each in program.inputs), inputs, strict=True))
+        sample = Sample("PyTorch", given, dict(zip(imported.outputs, outputs, strict=True)))
+    return replace(imported.graph, open_source=AtenSource({**stored, **imported.constants}, sample))
+
+
+def _run(traced: TracedGraph, state: Mapping[str, Any], given: list[Any]) -> tuple[list[Array], list[Array]]:
+    """The graph's inputs and outputs. Inputs beyond those given are the outputs' gradients, and are seeded."""
+    placeholders, random = traced.module.graph.find_nodes(op="placeholder"), torch.Generator().manual_seed(0)
+    own = [node for node in placeholders if node.name not in traced.stored]
+    seeds = [node.meta["val"] for node in own[len(given) :]]
+    given += [torch.randn(each.shape, generator=random).to(each.device, each.dtype) for each in seeds]
+    values = dict(zip(own, given, strict=True))
+    operands = [values[node] if node in values else state[traced.stored[node.name]] for node in placeholders]
+    with torch.no_grad():  # It runs on copies, since it may write into its inputs and buffers.
+        return _arrays(given), _arrays(traced.module(*tree_map_only(torch.Tensor, torch.clone, operands)))
+
+
+def _through_onnx(module: Any, arguments: Arguments, name: str) -> Graph:
+    if find_spec("onnxscript") is None:
+        raise FormatError("from_torch needs native=True, or PyTorch's ONNX exporter: pip install onnxscript")
+    (positional, keywords), inputs = arguments, _arrays(arguments)
     with _evaluating(module), torch.no_grad():
-        try:
+        with _exporting(name):
             # Its optimiser would fold batch norms into convolutions, which is the user's choice to make.
             program = torch.onnx.export(
-                module, arguments, kwargs=keywords, dynamo=True, optimize=False, verbose=False
+                module, positional, kwargs=keywords, dynamo=True, optimize=False, verbose=False
             )
             content = program.model_proto.SerializeToString()
-        except Exception as error:  # It passes on whatever the module raises.
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise FormatError(f"PyTorch cannot export {name}: {cause}") from error
-        outputs = _arrays(module(*arguments, **keywords))
+        outputs = _arrays(module(*positional, **keywords))
     graph = replace(read_model(io.BytesIO(content), name, content, Sizes()).graph, source=None)
     names = [tensor.name for tensor in graph.inputs]
     sample = None
@@ -43,6 +96,26 @@ def trace_module(module: Any, example_inputs: Any) -> Graph:
             "PyTorch", dict(zip(names, inputs, strict=True)), dict(zip(graph.outputs, outputs, strict=True))
         )
     return with_model_file(graph, content, Sizes(), sample)
+
+
+def _arguments(given: Any) -> Arguments:
+    if isinstance(given, Mapping):
+        return (), dict(given)
+    return (tuple(given) if isinstance(given, tuple | list) else (given,)), {}
+
+
+@contextmanager
+def _exporting(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FusionvizError as error:
+        raise FormatError(f"{name}: {error}") from None
+    except Exception as error:  # PyTorch passes on whatever the module raises.
+        text = str(error.__cause__ or error).strip()
+        advice = ". It returns a cache, so pass use_cache=False among its inputs" if "Cache" in text else ""
+        raise FormatError(
+            f"PyTorch cannot export {name}: {text.partition(chr(10))[0].rstrip('.')}{advice}"
+        ) from error
 
 
 @contextmanager
@@ -56,10 +129,10 @@ def _evaluating(module: Any) -> Iterator[None]:
             each.training = mode
 
 
-def _arrays(nested: Any) -> list[Array]:
-    """Copies of the tensors in a nested structure, in the order in which the exporter numbers them."""
-    import torch
-    from torch.utils._pytree import tree_leaves
+def _tensors(nested: Any) -> list[Any]:
+    """The tensors in a nested structure, in the order in which PyTorch's exporters number them."""
+    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, torch.Tensor)]
 
-    tensors = [leaf.detach().cpu() for leaf in tree_leaves(nested) if isinstance(leaf, torch.Tensor)]
-    return [(each.float() if each.dtype == torch.bfloat16 else each).numpy().copy() for each in tensors]
+
+def _arrays(nested: Any) -> list[Array]:
+    return list(map(array_of, _tensors(nested)))

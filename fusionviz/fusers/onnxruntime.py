@@ -29,5 +29,5 @@ FUSER = Fuser(
     fuse,
     "The real ONNX Runtime, with its extended optimisations for a CPU.",
     is_foreign=True,
-    applies_to=lambda graph: graph.open_source is not None,
+    applies_to=lambda graph: graph.open_source is not None and graph.open_source.is_onnx,
 )

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -16,7 +16,7 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.limits import MAX_OPS
 from fusionviz.ir.op import Op, OpSpec, infer_op
 from fusionviz.ir.presets import DEFAULT_PRESET, preset
-from fusionviz.ir.source import Source
+from fusionviz.ir.source import SourceOpener
 from fusionviz.ir.tensor import Tensor
 
 DEFAULT_RULES, CONTEST_RULES = "default", "contest"
@@ -67,7 +67,7 @@ class Graph:
     """The type that its floating-point tensors have been switched to."""
     original: "Graph | None" = field(default=None, compare=False, repr=False)
     """The graph as it was before that switch."""
-    open_source: Callable[[], Source] | None = field(default=None, compare=False, repr=False)
+    open_source: SourceOpener | None = field(default=None, compare=False, repr=False)
     """Opens the model file, where that is allowed. `source` itself is untrusted, and is never opened."""
     recipe: Recipe | None = field(default=None, compare=False)
     """How it was generated. A file may have been edited since, so it may no longer give this graph."""

@@ -24,6 +24,10 @@ class OpSpec:
     scope: str = ""
 
 
+BACKWARD = "backward"
+"""The outermost scope of the ops in a backward pass."""
+
+
 @dataclass(frozen=True)
 class Op:
     """One operation with one result, which has the op's name."""

@@ -1,7 +1,7 @@
 """The interface to the model file that a graph came from."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -39,3 +39,9 @@ class Source(Protocol):
 
     def runtime_groups(self) -> list[tuple[str, tuple[str, ...]]]:
         """The nodes that ONNX Runtime's optimiser leaves: each one's type, and the ops that it replaces."""
+
+
+class SourceOpener(Protocol):
+    is_onnx: ClassVar[bool]
+
+    def __call__(self) -> Source: ...

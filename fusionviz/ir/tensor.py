@@ -5,6 +5,10 @@ from functools import cached_property
 from math import inf, prod
 from typing import NamedTuple
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
 from fusionviz.ir.errors import GraphError, unknown
 from fusionviz.ir.limits import MAX_AXES, MAX_ELEMENTS
 
@@ -74,6 +78,17 @@ class Band(NamedTuple):
     upper: int | None = 0
     inside: float = 0.0
     outside: float = -inf
+
+    def values(self, shape: Shape) -> NDArray[np.float64]:
+        """A view of one value for each diagonal, so that a large mask takes little memory."""
+        rows, columns = shape[-2:]
+        offsets = np.arange(-rows, columns)
+        lower, upper = (
+            -rows if self.lower is None else self.lower,
+            columns if self.upper is None else self.upper,
+        )
+        diagonals = np.where((lower <= offsets) & (offsets <= upper), float(self.inside), float(self.outside))
+        return np.broadcast_to(sliding_window_view(diagonals, columns)[:0:-1], shape)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def export_obstacle(graph: Graph) -> str | None:
     """Why the graph cannot be written as ONNX, or None if it can."""
     if reason := rules_of(graph).unsupported.get(Feature.ONNX_EXPORT):
         return reason
-    for op in () if graph.open_source else graph.ops:
+    for op in () if isinstance(graph.open_source, ModelFile) else graph.ops:
         if op.declared or op.kind in ("pointwise", "opaque"):
             cause = "a node list leaves operands out" if op.declared else "its arithmetic is not known"
             return f"op {op.name!r} ({op.label}) cannot be written as ONNX: {cause}"

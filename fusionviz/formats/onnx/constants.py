@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from fusionviz.formats.onnx import diagonals
+from fusionviz.formats import diagonals
 from fusionviz.formats.onnx.op_nodes import stored_array
 from fusionviz.formats.onnx.subgraphs import bodies
 from fusionviz.formats.onnx.values import OnnxValues, operands, plain_attributes, run_node

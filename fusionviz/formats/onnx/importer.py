@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import onnx
 
-from fusionviz.formats.onnx import masks
+from fusionviz.formats import masks
 from fusionviz.formats.onnx.constants import Constants
 from fusionviz.formats.onnx.decompositions import DECOMPOSITIONS
 from fusionviz.formats.onnx.parts import NodeParts
@@ -22,6 +22,7 @@ from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, FusionvizError, GraphError, located
 from fusionviz.ir.graph import Decomposition, Graph, build_graph
 from fusionviz.ir.op import OpSpec, infer_op
+from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Tensor
 
 KEPT_VALUES = 16
@@ -64,7 +65,12 @@ def import_model(
     for node in nodes:
         assembly.add(OnnxNode(node, values))
     constants = Constants(model, visited, values, None, masks.MOST_ELEMENTS)
-    graph = masks.with_bands(assembly.graph(name, outputs), constants)
+    known: dict[str, Array | None] = {}
+    graph = masks.with_bands(
+        assembly.graph(name, outputs),
+        lambda weight: constants.get(weight, known) if weight in constants else None,
+        constants.maker,
+    )
     return ImportedModel(
         replace(graph, import_warnings=tuple(values.warnings)), model, visited, values, names
     )

@@ -1,12 +1,11 @@
 """Recognises the causal and sliding-window masks among a model's constants, and makes them bands."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from fusionviz.formats.onnx.constants import Constants
-from fusionviz.formats.onnx.diagonals import diagonals_of
+from fusionviz.formats.diagonals import diagonals_of
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
@@ -17,17 +16,17 @@ MOST_ELEMENTS = 2**24
 """The limit on a step towards a mask that cannot be held as one value for each diagonal."""
 
 
-def with_bands(graph: Graph, constants: Constants) -> Graph:
-    known: dict[str, Array | None] = {}
+def with_bands(graph: Graph, value_of: Callable[[str], Array | None], computed: Container[str]) -> Graph:
+    """`computed` has the weights that the model computes from constants, and does not store."""
     weights = {weight.name: weight for weight in graph.weights}
     for name, high_is_visible in _constants_before_softmaxes(graph):
         weight = weights[name]
         if weight.band or len(weight.shape) < 2 or weight.shape[-1] < 2 or not weight.elements:
             continue
-        array = constants.get(name, known) if name in constants else None
+        array = value_of(name)
         band = None if array is None else _band_of(array, high_is_visible)
         # A stored tensor that holds one value is more likely a parameter than a mask that hides nothing.
-        if band and (band[:2] != (None, None) or name in constants.maker):
+        if band and (band[:2] != (None, None) or name in computed):
             weights[name] = replace(weight, band=band, values=None, source=None)
     return replace(graph, weights=tuple(weights.values()))
 
