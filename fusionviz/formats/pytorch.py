@@ -65,7 +65,7 @@ def _imported(exported: Any, arguments: Arguments | None, name: str, backward: b
 
 
 def _run(traced: TracedGraph, state: Mapping[str, Any], given: list[Any]) -> tuple[list[Array], list[Array]]:
-    """The graph's inputs and outputs. Inputs beyond those given are the outputs' gradients, and are seeded."""
+    """The graph's inputs and outputs. Inputs beyond those given are gradients, and are seeded."""
     placeholders, random = traced.module.graph.find_nodes(op="placeholder"), torch.Generator().manual_seed(0)
     own = [node for node in placeholders if node.name not in traced.stored]
     seeds = [node.meta["val"] for node in own[len(given) :]]

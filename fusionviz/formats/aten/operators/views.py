@@ -56,6 +56,11 @@ def _expand(emit: AtenEmitter, x: str, *_: object, implicit: bool = False) -> st
     return expanded(emit, x, emit.result.shape)
 
 
+@translates("broadcast_tensors")
+def _broadcast(emit: AtenEmitter, tensors: Sequence[str]) -> list[str]:
+    return [expanded(emit, each, emit.result.shape) for each in tensors]
+
+
 @translates("copy fill")
 def _copy(emit: AtenEmitter, x: str, source: str | float, *_: object) -> str:
     return expanded(emit, emit.operand(source), emit.result.shape)
