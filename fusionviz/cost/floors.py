@@ -52,12 +52,12 @@ class Floors:
 
     def overhead(self, launches: int, chain: int) -> float:
         """Each link of the chain starts a kernel of its own, or adds to the start of its predecessor's."""
-        launch, start = self._hardware.launch_time, self.start_time
-        by_launches = launches * (launch + start(0))
+        start = self.start_time
+        empty = self._hardware.launch_time + start(0)
         if not chain:
-            return by_launches
-        link = min(launch + start(1), start(2) - start(1))
-        return max(by_launches, launch + start(1) + (chain - 1) * link)
+            return launches * empty
+        first, later = start(1) - start(0), min(start(2) - start(1), start(3) - start(2))
+        return max(launches * empty + chain * min(first, later), empty + first + (chain - 1) * min(empty + first, later))
 
     def _start_time(self, chain: int) -> float:
         """A split can put the later contractions into its final pass, which starts afresh."""

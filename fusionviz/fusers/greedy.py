@@ -27,7 +27,7 @@ def fuse(model: CostModel) -> Fusion:
             kernels[-1] = joined
     fusion = with_strided_views(model, Fusion(Schedule(tuple(kernels)), tuple(decisions)))
     kernels = [_tiled(model, kernel.ops) for kernel in fusion.schedule.kernels]
-    return replace(fusion, schedule=_retain_for_next_op(model, kernels))
+    return replace(fusion, schedule=retain_for_next_op(model, kernels))
 
 
 def _tiled(model: CostModel, ops: tuple[str, ...]) -> Kernel:
@@ -57,7 +57,7 @@ def _join(model: CostModel, kernel: Kernel, alone: Kernel) -> tuple[Kernel | Non
     return joined, "the op reads the open kernel, and together they fit and are no slower"
 
 
-def _retain_for_next_op(model: CostModel, kernels: list[Kernel]) -> Schedule:
+def retain_for_next_op(model: CostModel, kernels: list[Kernel]) -> Schedule:
     schedule = Schedule(tuple(kernels))
     flow, costs = model.dataflow(schedule), model.price(schedule).kernels
     resident: list[list[str]] = [[] for _ in kernels]

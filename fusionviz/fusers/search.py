@@ -14,6 +14,7 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.edits.locks import pin_locked_tiles, unpin_locked_tiles, with_locked_kernels
 from fusionviz.fusers.agglomeration import Agglomeration
 from fusionviz.fusers.fuser import Context, Decision, Fuser, Fusion
+from fusionviz.fusers.greedy import retain_for_next_op
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Kernel, Schedule
@@ -93,6 +94,8 @@ def _merged(model: CostModel) -> Iterator[Candidate]:
     merging = Agglomeration(model)
     for schedule in chain(merging.usual_merges(), merging.further_merges()):
         yield Candidate(schedule, model.price(schedule))
+    retaining = retain_for_next_op(model, list(schedule.kernels))
+    yield Candidate(retaining, model.price(retaining))
 
 
 def _rivals(fusers: Mapping[str, Fuser], model: CostModel, budget: Budget) -> Iterator[Candidate]:

@@ -12,7 +12,8 @@ from fusionviz.ir.schedule import Kernel, Schedule
 class ViewLinks:
     def __init__(self, model: CostModel) -> None:
         self._model, self._graph = model, model.graph
-        self._views = _shared_views(self._graph)
+        strided, self._renamings = _shared_views(self._graph)
+        self._views = strided | self._renamings
         self._link()
         if stuck := [name for name in self.sources if self._cannot_read_through(name)]:
             self._views -= {view for name in stuck for view in self.with_views((name,))}
@@ -32,8 +33,15 @@ class ViewLinks:
         return graph.in_order(found)
 
     def stored(self, ops: tuple[str, ...]) -> list[str]:
-        inside = set(ops)
-        return [name for name in ops if name in self._outputs or not inside.issuperset(self.readers[name])]
+        """What a group's kernel stores. Others load a renaming that it holds, and copy any other view."""
+        graph, whole = self._graph, self.with_views(ops)
+        inside = set(whole)
+        copied = (inside & self._views) - self._renamings
+
+        def is_read_outside(name: str) -> bool:
+            return any(each not in inside or (each in copied and is_read_outside(each)) for each in graph.readers[name])
+
+        return [name for name in whole if name not in copied and (name in graph.output_set or is_read_outside(name))]
 
     def schedule(self, launched: Iterable[Kernel]) -> Schedule:
         """These kernels, with a free kernel for each reshape that none of them holds."""
@@ -70,14 +78,13 @@ class ViewLinks:
             self.sources[op.name] = sources
             for name in sources:
                 self.readers[name].append(op.name)
-        self._outputs = {behind.get(name, name) for name in self._graph.outputs}
 
     def _cannot_read_through(self, name: str) -> bool:
         ops = self.with_views((name,))
         return len(ops) > 1 and obstacle(self._model, ops, [name]) is not None
 
 
-def _shared_views(graph: Graph) -> set[str]:
+def _shared_views(graph: Graph) -> tuple[set[str], set[str]]:
     """The views that need no kernel: those that an op reads through, and the reshapes that only rename."""
     renamings = set[str]()
     views = set[str]()
@@ -89,7 +96,7 @@ def _shared_views(graph: Graph) -> set[str]:
             is_read = graph.readers[op.name] and op.name not in graph.output_set
             if is_read and not _discards(graph, op):
                 views.add(op.name)
-    return views | renamings
+    return views, renamings
 
 
 def _discards(graph: Graph, op: Op) -> bool:

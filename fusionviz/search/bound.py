@@ -10,7 +10,7 @@ from fusionviz.tiling.batch import ceil_div
 
 
 def lower_bound(model: CostModel) -> float:
-    """The least time of launching and starting kernels, plus the longer of the needed work and traffic."""
+    """The least time of launching and starting kernels, plus that of the needed work and traffic."""
     graph, hardware = model.graph, model.hardware
     storage = _storage(graph)
     # A reshape of an input only renames it, so it causes no traffic unless another op reads it.
@@ -25,7 +25,8 @@ def lower_bound(model: CostModel) -> float:
     moved = sum(graph.tensor[name].nbytes for name in floor.whole_reads)
     moved += sum(map(model.least_stored_bytes, outputs))
     launches = least_launches(graph.ops, hardware.max_fusion_depth)
-    busy = max(floor.compute_time, moved / hardware.best_bandwidth)
+    shorter, longer = sorted((floor.compute_time, moved / hardware.best_bandwidth))
+    busy = longer + (1 - hardware.overlap) * shorter
     return max(model.least_overhead(launches, floor.chain) + busy, launches * hardware.host_time)
 
 

@@ -162,6 +162,7 @@ def random_gpu(seed):
         kernel_launch_cost=rng.choice([0, 50]),
         memory_latency=rng.choice([0, 30, 3000]),
         chain_latency=rng.choice([0, 20, 20_000]),
+        overlap=rng.choice([1, 0.5, 0]),
         pipeline_stages=rng.choice([1, 2]),
     )
 
