@@ -57,7 +57,10 @@ class Floors:
         if not chain:
             return launches * empty
         first, later = start(1) - start(0), min(start(2) - start(1), start(3) - start(2))
-        return max(launches * empty + chain * min(first, later), empty + first + (chain - 1) * min(empty + first, later))
+        return max(
+            launches * empty + chain * min(first, later),
+            empty + first + (chain - 1) * min(empty + first, later),
+        )
 
     def _start_time(self, chain: int) -> float:
         """A split can put the later contractions into its final pass, which starts afresh."""

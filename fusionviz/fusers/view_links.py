@@ -39,9 +39,16 @@ class ViewLinks:
         copied = (inside & self._views) - self._renamings
 
         def is_read_outside(name: str) -> bool:
-            return any(each not in inside or (each in copied and is_read_outside(each)) for each in graph.readers[name])
+            return any(
+                each not in inside or (each in copied and is_read_outside(each))
+                for each in graph.readers[name]
+            )
 
-        return [name for name in whole if name not in copied and (name in graph.output_set or is_read_outside(name))]
+        return [
+            name
+            for name in whole
+            if name not in copied and (name in graph.output_set or is_read_outside(name))
+        ]
 
     def schedule(self, launched: Iterable[Kernel]) -> Schedule:
         """These kernels, with a free kernel for each reshape that none of them holds."""

@@ -13,6 +13,9 @@ from fusionviz.ops.reduction import REDUCE
 if TYPE_CHECKING:
     from fusionviz.tiling.kernel import PlacedKernel
 
+_ROWS_WORTH_SPLITTING = 128
+"""About the cores of a GPU."""
+
 
 class Reductions:
     """What holds for every tile. Ops are known by their numbers."""
@@ -56,12 +59,30 @@ class Reductions:
         ]
         if not able or body.is_declared:
             return ()
-        dealt = [max(able, key=lambda index: max(self.extents[index]))]
+        longest = max(able, key=lambda index: max(self.extents[index]))
+        dealt = [next((index for index in able if self._crosses_rows_of(longest, index)), longest)]
         for index in able:
             related = (index in self.upstream[other] or other in self.upstream[index] for other in dealt)
             if self.form(index) == self.form(dealt[0]) and not any(related):
                 dealt.append(index)
         return tuple(dealt)
+
+    def _crosses_rows_of(self, statistic: int, other: int) -> bool:
+        """Whether `other` reduces across the rows that a statistic is applied to, as in a norm's gradient.
+
+        Splitting the statistic instead would need a second read of the rows to apply it.
+        """
+        body = self._body
+        op, crossing, shapes = body.ops[statistic], body.ops[other], body.accesses[statistic][1]
+        if op.access is not REDUCE or crossing.access is not REDUCE or statistic in self.upstream[other]:
+            return False
+        sinks = self._kernel.tile_loops.get(shapes[0], ())
+        return (
+            body.accesses[other][1][0] == shapes[0]
+            and set(op.attrs["axes"]).isdisjoint(crossing.attrs["axes"])
+            and max(self.extents[other]) >= _ROWS_WORTH_SPLITTING
+            and any(statistic in self.upstream[sink] for sink in sinks)
+        )
 
     @cached_property
     def dealt_axis(self) -> int:

@@ -70,6 +70,12 @@ def test_with_a_split_a_row_reduction_and_a_column_reduction_share_one_read():
     assert one_kernel(graph, 8, 8, split=4).tensors["x"].loaded_bytes == 64 * 8 * 4
 
 
+def test_rows_that_are_longer_than_the_columns_still_share_their_read_with_the_column_sums():
+    ops = ("mean reduce x", {"axes": [1]}), "centred sub x mean", ("columns reduce x", {"axes": [0]})
+    graph = floats({"x": (128, 160)}, *ops)
+    assert one_kernel(graph, (1, 160), 8, split=4).tensors["x"].loaded_bytes == 128 * 160 * 4
+
+
 def test_a_reduction_steps_along_an_input_that_the_kernel_computes():
     graph = floats({"x": (2, 1000)}, "e exp x", ("y reduce e", {"axes": [1]}))
     assert one_kernel(graph, 1, 10).tensors["x"].buffer_bytes == 10 * 4

@@ -60,12 +60,12 @@ def test_work_that_cannot_share_a_kernel_with_the_slice_counts_whole():
     assert bound(graph, replace(FLOPS, max_fusion_depth=3)) == pytest.approx(40 + 2 * 4)
 
 
-@pytest.mark.parametrize(("chain_latency", "link"), [(20, 20), (5000, 100 + 2 * 30)])
-def test_each_matmul_of_a_chain_waits_in_its_kernel_or_starts_another(chain_latency, link):
-    gpu = Hardware(10**6, 1e12, 100, 8, 1e12, 1e12, cores=4, gpu_rules=True, memory_latency=30)
+@pytest.mark.parametrize(("depth", "launches"), [(8, 1), (2, 2)])
+def test_each_launch_and_each_matmul_of_a_chain_waits_for_memory_once(depth, launches):
+    gpu = Hardware(10**6, 1e12, 100, depth, 1e12, 1e12, cores=4, gpu_rules=True, memory_latency=30)
     ops = "a matmul x w", "b matmul a w", "beside matmul x w", "c matmul b beside"
     graph = graph_of({"x": (4, 4)}, *ops, weights={"w": (4, 4)})
-    assert bound(graph, replace(gpu, chain_latency=chain_latency)) == pytest.approx(100 + 2 * 30 + 2 * link)
+    assert bound(graph, gpu) == pytest.approx(launches * (100 + 30) + 3 * 30)
 
 
 @pytest.mark.parametrize("mask", [{"causal": True}, {"window": 64}])
