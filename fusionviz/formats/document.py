@@ -1,6 +1,7 @@
 """Opens a file of any format, recognised by its content."""
 
 import io
+import os.path
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from fusionviz.formats import (
 )
 from fusionviz.formats.action_list import Action, read_action_list, read_actions
 from fusionviz.formats.aten.archive import exported_graph, read_archive
+from fusionviz.formats.aten.logs import LOG_START, folder_compilations, logged_compilations, read_compilations
 from fusionviz.formats.contest import read_problem, read_solution
 from fusionviz.formats.model_config import HUB_PREFIX, fetch_config, model_name, read_config
 from fusionviz.formats.model_file import Sizes, read_model, with_saved_source
@@ -53,6 +55,7 @@ FileKind = Literal[
     "lesson",
     "model config",
     "exported program",
+    "compiler log",
 ]
 
 _FORMATS: dict[str, FileKind] = {
@@ -91,6 +94,7 @@ _GRAPH_READERS = {
     "contest problem": read_problem,
     "exported program": read_archive,
 }
+_WITH_SCHEDULES = ("project", "onnx", "compiler log")
 _KIND_NAMES = {
     "onnx": "an ONNX model",
     "action list": "an action list",
@@ -118,11 +122,21 @@ class Document:
         self.name = str(path)
         self._content = content
         self._data: Any = None
+        if content is None and self.name and os.path.isdir(self.name):  # noqa: PTH112 (Path's can raise)
+            with _reading(self.name):
+                self.kind: FileKind = "compiler log"
+                self._data = folder_compilations(Path(self.name))
+            return
         with self._open() as stream:
             head = stream.read(64)
+            if LOG_START.match(head):
+                self.kind, self._data = (
+                    "compiler log",
+                    logged_compilations(head + stream.read(MAX_JSON_BYTES)),
+                )
+                return
             if head.startswith(_ZIP_START) and (exported := exported_graph(stream)) is not None:
-                self.kind: FileKind = "exported program"
-                self._data = exported
+                self.kind, self._data = "exported program", exported
                 return
             _refuse_known_mistakes(head)
             if head[0] in _ONNX_FIRST_BYTES:
@@ -137,7 +151,7 @@ class Document:
 
     @property
     def has_graph(self) -> bool:
-        return self.kind in ("onnx", "project", "model config", *_GRAPH_READERS)
+        return self.kind in ("onnx", "project", "model config", "compiler log", *_GRAPH_READERS)
 
     def project(self, sizes: Sizes | None = None) -> Project:
         """The file's graph, with whatever hardware and schedules come with it."""
@@ -157,6 +171,8 @@ class Document:
                 )
             if self.kind == "project":
                 project = project_file.read_project(self._data, stem)
+            elif self.kind == "compiler log":
+                project = read_compilations(self._data, stem or "compiled")
             else:
                 graph = _GRAPH_READERS[self.kind](self._data, stem)
                 project = Project(graph, graph.machine())
@@ -167,7 +183,7 @@ class Document:
     def schedule(self, graph: Graph, hardware: Hardware | None = None) -> Schedule:
         """The file's schedule, or a project's active one. `hardware` is what it will run on, if known."""
         data = self._data
-        if self.kind in ("project", "onnx"):
+        if self.kind in _WITH_SCHEDULES:
             with suppress(SizesNeededError):
                 project = self.project()
                 if project.schedules or self.kind == "project":
@@ -178,7 +194,7 @@ class Document:
                 return read_action_list(data, graph, hardware)
             if self.kind == "contest solution":
                 return read_solution(data, graph)
-            if self.kind not in ("schedule", "project", "onnx") or data is None:
+            if self.kind not in ("schedule", *_WITH_SCHEDULES) or data is None:
                 raise self._not_a("schedule")
             return schedule_file.read_schedule(data, graph, hardware)
 
@@ -232,19 +248,24 @@ class Document:
 
     @contextmanager
     def _open(self) -> Iterator[BinaryIO]:
-        with located(self.name):
-            try:
-                if self._content is not None:
-                    yield io.BytesIO(self._content)
-                    return
-                if not self.name or "\0" in self.name:
-                    raise FormatError("it is not a valid path")
-                with (fetch_config(self.name) if self.name.startswith(HUB_PREFIX) else Path(self.name)).open(
-                    "rb"
-                ) as stream:
-                    yield stream
-            except OSError as error:
-                raise FormatError(f"cannot read it: {error.strerror or error}") from None
+        with _reading(self.name):
+            if self._content is not None:
+                yield io.BytesIO(self._content)
+                return
+            if not self.name or "\0" in self.name:
+                raise FormatError("it is not a valid path")
+            path = fetch_config(self.name) if self.name.startswith(HUB_PREFIX) else Path(self.name)
+            with path.open("rb") as stream:
+                yield stream
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    with located(name):
+        try:
+            yield
+        except OSError as error:
+            raise FormatError(f"cannot read it: {error.strerror or error}") from None
 
 
 def find_hardware(

@@ -1,7 +1,7 @@
 """Remembers where a graph's ONNX model is, so that its weights are read only when they are needed."""
 
 import os.path
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, ClassVar
@@ -10,7 +10,7 @@ from fusionviz.cost.dtypes import retyped, retyped_like
 from fusionviz.generate import template_dims
 from fusionviz.ir.errors import FormatError, RunError
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.source import Sample
+from fusionviz.ir.source import CompiledKernel, Sample
 from fusionviz.project.project import Project
 
 if TYPE_CHECKING:  # ONNX takes a while to import.
@@ -35,6 +35,7 @@ class ModelFile:
     """The model's path, or its content if it was uploaded."""
     sizes: Sizes
     sample: Sample | None = None
+    compiled_kernels: Callable[[], Sequence[CompiledKernel]] | None = None
 
     def __call__(self) -> "OnnxSource":
         from fusionviz.formats.onnx.source import OnnxSource
@@ -58,9 +59,9 @@ def pinned_shapes(graph: Graph) -> Mapping[str, Sequence[int]]:
     return graph.open_source.sizes.shapes if isinstance(graph.open_source, ModelFile) else {}
 
 
-def with_model_file(graph: Graph, place: Path | bytes, sizes: Sizes, sample: Sample | None = None) -> Graph:
+def with_model_file(graph: Graph, place: Path | bytes, sizes: Sizes) -> Graph:
     loaded = retyped(graph, None)
-    return retyped_like(replace(loaded, open_source=ModelFile(loaded, place, sizes, sample)), graph)
+    return retyped_like(replace(loaded, open_source=ModelFile(loaded, place, sizes)), graph)
 
 
 def with_saved_source(graph: Graph, folder: Path) -> Graph:

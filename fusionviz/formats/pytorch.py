@@ -1,9 +1,11 @@
 """A PyTorch module or exported program as a graph, directly or through PyTorch's ONNX exporter."""
 
 import io
+from ast import literal_eval
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -14,10 +16,10 @@ from fusionviz.formats.aten.fx import TracedGraph, array_of, has_values, read_fx
 from fusionviz.formats.aten.importer import import_program
 from fusionviz.formats.aten.source import AtenSource
 from fusionviz.formats.aten.training import training_step
-from fusionviz.formats.model_file import Sizes, read_model, with_model_file
+from fusionviz.formats.model_file import ModelFile, Sizes, read_model
 from fusionviz.ir.errors import FormatError, FusionvizError, located
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.source import Array, Sample
+from fusionviz.ir.source import Array, CompiledKernel, Sample
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -61,7 +63,10 @@ def _imported(exported: Any, arguments: Arguments | None, name: str, backward: b
             inputs, outputs = _run(traced, state, tree_leaves(arguments))
         given = dict(zip((each.name for each in program.inputs), inputs, strict=True))
         sample = Sample("PyTorch", given, dict(zip(imported.outputs, outputs, strict=True)))
-    return replace(imported.graph, open_source=AtenSource({**stored, **imported.constants}, sample))
+    return replace(
+        imported.graph,
+        open_source=AtenSource(program, imported.origins, {**stored, **imported.constants}, sample),
+    )
 
 
 def _run(traced: TracedGraph, state: Mapping[str, Any], given: list[Any]) -> tuple[list[Array], list[Array]]:
@@ -95,7 +100,21 @@ def _through_onnx(module: Any, arguments: Arguments, name: str) -> Graph:
         sample = Sample(
             "PyTorch", dict(zip(names, inputs, strict=True)), dict(zip(graph.outputs, outputs, strict=True))
         )
-    return with_model_file(graph, content, Sizes(), sample)
+    compiled = partial(_compiled_kernels, program, graph)
+    return replace(graph, open_source=ModelFile(graph, content, Sizes(), sample, compiled))
+
+
+def _compiled_kernels(program: Any, graph: Graph) -> list[CompiledKernel]:
+    """The exporter records on each ONNX node the ATen node that it came from, after the modules around it."""
+    scopes = {
+        node.name: node.metadata_props.get("pkg.torch.onnx.name_scopes") for node in program.model.graph
+    }
+    origins = {name: literal_eval(text)[-1] for name, text in scopes.items() if text}
+    for each in graph.decompositions:
+        origins |= {op: origins[result] for result in each.results if result in origins for op in each.ops}
+    exported = program.exported_program
+    aten = read_fx(TracedGraph(exported.graph_module, stored_names(exported)))
+    return AtenSource(aten, origins, {}).compiled_kernels()
 
 
 def _arguments(given: Any) -> Arguments:

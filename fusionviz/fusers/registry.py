@@ -5,7 +5,18 @@ from functools import cache, partial
 from typing import Any
 
 from fusionviz.cost.protocol import CostModel
-from fusionviz.fusers import greedy, inductor, onnxruntime, patterns, search, stream, tvm, unfused, xla
+from fusionviz.fusers import (
+    greedy,
+    inductor,
+    onnxruntime,
+    patterns,
+    search,
+    stream,
+    torch_compile,
+    tvm,
+    unfused,
+    xla,
+)
 from fusionviz.fusers.fuser import Fuser, Fusion
 from fusionviz.ir.errors import FusionvizError, unknown
 from fusionviz.ir.graph import Graph
@@ -23,6 +34,7 @@ BUILT_IN: dict[str, Fuser] = {
     "xla": xla.FUSER,
     "inductor": inductor.FUSER,
     "onnxruntime": onnxruntime.FUSER,
+    "torch-compile": torch_compile.FUSER,
     "search": search.search_fuser(lambda graph: all_fusers(graph)),
 }
 registered: dict[str, Fuser] = {}

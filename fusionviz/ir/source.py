@@ -1,6 +1,6 @@
 """The interface to the model file that a graph came from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
@@ -16,6 +16,15 @@ class Sample(NamedTuple):
     program: str
     inputs: Mapping[str, Array]
     outputs: Mapping[str, Array]
+
+
+class CompiledKernel(NamedTuple):
+    """A kernel that a real compiler made."""
+
+    name: str
+    ops: frozenset[str]
+    is_library: bool
+    """Whether it is a call of a library's routine, such as a matmul."""
 
 
 class Source(Protocol):
@@ -43,5 +52,9 @@ class Source(Protocol):
 
 class SourceOpener(Protocol):
     is_onnx: ClassVar[bool]
+
+    @property
+    def compiled_kernels(self) -> Callable[[], Sequence[CompiledKernel]] | None:
+        """For a graph from PyTorch, a function that asks Inductor for its kernels."""
 
     def __call__(self) -> Source: ...

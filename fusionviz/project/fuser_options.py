@@ -27,6 +27,7 @@ FUSER_OPTIONS: dict[str, tuple[Setting, ...]] = {
     "xla": (Setting("large_reduction", 16, "Elements from which two reductions stay apart"),),
     "inductor": (Setting("rounds", 10, "Rounds"), Setting("max_ops", 64, "Most ops in a kernel")),
     "onnxruntime": (),
+    "torch-compile": (),
     "search": (
         Setting("time_limit", 5.0, "Time limit (seconds)", least=0),
         Setting("seed", 0, "Seed", least=0, most=2**53 - 1),

@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 from fusionviz.formats.aten.importer import import_program
@@ -10,13 +11,14 @@ from fusionviz.formats.aten.program import (
     DYNAMIC_SHAPES,
     AtenNode,
     AtenProgram,
+    TorchName,
     dtype_named,
     known_size,
     module_scope,
-    operator_name,
     result_name,
     tensors_in,
 )
+from fusionviz.formats.aten.source import AtenSource
 from fusionviz.formats.text import parse_json
 from fusionviz.ir.errors import FormatError
 from fusionviz.ir.graph import Graph
@@ -52,7 +54,8 @@ def read_archive(data: Any, name: str) -> Graph:
             for kind, spec in map(_only, module["signature"]["input_specs"])
             if kind in _STORED
         }
-        return import_program(_GraphReader(module["graph"], stored).program(), name).graph
+        imported = import_program(program := _GraphReader(module["graph"], stored).program(), name)
+        return replace(imported.graph, open_source=AtenSource(program, imported.origins, imported.constants))
     except (KeyError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
         raise FormatError(f"its graph is not in the form that torch.export.save writes ({error!r})") from None
 
@@ -91,7 +94,7 @@ class _GraphReader:
         innermost = node["metadata"].get("nn_module_stack", "").rpartition(";")[2]
         return AtenNode(
             str(node.get("name", number)),
-            operator_name(node["target"]),
+            str(node["target"]),
             [value for _, value, is_keyword in given if not is_keyword],
             {name: value for name, value, is_keyword in given if is_keyword},
             [each if isinstance(each, Tensor) else None for each in results],
@@ -119,6 +122,10 @@ class _GraphReader:
                 return self._argument(symbols[name]) if name in symbols else None
             case "as_expr", {"hint": hint} if hint:
                 return self._argument(hint)
+            case "as_scalar_type", number:
+                return TorchName(_DTYPES[number])
+            case "as_device", _:
+                return TorchName("cpu")
             case "as_graph", {"graph": graph}:
                 return _GraphReader(graph, {}).program()
         return None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fusionviz.formats.aten.program import AtenNode
 from fusionviz.formats.masks import MOST_ELEMENTS, with_bands
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph, build_graph, check_op_count
@@ -22,7 +23,8 @@ _KEPT_VALUES = 16
 class AtenEmitter:
     """An `Emitter` that also knows the node which is being translated."""
 
-    def __init__(self, sources: Sequence[Tensor]) -> None:
+    def __init__(self, sources: Sequence[Tensor], keeps_names: bool) -> None:
+        self._keeps_names = keeps_names
         self.scope = self.node_name = ""
         self.results: Sequence[Tensor | None] = ()
         """The shapes and types that PyTorch gives the node's results."""
@@ -35,10 +37,14 @@ class AtenEmitter:
         self._specs: dict[str, OpSpec] = {}
         self._uses: Counter[str] = Counter()
 
+    def start(self, node: AtenNode) -> None:
+        self.scope, self.results = node.scope, node.results
+        self.node_name = node.name if self._keeps_names else node.target.strip("_")
+
     @property
     def result(self) -> Tensor:
-        assert self.results[0] is not None
-        return self.results[0]
+        """The first of `results`. A printed graph describes only those that are used."""
+        return next(filter(None, self.results))
 
     def tensor(self, name: str) -> Tensor:
         return self._tensors[name]
@@ -52,7 +58,7 @@ class AtenEmitter:
     def __call__(self, kind: str, *inputs: str, name: str | None = None, **attrs: Any) -> str:
         """An op is named after its module and, by default, after its node's operator."""
         check_op_count(len(self.ops) + 1)
-        spec = OpSpec(self._unique(name or self.node_name), kind, inputs, attrs, scope=self.scope)
+        spec = OpSpec(self._unique(self._op_name(name)), kind, inputs, attrs, scope=self.scope)
         op = infer_op(spec, [self._tensors[each] for each in inputs])
         self._tensors[op.name] = op.result
         if (value := self._folded(op)) is None:
@@ -144,6 +150,11 @@ class AtenEmitter:
         with np.errstate(all="ignore"):
             value = reference(op, *[np.asarray(each, float) for each in operands])
         return np.broadcast_to(np.asarray(value, float), op.result.shape)
+
+    def _op_name(self, suggested: str | None) -> str:
+        if not self._keeps_names or not suggested:
+            return suggested or self.node_name
+        return self.node_name if self.node_name.startswith(suggested) else f"{self.node_name}_{suggested}"
 
     def _unique(self, name: str) -> str:
         scoped = f"{self.scope}/{name}" if self.scope else name

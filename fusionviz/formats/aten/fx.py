@@ -11,10 +11,10 @@ from fusionviz.formats.aten.program import (
     DYNAMIC_SHAPES,
     AtenNode,
     AtenProgram,
+    TorchName,
     dtype_named,
     known_size,
     module_scope,
-    operator_name,
     result_name,
     tensors_in,
 )
@@ -79,7 +79,7 @@ def read_fx(traced: TracedGraph) -> AtenProgram:
             nodes.append(
                 AtenNode(
                     node.name,
-                    operator_name(str(node.target)),
+                    str(node.target),
                     resolved(node.args),
                     keywords,
                     tensors,
@@ -121,7 +121,9 @@ def _described(example: Any, name: str) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """A symbolic number has the value that it had in the example. Devices, layouts and types are left out."""
+    """A symbolic number has the value that it had in the example. Every device is the CPU."""
     if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
         return value.node.hint
+    if isinstance(value, torch.dtype | torch.layout | torch.memory_format | torch.device):
+        return TorchName("cpu" if isinstance(value, torch.device) else str(value).removeprefix("torch."))
     return value if isinstance(value, int | float | str) else None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fusionviz.formats.aten.emitter import AtenEmitter
 from fusionviz.formats.aten.operators import OPERATORS, VIEW_OPERATORS, views
-from fusionviz.formats.aten.program import AtenNode, AtenProgram, tensors_in
+from fusionviz.formats.aten.program import WRAPPERS, AtenNode, AtenProgram, tensors_in
 from fusionviz.ir.errors import FormatError, GraphError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.source import Array
@@ -23,7 +23,6 @@ _WITHOUT_EFFECT = {
     "requires_grad",
 }
 """Keywords that a result's own shape and type make up for."""
-_WRAPPERS = {"wrap_with_set_grad_enabled", "wrap_with_autocast"}
 
 
 class ImportedProgram(NamedTuple):
@@ -31,13 +30,14 @@ class ImportedProgram(NamedTuple):
     outputs: Sequence[str]
     """For each output of the program, its tensor in the graph."""
     constants: Mapping[str, Array]
-    origins: Mapping[str, AtenNode]
-    """For each op, the node that it came from."""
+    origins: Mapping[str, str]
+    """For each op, the name of the node that it came from."""
 
 
-def import_program(program: AtenProgram, name: str) -> ImportedProgram:
+def import_program(program: AtenProgram, name: str, *, keeps_names: bool = False) -> ImportedProgram:
+    """With `keeps_names`, ops are named after their nodes, and not after their operators."""
     sources = [*program.inputs, *program.weights]
-    emit = AtenEmitter(sources)
+    emit = AtenEmitter(sources, keeps_names)
     walk = _Walk(emit, {each.name: each.name for each in sources}, {}, [])
     outputs = walk.run(program)
     # A weight that the program writes into is state, such as a KV cache. It comes in, and goes out changed.
@@ -56,7 +56,7 @@ class _Walk:
         self,
         emit: AtenEmitter,
         values: dict[str, str],
-        origins: dict[str, AtenNode],
+        origins: dict[str, str],
         refusals: list[tuple[str, str]],
     ) -> None:
         self._emit, self.origins, self.refusals = emit, origins, refusals
@@ -68,7 +68,7 @@ class _Walk:
     def run(self, program: AtenProgram) -> list[str]:
         for node in program.nodes:
             with located(f"node {node.name!r} ({node.target})"):
-                if node.target in _WRAPPERS:
+                if node.target in WRAPPERS:
                     self._inline(node)
                 elif any(node.results):
                     self._translate(node)
@@ -85,8 +85,7 @@ class _Walk:
         return self._values[tensor.name]
 
     def _inline(self, node: AtenNode) -> None:
-        at = next(at for at, each in enumerate(node.arguments) if isinstance(each, AtenProgram))
-        body, operands = node.arguments[at], tensors_in(node.arguments[at + 1 :])
+        body, operands = node.body()
         values = {own.name: self.value(given) for own, given in zip(body.inputs, operands, strict=True)}
         outputs = _Walk(self._emit, values, self.origins, self.refusals).run(body)
         self._values |= {
@@ -104,7 +103,7 @@ class _Walk:
             self._emit,
             list(map(self.value, tensors_in([node.arguments, [*node.keywords.values()]]))),
         )
-        emit.scope, emit.node_name, emit.results = node.scope, target.strip("_"), node.results
+        emit.start(node)
         count, reason = len(emit.ops), ""
         try:
             found = self._results(target, arguments, keywords)
@@ -123,11 +122,11 @@ class _Walk:
             self._values[result.name] = name
             if target in VIEW_OPERATORS:
                 self._views[result.name] = node, arguments[0]
-        self.origins |= dict.fromkeys(islice(reversed(emit.ops), len(emit.ops) - count), node)
+        self.origins |= dict.fromkeys(islice(reversed(emit.ops), len(emit.ops) - count), node.name)
         if is_in_place and (written := node.results[0]):
             self._write(node.arguments[0], self._values[written.name])
             self._views[written.name] = (
-                node._replace(target="alias", arguments=node.arguments[:1], keywords={}),
+                node._replace(operator="aten.alias", arguments=node.arguments[:1], keywords={}),
                 "",
             )
 

@@ -1,22 +1,42 @@
 """A graph of ATen operators as plain data, whichever form it was read from."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fusionviz.ir.errors import FormatError
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor
 
+WRAPPERS = {"wrap_with_set_grad_enabled", "wrap_with_autocast"}
+"""The operators that only run a graph in some mode."""
+
+
+@dataclass(frozen=True)
+class TorchName:
+    """A value that the module `torch` has under this name, such as "float16" or "strided"; or "cpu"."""
+
+    name: str
+
 
 class AtenNode(NamedTuple):
     name: str
-    target: str
-    """The operator without its namespace and overload, such as "addmm"."""
+    operator: str
+    """With its namespace and overload, such as "aten.add.Tensor"."""
     arguments: Sequence[Any]
-    """A tensor is a `Tensor`, a type is its name, and a subgraph is an `AtenProgram`."""
+    """A tensor is a `Tensor`, a type or a device is a `TorchName`, and a subgraph is an `AtenProgram`."""
     keywords: Mapping[str, Any]
     results: Sequence[Tensor | None]
     """None stands for a result that is no tensor."""
     scope: str = ""
+
+    @property
+    def target(self) -> str:
+        return operator_name(self.operator)
+
+    def body(self) -> tuple["AtenProgram", list[Tensor]]:
+        """For one of `WRAPPERS`, the graph that it runs, and that graph's operands."""
+        at = [isinstance(each, AtenProgram) for each in self.arguments].index(True)
+        return self.arguments[at], list(tensors_in(self.arguments[at + 1 :]))
 
 
 class AtenProgram(NamedTuple):
@@ -40,7 +60,7 @@ def result_name(node: str, position: int = 0) -> str:
 def operator_name(target: str) -> str:
     """From a full name such as "torch.ops.aten.add.Tensor" or "aten.add.Tensor", the operator's own."""
     parts = target.removeprefix("torch.ops.").split(".")
-    return parts[1] if len(parts) > 1 else parts[0]
+    return parts[len(parts) > 1]
 
 
 def module_scope(path: str) -> str:

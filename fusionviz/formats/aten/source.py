@@ -1,12 +1,13 @@
-"""The values behind a graph that came from PyTorch, for `verify`."""
+"""What is behind a graph that came from PyTorch: its values for `verify`, and its program for Inductor."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from fusionviz.formats.aten.program import AtenProgram
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.op import Op
-from fusionviz.ir.source import Array, Sample
+from fusionviz.ir.source import Array, CompiledKernel, Sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,11 +15,19 @@ class AtenSource:
     """A `Source`, which is its own `Graph.open_source`."""
 
     is_onnx: ClassVar[bool] = False
+    program: AtenProgram
+    origins: Mapping[str, str]
+    """For each op, the name of the program's node that it came from."""
     values: Mapping[str, Array]
     sample: Sample | None = None
 
     def __call__(self) -> "AtenSource":
         return self
+
+    def compiled_kernels(self) -> list[CompiledKernel]:
+        from fusionviz.formats.aten.inductor import inductor_kernels  # It imports PyTorch.
+
+        return inductor_kernels(self.program, self.origins)
 
     def weights(self) -> dict[str, Array]:
         return dict(self.values)

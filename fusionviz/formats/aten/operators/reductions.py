@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -123,6 +124,15 @@ def _safe_softmax(emit: AtenEmitter, x: str, dim: int, *_: object) -> str:
     return emit.typed("where", emit("isnan", weights, name="is_hidden"), 0, weights, name="guarded")
 
 
+@translates("prepare_softmax_online")
+def _softmax_statistics(emit: AtenEmitter, x: str, dim: int) -> list[str]:
+    largest = emit("reduce", x, name="max", mode="max", axis=dim)
+    return [
+        largest,
+        emit("reduce", emit("exp", emit("sub", x, largest, name="sub"), name="exp"), name="sum", axis=dim),
+    ]
+
+
 @translates("log_softmax _log_softmax")
 def _log_softmax(emit: AtenEmitter, x: str, dim: int, *_: object) -> str:
     return emit.typed("logsoftmax", x, name="log_softmax", axis=dim)
@@ -180,7 +190,7 @@ def _native_group_norm(
     return _group_norm(emit, x, groups, weight, bias, eps)
 
 
-@translates("batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional")
+@translates("batch_norm native_batch_norm _native_batch_norm_legit_functional")
 def _batch_norm(
     emit: AtenEmitter,
     x: str,
@@ -202,6 +212,13 @@ def _batch_norm(
     )
     scale = emit("rsqrt", emit("add", variance, emit.operand(eps)))
     return [normed, mean, scale] if training else [normed]
+
+
+@translates("_native_batch_norm_legit")
+def _legit_batch_norm(emit: AtenEmitter, x: str, weight: str, bias: str, *rest: Any) -> list[str]:
+    """One overload has no running statistics."""
+    padded: list[Any] = [None, None, *rest]
+    return _batch_norm(emit, x, weight, bias, *padded[-5:])
 
 
 @translates("_native_batch_norm_legit_no_training")

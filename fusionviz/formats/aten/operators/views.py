@@ -111,12 +111,17 @@ def _select(emit: AtenEmitter, x: str, dim: int, index: int) -> str:
     return emit.reshape(_narrow(emit, x, dim, index), emit.result.shape)
 
 
-@translates("split split_with_sizes chunk", is_view=True)
-def _split(emit: AtenEmitter, x: str, sizes: object, dim: int = 0) -> list[str]:
-    lengths = [each.shape[dim] for each in emit.results if each]
+@translates("split split_with_sizes", is_view=True)
+def _split(emit: AtenEmitter, x: str, sizes: int | Sequence[int], dim: int = 0) -> list[str]:
+    lengths = [sizes] * len(emit.results) if isinstance(sizes, int) else sizes
     return [
         _narrow(emit, x, dim, *part) for part in zip(accumulate(lengths, initial=0), lengths, strict=False)
     ]
+
+
+@translates("chunk", is_view=True)
+def _chunk(emit: AtenEmitter, x: str, chunks: int, dim: int = 0) -> list[str]:
+    return _split(emit, x, -(-emit.shape(x)[dim] // chunks), dim)
 
 
 @translates("unbind", is_view=True)
