@@ -17,18 +17,16 @@ def sector_factor(transfer: Transfer, body: KernelBody) -> Num:
     if region is None or region.share_of is not None:
         return 1
     run: Num = 1
+    is_whole: Num = True
     for span, extent in zip(reversed(region.spans), reversed(tensor.shape), strict=False):
         length = span.longest(region.nest)
-        run = run * length
-        if type(length) is not int or length != extent:
+        run, is_whole = run * (1 + is_whole * (length - 1)), is_whole & (length == extent)
+        if is_whole is False:
             break
-    else:
-        if not region.gathered:
-            return 1
     if region.gathered:
-        run = minimum(run, _gathered_row(transfer.tensor, body))
+        run, is_whole = minimum(run, _gathered_row(transfer.tensor, body)), False
     nbytes = maximum(run, 1) * (DTYPE_BITS[tensor.dtype] / 8)
-    return -(-nbytes // SECTOR_BYTES) * SECTOR_BYTES / nbytes
+    return 1 + (1 - is_whole) * (-nbytes % SECTOR_BYTES) / nbytes
 
 
 def _gathered_row(table: int, body: KernelBody) -> int:

@@ -105,7 +105,10 @@ class KernelTiming:
 
     @property
     def cache_time(self) -> Num:
-        return sum([loop.cache for loop in self.loops])
+        """With the waiting for small loads, which all pass through the cache."""
+        if self._hardware.cache_bandwidth is None:
+            return 0.0
+        return sum([maximum(loop.cache, loop.waiting) for loop in self.loops])
 
     @property
     def memory_time(self) -> Num:

@@ -1,7 +1,6 @@
 """The `a100-40gb` preset against published measurements of attention."""
 
-import fusionviz
-from tests.support.attention import MEASURED_MS, attention, fused_cost
+from tests.support.attention import MEASURED_MS, fused_cost, unfused_cost
 
 
 def print_table():
@@ -12,7 +11,7 @@ def print_table():
     )
     missed = 0
     for sequence, measured in MEASURED_MS.items():
-        costs = fusionviz.evaluate(attention(sequence), hardware="a100-40gb"), fused_cost(sequence)
+        costs = unfused_cost(sequence), fused_cost(sequence)
         pairs = [(1000 * cost.seconds, real) for cost, real in zip(costs, measured, strict=True)]
         cells = " | ".join(f"{ours:.3g} | {real} | {ours / real - 1:+.0%}" for ours, real in pairs)
         print(f"| {sequence:,} | {cells} |")

@@ -11,7 +11,7 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.ir.hardware import OpCost
 from fusionviz.ir.presets import PRESET_NAMES, preset
 from fusionviz.search.bound import lower_bound
-from tests.support.attention import MEASURED_MS, attention, fused_cost
+from tests.support.attention import MEASURED_MS, fused_cost, unfused_cost
 from tests.support.graphs import OWN_FUSERS, UNIT, brief, graph_of, price
 from tests.support.random_graphs import random_device, random_graph, random_schedule
 
@@ -164,5 +164,5 @@ def test_fused_attentions_footprint_does_not_grow_with_the_sequence():
 
 @pytest.mark.parametrize("sequence", [1024, 2048, 4096, 8192])
 def test_unfused_attention_is_within_30_percent_of_pytorchs_measured_time(sequence):
-    cost = fusionviz.evaluate(attention(sequence), hardware="a100-40gb")
+    cost = unfused_cost(sequence)
     assert 1000 * cost.seconds == pytest.approx(MEASURED_MS[sequence][0], rel=0.3)

@@ -34,7 +34,7 @@ def test_saved_hardware_opens_as_it_was(device):
 
 
 def test_a_file_may_change_a_preset():
-    device = read_hardware({"base": "a100", "slow_mem_bandwidth": "1555 GB/s"})
+    device = read_hardware({"base": "a100", "slow_mem_bandwidth": "1555 GB/s", "slow_mem_capacity": "40 GB"})
     assert device == preset("a100-40gb")
 
 

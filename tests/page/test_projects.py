@@ -264,10 +264,10 @@ def test_a_store_of_version_1_opens(tmp_path):
 
 
 def test_modes_follow_to_the_next_preset_and_are_saved_with_the_weights_type(visitor, tmp_path):
-    visitor.do("device", name="h100").do("device-mode", launch="eager").do("device-mode", tf32=True)
-    visitor.do("weight-dtype", name="int4").do("dtype", name="float16").do("device", name="a100")
+    visitor.do("device", name="a100").do("device-mode", launch="eager").do("device-mode", tf32=True)
+    visitor.do("weight-dtype", name="int4").do("dtype", name="float16").do("device", name="h100")
     back = Visitor(server(tmp_path / "data"))
-    assert "a100 (eager launches, TF32) · float16 · int4 weights" in back.text("header")
+    assert "h100 (eager launches, TF32) · float16 · int4 weights" in back.text("header")
     assert back.latency == pytest.approx(3 * 8000)  # Three small kernels each wait 8 µs for the host.
     assert "on tpu-v5e " in back.do("device", name="tpu-v5e").text("totals")
 

@@ -23,6 +23,14 @@ def attention(sequence):
     return retyped(generate("attention", {"sequence": sequence, "heads": 128, "head_size": 64}), "float16")
 
 
+def unfused_cost(sequence):
+    """The measured code cannot have scaled the scores in a kernel of its own. With six passes over them,
+    4,096 tokens would take 16.6 ms at the data sheet's bandwidth, which is more than was measured."""
+    graph = attention(sequence)
+    groups = ("transpose",), ("scores", "scaled"), ("softmax",), ("context",)
+    return fusionviz.evaluate(graph, Schedule(list(map(Kernel, groups))), hardware="a100-40gb")
+
+
 def fused_cost(sequence, tiling=None):
     graph = attention(sequence)
     kernel = replace(tiling or Kernel(()), ops=tuple(graph.op))
