@@ -23,6 +23,8 @@ def schedule_of(model: CostModel, compiled: Sequence[CompiledKernel]) -> Schedul
             name for name in each.ops if name in graph.op and (each.is_library or name not in in_libraries)
         }
         own -= {name for name in own & computed if not _is_cheap(graph.op[name])}
+        if later_calls := (_missing(graph, own, computed) - own) & in_libraries:
+            own = {name for name in own if later_calls.isdisjoint(_missing(graph, [name], computed))}
         missing = _missing(graph, own, computed)
         # What a costly op that is missing needs must run before it, even if this kernel lists it.
         costly = {name for name in missing - own if not _is_cheap(graph.op[name])}

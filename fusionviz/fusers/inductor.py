@@ -1,5 +1,6 @@
 """In the style of TorchInductor: rounds of merging the pairs of kernels that share the most bytes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -9,12 +10,14 @@ from fusionviz.fusers.partition import Group, Partition
 from fusionviz.fusers.slow_kernels import without_slow_kernels
 from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.definition import Family
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ops.reduction import REDUCE
 from fusionviz.project.fuser_options import FUSER_OPTIONS
 
 # A mask has a reader in every layer; pairing each with all the others would take quadratic time.
 NEAREST_READERS = 16
+LEAST_SHARED_BYTES = 10
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,16 @@ class _Loop:
     """Whether the kernel has a lookup or a pool. Such a kernel cannot be an epilogue."""
 
 
-def fuse(model: CostModel, rounds: int, max_ops: int) -> Fusion:
+def fuse(model: CostModel, rounds: int, max_ops: int, max_autotune: bool) -> Fusion:
     partition = Partition(model)
     loops = {partition.group_of[op.name]: _loop(op) for op in model.graph.ops}
     decisions = []
+    for attention in _attention_calls(model.graph):
+        if not partition.obstacle(parts := partition.groups(attention)):
+            decisions.append(Decision(attention, (), True, "the model's attention is one library call"))
+            for part in parts:
+                del loops[part]
+            loops[partition.merge(parts)] = _Loop(Family.OPAQUE, 0)
     ruled_out: set[frozenset[Group]] = set()
     for number in range(1, rounds + 1):
         count = len(loops)
@@ -40,7 +49,9 @@ def fuse(model: CostModel, rounds: int, max_ops: int) -> Fusion:
             if len(pair) == 1 or frozenset(pair) in ruled_out:
                 continue
             first, second = pair
-            reason = _broken_rule(loops[first], loops[second], second in first.readers)
+            reason = _broken_rule(loops[first], loops[second], second in first.readers, max_autotune)
+            if not reason and shared < LEAST_SHARED_BYTES:
+                reason = f"they share fewer than {LEAST_SHARED_BYTES} bytes"
             if not reason and len(first.ops) + len(second.ops) > max_ops:
                 reason = f"the merged kernel would have more than {max_ops} ops"
             if reason := reason or partition.obstacle(pair):
@@ -55,6 +66,14 @@ def fuse(model: CostModel, rounds: int, max_ops: int) -> Fusion:
     never_tried = "their kernels were never a pair: they share no tensor, or the rounds ran out"
     fusion = Fusion(partition.schedule(), tuple(decisions), never_tried=never_tried)
     return with_strided_views(model, without_slow_kernels(model, fusion))
+
+
+def _attention_calls(graph: Graph) -> Iterator[tuple[str, ...]]:
+    """The ops from scores to context of each attention that the model has as a single node."""
+    for each in graph.decompositions:
+        ops = graph.in_order(each.ops)
+        if len(matmuls := [at for at, name in enumerate(ops) if graph.op[name].access.contracts]) == 2:
+            yield ops[matmuls[0] : matmuls[1] + 1]
 
 
 def _ranked_pairs(partition: Partition) -> list[tuple[int, tuple[str, str]]]:
@@ -98,11 +117,13 @@ def _merged(first: _Loop, second: _Loop) -> _Loop:
     return first
 
 
-def _broken_rule(first: _Loop, second: _Loop, second_reads_first: bool) -> str | None:
+def _broken_rule(first: _Loop, second: _Loop, second_reads_first: bool, max_autotune: bool) -> str | None:
     families = {first.family, second.family}
     if Family.OPAQUE in families:
-        return "an opaque op stays alone"
+        return "an opaque op or a library's attention stays alone"
     if Family.CONTRACTION in families:
+        if not max_autotune:
+            return "a matmul or convolution is a library call, unless max_autotune is on"
         is_epilogue = second_reads_first and second.family is Family.ELEMENTWISE and not second.gathers
         if not is_epilogue:
             return "a contraction takes only elementwise epilogues"

@@ -93,6 +93,8 @@ def post_dominators(graph: Graph) -> dict[str, str | None]:
 
 
 def _kind(graph: Graph, op: Op) -> PatternKind:
+    if op.kind in ("softmax", "logsoftmax"):
+        return PatternKind.ANCHOR
     if op.family is not Family.ELEMENTWISE:
         return _KINDS[op.family]
     same = all(graph.tensor[source].shape == op.result.shape for source in op.inputs)
@@ -125,6 +127,8 @@ def _way_to(
         elif reader == target and kind <= PatternKind.BROADCAST:
             if met is PatternKind.OPAQUE:
                 return way, f"{place} is opaque"
+            if _kind(graph, graph.op[reader]) is PatternKind.ANCHOR:
+                return way, f"{place} is an anchor, which takes no producers"
         elif met > PatternKind.INJECTIVE:
             return (
                 way,

@@ -1,6 +1,7 @@
 """In the style of XLA's priority fusion: the producer that saves most is copied into all its readers."""
 
 import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -9,6 +10,7 @@ from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.limits import obstacle
 from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.definition import Family
+from fusionviz.ir.op import Op
 from fusionviz.ir.schedule import Kernel, Schedule
 from fusionviz.project.fuser_options import FUSER_OPTIONS
 
@@ -94,9 +96,28 @@ class _PriorityFusion:
         for op in members:
             if op.access.contracts or op.family is Family.OPAQUE:
                 return f"{op.name!r} ({op.label}) stays alone, as matmuls, convolutions and opaque ops do"
+        if (reduction := self._broadcast_reduction(members)) is not None:
+            return (
+                f"the result of the reduction {reduction!r} is broadcast, so it would be computed many times"
+            )
         large = [op.name for op in members if op.reduced_elements >= self.large_reduction]
         if len(large) > 1:
             return f"{large[0]!r} and {large[1]!r} each reduce {self.large_reduction} or more elements"
+        return None
+
+    def _broadcast_reduction(self, members: Sequence[Op]) -> str | None:
+        """A reduce whose result, perhaps after further ops, is an operand of a larger result."""
+        reduced: dict[str, str] = {}
+        for op in members:
+            for source in filter(reduced.__contains__, op.inputs):
+                if op.result.elements > self.graph.tensor[source].elements and op.kind not in (
+                    "concat",
+                    "pad",
+                ):
+                    return reduced[source]
+                reduced[op.name] = reduced[source]
+            if op.kind == "reduce":
+                reduced[op.name] = op.name
         return None
 
     def _time(self, ops: tuple[str, ...]) -> float:

@@ -25,7 +25,11 @@ FUSER_OPTIONS: dict[str, tuple[Setting, ...]] = {
     ),
     "tvm": (),
     "xla": (Setting("large_reduction", 16, "Elements from which two reductions stay apart"),),
-    "inductor": (Setting("rounds", 10, "Rounds"), Setting("max_ops", 64, "Most ops in a kernel")),
+    "inductor": (
+        Setting("rounds", 10, "Rounds"),
+        Setting("max_ops", 64, "Most ops in a kernel"),
+        Setting("max_autotune", False, "Max-autotune: matmuls take epilogues"),
+    ),
     "onnxruntime": (),
     "torch-compile": (),
     "search": (

@@ -9,7 +9,7 @@ from fusionviz.formats.aten.emitter import AtenEmitter
 from fusionviz.formats.aten.operators import OPERATORS, VIEW_OPERATORS, views
 from fusionviz.formats.aten.program import WRAPPERS, AtenNode, AtenProgram, tensors_in
 from fusionviz.ir.errors import FormatError, GraphError, located
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.graph import Decomposition, Graph
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Tensor
 
@@ -46,9 +46,28 @@ def import_program(program: AtenProgram, name: str, *, keeps_names: bool = False
     weights = [each for each in program.weights if each.name not in changed]
     graph = emit.graph(name, inputs, weights, [*outputs, *changed.values()])
     reasons = [f"{op} {reason}" for op, reason in walk.refusals if op in graph.op]
-    graph = replace(graph, import_warnings=(*program.warnings, *reasons[:5]))
+    graph = replace(
+        graph,
+        import_warnings=(*program.warnings, *reasons[:5]),
+        decompositions=_attentions(graph, program, walk.origins),
+    )
     constants = {each: emit.known[each] for each in graph.weight_names & emit.known.keys()}
     return ImportedProgram(graph, outputs, constants, walk.origins)
+
+
+def _attentions(graph: Graph, program: AtenProgram, origins: Mapping[str, str]) -> tuple[Decomposition, ...]:
+    members: dict[str, list[str]] = {node.name: [] for node in program.nodes if "attention" in node.target}
+    for op in graph.ops:
+        members.get(origins.get(op.name, ""), []).append(op.name)
+    return tuple(
+        Decomposition((ops[-1],), _outside_inputs(graph, ops), tuple(ops))
+        for ops in members.values()
+        if len(ops) > 1
+    )
+
+
+def _outside_inputs(graph: Graph, ops: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each for name in ops for each in graph.op[name].inputs if each not in ops))
 
 
 class _Walk:
