@@ -1,5 +1,6 @@
 """Memory over modelled time."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -57,8 +58,13 @@ def slow_live_ranges(flow: Dataflow, cost: ScheduleCost) -> dict[str, range]:
 
 def slow_memory_use(flow: Dataflow, cost: ScheduleCost) -> list[int]:
     """The bytes that are live in slow memory during each kernel."""
-    changes = [0] * (len(cost.kernels) + 1)
-    for name, kernels in slow_live_ranges(flow, cost).items():
+    return live_bytes(flow, slow_live_ranges(flow, cost))
+
+
+def live_bytes(flow: Dataflow, ranges: Mapping[str, range]) -> list[int]:
+    """For each kernel, the bytes of the tensors whose ranges include it."""
+    changes = [0] * (len(flow.kernels) + 1)
+    for name, kernels in ranges.items():
         changes[kernels.start] += flow.graph.tensor[name].nbytes
         changes[kernels.stop] -= flow.graph.tensor[name].nbytes
     return list(accumulate(changes[:-1]))

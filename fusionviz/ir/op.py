@@ -110,6 +110,10 @@ class Op:
         return prod(shape[axis] for axis in self.attrs.get("axes", range(len(shape))[-1:]))
 
     @property
+    def is_backward(self) -> bool:
+        return self.scope.partition("/")[0] == BACKWARD
+
+    @property
     def is_free_reshape(self) -> bool:
         return self.kind == "reshape" and not self.flops
 

@@ -2,10 +2,12 @@ import sys
 
 from tests.benchmarks import (
     accuracy,
+    compilers,
     contest,
     devices,
     fusers,
     gpu_search,
+    language_models,
     loading,
     measuring,
     page,
@@ -20,6 +22,8 @@ BENCHMARKS = {
     "pricing": pricing,
     "page": page,
     "fusers": fusers,
+    "compilers": compilers,
+    "language-models": language_models,
     "search": search,
     "gpu-search": gpu_search,
     "suggestions": suggestions,

@@ -15,7 +15,7 @@ from tests.support.graphs import MEMORY_BOUND, fused, groups
         pytest.param(["s softmax x", ("r reduce s", {"axes": [0, 1]})], ["s", "r"], id="unequal reductions"),
         pytest.param(["a relu x", "r reduce a", "b exp r"], ["a r b"], id="input and output size"),
         pytest.param(["s softmax x", "a concat s z"], ["s", "a"], id="neither size"),
-        pytest.param(["a relu x", "m matmul a w", "b relu m"], ["a", "m b"], id="epilogue but no prologue"),
+        pytest.param(["a relu x", "m matmul a w", "b relu m"], ["a", "m", "b"], id="a library call"),
         pytest.param(["m matmul x w", "s softmax m"], ["m", "s"], id="no reduction as epilogue"),
         pytest.param(
             ["m matmul x w", "n matmul x z", "a relu x"], ["m", "n", "a"], id="no sibling of a matmul"
@@ -25,6 +25,16 @@ from tests.support.graphs import MEMORY_BOUND, fused, groups
 )
 def test_groups(ops, expected):
     assert groups(fused("inductor", *ops).schedule) == expected
+
+
+@pytest.mark.parametrize(("last", "expected"), [("b relu m", ["a", "m b"]), ("b softmax m", ["a", "m", "b"])])
+def test_with_max_autotune_a_matmul_takes_an_elementwise_epilogue_but_no_prologue(last, expected):
+    assert groups(fused("inductor", "a relu x", "m matmul a w", last, max_autotune=True).schedule) == expected
+
+
+@pytest.mark.parametrize(("nbytes", "expected"), [(9, ["a", "b"]), (10, ["a b"])])
+def test_kernels_must_share_ten_bytes(nbytes, expected):
+    assert groups(fused("inductor", "a relu x", "b exp a", tensors={"x": (nbytes,)}).schedule) == expected
 
 
 def test_a_cycle_is_named():
@@ -48,14 +58,18 @@ def test_more_shared_bytes_win_and_then_closeness():
 def test_the_size_limit(options, sizes):
     ops = [f"n{index + 1} relu n{index}" for index in range(70)]
     fusion = fused(
-        "inductor", *ops, tensors={"n0": (4,)}, hardware=replace(MEMORY_BOUND, max_fusion_depth=99), **options
+        "inductor",
+        *ops,
+        tensors={"n0": (16,)},
+        hardware=replace(MEMORY_BOUND, max_fusion_depth=99),
+        **options,
     )
     assert [len(kernel.ops) for kernel in fusion.schedule.kernels] == sizes
 
 
 @pytest.mark.parametrize(("rounds", "count"), [(1, 2), (2, 1)])
 def test_a_later_round_takes_what_an_earlier_one_made_possible(rounds, count):
-    # a and c share most bytes, but have 2 and 8 elements. Once c has joined s, a has s's output size.
+    # a and c share most bytes, but have 20 and 80 elements. Once c has joined s, a has s's output size.
     ops = [("a cast z", {"dtype": "float64"}), ("c add a x", {"dtype": "int8"}), "s softmax c"]
-    fusion = fused("inductor", *ops, tensors={"x": (2, 4), "z": (2, 1)}, rounds=rounds)
+    fusion = fused("inductor", *ops, tensors={"x": (20, 4), "z": (20, 1)}, rounds=rounds)
     assert len(fusion.schedule.kernels) == count

@@ -14,15 +14,17 @@ from tests.support.graphs import fused, groups
         pytest.param(["m matmul x w", "n matmul z w", "a add m n"], ["n", "m a"], id="anchors side by side"),
         pytest.param(["m matmul x w", "t concat m"], ["m", "t"], id="anchor stops at a view"),
         pytest.param(
-            ["m matmul x w", "a relu m", "s softmax m", "c add a s"], ["m", "s", "a c"], id="high way"
+            ["m matmul x w", "a relu m", "s reduce m", "c add a s"], ["m", "s", "a c"], id="high way"
         ),
-        pytest.param(["a relu x", "s softmax a", "b relu s"], ["a s", "b"], id="reduction only receives"),
+        pytest.param(["a relu x", "s reduce a", "b relu s"], ["a s", "b"], id="reduction only receives"),
         pytest.param(["a relu x", "t transpose a", "b add a t"], ["a t b"], id="elementwise over a view"),
-        pytest.param(["a relu x", "s softmax a", "b add a s"], ["a", "s", "b"], id="not over a reduction"),
-        pytest.param(["a relu x", "m matmul a w"], ["a m"], id="elementwise into an anchor"),
+        pytest.param(["a relu x", "s reduce a", "b add a s"], ["a", "s", "b"], id="not over a reduction"),
+        pytest.param(["a relu x", "m matmul a w"], ["a", "m"], id="not into the matmul that follows"),
+        pytest.param(["a relu x", "s softmax a", "b relu s"], ["a", "s b"], id="softmax is an anchor"),
+        pytest.param(["a relu z", "m matmul x w", "b add m a"], ["a m b"], id="into an anchor's epilogue"),
         pytest.param(["a relu x", "o fft a", "b relu o"], ["a", "o", "b"], id="opaque"),
         pytest.param(["t transpose x", "a relu t"], ["t a"], id="injective in the second pass"),
-        pytest.param(["t concat x z", "s softmax t"], ["t", "s"], id="injective not into a reduction"),
+        pytest.param(["t concat x z", "s reduce t"], ["t", "s"], id="injective not into a reduction"),
         pytest.param(["t concat z", "m matmul x w", "a add m t"], ["t", "m a"], id="the anchor comes first"),
         pytest.param(["a relu x", "b exp a", "c neg a"], ["a", "b", "c"], id="no post-dominator"),
     ],

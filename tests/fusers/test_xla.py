@@ -13,6 +13,7 @@ from tests.support.graphs import MEMORY_BOUND, fused, groups
         pytest.param(["a relu x", "m matmul a w", "b relu m"], ["a", "m", "b"], id="matmuls stay alone"),
         pytest.param(["a relu x", "b exp a", "m matmul a w"], ["a", "b", "m"], id="one reader disqualifies"),
         pytest.param(["a relu x", "s softmax a", "b exp s"], ["a s b"], id="one reduction"),
+        pytest.param(["r reduce x", "a exp r", "b sub x a"], ["r a", "b"], id="a reduction is not broadcast"),
         pytest.param(["s softmax x", "t softmax s"], ["s", "t"], id="two reductions"),
         pytest.param(
             ["a relu x", ("r reshape a", {"shape": [-1]}), "b exp r"], ["a r b"], id="through a reshape"

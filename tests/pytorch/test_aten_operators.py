@@ -1,12 +1,10 @@
 """Each translation of an ATen operator, against what PyTorch computes."""
 
-import numpy as np
 import pytest
 
 import fusionviz
-from fusionviz.execute.reference import evaluate
-from fusionviz.execute.verification import error_between, starting_values
 from tests.support.optional import optional
+from tests.support.running import wrong_outputs
 
 torch = optional("torch")
 F = torch.nn.functional
@@ -141,17 +139,6 @@ def exported(function):
     torch.manual_seed(0)
     inputs = torch.randn(2, 4, 6), torch.randn(2, 4, 8, 8), torch.randint(4, (2, 4, 3))
     return torch.export.export(Function(function), inputs)
-
-
-def wrong_outputs(graph):
-    source = graph.open_source()
-    values = starting_values(graph, source, 0, [])
-    with np.errstate(all="ignore"):
-        for op in graph.ops:
-            values[op.name] = evaluate(op, [values[name] for name in op.inputs])
-    return [
-        name for name, value in source.sample.outputs.items() if error_between(values[name], value) > 1e-4
-    ]
 
 
 @pytest.mark.parametrize("function", [views, arithmetic, reductions, layers, indexing, writes])

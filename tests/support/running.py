@@ -1,11 +1,12 @@
-"""Runs schedules of random graphs, whose opaque ops have no model file behind them."""
+"""Runs graphs and schedules in tests. The opaque ops of a random graph have no model file behind them."""
 
 from dataclasses import replace
 
 import numpy as np
 
 import fusionviz
-from fusionviz.execute.verification import verify
+from fusionviz.execute.reference import evaluate
+from fusionviz.execute.verification import error_between, starting_values, verify
 from fusionviz.ir.errors import RunError
 
 
@@ -30,3 +31,18 @@ class SortingSource:
 def verified(graph, schedule, hardware):
     graph = replace(graph, open_source=SortingSource)
     return verify(graph, schedule, fusionviz.evaluate(graph, schedule, hardware=hardware))
+
+
+def plain_values(graph):
+    """Every tensor of a graph that remembers its weights and inputs."""
+    values = starting_values(graph, graph.open_source(), 0, [])
+    with np.errstate(all="ignore"):
+        for op in graph.ops:
+            values[op.name] = evaluate(op, [values[name] for name in op.inputs])
+    return values
+
+
+def wrong_outputs(graph):
+    """The outputs that differ from those of the program that the graph came from."""
+    values, expected = plain_values(graph), graph.open_source().sample.outputs
+    return [name for name, value in expected.items() if error_between(values[name], value) > 1e-4]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.comparison import Entry
-from fusionviz.analysis.timeline import slow_live_ranges, slow_memory_use
+from fusionviz.analysis.timeline import live_bytes, slow_live_ranges, slow_memory_use
+from fusionviz.analysis.training import kept_for_backward
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render import palette
 from fusionviz.render.graph.titles import ops_title
@@ -33,6 +34,8 @@ def timeline_data(entry: Entry) -> dict[str, Any]:
         cached = [kernel.peak_cache_bytes for kernel in kernels]
         tracks.append(_track("Cache", cached, cached, hardware.cache_capacity))
     tracks.append(_track("Slow memory", slow_memory_use(entry.flow, entry.cost), None, None))
+    if kept := kept_for_backward(entry.flow, entry.cost):
+        tracks.append(_track("For backward", live_bytes(entry.flow, kept), None, None))
     return {
         "clock": hardware.clock_hz,
         "latencies": [kernel.latency for kernel in kernels],
@@ -68,7 +71,11 @@ def memory_contents(entry: Entry, index: int) -> list[MemoryContents]:
     if hardware.cache_capacity:
         contents.append(MemoryContents("Cache", hardware.cache_capacity, retained))
 
+    kept = kept_for_backward(entry.flow, entry.cost)
+
     def role(name: str) -> str:
+        if name in kept:
+            return "kept for backward"
         return "output" if name in graph.output_set else "activation" if name in graph.op else "input"
 
     ranges = slow_live_ranges(entry.flow, entry.cost)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fusionviz.analysis.accuracy import ExpectedError, is_tie, was_measured
 from fusionviz.analysis.comparison import Entry, ranked, speed_up
+from fusionviz.analysis.training import kept_bytes
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.episode import Episode
 from fusionviz.ir.hardware import Hardware
@@ -69,6 +70,12 @@ def schedule_totals(
             alarm="" if cost.feasible else "does not fit",
         ),
     ]
+
+
+def kept_total(entry: Entry, before: Entry | None) -> Total:
+    """For a training step, the activations that are kept for the backward pass."""
+    now, earlier = (kept_bytes(each.flow, each.cost) for each in (entry, before or entry))
+    return Total("kept", bytes_text(now), "kept for backward", *_change(now, earlier, bytes_text))
 
 
 def _device_text(hardware: Hardware, error: ExpectedError | None) -> str:

@@ -9,6 +9,7 @@ from fusionviz.analysis.scopes import Path
 from fusionviz.ir.graph import Graph
 from fusionviz.render.graph.folding import Node, scope_key
 from fusionviz.render.graph.sections import BoxSize, divide_into_sections, place
+from fusionviz.render.graph.titles import familiar_name
 from fusionviz.render.units import bytes_text, count_text, shape_text, short_name
 
 # One tensor that feeds every layer makes dot take minutes. Past these limits it is a stub at each reader.
@@ -128,7 +129,7 @@ def _frames(
 def _op_box(graph: Graph, node: Node) -> Drawable:
     op = graph.op[node.ops[0]]
     kind, shape = short_name(op.label), shape_text(op.result.shape)
-    caption = _caption(op.name, op.label, node.frames)
+    caption = _caption(familiar_name(op), op.label, node.frames)
     facts = [op.name, f"{op.label}: {shape} {op.result.dtype}, {bytes_text(op.result.nbytes)}"]
     facts += [f"reads {source} ({shape_text(graph.tensor[source].shape)})" for source in op.inputs[:8]]
     # Widths go in steps, so that repeated layers have equal boxes and one layout serves them all.

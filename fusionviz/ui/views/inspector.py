@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import htpy as h
 
 from fusionviz import edits
+from fusionviz.analysis.comparison import Entry
+from fusionviz.analysis.training import is_training_step
 from fusionviz.edits import EdgeRoute
 from fusionviz.ir.schedule import kernel_label
-from fusionviz.render.explore.totals import change_text
+from fusionviz.render.explore.totals import change_text, kept_total
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.units import (
     STYLE_NOTE,
@@ -114,6 +116,11 @@ def _edge_panel(tab: Tab, tensor: str, index: int) -> h.Element:
     ]
 
 
+def _kept_change(tab: Tab, entry: Entry) -> h.Node:
+    kept = kept_total(entry, tab.state.entry)
+    return bool(kept.change) and h.small(class_=kept.tone)[f"{kept.change} {kept.label}"]
+
+
 def _passage_option(tab: Tab, tensor: str, index: int, way: EdgeRoute) -> h.Element:
     state, lesson = tab.state, tab.state.project.lesson
     now, (label, meaning) = edits.edge_route(state.flow, tensor, index), _PASSAGES[way]
@@ -132,6 +139,9 @@ def _passage_option(tab: Tab, tensor: str, index: int, way: EdgeRoute) -> h.Elem
         h.span(".fv-figure")[
             time_text(cost.latency, cost.hardware),
             h.small(class_="good" if is_better else "bad")[change_text(cost, state.cost)],
+            schedule
+            and is_training_step(tab.graph)
+            and _kept_change(tab, Entry(tab.workspace.model.dataflow(schedule), cost)),
         ],
     ]
     return button(

@@ -6,9 +6,10 @@ from typing import Any
 import htpy as h
 
 from fusionviz.analysis.modules import scope_name
+from fusionviz.analysis.training import is_training_step
 from fusionviz.formats.model_file import named_dims
 from fusionviz.render import palette
-from fusionviz.render.explore.totals import Total, schedule_totals
+from fusionviz.render.explore.totals import Total, kept_total, schedule_totals
 from fusionviz.render.graph.folding import scope_key
 from fusionviz.render.graph.marks import COLOURINGS
 from fusionviz.render.units import count_text, short_name, time_text
@@ -27,6 +28,8 @@ def totals(tab: Tab, figures: Sequence[Total] | None) -> h.Node:
         figures = schedule_totals(
             state.entry, before.cost if before else None, state.fusers, len(state.pending_fusers)
         )
+        if is_training_step(tab.graph):
+            figures = [*figures, kept_total(state.entry, before and before.entry)]
         if (lesson := state.project.lesson) and lesson.locked:  # The fusers are not bound by its boundaries.
             figures = [each for each in figures if each.key != "gap"]
     return [

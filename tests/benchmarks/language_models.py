@@ -1,0 +1,19 @@
+"""How soon a language model opens from its config, and what the search makes of a decode step."""
+
+from time import perf_counter
+
+import fusionviz
+from fusionviz.workspace.gallery import EXAMPLES
+from fusionviz.workspace.state import State
+
+
+def measure():
+    for name, target in (("llama-3-8b", 2000), ("llama-3-70b", 4000)):
+        start = perf_counter()
+        State.of(fusionviz.load_project(EXAMPLES / "language-models" / f"{name}.json"))
+        yield f"Open and price {name}", (perf_counter() - start) * 1000, target, "ms"
+    graph = fusionviz.load(EXAMPLES / "language-models/llama-3-8b.json", dims={"context": 8192})
+    cost = fusionviz.evaluate(graph, fusionviz.fuse(graph, "search"))
+    milliseconds = cost.hardware.seconds(cost.latency) * 1000
+    yield "A token of llama-3-8b after 8,192, under the search on h100", milliseconds, 8.5, "ms"
+    yield "The same, by how far it is below 5.5 ms", max(5.5 - milliseconds, 0), 0.01, "ms"
