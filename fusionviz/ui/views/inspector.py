@@ -139,7 +139,7 @@ def _passage_option(tab: Tab, tensor: str, index: int, way: EdgeRoute) -> h.Elem
         h.span(".fv-figure")[
             time_text(cost.latency, cost.hardware),
             h.small(class_="good" if is_better else "bad")[change_text(cost, state.cost)],
-            schedule
+            schedule is not None
             and is_training_step(tab.graph)
             and _kept_change(tab, Entry(tab.workspace.model.dataflow(schedule), cost)),
         ],

@@ -29,7 +29,7 @@ def totals(tab: Tab, figures: Sequence[Total] | None) -> h.Node:
             state.entry, before.cost if before else None, state.fusers, len(state.pending_fusers)
         )
         if is_training_step(tab.graph):
-            figures = [*figures, kept_total(state.entry, before and before.entry)]
+            figures = [*figures, kept_total(state.entry, before.entry if before else None)]
         if (lesson := state.project.lesson) and lesson.locked:  # The fusers are not bound by its boundaries.
             figures = [each for each in figures if each.key != "gap"]
     return [
