@@ -21,6 +21,7 @@ class BodyFloor(NamedTuple):
     compute_time: float
     whole_reads: list[int]
     chain: int
+    partial_bytes: float
 
 
 class Floors:
@@ -41,14 +42,16 @@ class Floors:
 
     def of(self, body: KernelBody, kept: Collection[int], appends: Collection[int]) -> BodyFloor:
         needs = Needs(body, kept, appends, self._hardware.max_fusion_depth)
-        compute, reads = 0.0, []
+        compute, reads, partial = 0.0, [], 0.0
         for index, share in sorted(needs.shares.items()):
             if index < len(body.ops):
                 # A part of a result may need less padding than its share of the whole's.
                 compute += share * self._op_time(body.ops[index].name, share == 1)
             elif share == 1:
                 reads.append(index)
-        return BodyFloor(compute, reads, needs.chain)
+            elif len(body.readers[index]) == 1:  # Otherwise one reader may find it in the cache.
+                partial += share * body.tensors[index].nbytes
+        return BodyFloor(compute, reads, needs.chain, partial)
 
     def overhead(self, launches: int, chain: int) -> float:
         """Each link of the chain starts a kernel of its own, or adds to the start of its predecessor's."""

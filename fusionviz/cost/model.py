@@ -89,8 +89,8 @@ class TileModel(CostModel):
             frozenset([at for at in range(len(body.ops)) if names[at] in each])
             for each in (stored, self._appends)
         )
-        compute, reads, chain = find(body, kept, appends)
-        return Floor(compute, frozenset([names[index] for index in reads]), chain)
+        compute, reads, chain, partial = find(body, kept, appends)
+        return Floor(compute, frozenset([names[index] for index in reads]), chain, partial)
 
     def warm_shares(self, ops: tuple[str, ...], room: int | None = None) -> Mapping[str, float]:
         room = self.hardware.cache_capacity if room is None else room

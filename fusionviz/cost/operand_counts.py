@@ -31,8 +31,8 @@ def operand_counts(
 def _count(
     index: Index | GroupedChannel | Gathered, extent: int, reductions: Shape, result: Shape, counts: Shape
 ) -> int:
-    if isinstance(index, Gathered):
-        return 1
+    if isinstance(index, Gathered):  # Prices assume that no index repeats.
+        return min(prod(counts[axis] for axis in index.axes), extent)
     if isinstance(index, GroupedChannel):
         return int(ceil_div(counts[1], index.filters)) * index.channels
     taps = 1 if index.reduction is None else reductions[index.reduction]

@@ -42,6 +42,8 @@ class Floor(NamedTuple):
     """The tensors from outside of which every element is read."""
     chain: int = 0
     """The most contractions of which each needs the result of the one before."""
+    partial_bytes: float = 0
+    """What is read of the other tensors from outside, such as the rows that a gather picks."""
 
 
 class KernelFloor(NamedTuple):

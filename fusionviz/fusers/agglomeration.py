@@ -11,6 +11,7 @@ from math import inf
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.estimates import Estimates, Ops
+from fusionviz.fusers.greedy import retain_for_next_op
 from fusionviz.fusers.merges import MergeKinds, Merges
 from fusionviz.fusers.partition import Group, Partition
 from fusionviz.fusers.view_links import ViewLinks
@@ -23,7 +24,7 @@ _LARGE = 0.02
 
 
 class Agglomeration:
-    """Its methods give ever faster schedules, so that a search which is stopped early has one."""
+    """Its methods give a schedule after each step, so that a search which is stopped early has one."""
 
     def __init__(self, model: CostModel) -> None:
         self._model, self._links = model, ViewLinks(model)
@@ -45,12 +46,15 @@ class Agglomeration:
             yield self._schedule()
             self._sweep(merges.__iter__, self._pays_with_best_tiles)
         yield from self._settled()
+        yield self._with_retention()
 
     def further_merges(self) -> Iterator[Schedule]:
         """Choose a tile for each merge that could still save something, the most promising first."""
         while merges := self._most_promising(_NEGLIGIBLE):
             if self._sweep(merges.__iter__, self._pays_with_best_tiles):
+                yield self._with_retention()
                 yield from self._settled()
+        yield self._with_retention()
 
     def _settled(self) -> Iterator[Schedule]:
         """Make the merges that pay with the tiles of their parts, and choose tiles for what results."""
@@ -96,7 +100,7 @@ class Agglomeration:
         estimates, least = self._estimates, _NEGLIGIBLE * self._latency()
         alike: dict[Hashable, list[Ops]] = {}
         for group in self._partition.groups():
-            if not estimates.is_chosen(group.ops):
+            if not (estimates.is_chosen(group.ops) or estimates.is_as_fast_as_alone(group.ops)):
                 alike.setdefault(self._form(group.ops), []).append(group.ops)
         for repeats in alike.values():
             if sum(estimates.latency(ops) - estimates.floor(ops) for ops in repeats) > least:
@@ -140,6 +144,9 @@ class Agglomeration:
     def _latency(self) -> float:
         latencies = (self._estimates.latency(group.ops) for group in self._partition.groups())
         return sum(latency for latency in latencies if latency < inf)
+
+    def _with_retention(self) -> Schedule:
+        return retain_for_next_op(self._model, list(self._schedule().kernels))
 
     def _schedule(self) -> Schedule:
         return self._links.schedule(self._estimates.kernel(group.ops) for group in self._partition.groups())

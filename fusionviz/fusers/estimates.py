@@ -7,7 +7,7 @@ the tile of one of its parts, so those are tried first.
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from math import inf
+from math import inf, isclose
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import KernelCost
@@ -18,6 +18,7 @@ from fusionviz.ir.tensor import Shape
 
 Ops = tuple[str, ...]
 
+_CLOSE = 0.03
 _ROW_TILE = 2048
 """The elements of a tile of whole rows, unless one row is longer."""
 
@@ -58,6 +59,15 @@ class Estimates:
             self._try(ops, Kernel(self._links.with_views(ops)))
             self._chosen.add(ops)
         return self._known(ops)
+
+    def is_as_fast_as_alone(self, ops: Ops) -> bool:
+        """Whether the group takes about as long as its only contraction does with its automatic tile."""
+        heavy = [name for name in ops if self._model.graph.op[name].access.contracts]
+        if len(heavy) != 1:
+            return False
+        return isclose(
+            self.latency(ops), self._model.price_kernel(Kernel((heavy[0],))).latency, rel_tol=_CLOSE
+        )
 
     def is_chosen(self, ops: Ops) -> bool:
         return ops in self._chosen

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from math import inf
 from threading import Thread
 from typing import Any
@@ -14,7 +14,6 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.edits.locks import pin_locked_tiles, unpin_locked_tiles, with_locked_kernels
 from fusionviz.fusers.agglomeration import Agglomeration
 from fusionviz.fusers.fuser import Context, Decision, Fuser, Fusion
-from fusionviz.fusers.greedy import retain_for_next_op
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Kernel, Schedule
@@ -92,10 +91,8 @@ def _decisions(schedule: Schedule, reason: str) -> Iterator[Decision]:
 
 def _merged(model: CostModel) -> Iterator[Candidate]:
     merging = Agglomeration(model)
-    for schedule in chain(merging.usual_merges(), merging.further_merges()):
+    for schedule, _ in groupby(chain(merging.usual_merges(), merging.further_merges())):
         yield Candidate(schedule, model.price(schedule))
-    retaining = retain_for_next_op(model, list(schedule.kernels))
-    yield Candidate(retaining, model.price(retaining))
 
 
 def _rivals(fusers: Mapping[str, Fuser], model: CostModel, budget: Budget) -> Iterator[Candidate]:

@@ -22,7 +22,7 @@ def lower_bound(model: CostModel) -> float:
         return 0.0
     outputs = {storage[name] for name in graph.outputs} & working
     floor = model.floor(graph.in_order(working), outputs)
-    moved = sum(graph.tensor[name].nbytes for name in floor.whole_reads)
+    moved = floor.partial_bytes + sum(graph.tensor[name].nbytes for name in floor.whole_reads)
     moved += sum(map(model.least_stored_bytes, outputs))
     launches = least_launches(graph.ops, hardware.max_fusion_depth)
     shorter, longer = sorted((floor.compute_time, moved / hardware.best_bandwidth))

@@ -138,7 +138,7 @@ class _Problem:
         between = [
             op for op in self._free if self._storage[op] in remaining and self._leads_into(op, remaining)
         ]
-        compute, reads, chain = space.model.floor(space.named(remaining.union(between)))
+        compute, reads, chain, _ = space.model.floor(space.named(remaining.union(between)))
         loaded = self._stored_as(space.numbered(reads))
         if hardware.runs_thread_blocks:  # What another op reads too may be warm in the cache.
             loaded = frozenset([index for index in loaded if self._readers[index] <= remaining])

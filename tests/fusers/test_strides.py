@@ -4,7 +4,10 @@ import pytest
 
 import fusionviz
 from fusionviz.analysis.replay import groups_after
+from fusionviz.cost.rules import cost_model
+from fusionviz.fusers.registry import BUILT_IN
 from tests.support.graphs import fused, graph_of, groups
+from tests.support.llama import LLAMA_3_8B, llama
 
 FRAMEWORKS = ("greedy", "patterns", "tvm", "xla", "inductor")
 ROWS = {"starts": [0], "ends": [16]}
@@ -63,3 +66,19 @@ def test_a_kernel_without_a_good_tile_is_cut():
         each.ops for each in fusion.schedule.kernels
     )
     assert "no tile suits" in fusion.why("a", "y").reason
+
+
+@pytest.fixture(scope="module")
+def decoding():
+    graph = llama(1, 1, 8192, **LLAMA_3_8B)
+    return cost_model(graph, graph.machine("h100"))
+
+
+@pytest.mark.parametrize("fuser", FRAMEWORKS)
+def test_a_step_of_decode_copies_no_weight_and_makes_no_kernel_of_a_view(decoding, fuser):
+    graph, cost = decoding.graph, decoding.price(BUILT_IN[fuser].run(decoding).schedule)
+    transposed = [op.name for op in graph.ops if op.inputs[0].endswith("_weight")]
+    assert len(transposed) == 8
+    for kernel in (kernel for kernel in cost.kernels if not kernel.is_free):
+        assert not any(kernel.tensors[name].stored for name in kernel.ops if name in transposed)
+        assert {graph.op[name].kind for name in kernel.ops} - {"transpose", "slice", "expand", "reshape"}

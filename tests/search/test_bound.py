@@ -60,6 +60,11 @@ def test_work_that_cannot_share_a_kernel_with_the_slice_counts_whole():
     assert bound(graph, replace(FLOPS, max_fusion_depth=3)) == pytest.approx(40 + 2 * 4)
 
 
+def test_the_rows_that_a_gather_picks_are_read():
+    graph = graph_of({"at": (3,)}, "rows gather table at", "y relu rows", weights={"table": (100, 8)})
+    assert bound(graph, Hardware(1000, 1, 0, 8, 1e12, 1e12)) == pytest.approx(3 + 3 * 8 + 3 * 8)
+
+
 @pytest.mark.parametrize(("depth", "launches"), [(8, 1), (2, 2)])
 def test_each_launch_and_each_matmul_of_a_chain_waits_for_memory_once(depth, launches):
     gpu = Hardware(10**6, 1e12, 100, depth, 1e12, 1e12, cores=4, gpu_rules=True, memory_latency=30)

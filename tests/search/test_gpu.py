@@ -1,15 +1,19 @@
 """What the search finds on `h100`. It is limited by iterations, so no test depends on the clock."""
 
+from math import inf
+
 import pytest
 
 import fusionviz
 from fusionviz.analysis.comparison import price_entry
+from fusionviz.analysis.suggestions import suggest
 from fusionviz.cost.rules import cost_model
 from fusionviz.cost.tiles import TileChooser
 from fusionviz.fusers.agglomeration import Agglomeration
 from fusionviz.fusers.fuser import Context
 from fusionviz.fusers.registry import BUILT_IN
 from fusionviz.generate import generate
+from fusionviz.ir.schedule import one_op_per_kernel
 from tests.support.gpu_cases import SIZES
 from tests.support.graphs import OWN_FUSERS, assert_runs, brief
 from tests.support.llama import LLAMA_3_8B, attention_kernels, llama
@@ -21,8 +25,7 @@ def on_h100(graph):
 
 
 def first_schedule(model):
-    *_, schedule = Agglomeration(model).usual_merges()
-    return model.price(schedule)
+    return min(map(model.price, Agglomeration(model).usual_merges()), key=lambda cost: cost.latency)
 
 
 @pytest.mark.parametrize(
@@ -83,3 +86,15 @@ def test_a_result_that_is_handed_over_counts_however_short_the_limit():
     rival = price_entry(model, fusionviz.fuse(graph, "patterns", hardware="h100"))
     fusion = BUILT_IN["search"].run(model, {"time_limit": 0.001}, Context(rivals=[rival.candidate]))
     assert model.price(fusion.schedule).latency <= rival.cost.latency
+
+
+@pytest.mark.parametrize("shape", [{"causal": True}, {"queries": 1}], ids=["prefill", "decode"])
+def test_the_advice_is_to_fuse_attention_and_never_to_cut_it(shape):
+    sizes = {"sequence": 8192, "heads": 32, "key_heads": 8, "head_size": 128, "dtype": "float16"}
+    model = on_h100(generate("attention", sizes | shape))
+    entry = price_entry(model, one_op_per_kernel(model.graph))
+    for _ in range(2):
+        if steps := suggest(model, entry, inf).suggestions:
+            entry = price_entry(model, steps[0].schedule)
+    assert len(attention_kernels(model.graph, entry.cost)) == 1
+    assert suggest(model, entry, inf).suggestions == ()
