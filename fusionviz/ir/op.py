@@ -94,7 +94,7 @@ class Op:
 
     @cached_property
     def macs(self) -> int:
-        """Multiply-accumulates, without bias adds. An opaque op may state them, as may a padded matmul."""
+        """MACs, without bias adds. An opaque op may state them, as may a padded contraction."""
         return int(self.attrs.get("macs", self.result.elements * self.terms if self.access.contracts else 0))
 
     @property

@@ -68,6 +68,31 @@ def rotary(emit: Emitter, x: str, cos: str, sin: str, name: str) -> str:
     return emit("add", *terms, name=name)
 
 
+def rotary_by_halves(emit: Emitter, x: str, cos: str, sin: str, is_interleaved: bool) -> str:
+    """As `rotary`, with one angle for each pair. Elements beyond the pairs stay as they are.
+
+    If it `is_interleaved`, the two elements of a pair are neighbours.
+    """
+    *rows, size = emit.tensor(x).shape
+    if (turned := 2 * emit.tensor(cos).shape[-1]) < size:
+        head, rest = split(emit, x, -1, [turned, size - turned], ["turning", "still"])
+        return emit("concat", rotary_by_halves(emit, head, cos, sin, is_interleaved), rest, name="rotated")
+    if not is_interleaved:
+        cos, sin = (emit("concat", each, each, name="doubled") for each in (cos, sin))
+        return rotary(emit, x, cos, sin, "rotary")
+    cos, sin = (reshaped(emit, each, (*emit.tensor(each).shape, 1), "by_pair") for each in (cos, sin))
+    pairs = rotary(emit, reshaped(emit, x, (*rows, size // 2, 2), "pairs"), cos, sin, "rotary")
+    return reshaped(emit, pairs, (*rows, size), "rotated")
+
+
+def group_norm(emit: Emitter, x: str, groups: int, gains: Sequence[str], epsilon: float) -> str:
+    """`gains` are the scale and perhaps the bias, with a value for each channel or for each group."""
+    batch, channels, *image = shape = emit.tensor(x).shape
+    grouped = reshaped(emit, x, (batch, groups, channels // groups, prod(image)), "groups")
+    gains = [emit("reshape", each, name="by_group", shape=[groups, -1, 1]) for each in gains]
+    return reshaped(emit, emit("layernorm", grouped, *gains, axes=[2, 3], epsilon=epsilon), shape, "normed")
+
+
 def split(emit: Emit, x: str, axis: int, sizes: Sequence[int], names: Sequence[str]) -> list[str]:
     """Consecutive slices of these sizes along one axis."""
     pieces = zip(names, accumulate(sizes, initial=0), sizes, strict=False)

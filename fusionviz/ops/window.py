@@ -9,7 +9,7 @@ import numpy as np
 from fusionviz.ir.attributes import AttributeReader, flag
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
 from fusionviz.ir.errors import GraphError
-from fusionviz.ir.index_map import GroupedChannel, Index, IndexMap, window_reach
+from fusionviz.ir.index_map import GroupedChannel, Index, IndexMap, result_indices, window_reach
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Inside, Operand, Reduce, Scalar
 from fusionviz.ir.source import Array
@@ -54,6 +54,8 @@ def _convolution_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Infer
         raise GraphError(f"'kernel_shape' disagrees with the weight's {list(weight[2:])}")
     result = (image[0], weight[0], *_window_counts(image[2:], weight[2:], attrs))
     check_broadcast(shapes[2:], result, 1)
+    if attrs.has("macs"):
+        attrs.integer("macs", 0, least=0)
     return Inferred(result, prod(weight[1:]))
 
 
@@ -88,6 +90,28 @@ def _pool_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
     return IndexMap(((Index(0), Index(1), *_window_indices(op, 0)),), op.attrs["kernel_shape"])
 
 
+def _prefix_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
+    """A scan adds each element once, so it counts as one term although its window is the whole axis."""
+    attrs.axis("axis", len(shapes[0]), -1)
+    attrs.flag("exclusive", False)
+    attrs.flag("reverse", False)
+    return Inferred(shapes[0])
+
+
+def _prefix_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
+    axis, gap, indices = op.attrs["axis"], int(op.attrs["exclusive"]), list(result_indices(len(shapes[0])))
+    length = shapes[0][axis]
+    indices[axis] = Index(axis, 0, offset=gap if op.attrs["reverse"] else 1 - length - gap, padded=True)
+    return IndexMap((tuple(indices),), (length,))
+
+
+def _prefix_reference(op: Op, x: Array) -> Any:
+    rows = np.moveaxis(x, op.attrs["axis"], -1)[..., :: -1 if op.attrs["reverse"] else 1]
+    sums = np.cumulative_sum(rows, axis=-1, include_initial=op.attrs["exclusive"])[..., : rows.shape[-1]]
+    return np.moveaxis(sums[..., :: -1 if op.attrs["reverse"] else 1], -1, op.attrs["axis"])
+
+
+PREFIX = Access(Family.WINDOW, _prefix_shape, _prefix_map)
 CONVOLUTION = Access(Family.WINDOW, _convolution_shape, _convolution_map, contracts=True, typed_operands=2)
 POOL = Access(Family.WINDOW, _pool_shape, _pool_map)
 
@@ -149,5 +173,7 @@ define(
     OpDefinition("avgpool", POOL, 1, _average_pool, _average_pool_reference,
                  parameters={"count_include_pad": flag()}, aliases=("averagepool", "avgpool2d"),
                  onnx_imports=("AveragePool", "GlobalAveragePool"), aten="avg_pool2d"),
+    OpDefinition("prefixsum", PREFIX, 1, lambda op, x: Reduce("sum", "sum", x), _prefix_reference,
+                 aten="cumsum"),
 )
 # fmt: on

@@ -213,7 +213,11 @@ class PlacedKernel:
         """A schedule's tile as one extent for each axis of `extents`, and no larger than those."""
         rank = len(self.extents)
         if isinstance(tile, int):
-            windows = [op for op in self.body.ops if op.family is Family.WINDOW] if rank >= 3 else ()
+            windows = (
+                [op for op in self.body.ops if "strides" in op.attrs and op.family is Family.WINDOW]
+                if rank >= 3
+                else ()
+            )
             is_image = windows and any(len(op.attrs.get("kernel_shape", ())) == 2 for op in windows)
             tile = (tile, isqrt(tile), isqrt(tile)) if is_image else (tile, tile)[:rank]
         elif len(tile) not in (rank, len(self._last_shape)):

@@ -38,7 +38,7 @@ def test_a_log_opens_as_inductor_s_graph_with_its_kernels():
     assert [kernel.name for kernel in kernels] == KERNELS
     assert kernels[2].ops == ("view_1", "mul_2", "mul_3", "erf", "add_2", "mul_4")
     assert kernels[5].ops == ("convolution",) and "convolution" not in kernels[4].ops
-    assert [each.name for each in graph.inputs] == ["x", "im"] and "mlp.2.weight" in graph.weight_names
+    assert [each.name for each in graph.inputs] == ["x", "im"] and "s.mlp.2.weight" in graph.weight_names
     assert graph.macs == 2 * 64 * 32 * 64 + 2 * 8 * 8 * 8 * 27 + 2 * 6 * 10 * 10 * 10
     assert fusionviz.verify(graph, project.schedule).problems == []
 

@@ -28,7 +28,7 @@ def load(tmp_path):
         (lambda: RESNET, {}, 4_089_184_256, ()),
         (minilm, MINILM_DIMS, 1_434_451_968, ()),
         (lambda: minilm("model_quantized.onnx"), MINILM_DIMS, 1_434_451_968, ()),
-        (gpt2, GPT2_DIMS, 16_114_089_984, ("node_GatherND_73",)),  # It builds the mask, outside the layers.
+        (gpt2, GPT2_DIMS, 16_114_089_984, ()),
     ],
     ids=["resnet", "minilm", "minilm-int8", "gpt2"],
 )

@@ -135,7 +135,7 @@ def test_a_pools_indices_are_onnx_runtimes(load, shape, attributes):
 
 
 def test_an_opaque_contraction_takes_its_time_at_the_matrix_rate(load):
-    operands, nodes, macs = CASES["transposed"]
+    operands, nodes, macs = CASES["fused product"]
     hardware = fusionviz.Hardware(10**6, 10**6, 0, 8, matrix_rate=8)
     assert (
         fusionviz.evaluate(load(f"g ({operands}) => (y) {{ {nodes} }}"), hardware=hardware).latency

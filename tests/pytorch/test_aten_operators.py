@@ -71,7 +71,12 @@ def reductions(x, image, index):
     yield from (F.batch_norm(image, shift[:4], gain[:4].abs(), gain[:4], shift[:4]), x.diff(dim=1))
     scores, labels = x.flatten(0, 1), index.flatten()[:8]
     yield from (F.cross_entropy(scores, labels, ignore_index=1), F.nll_loss(scores, labels, reduction="none"))
-    yield from (F.mse_loss(x, x.flip(0)), x + torch.ones(6).cumsum(0))
+    yield from (
+        F.mse_loss(x, x.flip(0)),
+        x + torch.ones(6).cumsum(0),
+        x.cumsum(1),
+        F.instance_norm(image, weight=gain[:4]),
+    )
 
 
 def layers(x, image, index):
@@ -97,6 +102,14 @@ def layers(x, image, index):
         F.avg_pool1d(x, 2),
     )
     yield from (F.adaptive_avg_pool2d(image, (4, 1)), F.interpolate(image, scale_factor=2))
+    yield from (F.interpolate(image, (5, 11)), F.interpolate(image, scale_factor=1.7, mode="bilinear"))
+    yield from (
+        F.interpolate(image, (9, 3), mode="bicubic", align_corners=True),
+        torch.einsum("bij,bkj->ikb", x, x),
+    )
+    yield F.conv_transpose2d(
+        image, image[0, :, :6, :6].reshape(4, 3, 4, 3), weight[0], (2, 3), 1, (1, 0), 2, (1, 2)
+    )
     attend, keys = F.scaled_dot_product_attention, image[:, :2, :5]
     yield from (attend(x, x, x, is_causal=True), attend(image, keys, keys, scale=0.3, enable_gqa=True))
     yield from (attend(x, x, x, x[0, :, :4]), attend(x, x, x, torch.ones(4, 4, dtype=torch.bool).tril(-1)))

@@ -18,10 +18,18 @@ from tests.support.tabs import Visitor, server
 torch, transformers, nn = torch_modules.torch, torch_modules.transformers, torch_modules.nn
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2", "vit", "t5", "whisper", "resnet", "convnext"])
+@pytest.mark.parametrize(
+    "name", ["llama", "gpt2", "vit", "t5", "whisper", "resnet", "convnext", "detr", "unet"]
+)
 def test_a_model_has_no_opaque_op_and_gives_its_own_outputs(name):
     graph = fusionviz.from_torch(*getattr(torch_modules, name)(), native=True)
     assert (graph.opaque_ops, wrong_outputs(graph)) == ((), [])
+
+
+@pytest.mark.parametrize("name", ["llama", "t5", "detr", "unet"])
+def test_a_model_has_no_opaque_op_after_an_export_to_onnx_either(name):
+    graph = fusionviz.from_torch(*getattr(torch_modules, name)())
+    assert ([graph.op[each].label for each in graph.opaque_ops], wrong_outputs(graph)) == ([], [])
 
 
 def test_a_meta_module_has_familiar_names_a_causal_band_and_pytorch_s_macs():

@@ -22,7 +22,7 @@ def exported(graph, schedule=None, hardware=None):
 def outputs_of(model, values):
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     types = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(int64)": np.int64}
-    types |= {"tensor(bool)": bool, "tensor(int32)": np.int32}
+    types |= {"tensor(bool)": bool, "tensor(int32)": np.int32, "tensor(uint8)": np.uint8}
     feeds = {
         each.name: np.asarray(values[each.name]).astype(types[each.type]) for each in session.get_inputs()
     }

@@ -87,4 +87,35 @@ def mobilenet():
     return transformers.MobileNetV1Model(config), {"pixel_values": _image(64)}
 
 
+def detr():
+    backbone = transformers.ResNetConfig(
+        embedding_size=16, hidden_sizes=[32, 64], depths=[1, 1], out_indices=[2]
+    )
+    sides = {"layers": 1, "attention_heads": 4, "ffn_dim": 128}
+    both = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sides.items()}
+    config = transformers.DetrConfig(backbone_config=backbone, d_model=64, num_queries=10, **both)
+    return transformers.DetrForObjectDetection(config), {
+        "pixel_values": _image(),
+        "pixel_mask": torch.ones(2, 32, 32, dtype=torch.long),
+    }
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.GroupNorm(2, 8), nn.SiLU())
+        self.down = nn.Sequential(nn.MaxPool2d(2), nn.Conv2d(8, 16, 3, padding=1), nn.InstanceNorm2d(16))
+        self.middle = nn.Sequential(nn.Conv2d(16, 16, 3, 2, 1), nn.Upsample(scale_factor=2, mode="bilinear"))
+        self.up, self.last = nn.ConvTranspose2d(32, 8, 4, 2, 1), nn.Conv2d(16, 2, 1)
+
+    def forward(self, image):
+        fine = self.first(image)
+        coarse = self.down(fine)
+        return self.last(torch.cat([fine, self.up(torch.cat([coarse, self.middle(coarse)], 1))], 1))
+
+
+def unet():
+    return UNet(), {"image": _image()}
+
+
 MODULES = (mlp, convnet, encoder, llama, bert, gpt2, vit, t5, whisper, resnet, convnext, mobilenet)

@@ -84,7 +84,7 @@ def read_compilations(compilations: Sequence[Compilation], name: str) -> Project
         program = read_printed(function, {old.name: new for old, new in zip(given, inputs, strict=True)})
         program = program._replace(
             inputs=[each for each in inputs if each not in weights],
-            weights=[*weights, *program.weights],
+            weights=[*filter(weights.__contains__, inputs), *program.weights],
             warnings=[f"it holds {len(compilations)} graphs, and this is the largest"]
             * (len(compilations) > 1),
         )

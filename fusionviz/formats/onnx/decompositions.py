@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
+from typing import Any
 
 import onnx
 
-from fusionviz.formats.onnx.translate import OnnxNode, UnsupportedError
+from fusionviz.formats.onnx import image_ops
+from fusionviz.formats.onnx.translate import OnnxNode, UnsupportedError, window_attributes
 from fusionviz.formats.onnx.values import dtype_of
 from fusionviz.ir.tensor import Band
 from fusionviz.ops import composite
 from fusionviz.ops.attention import Masking, grouped_attention
 from fusionviz.ops.composite import Emitter
+from fusionviz.ops.einsum import einsum
+from fusionviz.ops.indexing import gather_at, gather_elements, own_positions
 
 Results = Sequence[str | None]
 """By position. None stands for a result that is translated as usual."""
@@ -24,9 +28,9 @@ def _attention(emit: Emitter, node: OnnxNode) -> Results:
     if not (query and key and value) or bool(past_key) != bool(past_value) or (past_key and key_counts):
         raise UnsupportedError
     if is_packed := len(node.shape) == 3:
-        query = _split_heads(emit, query, node.attrs["q_num_heads"], "query")
-        key = _split_heads(emit, key, node.attrs["kv_num_heads"], "key")
-        value = _split_heads(emit, value, node.attrs["kv_num_heads"], "value")
+        query = split_heads(emit, query, node.attrs["q_num_heads"], "query")
+        key = split_heads(emit, key, node.attrs["kv_num_heads"], "key")
+        value = split_heads(emit, value, node.attrs["kv_num_heads"], "value")
     if past_key and past_value:
         key = emit("concat", past_key, key, name="present_key", axis=2)
         value = emit("concat", past_value, value, name="present_value", axis=2)
@@ -47,15 +51,22 @@ def _attention(emit: Emitter, node: OnnxNode) -> Results:
         composite.reshaped(emit, stage, (*rows, emit.tensor(stage).shape[-1]), "heads")
         for stage in (stages.context, stages[node.attrs.get("qk_matmul_output_mode", 0)])
     )
-    if is_packed:
-        context = emit("transpose", context, name="context_rows", perm=_SWAP_HEADS_AND_POSITIONS)
-        context = emit("reshape", context, shape=[rows[0], rows[2], -1])
-    return context, key, value, inspected
+    return merged_heads(emit, context) if is_packed else context, key, value, inspected
 
 
-def _split_heads(emit: Emitter, source: str, heads: int, name: str) -> str:
+def split_heads(emit: Emitter, source: str, heads: int, name: str) -> str:
     split = emit("reshape", source, name=f"{name}_split", shape=[*emit.tensor(source).shape[:2], heads, -1])
     return emit("transpose", split, name=f"{name}_heads", perm=_SWAP_HEADS_AND_POSITIONS)
+
+
+def merged_heads(emit: Emitter, source: str) -> str:
+    """The inverse of `split_heads`. The heads may lie on two axes."""
+    batch, *_, length, size = emit.tensor(source).shape
+    heads = composite.reshaped(
+        emit, source, (batch, prod(emit.tensor(source).shape[1:-2]), length, size), "heads"
+    )
+    rows = emit("transpose", heads, name="context_rows", perm=_SWAP_HEADS_AND_POSITIONS)
+    return emit("reshape", rows, shape=[batch, length, -1])
 
 
 def _band(node: OnnxNode, past: int) -> Band | None:
@@ -132,6 +143,60 @@ def _norm_statistics(emit: Emitter, node: OnnxNode) -> Results:
     )
 
 
+def _group_norm(emit: Emitter, node: OnnxNode) -> Results:
+    x, *gains = node.inputs
+    return [composite.group_norm(emit, x, node.attrs["num_groups"], gains, node.attrs.get("epsilon", 1e-5))]
+
+
+def _rotary_embedding(emit: Emitter, node: OnnxNode) -> Results:
+    x, *tables = node.inputs[:3]
+    if is_packed := len(node.shape) == 3:
+        x = split_heads(emit, x, node.attrs["num_heads"], "input")
+    if places := node.input(3):
+        tables = [emit("gather", each, places, name="angles") for each in tables]
+    batch, length, half = emit.tensor(tables[0]).shape
+    cos, sin = (composite.reshaped(emit, each, (batch, 1, length, half), "by_head") for each in tables)
+    turned = composite.rotary_by_halves(emit, x, cos, sin, bool(node.attrs.get("interleaved")))
+    return [merged_heads(emit, turned) if is_packed else turned]
+
+
+def _gather_nd(emit: Emitter, node: OnnxNode) -> Results:
+    x, indices = node.inputs
+    *listed, axes = emit.tensor(indices).shape
+    columns = composite.split(emit, indices, -1, [1] * axes, ["column"] * axes) if axes > 1 else [indices]
+    places = [composite.reshaped(emit, each, tuple(listed), "indices") for each in columns]
+    batches = [own_positions(emit, listed, axis) for axis in range(node.attrs.get("batch_dims", 0))]
+    return [gather_at(emit, x, 0, [*batches, *places])]
+
+
+def _cumulative_sum(emit: Emitter, node: OnnxNode) -> Results:
+    (axis,) = node.setting("axis", 1) or []
+    return [emit("prefixsum", node.inputs[0], axis=axis, **node.pick("exclusive", "reverse"))]
+
+
+def _quantized_product(emit: Emitter, node: OnnxNode) -> Results:
+    """QLinearMatMul and QLinearConv: a product of integers, which is scaled and quantised again."""
+    x, x_scale, x_zero, weight, scale, zero, *result = node.inputs[:8]
+    if emit.tensor(x_scale).elements > 1:
+        raise UnsupportedError
+    integers: dict[str, Any] = {"zero_points": [0, 1], "name": "product", "dtype": "int32"}
+    if node.kind == "QLinearMatMul":
+        product = emit("matmul", x, weight, x_zero, zero, **integers)
+    else:
+        window = window_attributes(node, list(emit.tensor(weight).shape[2:])) | node.pick("group")
+        product, by_channel = (
+            emit("conv2d", x, weight, x_zero, zero, **window, **integers),
+            [-1] + [1] * len(node.shape[2:]),
+        )
+        scale = emit("reshape", scale, name="scales", shape=by_channel)
+        if bias := node.input(8):
+            product = emit(
+                "add", product, emit("reshape", bias, name="bias", shape=by_channel), name="biased"
+            )
+    scaled = emit("mul", product, x_scale, scale, name="scaled")
+    return [emit("quantize", scaled, *result, dtype=emit.tensor(result[1]).dtype)]
+
+
 DECOMPOSITIONS: dict[str, Callable[[Emitter, OnnxNode], Results]] = {
     "Attention": _attention,
     **dict.fromkeys(("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"), _loss),
@@ -139,4 +204,15 @@ DECOMPOSITIONS: dict[str, Callable[[Emitter, OnnxNode], Results]] = {
     **dict.fromkeys(("ScatterElements", "Scatter"), _scatter_elements),
     "ScatterND": _scatter_nd,
     "LayerNormalization": _norm_statistics,
+    "GroupNormalization": _group_norm,
+    "RotaryEmbedding": _rotary_embedding,
+    "Einsum": lambda emit, node: [einsum(emit, node.attrs["equation"], node.inputs)],
+    "GatherElements": lambda emit, node: [
+        gather_elements(emit, node.inputs[0], node.inputs[1], node.attrs.get("axis", 0))
+    ],
+    "GatherND": _gather_nd,
+    "CumSum": _cumulative_sum,
+    "ConvTranspose": image_ops.conv_transpose,
+    **dict.fromkeys(("Resize", "Upsample"), image_ops.resize),
+    **dict.fromkeys(("QLinearMatMul", "QLinearConv"), _quantized_product),
 }

@@ -14,7 +14,9 @@ import onnx
 from fusionviz.formats import masks
 from fusionviz.formats.onnx.constants import Constants
 from fusionviz.formats.onnx.decompositions import DECOMPOSITIONS
+from fusionviz.formats.onnx.opaque import RUNTIME_DOMAIN
 from fusionviz.formats.onnx.parts import NodeParts
+from fusionviz.formats.onnx.runtime_ops import RUNTIME_DECOMPOSITIONS
 from fusionviz.formats.onnx.subgraphs import inlined, taken_branch
 from fusionviz.formats.onnx.translate import OnnxNode, OpDraft, UnsupportedError, as_opaque, translate
 from fusionviz.formats.onnx.values import OnnxValues, dtype_of, is_standard, operands
@@ -128,7 +130,7 @@ class _Assembly:
 
     def __init__(self, values: OnnxValues, names: Mapping[str, str], decompose: bool) -> None:
         self._values, self._names = values, names
-        self._rules = DECOMPOSITIONS if decompose else {}
+        self._rules = {"": DECOMPOSITIONS, RUNTIME_DOMAIN: RUNTIME_DECOMPOSITIONS} if decompose else {}
         self._taken = {*values, *names.values()}
         self._specs: list[OpSpec] = []
         self._constants: dict[str, Tensor] = {}
@@ -146,11 +148,12 @@ class _Assembly:
 
     def _decomposed(self, node: OnnxNode, results: Mapping[int, str]) -> list[OpSpec]:
         """The ops of a composite node. There are none if it is not one, or if its operands do not suit it."""
-        if not results or node.kind not in self._rules or not is_standard(node.proto):
+        rule = self._rules.get("" if is_standard(node.proto) else node.proto.domain, {}).get(node.kind)
+        if not results or rule is None:
             return []
         parts = NodeParts(self._names[results[min(results)]], self._taken, partial(_tensor, self._values))
         try:
-            made = self._rules[node.kind](parts, node)
+            made = rule(parts, node)
             wanted = {name: source for position, name in results.items() if (source := made[position])}
             specs = parts.specs(wanted)
         except (*_MISFITS, ArithmeticError):

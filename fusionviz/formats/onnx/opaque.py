@@ -20,7 +20,7 @@ STANDARD_EQUIVALENTS = {"FusedConv": ("Conv", 3), "FusedGemm": ("Gemm", 3)}
 
 _AS_FIRST = """Gelu FastGelu BiasGelu QuickGelu BiasSoftmax BiasAdd BiasDropout GroupNorm RotaryEmbedding
 LayerNormalization SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization
-QuantizeLinear DequantizeLinear QLinearSigmoid QLinearLeakyRelu QLinearSoftmax GroupQueryAttention"""
+QuantizeLinear DequantizeLinear QLinearSigmoid QLinearLeakyRelu QLinearSoftmax"""
 _PRODUCTS = ("FusedMatMul", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
 
 
@@ -31,9 +31,11 @@ def runtime_shape(kind: str, shapes: OperandShapes, attrs: Attrs, result: int) -
             return shapes[0]
         if kind == "EmbedLayerNormalization" and result == 1:  # The mask's lengths.
             return shapes[0][:1]
+        if kind in ("GroupQueryAttention", "MultiHeadAttention"):
+            return _attention_shapes(kind, [*shapes, *[()] * 7], attrs)[result]
         if result:
             return None
-        if kind in _AS_FIRST.split() and (kind != "GroupQueryAttention" or shapes[1]):
+        if kind in _AS_FIRST.split():
             return shapes[0]
         if kind in _PRODUCTS and not (attrs.get("transBatchA") or attrs.get("transBatchB")):
             left, right = (
@@ -45,11 +47,22 @@ def runtime_shape(kind: str, shapes: OperandShapes, attrs: Attrs, result: int) -
             return (*shapes[0][:-1], int(attrs["N"]))
         if kind in ("Attention", "QAttention"):
             return (*shapes[0][:-1], int(attrs.get("qkv_hidden_sizes", [shapes[1][1] // 3])[-1]))
-        if kind == "MultiHeadAttention" and len(shapes[2]) == 3:
-            return (*shapes[0][:-1], shapes[2][-1])
         if kind == "EmbedLayerNormalization":
             return (*shapes[0], shapes[2][-1])
     return None
+
+
+def _attention_shapes(kind: str, shapes: OperandShapes, attrs: Attrs) -> list[Shape]:
+    """The result, and the keys and values with the new ones appended."""
+    (query, key, value), heads = shapes[:3], attrs["num_heads"]
+    key_heads, past = attrs.get("kv_num_heads", heads), shapes[3 if kind == "GroupQueryAttention" else 6]
+    size = query[4] if len(query) == 5 else query[2] // (heads if key else heads + 2 * key_heads)
+    value_size = value[2] // key_heads if len(value) == 3 else value[3] if value else size
+    keys = (key[2] if len(key) == 4 else (key or query)[1]) + (past[2] if past else 0)
+    return [
+        (*query[:2], heads * value_size),
+        *[(query[0], key_heads, keys, each) for each in (size, value_size)],
+    ]
 
 
 def macs_of(domain: str, kind: str, shapes: OperandShapes, attrs: Attrs, result: Shape) -> int:

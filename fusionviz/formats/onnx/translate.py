@@ -39,6 +39,10 @@ class OnnxNode:
         """Of the first operand."""
         return self.values[self.inputs[0]].shape
 
+    @property
+    def result_shape(self) -> Shape:
+        return self.values[self.proto.output[0]].shape
+
     def has_input(self, position: int) -> bool:
         return position < len(self.proto.input) and bool(self.proto.input[position])
 
@@ -111,7 +115,7 @@ def _elementwise(node: OnnxNode, kind: str) -> OpDraft:
 
 
 def _to_result_shape(node: OnnxNode, kind: str) -> OpDraft:
-    return OpDraft(kind, node.inputs[:1], {"shape": node.values[node.proto.output[0]].shape})
+    return OpDraft(kind, node.inputs[:1], {"shape": node.result_shape})
 
 
 def _transpose(node: OnnxNode, kind: str) -> OpDraft:
@@ -171,7 +175,7 @@ def _norm(node: OnnxNode, kind: str) -> OpDraft:
     return OpDraft(kind, node.inputs, {"axes": _from_axis(node, -1), **node.pick("epsilon")})
 
 
-def _window(node: OnnxNode, kernel: list[int]) -> dict[str, Any]:
+def window_attributes(node: OnnxNode, kernel: list[int]) -> dict[str, Any]:
     attrs = {"kernel_shape": kernel, **node.pick("strides", "dilations", "pads")}
     if (mode := node.attrs.get("auto_pad", "")).startswith("SAME"):
         ones = [1] * len(kernel)
@@ -195,7 +199,9 @@ def _zero_points(node: OnnxNode) -> dict[str, Any]:
 
 def _conv(node: OnnxNode, kind: str) -> OpDraft:
     kernel = list(node.values[node.inputs[1]].shape[2:])
-    return OpDraft(kind, node.inputs, _window(node, kernel) | node.pick("group") | _zero_points(node))
+    return OpDraft(
+        kind, node.inputs, window_attributes(node, kernel) | node.pick("group") | _zero_points(node)
+    )
 
 
 def _matmul(node: OnnxNode, kind: str) -> OpDraft:
@@ -204,7 +210,7 @@ def _matmul(node: OnnxNode, kind: str) -> OpDraft:
 
 def _pool(node: OnnxNode, kind: str) -> OpDraft:
     kernel = list(node.shape[2:]) if node.kind.startswith("Global") else node.attrs["kernel_shape"]
-    attrs = _window(node, kernel) | node.pick("ceil_mode", "count_include_pad")
+    attrs = window_attributes(node, kernel) | node.pick("ceil_mode", "count_include_pad")
     return OpDraft(kind, node.inputs, attrs)
 
 

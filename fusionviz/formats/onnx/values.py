@@ -327,6 +327,8 @@ class OnnxValues(dict[str, OnnxValue]):
         for at, name in enumerate(
             node.output if is_standard(node) or node.domain == opaque.RUNTIME_DOMAIN else ()
         ):
+            if at and _static_shape(self._declared.get(name, onnx.TypeProto.Tensor()), self._dims):
+                continue  # Only the model knows whether a cache grows, or has a fixed length.
             if (shape := opaque.runtime_shape(node.op_type, given, attrs, at)) is not None:
                 known[name] = helper.make_tensor_type_proto(element_type, shape).tensor_type
         if not known:

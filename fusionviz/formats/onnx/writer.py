@@ -346,5 +346,11 @@ _RULES: dict[str, Callable[..., str]] = {
     ),
     "gather": lambda write, table, indices: write("Gather", table, indices, axis=write.attrs["axis"]),
     "scatter": _scatter,
+    "prefixsum": lambda write, x: write(
+        "CumSum",
+        x,
+        write("Squeeze", write.integers([write.attrs["axis"]])),
+        **{name: int(write.attrs[name]) for name in ("exclusive", "reverse")},
+    ),
 }
 """The ops that are not elementwise. Any other is written as its ONNX namesake, or else as its formula."""

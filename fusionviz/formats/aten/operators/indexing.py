@@ -9,8 +9,7 @@ from fusionviz.formats.aten.emitter import AtenEmitter
 from fusionviz.formats.aten.operators.table import Translation, translates
 from fusionviz.formats.aten.operators.views import expanded, permute, sliced
 from fusionviz.ir.errors import GraphError
-from fusionviz.ir.tensor import Tensor
-from fusionviz.ops.composite import positions
+from fusionviz.ops.indexing import gather_at, gather_elements
 
 
 @translates("embedding")
@@ -25,14 +24,7 @@ def _index_select(emit: AtenEmitter, x: str, dim: int, index: str) -> str:
 
 @translates("gather")
 def _gather(emit: AtenEmitter, x: str, dim: int, index: str, sparse_grad: bool = False) -> str:
-    shape = emit.shape(index)
-    indices = [
-        index
-        if axis == emit.axis(x, dim)
-        else positions(emit, "positions", (extent, *[1] * len(shape[axis + 1 :])))
-        for axis, extent in enumerate(shape)
-    ]
-    return _index(emit, x, indices)
+    return gather_elements(emit, x, index, dim)
 
 
 def _indexed_axes(emit: AtenEmitter, indices: Sequence[str | None]) -> dict[int, str]:
@@ -44,28 +36,10 @@ def _indexed_axes(emit: AtenEmitter, indices: Sequence[str | None]) -> dict[int,
 
 @translates("index _unsafe_index")
 def _index(emit: AtenEmitter, x: str, indices: Sequence[str | None]) -> str:
-    """The indexed axes become one, along which a gather picks."""
     given = _indexed_axes(emit, indices)
-    first, extents = min(given), [emit.shape(x)[axis] for axis in given]
-    if len(given) == 1:
-        return emit("gather", x, given[first], axis=first)
-    if max(given) - first >= len(given):  # Axes that are not neighbours move to the front.
+    if max(given) - (first := min(given)) >= len(given):  # Axes that are not neighbours move to the front.
         x, first = permute(emit, x, sorted(range(len(emit.shape(x))), key=lambda axis: axis not in given)), 0
-    offsets = [
-        emit(
-            "mul",
-            emit("mod", index, emit.constant(_count(extent))),
-            emit.constant(_count(prod(extents[at + 1 :]))),
-        )
-        for at, (index, extent) in enumerate(zip(given.values(), extents, strict=True))
-    ]
-    shape = emit.shape(x)
-    flat = emit.reshape(x, [*shape[:first], prod(extents), *shape[first + len(given) :]])
-    return emit("gather", flat, emit("add", *offsets, name="offset"), axis=first)
-
-
-def _count(value: int) -> Tensor:
-    return Tensor("count", (), "int64", values=(value,))
+    return gather_at(emit, x, first, list(given.values()))
 
 
 @translates("index_put _unsafe_index_put")

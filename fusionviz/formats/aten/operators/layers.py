@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from fusionviz.formats.aten.emitter import AtenEmitter
 from fusionviz.formats.aten.operators.table import Translation, translates
-from fusionviz.formats.aten.operators.views import repeated
 from fusionviz.ir.errors import GraphError
 from fusionviz.ir.tensor import Band
+from fusionviz.ops import resampling
 from fusionviz.ops.attention import Masking, grouped_attention
+from fusionviz.ops.einsum import einsum
 
 Sides = Sequence[int]
 """One number for every spatial axis, or one for each."""
@@ -40,6 +43,11 @@ def _add_matmul(
 @translates("linear")
 def _linear(emit: AtenEmitter, x: str, weight: str, bias: str | None = None) -> str:
     return emit.typed("matmul", x, weight, *filter(None, [bias]), transpose_b=True)
+
+
+@translates("einsum")
+def _einsum(emit: AtenEmitter, equation: str, tensors: Sequence[str], path: object = None) -> str:
+    return einsum(emit, equation, tensors)
 
 
 @translates("outer")
@@ -130,6 +138,25 @@ def _convolve(
     return emit.typed("conv2d", x, weight, *filter(None, [bias]), group=groups, **window)
 
 
+@translates("conv_transpose1d conv_transpose2d conv_transpose3d")
+def _conv_transpose(
+    emit: AtenEmitter,
+    x: str,
+    weight: str,
+    bias: str | None = None,
+    stride: Sides = (1,),
+    padding: Sides = (0,),
+    output_padding: Sides = (0,),
+    groups: int = 1,
+    dilation: Sides = (1,),
+) -> str:
+    image = emit.result.shape[2:]
+    strides, crops, dilations = (_each_axis(sides, len(image)) for sides in (stride, padding, dilation))
+    return resampling.transposed_convolution(
+        emit, x, weight, bias, image, strides=strides, crops=crops, dilations=dilations, groups=groups
+    )
+
+
 @translates("convolution _convolution")
 def _convolution(
     emit: AtenEmitter,
@@ -145,7 +172,7 @@ def _convolution(
     *_: object,
 ) -> str:
     if transposed:
-        raise GraphError("it is transposed")
+        return _conv_transpose(emit, x, weight, bias, stride, padding, output_padding, groups, dilation)
     return _convolve(emit, x, weight, bias, stride, padding, dilation, groups)
 
 
@@ -223,5 +250,37 @@ translates("adaptive_max_pool1d adaptive_max_pool2d")(_adaptive(_max_pool))
 
 
 @translates("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
-def _upsample(emit: AtenEmitter, x: str, *_: object) -> str:
-    return repeated(emit, x, _ratios(emit.result.shape, emit.shape(x)), each_element=True)
+def _upsample_nearest(emit: AtenEmitter, x: str, size: object, *scales: Sides | float | None) -> str:
+    steps = _steps(emit, x, scales).items()
+    taps = {
+        axis: resampling.nearest_taps(np.floor(np.arange(emit.result.shape[axis]) * step))
+        for axis, step in steps
+    }
+    return resampling.resample(emit, x, taps)
+
+
+def _interpolation(is_cubic: bool) -> Translation:
+    def translate(
+        emit: AtenEmitter, x: str, size: object, align_corners: bool, *scales: Sides | float | None
+    ) -> str:
+        taps = {}
+        for axis, step in _steps(emit, x, scales).items():
+            before, after = emit.shape(x)[axis], emit.result.shape[axis]
+            places = (
+                np.linspace(0, before - 1, after) if align_corners else (np.arange(after) + 0.5) * step - 0.5
+            )
+            taps[axis] = resampling.cubic_taps(places) if is_cubic else resampling.linear_taps(places)
+        return resampling.resample(emit, x, taps)
+
+    return translate
+
+
+def _steps(emit: AtenEmitter, x: str, scales: Sequence[Any]) -> dict[int, float]:
+    """For each spatial axis, how far the input moves from one result to the next."""
+    given = dict(enumerate(scales[0] if scales and isinstance(scales[0], list) else scales, 2))
+    sizes = list(enumerate(zip(emit.shape(x), emit.result.shape, strict=True)))[2:]
+    return {axis: 1 / given[axis] if given.get(axis) else before / after for axis, (before, after) in sizes}
+
+
+translates("upsample_linear1d upsample_bilinear2d upsample_trilinear3d")(_interpolation(is_cubic=False))
+translates("upsample_bicubic2d")(_interpolation(is_cubic=True))

@@ -92,9 +92,7 @@ def _variance(
 
 @translates("cumsum")
 def _cumulative_sum(emit: AtenEmitter, x: str, dim: int) -> str:
-    if x not in emit.known:
-        raise GraphError("its input is no constant")
-    return emit.array(np.cumsum(emit.known[x], dim))
+    return emit.typed("prefixsum", x, axis=dim)
 
 
 @translates("diff")
@@ -175,11 +173,27 @@ def _group_norm(
     eps: float = 1e-5,
     *_: object,
 ) -> str:
-    batch, channels, *image = emit.shape(x)
-    grouped = emit.reshape(x, [batch, groups, channels // groups, prod(image)])
-    given = [emit.reshape(each, [groups, channels // groups, 1]) if each else 1 for each in (weight, bias)]
-    operands = given if bias else given[:1] if weight else []
-    return emit.reshape(emit.typed("layernorm", grouped, *operands, axes=[2, 3], epsilon=eps), emit.shape(x))
+    if bias and not weight:
+        raise GraphError("it has a bias, but no weight")
+    return composite.group_norm(emit, x, groups, list(filter(None, (weight, bias))), eps)
+
+
+@translates("instance_norm")
+def _instance_norm(
+    emit: AtenEmitter,
+    x: str,
+    weight: str,
+    bias: str,
+    mean: str,
+    variance: str,
+    from_input: bool,
+    momentum: float,
+    eps: float,
+    *_: object,
+) -> str:
+    if from_input:
+        return _group_norm(emit, x, emit.shape(x)[1], weight, bias, eps)
+    return _batch_norm(emit, x, weight, bias, mean, variance, False, momentum, eps)[0]
 
 
 @translates("native_group_norm")
