@@ -46,7 +46,9 @@ def misses(
                 steps = ceil_div(steps, isqrt(hardware.cores))
             times = times * (steps - (steps - 1) * minimum(room / (spans[loop_id] + 1e-9), 1))
         # Halos and other buffers of the tensor overlap what was read just before, so they hit the cache.
-        first = minimum(once * _unmasked(load.region, context), unread[load.tensor])
+        first = minimum(
+            once * _unmasked(load.region, context) if context.live_blocks else once, unread[load.tensor]
+        )
         unread[load.tensor] = unread[load.tensor] - first
         missed.append(first + once * (times - 1))
         if hardware.runs_thread_blocks and (earlier := last.get(load.tensor)):

@@ -92,7 +92,7 @@ def loop_demands(traffic: Traffic, hardware: Hardware) -> list[LoopDemand]:
 
 
 def _add_transfers(demand: LoopDemand, loop: LoopTraffic, traffic: Traffic, hardware: Hardware) -> None:
-    body = traffic.body
+    body, has_op_costs = traffic.body, bool(hardware.op_costs)
     for transfer in loop.transfers:
         index, _, slow, core, is_store = transfer
         if hardware.runs_thread_blocks:
@@ -106,7 +106,7 @@ def _add_transfers(demand: LoopDemand, loop: LoopTraffic, traffic: Traffic, hard
             slow, core = slow * factor, core * factor
             if is_store and demand.chain:
                 demand.epilogue_bytes = demand.epilogue_bytes + slow
-        if hardware.op_costs:
+        if has_op_costs:
             # A tensor moves at the bandwidth of the op that stores it, or of the slowest op that reads it.
             movers = [index] if index < len(body.ops) else body.readers[index]
             speed = min(hardware.op_cost(body.ops[op]).bandwidth_factor for op in movers)

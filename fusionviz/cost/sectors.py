@@ -16,6 +16,10 @@ def sector_factor(transfer: Transfer, body: KernelBody) -> Num:
     region, tensor = transfer.region, body.tensors[transfer.tensor]
     if region is None or region.share_of is not None:
         return 1
+    if not region.gathered and region.spans:  # Most often, the last axis alone fills whole sectors.
+        bits = region.spans[-1].longest(region.nest) * DTYPE_BITS[tensor.dtype]
+        if type(bits) is int and bits % (8 * SECTOR_BYTES) == 0:
+            return 1
     run: Num = 1
     is_whole: Num = True
     for span, extent in zip(reversed(region.spans), reversed(tensor.shape), strict=False):

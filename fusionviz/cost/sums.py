@@ -9,7 +9,10 @@ from fusionviz.tiling.regions import Loop, LoopContext, Nest, Region, Span
 
 
 def fills(context: LoopContext, nest: Nest) -> Num:
-    return _live(context, prod([loop.steps for loop in nest.values()], start=context.one), nest, ())
+    total = context.one
+    for loop in nest.values():
+        total = total * loop.steps
+    return _live(context, total, nest, ())
 
 
 def elements(context: LoopContext, region: Region) -> Num:
@@ -19,7 +22,10 @@ def elements(context: LoopContext, region: Region) -> Num:
 
 def largest(region: Region) -> Num:
     """The elements of the largest refill."""
-    return prod([span.longest(region.nest) for span in region.spans])
+    total: Num = 1
+    for span in region.spans:
+        total = total * span.longest(region.nest)
+    return total
 
 
 def padded_elements(context: LoopContext, region: Region, groups: Sequence[tuple[Sequence[int], int]]) -> Num:
@@ -29,12 +35,16 @@ def padded_elements(context: LoopContext, region: Region, groups: Sequence[tuple
     for axes, multiple in groups:
         if multiple == 1:
             continue
+        rounded += axes
+        if len(axes) == 1 and (span := region.spans[axes[0]]).is_partition:
+            full, ragged = divmod(span.ceiling - span.floor, span.stride)
+            total = total * (full * round_up(span.stride, multiple) + round_up(ragged, multiple))
+            continue
         sizes: list[tuple[Num, Num]] = [(1, context.one)]
         for axis in axes:
             lengths = list(_lengths(context, region.spans[axis], region.nest))
             sizes = [(size * length, times * more) for size, times in sizes for length, more in lengths]
         total = total * sum(round_up(size, multiple) * times for size, times in sizes)
-        rounded += axes
     rest = [span for axis, span in enumerate(region.spans) if axis not in rounded]
     total = total * _sum_over(context, region.nest, rest, [region.spans[axis] for axis in rounded])
     return _live(context, total, region.nest, region.spans)

@@ -37,6 +37,8 @@ class LoopTiming:
             # Each core has its own port to the cache, so idle cores leave part of its bandwidth unused.
             bandwidth = hardware.cache_bandwidth * hardware.memory_efficiency
             self.cache = demand.core_bytes / (bandwidth * demand.occupancy)
+        if hardware.saturating_share and hardware.runs_thread_blocks:
+            self.slow = self.slow * maximum(hardware.saturating_share / demand.occupancy, 1)
         self.memory: Num = maximum(self.slow, self.cache)
         self.start: Num = 0.0
         """The latency that nothing hides, before the first tiles have their data and after the last."""
@@ -54,15 +56,16 @@ class LoopTiming:
         self.start = (demand.is_first + demand.follows_split + demand.chain) * latency
         self.matrix, around_tiles = _matrix_time(demand, hardware), 0.0
         if type(demand.chain) is not int or demand.chain:  # A fit passes arrays here too.
-            prologue = minimum(demand.chain, 1) * (latency + (demand.chain - 1) * hardware.chain_latency)
+            prologues = minimum(demand.chain, 1) * latency * (demand.waves - 1)
+            handovers = maximum(demand.chain - 1, 0) * hardware.chain_latency * demand.waves
             epilogues = hardware.exposed_stores * demand.epilogue_bytes / hardware.reached_bandwidth
-            around_tiles = prologue * (demand.waves - 1) + epilogues
+            around_tiles = prologues + handovers + epilogues
         exponentials, activations = demand.exponential_time / occupancy, demand.activation_time / occupancy
         arithmetic = self.matrix + self.vector + demand.step_time / occupancy
-        compute = _overlapped(arithmetic, exponentials, hardware) + around_tiles
+        compute = _contending(arithmetic, exponentials, hardware) + around_tiles
         rows = demand.row_time * hardware.row_cost / occupancy
         self.waiting = latency * (demand.rounds * (1 + (demand.loads - 1) / _LOADS_IN_FLIGHT) - 1)
-        working = maximum(_overlapped(compute, self.slow, hardware) + activations, rows)
+        working = maximum(_contending(compute, self.slow, hardware) + activations, rows)
         self.total = self.start + maximum(maximum(working, self.cache), self.waiting)
         self.compute = maximum(compute + activations, rows)
         self.vector = maximum(maximum(self.vector, exponentials) + activations, rows)
@@ -78,6 +81,12 @@ def _matrix_time(demand: LoopDemand, hardware: Hardware) -> Num:
     )
     on_cores = maximum(demand.matrix_time + operand_time, padded_time) + demand.barrier_time
     return maximum(on_cores / demand.occupancy, demand.matrix_time / hardware.compute_efficiency)
+
+
+def _contending(first: Num, second: Num, hardware: Hardware) -> Num:
+    """Two kinds of work get in each other's way most when they are equally long."""
+    longer, shorter = maximum(first, second), minimum(first, second)
+    return longer + (1 - hardware.overlap) * shorter * shorter / (longer + 1e-300)
 
 
 def _overlapped(first: Num, second: Num, hardware: Hardware) -> Num:
@@ -112,8 +121,10 @@ class KernelTiming:
 
     @property
     def memory_time(self) -> Num:
-        slow, waiting = sum([loop.slow for loop in self.loops]), sum([loop.waiting for loop in self.loops])
-        return maximum(maximum(slow, waiting), self.cache_time)
+        slow = sum([loop.slow for loop in self.loops])
+        if self._hardware.cache_bandwidth is None:
+            return maximum(slow, sum([loop.waiting for loop in self.loops]))
+        return maximum(slow, self.cache_time)
 
     @property
     def core_bytes(self) -> Num:

@@ -6,7 +6,7 @@ does not depend on how other ops are grouped, and a search can add up the prices
 
 from bisect import bisect_left
 from collections.abc import Collection
-from itertools import accumulate
+from functools import lru_cache
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
@@ -37,21 +37,21 @@ class WarmCache:
         self._storage = {name: name for name in graph.tensor}
         self._touches: dict[str, list[int]] = {}
         """By storage, the positions of the ops that write or read all of it."""
-        passing, whole = [], _computed_whole(graph)
+        self._passed = [0]
+        """Before each op, the bytes that pass through the cache however the ops are fused."""
+        passed, whole = 0, _computed_whole(graph)
         updates = set(surely_in_place(graph, Kernel(tuple(graph.op))))  # They write only their new part.
         for at, op in enumerate(graph.ops):
             touched: set[str] = set()
             if op.is_free_reshape:
                 self._storage[op.name] = self._storage[op.inputs[0]]
             elif op.name not in updates:
-                read = _read_whole(op) if op.name in whole else ()
-                touched = {op.name, *[self._storage[name] for name in read]}
+                touched = {op.name, *map(self._storage.__getitem__, whole.get(op.name, ()))}
             for name in touched:
                 self._touches.setdefault(name, []).append(at)
-            unfusable = [name for name in touched if name not in graph.op or name in graph.output_set]
-            passing.append(sum([graph.tensor[name].nbytes for name in unfusable]))
-        self._passed = list(accumulate(passing, initial=0))
-        """Before each op, the bytes that pass through the cache however the ops are fused."""
+                if name not in graph.op or name in graph.output_set:
+                    passed += graph.tensor[name].nbytes
+            self._passed.append(passed)
 
     def shares(self, ops: Collection[str], room: int) -> dict[str, float]:
         """The warm share of each tensor that a kernel reads from outside. Cold ones are left out."""
@@ -65,25 +65,29 @@ class WarmCache:
                 touches = self._touches.get(storage, ())
                 if before := bisect_left(touches, first):
                     since = self._passed[first] - self._passed[touches[before - 1] + 1]
-                    if steps := int(_STEPS * warm_share(graph.tensor[name].nbytes, room, since)):
-                        shares[name] = steps / _STEPS
+                    if share := _rounded_share(graph.tensor[name].nbytes, room, since):
+                        shares[name] = share
         return shares
+
+
+@lru_cache(maxsize=4096)
+def _rounded_share(nbytes: int, room: int, since: int) -> float:
+    return int(_STEPS * warm_share(nbytes, room, since)) / _STEPS
 
 
 def _read_whole(op: Op) -> tuple[str, ...]:
     """The operands of which the op's whole result is sure to need every element."""
-    if op.family in (Family.VIEW, Family.LOOKUP) and op.kind not in ("reshape", "transpose"):
+    if (family := op.family) in (Family.VIEW, Family.LOOKUP) and op.kind not in ("reshape", "transpose"):
         return ()
-    skips = op.family is Family.WINDOW and any(stride > 1 for stride in op.attrs.get("strides", ()))
+    skips = family is Family.WINDOW and any(stride > 1 for stride in op.attrs.get("strides", ()))
     return op.inputs[1:] if skips else op.inputs
 
 
-def _computed_whole(graph: Graph) -> set[str]:
-    """The ops of which every schedule computes every element."""
-    whole = set(graph.outputs)
+def _computed_whole(graph: Graph) -> dict[str, tuple[str, ...]]:
+    """The ops of which every schedule computes every element, each with the operands that it reads whole."""
+    needed, whole = set(graph.outputs), {}
     for op in reversed(graph.ops):
-        if op.result.elements and (op.name in whole or not graph.readers[op.name]):
-            whole.update((op.name, *_read_whole(op)))
-        else:
-            whole.discard(op.name)
+        if op.result.elements and (op.name in needed or not graph.readers[op.name]):
+            whole[op.name] = _read_whole(op)
+            needed.update(whole[op.name])
     return whole

@@ -28,6 +28,7 @@ _EVERYWHERE = (
 )
 _ON_A_GPU = (
     Constant("memory_latency", 0.15),
+    Constant("saturating_share", 0.3, most=1),
     Constant("half_rate_tile", 0.15),
     Constant("batched_rows", 0.15, most=128),  # No library's tiles are taller.
     Constant("exposed_stores", 0.15, most=1),

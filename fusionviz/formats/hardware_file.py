@@ -78,6 +78,7 @@ class HardwareFile(Record):
     pipeline_stages: Whole = 1
     exponential_rate: Number | None = None
     memory_latency: Number = 0
+    saturating_share: Number = 0
     half_rate_tile: Number = 0
     batched_rows: Number = 0
     barrier_cost: Number = 0

@@ -154,6 +154,8 @@ class Hardware:
     """Exponentials a cycle. None means that they cost only their flops."""
     memory_latency: float = 0
     """The cycles from a load's issue to its data."""
+    saturating_share: float = 0
+    """The share of the cores that must be busy to draw all of slow memory's bandwidth."""
     half_rate_tile: float = 0
     """The side of the square tile that reaches half the matrix rate."""
     batched_rows: float = 0
@@ -163,7 +165,7 @@ class Hardware:
     exposed_stores: float = 0
     """The share of the time to store a contraction's result in which the matrix units stand still."""
     chain_latency: float = 0
-    """The cycles that each further contraction of a chain adds between one tile and a core's next."""
+    """The cycles that each further contraction of a chain adds to the arithmetic of a tile."""
     row_cost: float = 0
     """A softmax or norm of loaded rows takes at least the time of this many vector flops an element."""
     slow_mem_capacity: int | None = None
@@ -183,7 +185,8 @@ class Hardware:
         for name in ("memory_latency", "half_rate_tile", "batched_rows", "chain_latency", "row_cost"):
             _check(name, getattr(self, name), 0)
         _check("barrier_cost", self.barrier_cost, 0)
-        _check("exposed_stores", self.exposed_stores, 0, 1)
+        for name in ("exposed_stores", "saturating_share"):
+            _check(name, getattr(self, name), 0, 1)
         for name in ("compute_efficiency", "memory_efficiency"):
             _check(name, getattr(self, name), _SMALLEST, 1)
         _check("overlap", self.overlap, 0, 1)

@@ -4,20 +4,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 Num = Any
 """An integer, or an array with one element for each tile candidate."""
 
 
+_ONE_LIVE = np.broadcast_to(True, 1)
+"""Read-only, since a single tile follows every branch."""
+
+
 def minimum(a: Num, b: Num) -> Num:
-    if type(a) is np.ndarray or type(b) is np.ndarray:
+    if type(a) is ndarray or type(b) is ndarray:
         return np.minimum(a, b)
     return a if a < b else b
 
 
 def maximum(a: Num, b: Num) -> Num:
-    if type(a) is np.ndarray or type(b) is np.ndarray:
+    if type(a) is ndarray or type(b) is ndarray:
         return np.maximum(a, b)
     return a if a > b else b
 
@@ -27,7 +32,7 @@ def ceil_div(a: Num, b: Num) -> Num:
 
 
 def nearest(a: Num) -> Num:
-    return np.rint(a) if type(a) is np.ndarray else round(a)
+    return np.rint(a) if type(a) is ndarray else round(a)
 
 
 def round_up(a: Num, multiple: int) -> Num:
@@ -36,11 +41,11 @@ def round_up(a: Num, multiple: int) -> Num:
 
 def tabulated(function: Callable[..., Sequence[int]], *numbers: Num) -> Sequence[Num]:
     """A function of plain integers. In a batch, it is called once for each set of arguments that occurs."""
-    if not any(type(each) is np.ndarray for each in numbers):
+    if not any(type(each) is ndarray for each in numbers):
         return function(*numbers)
     columns = np.broadcast_arrays(*numbers)
     codes: Num = 0
-    for column in (each for each in numbers if type(each) is np.ndarray):
+    for column in (each for each in numbers if type(each) is ndarray):
         codes = codes * len(column) + np.unique(column, return_inverse=True)[1]
     _, firsts, inverse = np.unique(codes, return_index=True, return_inverse=True)
     values = [function(*[int(column[first]) for column in columns]) for first in firsts]
@@ -55,16 +60,16 @@ class Batch:
     """
 
     def __init__(self, count: int | None = None) -> None:
-        self.live: NDArray[np.bool_] = np.ones(count or 1, dtype=bool)
+        self.live: NDArray[np.bool_] = _ONE_LIVE if count is None else np.ones(count or 1, dtype=bool)
         self.one: Num = 1 if count is None else 1.0
         """Products start from this. They can pass 2^63, so a batch holds them as floats."""
 
     def holds(self, condition: Any) -> bool:
-        if type(condition) is not np.ndarray:
+        if type(condition) is not ndarray:
             return bool(condition)
         answer = bool(condition[0])
         self.live &= condition if answer else ~condition
         return answer
 
     def largest(self, value: Num) -> int:
-        return int(value[self.live].max() if type(value) is np.ndarray else value)
+        return int(value[self.live].max() if type(value) is ndarray else value)

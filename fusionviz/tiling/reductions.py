@@ -25,9 +25,10 @@ class Reductions:
         self.extents: dict[int, Shape] = {}
         """For each op that reduces, the extents of the axes that a depth can slice."""
         for index, (index_map, _) in enumerate(self._body.accesses):
-            shape = self._body.tensors[index].shape
-            rows = tuple([shape[axis] for axis in sorted(index_map.normalized)])
-            if extents := rows or index_map.reductions[: index_map.tiled]:
+            if index_map.normalized:
+                shape = self._body.tensors[index].shape
+                self.extents[index] = tuple([shape[axis] for axis in sorted(index_map.normalized)])
+            elif extents := index_map.reductions[: index_map.tiled]:
                 self.extents[index] = extents
 
     @cached_property

@@ -115,8 +115,13 @@ class Region(NamedTuple):
     @property
     def moving(self) -> set[LoopId]:
         """The loops whose steps move the region."""
-        outer = [loop_id for span in self.spans for loop_id, _ in span.outer]
-        return {span.loop_id for span in self.spans if span.loop_id}.union(outer)
+        loops = set()
+        for span in self.spans:
+            if span.loop_id:
+                loops.add(span.loop_id)
+            for loop_id, _ in span.outer:
+                loops.add(loop_id)
+        return loops
 
 
 def whole(shape: Shape) -> tuple[Span, ...]:

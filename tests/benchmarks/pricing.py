@@ -7,6 +7,7 @@ from time import perf_counter
 from fusionviz import Kernel, Schedule
 from fusionviz.cost.model import TileModel
 from fusionviz.generate import generate
+from fusionviz.ir.presets import preset
 from tests.support.graphs import graph_of
 
 
@@ -16,13 +17,13 @@ def milliseconds(action, *arguments):
     return 1000 * (perf_counter() - start)
 
 
-def _all_different():
+def _all_different(device):
     weights = {f"w{index}": (200 + index, 201 + index) for index in range(1000)}
     graph = graph_of(
         {"n0": (256, 200)}, *(f"n{i + 1} matmul n{i} w{i}" for i in range(1000)), weights=weights
     )
     schedule = Schedule(tuple(Kernel((name,), 128) for name in graph.op))
-    return median(milliseconds(TileModel(graph, graph.machine()).price, schedule) for _ in range(5))
+    return median(milliseconds(TileModel(graph, preset(device)).price, schedule) for _ in range(5))
 
 
 def measure():
@@ -41,5 +42,6 @@ def measure():
         automatic.append(milliseconds(TileModel(graph, graph.hardware).price, untiled))
     yield f"Price a transformer of {len(graph.ops):,} ops with given tiles", median(fresh), 100, "ms"
     yield "The same after one edit", median(edited), 10, "ms"
-    yield "Price 1,000 matmuls, no two alike", _all_different(), 100, "ms"
+    for device in ("generic-gpu", "h100"):
+        yield f"Price 1,000 matmuls, no two alike, on {device}", _all_different(device), 100, "ms"
     yield "Price the transformer with automatic tiles", median(automatic), None, "ms"

@@ -161,11 +161,22 @@ def test_the_last_wave_waits_for_the_longest_tile_under_a_causal_mask():
     assert only(graph, (32, 32), 32, **ONLY_MATRIX_TIME).latency == about(2 * block * 2)
 
 
-def test_a_chain_of_matmuls_starts_later():
+def test_a_chain_of_matmuls_starts_later_and_hands_over_in_each_tile():
     graph = graph_of({"x": (64, 32), "v": (32, 32), "w": (32, 32)}, "h matmul x v", "y matmul h w")
-    assert only(graph, (32, 32), chain_latency=30, **ONLY_LATENCY).latency == about(100 + 2 * 100)
+    assert only(graph, (32, 32), chain_latency=30, **ONLY_LATENCY).latency == about(3 * 100 + 30)
     # With two tiles for each core, the second has a prologue.
-    assert only(graph, (16, 32), chain_latency=30, **ONLY_LATENCY).latency == about(100 + 2 * 100 + 100 + 30)
+    assert only(graph, (16, 32), chain_latency=30, **ONLY_LATENCY).latency == about(4 * 100 + 2 * 30)
+
+
+@pytest.mark.parametrize(("share", "slowdown"), [(0.5, 1), (0.75, 1.5), (1, 2)])
+def test_one_busy_core_of_two_draws_only_part_of_the_bandwidth(share, slowdown):
+    assert only(RELU, (64, 64), saturating_share=share, **NO_COMPUTE_TIME).latency == about(8192 * slowdown)
+
+
+@pytest.mark.parametrize(("vector_rate", "exposed"), [(0.5, 4096), (1, 1024), (2, 256)])
+def test_arithmetic_and_traffic_contend_most_when_they_are_equally_long(vector_rate, exposed):
+    """The traffic takes 8,192 cycles, and the arithmetic all, half or a quarter of that."""
+    assert only(RELU, (32, 64), overlap=0.5, vector_rate=vector_rate).latency == about(8192 + exposed)
 
 
 def test_a_softmaxs_exponentials_overlap_its_traffic_and_an_activations_do_not():

@@ -269,7 +269,7 @@ def test_modes_follow_to_the_next_preset_and_are_saved_with_the_weights_type(vis
     back = Visitor(server(tmp_path / "data"))
     assert "h100 (eager launches, TF32) · float16 · int4 weights" in back.text("header")
     assert back.latency == pytest.approx(3 * 8000)  # Three small kernels each wait 8 µs for the host.
-    assert "on tpu-v5e " in back.do("device", name="tpu-v5e").text("totals")
+    assert "on tpu-v5e, never measured" in back.do("device", name="tpu-v5e").text("totals")
 
 
 def test_a_project_keeps_its_figures_and_is_offered_the_corrected_preset(visitor):

@@ -33,8 +33,8 @@ def checked_bounds(device):
             if bound in {"cache", "slow memory"}:
                 # The kernel stands under the sloping part of that memory's roof.
                 (left, ridge), (bottom, _) = lines[bound].x, lines[bound].y
-                # Idle cores leave their ports to the cache unused, which moves the cache's ridge right.
-                busy = cost.kernels[index].demands[0].occupancy if bound == "cache" else 1
+                # Idle cores leave bandwidth unused, which moves the ridge to the right.
+                busy = cost.kernels[index].demands[0].occupancy
                 assert x * busy <= ridge and y <= x * bottom / left * (1 + 1e-9)
             assert f"is bound by {bound}<" in note
             said.add(bound)
