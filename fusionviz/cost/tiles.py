@@ -152,6 +152,7 @@ def _likely_scores(
         for split in (0, 1)
         for is_whole in (1, last == 1)
     ]
+    usual.append((0, 0, *usual[0][2:]))  # Where shared memory is small, only short steps fit.
     descend(points, [start[: len(points[0])] for start in usual], rank)
     return scores.reshape(-1, len(_SCORES))
 

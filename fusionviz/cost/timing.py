@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import reduce
+from math import log, log1p
 
 from fusionviz.cost.demand import LoopDemand, loop_demands
 from fusionviz.cost.traffic import Traffic
@@ -49,7 +50,7 @@ class LoopTiming:
         else:
             self.matrix: Num = demand.matrix_time / busy
             self.compute: Num = self.matrix + self.vector + demand.step_time / demand.occupancy
-            self.total: Num = _overlapped(self.compute, self.memory, hardware)
+            self.total: Num = overlapped(self.compute, self.memory, hardware)
 
     def _time_thread_blocks(self, demand: LoopDemand, hardware: Hardware) -> None:
         latency, occupancy = hardware.memory_latency, demand.occupancy
@@ -62,10 +63,10 @@ class LoopTiming:
             around_tiles = prologues + handovers + epilogues
         exponentials, activations = demand.exponential_time / occupancy, demand.activation_time / occupancy
         arithmetic = self.matrix + self.vector + demand.step_time / occupancy
-        compute = _contending(arithmetic, exponentials, hardware) + around_tiles
+        compute = overlapped(arithmetic, exponentials, hardware) + around_tiles
         rows = demand.row_time * hardware.row_cost / occupancy
         self.waiting = latency * (demand.rounds * (1 + (demand.loads - 1) / _LOADS_IN_FLIGHT) - 1)
-        working = maximum(_contending(compute, self.slow, hardware) + activations, rows)
+        working = maximum(overlapped(compute, self.slow, hardware) + activations, rows)
         self.total = self.start + maximum(maximum(working, self.cache), self.waiting)
         self.compute = maximum(compute + activations, rows)
         self.vector = maximum(maximum(self.vector, exponentials) + activations, rows)
@@ -83,15 +84,16 @@ def _matrix_time(demand: LoopDemand, hardware: Hardware) -> Num:
     return maximum(on_cores / demand.occupancy, demand.matrix_time / hardware.compute_efficiency)
 
 
-def _contending(first: Num, second: Num, hardware: Hardware) -> Num:
-    """Two kinds of work get in each other's way most when they are equally long."""
-    longer, shorter = maximum(first, second), minimum(first, second)
-    return longer + (1 - hardware.overlap) * shorter * shorter / (longer + 1e-300)
-
-
-def _overlapped(first: Num, second: Num, hardware: Hardware) -> Num:
+def overlapped(first: Num, second: Num, hardware: Hardware) -> Num:
+    """The time of two kinds of work together. It is a norm, so doing them in pieces is never faster."""
     longer = maximum(first, second)
-    return longer + (1 - hardware.overlap) * minimum(first, second) if hardware.overlap < 1 else longer
+    if hardware.overlap == 1:
+        return longer
+    if not hardware.runs_thread_blocks:
+        return longer + (1 - hardware.overlap) * minimum(first, second)
+    # On a GPU, `overlap` holds for equal times, and a much shorter one is hidden almost entirely.
+    power = log(2) / log1p(1 - hardware.overlap)
+    return longer * (1 + (minimum(first, second) / (longer + 1e-300)) ** power) ** (1 / power)
 
 
 def launch_overhead(ops: Iterable[Op], hardware: Hardware) -> float:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,7 +97,11 @@ class _Problem:
     @property
     def hardware(self) -> Hardware:
         values = self._start * np.exp(self._unknowns[: len(self._start)])
-        return with_constants(self._base, self._constants, [float(f"{value:.3g}") for value in values])
+        limited = with_constants(self._base, self._constants, values)
+        rounded: dict[str, Any] = {
+            each.field: float(f"{getattr(limited, each.field):.3g}") for each in self._constants
+        }
+        return replace(limited, **rounded)
 
     @property
     def offsets(self) -> _Floats:

@@ -50,8 +50,10 @@ def with_constants(hardware: Hardware, constants: Iterable[Constant], values: It
     if "stream_launch_cost" in changes:  # A graph exists to make launches cheaper, so it is never dearer.
         changes["stream_launch_cost"] = max(changes["stream_launch_cost"], in_graph)
     if "chain_latency" in changes:
-        # A matmul starts no later in a chain than after a launch of its own. Without this limit, whatever a
-        # benchmark does around attention would be charged to fusion.
-        alone = in_graph + changes.get("memory_latency", hardware.memory_latency)
-        changes["chain_latency"] = min(changes["chain_latency"], alone)
+        # The part of a handover that overlap does not hide costs no more than the launch that it saves.
+        # Without this limit, whatever a benchmark does around attention would be charged to fusion.
+        exposed = (
+            1 - changes.get("overlap", hardware.overlap) / 2
+        )  # The slope of `overlapped` at equal times.
+        changes["chain_latency"] = min(changes["chain_latency"], in_graph / exposed)
     return replace(hardware, **changes)  # type: ignore[arg-type]

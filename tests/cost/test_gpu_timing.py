@@ -173,10 +173,13 @@ def test_one_busy_core_of_two_draws_only_part_of_the_bandwidth(share, slowdown):
     assert only(RELU, (64, 64), saturating_share=share, **NO_COMPUTE_TIME).latency == about(8192 * slowdown)
 
 
-@pytest.mark.parametrize(("vector_rate", "exposed"), [(0.5, 4096), (1, 1024), (2, 256)])
-def test_arithmetic_and_traffic_contend_most_when_they_are_equally_long(vector_rate, exposed):
-    """The traffic takes 8,192 cycles, and the arithmetic all, half or a quarter of that."""
-    assert only(RELU, (32, 64), overlap=0.5, vector_rate=vector_rate).latency == about(8192 + exposed)
+@pytest.mark.parametrize(
+    ("overlap", "arithmetic", "total"),
+    [(0.5, 1, 1.5), (0, 0.75, 1.75), (2 - 2**0.5, 0.75, 1.25), (1, 0.75, 1)],
+)
+def test_arithmetic_and_traffic_contend_most_when_they_are_equally_long(overlap, arithmetic, total):
+    """Times are in units of the traffic's 8,192 cycles. With an overlap of 2 − √2, they add as squares."""
+    assert only(RELU, (32, 64), overlap=overlap, vector_rate=0.5 / arithmetic).latency == about(8192 * total)
 
 
 def test_a_softmaxs_exponentials_overlap_its_traffic_and_an_activations_do_not():
