@@ -22,7 +22,7 @@ LOG_START = re.compile(rb"[VIWE]\d{4} \d\d:\d\d:\d\d")
 SCHEDULE_NAME = "as compiled"
 _DEVICE = "h100"
 _GRAPH, _KERNELS = "inductor_post_grad_graph", "inductor_provenance_tracking_node_mappings"
-_RECORD = re.compile(r"^[VIWE]\d{4} [^\]\n]*\] (\{.*\})\n((?:\t.*\n)*)", re.MULTILINE)
+_RECORD = re.compile(r"^[VIWE]\d{4} [^\]\n]*\] (\{.*)\n((?:\t.*\n)*)", re.MULTILINE)
 _STATE = re.compile(r"_(modules|parameters|buffers)_")
 
 
@@ -38,8 +38,8 @@ class Compilation(NamedTuple):
 def logged_compilations(log: bytes) -> list[Compilation]:
     """Each record is a line of JSON. Its payload follows on lines that start with a tab."""
     found: list[Compilation] = []
-    traced = ""
-    for header, lines in _RECORD.findall(log.decode(errors="replace").replace("\r\n", "\n")):
+    traced, text = "", b"\n".join([*log.splitlines(), b""]).decode(errors="replace")
+    for header, lines in _RECORD.findall(text):
         payload = re.sub(r"^\t", "", lines, flags=re.MULTILINE)
         if header.startswith('{"dynamo_output_graph"'):
             traced = payload
