@@ -67,6 +67,8 @@ def retain_for_next_op(model: CostModel, kernels: list[Kernel]) -> Schedule:
         for tensor in dict.fromkeys(map(flow.storage, next_op.inputs)):
             if tensor not in kernels[here].ops or flow.retention_obstacle(here, tensor):
                 continue
+            if costs[here].tensors[tensor].in_place:  # Retaining a cache would mean copying all of it.
+                continue
             if not all(_has_room(model, costs[index], [*resident[index], tensor]) for index in (here, after)):
                 continue
             kernels[here] = replace(kernels[here], retain=(*kernels[here].retain, tensor))

@@ -38,3 +38,11 @@ def test_it_does_not_retain_what_does_not_fit():
     graph = graph_of(SQUARE, "a relu x", "b relu a")
     schedule = fuse(graph, "greedy", hardware=replace(MACHINE, max_fusion_depth=1, fast_mem_capacity=60_000))
     assert [kernel.retain for kernel in schedule.kernels] == [(), ()]
+
+
+def test_it_does_not_retain_a_cache_that_is_appended_to_in_place():
+    graph = graph_of(
+        {"cache": (500, 64), "new": (1, 64)}, ("keys concat cache new", {"axis": 0}), "y fft keys"
+    )
+    cost = evaluate(graph, fuse(graph, "greedy", hardware="h100"), hardware="h100")
+    assert cost.kernels[0].bytes_moved == 2 * 64

@@ -114,9 +114,12 @@ class _Ranking:
         self._steps = {title: self._step(alike) for title, alike in self._by_title.items()}
 
     def next_to_price(self) -> CandidateEdit | None:
-        """First one edit of each step that is likely to be shown, then their other edits, then the rest."""
+        """First one edit of each step that is likely to be shown, then their other edits, then the rest.
+
+        Small steps go first, since the tile of a large kernel can take all the time that there is.
+        """
         waiting: list[CandidateEdit] = []
-        for step in self._distinct(self._steps.values()):
+        for step in sorted(self._distinct(self._steps.values()), key=lambda each: len(each.parts[0][1])):
             unpriced = [candidate for candidate, _ in step.parts if candidate not in self.priced]
             if len(unpriced) == len(step.parts):
                 return max(unpriced, key=self._total_gain)
