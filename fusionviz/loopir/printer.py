@@ -1,11 +1,12 @@
 """Prints a loop nest as Python-like text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Call, Scalar
 from fusionviz.loopir.affine import Affine, IndexCall
+from fusionviz.loopir.listing import Line, Listing
 from fusionviz.loopir.nodes import (
     Accumulate,
     Assign,
@@ -37,13 +38,17 @@ _LOOSEST_FIRST = ("or", "and", "== < <= > >=", "+ -", "* /")
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LOOSEST_FIRST, 1) for symbol in symbols.split()}
 
 
-def print_nest(nest: LoopNest) -> str:
-    whole_first = sorted(nest.buffers, key=lambda buffer: not buffer.storage)
-    lines = [_declaration(buffer, dict(nest.in_place).get(buffer)) for buffer in whole_first]
+def print_nest(nest: LoopNest) -> Listing:
+    listing = Listing("  ")
+    for buffer in sorted(nest.buffers, key=lambda buffer: not buffer.storage):
+        listing.extend([Line(_declaration(buffer, dict(nest.in_place).get(buffer)), buffer.tensor.name)])
     for view in nest.views:
         indices = ", ".join(f"d{axis}" for axis in range(len(view.shape)))
-        lines.append(f"view {view.name}[{indices}] = {_value(view.value)}  # {_origin(view.op)}")
-    return "\n".join([*lines, "", *_block(nest.body)])
+        text = f"view {view.name}[{indices}] = {_value(view.value)}  # {_origin(view.op)}"
+        listing.extend([Line(text, view.op.name if view.op else "")])
+    listing.add("")
+    _block(listing, nest.body)
+    return listing
 
 
 def _declaration(buffer: Buffer, updated: Buffer | None) -> str:
@@ -65,33 +70,34 @@ def _declaration(buffer: Buffer, updated: Buffer | None) -> str:
 def _origin(op: Op | None) -> str:
     if op is None:
         return "a mask, computed from its indices"
-    return _describe(op) if op.family is Family.VIEW else f"the padding of a {op.kind}"
+    return describe(op) if op.family is Family.VIEW else f"the padding of a {op.kind}"
 
 
-def _describe(op: Op) -> str:
+def describe(op: Op) -> str:
     given = {name: list(value) if isinstance(value, tuple) else value for name, value in op.attrs.items()}
     attributes = [f"{name}={value!r}" for name, value in given.items() if value is not False]
     return ", ".join([op.kind, *attributes])
 
 
-def _block(block: Block) -> Iterator[str]:
+def _block(listing: Listing, block: Block) -> None:
     for statement in block:
         match statement:
             case TileBody(body):
-                yield from _block(body)
-                continue
+                _block(listing, body)
             case For(Range(name, start, stop), body, parallel):
                 bounds = _index(stop) if start == Affine() else f"{_index(start)}, {_index(stop)}"
-                yield f"{'parallel for' if parallel else 'for'} {name} in range({bounds}):"
+                with listing.indented(f"{'parallel for' if parallel else 'for'} {name} in range({bounds}):"):
+                    _block(listing, body)
             case If(conditions, body):
-                yield f"if {_conditions(conditions)}:"
+                with listing.indented(f"if {_conditions(conditions)}:"):
+                    _block(listing, body)
             case Produce(target, op, body, stage):
-                note = f"; {stage}" if stage else ""
-                yield f"produce {target.name}[{_ranges(target.region)}]:  # {_describe(op)}{note}"
+                note = f"{describe(op)}; {stage}" if stage else describe(op)
+                header = f"produce {target.name}[{_ranges(target.region)}]:  # {note}"
+                with listing.about(op.name), listing.indented(header):
+                    _block(listing, body)
             case _:
-                yield _simple(statement)
-                continue
-        yield from (f"  {line}" for line in _block(body))
+                listing.extend([Line(_simple(statement), statement.target.tensor.name)])
 
 
 def _simple(statement: BufferLoad | BufferStore | Scatter | Assign | Accumulate) -> str:

@@ -13,7 +13,7 @@ from fusionviz.tiling.dataflow import Dataflow
 
 def kernel_loops(flow: Dataflow, cost: ScheduleCost, index: int) -> str:
     """The loop nest of one kernel. Raises `RunError`, with the reason, if the kernel has none."""
-    return print_nest(loop_nest(flow, cost, index))
+    return print_nest(loop_nest(flow, cost, index)).text
 
 
 def schedule_loops(flow: Dataflow, cost: ScheduleCost) -> str:

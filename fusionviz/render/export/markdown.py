@@ -63,7 +63,7 @@ def _kernel(entry: Entry, index: int) -> Iterator[str]:
         yield f"It has no loop nest: {markdown_text(str(error))}."
     else:
         buffers = [buffer for buffer in nest.buffers if buffer.space is MemorySpace.FAST]
-        yield _code(print_nest(nest))
+        yield _code(print_nest(nest).text)
     yield markdown_table(list(_tensor_rows(entry.flow.graph, priced, buffers)))
 
 
