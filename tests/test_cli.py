@@ -162,5 +162,6 @@ def test_why_asks_every_fuser(run):
         "unfused",
         "stream",
         "xla",
+        "inductor",
     ]
     assert "sync point" in verdicts["stream"]["reason"]

@@ -40,7 +40,7 @@ class Scopes:
             scope: tuple(filter(None, scope.split("/")))[:_DEEPEST] for scope in {op.scope for op in ops}
         }
         given = {op.name: paths[op.scope] for op in ops}
-        return given | self._inferred_paths(given)
+        return _with_decompositions(given | self._inferred_paths(given))
 
     def _inferred_paths(self, given: Mapping[str, Path]) -> dict[str, Path]:
         """Exporters drop some ops' scopes. Such an op joins the module that both feeds it and reads it."""
@@ -170,6 +170,18 @@ class Scopes:
                 joined.append([name for block in blocks[at : at + size] for name in block])
                 at += size
         return joined
+
+
+def _with_decompositions(paths: Mapping[str, Path]) -> dict[str, Path]:
+    """A node that became several ops, `x/part` and `x`, is a scope of its own if it stands among modules."""
+    parents = {path[:depth] for path in set(paths.values()) for depth in range(len(path))}
+    nodes = {
+        name: node
+        for name, path in paths.items()
+        if path in parents and paths.get(node := name.rpartition("/")[0]) == path
+    }
+    nodes |= {node: node for node in nodes.values()}
+    return {**paths, **{name: (*paths[name], node.rpartition("/")[2]) for name, node in nodes.items()}}
 
 
 def _common_scope(paths: Iterable[Path]) -> Path:

@@ -60,7 +60,8 @@ _RESNET = "onnx/backend/test/data/light/light_resnet50.onnx"
 @cache
 def _paths() -> dict[str, Path]:
     """A file's name is its place in the gallery, a hyphen, and the name that links use."""
-    return {path.stem.partition("-")[2]: path for path in sorted((EXAMPLES / "lessons").glob("*.json"))}
+    paths = sorted((EXAMPLES / "lessons").glob("*.json"), key=lambda path: int(path.stem.partition("-")[0]))
+    return {path.stem.partition("-")[2]: path for path in paths}
 
 
 @cache

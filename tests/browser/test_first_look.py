@@ -1,5 +1,7 @@
 """What a user sees on opening a model, at any size of window, and how the charts lead to the graph."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -21,7 +23,7 @@ def test_a_first_visit_invites_a_click_that_pays_off(visit):
     command = ("streamlit", "run", "app.py", "--server.headless=true")
     with serving(command=command, port_flag="--server.port", cwd=ROOT) as address:
         explorer = visit(address)
-        expect(explorer.total("latency")).to_contain_text("µson h100")
+        expect(explorer.total("latency")).to_contain_text(re.compile(r"µs±\d+% on h100"))
         assert_is_mostly_graph(explorer)
         before = explorer.latency
         explorer.panel.locator("[data-saving]").first.click()
@@ -65,7 +67,7 @@ def test_minilm_from_first_look_to_export(visit, tmp_path):
 
 def test_resnet_by_path_from_first_look_to_a_fusers_schedule(visit, server):
     explorer = visit(f"{server}/?view=start")
-    explorer.field("Or a path on this machine").fill(str(RESNET))
+    explorer.field("Or a path on this machine, or hf:OWNER/NAME").fill(str(RESNET))
     explorer.press("Enter")
     expect(explorer.panel.locator("[data-saving]")).to_have_count(3)
     assert_is_mostly_graph(explorer)

@@ -6,6 +6,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from fusionviz.ir.presets import preset
 from tests.support.tabs import SPILL
 
 KERNELS, LAUNCH, BANDWIDTH, BYTES_MOVED = 3, 2000, 16, 2_621_440
@@ -34,7 +35,8 @@ def test_a_device_a_data_type_the_roofline_and_the_choice_of_a_runtime(explorer,
     explorer.menu("Device and data type", "float16")
     expect(explorer.total("moved")).not_to_have_text(moved)
     explorer.click("Hardware")
-    expect(page.get_by_text("matrix, float16: 249.6 TFLOP/s")).to_be_visible()
+    reached = 312 * preset("a100").compute_efficiency  # The data sheet has 312 TFLOP/s.
+    expect(page.get_by_text(f"matrix, float16: {reached:.1f} TFLOP/s")).to_be_visible()
     explorer.expand("Cost by op kind")
     before = explorer.latency
     explorer.type("Launch overhead (µs)", 5)

@@ -89,7 +89,7 @@ def test_on_a_shared_server_visitors_see_only_their_own_projects_and_no_paths(vi
         expect(stranger.notice).to_contain_text("That project is not here")
         expect(stranger.page.locator("[data-project]")).to_have_count(1)
         expect(stranger.sheet).to_contain_text("up to 50 of them in 500 MB")
-        expect(stranger.field("Or a path on this machine")).to_have_count(0)
+        expect(stranger.field("Or a path on this machine, or hf:OWNER/NAME")).to_have_count(0)
 
 
 def test_only_the_servers_own_page_may_open_its_socket(server):

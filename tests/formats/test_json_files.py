@@ -1,4 +1,6 @@
+import io
 import json
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,12 @@ TEXT = (WORKED / "matmul" / "graph.json").read_text()
 def load_bytes(folder, data):
     (folder / "my graph.txt").write_bytes(data)
     return fusionviz.load(folder / "my graph.txt")
+
+
+def zipped(name):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo(name), b"")
+    return stream.getvalue()
 
 
 def changed(**keys):
@@ -42,7 +50,8 @@ def test_a_file_as_people_write_it_gives_the_clean_graph(tmp_path, data):
         (TEXT[:200].encode(), r"line \d+, column \d+: the file ends too early"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"GIF89a", "neither JSON nor an ONNX model"),
-        (b"PK\x03\x04", "torch.onnx.export"),
+        (b"PK\x03\x04", "a zip file that cannot be read"),
+        (zipped("archive/data.pkl"), "torch.onnx.export"),
         (b'{"kernels": []}', "it is a schedule, not a graph"),
         (b'{"ops": [], "ops": []}', "'ops' appears twice"),
         (b"[" * 100_000, "nested too deeply"),
