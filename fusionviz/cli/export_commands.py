@@ -35,6 +35,7 @@ class ExportFormat(StrEnum):
     TRACE = "trace"
     ONNX = "onnx"
     LOOPS = "loops"
+    TRITON = "triton"
 
 
 @app.command()
@@ -49,7 +50,8 @@ def export(
             "--format",
             help="json: the schedule or solution. csv: the kernel table. dot, svg: a picture. "
             "md: notes for the kernels' writer. html: a report. trace: for Perfetto. "
-            "onnx: the model, with a function for each kernel. loops: each kernel's loop nest.",
+            "onnx: the model, with a function for each kernel. loops: each kernel's loop nest. "
+            "triton: a Python file of GPU kernels.",
         ),
     ],
     output_path: Output,

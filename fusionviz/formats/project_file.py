@@ -6,6 +6,7 @@ from pydantic import Field
 
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.deployment_file import deployment_data, read_deployment
+from fusionviz.formats.gpu_timings_file import gpu_timings_data, read_gpu_timings
 from fusionviz.formats.graph_file import graph_data, read_graph, without_none
 from fusionviz.formats.hardware_file import hardware_data, read_hardware
 from fusionviz.formats.lesson_file import lesson_data, read_lesson
@@ -32,6 +33,7 @@ class ProjectFile(Record):
     deployment: Any = None
     performance: Any = None
     lesson: Any = None
+    timings: Any = None
 
 
 def read_project(data: Any, default_name: str, graph: Graph | None = None) -> Project:
@@ -59,10 +61,12 @@ def read_project(data: Any, default_name: str, graph: Graph | None = None) -> Pr
         performance = () if file.performance is None else read_performance(file.performance)
     with located("lesson"):
         lesson = None if file.lesson is None else read_lesson(file.lesson, model)
+    with located("timings"):
+        timings = None if file.timings is None else read_gpu_timings(file.timings, graph)
     if lesson and not schedules:
         schedules = {FIRST_SCHEDULE: lesson.start}
     return Project(
-        graph, hardware, schedules, file.active, file.fuser_options, deployment, performance, lesson
+        graph, hardware, schedules, file.active, file.fuser_options, deployment, performance, lesson, timings
     )
 
 
@@ -81,4 +85,5 @@ def project_data(project: Project, *, with_graph: bool = True) -> dict[str, Any]
         deployment=project.deployment and deployment_data(project.deployment),
         performance=performance_data(project.performance) if project.performance else None,
         lesson=project.lesson and lesson_data(project.lesson, project.graph),
+        timings=project.timings and gpu_timings_data(project.timings, project.graph),
     )

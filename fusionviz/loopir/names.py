@@ -13,6 +13,14 @@ _RESERVED = {*keyword.kwlist, *PRIMITIVES, *COMBINERS, "range", "inf", "nan"}
 _LONGEST_STEM = 32
 
 
+def identifier_stem(name: str) -> str:
+    """An ASCII identifier that is made of the last words of a tensor's name, without its scope."""
+    words = re.findall("[A-Za-z0-9]+", name.rpartition("/")[2][-4 * _LONGEST_STEM :]) or ["t"]
+    while len(words) > 1 and len("_".join(words)) > _LONGEST_STEM:
+        del words[0]
+    return "_".join(["t", *words] if words[0][0].isdigit() else words)
+
+
 class Declarations:
     def __init__(self) -> None:
         self.buffers: list[Buffer] = []
@@ -40,12 +48,8 @@ class Declarations:
         return self.views[origin.name, value]
 
     def _identifier(self, name: str, suffix: str) -> str:
-        """A new ASCII identifier, made of the last words of a tensor's name without its scope."""
-        words = re.findall("[A-Za-z0-9]+", name.rpartition("/")[2][-4 * _LONGEST_STEM :]) or ["t"]
-        while len(words) > 1 and len("_".join(words)) > _LONGEST_STEM:
-            del words[0]
-        stem = "_".join([*words, suffix] if suffix else words)
-        if stem in _RESERVED or re.fullmatch(r"\d.*|[dgikrs]\d+", stem):
+        stem = "_".join(filter(None, [identifier_stem(name), suffix]))
+        if stem in _RESERVED or re.fullmatch(r"[dgikrs]\d+", stem):
             stem = f"t_{stem}"
         candidates = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
         self._names.add(identifier := next(each for each in candidates if each not in self._names))

@@ -10,6 +10,7 @@ from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Schedule, one_op_per_kernel
 from fusionviz.project.deployment import Deployment
+from fusionviz.project.gpu_timings import GpuTimings
 from fusionviz.project.lesson import Lesson
 from fusionviz.project.performance import SpeedUp
 
@@ -32,6 +33,7 @@ class Project:
     """The runtimes and the profile. None means the built-in ones."""
     performance: tuple[SpeedUp, ...] = ()
     lesson: Lesson | None = field(default=None, hash=False)
+    timings: GpuTimings | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedules", MappingProxyType(dict(self.schedules)))

@@ -1,21 +1,27 @@
 """The formats in which the `export` command and the page write a priced schedule."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from fusionviz.analysis.comparison import Entry, run_fuser
 from fusionviz.analysis.timeline import memory_timeline
+from fusionviz.codegen.triton import triton_file
 from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.formats.contest import saved_schedule_data
 from fusionviz.formats.model_file import ModelFile
 from fusionviz.formats.priced_for import PricedFor
+from fusionviz.formats.project_file import project_data
 from fusionviz.formats.schedule_file import with_priced_for
 from fusionviz.formats.text import dump_json
 from fusionviz.formats.trace import trace_data
 from fusionviz.ir.errors import FormatError, listing
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.schedule import Schedule
+from fusionviz.project.gpu_timings import GpuTimings, sizes_digest
+from fusionviz.project.project import Project
 from fusionviz.render.export.csv_tables import kernel_csv
 from fusionviz.render.export.dot import schedule_dot, schedule_svg
 from fusionviz.render.export.loops import schedule_loops
@@ -97,6 +103,19 @@ def _loops(subject: Subject) -> str:
     return f"# {printable(subject.priced_for.sentence)}\n\n{nests}"
 
 
+def _triton(subject: Subject) -> str:
+    flow, cost = subject.entry.flow, subject.entry.cost
+    graph, pairs = flow.graph, zip(flow.kernels, cost.kernels, strict=True)
+    tiled = Schedule(tuple(kernel.with_choice(priced.choice) for kernel, priced in pairs))
+    run = Schedule(tuple(replace(kernel, retain=(), release=()) for kernel in tiled.kernels))
+    timings = GpuTimings(run, sizes_digest(graph), cost.hardware.tf32)
+    project = Project(replace(graph, source=None), cost.hardware, {"timed": tiled}, timings=timings)
+    code = triton_file(flow, cost, subject.priced_for.sentence, project_data(project))
+    for warning in code.warnings:
+        subject.warn(warning)
+    return code.text
+
+
 def _html(subject: Subject) -> str:
     from fusionviz.render.export.report import report_html  # Plotly takes a while to import.
 
@@ -122,4 +141,5 @@ EXPORTS: dict[str, Callable[[Subject], str | bytes]] = {
     "trace": _trace,
     "onnx": _onnx,
     "loops": _loops,
+    "triton": _triton,
 }

@@ -3,6 +3,7 @@
 import json
 
 from fusionviz.formats.deployment_file import DeploymentFile
+from fusionviz.formats.gpu_timings_file import TimingsEntry
 from fusionviz.formats.graph_file import GraphFile
 from fusionviz.formats.hardware_file import HardwareFile
 from fusionviz.formats.lesson_file import LessonEntry
@@ -23,6 +24,7 @@ _MODELS = {
     "patterns": PatternsFile,
     "performance": PerformanceFile,
     "deployment": DeploymentFile,
+    "timings": TimingsEntry,
 }
 
 
@@ -47,7 +49,10 @@ def schemas():
     schedules = {"type": "object", "additionalProperties": _reference("schedule")}
     graph["hardware"] = machine
     lesson |= {"start": _reference("schedule"), "solutions": schedules}
-    project |= {name: _reference(name) for name in ("graph", "deployment", "performance", "lesson")}
+    project |= {
+        name: _reference(name) for name in ("graph", "deployment", "performance", "lesson", "timings")
+    }
+    made["timings"]["properties"]["schedule"] = _reference("schedule")
     project |= {"hardware": machine, "schedules": schedules}
     lesson |= {"format": {"const": "fusionviz.lesson"}} | {
         key: project[key] for key in ("version", "graph", "hardware")

@@ -1,0 +1,143 @@
+"""Triton expressions, with the axes and the type of the block that each one gives.
+
+An expression's text brackets all its operands. `tidy` removes the brackets that are not needed.
+"""
+
+import ast
+from collections.abc import Iterable, Sequence
+from math import isfinite, prod
+from typing import NamedTuple
+
+from fusionviz.ir.errors import RunError
+from fusionviz.loopir.affine import Affine
+
+MOST_ELEMENTS = 2**20
+"""Triton refuses a larger block."""
+_NARROWEST_FIRST = ("int1", "int32", "int64", "float32", "float64")
+
+
+class InexpressibleError(RunError):
+    """Triton cannot express a kernel. The message says why."""
+
+
+class Axis(NamedTuple):
+    """An axis of a block. `name` is also the variable that holds its indices, from `start` on."""
+
+    name: str
+    start: Affine
+    stop: Affine
+    size: int
+    mask: str
+    """The variable that says which of its indices are valid, or "" if all of them always are."""
+
+    @property
+    def block(self) -> int:
+        return block_extent(self.size)
+
+
+class Value(NamedTuple):
+    text: str
+    axes: tuple[Axis, ...] = ()
+    dtype: str = "float32"
+    literal: float | None = None
+    """Its value, if it is a constant. A constant takes the type of whatever it meets."""
+    zeroed: frozenset[Axis] = frozenset()
+    """The axes along which it is known to be zero where the mask is false."""
+
+
+def block_extent(size: int) -> int:
+    """Triton's blocks have extents that are powers of two."""
+    return 1 << (size - 1).bit_length()
+
+
+def literal(number: float) -> Value:
+    if not isfinite(number):
+        return Value(f"float('{number}')", literal=number)
+    if float(number).is_integer() and abs(number) < 2**31:
+        return Value(str(int(number)), dtype="int1" if number in (0, 1) else "int32", literal=number)
+    return Value(repr(float(number)), literal=number)
+
+
+def tidy(statement: str) -> str:
+    match node := ast.parse(statement).body[0]:
+        case ast.Assign([ast.Name(name) as target], ast.BinOp(ast.Name(left), operator, right)) if (
+            left == name
+        ):
+            node = ast.AugAssign(target, operator, right)
+    return ast.unparse(node)
+
+
+def shape_of(axes: Iterable[Axis]) -> list[int]:
+    return [axis.block for axis in axes]
+
+
+def check_size(axes: Sequence[Axis]) -> None:
+    if (elements := prod(shape_of(axes))) > MOST_ELEMENTS:
+        raise InexpressibleError(
+            f"its tile needs a block of {elements:,} elements, and Triton allows {MOST_ELEMENTS:,}"
+        )
+
+
+def register_dtype(dtype: str) -> str:
+    """The type in which arithmetic on this type is done."""
+    if dtype in _NARROWEST_FIRST:
+        return dtype
+    return "float32" if "float" in dtype else "int32"
+
+
+def widest(dtypes: Iterable[str]) -> str:
+    return max(map(register_dtype, dtypes), key=_NARROWEST_FIRST.index)
+
+
+def converted(value: Value, dtype: str) -> Value:
+    if value.literal is not None:
+        number = float(value.literal != 0) if dtype == "int1" else value.literal
+        is_whole_float = "float" in dtype and isfinite(number)
+        return value._replace(
+            text=repr(float(number)) if is_whole_float else literal(number).text, dtype=dtype
+        )
+    if value.dtype == dtype:
+        return value
+    text = f"({value.text}) != 0" if dtype == "int1" else f"({value.text}).to(tl.{dtype})"
+    return value._replace(text=text, dtype=dtype)
+
+
+def widened(value: Value) -> Value:
+    return converted(value, register_dtype(value.dtype))
+
+
+def permuted(value: Value, order: Sequence[Axis]) -> Value:
+    """The value with its axes in this order, which may have others too."""
+    axes = tuple(axis for axis in order if axis in value.axes)
+    if axes == value.axes:
+        return value
+    if len(axes) == 2:
+        return value._replace(text=f"tl.trans({value.text})", axes=axes)
+    return value._replace(text=f"tl.permute({value.text}, {tuple(map(value.axes.index, axes))})", axes=axes)
+
+
+def aligned(value: Value, axes: Sequence[Axis]) -> str:
+    """The value's text in brackets, such that it broadcasts to a block with these axes."""
+    text = f"({permuted(value, axes).text})"
+    if axes and not value.axes and value.dtype == "int1" and value.literal is None:
+        return f"(True & {text})"  # Triton's interpreter would broadcast a bare comparison as an integer.
+    if len(value.axes) in (0, len(axes)):
+        return text
+    return f"{text}[{', '.join(':' if axis in value.axes else 'None' for axis in axes)}]"
+
+
+def filled(value: Value, axes: Sequence[Axis], dtype: str) -> Value:
+    """The value as a block that has all these axes, and this type."""
+    check_size(axes)
+    value = converted(value, dtype)
+    if value.literal is not None:
+        text = f"tl.full({shape_of(axes)}, {value.text}, tl.{dtype})"
+    elif len(value.axes) < len(axes):
+        text = f"tl.broadcast_to({aligned(value, axes)}, {shape_of(axes)})"
+    else:
+        text = aligned(value, axes)
+    return Value(text, tuple(axes), dtype, zeroed=value.zeroed)
+
+
+def reshaped(value: Value, shape: Sequence[int]) -> str:
+    return value.text if shape_of(value.axes) == list(shape) else f"tl.reshape({value.text}, {list(shape)})"

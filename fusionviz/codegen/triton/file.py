@@ -1,0 +1,193 @@
+"""Assembles the file: the kernels, the plain version of the graph, and the code that runs and checks them."""
+
+import ast
+import json
+import re
+import zlib
+from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from math import inf
+from textwrap import wrap
+from typing import Any
+
+from fusionviz.codegen.triton.blocks import literal
+from fusionviz.codegen.triton.dtypes import StoredTypes
+from fusionviz.codegen.triton.kernel import KernelCode, KernelPrinter
+from fusionviz.codegen.triton.names import Identifiers, comment
+from fusionviz.codegen.triton.pytorch import plain_expression
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.ir.errors import located
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.schedule import kernel_label
+from fusionviz.ir.tensor import Tensor
+from fusionviz.loopir.listing import Listing
+from fusionviz.ops.samples import sample_range
+from fusionviz.tiling.dataflow import Dataflow
+
+_DOCSTRING = '''"""A schedule as Triton kernels, written by fusionviz.
+
+`run(**tensors)` takes the graph's inputs and weights by name, and returns its outputs by name. `TENSORS`
+lists them. `reference(**tensors)` does the same in plain PyTorch.
+
+As a script, this file checks the one against the other. On a GPU it also times each kernel, eager PyTorch
+and torch.compile, and writes a JSON file that fusionviz opens. Without a GPU it uses Triton's interpreter.
+"""'''
+
+_IMPORTS = """import argparse
+import base64
+import functools
+import json
+import math
+import os
+import sys
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+try:
+    import torch
+    import torch.nn.functional as F
+
+    if not torch.cuda.is_available():
+        os.environ.setdefault("TRITON_INTERPRET", "1")
+    import triton
+    import triton.language as tl
+    import triton.testing
+except ModuleNotFoundError as error:
+    print("This file needs PyTorch and Triton, on Linux: pip install torch triton", file=sys.stderr)
+    raise SystemExit(2) if __name__ == "__main__" else error"""
+
+_BFLOAT16 = """# Triton's interpreter cannot multiply matrices in bfloat16.
+DOT_BFLOAT16 = tl.constexpr(tl.float32 if triton.knobs.runtime.interpret else tl.bfloat16)"""
+
+_ENTRY_POINTS = """def run(**tensors):
+    return SCHEDULE.run(SCHEDULE.prepared(tensors))
+
+
+def reference(**tensors):
+    return plain(SCHEDULE.prepared(tensors, with_masks=True))"""
+
+_MAIN = """if __name__ == "__main__":
+    sys.exit(SCHEDULE.main(tolerance={tolerance}, allows_tf32={allows_tf32}, packed_project=PROJECT))
+"""
+
+_WORTH_FREEING = 2**24
+"""The plain version frees a result of this many bytes after its last use."""
+
+
+def triton_file(flow: Dataflow, cost: ScheduleCost, heading: str, project: Any) -> Listing:
+    """`project` is the JSON to which the file adds its timings. Raises `RunError` if there can be no code."""
+    graph, printer, kernels = flow.graph, KernelPrinter(flow, cost), []
+    for index in range(len(flow.kernels)):
+        with located(f"kernel {kernel_label(index)}"):
+            kernels.append(printer.kernel(index))
+    types, code = printer.types, Listing()
+    code.warnings = [*types.warnings(), *_grouped_warnings(kernels)]
+    notes = [heading, *(f"{text.capitalize()}." for text in types.warnings())]
+    body = "\n\n\n".join([*(each.listing.text for each in kernels), _plain(graph, types)])
+    is_narrow = any(types.of(name).endswith(("float16", "int8")) for name in graph.tensor)
+    tolerance = 0.05 if is_narrow else 0.01 if cost.hardware.tf32 else 0.001
+    sections = [
+        "\n\n".join(
+            [_DOCSTRING, "\n".join(comment(line) for note in notes for line in wrap(note, 100)), _IMPORTS]
+        ),
+        *[_BFLOAT16] * ("DOT_BFLOAT16" in body),
+        *_definitions("functions", used_in=body),
+        body,
+        *_definitions("driver"),
+        _tables(graph, types, kernels),
+        _ENTRY_POINTS,
+        _packed(project),
+        _MAIN.format(tolerance=tolerance, allows_tf32=cost.hardware.tf32),
+    ]
+    code.add("\n\n\n".join(sections))
+    return code
+
+
+def _grouped_warnings(kernels: Sequence[KernelCode]) -> list[str]:
+    labels = defaultdict(list)
+    for index, kernel in enumerate(kernels):
+        for text in kernel.listing.warnings:
+            labels[text].append(kernel_label(index))
+    return [
+        f"{', '.join(names[:4])}{f' and {len(names) - 4} more' if names[4:] else ''}: {text}"
+        for text, names in labels.items()
+    ]
+
+
+def _definitions(module: str, used_in: str | None = None) -> Iterator[str]:
+    """The source of what a module of `runtime` defines, or of the functions that some code calls."""
+    source = files(__package__).joinpath("runtime", f"{module}.py").read_text(encoding="utf-8")
+    imports = [node for node in ast.parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)]
+    for text in "\n".join(source.splitlines()[imports[-1].end_lineno :]).strip().split("\n\n\n"):
+        name = getattr(ast.parse(text).body[0], "name", "_opaque")
+        if used_in is None or re.search(rf"\b{name}\b", used_in):
+            yield text
+
+
+def _plain(graph: Graph, types: StoredTypes) -> str:
+    code, identifiers = Listing(), Identifiers()
+    names = {each.name: f"tensors[{each.name!a}]" for each in (*graph.inputs, *graph.weights)}
+    with code.indented("def plain(tensors):"):
+        code.add('"""The graph in plain PyTorch, one op at a time."""')
+        for op in graph.ops:
+            names[op.name] = identifiers.new(op.name)
+            operands = [names[each] for each in op.inputs]
+            code.add(f"{names[op.name]} = {plain_expression(graph, types, op, operands)}")
+            done = [
+                names[each]
+                for each in dict.fromkeys(op.inputs)
+                if each in graph.op and each not in graph.output_set and graph.readers[each][-1] == op.name
+                if graph.tensor[each].nbytes >= _WORTH_FREEING
+            ]
+            code.add(*[f"del {', '.join(done)}"] * bool(done))
+        code.add(f"return {{{', '.join(f'{name!a}: {names[name]}' for name in graph.outputs)}}}")
+    return code.text
+
+
+def _tables(graph: Graph, types: StoredTypes, kernels: Sequence[KernelCode]) -> str:
+    code = Listing()
+    with code.indented("TENSORS = {", "}"):
+        code.add(
+            *(f"{each.name!a}: {_described(graph, types, each)}," for each in (*graph.inputs, *graph.weights))
+        )
+    with code.indented("KERNELS = [", "]"):
+        for number, (_, reads, writes, runs_in) in enumerate(kernels, 1):
+            code.add(f"KernelCall(k{number}, {reads!a}, {writes!a}, {runs_in!r}),")
+    code.add(f"SCHEDULE = ExportedSchedule(TENSORS, KERNELS, {list(graph.outputs)!a}, plain)")
+    return code.text
+
+
+def _described(graph: Graph, types: StoredTypes, tensor: Tensor) -> str:
+    def numbers(*values: float) -> str:
+        return ", ".join(literal(each).text for each in values)
+
+    form = f"{tensor.shape}, torch.{types.of(tensor.name)}"
+    if tensor.values is not None:
+        is_float = "float" in types.of(tensor.name)
+        values = (
+            numbers(*tensor.values) if is_float else ", ".join(str(_int64(each)) for each in tensor.values)
+        )
+        return f"BuiltIn({form}, [{values}])"
+    if band := tensor.band:
+        lower, upper = -inf if band.lower is None else band.lower, inf if band.upper is None else band.upper
+        return f"BandMask({form}, {numbers(lower, upper, band.inside, band.outside)})"
+    original = graph.original or graph
+    low, high, distinct_along, _ = sample_range(original, original.tensor[tensor.name])
+    more = "" if distinct_along is None else f", distinct_along={distinct_along}"
+    ends = [float(f"{end:.3g}") if isinstance(end, float) else end for end in (low, high)]
+    return f"Supplied({form}, {ends[0]}, {ends[1]}{more})"
+
+
+def _int64(value: float) -> int:
+    return int(min(max(value, -(2**63)), 2**63 - 1)) if value == value else 0
+
+
+def _packed(project: Any) -> str:
+    text = b64encode(zlib.compress(json.dumps(project, separators=(",", ":")).encode())).decode()
+    lines = [text[start : start + 100] for start in range(0, len(text), 100)]
+    note = "# The graph, the device and the schedule, as compressed JSON. The timings are added to it."
+    return "\n".join([note, 'PROJECT = """', *lines, '"""'])

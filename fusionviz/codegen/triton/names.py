@@ -1,0 +1,43 @@
+"""Python identifiers for the generated file. No text from a graph reaches it but through here or `ascii`."""
+
+import builtins
+import keyword
+import re
+from collections.abc import Iterator
+from itertools import count
+
+from fusionviz.loopir.names import identifier_stem
+
+_RESERVED = {*keyword.kwlist, *dir(builtins), "tl", "triton", "torch", "F", "pid", "tensors", "device"}
+_OURS = re.compile(r"[dgikrs]\d+(_\d+|_kernel.*)?|[A-Z0-9_]{4,}")
+"""The names of loops, axes, kernels and the file's constants."""
+
+
+class Identifiers:
+    """The names in one function."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def new(self, text: str) -> str:
+        """A name that resembles any text."""
+        stem = identifier_stem(text)
+        return self._free(f"t_{stem}" if stem in _RESERVED or _OURS.fullmatch(stem) else stem)
+
+    def index(self, variable: str) -> str:
+        """A name for the indices of a nest's `d` or `r` variable."""
+        return self._free(variable)
+
+    def _free(self, stem: str) -> str:
+        self._taken.add(name := next(each for each in _numbered(stem) if each not in self._taken))
+        return name
+
+
+def _numbered(stem: str) -> Iterator[str]:
+    yield stem
+    yield from (f"{stem}_{number}" for number in count(2))
+
+
+def comment(text: str) -> str:
+    """A comment on one line, whatever the text holds."""
+    return "# " + "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,0 +1,211 @@
+"""The body of one `@triton.jit` function while it is printed: its variables, indices and masks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from math import prod
+from typing import NamedTuple
+
+from fusionviz.codegen.triton.blocks import (
+    Axis,
+    Value,
+    aligned,
+    check_size,
+    literal,
+    shape_of,
+    tidy,
+)
+from fusionviz.codegen.triton.bounds import interval, simplified
+from fusionviz.codegen.triton.names import Identifiers
+from fusionviz.loopir.affine import Affine, IndexCall, variable
+from fusionviz.loopir.listing import Line, Listing
+from fusionviz.loopir.nodes import Range, Within
+
+Indices = Mapping[str, Affine]
+"""What each of a statement's `d` and `r` variables stands for."""
+
+_LONGEST_OPERAND = 100
+
+
+class _Level(NamedTuple):
+    variable: str
+    header: Line | None
+    defined: set[str]
+
+
+class Scope:
+    def __init__(self, identifiers: Identifiers, index_dtype: str) -> None:
+        self.listing, self.identifiers, self.index_dtype = Listing(), identifiers, index_dtype
+        self.bounds: dict[str, tuple[int, int]] = {}
+        self.variables: dict[str, Value] = {}
+        """What can stand in an index: the loops' variables, the axes' indices, and indices that were read."""
+        self.order: list[Axis] = []
+        """The axes of the current statement. Every block in it has its axes in this order."""
+        self.largest_block = 1
+        self.roundings: dict[int, int] = {}
+        """The extents that were rounded up to a power of two."""
+        self._axes: list[Axis] = []
+        self._definitions: dict[str, tuple[str, set[str]]] = {}
+        """The text of each axis's indices and of its mask, with the loop variables that it uses."""
+        self._levels = [_Level("", None, set())]
+        """The function's body, and the loops and branches around the current statement."""
+
+    def assign(self, name: str, text: str) -> None:
+        self.listing.add(tidy(f"{name} = {text}"))
+
+    def named(self, stem: str, value: Value) -> Value:
+        """Compute the value into a new variable, unless it is a constant or a variable already."""
+        if value.literal is not None or value.text.isidentifier():
+            return value
+        self.assign(name := self.identifiers.new(stem), value.text)
+        return value._replace(text=name)
+
+    @contextmanager
+    def nested(self, header: str, loop_variable: str = "") -> Iterator[None]:
+        """A loop or a branch. In Triton, what it defines ends with it."""
+        lines = self.listing.lines
+        with self.listing.indented(tidy(f"{header}: pass").removesuffix("\n    pass")):
+            self._levels.append(_Level(loop_variable, lines[-1], set()))
+            yield
+            if self._levels.pop().header is lines[-1]:
+                self.listing.add("pass")
+
+    def declare(self, name: str, value: Value, low: int, high: int) -> Affine:
+        self.variables[name], self.bounds[name] = value, (low, max(low, high))
+        return variable(name)
+
+    def simplified(self, index: Affine, indices: Mapping[str, Affine] = {}) -> Affine:
+        return simplified(index, self.bounds, indices)
+
+    def open(
+        self, ranges: Sequence[Range], sizes: Sequence[int]
+    ) -> tuple[dict[str, Affine], tuple[Axis, ...]]:
+        """Add these ranges to the current statement. One with a single index needs no axis."""
+        indices, axes = {}, []
+        for each, size in zip(ranges, sizes, strict=True):
+            if size > 1:
+                axes.append(self._axis(each, size))
+                self.order.append(axes[-1])
+            indices[each.variable] = variable(axes[-1].name) if size > 1 else self.simplified(each.start)
+        return indices, tuple(axes)
+
+    def longest(self, indices: Range) -> int:
+        """The greatest length that a range may have."""
+        return interval(self._length(indices), self.bounds)[1]
+
+    def _length(self, indices: Range) -> Affine:
+        start, stop = self.simplified(indices.start), self.simplified(indices.stop)
+        lengths = [end.plus(first, -1) for first in _choices(start, "max") for end in _choices(stop, "min")]
+        shortest, *others = sorted(lengths, key=lambda length: interval(length, self.bounds)[1])
+        for length in others:
+            shortest = shortest.apply("min", length)
+        return self.simplified(shortest)
+
+    def _axis(self, indices: Range, size: int) -> Axis:
+        """Statements share the axes that have the same range."""
+        start, stop = self.simplified(indices.start), self.simplified(indices.stop)
+        for axis in self._axes:
+            if (axis.start, axis.stop, axis.size) == (start, stop, size) and axis not in self.order:
+                return axis
+        axis = Axis(name := self.identifiers.index(indices.variable), start, stop, size, "")
+        lanes = f"tl.arange(0, {axis.block})" + ".to(tl.int64)" * (self.index_dtype == "int64")
+        loops = {*start.variables(), *stop.variables()}
+        self._definitions[name] = f"{self.index(start).text} + {lanes}" if start != Affine() else lanes, loops
+        ends = [
+            end for end in _choices(stop, "min") if interval(end.plus(start, -1), self.bounds)[0] < axis.block
+        ]
+        if ends:
+            axis = axis._replace(mask=self.identifiers.new(f"{name}_mask"))
+            self._definitions[axis.mask] = f"{name} < {self.index(stop if ends[1:] else ends[0]).text}", loops
+        if axis.block > size:
+            self.roundings[size] = axis.block
+        bounds = interval(start, self.bounds)[0], interval(stop, self.bounds)[1] - 1
+        self.declare(name, Value(name, (axis,), self.index_dtype), *bounds)
+        self._axes.append(axis)
+        return axis
+
+    def _define(self, name: str) -> None:
+        """Indices and masks are defined at their first use, outside the loops that do not change them."""
+        if name not in self._definitions or any(name in level.defined for level in self._levels):
+            return
+        (text, loops), levels, lines = self._definitions[name], self._levels, self.listing.lines
+        depth = max((at for at, level in enumerate(levels) if level.variable in loops), default=0)
+        levels[depth].defined.add(name)
+        if depth == len(levels) - 1:
+            self.assign(name, text)
+            return
+        place = next(at for at, line in enumerate(lines) if line is levels[depth + 1].header)
+        lines.insert(place, Line("    " * depth + tidy(f"{name} = {text}")))
+
+    def mask(self, axis: Axis) -> Value:
+        self._define(axis.name)
+        self._define(axis.mask)
+        return Value(axis.mask, (axis,), "int1")
+
+    def guards(self, ranges: Sequence[Range], sizes: Sequence[int]) -> list[Value]:
+        """For each range of at most one index that is sometimes empty, the condition that it is not."""
+        lengths = [self._length(each) for each, size in zip(ranges, sizes, strict=True) if size <= 1]
+        return [
+            Value(f"{self.index(length).text} > 0", dtype="int1")
+            for length in lengths
+            if interval(length, self.bounds)[0] < 1
+        ]
+
+    def combine(self, template: str, operands: Sequence[Value], dtype: str) -> Value:
+        """Put operands into a template, each with the axes that it needs to broadcast with the others."""
+        axes = tuple(axis for axis in self.order if any(axis in each.axes for each in operands))
+        check_size(axes)
+        self.largest_block = max(self.largest_block, prod(shape_of(axes)))
+        short = [self._shortened(each) for each in operands]
+        return Value(template.format(*(aligned(each, axes) for each in short)), axes, dtype)
+
+    def _shortened(self, value: Value) -> Value:
+        is_long = len(value.text) > _LONGEST_OPERAND and len(tidy(value.text)) > _LONGEST_OPERAND
+        return self.named("part", value) if is_long else value
+
+    def all_of(self, conditions: Sequence[Value]) -> Value:
+        if not (conditions := list(dict.fromkeys(conditions))):
+            return literal(1)
+        return self.combine(" & ".join(["{}"] * len(conditions)), conditions, "int1")
+
+    def index(self, index: Affine) -> Value:
+        """A simplified index as an expression."""
+        if not index.terms:
+            return literal(index.constant)._replace(text=str(index.constant), dtype=self.index_dtype)
+        terms = [
+            ("- " if factor < 0 else "+ ") + (f"{abs(factor)} * {{}}" if abs(factor) != 1 else "{}")
+            for _, factor in index.terms
+        ]
+        template = " ".join([*terms, f"{index.constant:+}" if index.constant else ""]).removeprefix("+ ")
+        return self.combine(template, [self._atom(atom) for atom, _ in index.terms], self.index_dtype)
+
+    def _atom(self, atom: str | IndexCall) -> Value:
+        if isinstance(atom, str):
+            self._define(atom)
+            return self.variables[atom]
+        template = (
+            f"tl.{atom.function}imum({{}}, {{}})" if atom.function.isalpha() else f"{{}} {atom.function} {{}}"
+        )
+        return self.combine(template, [self.index(atom.left), self.index(atom.right)], self.index_dtype)
+
+    def condition(self, within: Within, indices: Mapping[str, Affine] = {}) -> Value:
+        """It is a constant if the bounds decide it."""
+        index, start, stop = self.simplified(within.value, indices), within.start, within.stop
+        low, high = interval(index, self.bounds)
+        if (is_always := start <= low and high < stop) or high < start or stop <= low:
+            return literal(is_always != within.negated)
+        if stop == start + 1:
+            tests = [f"!= {start}" if within.negated else f"== {start}"]
+        else:
+            tests = [f"{'<' if within.negated else '>='} {start}"] * (low < start)
+            tests += [f"{'>=' if within.negated else '<'} {stop}"] * (high >= stop)
+        template = (" | " if within.negated else " & ").join(f"({{0}} {test})" for test in tests)
+        return self.combine(template, [self.index(index)], "int1")
+
+
+def _choices(index: Affine, function: str) -> list[Affine]:
+    """The indices of which this one is the minimum or the maximum."""
+    for atom, factor in index.terms:
+        if isinstance(atom, IndexCall) and atom.function == function and factor == 1:
+            rest = index.plus(Affine(((atom, 1),)), -1)
+            return [*_choices(rest.plus(atom.left), function), *_choices(rest.plus(atom.right), function)]
+    return [index]
