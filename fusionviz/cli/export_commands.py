@@ -36,6 +36,7 @@ class ExportFormat(StrEnum):
     ONNX = "onnx"
     LOOPS = "loops"
     TRITON = "triton"
+    C = "c"
 
 
 @app.command()
@@ -51,7 +52,8 @@ def export(
             help="json: the schedule or solution. csv: the kernel table. dot, svg: a picture. "
             "md: notes for the kernels' writer. html: a report. trace: for Perfetto. "
             "onnx: the model, with a function for each kernel. loops: each kernel's loop nest. "
-            "triton: a Python file of GPU kernels.",
+            "triton: a Python file of GPU kernels. "
+            "c: one C file that runs the schedule.",
         ),
     ],
     output_path: Output,

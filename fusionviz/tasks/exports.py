@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fusionviz.analysis.comparison import Entry, run_fuser
 from fusionviz.analysis.timeline import memory_timeline
+from fusionviz.codegen.c import c_file
 from fusionviz.codegen.triton import triton_file
 from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.protocol import Feature
@@ -116,6 +117,13 @@ def _triton(subject: Subject) -> str:
     return code.text
 
 
+def _c(subject: Subject) -> str:
+    code = c_file(subject.entry.flow, subject.entry.cost, subject.priced_for.sentence)
+    for warning in code.warnings:
+        subject.warn(warning)
+    return f"{code.text}\n"
+
+
 def _html(subject: Subject) -> str:
     from fusionviz.render.export.report import report_html  # Plotly takes a while to import.
 
@@ -142,4 +150,5 @@ EXPORTS: dict[str, Callable[[Subject], str | bytes]] = {
     "onnx": _onnx,
     "loops": _loops,
     "triton": _triton,
+    "c": _c,
 }

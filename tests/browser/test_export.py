@@ -23,7 +23,7 @@ def test_every_file_and_the_link_open_elsewhere(explorer, visit, browser, tmp_pa
     assert [float(row["latency"]) for row in rows] == [18_384, 51_152, 34_768]
     assert "## K3" in text("kernel notes") and "traceEvents" in text("trace") and "K3" in text("loop nests")
     assert text("SVG").count('class="cluster"') == text("DOT").count("subgraph cluster") == 3
-    assert "search" in text("comparison")
+    assert "search" in text("comparison") and "void kernel_3(" in text("C file")
 
     other = visit(explorer.field("Link").input_value())
     assert other.latency == RETAIN and other.page.url != explorer.page.url

@@ -21,6 +21,7 @@ from fusionviz.workspace.tab import Tab
 _FILES = {
     "md": ("kernel notes", "Markdown for whoever writes the kernels: loops, buffers and traffic"),
     "loops": ("loop nests", "Every kernel's loop nest, as text"),
+    "c": ("C file", "The schedule as C, with a function for each kernel"),
     "html": ("HTML report", "The graph, charts and comparison, in one file that opens offline"),
     "csv": ("kernel table", "CSV, with a row for each kernel"),
     "comparison.csv": ("comparison", "CSV, with your schedules and every fuser's"),

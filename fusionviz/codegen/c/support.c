@@ -1,0 +1,262 @@
+/*
+ * The helpers that generated kernels call. A file gets only those that it needs.
+ *
+ * support.py cuts this file at each pair of blank lines, so a part has none inside it, and uses only the
+ * parts above it. A part that mentions TYPE is a template for int64_t, float and double.
+ */
+
+
+/* The larger value, or a NaN if either is one. */
+static inline TYPE max_SUFFIX(TYPE a, TYPE b) { return (a > b) | IS_NAN(a) ? a : b; }
+
+
+/* The smaller value, or a NaN if either is one. */
+static inline TYPE min_SUFFIX(TYPE a, TYPE b) { return (a < b) | IS_NAN(a) ? a : b; }
+
+
+/* Both values have been computed, so the choice needs no branch. */
+static inline TYPE where_SUFFIX(int condition, TYPE a, TYPE b) { return condition ? a : b; }
+
+
+static inline TYPE sign_SUFFIX(TYPE x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+
+
+static inline TYPE square_SUFFIX(TYPE x) { return x * x; }
+
+
+static inline TYPE cube_SUFFIX(TYPE x) { return x * x * x; }
+
+
+static inline int64_t abs_i64(int64_t x) { return x < 0 ? -x : x; }
+
+
+/* Division that rounds toward zero, and gives 0 for a divisor of 0. */
+static inline int64_t quotient_i64(int64_t a, int64_t b)
+{
+    return b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
+}
+
+
+static inline int64_t fmod_i64(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
+
+
+/* Rounds toward zero. A NaN gives 0, and a value out of range gives the nearest integer. */
+static inline int64_t to_i64(double x)
+{
+    return isnan(x) ? 0 : x >= 0x1p63 ? INT64_MAX : x <= -0x1p63 ? INT64_MIN : (int64_t)x;
+}
+
+
+/* An index that comes from a tensor wraps around, so -1 is the last row and none is out of bounds. */
+static inline int64_t wrap_index(int64_t index, int64_t extent)
+{
+    return index % extent + (index % extent < 0 ? extent : 0);
+}
+
+
+/* Copies a block. Strides are in elements of `size` bytes. */
+static void copy_rows(void *target, int64_t target_stride, const void *source, int64_t source_stride,
+                      int64_t rows, int64_t columns, int64_t size)
+{
+    for (int64_t row = 0; row < rows && columns > 0; row++)
+        memcpy((char *)target + row * target_stride * size, (const char *)source + row * source_stride * size,
+               (size_t)(columns * size));
+}
+
+
+typedef union { float real; uint32_t bits; } float_bits;
+
+
+/* Like the functions below, this has no branch and no call, so a loop around it vectorises. */
+static inline float exp_f32(float x)
+{
+    /* e^x = 2^n e^r, with n whole and r small. Adding 1.5 * 2^23 rounds, and leaves n in the low bits. */
+    float clamped = x > 89.0f ? 89.0f : x < -86.5f ? -86.5f : x;
+    float_bits power = {clamped * 1.44269504f + 0x1.8p23f};
+    float n = power.real - 0x1.8p23f;
+    float r = clamped - n * 0.693145752f - n * 1.42860677e-6f;
+    float tail = 0.5f + r * (0.166665769f + r * (0.0416664687f + r * (0.00836319187f + r * 0.00139332299f)));
+    power.bits = (power.bits + 126) << 23; /* This is half of 2^n, which is finite for n = 128 too. */
+    return x < -86.5f ? 0.0f : (2.0f + 2.0f * (r + r * r * tail)) * power.real;
+}
+
+
+static inline float log_f32(float x)
+{
+    /* x = 2^n m, with m near 1. Then log m = 2 atanh s, with s = (m - 1) / (m + 1). */
+    float_bits m = {x < 0x1p-126f ? x * 0x1p23f : x};
+    uint32_t exponent = (m.bits + 0x004afb0d) >> 23;
+    float n = (float)(int32_t)exponent - (x < 0x1p-126f ? 150.0f : 127.0f);
+    m.bits -= (exponent - 127) << 23;
+    float s = (m.real - 1.0f) / (m.real + 1.0f), u = s * s;
+    float series = 2.0f + u * (2.0f / 3 + u * (2.0f / 5 + u * (2.0f / 7 + u * (2.0f / 9))));
+    float result = n * 0.693147181f + s * series;
+    return (x > 0.0f) & (x < INFINITY) ? result : x == 0.0f ? -INFINITY : x < 0.0f ? NAN : x;
+}
+
+
+/* A rational function that was fitted for the least relative error up to 9, where tanh rounds to 1. */
+static inline float tanh_f32(float x)
+{
+    float u = x * x;
+    float p = 1.0f + u * (0.133810242f + u * (0.00349558646f + u * (2.06090555e-5f + u * 1.33546262e-8f)));
+    float q = 1.0f + u * (0.467143398f + u * (0.0258769758f + u * (0.000328563211f + u * 7.77654344e-7f)));
+    float ratio = x * p / q;
+    return (u > 81.0f) | (fabsf(ratio) > 1.0f) ? copysignf(1.0f, x) : ratio;
+}
+
+
+/* A rational function that was fitted for the least relative error up to 3.9, where erf rounds to 1. */
+static inline float erf_f32(float x)
+{
+    float u = x * x;
+    float p = 0.00373827672f + u * (0.000285061793f + u * 2.06650068e-6f);
+    float q = 0.0149141353f + u * (0.00115736164f + u * 3.82702874e-5f);
+    p = 1.12837915f + u * (0.189665044f + u * (0.0526678673f + u * p));
+    q = 1.0f + u * (0.501419051f + u * (0.113818241f + u * q));
+    float ratio = x * p / q;
+    return (u > 15.21f) | (fabsf(ratio) > 1.0f) ? copysignf(1.0f, x) : ratio;
+}
+
+
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+/* One vector register of floats. It may lie at any float's address. */
+typedef float floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+
+static float row_sum(const float *x, int64_t count)
+{
+    floats even = {0}, odd = {0};
+    float sum = 0.0f;
+    int64_t at = 0;
+    for (; at + 2 * LANES <= count; at += 2 * LANES) {
+        even += *(const floats *)(x + at);
+        odd += *(const floats *)(x + at + LANES);
+    }
+    even += odd;
+    for (int lane = 0; lane < LANES; lane++)
+        sum += even[lane];
+    for (; at < count; at++)
+        sum += x[at];
+    return sum;
+}
+
+
+static float row_dot(const float *x, const float *y, int64_t count)
+{
+    floats even = {0}, odd = {0};
+    float sum = 0.0f;
+    int64_t at = 0;
+    for (; at + 2 * LANES <= count; at += 2 * LANES) {
+        even += *(const floats *)(x + at) * *(const floats *)(y + at);
+        odd += *(const floats *)(x + at + LANES) * *(const floats *)(y + at + LANES);
+    }
+    even += odd;
+    for (int lane = 0; lane < LANES; lane++)
+        sum += even[lane];
+    for (; at < count; at++)
+        sum += x[at] * y[at];
+    return sum;
+}
+
+
+/*
+ * The greatest of `sign` times each element, or a NaN if there is one. Floats are compared as integers of
+ * the same order, since a compiler vectorises the maximum of integers.
+ */
+static inline float row_extreme(const float *x, int64_t count, float sign)
+{
+    int32_t best = -0x7f800000, magnitude = 0;
+    for (int64_t at = 0; at < count; at++) {
+        float_bits each = {sign * x[at]};
+        int32_t size = (int32_t)(each.bits & 0x7fffffff), key = each.bits >> 31 ? -size : size;
+        best = key > best ? key : best;
+        magnitude = size > magnitude ? size : magnitude;
+    }
+    float_bits result = {.bits = best < 0 ? 0x80000000 | (uint32_t)-best : (uint32_t)best};
+    return magnitude > 0x7f800000 ? NAN : result.real;
+}
+
+
+static float row_max(const float *x, int64_t count) { return row_extreme(x, count, 1.0f); }
+
+
+static float row_min(const float *x, int64_t count) { return -row_extreme(x, count, -1.0f); }
+
+
+static float row_prod(const float *x, int64_t count)
+{
+    float product = 1.0f;
+    for (int64_t at = 0; at < count; at++)
+        product *= x[at];
+    return product;
+}
+
+
+/*
+ * C += A B, where A is m by k and B is k by n. The numbers after each matrix are its strides.
+ *
+ * A strip of B, two vectors wide, is copied to a panel that stays in the first-level cache. Four rows of C
+ * at a time are then summed in eight vector registers.
+ */
+static void matmul_add(float *c, int64_t c_row, const float *a, int64_t a_row, int64_t a_column,
+                       const float *b, int64_t b_row, int64_t b_column, int64_t m, int64_t n, int64_t k)
+{
+    enum { ROWS = 4, WIDTH = 2 * LANES, DEPTH = 4096 / WIDTH };
+    _Alignas(64) floats panel[DEPTH][2];
+    for (int64_t first = 0; first < k; first += DEPTH) {
+        int64_t depth = min_i64(k - first, DEPTH);
+        for (int64_t left = 0; left < n; left += WIDTH) {
+            int64_t width = min_i64(n - left, WIDTH);
+            const float *strip = b + first * b_row + left * b_column;
+            if (b_column == 1 && width == WIDTH) {
+                for (int64_t r = 0; r < depth; r++) {
+                    panel[r][0] = *(const floats *)(strip + r * b_row);
+                    panel[r][1] = *(const floats *)(strip + r * b_row + LANES);
+                }
+            } else {
+                if (width < WIDTH)
+                    memset(panel, 0, (size_t)depth * sizeof panel[0]);
+                for (int64_t j = 0; j < width; j++)
+                    for (int64_t r = 0; r < depth; r++)
+                        ((float *)panel)[r * WIDTH + j] = strip[r * b_row + j * b_column];
+            }
+            for (int64_t top = 0; top < m; top += ROWS) {
+                /* Past the last row of A, that row is used again and the sums are dropped. */
+                const float *rows[ROWS];
+                floats sums[ROWS][2];
+                for (int i = 0; i < ROWS; i++) {
+                    rows[i] = a + min_i64(top + i, m - 1) * a_row + first * a_column;
+                    sums[i][0] = sums[i][1] = (floats){0};
+                }
+                for (int64_t r = 0; r < depth; r++) {
+#pragma GCC unroll 4
+                    for (int i = 0; i < ROWS; i++) {
+                        sums[i][0] += rows[i][r * a_column] * panel[r][0];
+                        sums[i][1] += rows[i][r * a_column] * panel[r][1];
+                    }
+                }
+#pragma GCC unroll 4
+                for (int i = 0; i < ROWS; i++) {
+                    if (top + i >= m)
+                        break;
+                    float *out = c + (top + i) * c_row + left;
+                    if (width == WIDTH) {
+                        *(floats *)out += sums[i][0];
+                        *(floats *)(out + LANES) += sums[i][1];
+                    } else {
+                        floats edge[2] = {sums[i][0], sums[i][1]};
+                        for (int64_t j = 0; j < width; j++)
+                            out[j] += ((float *)edge)[j];
+                    }
+                }
+            }
+        }
+    }
+}
