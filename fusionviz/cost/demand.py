@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fusionviz.cost.footprint import resident_tiles, shared_memory
+from fusionviz.cost.footprint import footprint, resident_tiles
 from fusionviz.cost.matrix_tile import MatrixTile
 from fusionviz.cost.sectors import sector_factor
 from fusionviz.cost.traffic import LoopTraffic, Traffic, Work
@@ -63,7 +63,9 @@ class LoopDemand:
     """How often a core takes on a new set of resident tiles."""
     loads: Num = 1
     """The most loads that a tile makes into one buffer."""
+    buffer_bytes: Num = 0
     shared_bytes: Num = 0
+    largest_in_registers: Num = 0
     is_first: Num = False
     follows_split: Num = False
     """Whether it starts the final pass of a split, which must wait for every partial result."""
@@ -78,14 +80,15 @@ def loop_demands(traffic: Traffic, hardware: Hardware) -> list[LoopDemand]:
         _add_transfers(demand, loop, traffic, hardware)
         if hardware.runs_thread_blocks:
             demand.is_first, demand.follows_split = number == 0, is_final_pass and number == 1
-            demand.shared_bytes, loads = shared_memory(loop, traffic.body, hardware.pipeline_stages)
+            room = footprint(loop, traffic.body, hardware.pipeline_stages)
+            demand.buffer_bytes, demand.shared_bytes, demand.largest_in_registers, loads = room
         # The final pass of a split has a grid of its own, which is spread over all cores.
         if hardware.cores > 1 and loop.tile is not None and (demand.chain or not is_final_pass):
             waves = ceil_div(loop.parallel_tiles, hardware.cores)
             demand.occupancy = loop.full_tiles / ((waves + loop.imbalance) * hardware.cores)
             if hardware.runs_thread_blocks:
                 accumulators = traffic.accumulators if demand.chain else 0
-                resident = resident_tiles(demand.shared_bytes, accumulators, hardware)
+                resident = resident_tiles(demand.buffer_bytes, accumulators, hardware)
                 demand.waves, demand.rounds, demand.loads = waves, maximum(waves / resident, 1), loads
         demands.append(demand)
     return demands

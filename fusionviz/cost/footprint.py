@@ -1,5 +1,8 @@
 """The room that a tile takes on a GPU's core, and how many tiles the core then holds at once."""
 
+from typing import NamedTuple
+
+from fusionviz.cost import sums
 from fusionviz.cost.traffic import Allocation, LoopTraffic
 from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
@@ -10,26 +13,40 @@ _MOST_TILES_A_CORE = 8
 """Apart from its accumulators, a tile takes this part of the registers: 256 threads with 32 each."""
 
 
-def shared_memory(loop: LoopTraffic, body: KernelBody, stages: int) -> tuple[Num, Num]:
-    """The bytes of shared memory that a tile needs, and the most loads that it makes into one buffer.
+class Footprint(NamedTuple):
+    buffer_bytes: Num
+    """The buffers that take room. One that is loaded again and again has a copy for each pipeline stage."""
+    shared_bytes: Num
+    """The part of them that a compiler puts in shared memory. The rest are in registers."""
+    largest_in_registers: Num
+    """The elements of the largest of the rest."""
+    most_loads: Num
+    """Into one buffer, by one tile."""
 
-    A buffer that is loaded again and again has a copy for each pipeline stage.
-    """
-    nbytes: Num = 0
+
+def footprint(loop: LoopTraffic, body: KernelBody, stages: int) -> Footprint:
+    total: Num = 0
+    shared: Num = 0
+    largest: Num = 0
     most_loads: Num = 1
     for allocation in loop.allocations:
-        if allocation.tensor >= len(body.ops):
+        index, nbytes = allocation.tensor, allocation.nbytes
+        if index >= len(body.ops):
             loads = _loads_a_tile(allocation, loop)
-            nbytes = nbytes + allocation.nbytes * minimum(loads, stages)
-            most_loads = maximum(most_loads, loads)
-        elif not _needs_no_room(body, allocation.tensor):
-            nbytes = nbytes + allocation.nbytes
-    return nbytes, most_loads
+            nbytes, most_loads = nbytes * minimum(loads, stages), maximum(most_loads, loads)
+        elif _needs_no_room(body, index):
+            nbytes = 0
+        total = total + nbytes
+        if index in body.exchanged:
+            shared = shared + nbytes
+        elif not (index < len(body.ops) and body.ops[index].access.contracts):
+            largest = maximum(largest, sums.largest(allocation.buffer.region))
+    return Footprint(total, shared, largest, most_loads)
 
 
-def resident_tiles(shared_bytes: Num, accumulators: Num, hardware: Hardware) -> Num:
+def resident_tiles(buffer_bytes: Num, accumulators: Num, hardware: Hardware) -> Num:
     """How many tiles share a core, so that one can work while another waits."""
-    tiles = minimum(hardware.core_capacity // (shared_bytes + 1), _MOST_TILES_A_CORE)
+    tiles = minimum(hardware.core_capacity // (buffer_bytes + 1), _MOST_TILES_A_CORE)
     if registers := hardware.registers:
         tiles = minimum(tiles, registers // (accumulators + registers / _MOST_TILES_A_CORE))
     return maximum(tiles, 1)

@@ -170,7 +170,6 @@ class TileModel(CostModel):
             for index, (tensor, counted) in enumerate(zip(body.tensors, traffic.tensors, strict=True))
         )
         loaded = sum(use.loaded_bytes for use in uses)
-        spilled = ceil(max(traffic.accumulators - self.hardware.most_accumulators, 0))
         # Waiting for the host is added last, so that it does not make all tiles look equally good.
         waiting = max(self.hardware.host_time - float(timing.latency), 0)
         return KernelCost(
@@ -187,9 +186,9 @@ class TileModel(CostModel):
             bytes_loaded=loaded,
             bytes_stored=traffic.bytes_moved - loaded,
             peak_fast_bytes=traffic.buffer_bytes,
-            shared_bytes=ceil(timing.needed_bytes) if self.hardware.runs_thread_blocks else None,
+            staged_bytes=ceil(timing.needed_bytes) if self.hardware.runs_thread_blocks else None,
             demands=tuple(timing.demands),
             tiles=traffic.tiles,
-            overflows=(("registers", _REGISTER_BYTES * spilled),),
+            overflows=(("registers", _REGISTER_BYTES * ceil(timing.spilled_elements)),),
             steps=traffic.steps,
         )

@@ -203,8 +203,8 @@ class CostModel(ABC):
         hardware, cache = self.hardware, self.hardware.cache_capacity or 0
         peak = cost.peak_fast_bytes + hardware.core_share(held)
         cached = held if cache else 0
-        shared = None if cost.shared_bytes is None else cost.shared_bytes + hardware.core_share(held)
-        needed = peak if shared is None else shared
+        staged = None if cost.staged_bytes is None else cost.staged_bytes + hardware.core_share(held)
+        needed = peak if staged is None else staged
         over = ("fast memory", needed - hardware.core_capacity), ("cache", cached - cache)
         overflows = tuple([(place, size) for place, size in (*over, *cost.overflows) if size > 0])
         return KernelCost(  # `dataclasses.replace` would slow the pricing of a repeated layer by a tenth.
@@ -224,7 +224,7 @@ class CostModel(ABC):
             bytes_stored=cost.bytes_stored,
             _uses=cost._uses,
             demands=cost.demands,
-            shared_bytes=shared,
+            staged_bytes=staged,
             ops=ops,
             _names=names,
             resident=placement.resident,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import ceil
 from typing import Any, NamedTuple
 
 from fusionviz.cost.demand import LoopDemand
@@ -79,15 +80,20 @@ class KernelCost:
     """The number of regions and depth slices that are computed, under the default rules."""
     split: int | None = None
     """None if no reduction is split."""
-    shared_bytes: int | None = None
-    """On a GPU, the shared memory that a tile needs: with its stages, less what is in registers."""
+    staged_bytes: int | None = None
+    """On a GPU, a tile's buffers with their pipeline stages, less accumulators and what is overwritten."""
     demands: tuple[LoopDemand, ...] = field(default=(), repr=False, compare=False)
     """What each tile loop asks of the device, under the default rules."""
 
     @property
     def needed_fast_bytes(self) -> int:
         """What must fit in one core's fast memory."""
-        return self.peak_fast_bytes if self.shared_bytes is None else self.shared_bytes
+        return self.peak_fast_bytes if self.staged_bytes is None else self.staged_bytes
+
+    @property
+    def shared_bytes(self) -> int | None:
+        """On a GPU, the part of `staged_bytes` that is in shared memory and not in registers."""
+        return None if self.staged_bytes is None else ceil(max(each.shared_bytes for each in self.demands))
 
     @property
     def depths(self) -> Depths:

@@ -135,13 +135,20 @@ class KernelTiming:
 
     @property
     def needed_bytes(self) -> Num:
-        """The fast memory that a tile needs. On a GPU, each loop has the shared memory to itself."""
+        """The fast memory that a tile needs. On a GPU, each loop has the core to itself."""
         if not self._hardware.runs_thread_blocks:
             return self.traffic.buffer_bytes
-        return reduce(maximum, [demand.shared_bytes for demand in self.demands])
+        return reduce(maximum, [demand.buffer_bytes for demand in self.demands])
+
+    @property
+    def spilled_elements(self) -> Num:
+        """By how much the accumulators, or on a GPU any one buffer in registers, exceed their room."""
+        largest = [demand.largest_in_registers for demand in self.demands]
+        return maximum(
+            reduce(maximum, largest, self.traffic.accumulators) - self._hardware.most_accumulators, 0
+        )
 
     @property
     def footprint(self) -> Num:
-        """The needed bytes, or more than any memory holds if accumulators overflow the registers."""
-        spilled = maximum(self.traffic.accumulators - self._hardware.most_accumulators, 0)
-        return self.needed_bytes + 1e30 * spilled
+        """The needed bytes, or more than any memory holds if the registers overflow."""
+        return self.needed_bytes + 1e30 * self.spilled_elements

@@ -75,6 +75,15 @@ class KernelBody:
         return readers
 
     @cached_property
+    def exchanged(self) -> set[int]:
+        """What a GPU's threads exchange: a contraction's factors, what they are made of, and transposes."""
+        found: set[int] = set()
+        for index in reversed(range(len(self.ops))):
+            if index in found or self.ops[index].access.contracts:
+                found.update(self.operands[index][: None if index in found else 2])
+        return found | {index for index, op in enumerate(self.ops) if op.kind == "transpose"}
+
+    @cached_property
     def dtypes(self) -> list[str]:
         """The type that each op computes in. For a comparison or an int8 matmul it is not the result's."""
         operands = ([self.tensors[index] for index in indices] for indices in self.operands)

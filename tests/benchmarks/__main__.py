@@ -13,6 +13,7 @@ from tests.benchmarks import (
     page,
     pricing,
     search,
+    shared_memory,
     strangers,
     suggestions,
 )
@@ -30,6 +31,7 @@ BENCHMARKS = {
     "contest": contest,
     "devices": devices,
     "accuracy": accuracy,
+    "shared-memory": shared_memory,
     "measuring": measuring,
     "strangers": strangers,
 }

@@ -23,7 +23,7 @@ def compiled(paths, architectures):
     return json.loads(result.stdout)
 
 
-def _launches(path):
+def _launches(path, architecture):
     import torch
     from triton.runtime import JITFunction
 
@@ -36,6 +36,7 @@ def _launches(path):
         for name, each in module["TENSORS"].items()
     }
     for kernel in module["KERNELS"]:
+        kernel.function.__globals__["BEFORE_HOPPER"] = int(architecture < 90)
         results = kernel.function(torch.device("meta"), *[tensors[name] for name in kernel.reads])
         tensors.update(zip(kernel.writes, results, strict=True))
     return launches
@@ -70,11 +71,7 @@ def _resources(function, tensors, options, architecture):
 
 if __name__ == "__main__":
     targets = list(map(int, sys.argv[1].split(",")))
-    print(
-        json.dumps(
-            [
-                [_resources(*each, target) for each in _launches(path) for target in targets]
-                for path in sys.argv[2:]
-            ]
-        )
-    )
+    files = [
+        [_resources(*each, at) for at in targets for each in _launches(path, at)] for path in sys.argv[2:]
+    ]
+    print(json.dumps(files))

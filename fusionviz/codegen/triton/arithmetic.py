@@ -48,8 +48,8 @@ _ROUNDINGS = ("floor", "ceil", "round", "trunc")
 _REDUCTIONS = {"sum": "tl.sum({}, {})", "max": "tl.max({}, {})", "min": "tl.min({}, {})"} | {
     "prod": "tl.reduce({}, {}, _multiply)"
 }
-_SHORTEST_DOT = {"int8": 32}
-"""The least depth that `tl.dot` takes, where it is not 16."""
+_SHORTEST_DOT, _SHORTEST_INT8_DOT = 16, 32
+_ROWS_OF_A_WARPGROUP = 64
 
 
 def apply(scope: Scope, function: str, operands: Sequence[Value]) -> Value:
@@ -129,16 +129,18 @@ def reduced(
 
 def dot(scope: Scope, left: Value, right: Value, depth: Axis, dtype: str, precision: str) -> Value | None:
     """The sum of products along `depth` as a `tl.dot` in `dtype`. None if it is too thin for one."""
-    if all(each.dtype == "int8" for each in (left, right)) and depth.block >= _SHORTEST_DOT["int8"]:
+    if all(each.dtype == "int8" for each in (left, right)) and depth.block >= _SHORTEST_INT8_DOT:
         dtype = "int8"
     batch = [axis for axis in left.axes if axis in right.axes and axis != depth]
     rows, columns = (
         [axis for axis in a.axes if axis not in b.axes] for a, b in ((left, right), (right, left))
     )
-    if not (rows and columns and depth in left.axes and depth in right.axes) or depth.block < 16:
+    if not (rows and columns and depth in left.axes and depth in right.axes) or depth.block < _SHORTEST_DOT:
         return None
     check_size(axes := (*batch, *rows, *columns))
     scope.largest_block = max(scope.largest_block, prod(shape_of(axes)))
+    is_narrow = dtype in ("float16", "bfloat16", "int8") or (dtype, precision) == ("float32", "tf32")
+    scope.dots.append(is_narrow and not batch and prod(shape_of(rows)) >= _ROWS_OF_A_WARPGROUP)
     operands = []
     for operand, groups in ((left, (batch, rows, [depth])), (right, (batch, [depth], columns))):
         if depth.mask and depth not in operand.zeroed:

@@ -60,8 +60,12 @@ except ModuleNotFoundError as error:
     print("This file needs PyTorch and Triton, on Linux: pip install torch triton", file=sys.stderr)
     raise SystemExit(2) if __name__ == "__main__" else error"""
 
-_BFLOAT16 = """# Triton's interpreter cannot multiply matrices in bfloat16.
-DOT_BFLOAT16 = tl.constexpr(tl.float32 if triton.knobs.runtime.interpret else tl.bfloat16)"""
+_SETTINGS = {
+    "DOT_BFLOAT16": """# Triton's interpreter cannot multiply matrices in bfloat16.
+DOT_BFLOAT16 = tl.constexpr(tl.float32 if triton.knobs.runtime.interpret else tl.bfloat16)""",
+    "BEFORE_HOPPER": """# An older GPU needs one more stage for the same number of buffers in shared memory.
+BEFORE_HOPPER = int(torch.cuda.is_available() and torch.cuda.get_device_capability() < (9, 0))""",
+}
 
 _ENTRY_POINTS = """def run(**tensors):
     return SCHEDULE.run(SCHEDULE.prepared(tensors))
@@ -94,7 +98,7 @@ def triton_file(flow: Dataflow, cost: ScheduleCost, heading: str, project: Any) 
         "\n\n".join(
             [_DOCSTRING, "\n".join(comment(line) for note in notes for line in wrap(note, 100)), _IMPORTS]
         ),
-        *[_BFLOAT16] * ("DOT_BFLOAT16" in body),
+        *(text for name, text in _SETTINGS.items() if name in body),
         *_definitions("functions", used_in=body),
         body,
         *_definitions("driver"),

@@ -1,6 +1,6 @@
 """Prints one tile loop of a nest as a `@triton.jit` function. Each program of its grid runs one tile."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 from typing import NamedTuple
@@ -44,6 +44,7 @@ class JitFunction(NamedTuple):
     programs: int
     largest_block: int
     roundings: Mapping[int, int]
+    dots: Sequence[bool]
 
 
 def jit_functions(nest: LoopNest, types: StoredTypes, precision: str) -> Iterator[JitFunction]:
@@ -117,7 +118,9 @@ class _Printer:
             with scope.listing.about(buffer.tensor.name):
                 scope.assign(self._name(buffer), f"tl.zeros({shape}, tl.{dtype})")
         self._block(block)
-        return JitFunction(scope.listing, self._pointers, prod(trips), scope.largest_block, scope.roundings)
+        return JitFunction(
+            scope.listing, self._pointers, prod(trips), scope.largest_block, scope.roundings, scope.dots
+        )
 
     def _block(self, block: Block) -> None:
         for statement in block:

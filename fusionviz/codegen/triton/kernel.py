@@ -122,9 +122,16 @@ class KernelPrinter:
             code.add("", "")
             warps = 8 if function.largest_block > _LARGEST_FOR_FOUR_WARPS else 4
             arguments = [host.variable(each.storage) for each in function.pointers]
-            options = f"num_warps={warps}, num_stages={self._cost.hardware.pipeline_stages}"
+            options = f"num_warps={warps}, num_stages={self._stages(function)}"
             calls.append(Line(f"{name}[({function.programs},)]({', '.join(arguments)}, {options})"))
         return host.function(code, stem, [*allocations, *calls], "triton")
+
+    def _stages(self, function: JitFunction) -> str:
+        """Triton keeps one stage in registers, unless a Hopper GPU multiplies straight from shared memory."""
+        copies = self._cost.hardware.pipeline_stages
+        if not function.dots:
+            return str(copies)
+        return f"{copies} + BEFORE_HOPPER" if all(function.dots) else str(copies + 1)
 
     def _allocations(self, code: Listing, nest: LoopNest, host: "_Host") -> Iterator[Line]:
         updated = dict(nest.in_place)

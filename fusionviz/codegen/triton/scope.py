@@ -43,6 +43,8 @@ class Scope:
         self.largest_block = 1
         self.roundings: dict[int, int] = {}
         """The extents that were rounded up to a power of two."""
+        self.dots: list[bool] = []
+        """For each `tl.dot`, whether it suits a Hopper GPU's asynchronous matrix instruction."""
         self._axes: list[Axis] = []
         self._definitions: dict[str, tuple[str, set[str]]] = {}
         """The text of each axis's indices and of its mask, with the loop variables that it uses."""
