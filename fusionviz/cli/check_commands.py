@@ -1,6 +1,6 @@
 """The commands that hold prices against real runs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from html import escape
 from pathlib import Path
@@ -27,6 +27,8 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.execute import calibration, verification
 from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.execute.measurement import ROUNDS
+from fusionviz.fitting.timed_kernels import timed_kernels
+from fusionviz.fitting.timings import MeasuredTime, read_timings
 from fusionviz.formats.document import Document, named_hardware
 from fusionviz.formats.hardware_file import hardware_file_data
 from fusionviz.formats.performance_file import performance_data
@@ -76,7 +78,11 @@ def calibrate(
     output_path: Output,
     timings: Annotated[
         Path | None,
-        typer.Option("--from", metavar="FILE.csv", help="Fit to these times, and measure nothing."),
+        typer.Option(
+            "--from",
+            metavar="FILE",
+            help="Fit to these times: a CSV table, or the JSON that an exported Triton file wrote.",
+        ),
     ] = None,
     hardware: Annotated[
         str | None, typer.Option(metavar="NAME_OR_FILE", help="With --from: the device that was timed.")
@@ -90,11 +96,11 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Measure this machine, or fit a device to your own timings, and write a hardware file."""
-    if timings is not None and hardware is not None:
-        base = named_hardware(hardware).with_modes(launch and launch.value, tf32)
-        device, shown = _fitted(timings, base, output_path.stem)
-    elif timings is not None:
-        raise FusionvizError("--from needs --hardware, the preset or file whose constants are fitted")
+    if timings is not None:
+        base, rows = _timed_rows(timings, hardware)
+        device, shown = _fitted(
+            rows, timings, base.with_modes(launch and launch.value, tf32), output_path.stem
+        )
     elif (hardware, launch, tf32) != (None, None, None):
         raise FusionvizError(
             "--hardware, --launch and --tf32 need --from; without it, this machine is measured"
@@ -113,13 +119,27 @@ def calibrate(
         output.print_rows(residual_rows(device.fit))
 
 
-def _fitted(timings: Path, base: Hardware, name: str) -> tuple[Hardware, Collection[str]]:
+def _timed_rows(path: Path, hardware: str | None) -> tuple[Hardware, list[MeasuredTime]]:
+    """The device to start from, and the times. A Triton file's times name the device that was priced."""
+    base = None if hardware is None else named_hardware(hardware)
+    if path.suffix.lower() == ".json":
+        project = Document(path).project()
+        with located(str(path)):
+            if not (rows := timed_kernels(project)):
+                raise FusionvizError("none of its kernels ran in Triton with the types that were priced")
+        return base or project.hardware, list(rows.values())
+    if base is None:
+        raise FusionvizError("--from needs --hardware, the preset or file whose constants are fitted")
+    return base, read_timings(path, base.name)
+
+
+def _fitted(
+    rows: Sequence[MeasuredTime], timings: Path, base: Hardware, name: str
+) -> tuple[Hardware, Collection[str]]:
     """The device with its constants fitted to the table, and the names of those constants."""
     from fusionviz.fitting.calibration import fit_constants  # SciPy's optimisers are slow to import.
     from fusionviz.fitting.constants import constants_of
-    from fusionviz.fitting.timings import read_timings
 
-    rows = read_timings(timings, base.name)
     with share_progress("Fitting") as progress:
         device, _, warnings = fit_constants(rows, base, name, progress)
     output.print_warnings(warnings)

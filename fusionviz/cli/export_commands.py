@@ -37,6 +37,7 @@ class ExportFormat(StrEnum):
     LOOPS = "loops"
     TRITON = "triton"
     C = "c"
+    WEIGHTS = "weights"
 
 
 @app.command()
@@ -53,7 +54,7 @@ def export(
             "md: notes for the kernels' writer. html: a report. trace: for Perfetto. "
             "onnx: the model, with a function for each kernel. loops: each kernel's loop nest. "
             "triton: a Python file of GPU kernels. "
-            "c: one C file that runs the schedule.",
+            "c: one C file that runs the schedule. weights: the values that those two take, as .npz.",
         ),
     ],
     output_path: Output,

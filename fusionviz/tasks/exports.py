@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from fusionviz.analysis.comparison import Entry, run_fuser
 from fusionviz.analysis.timeline import memory_timeline
-from fusionviz.codegen.c import c_file
-from fusionviz.codegen.triton import triton_file
 from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import cost_model, rules_of
@@ -18,6 +16,7 @@ from fusionviz.formats.project_file import project_data
 from fusionviz.formats.schedule_file import with_priced_for
 from fusionviz.formats.text import dump_json
 from fusionviz.formats.trace import trace_data
+from fusionviz.formats.weights_archive import weights_archive
 from fusionviz.ir.errors import FormatError, listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Schedule
@@ -105,6 +104,8 @@ def _loops(subject: Subject) -> str:
 
 
 def _triton(subject: Subject) -> str:
+    from fusionviz.codegen.triton import triton_file  # Other commands start sooner without it.
+
     flow, cost = subject.entry.flow, subject.entry.cost
     graph, pairs = flow.graph, zip(flow.kernels, cost.kernels, strict=True)
     tiled = Schedule(tuple(kernel.with_choice(priced.choice) for kernel, priced in pairs))
@@ -118,6 +119,8 @@ def _triton(subject: Subject) -> str:
 
 
 def _c(subject: Subject) -> str:
+    from fusionviz.codegen.c import c_file
+
     code = c_file(subject.entry.flow, subject.entry.cost, subject.priced_for.sentence)
     for warning in code.warnings:
         subject.warn(warning)
@@ -151,4 +154,5 @@ EXPORTS: dict[str, Callable[[Subject], str | bytes]] = {
     "loops": _loops,
     "triton": _triton,
     "c": _c,
+    "weights": lambda subject: weights_archive(subject.entry.flow.graph, subject.warn),
 }

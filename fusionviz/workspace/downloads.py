@@ -29,6 +29,8 @@ _ENDINGS = {
     "trace": "trace.json",
     "onnx": "fused.onnx",
     "loops": "loops.txt",
+    "triton": "kernels.py",
+    "weights": "weights.npz",
 }
 
 

@@ -83,6 +83,8 @@ def open_graph(
         project = on_present_device(tab, project)
     with located(document.name):
         start_project(tab, _project_name(document, project), project, uploads, can_cancel=True)
+    if project.timings:
+        tab.view = "export"
     offers = tab.notice.offers if tab.notice else ()
     if guessed:
         sizes = " and ".join(f"{name} = {size}" for name, size in guessed.items())

@@ -51,6 +51,7 @@ class Choices:
     repeats_edits: bool = False
     query: str = ""
     inspector: str = "kernel"
+    language: str = "loops"
     dock: str = "timeline"
     table_order: str = "Latency"
     table_is_ascending: bool = False

@@ -174,7 +174,7 @@ def test_nothing_is_cut_off_or_covered_and_all_text_can_be_read(visit, skip_link
     explorer.menu("Device and data type", "h100")
     check("overview")
     explorer.select("h")
-    for name in ("Kernel", "Tiles", "Memory", "Loop nest"):
+    for name in ("Kernel", "Tiles", "Memory", "Code"):
         explorer.open_tab(name)
         check(name)
     for view, tabs in (

@@ -152,7 +152,7 @@ def test_markup_in_a_name_stays_text(explorer, tmp_path):
     expect(explorer.button("Project")).to_have_text(name)
     for dock in ("Kernel table", "Tile player"):
         explorer.menu("View", dock)
-        explorer.open_tab("Loop nest")
+        explorer.open_tab("Code")
         expect(explorer.page.locator("img")).to_have_count(0)
 
 

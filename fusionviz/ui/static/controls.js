@@ -1,5 +1,6 @@
 // Makes the server's HTML act. An element says what it does in a data attribute; see ui/elements.py.
 
+import { namesOf } from "./drawing.js";
 import { ZOOM_STEP } from "./viewport.js";
 
 const PLAYER_STEP_MS = 500;
@@ -73,9 +74,15 @@ export class Controls {
     if (form?.hasChanges && "submitOnLeave" in form.dataset && !form.contains(relatedTarget)) this.submit(form);
   }
 
-  /** A suggestion under the pointer marks its ops in the graph. */
+  /** A suggestion or a line of code under the pointer marks its ops in the graph. An op lights its lines. */
   point(target) {
-    this.page.graph.point(target.closest("[data-points-at]")?.dataset.pointsAt.split("\n"));
+    const { graph, root } = this.page;
+    const named = target.closest("[data-points-at]")?.dataset.pointsAt.split("\n");
+    const box = graph.drawing?.box(target.closest("[data-box]")?.dataset.box);
+    const ops = new Set(box ? namesOf([box]) : named);
+    graph.point(named);
+    for (const line of root.querySelectorAll(".fv-code-line")) line.classList.toggle("lit", ops.has(line.dataset.pointsAt));
+    if (box) root.querySelector(".fv-code-line.lit")?.scrollIntoView({ block: "nearest", inline: "start" });
   }
 
   /** Call after the regions have changed. */

@@ -5,13 +5,16 @@ import htpy as h
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
 from fusionviz.execute.verification import Verification
+from fusionviz.formats.model_file import ModelFile
 from fusionviz.formats.priced_for import PricedFor
+from fusionviz.ir.graph import Graph
 from fusionviz.project.performance import devices
 from fusionviz.render.export import checks
 from fusionviz.render.units import sentence
 from fusionviz.tasks.exports import export_obstacle
 from fusionviz.tasks.measurement import Timings, calibration_warning
 from fusionviz.ui.elements import button, download, hint, plot, send, table, toggle
+from fusionviz.ui.views.gpu_timings import gpu_card
 from fusionviz.ui.views.jobs import job_outcome
 from fusionviz.workspace.commands.checks import timed_names
 from fusionviz.workspace.links import link_text
@@ -19,6 +22,8 @@ from fusionviz.workspace.open_project import Run
 from fusionviz.workspace.tab import Tab
 
 _FILES = {
+    "triton": ("Triton kernels", "A Python file that runs, checks and times the schedule on a GPU"),
+    "weights": ("weights", "The model's weights as .npz, under the names that the generated code takes"),
     "md": ("kernel notes", "Markdown for whoever writes the kernels: loops, buffers and traffic"),
     "loops": ("loop nests", "Every kernel's loop nest, as text"),
     "c": ("C file", "The schedule as C, with a function for each kernel"),
@@ -36,7 +41,8 @@ def export_view(tab: Tab) -> h.Element:
     if reason := rules_of(tab.graph).unsupported.get(Feature.EXECUTION):
         running: h.Node = h.section(".fv-card")[hint(sentence(reason))]
     else:
-        running = [_verify_card(tab), _measure_card(tab)]
+        cards = [_verify_card(tab), _measure_card(tab)]
+        running = [gpu_card(tab), *cards] if tab.state.project.timings else [*cards, gpu_card(tab)]
     return h.div(".fv-split")[_files_card(tab), h.div(".fv-stack")[running, _link_card(tab)]]
 
 
@@ -45,7 +51,7 @@ def _files_card(tab: Tab) -> h.Element:
     files = {
         "json": (noun, "JSON that fusionviz and your own scripts read"),
         "project.json": ("project", "The graph, the device and all your schedules"),
-    } | {name: words for name, words in _FILES.items() if name != "onnx" or not export_obstacle(tab.graph)}
+    } | {name: words for name, words in _FILES.items() if _is_offered(name, tab.graph)}
     if state.pending_fusers:
         files |= {
             name: (files[name][0], "Made once the fusers have finished")
@@ -64,6 +70,14 @@ def _files_card(tab: Tab) -> h.Element:
             for name, (what, about) in files.items()
         ],
     ]
+
+
+def _is_offered(name: str, graph: Graph) -> bool:
+    if name in ("triton", "c"):
+        return rules_of(graph).supports(Feature.EXECUTION) and not any(op.declared for op in graph.ops)
+    if name == "weights":
+        return isinstance(graph.open_source, ModelFile)
+    return name != "onnx" or not export_obstacle(graph)
 
 
 def _link_card(tab: Tab) -> h.Element:

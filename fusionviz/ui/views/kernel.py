@@ -1,4 +1,4 @@
-"""The inspector of one kernel: its price, its tile, what is in memory while it runs, and its loop nest."""
+"""The inspector of one kernel: its price, its tile, what is in memory while it runs, and its code."""
 
 from collections.abc import Callable
 
@@ -7,21 +7,18 @@ import htpy as h
 from fusionviz.analysis.accuracy import kernel_error
 from fusionviz.cost.results import KernelCost
 from fusionviz.ir.definition import Family
-from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.ir.tensor import Shape
 from fusionviz.render import palette
 from fusionviz.render.explore.inspector import TensorRow, tensor_rows, time_parts_text, verdict
 from fusionviz.render.explore.tile_map import tile_grid
 from fusionviz.render.explore.timeline import fast_memory_title, memory_contents
-from fusionviz.render.export.loops import kernel_loops
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.hardware.accuracy import error_sentence, margin_text
 from fusionviz.render.units import (
     bytes_text,
     excess_text,
     loops_text,
-    sentence,
     shape_text,
     short_name,
     time_text,
@@ -36,6 +33,8 @@ from fusionviz.ui.elements import (
     table,
     tabs,
 )
+from fusionviz.ui.views.code import code_page
+from fusionviz.ui.views.gpu_timings import measured_note
 from fusionviz.ui.views.tile_form import loop_controls
 from fusionviz.workspace.editing import Selection
 from fusionviz.workspace.tab import Tab
@@ -60,7 +59,7 @@ def kernel_panel(tab: Tab, index: int) -> h.Element:
         "kernel": ("Kernel", _summary),
         "tiles": ("Tiles", _heat_map),
         "memory": ("Memory", _memory),
-        "loops": ("Loop nest", _loop_nest),
+        "loops": ("Code", code_page),
     }
     title = kernel.name or ops_title(tab.graph, kernel.ops)
     margin = margin_text(kernel_error(tab.graph, priced, hardware))
@@ -78,7 +77,7 @@ def kernel_panel(tab: Tab, index: int) -> h.Element:
         cached(
             tab,
             "inspector",
-            (tab.state, index, page, tab.problem and tab.problem[1].message),
+            (tab.state, index, page, tab.choices.language, tab.problem and tab.problem[1].message),
             lambda: pages[page][1](tab, index),
         ),
     ]
@@ -103,6 +102,7 @@ def _summary(tab: Tab, index: int) -> h.Node:
     return [
         h.div(".fv-times")[time_rows],
         bool(priced.latency) and hint(time_parts_text(priced, hardware)),
+        measured_note(tab, index),
         _is_tiled(tab, priced) and loop_controls(tab, index),
         _meter(fast_memory_title(hardware), priced.needed_fast_bytes, hardware.core_capacity),
         hardware.cache_capacity is not None
@@ -196,11 +196,3 @@ def _memory(tab: Tab, index: int) -> h.Node:
         heading = h.h3(".fv-line")[h.span(".fv-grow")[title], amount]
         sections.append(h.div(data_memory=title)[heading, rows or hint("Nothing is held here.")])
     return sections
-
-
-def _loop_nest(tab: Tab, index: int) -> h.Node:
-    try:
-        text = kernel_loops(tab.state.flow, tab.state.cost, index)
-    except FusionvizError as error:
-        return hint(sentence(f"this kernel has no loop nest: {error}"))
-    return [h.pre(".fv-code", tabindex=0)[text], button("Copy", {"data-copy": text})]
