@@ -31,7 +31,7 @@ def priced(graph, *kernels, hardware=UNIT):
 
 
 def printed(graph, tile, depth=None, hardware=UNIT):
-    return kernel_loops(*priced(graph, Kernel(tuple(graph.op), tile, depth), hardware=hardware), 0)
+    return kernel_loops(*priced(graph, Kernel(tuple(graph.op), tile, depth), hardware=hardware), 0).text
 
 
 def test_a_ragged_matmul_hoists_what_the_inner_loop_does_not_move():
@@ -91,7 +91,7 @@ def assert_text_computes_the_result(graph, tile, depth, split=None, hardware=UNI
     kernel = Kernel(tuple(graph.op), tile, depth, split=split)
     values = {name: np.float64(each) for name, each in starting_values(graph, None, 0, []).items()}
     with np.errstate(all="ignore"):
-        found = run_printed(kernel_loops(*priced(graph, kernel, hardware=hardware), 0), values)
+        found = run_printed(kernel_loops(*priced(graph, kernel, hardware=hardware), 0).text, values)
         for op in graph.ops:
             values[op.name] = evaluate(op, [values[name] for name in op.inputs])
     for name in graph.outputs:

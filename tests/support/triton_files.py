@@ -58,10 +58,10 @@ class Exported:
         ]
 
 
-def in_float32(graph):
+def in_float64(graph):
     """A random graph's types are there to vary its bytes. Its opaque ops become arctangents."""
     inputs, weights = (
-        [each if each.dtype == "int64" else replace(each, dtype="float32") for each in tensors]
+        [each if each.dtype == "int64" else replace(each, dtype="float64") for each in tensors]
         for tensors in (graph.inputs, graph.weights)
     )
     specs = [

@@ -184,6 +184,12 @@ class ExportedSchedule:
             "whole": totals,
         }
 
+    def write_timings(self, tensors: Tensors, packed_project: str, path: Path) -> None:
+        project = json.loads(zlib.decompress(base64.b64decode(packed_project)))
+        project["timings"] |= self.timings(tensors)
+        path.write_text(json.dumps(project), encoding="utf-8")
+        print(f"Open {path} in fusionviz to see these times beside the prices.")
+
     def main(self, tolerance: float, allows_tf32: bool, packed_project: str) -> int:
         parser = argparse.ArgumentParser(
             description="Check the kernels against PyTorch. On a GPU, time them too."
@@ -205,10 +211,7 @@ class ExportedSchedule:
         if triton.knobs.runtime.interpret:
             print("They ran in Triton's interpreter. To time them, run this file on a GPU.")
             return 0
-        project = json.loads(zlib.decompress(base64.b64decode(packed_project)))
-        project["timings"] |= self.timings(tensors)
-        options.output.write_text(json.dumps(project), encoding="utf-8")
-        print(f"Open {options.output} in fusionviz to see these times beside the prices.")
+        self.write_timings(tensors, packed_project, options.output)
         return 0
 
 
