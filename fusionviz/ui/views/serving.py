@@ -30,7 +30,7 @@ def serving(tab: Tab) -> h.Node:
 
 
 def _row(figure: ServingFigure) -> h.Element:
-    return h.div(".fv-row.fv-wraps", data_figure=figure.label)[
+    return h.div(".fv-row.fv-wraps", data_key=figure.label)[
         h.span(".fv-grow")[figure.label, h.small[figure.detail]],
         h.strong(class_={"bad": figure.is_bad})[figure.value],
     ]
