@@ -17,12 +17,13 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.formats.contest import saved_schedule_data
 from fusionviz.formats.document import Document, find_hardware, with_pattern_file
+from fusionviz.formats.files import refuse_overwriting, write_file
 from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.model_file import ModelFile, Sizes
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.project_file import project_data
 from fusionviz.formats.schedule_file import with_priced_for
-from fusionviz.formats.text import dump_json, write_file
+from fusionviz.formats.text import dump_json
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import find_fuser, fuser_name
 from fusionviz.ir.errors import FormatError, FusionvizError
@@ -90,6 +91,9 @@ def save(
         data = with_priced_for(data, PricedFor.of(graph, device))
     else:
         data = graph_data(value) if isinstance(value, Graph) else project_data(value)
+    source = graph if isinstance(value, Schedule) else value.graph if isinstance(value, Project) else value
+    if source and isinstance(file := source.open_source, ModelFile) and isinstance(file.place, Path):
+        refuse_overwriting(Path(path), [file.place])
     write_file(Path(path), dump_json(data))
 
 

@@ -11,7 +11,8 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.action_list import Action, action_kernels, actions_data, kahn_order, op_ids
 from fusionviz.formats.document import Document, find_hardware
-from fusionviz.formats.text import dump_json, write_file
+from fusionviz.formats.files import write_file
+from fusionviz.formats.text import dump_json
 from fusionviz.ir.errors import ScheduleError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware

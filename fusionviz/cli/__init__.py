@@ -1,6 +1,7 @@
 """The `fusionviz` command."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -25,9 +26,18 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(stream, TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(_with_command(arguments), prog_name="fusionviz")
+        try:
+            app(_with_command(arguments), prog_name="fusionviz")
+        finally:
+            sys.stdout.flush()
     except FusionvizError as error:
         print_error(str(error))
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        if error.filename is None:  # Python would flush the rest again as it exits, and fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            print_error(f"{error.filename or 'cannot write the output'}: {error.strerror or error}")
         sys.exit(BAD_INPUT)
 
 

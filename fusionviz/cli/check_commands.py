@@ -30,9 +30,10 @@ from fusionviz.execute.measurement import ROUNDS
 from fusionviz.fitting.timed_kernels import timed_kernels
 from fusionviz.fitting.timings import MeasuredTime, read_timings
 from fusionviz.formats.document import Document, named_hardware
+from fusionviz.formats.files import refuse_overwriting, write_file
 from fusionviz.formats.hardware_file import hardware_file_data
 from fusionviz.formats.performance_file import performance_data
-from fusionviz.formats.text import dump_json, write_file
+from fusionviz.formats.text import dump_json
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.hardware import Hardware
 from fusionviz.project.performance import merged
@@ -96,8 +97,10 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Measure this machine, or fit a device to your own timings, and write a hardware file."""
+    refuse_overwriting(output_path, [timings, hardware])
     if timings is not None:
         base, rows = _timed_rows(timings, hardware)
+        refuse_overwriting(output_path, [row.graph_file for row in rows])
         device, shown = _fitted(
             rows, timings, base.with_modes(launch and launch.value, tf32), output_path.stem
         )
@@ -172,6 +175,7 @@ def measure(
     as_json: AsJson = False,
 ) -> None:
     """Time schedules on this machine, beside `unfused` and their predictions."""
+    refuse_overwriting(plot, [graph, flags.hardware, database, *(schedules or ()), *(patterns or ())])
     project = with_options(flags.open_project(graph), option, patterns, None)
     project = with_schedules(project, schedules)
     recorded = Document(database).performance() if database and database.exists() else ()

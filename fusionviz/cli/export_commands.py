@@ -18,7 +18,7 @@ from fusionviz.cli.arguments import (
 )
 from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cost.rules import cost_model
-from fusionviz.formats.text import write_file
+from fusionviz.formats.files import refuse_overwriting, write_file
 from fusionviz.generate import TEMPLATES
 from fusionviz.generate import generate as generate_graph
 from fusionviz.ir.errors import located
@@ -61,6 +61,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a schedule in another form."""
+    refuse_overwriting(output_path, [graph, schedule, flags.hardware])
     project = flags.open_project(graph, schedule)
     entry = price_entry(cost_model(project.graph, project.hardware), project.schedule)
     subject = Subject(entry, lambda: run_fusers(project, output.print_warning), output.print_warning)

@@ -26,7 +26,8 @@ from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cli.progress import search_progress, share_progress
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.deployment_file import PROFILE_NAMES
-from fusionviz.formats.text import write_file
+from fusionviz.formats.document import Document
+from fusionviz.formats.files import refuse_overwriting, write_file
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import BUILT_IN, find_fuser, fuser_name
 from fusionviz.ir.errors import FusionvizError, located
@@ -66,6 +67,10 @@ def fuse(
         output.print_warning(f"--patterns has no effect on {fuser}")
     if start is not None and not find_fuser(fuser).searches:
         raise FusionvizError(f"--start is for the search; {fuser} always starts afresh")
+    is_improved = start is not None and Document(start).kind in ("schedule", "contest solution")
+    refuse_overwriting(
+        output_path, [graph, flags.hardware, None if is_improved else start, *(patterns or ())]
+    )
     project = with_options(flags.open_project(graph, start), option, patterns, time_limit, fuser)
     model = cost_model(project.graph, project.hardware)
     with search_progress(project.hardware) as progress:
@@ -149,6 +154,7 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Price schedules as a hardware figure or a dimension changes, and say where they cross."""
+    refuse_overwriting(output_path, [graph, flags.hardware, *(schedules or ())])
     project = with_options(flags.open_project(graph), option, None, None)
     project = with_schedules(project, schedules)
     ends = parse_range(project, over, (least, most), in_chart_unit=False)
@@ -188,6 +194,8 @@ def runtimes(
     as_json: AsJson = False,
 ) -> None:
     """Say which runtime to deploy, and when compiling pays back."""
+    files = [each.rpartition("=")[2] for each in schedule or ()]
+    refuse_overwriting(memo, [graph, flags.hardware, deployment, *files])
     project = with_options(flags.open_project(graph), option, None, None)
     project = with_deployment(project, deployment, profile, baseline, inferences, schedule)
     with located(graph), search_progress(project.hardware) as progress:

@@ -53,6 +53,7 @@ class MeasuredTime:
     tf32: bool = False
     source: str = ""
     """Who measured it. Each source's method may add a constant that is no part of the kernel."""
+    graph_file: Path | None = None
 
     def used(self, hardware: Hardware) -> Hardware:
         """The hardware in this row's modes, as far as it has figures for them."""
@@ -114,7 +115,8 @@ def _measured(cells: Mapping[str, str], place: str, folder: Path) -> MeasuredTim
         parameters, tf32 = _parameters(row.params)
         graph = _graph(row, parameters, folder)
     schedule = Schedule((Kernel(tuple(graph.op)),)) if row.kernels == "fused" else one_op_per_kernel(graph)
-    return MeasuredTime(place, graph, schedule, row.time_us / 1e6, _LAUNCHES[row.timing], tf32, row.source)
+    launch, file = _LAUNCHES[row.timing], folder / row.graph if row.graph else None
+    return MeasuredTime(place, graph, schedule, row.time_us / 1e6, launch, tf32, row.source, file)
 
 
 def _parameters(text: str) -> tuple[dict[str, Any], bool]:

@@ -1,11 +1,8 @@
-"""Parses and writes JSON, and writes files atomically."""
+"""Parses and prints JSON."""
 
 import json
 import re
-import secrets
-import shutil
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from fusionviz.ir.errors import FormatError
@@ -101,23 +98,3 @@ def _dump(value: Any, indent: str) -> str:
 
 def _inline(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
-
-
-def write_file(path: Path, content: str | bytes) -> None:
-    """Replace a file in one step, so that a failed write leaves the old one whole."""
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    try:
-        if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
-            path.write_bytes(data)
-            return
-        target = path.resolve()
-        draft = target.with_name(f".fusionviz-{secrets.token_hex(6)}")
-        try:
-            draft.write_bytes(data)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise FormatError(f"{path}: cannot write it: {error.strerror}") from None

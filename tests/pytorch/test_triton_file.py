@@ -96,7 +96,8 @@ def test_its_times_open_as_a_project_and_calibrate_a_device(tmp_path, monkeypatc
     project = fusionviz.load_project(path)
     assert [round(each.seconds * 1e6) for each in project.timings.kernels] == [40, 60]
     assert project.timings.whole == pytest.approx({"schedule": 1e-4, "eager": 2e-4, "compiled": 1.5e-4})
-    assert run("calibrate", "--from", path, "-o", device := tmp_path / "device.json").status == 0
+    device = tmp_path / "device.json"
+    assert run("calibrate", "--from", path, "-o", device).status == 0
     before, after = (fusionviz.evaluate(MLP, TWO_KERNELS, hardware=each).seconds for each in ("h100", device))
     assert before < 20e-6 and 70e-6 < after < 130e-6
     assert json.loads(device.read_text())["fit"]["overall"]["count"] == 2
