@@ -25,6 +25,7 @@ from fusionviz.cli.graph_flags import GraphFlags, LaunchFlag, with_graph_flags
 from fusionviz.cli.progress import share_progress
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute import calibration, verification
+from fusionviz.execute.backends import Backend
 from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.execute.measurement import ROUNDS
 from fusionviz.fitting.timed_kernels import timed_kernels
@@ -41,10 +42,14 @@ from fusionviz.render.export import checks
 from fusionviz.render.hardware.accuracy import residual_rows
 from fusionviz.render.hardware.fields import device_figures
 from fusionviz.render.units import sentence
-from fusionviz.tasks.measurement import Timings, time_schedules
+from fusionviz.tasks.measurement import Timings, compiler_warning, time_schedules
 
 BudgetSeconds = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="Refuse work that would take longer than this.")
+]
+BackendFlag = Annotated[
+    Backend | None,
+    typer.Option(help="Time generated C or NumPy. The default is C, if there is a C compiler."),
 ]
 
 
@@ -94,10 +99,13 @@ def calibrate(
     tf32: Annotated[
         bool | None, typer.Option("--tf32/--no-tf32", help="With --from: whether that file allows TF32.")
     ] = None,
+    backend: BackendFlag = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure this machine, or fit a device to your own timings, and write a hardware file."""
     refuse_overwriting(output_path, [timings, hardware])
+    if timings is not None and backend is not None:
+        raise FusionvizError("--backend chooses how this machine is measured, and --from measures nothing")
     if timings is not None:
         base, rows = _timed_rows(timings, hardware)
         refuse_overwriting(output_path, [row.graph_file for row in rows])
@@ -109,14 +117,17 @@ def calibrate(
             "--hardware, --launch and --tf32 need --from; without it, this machine is measured"
         )
     else:
+        output.print_warnings(list(filter(None, [compiler_warning(backend)])))
         with share_progress("Calibrating") as progress:
-            device, shown = calibration.calibrate(progress), calibration.MEASURED
+            device, shown = calibration.calibrate(progress, backend), calibration.MEASURED
     write_file(output_path, dump_json(data := hardware_file_data(device)))
     if as_json:
         output.print_json(data)
         return
     figures = (each for each in device_figures(device) if each.path[0] in shown)
     output.print_rows([{device.name: each.label, "": f"{each.value:g}"} for each in figures])
+    if timings is None:
+        print(device.source)
     if device.fit:
         print()
         output.print_rows(residual_rows(device.fit))
@@ -172,6 +183,7 @@ def measure(
     budget: BudgetSeconds = BUDGET_SECONDS,
     option: OptionFlags = None,
     patterns: Patterns = None,
+    backend: BackendFlag = None,
     as_json: AsJson = False,
 ) -> None:
     """Time schedules on this machine, beside `unfused` and their predictions."""
@@ -181,8 +193,8 @@ def measure(
     recorded = Document(database).performance() if database and database.exists() else ()
     names = ["unfused", *(fuser or (() if project.schedules else ("greedy", "patterns")))]
     with located(graph), share_progress("Measuring") as progress:
-        timings = time_schedules(project, chosen_entries(project, names), progress, rounds, budget)
-    results, speed_ups, _, notes = timings
+        timings = time_schedules(project, chosen_entries(project, names), progress, rounds, budget, backend)
+    results, speed_ups, notes = timings.results, timings.speed_ups, timings.notes
     output.print_warnings(notes)
     if database is not None:
         write_file(database, dump_json(performance_data(merged(recorded, speed_ups))))
@@ -190,12 +202,13 @@ def measure(
         write_file(plot, _plot_html(project.graph.name, timings))
     if as_json:
         timed = {name: result.to_json() for name, result in results.items()}
+        records = [each._asdict() for each in speed_ups]
         output.print_json(
-            {"schedules": timed, "speedups": [each._asdict() for each in speed_ups], "notes": notes}
+            {"schedules": timed, "speedups": records, "notes": notes, "backend": timings.backend}
         )
         return
     output.print_rows(checks.timing_rows(results))
-    print(checks.agreement_text(results))
+    print(timings.method, checks.agreement_text(results))
     output.print_rows(checks.speed_up_rows(speed_ups))
 
 
@@ -209,7 +222,8 @@ def _plot_html(name: str, timings: Timings) -> str:
         figure_html(timing_figure(results, by_kernel=each == "kernels"), each)
         for each in ("schedules", "kernels")
     )
-    lines = checks.agreement_text(results), timings.priced_for.sentence, *map(sentence, timings.notes)
+    lines = [timings.method, checks.agreement_text(results), timings.priced_for.sentence]
+    lines += map(sentence, timings.notes)
     summary = f"<p>{escape(' '.join(lines))}</p>"
     return page_html(
         f"{name}: predicted against measured", [table_html(checks.timing_rows(results)), summary, *figures]

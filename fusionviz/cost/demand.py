@@ -1,14 +1,15 @@
 """What each tile loop asks of a device. It follows from the data sheet, and from no fitted constant."""
 
 from dataclasses import dataclass
+from math import prod
 
 from fusionviz.cost.footprint import footprint, resident_tiles
 from fusionviz.cost.matrix_tile import MatrixTile
-from fusionviz.cost.sectors import sector_factor
+from fusionviz.cost.sectors import runs_a_byte, sector_factor
 from fusionviz.cost.traffic import LoopTraffic, Traffic, Work
 from fusionviz.cost.warm_cache import warm_share
 from fusionviz.ir.definition import Family
-from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.hardware import Hardware, OpCost
 from fusionviz.ir.op import Op
 from fusionviz.tiling.batch import Num, ceil_div, maximum
 from fusionviz.tiling.kernel import KernelBody
@@ -109,6 +110,8 @@ def _add_transfers(demand: LoopDemand, loop: LoopTraffic, traffic: Traffic, hard
             slow, core = slow * factor, core * factor
             if is_store and demand.chain:
                 demand.epilogue_bytes = demand.epilogue_bytes + slow
+        if hardware.half_rate_run:
+            slow = slow * (1 + hardware.half_rate_run * runs_a_byte(transfer, body))
         if has_op_costs:
             # A tensor moves at the bandwidth of the op that stores it, or of the slowest op that reads it.
             movers = [index] if index < len(body.ops) else body.readers[index]
@@ -127,7 +130,10 @@ def _add_work(demand: LoopDemand, loops: list[LoopTraffic], body: KernelBody, ha
         dtype = body.dtypes[work.op] if hardware.matrix_rates or hardware.vector_rates else ""
         contracts = op.runs_at_matrix_rate and not work.combines
         rate = hardware.peak_rate(contracts, dtype)
-        time = work.flops / (rate * hardware.op_cost(op).parallel_efficiency)
+        cost = hardware.op_cost(op)
+        time = work.flops / (rate * cost.parallel_efficiency)
+        if contracts and (cost.half_rate_rows or cost.half_rate_columns or cost.half_rate_depth):
+            time = time * _thin_tile_factor(work, body, cost)
         if contracts:
             demand.matrix_time = demand.matrix_time + time
         else:
@@ -139,6 +145,22 @@ def _add_work(demand: LoopDemand, loops: list[LoopTraffic], body: KernelBody, ha
             demand.barrier_time = demand.barrier_time + work.steps * (hardware.barrier_cost / hardware.cores)
         elif chains and work.buffer and not contracts:
             _add_vector_work(demand, work, op, bool(chains[work.op]), hardware)
+
+
+def _thin_tile_factor(work: Work, body: KernelBody, cost: OpCost) -> Num:
+    """A step lays out two operands and updates a result. Each of the three lacks one side of the tile."""
+    if not (buffer := work.buffer) or not buffer.bounds or buffer.region.share_of is not None:
+        return 1
+    index_map, region, nest = body.accesses[work.op][0], buffer.region, buffer.bounds.nest
+    rows, columns = (
+        prod([region.spans[axis].longest(region.nest) * 1.0 for axis in axes])
+        for axes in (index_map.rows, index_map.columns)
+    )
+    depth = prod([span.longest(nest) * 1.0 for span in buffer.bounds.reductions])
+    halves = cost.half_rate_rows, cost.half_rate_columns, cost.half_rate_depth
+    return 1 + sum(
+        [half / maximum(size, 1) for half, size in zip(halves, (rows, columns, depth), strict=True)]
+    )
 
 
 def _add_contraction(

@@ -10,7 +10,7 @@ from fusionviz.cost.needed import Needs
 from fusionviz.cost.timing import KernelTiming, LoopTiming
 from fusionviz.cost.traffic import Traffic
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.hardware import HALF_RATE_SIZES, Hardware
 from fusionviz.tiling.kernel import KernelBody, PlacedKernel, Roles, TileSizes, number_kernel
 from fusionviz.tiling.regions import LoopContext
 
@@ -34,7 +34,8 @@ class Floors:
         }
         self._pooled = replace(hardware, cores=1, step_cost=hardware.step_cost / cores, op_costs=costs)
         """The hardware with its cores as one, so that none is ever idle."""
-        self._unpadded = replace(self._pooled, native_tile=(1, 1), native_depth=1)
+        full_rate = {kind: replace(cost, **dict.fromkeys(HALF_RATE_SIZES, 0)) for kind, cost in costs.items()}
+        self._unpadded = replace(self._pooled, native_tile=(1, 1), native_depth=1, op_costs=full_rate)
         if any(op.declared for op in graph.ops):  # An op that is read in proportion is never padded.
             self._pooled = self._unpadded
         self._times: dict[tuple[object, ...], float] = {}

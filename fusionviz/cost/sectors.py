@@ -1,4 +1,4 @@
-"""A GPU moves memory in whole sectors, so a tile with short contiguous runs moves unused bytes too."""
+"""What a tile with short contiguous runs costs. A GPU moves whole sectors, and a CPU waits for each run."""
 
 from math import prod
 
@@ -20,6 +20,22 @@ def sector_factor(transfer: Transfer, body: KernelBody) -> Num:
         bits = region.spans[-1].longest(region.nest) * DTYPE_BITS[tensor.dtype]
         if type(bits) is int and bits % (8 * SECTOR_BYTES) == 0:
             return 1
+    nbytes, is_whole = _run_bytes(transfer, body)
+    return 1 + (1 - is_whole) * (-nbytes % SECTOR_BYTES) / nbytes
+
+
+def runs_a_byte(transfer: Transfer, body: KernelBody) -> Num:
+    """One over the bytes of a contiguous run. It is 0 for a tensor that moves in one piece."""
+    if transfer.region is None or transfer.region.share_of is not None:
+        return 0
+    nbytes, is_whole = _run_bytes(transfer, body)
+    return (1 - is_whole) / nbytes
+
+
+def _run_bytes(transfer: Transfer, body: KernelBody) -> tuple[Num, Num]:
+    """The bytes in one contiguous run of the region, and whether that run is the whole tensor."""
+    region, tensor = transfer.region, body.tensors[transfer.tensor]
+    assert region is not None
     run: Num = 1
     is_whole: Num = True
     for span, extent in zip(reversed(region.spans), reversed(tensor.shape), strict=False):
@@ -29,8 +45,7 @@ def sector_factor(transfer: Transfer, body: KernelBody) -> Num:
             break
     if region.gathered:
         run, is_whole = minimum(run, _gathered_row(transfer.tensor, body)), False
-    nbytes = maximum(run, 1) * (DTYPE_BITS[tensor.dtype] / 8)
-    return 1 + (1 - is_whole) * (-nbytes % SECTOR_BYTES) / nbytes
+    return maximum(run, 1) * (DTYPE_BITS[tensor.dtype] / 8), is_whole
 
 
 def _gathered_row(table: int, body: KernelBody) -> int:

@@ -15,6 +15,9 @@ MEMORY_BYTES = 8_000_000_000
 _SECONDS_A_STEP = 60e-6
 _SECONDS_A_MATRIX_FLOP = 1e-10
 _SECONDS_AN_ELEMENT = 4e-9
+# The same for compiled code in float32.
+_SECONDS_A_COMPILED_STEP = 50e-9
+_COMPILED_GAIN = 8
 
 
 def check_runnable(graph: Graph, source: Source | None) -> None:
@@ -36,7 +39,7 @@ def check_tileable(graph: Graph) -> None:
         )
 
 
-def estimated_seconds(graph: Graph, cost: ScheduleCost) -> list[float]:
+def estimated_seconds(graph: Graph, cost: ScheduleCost, a_step: float = _SECONDS_A_STEP) -> list[float]:
     """For each kernel, the time to run its loop nest and to evaluate its ops plainly."""
     seconds = []
     for kernel in cost.kernels:
@@ -50,10 +53,13 @@ def estimated_seconds(graph: Graph, cost: ScheduleCost) -> list[float]:
                     (flops + 2 * work, elements) if op.access.contracts else (flops, elements + work)
                 )
         steps = max(kernel.steps, kernel.tiles)
-        seconds.append(
-            steps * _SECONDS_A_STEP + flops * _SECONDS_A_MATRIX_FLOP + elements * _SECONDS_AN_ELEMENT
-        )
+        seconds.append(steps * a_step + flops * _SECONDS_A_MATRIX_FLOP + elements * _SECONDS_AN_ELEMENT)
     return seconds
+
+
+def compiled_seconds(graph: Graph, cost: ScheduleCost) -> float:
+    """The time for one run of the schedule as C."""
+    return sum(estimated_seconds(graph, cost, _SECONDS_A_COMPILED_STEP * _COMPILED_GAIN)) / _COMPILED_GAIN
 
 
 def check_budget(seconds: float, budget: float) -> None:

@@ -1,6 +1,6 @@
 """Times schedules on this machine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from fusionviz.analysis.comparison import Entry
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.execute import limits
-from fusionviz.execute.recording import Arrays, Recording
+from fusionviz.execute.backends import Backend, chosen_backend, players
 from fusionviz.execute.verification import open_source, starting_values
 from fusionviz.fusers.patterns.matcher import matches
 from fusionviz.ir.errors import RunError
@@ -23,7 +23,7 @@ from fusionviz.project.performance import SpeedUp
 
 ROUNDS = 7
 MAX_STEPS = 500_000
-"""The limit for all schedules together. Each step is kept in memory, as a few calls with their arrays."""
+"""NumPy's limit for all schedules together. Each step is kept in memory, as calls with their arrays."""
 
 
 class Timing(NamedTuple):
@@ -67,10 +67,41 @@ def measure(
     rounds: int = ROUNDS,
     budget: float = limits.BUDGET_SECONDS,
     progress: Progress = lambda share: None,
+    backend: Backend | None = None,
 ) -> dict[str, Measured]:
-    """Time in float32 on one thread. The schedules take turns in each round, so noise affects all alike."""
+    """Time on one thread. The schedules take turns in each round, so noise affects all alike."""
+    backend = chosen_backend(backend)
     limits.check_tileable(graph)
-    costs = [entry.cost for entry in entries.values()]
+    _check_size(graph, [entry.cost for entry in entries.values()], rounds, budget, backend)
+    source = open_source(graph, [])
+    limits.check_runnable(graph, source)
+    values, ready = starting_values(graph, source, 0, []), list[Callable[[], list[float]]]()
+
+    def preparing(share: float) -> None:
+        progress((len(ready) + share) / len(entries) / 2)
+
+    for player in players(backend, list(entries.values()), values, source, preparing):
+        ready.append(player.play)
+        preparing(0)
+    times: dict[str, list[list[float]]] = {name: [] for name in entries}
+    with threadpool_limits(1):
+        for turn in range(rounds + 1):
+            for place, (name, play) in enumerate(zip(entries, ready, strict=True), 1):
+                times[name].append(play())
+                progress((1 + (turn + place / len(entries)) / (rounds + 1)) / 2)
+    # The first round touches fresh memory, so it is left out.
+    return {name: _summary(entries[name].cost, np.array(each[1:])) for name, each in times.items()}
+
+
+def _check_size(
+    graph: Graph, costs: Sequence[ScheduleCost], rounds: int, budget: float, backend: Backend
+) -> None:
+    if backend is Backend.C:
+        limits.check_budget(
+            sum(limits.compiled_seconds(graph, cost) for cost in costs) * (rounds + 1), budget
+        )
+        limits.check_memory(graph, 4 * sum(graph.tensor[name].elements for name in graph.outputs))
+        return
     # The estimate is for a checked run in float64, which takes about as long as recording and four rounds.
     limits.check_budget(
         sum(sum(limits.estimated_seconds(graph, cost)) for cost in costs) * (rounds + 5) / 8, budget
@@ -80,20 +111,6 @@ def measure(
         raise RunError(
             f"the schedules take {steps:,} steps, and at most {MAX_STEPS:,} can be timed; use larger tiles"
         )
-    source = open_source(graph, [])
-    limits.check_runnable(graph, source)
-    arrays, recordings = Arrays(graph, starting_values(graph, source, 0, [])), {}
-    for name, entry in entries.items():
-        recordings[name] = Recording(arrays, entry.flow, entry.cost, source)
-        progress(len(recordings) / len(entries) / (rounds + 2))
-    times: dict[str, list[list[float]]] = {name: [] for name in entries}
-    with threadpool_limits(1):
-        for turn in range(rounds + 1):
-            for place, (name, recording) in enumerate(recordings.items(), 1):
-                times[name].append(recording.play())
-                progress((turn + 1 + place / len(entries)) / (rounds + 2))
-    # The first round touches fresh memory, so it is left out.
-    return {name: _summary(entries[name].cost, np.array(each[1:])) for name, each in times.items()}
 
 
 def _summary(cost: ScheduleCost, times: Any) -> Measured:

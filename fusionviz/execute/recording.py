@@ -63,7 +63,7 @@ class Recording:
                 operands = [
                     arrays[flow.storage(name)].reshape(flow.graph.tensor[name].shape) for name in op.inputs
                 ]
-                self._kernels.append([partial(_run_opaque, source, op, arrays[op.name], operands)])
+                self._kernels.append([partial(run_opaque, source, op, arrays[op.name], operands)])
             elif flow.boundaries[index].size:
                 nest = lower(flow, index, cost.hardware, priced.choice)
                 self._kernels.append(_Recorder(arrays, nest).calls)
@@ -81,7 +81,7 @@ class Recording:
         return [end - start for start, end in pairwise(marks)]
 
 
-def _run_opaque(source: Source, op: Op, out: Array, operands: Sequence[Array]) -> None:
+def run_opaque(source: Source, op: Op, out: Array, operands: Sequence[Array]) -> None:
     np.copyto(out, source.run(op, operands))
 
 

@@ -25,6 +25,9 @@ class OpCostEntry(Record):
     launch_overhead: Number = 0
     parallel_efficiency: Number = 1
     step_overhead: Number = 0
+    half_rate_rows: Number = 0
+    half_rate_columns: Number = 0
+    half_rate_depth: Number = 0
 
 
 class ResidualsEntry(Record):
@@ -85,6 +88,7 @@ class HardwareFile(Record):
     exposed_stores: Number = 0
     chain_latency: Number = 0
     row_cost: Number = 0
+    half_rate_run: Number = 0
     fit: FitEntry | None = None
 
 

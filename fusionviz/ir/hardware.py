@@ -16,6 +16,9 @@ DEVICE_KINDS = ("accelerator", "cpu", "gpu")
 LAUNCH_MODES = ("graph", "stream", "eager")
 """Kernels are replayed from a CUDA graph, launched in turn by compiled code, or launched from Python."""
 
+HALF_RATE_SIZES = ("half_rate_rows", "half_rate_columns", "half_rate_depth")
+"""The figures of an `OpCost` that apply only to matmuls and convolutions."""
+
 # Outside this range a price could overflow a float.
 _SMALLEST, _LARGEST = 1e-18, 1e18
 _REGISTERS_A_THREAD = 255
@@ -43,12 +46,16 @@ class OpCost:
     parallel_efficiency: float = 1
     step_overhead: float = 0
     """Cycles added to each of its steps."""
+    half_rate_rows: float = 0
+    """A contraction reaches half its rate on a tile with so few rows, if the tile is large otherwise."""
+    half_rate_columns: float = 0
+    half_rate_depth: float = 0
 
     def __post_init__(self) -> None:
         _check("flops", self.flops or 0, 0)
         _check("bandwidth_factor", self.bandwidth_factor, _SMALLEST)
-        _check("launch_overhead", self.launch_overhead, 0)
-        _check("step_overhead", self.step_overhead, 0)
+        for name in ("launch_overhead", "step_overhead", *HALF_RATE_SIZES):
+            _check(name, getattr(self, name), 0)
         _check("parallel_efficiency", self.parallel_efficiency, _SMALLEST, 1)
 
 
@@ -172,6 +179,8 @@ class Hardware:
     """Bytes. It changes no price, and only says whether a language model fits."""
     fit: Fit | None = field(default=None, compare=False)
     """None if the constants were not fitted to measurements."""
+    half_rate_run: float = 0
+    """A load or store reaches half of slow memory's bandwidth if its contiguous runs have so few bytes."""
 
     def __post_init__(self) -> None:
         for name in ("native_tile", "assumed"):
@@ -184,7 +193,8 @@ class Hardware:
             _check(name, getattr(self, name) or 0, 0)
         for name in ("memory_latency", "half_rate_tile", "batched_rows", "chain_latency", "row_cost"):
             _check(name, getattr(self, name), 0)
-        _check("barrier_cost", self.barrier_cost, 0)
+        for name in ("barrier_cost", "half_rate_run"):
+            _check(name, getattr(self, name), 0)
         for name in ("exposed_stores", "saturating_share"):
             _check(name, getattr(self, name), 0, 1)
         for name in ("compute_efficiency", "memory_efficiency"):

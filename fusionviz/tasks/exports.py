@@ -124,7 +124,7 @@ def _c(subject: Subject) -> str:
     code = c_file(subject.entry.flow, subject.entry.cost, subject.priced_for.sentence)
     for warning in code.warnings:
         subject.warn(warning)
-    return f"{code.text}\n"
+    return code.text
 
 
 def _html(subject: Subject) -> str:

@@ -70,6 +70,7 @@ class Choices:
     sweep_over: str = "fast-memory"
     runtime: str = ""
     timed: list[str] | None = None
+    times_numpy: bool = False
     template: str = ""
 
 

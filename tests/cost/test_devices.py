@@ -13,7 +13,7 @@ from fusionviz.ir.presets import PRESET_NAMES, preset
 from fusionviz.search.bound import lower_bound
 from tests.support.attention import MEASURED_MS, fused_cost, unfused_cost
 from tests.support.graphs import OWN_FUSERS, UNIT, brief, graph_of, price
-from tests.support.random_graphs import random_device, random_graph, random_schedule
+from tests.support.random_graphs import random_device, random_graph, random_schedule, with_random_splits
 
 MATMUL = graph_of({"x": (8, 4)}, "y matmul x w", weights={"w": (4, 8)})
 CHAIN = graph_of({"x": (8, 8)}, "a relu x", "y exp a")
@@ -27,6 +27,29 @@ def only(graph, tile, **figures):
 def test_a_wave_lasts_as_long_as_a_full_tile_on_one_core(rows, tile_rows, waves):
     kernel = only(graph_of({"x": (rows, 8)}, "y relu x"), (tile_rows, 8), cores=4, vector_rate=4)
     assert kernel.compute_time == pytest.approx(waves * tile_rows * 8)
+
+
+def test_a_thin_tile_slows_a_contraction():
+    costs = {"matmul": OpCost(half_rate_rows=2, half_rate_columns=1, half_rate_depth=3)}
+    cost = price(MATMUL, Kernel(("y",), (2, 4), 2), hardware=replace(UNIT, op_costs=costs))
+    assert cost.kernels[0].compute_time == pytest.approx(2 * 8 * 8 * 4 * (1 + 2 / 2 + 1 / 4 + 3 / 2))
+
+
+@pytest.mark.parametrize(("tile", "factor"), [((8, 2), 1 + 4 / 2), ((2, 8), 1 + 4 / 16), ((8, 8), 1)])
+def test_short_runs_slow_loads_and_stores_but_move_no_more_bytes(tile, factor):
+    kernel = only(CHAIN, tile, half_rate_run=4)
+    assert (kernel.bytes_moved, kernel.memory_time) == (128, pytest.approx(128 * factor))
+
+
+def test_no_schedule_beats_the_bound_where_thin_tiles_are_slow():
+    thin = OpCost(half_rate_rows=3, half_rate_columns=5, half_rate_depth=2)
+    for seed in range(100):
+        hardware = replace(random_device(seed), op_costs={"matmul": thin, "conv2d": thin}, half_rate_run=8)
+        model = cost_model(graph := random_graph(seed), hardware)
+        schedule = with_random_splits(random_schedule(graph, hardware, seed), seed)
+        assert lower_bound(model) <= model.price(schedule).latency * (1 + 1e-9), seed
+        for kernel in schedule.kernels:
+            assert model.least_latency(kernel.ops) <= model.price_kernel(kernel).latency * (1 + 1e-9), seed
 
 
 def test_a_tile_has_only_its_cores_share_of_fast_memory():

@@ -5,15 +5,20 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError, Kernel, Project, Schedule
-from fusionviz.execute.calibration import cache_sizes, device_name
+from fusionviz.execute.backends import Backend
+from fusionviz.execute.calibration import device_name
 from fusionviz.execute.measurement import Measured, Timing, agreement, pattern_speed_ups
 from fusionviz.execute.nests import dataflow_of
+from fusionviz.execute.probes import cache_sizes
 from fusionviz.execute.recording import Arrays, Recording
 from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import error_between, starting_values
+from fusionviz.formats.hardware_file import read_hardware
 from fusionviz.generate import generate
 from fusionviz.project.patterns import BUILT_IN
 from fusionviz.project.performance import SpeedUp, by_pattern, merged
+from fusionviz.tasks.measurement import calibration_warning
+from tests.support.c_files import needs_compiler
 from tests.support.graphs import WORKED, worked
 from tests.support.random_graphs import random_device, random_graph, random_schedule, with_random_splits
 
@@ -102,15 +107,32 @@ def test_patterns_goes_by_the_database(tmp_path, run):
         fusionviz.fuse(worked("matmul"), "patterns", patterns=database(0, "x"))
 
 
-def test_calibrate_then_measure(tmp_path, run):
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("c", marks=needs_compiler)])
+def test_calibrate_then_measure(tmp_path, run, backend, monkeypatch):
+    monkeypatch.setattr("fusionviz.execute.probes._ROUNDS", 3)
+    label, flags = {"numpy": ("NumPy", ["--backend", "numpy"]), "c": ("C compiled by", [])}[backend]
     machine, database, plot = (tmp_path / name for name in ("machine.json", "db.json", "plot.html"))
-    assert run("calibrate", "-o", machine).status == 0
+    calibrated = run("calibrate", "-o", machine, *flags)
+    assert calibrated.status == 0 and label in calibrated.out
     figures = json.loads(machine.read_text())
-    assert 0.1 < figures["slow_mem_bandwidth"] < 1000 and figures["matrix_rate"] > figures["vector_rate"]
+    assert 0.1 < figures["slow_mem_bandwidth"] < 1000
+    # In C an addition that is fused with others is almost free, so an exponential is the fairer yardstick.
+    flops = figures["op_costs"]["exp"]["flops"] if backend == "c" else 1
+    assert figures["matrix_rate"] > figures["vector_rate"] / flops
 
     graph, fused = WORKED / "matmul/graph.json", WORKED / "matmul/tile-128.schedule.json"
     result = run(
-        "measure", graph, fused, "--hardware", machine, "--database", database, "--plot", plot, "--json"
+        "measure",
+        graph,
+        fused,
+        "--hardware",
+        machine,
+        "--database",
+        database,
+        "--plot",
+        plot,
+        "--json",
+        *flags,
     )
     assert (result.err, list(result.json["schedules"])) == ("", ["unfused", fused.name])
     for timing in result.json["schedules"].values():
@@ -119,4 +141,8 @@ def test_calibrate_then_measure(tmp_path, run):
     records = json.loads(database.read_text())["records"]
     assert ("linear-relu", device_name()) in [(each["pattern"], each["device"]) for each in records]
     assert "predicted, each kernel" in plot.read_text(encoding="utf-8")
-    assert "calibrate to compare" in run("measure", graph, "--rounds", 1).err
+    assert result.json["backend"] == backend
+    uncalibrated = run("measure", graph, "--rounds", 1, *flags)
+    assert "calibrate to compare" in uncalibrated.err and f"on one thread with {label}" in uncalibrated.out
+    other = Backend.NUMPY if backend == "c" else Backend.C
+    assert f"calibrated with {label.split()[0]}, but" in calibration_warning(read_hardware(figures), other)

@@ -14,6 +14,7 @@ from fusionviz.render.hardware.fields import device_figures, op_figures, with_ty
 from fusionviz.workspace import gallery
 from fusionviz.workspace.commands import explore
 from fusionviz.workspace.downloads import make_download
+from tests.support.c_files import needs_compiler
 from tests.support.graphs import NODE_LIST, WORKED, groups
 from tests.support.models import RESNET
 from tests.support.tabs import ONE_KERNEL, RETAIN, SKIP, SPILL, Visitor, server
@@ -162,6 +163,14 @@ def test_a_result_goes_away_when_the_schedule_changes(visitor, view, command, op
     assert result in visitor.text("sheet")
     visitor.do("view", name="explore").do("retain", "a").do("view", name=view)
     assert result not in visitor.text("sheet") and "has changed since the last run" in visitor.text("sheet")
+
+
+@needs_compiler
+def test_measuring_times_c_unless_numpy_is_chosen(visitor):
+    visitor.do("view", name="export", timed=[]).do("measure").finish_jobs()
+    assert "Timed on one thread with C compiled by" in visitor.text("sheet")
+    visitor.do("choose", times_numpy=True).do("measure").finish_jobs()
+    assert "Timed on one thread with NumPy" in visitor.text("sheet")
 
 
 def test_measuring_under_another_data_type_says_what_ran(visitor):

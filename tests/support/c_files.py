@@ -11,24 +11,27 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fusionviz import Kernel, Schedule
 from fusionviz.codegen.c import c_file
 from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import error_between, starting_values
+from tests.support.graphs import UNIT
 
 CC = os.environ.get("CC", "cc")
 needs_compiler = pytest.mark.skipif(
     not shutil.which(CC) and not os.environ.get("CI"), reason="it needs a C compiler, such as GCC or Clang"
 )
 STRICT = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+QUICK = ["-O0"]
 _MEMBER = re.compile(r"(\w+?)(?:_t)? \*\w+; /\* (input|weight|output) (.*) (\[[\d, ]*\])(?:;.*)? \*/")
 _DTYPES = {"float": "float32", "double": "float64"}
 
 
-def exported_c(graph, schedule, hardware=None):
+def exported_c(graph, schedule, hardware=None, heading="Priced for a test."):
     model = cost_model(graph, graph.machine(hardware))
-    return c_file(model.dataflow(schedule), model.price(schedule), "Priced for a test.")
+    return c_file(model.dataflow(schedule), model.price(schedule), heading)
 
 
 def header_flags(text):
@@ -70,6 +73,18 @@ def call(library, text, values, outputs=None):
     pointers = (ctypes.c_void_p * len(arrays))(*(each.ctypes.data for each in arrays))
     library.graph_run(pointers, ctypes.c_void_p(workspace.ctypes.data))
     return outputs
+
+
+def outputs_of(graph, schedule, values, folder):
+    text = exported_c(graph, schedule, UNIT).text
+    return call(build(text, folder), text, values)
+
+
+def one_kernel_each(graph, tile, depth=None, split=None):
+    """With one extent for every axis of every tile."""
+    return Schedule(
+        Kernel((op.name,), (tile,) * len(op.result.shape), depth, split=split) for op in graph.ops
+    )
 
 
 def in_float64(graph):

@@ -62,6 +62,7 @@ def c_file(flow: Dataflow, cost: ScheduleCost, heading: str) -> Listing:
         *block_comment(title, heading, *_USAGE, *map(_sentence, listing.warnings)), "", *preamble(code.text)
     )
     listing.extend(code.lines)
+    listing.add("")  # C requires a line end after the last line.
     return listing
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fusionviz.codegen.c.expressions import ExpressionPrinter, conditions_text
 from fusionviz.codegen.c.flatten import flatten
 from fusionviz.codegen.c.fusion import fused
+from fusionviz.codegen.c.hoisting import hoisted
 from fusionviz.codegen.c.indices import index_text
 from fusionviz.codegen.c.inference import infer_types
 from fusionviz.codegen.c.steps import (
@@ -50,7 +51,7 @@ def aligned(nbytes: int) -> int:
 def c_function(name: str, block: Block, graph: Graph) -> CFunction:
     steps = flatten(block, graph)
     infer_types(steps)
-    steps = vectorised(fused(steps))
+    steps = hoisted(vectorised(fused(steps)))
     arrays = list(dict.fromkeys(each.array for step in leaves(steps) for each in mentions(step)))
     results = {each.array for step in leaves(steps) for each in written(step)}
     tensors = sorted((each for each in arrays if each.storage is not None), key=results.__contains__)

@@ -34,6 +34,7 @@ class ProgramCall(NamedTuple):
 
 
 class CProgram(NamedTuple):
+    kernels: int
     calls: Sequence[ProgramCall]
     offsets: dict[str, int]
     """Where in the workspace each tensor is that is not an input, a weight or the storage of an output."""
@@ -78,7 +79,8 @@ def c_program(flow: Dataflow, cost: ScheduleCost) -> CProgram:
         calls += own
         unfilled -= masks.keys()
     outside = {each.name for each in (*graph.inputs, *graph.weights) if not each.band}
-    return _placed(graph, calls, outside | set(map(flow.storage, graph.outputs)))
+    outside |= set(map(flow.storage, graph.outputs))
+    return CProgram(len(flow.kernels), calls, *_placed(graph, calls, outside))
 
 
 def _kernel_calls(flow: Dataflow, cost: ScheduleCost, index: int) -> Iterator[ProgramCall]:
@@ -103,7 +105,9 @@ def _mask_function(name: str, mask: Tensor, graph: Graph) -> CFunction:
     return c_function(name, (Assign(whole, band_value(mask)),), graph)
 
 
-def _placed(graph: Graph, calls: Sequence[ProgramCall], outside: Collection[str]) -> CProgram:
+def _placed(
+    graph: Graph, calls: Sequence[ProgramCall], outside: Collection[str]
+) -> tuple[dict[str, int], int]:
     """Each tensor takes the lowest gap that is free from its first use to its last."""
     last_use = {name: at for at, call in enumerate(calls) for name in call.function.tensors}
     total = scratch = aligned(max((call.function.scratch_bytes for call in calls), default=0))
@@ -121,4 +125,4 @@ def _placed(graph: Graph, calls: Sequence[ProgramCall], outside: Collection[str]
                         start = end
                 offsets[name], live[name], total = start, (start, start + size), max(total, start + size)
         live = {name: span for name, span in live.items() if last_use[name] > at}
-    return CProgram(calls, offsets, total)
+    return offsets, total

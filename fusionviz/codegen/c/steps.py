@@ -1,6 +1,6 @@
 """The statements of a C function: loops over flat arrays, with every view inlined."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from math import prod
@@ -211,6 +211,17 @@ def indices_in(*values: Scalar) -> Iterator[Affine]:
                 yield index
             case Guarded(conditions):
                 yield from (condition.value for condition in conditions)
+
+
+def uses(value: Scalar, axis: CountedLoop) -> bool:
+    return any(axis.variable in index.variables() for index in indices_in(value))
+
+
+def inside(axes: Sequence[CountedLoop], *steps: CStep) -> CBlock:
+    """The steps within a loop for each axis."""
+    for axis in reversed(axes):
+        steps = (StepLoop(Range(axis.variable, Affine(), axis.extent), steps),)
+    return steps
 
 
 def reindexed(value: Scalar, change: Callable[[Affine], Affine]) -> Scalar:

@@ -7,11 +7,11 @@
 
 
 /* The larger value, or a NaN if either is one. */
-static inline TYPE max_SUFFIX(TYPE a, TYPE b) { return (a > b) | IS_NAN(a) ? a : b; }
+static inline TYPE max_SUFFIX(TYPE a, TYPE b) { return ((a > b) | IS_NAN(a)) ? a : b; }
 
 
 /* The smaller value, or a NaN if either is one. */
-static inline TYPE min_SUFFIX(TYPE a, TYPE b) { return (a < b) | IS_NAN(a) ? a : b; }
+static inline TYPE min_SUFFIX(TYPE a, TYPE b) { return ((a < b) | IS_NAN(a)) ? a : b; }
 
 
 /* Both values have been computed, so the choice needs no branch. */
@@ -75,23 +75,25 @@ static inline float exp_f32(float x)
     float_bits power = {clamped * 1.44269504f + 0x1.8p23f};
     float n = power.real - 0x1.8p23f;
     float r = clamped - n * 0.693145752f - n * 1.42860677e-6f;
-    float tail = 0.5f + r * (0.166665769f + r * (0.0416664687f + r * (0.00836319187f + r * 0.00139332299f)));
+    float u = r * r;
+    float tail = 0.5f + r * 0.166665769f + u * (0.0416664687f + r * 0.00836319187f + u * 0.00139332299f);
     power.bits = (power.bits + 126) << 23; /* This is half of 2^n, which is finite for n = 128 too. */
-    return x < -86.5f ? 0.0f : (2.0f + 2.0f * (r + r * r * tail)) * power.real;
+    return x < -86.5f ? 0.0f : (1.0f + (r + u * tail)) * 2.0f * power.real;
 }
 
 
 static inline float log_f32(float x)
 {
     /* x = 2^n m, with m near 1. Then log m = 2 atanh s, with s = (m - 1) / (m + 1). */
-    float_bits m = {x < 0x1p-126f ? x * 0x1p23f : x};
+    float_bits given = {x}, m = {x * where_f32(x < 0x1p-126f, 0x1p23f, 1.0f)};
     uint32_t exponent = (m.bits + 0x004afb0d) >> 23;
-    float n = (float)(int32_t)exponent - (x < 0x1p-126f ? 150.0f : 127.0f);
+    float n = (float)((int32_t)exponent - 127 - 23 * (given.bits < 0x00800000));
     m.bits -= (exponent - 127) << 23;
     float s = (m.real - 1.0f) / (m.real + 1.0f), u = s * s;
     float series = 2.0f + u * (2.0f / 3 + u * (2.0f / 5 + u * (2.0f / 7 + u * (2.0f / 9))));
-    float result = n * 0.693147181f + s * series;
-    return (x > 0.0f) & (x < INFINITY) ? result : x == 0.0f ? -INFINITY : x < 0.0f ? NAN : x;
+    /* The logarithm of zero is -inf. The square root gives +inf for +inf, and NaN for all that has none. */
+    float special = sqrtf(x) + where_f32(x == 0.0f, -INFINITY, 0.0f);
+    return where_f32(given.bits - 1 < 0x7f7fffff, n * 0.693147181f + s * series, special);
 }
 
 
@@ -102,7 +104,7 @@ static inline float tanh_f32(float x)
     float p = 1.0f + u * (0.133810242f + u * (0.00349558646f + u * (2.06090555e-5f + u * 1.33546262e-8f)));
     float q = 1.0f + u * (0.467143398f + u * (0.0258769758f + u * (0.000328563211f + u * 7.77654344e-7f)));
     float ratio = x * p / q;
-    return (u > 81.0f) | (fabsf(ratio) > 1.0f) ? copysignf(1.0f, x) : ratio;
+    return ((u > 81.0f) | (fabsf(ratio) > 1.0f)) ? copysignf(1.0f, x) : ratio;
 }
 
 
@@ -115,7 +117,7 @@ static inline float erf_f32(float x)
     p = 1.12837915f + u * (0.189665044f + u * (0.0526678673f + u * p));
     q = 1.0f + u * (0.501419051f + u * (0.113818241f + u * q));
     float ratio = x * p / q;
-    return (u > 15.21f) | (fabsf(ratio) > 1.0f) ? copysignf(1.0f, x) : ratio;
+    return ((u > 15.21f) | (fabsf(ratio) > 1.0f)) ? copysignf(1.0f, x) : ratio;
 }
 
 
@@ -134,15 +136,15 @@ static float row_sum(const float *x, int64_t count)
 {
     floats even = {0}, odd = {0};
     float sum = 0.0f;
-    int64_t at = 0;
-    for (; at + 2 * LANES <= count; at += 2 * LANES) {
+    int64_t paired = count - count % (2 * LANES);
+    for (int64_t at = 0; at < paired; at += 2 * LANES) {
         even += *(const floats *)(x + at);
         odd += *(const floats *)(x + at + LANES);
     }
     even += odd;
     for (int lane = 0; lane < LANES; lane++)
         sum += even[lane];
-    for (; at < count; at++)
+    for (int64_t at = paired; at < count; at++)
         sum += x[at];
     return sum;
 }
@@ -152,15 +154,15 @@ static float row_dot(const float *x, const float *y, int64_t count)
 {
     floats even = {0}, odd = {0};
     float sum = 0.0f;
-    int64_t at = 0;
-    for (; at + 2 * LANES <= count; at += 2 * LANES) {
+    int64_t paired = count - count % (2 * LANES);
+    for (int64_t at = 0; at < paired; at += 2 * LANES) {
         even += *(const floats *)(x + at) * *(const floats *)(y + at);
         odd += *(const floats *)(x + at + LANES) * *(const floats *)(y + at + LANES);
     }
     even += odd;
     for (int lane = 0; lane < LANES; lane++)
         sum += even[lane];
-    for (; at < count; at++)
+    for (int64_t at = paired; at < count; at++)
         sum += x[at] * y[at];
     return sum;
 }
@@ -199,6 +201,32 @@ static float row_prod(const float *x, int64_t count)
 }
 
 
+/* Copies a strip of a matrix to rows of two vectors. Columns from `width` on are zero. */
+static inline void fill_panel(float *restrict panel, const float *strip, int64_t row, int64_t column,
+                              int64_t depth, int64_t width)
+{
+    typedef float four __attribute__((vector_size(16), may_alias));
+    int64_t j = 0;
+    if (column == 1 && width == 2 * LANES) {
+        for (int64_t r = 0; r < depth; r++)
+            for (j = 0; j < 2 * LANES; j += LANES)
+                *(floats *)(panel + r * 2 * LANES + j) = *(const floats *)(strip + r * row + j);
+        return;
+    }
+    if (width < 2 * LANES)
+        memset(panel, 0, (size_t)depth * 2 * sizeof(floats));
+    for (; j + 4 <= width; j += 4) {
+        for (int64_t r = 0; r < depth; r++) {
+            const float *x = strip + r * row + j * column;
+            *(four *)(panel + r * 2 * LANES + j) = (four){x[0], x[column], x[2 * column], x[3 * column]};
+        }
+    }
+    for (; j < width; j++)
+        for (int64_t r = 0; r < depth; r++)
+            panel[r * 2 * LANES + j] = strip[r * row + j * column];
+}
+
+
 /*
  * C += A B, where A is m by k and B is k by n. The numbers after each matrix are its strides.
  *
@@ -214,32 +242,24 @@ static void matmul_add(float *c, int64_t c_row, const float *a, int64_t a_row, i
         int64_t depth = min_i64(k - first, DEPTH);
         for (int64_t left = 0; left < n; left += WIDTH) {
             int64_t width = min_i64(n - left, WIDTH);
-            const float *strip = b + first * b_row + left * b_column;
-            if (b_column == 1 && width == WIDTH) {
-                for (int64_t r = 0; r < depth; r++) {
-                    panel[r][0] = *(const floats *)(strip + r * b_row);
-                    panel[r][1] = *(const floats *)(strip + r * b_row + LANES);
-                }
-            } else {
-                if (width < WIDTH)
-                    memset(panel, 0, (size_t)depth * sizeof panel[0]);
-                for (int64_t j = 0; j < width; j++)
-                    for (int64_t r = 0; r < depth; r++)
-                        ((float *)panel)[r * WIDTH + j] = strip[r * b_row + j * b_column];
-            }
+            fill_panel((float *)panel, b + first * b_row + left * b_column, b_row, b_column, depth, width);
             for (int64_t top = 0; top < m; top += ROWS) {
                 /* Past the last row of A, that row is used again and the sums are dropped. */
                 const float *rows[ROWS];
                 floats sums[ROWS][2];
+#pragma GCC unroll 4
                 for (int i = 0; i < ROWS; i++) {
                     rows[i] = a + min_i64(top + i, m - 1) * a_row + first * a_column;
                     sums[i][0] = sums[i][1] = (floats){0};
                 }
                 for (int64_t r = 0; r < depth; r++) {
+                    /* Without `volatile`, GCC loads these two again for each row. */
+                    const volatile floats *pair = panel[r];
+                    floats low = pair[0], high = pair[1];
 #pragma GCC unroll 4
                     for (int i = 0; i < ROWS; i++) {
-                        sums[i][0] += rows[i][r * a_column] * panel[r][0];
-                        sums[i][1] += rows[i][r * a_column] * panel[r][1];
+                        sums[i][0] += rows[i][r * a_column] * low;
+                        sums[i][1] += rows[i][r * a_column] * high;
                     }
                 }
 #pragma GCC unroll 4

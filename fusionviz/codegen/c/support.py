@@ -30,7 +30,7 @@ def _helpers() -> dict[str, str]:
             if each.is_real:
                 text = text.replace("IS_NAN(a)", "(a != a)")
             elif "IS_NAN" in text:
-                text = re.sub(r"\((a . b)\) \| IS_NAN\(a\)", r"\1", text.partition("\n")[2])
+                text = re.sub(r"\(\((a . b)\) \| IS_NAN\(a\)\)", r"\1", text.partition("\n")[2])
             defined = _DEFINED.search(text)
             assert defined is not None
             helpers[defined[1] or defined[2]] = text

@@ -7,7 +7,7 @@ from textwrap import wrap
 _SPECIAL_PAIRS = re.compile(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)")
 """The middle of what ends a comment, starts one, or starts a trigraph."""
 COMMENTS = re.compile(r"/\*.*?\*/", re.DOTALL)
-NAMES = re.compile(r"\b(?:[tv]_\w*|\w*_tile|kernel_\w+)\b")
+NAMES = re.compile(r"\b(?:[tv]_\w*|\w*_tile|kernel_\d\w*)\b")
 """Matches all that `CNames` makes, and the names of functions."""
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from fusionviz.codegen.c.indices import stride, without
+from fusionviz.codegen.c.indices import interval, stride, without
 from fusionviz.codegen.c.steps import (
     CArray,
     CBlock,
@@ -15,16 +15,16 @@ from fusionviz.codegen.c.steps import (
     HelperCall,
     Origin,
     RowFold,
-    StepLoop,
     Write,
     elements,
     indices_in,
+    inside,
     reindexed,
     rewritten,
+    uses,
 )
 from fusionviz.ir.scalar import Call, Scalar
 from fusionviz.loopir.affine import Affine, constant, variable
-from fusionviz.loopir.nodes import Range
 
 _SHORTEST_ROW = 8
 """A reduction along fewer neighbouring elements than this is vectorised across its results instead."""
@@ -74,14 +74,10 @@ def _is_dense(indices: Sequence[Affine], axes: Sequence[CountedLoop]) -> bool:
     )
 
 
-def _uses(value: Scalar, axis: CountedLoop) -> bool:
-    return any(axis.variable in index.variables() for index in indices_in(value))
-
-
 def _is_plain(element: Element, axes: Sequence[CountedLoop]) -> bool:
     """Whether a helper can be given the element's address and a stride for each of these axes."""
     has_strides = all(stride(element.offset, axis.variable) is not None for axis in axes)
-    return has_strides and not any(_uses(each.value, axis) for each in element.lookups for axis in axes)
+    return has_strides and not any(uses(each.value, axis) for each in element.lookups for axis in axes)
 
 
 def _start(element: Element, axes: Sequence[CountedLoop]) -> Element:
@@ -90,12 +86,6 @@ def _start(element: Element, axes: Sequence[CountedLoop]) -> Element:
 
 def _stride(element: Element, axis: CountedLoop) -> Affine:
     return constant(stride(element.offset, axis.variable) or 0)
-
-
-def _inside(axes: Sequence[CountedLoop], *steps: CStep) -> CBlock:
-    for axis in reversed(axes):
-        steps = (StepLoop(Range(axis.variable, Affine(), axis.extent), steps),)
-    return steps
 
 
 def _copy(loops: ElementLoops) -> CBlock:
@@ -111,7 +101,7 @@ def _copy(loops: ElementLoops) -> CBlock:
     for each in pair:
         arguments += _start(each, [*rows, columns]), _stride(each, rows[0]) if rows else Affine()
     counts = rows[0].extent if rows else constant(1), columns.extent, constant(size)
-    return _inside(loops.axes[: -1 - len(rows)], HelperCall("copy_rows", (*arguments, *counts), origin))
+    return inside(loops.axes[: -1 - len(rows)], HelperCall("copy_rows", (*arguments, *counts), origin))
 
 
 def _is_row(value: Scalar, axis: CountedLoop) -> bool:
@@ -127,20 +117,21 @@ def _matmul(loops: ElementLoops) -> CBlock:
     (write,), axes, depth = loops.writes, loops.axes, loops.reduced
     match write:
         case Write(target, Call("mul", (a, b)), origin, "sum") if axes and _is_in_floats(write):
-            a, b = (b, a) if _uses(a, axes[-1]) else (a, b)
+            a, b = (b, a) if uses(a, axes[-1]) else (a, b)
         case _:
             return ()
     columns: list[CountedLoop] = []
     for axis in reversed(axes):
-        if _uses(a, axis) or not _is_dense([target.offset], [axis, *columns]):
+        if uses(a, axis) or not _is_dense([target.offset], [axis, *columns]):
             break
         columns.insert(0, axis)
-    rows = [axis for axis in axes if axis not in columns and not _uses(b, axis)][-1:]
+    rows = [axis for axis in axes if axis not in columns and not uses(b, axis)][-1:]
     is_ragged = any(axis.extent.terms for axis in depth[1:])
     if not rows or not columns or is_ragged or not _is_row(target, columns[-1]):
         return ()
     steps: list[CStep] = []
-    left, right = _operand(a, rows, depth, origin, steps), _operand(b, depth, columns, origin, steps)
+    left = _operand(a, rows, depth, origin, steps)
+    right = _operand(b, depth, _widened(b, depth, columns), origin, steps)
     call = HelperCall(
         "matmul_add",
         (
@@ -151,7 +142,7 @@ def _matmul(loops: ElementLoops) -> CBlock:
         ),
         origin,
     )
-    return _inside([axis for axis in axes if axis not in (*rows, *columns)], *steps, call)
+    return inside([axis for axis in axes if axis not in (*rows, *columns)], *steps, call)
 
 
 def _operand(
@@ -179,6 +170,21 @@ def _operand(
     return matrix
 
 
+def _widened(
+    value: Scalar, depth: Sequence[CountedLoop], columns: Sequence[CountedLoop]
+) -> Sequence[CountedLoop]:
+    """The columns with the last at its full length, if a buffer has room for that at a ragged edge.
+
+    Rows of a constant length are copied without a call. What lies past the edge reaches no result.
+    """
+    bounds = {axis.variable: (0, axis.most - 1) for axis in (*depth, *columns)}
+    match value:
+        case Element(array, offset, ()) if array.storage is None and bounds.keys() >= {*offset.variables()}:
+            if interval(offset, bounds)[1] < prod(array.shape):
+                return [*columns[:-1], columns[-1]._replace(extent=constant(columns[-1].most))]
+    return columns
+
+
 def _scratch(stem: str, axes: Sequence[CountedLoop]) -> Element:
     offset = Affine()
     for axis in axes:
@@ -204,7 +210,7 @@ def _reduction(loops: ElementLoops) -> CBlock:
     if last.most < _SHORTEST_ROW or is_across or not _is_in_floats(write):
         return (ElementLoops((*axes[:-1], *loops.reduced, *axes[-1:]), (write,)),)
     *before, folded = _row_fold(write, last)
-    return _inside((*axes, *outer), *before, folded)
+    return inside((*axes, *outer), *before, folded)
 
 
 def _row_fold(write: Write, axis: CountedLoop) -> Iterator[CStep]:

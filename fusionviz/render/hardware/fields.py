@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fusionviz.cost.dtypes import WHAT_IF_DTYPES
 from fusionviz.formats.hardware_file import FigurePath, changed
 from fusionviz.ir.errors import HardwareError
-from fusionviz.ir.hardware import IDEAL_COST, Hardware
+from fusionviz.ir.hardware import HALF_RATE_SIZES, IDEAL_COST, Hardware
 from fusionviz.ir.quantities import BANDWIDTH, DIMENSIONS, FREQUENCY, RATE, SIZE, TIME
 from fusionviz.ops import OPS
 
@@ -33,6 +33,7 @@ _LABELS: dict[FigurePath, str] = {
     ("slow_mem_capacity",): "Size of slow memory",
     ("cache_capacity",): "Shared cache",
     ("cache_bandwidth",): "Cache bandwidth",
+    ("half_rate_run",): "Contiguous bytes that reach half the bandwidth",
     ("native_tile", 0): "Native tile rows",
     ("native_tile", 1): "Native tile columns",
     ("native_depth",): "Native depth",
@@ -71,6 +72,9 @@ _OP_LABELS = {
     "launch_overhead": "Launch overhead",
     "parallel_efficiency": "Parallel efficiency",
     "step_overhead": "Step overhead",
+    "half_rate_rows": "Tile rows that reach half the rate",
+    "half_rate_columns": "Tile columns that reach half the rate",
+    "half_rate_depth": "Depth that reaches half the rate",
 }
 _WHOLE = (
     "max_fusion_depth",
@@ -141,6 +145,7 @@ def op_figures(hardware: Hardware, kind: str) -> list[DeviceFigure]:
     return [
         _figure(hardware, ("op_costs", kind, name), name, title, values[name])
         for name, title in _OP_LABELS.items()
+        if name not in HALF_RATE_SIZES or OPS[kind].access.contracts
     ]
 
 
