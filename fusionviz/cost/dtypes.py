@@ -6,7 +6,7 @@ from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
 from fusionviz.ir.errors import GraphError, unknown
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.tensor import DTYPE_BITS, Tensor, canonical_dtype
+from fusionviz.ir.tensor import DTYPE_BITS, PRICED_ONLY, Tensor, canonical_dtype
 
 WHAT_IF_DTYPES = ("float32", "float16", "bfloat16", "float8", "int8")
 WEIGHT_DTYPES = ("int8", "int4")
@@ -61,7 +61,7 @@ def with_dtypes(graph: Graph, dtype: str | None, weight_dtype: str | None) -> Gr
 
 
 def _checked(name: str | None) -> str | None:
-    if name is not None and (name := canonical_dtype(name)) == "bool":
+    if name is not None and (name := canonical_dtype(name)) in ("bool", *PRICED_ONLY):
         raise GraphError(unknown("data type", name, WHAT_IF_DTYPES))
     return name
 

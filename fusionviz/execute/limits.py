@@ -22,6 +22,7 @@ _COMPILED_GAIN = 8
 
 def check_runnable(graph: Graph, source: Source | None) -> None:
     """Raises if an op has no known arithmetic."""
+    graph.check_computable()
     for op in graph.ops:
         if op.family is Family.OPAQUE and source is not None:
             source.check_runnable(op)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from math import isfinite
+from math import isfinite, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from fusionviz.ir.op import Op
 from fusionviz.ir.progress import Progress
 from fusionviz.ir.schedule import Schedule, kernel_label
 from fusionviz.ir.source import Array, Source
+from fusionviz.ir.tensor import NARROW_FLOATS
 from fusionviz.tiling.dataflow import Dataflow
 
 PLAIN = "plain evaluation"
@@ -31,6 +32,7 @@ PLAIN_TOLERANCE = 1e-6
 FLOAT32_TOLERANCE = 1e-3
 NARROW_TOLERANCE = 0.2
 """For a comparison with a program that rounds to 16 bits or fewer between ops."""
+_NARROW = ("float16", "bfloat16", *NARROW_FLOATS, "int8", "uint8")
 _LEAST_SCALE = 1e-3
 """Errors are relative to a tensor's largest value, or to this, so that rounding near zero passes."""
 _FIGURES = ("bytes_loaded", "bytes_stored", "peak_fast_bytes")
@@ -62,6 +64,11 @@ class Verification:
         return self.checks[0].error
 
     @property
+    def has_outside_reference(self) -> bool:
+        """Whether the results were compared with those of another program, and not only with our own."""
+        return len(self.checks) > 1
+
+    @property
     def problems(self) -> list[str]:
         """The reasons why the schedule does not verify."""
         wrong = [
@@ -90,6 +97,7 @@ class Verification:
         return {
             "ok": self.ok,
             "max_error": number(self.max_error),
+            "outside_reference": self.has_outside_reference,
             "feasible": self.cost.feasible,
             "kernels": [
                 {"ops": list(priced.ops)} | {name: getattr(counted, name) for name in figures}
@@ -119,6 +127,7 @@ def verify(
     notes: list[str] = []
     source = open_source(graph, notes)
     limits.check_runnable(graph, source)
+    limits.check_memory(graph, 8 * max(_padded_elements(graph, op) for op in graph.ops))
     values = starting_values(graph, source, seed, notes)
     run = _SideBySide(cost, values, source, dataflow_of(graph, schedule, cost))
     counts = []
@@ -141,6 +150,14 @@ def verify(
     return Verification(cost, tuple(counts), tuple(checks), tuple(notes))
 
 
+def _padded_elements(graph: Graph, op: Op) -> int:
+    """Plain evaluation of a convolution or a pool makes a copy of its image with the padding."""
+    if op.family is not Family.WINDOW or "pads" not in op.attrs:
+        return 0
+    (batch, channels, *image), pads = graph.tensor[op.inputs[0]].shape, op.attrs["pads"]
+    return batch * channels * prod(size + sum(pads[axis :: len(image)]) for axis, size in enumerate(image))
+
+
 def open_source(graph: Graph, notes: list[str]) -> Source | None:
     try:
         return graph.open_source() if graph.open_source else None
@@ -160,6 +177,7 @@ def starting_values(graph: Graph, source: Source | None, seed: int, notes: list[
         notes.append(
             f"the values of {listing(missing, 2)} are missing or only stand-ins, so they were seeded"
         )
+    real |= source.assumed_inputs() if source else {}
     real |= source.sample.inputs if source and source.sample else {}
     return {
         tensor.name: real[tensor.name] if tensor.name in real else seeded(graph, tensor, seed)
@@ -238,18 +256,31 @@ def _outside_checks(
         expected["ONNX Runtime"] = source.runtime_outputs(values)
     except RunError as error:
         notes.append(f"it was not held against ONNX Runtime: {error}")
-    ops = retyped(graph, None).ops
-    is_narrow = any(
-        op.kind == "quantize" or op.result.dtype.endswith(("float16", "float8", "int8")) for op in ops
-    )
+    for program, theirs in expected.items():
+        for name, value in theirs.items():
+            if np.shape(value) != outputs[name].shape:
+                shapes = (
+                    f"{list(np.shape(value))} for these inputs, but the graph has {list(outputs[name].shape)}"
+                )
+                raise RunError(f"its results cannot be compared: {program} gives {name!r} the shape {shapes}")
+    is_narrow = any(op.kind == "quantize" or op.result.dtype in _NARROW for op in retyped(graph, None).ops)
     return [
         _check(
             program,
             NARROW_TOLERANCE if is_narrow else FLOAT32_TOLERANCE,
-            ((name, error_between(outputs[name], value)) for name, value in theirs.items()),
+            (
+                (name, error_between(_saturated(outputs[name]), _saturated(value)))
+                for name, value in theirs.items()
+            ),
         )
         for program, theirs in expected.items()
     ]
+
+
+def _saturated(values: Array) -> Array:
+    """A runtime may write the least float32 for a masked score, where ONNX has −∞. They count as equal."""
+    values = np.asarray(values, np.float64)
+    return np.where(values <= np.finfo(np.float32).min, -np.inf, values)
 
 
 def _check(against: str, tolerance: float, errors: Iterable[tuple[str, float]]) -> Check:

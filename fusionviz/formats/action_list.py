@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from fusionviz.formats.former_schedules import migrated, suits
+from fusionviz.formats.model_file import former_import
 from fusionviz.formats.opaque_schedules import opaque_graph, upgraded
 from fusionviz.formats.schedule_file import TileEntry
 from fusionviz.formats.schema import Record, Whole, check
@@ -94,12 +96,22 @@ def actions_data(actions: Sequence[Action]) -> list[dict[str, Any]]:
 
 
 def read_action_list(data: Any, graph: Graph, hardware: Hardware | None = None) -> Schedule:
-    actions = read_actions(data)
-    if len(actions) != len(graph.ops):
-        if graph.decompositions and len(actions) == len((former := opaque_graph(graph)).ops):
-            depth = (hardware or graph.machine()).max_fusion_depth
-            return upgraded(read_action_list(data, former), graph, depth)
+    """A list from the first release counts the ops that a model had then."""
+    actions, depth = read_actions(data), (hardware or graph.machine()).max_fusion_depth
+    schedule = _schedule_of(graph, actions) if len(actions) == len(graph.ops) else None
+    if schedule is not None and suits(schedule, graph):
+        return schedule
+    if (former := former_import(graph)) and len(actions) == len(former.graph.ops):
+        if suits(old := _schedule_of(former.graph, actions), former.graph):
+            return migrated(old, former, graph, depth)
+    elif graph.decompositions and len(actions) == len((opaque := opaque_graph(graph)).ops):
+        return upgraded(_schedule_of(opaque, actions), graph, depth)
+    if schedule is None:
         raise ScheduleError(f"it has {len(actions)} action(s), but the graph has {len(graph.ops)} op(s)")
+    return schedule
+
+
+def _schedule_of(graph: Graph, actions: Sequence[Action]) -> Schedule:
     return Schedule(tuple(action_kernels(graph, actions, kahn_order(graph), op_ids(graph))))
 
 

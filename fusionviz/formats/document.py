@@ -109,7 +109,8 @@ _ZIP_START = b"PK\x03\x04"
 _PICKLE_STARTS = (_ZIP_START, b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 TORCH_RECIPE = 'torch.export.save(torch.export.export(model.eval(), example_inputs), "model.pt2")'
-TORCH_ADVICE = f"Export the model with {TORCH_RECIPE} or with torch.onnx.export, or use fusionviz.from_torch"
+_ONNX_RECIPE = 'torch.onnx.export(model.eval(), example_inputs, "model.onnx", external_data=False)'
+TORCH_ADVICE = f"Export the model with {TORCH_RECIPE} or with {_ONNX_RECIPE}, or use fusionviz.from_torch"
 
 
 class Document:

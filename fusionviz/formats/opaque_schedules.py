@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-from fusionviz.cost.dtypes import retyped_like
 from fusionviz.edits.arrange import cut_to_depth, valid_order
 from fusionviz.ir.graph import Graph, build_graph
 from fusionviz.ir.op import OpSpec
 from fusionviz.ir.schedule import Kernel, Schedule, TileChoice
-from fusionviz.project.project import Project
 
 
 def names_only_results(schedule: Schedule, graph: Graph) -> bool:
@@ -30,15 +28,6 @@ def upgraded(schedule: Schedule, graph: Graph, fusion_depth: int) -> Schedule:
             kernels.append(kernel)
     is_known = all(name in graph.op for kernel in kernels for name in kernel.ops)
     return Schedule(tuple((is_known and valid_order(graph, kernels)) or kernels))
-
-
-def upgraded_project(project: Project, graph: Graph) -> Project:
-    """The project on `graph`, if that is its own graph with the opaque ops decomposed, or else as it is."""
-    if not graph.fingerprint != graph.opaque_fingerprint == project.graph.fingerprint:
-        return project
-    depth = project.hardware.max_fusion_depth
-    schedules = {name: upgraded(schedule, graph, depth) for name, schedule in project.schedules.items()}
-    return replace(project, graph=retyped_like(graph, project.graph), schedules=schedules)
 
 
 def opaque_graph(graph: Graph) -> Graph:

@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
+from fusionviz.formats.former_schedules import migrated, suits
 from fusionviz.formats.graph_file import without_none
+from fusionviz.formats.model_file import former_import
 from fusionviz.formats.opaque_schedules import names_only_results, upgraded
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.schema import VERSION, Name, Record, Whole, check
@@ -62,19 +64,25 @@ class ScheduleFile(Record):
 def read_schedule(data: Any, graph: Graph, hardware: Hardware | None = None) -> Schedule:
     """`hardware` is what the schedule will run on, if that is known from elsewhere."""
     file = check(ScheduleFile, data)
-    if file.fingerprint not in (None, graph.fingerprint) and file.fingerprint != graph.opaque_fingerprint:
-        raise ScheduleError(
-            f"fingerprint: this schedule was saved for another graph, whose ops or edges differ from "
-            f"those of {graph.name!r}"
-        )
     kernels = []
     for index, entry in enumerate(file.kernels):
         with located(f"kernels[{index}]"):
             kernels.append(Kernel(**entry.model_dump(by_alias=True)))
     schedule = Schedule(tuple(kernels))
-    if file.fingerprint == graph.fingerprint or not (file.fingerprint or names_only_results(schedule, graph)):
+    if file.fingerprint == graph.fingerprint or (not file.fingerprint and suits(schedule, graph)):
         return schedule
-    return upgraded(schedule, graph, (hardware or _device_of(file.priced_for, graph)).max_fusion_depth)
+    depth = (hardware or _device_of(file.priced_for, graph)).max_fusion_depth
+    if file.fingerprint == graph.opaque_fingerprint:
+        return upgraded(schedule, graph, depth)
+    former = former_import(graph)
+    if former and file.fingerprint in (None, former.graph.fingerprint) and suits(schedule, former.graph):
+        return migrated(schedule, former, graph, depth)
+    if file.fingerprint:
+        raise ScheduleError(
+            f"fingerprint: this schedule was saved for another graph, whose ops or edges differ from "
+            f"those of {graph.name!r}"
+        )
+    return upgraded(schedule, graph, depth) if names_only_results(schedule, graph) else schedule
 
 
 def _device_of(priced_for: PricedFor | None, graph: Graph) -> Hardware:

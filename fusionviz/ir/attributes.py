@@ -82,8 +82,10 @@ def number(default: float, *words: str) -> Parameter:
     return Parameter(parse, default, "a number")
 
 
-def flag() -> Parameter:
-    return Parameter(lambda value: bool(float(_FLAGS.get(str(value).lower(), value))), False, "true or false")
+def flag(default: bool = False) -> Parameter:
+    return Parameter(
+        lambda value: bool(float(_FLAGS.get(str(value).lower(), value))), default, "true or false"
+    )
 
 
 def choice(default: str, *others: str) -> Parameter:

@@ -13,6 +13,10 @@ class GraphError(FusionvizError):
     """A graph that cannot be built."""
 
 
+class ShapeMismatchError(GraphError):
+    """Operands whose shapes contradict each other."""
+
+
 class HardwareError(FusionvizError):
     """Hardware that is unknown or has an impossible figure."""
 

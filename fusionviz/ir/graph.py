@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import rustworkx
 
 from fusionviz.ir.definition import Family
-from fusionviz.ir.errors import GraphError, listing, located, unknown
+from fusionviz.ir.errors import GraphError, RunError, listing, located, unknown
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.limits import MAX_OPS
+from fusionviz.ir.limits import MAX_INDEX, MAX_OPS
 from fusionviz.ir.op import Op, OpSpec, infer_op
 from fusionviz.ir.presets import DEFAULT_PRESET, preset
 from fusionviz.ir.source import SourceOpener
-from fusionviz.ir.tensor import Tensor
+from fusionviz.ir.tensor import PRICED_ONLY, Tensor
 
 DEFAULT_RULES, CONTEST_RULES = "default", "contest"
 _MOST_PARAMETER_WARNINGS = 5
@@ -141,6 +141,15 @@ class Graph:
     def opaque_ops(self) -> tuple[str, ...]:
         return tuple(op.name for op in self.ops if op.family is Family.OPAQUE)
 
+    @property
+    def unused_ops(self) -> tuple[str, ...]:
+        """The ops on which no output depends."""
+        needed = set(self.outputs)
+        for op in reversed(self.ops):
+            if op.name in needed:
+                needed.update(op.inputs)
+        return tuple(op.name for op in self.ops if op.name not in needed)
+
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         by_kind: dict[str, list[str]] = {}
@@ -153,8 +162,22 @@ class Graph:
                 f"{kind} is opaque ({listing(names, 3)}): "
                 f"it runs alone in its kernel and moves each tensor once{body}"
             )
+        if unused := self.unused_ops:
+            warnings.append(f"no output depends on {listing(unused, 3)}, but the price includes every op")
         errors = filter(None, (op.parameter_error for op in self.ops))
         return (*warnings, *islice(errors, _MOST_PARAMETER_WARNINGS))
+
+    def check_computable(self) -> None:
+        """Raises for what can only be priced: strings, complex numbers, and steps beyond 64 bits."""
+        for op in (op for op in self.ops if op.family is not Family.OPAQUE):
+            for name in ("strides", "dilations", "steps"):
+                if any(abs(step) > MAX_INDEX for step in op.attrs.get(name, ())):
+                    cause = f"its {name!r} of {list(op.attrs[name])} do not fit in 64 bits"
+                    raise RunError(f"op {op.name!r} can be priced but not run: {cause}")
+        for tensor in self.tensor.values():
+            if tensor.dtype in PRICED_ONLY:
+                cause = f"{tensor.name!r} is a {tensor.dtype} tensor, and only real numbers can be computed"
+                raise RunError(f"it can be priced but not run: {cause}")
 
     def in_order(self, names: Iterable[str]) -> tuple[str, ...]:
         """These ops in topological order, each once."""

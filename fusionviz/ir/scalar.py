@@ -96,6 +96,7 @@ class Primitive(NamedTuple):
     """The infix operator, if it has one."""
 
 
+WRAPS = ("signed", "unsigned")
 PRIMITIVES = {
     "add": Primitive("add", "Add", "+"),
     "sub": Primitive("subtract", "Sub", "-"),
@@ -118,6 +119,8 @@ PRIMITIVES = {
     "round": Primitive("rint", "Round"),
     "fmod": Primitive("fmod", "Mod"),
     "trunc": Primitive("trunc", "Cast"),
+    # `signed(x, bits)` and `unsigned(x, bits)` truncate x, and keep its low bits in two's complement.
+    **dict.fromkeys(WRAPS, Primitive("", "Cast")),
     **{name: Primitive(name, name.title()) for name in ("abs", "sign", "floor", "ceil", "sqrt", "where")},
     **{name: Primitive(name, name.title()) for name in ("exp", "log", "sin", "cos", "tanh", "erf")},
 }

@@ -37,6 +37,9 @@ class Source(Protocol):
     def weights(self) -> dict[str, Array]:
         """The weights whose values are in the file."""
 
+    def assumed_inputs(self) -> dict[str, Array]:
+        """The inputs whose values the import took for granted, such as a shape or the length of a cache."""
+
     def check_runnable(self, op: Op) -> None:
         """Raise unless this opaque op can be run."""
 

@@ -20,19 +20,29 @@ DTYPE_BITS = {
     "float16": 16,
     "bfloat16": 16,
     "float8": 8,
+    "float6": 6,
     "float4": 4,
     "int64": 64,
     "int32": 32,
     "int16": 16,
     "int8": 8,
     "int4": 4,
+    "int2": 2,
     "uint64": 64,
     "uint32": 32,
     "uint16": 16,
     "uint8": 8,
     "uint4": 4,
+    "uint2": 2,
     "bool": 8,
+    "complex64": 64,
+    "complex128": 128,
+    "string": 64,  # The size of a pointer, since the lengths of the strings are not known.
 }
+NARROW_FLOATS = {"float8": "e4m3fn", "float6": "e2m3", "float4": "e2m1"}
+"""The floats whose rounding is computed, each with its usual format."""
+PRICED_ONLY = ("complex64", "complex128", "string")
+"""The types whose elements are not real numbers. A graph that has one can be priced, but not run."""
 _DTYPE_ALIASES = {
     "double": "float64",
     "fp64": "float64",

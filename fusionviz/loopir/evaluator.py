@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from types import EllipsisType
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import scipy
 from numpy.lib.stride_tricks import as_strided
 
 from fusionviz.ir.errors import RunError
-from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Call, Scalar
+from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, WRAPS, Call, Scalar
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
 from fusionviz.loopir.affine import Affine
@@ -121,7 +121,9 @@ class Evaluator(ABC):
         block = self._fetch(read.source, box)
         shape, strides = dict.fromkeys(domain, 1), dict.fromkeys(domain, 0)
         for name, axis, factor in steps:
-            shape[name], strides[name] = len(domain[name]), strides[name] + factor * block.strides[axis]
+            shape[name] = len(domain[name])
+            if shape[name] > 1:  # A step that is never taken may be too long for NumPy.
+                strides[name] += factor * block.strides[axis]
         return as_strided(block[crop(origin, box)], tuple(shape.values()), tuple(strides.values()))
 
     def _gather(self, read: Read, domain: Domain) -> Array:
@@ -251,8 +253,16 @@ def _plan_matmul(left: Shape, right: Shape, rank: int) -> _MatmulPlan:
 
 def _function(name: str) -> Any:
     """A primitive as a function of its operands and of the keyword `out`."""
+    if name in WRAPS:
+        return partial(_wrap, name == "signed")
     module = scipy.special if name == "erf" else np
     return _where if name == "where" else getattr(module, PRIMITIVES[name].numpy)
+
+
+def _wrap(is_signed: bool, x: Any, bits: Any, out: Array) -> None:
+    count = 2.0**bits
+    least, rest = -count / 2 * is_signed, np.nan_to_num(np.fmod(np.trunc(x), count), nan=0)
+    np.copyto(out, rest + count * (rest < least) - count * (rest >= least + count))
 
 
 def _where(condition: Any, if_true: Any, if_false: Any, out: Array) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from fusionviz.ir.errors import GraphError
+from fusionviz.ir.errors import ShapeMismatchError
 from fusionviz.ir.index_map import Layout, OperandMap, broadcast_indices
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
@@ -15,7 +15,9 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
     for column in zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
         sizes = set(column) - {1}
         if len(sizes) > 1:
-            raise GraphError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
+            raise ShapeMismatchError(
+                f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast"
+            )
         extents.append(sizes.pop() if sizes else 1)
     return tuple(reversed(extents))
 
@@ -33,7 +35,7 @@ def along_axis(shape: Shape, axis: int | None, rank: int) -> Shape:
 def check_broadcast(shapes: Sequence[Shape], result: Shape, axis: int | None = None) -> None:
     for shape in shapes:
         if not broadcasts_to(along_axis(shape, axis, len(result)), result):
-            raise GraphError(
+            raise ShapeMismatchError(
                 f"an operand of shape {list(shape)} does not suit a result of shape {list(result)}"
             )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fusionviz.ir.attributes import AttributeReader, Parameter, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
-from fusionviz.ir.errors import GraphError
+from fusionviz.ir.errors import GraphError, ShapeMismatchError
 from fusionviz.ir.index_map import Index, IndexMap, broadcast_indices
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Expr, Operand, Reduce, Scalar, where
@@ -30,7 +30,7 @@ def _matmul_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
         right = right[:-2] + right[-2:][::-1]
     depth = right[-2] if len(right) > 1 else right[0]
     if left[-1] != depth:
-        raise GraphError(f"cannot multiply {list(left)} by {list(right)}: {left[-1]} is not {depth}")
+        raise ShapeMismatchError(f"cannot multiply {list(left)} by {list(right)}: {left[-1]} is not {depth}")
     result = broadcast([left[:-2], right[:-2]]) + left[-2:-1] + (right[-1:] if len(right) > 1 else ())
     check_broadcast(shapes[2:], result)
     if attrs.has("macs"):

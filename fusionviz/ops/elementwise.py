@@ -1,6 +1,7 @@
 """Elementwise ops. To add one, add an entry to the call of `define` below."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from math import inf, pi, sqrt
 from typing import Any
@@ -16,6 +17,16 @@ from fusionviz.ir.scalar import Expr, Let, Scalar, call, clamp, where
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape, integer_range
 from fusionviz.ops.broadcast import broadcast, broadcast_map, by_channel, check_broadcast
+from fusionviz.ops.number_formats import (
+    ROUNDING,
+    WRAPPING,
+    converted,
+    converted_reference,
+    truncated,
+    truncated_reference,
+    wrapped,
+    wrapped_reference,
+)
 
 
 def _per_channel_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
@@ -45,6 +56,10 @@ def pointwise(
     return OpDefinition(kind, POINTWISE, flops, formula, reference, **more)
 
 
+def _folded(ufunc: Any, arrays: Sequence[Array]) -> Any:
+    return reduce(ufunc, arrays) if len(arrays) > 1 else ufunc(*arrays)
+
+
 def _primitive(
     onnx: str, flops: float, function: str, ufunc: Any, aten: str = "", **more: Any
 ) -> OpDefinition:
@@ -53,8 +68,17 @@ def _primitive(
         onnx.lower(),
         flops,
         lambda op, *operands: call(function, *operands),
-        lambda op, *arrays: reduce(ufunc, arrays) if len(arrays) > 1 else ufunc(*arrays),
+        lambda op, *arrays: _folded(ufunc, arrays),
         **{"inputs": (ufunc.nin, ufunc.nin), "onnx_imports": (onnx,), "aten": aten or function} | more,
+    )
+
+
+def _arithmetic(onnx: str, function: str, ufunc: Any, **more: Any) -> OpDefinition:
+    """A primitive whose result can overflow an integer type."""
+    return replace(
+        _primitive(onnx, 1, function, ufunc, parameters=WRAPPING, **more),
+        formula=lambda op, *operands: wrapped(op, call(function, *operands)),
+        reference=lambda op, *arrays: wrapped_reference(op, _folded(ufunc, arrays)),
     )
 
 
@@ -67,12 +91,9 @@ def _per_channel(
     return OpDefinition(kind, PER_CHANNEL, flops, formula, aligned, **more)
 
 
-def _truncated(op: Op, value: Scalar) -> Scalar:
-    return call("trunc", value) if integer_range(op.result.dtype) else value
-
-
-def _cast_reference(op: Op, x: Array) -> Array:
-    return x.astype(bool) if op.result.dtype == "bool" else np.fix(x) if "int" in op.result.dtype else x
+def _silu(op: Op, x: Expr) -> Scalar:
+    alpha = op.parameters["alpha"]
+    return x / (1 + call("exp", -x if alpha == 1 else -alpha * x))
 
 
 def _mod(op: Op, x: Expr, y: Expr) -> Scalar:
@@ -121,25 +142,27 @@ def _batchnorm_reference(
 
 
 def _quantize(op: Op, x: Expr, scale: Expr, zero: Scalar = 0.0) -> Scalar:
-    limits = integer_range(op.result.dtype)
-    return clamp(call("round", x / scale) + zero, *limits) if limits else x / scale + zero
+    if limits := integer_range(op.result.dtype):
+        return clamp(call("round", x / scale) + zero, *limits)
+    return converted(op, x / scale + zero)
 
 
 def _quantize_reference(op: Op, x: Array, scale: Array, zero: Any = 0) -> Any:
-    limits = integer_range(op.result.dtype)
-    return np.clip(np.around(x / scale) + zero, *limits) if limits else x / scale + zero
+    if limits := integer_range(op.result.dtype):
+        return np.clip(np.around(x / scale) + zero, *limits)
+    return converted_reference(op, x / scale + zero)
 
 
 # Each entry gives the kind, the flops for one element, the formula, and an independent reference.
 # fmt: off
 define(
-    _primitive("Add", 1, "add", np.add, inputs=(2, None), onnx_imports=("Add", "Sum")),
-    _primitive("Mul", 1, "mul", np.multiply, inputs=(2, None)),
+    _arithmetic("Add", "add", np.add, inputs=(2, None), onnx_imports=("Add", "Sum")),
+    _arithmetic("Mul", "mul", np.multiply, inputs=(2, None)),
     _primitive("Max", 1, "max", np.maximum, "maximum", inputs=(2, None)),
     _primitive("Min", 1, "min", np.minimum, "minimum", inputs=(2, None)),
-    _primitive("Sub", 1, "sub", np.subtract),
-    _primitive("Neg", 1, "neg", np.negative),
-    _primitive("Abs", 1, "abs", np.abs),
+    _arithmetic("Sub", "sub", np.subtract),
+    _arithmetic("Neg", "neg", np.negative),
+    _arithmetic("Abs", "abs", np.abs),
     _primitive("Sign", 1, "sign", np.sign),
     _primitive("Floor", 1, "floor", np.floor),
     _primitive("Ceil", 1, "ceil", np.ceil),
@@ -155,7 +178,6 @@ define(
     _primitive("Not", 1, "not", np.logical_not, "logical_not", dtype="bool"),
     _primitive("IsNaN", 1, "isnan", np.isnan, dtype="bool"),
     _primitive("Sqrt", 2, "sqrt", np.sqrt, positive=(0,)),
-    _primitive("Pow", 2, "pow", np.power, positive=(0,)),
     _primitive("Exp", 4, "exp", np.exp),
     _primitive("Log", 4, "log", np.log, positive=(0,)),
     _primitive("Sin", 4, "sin", np.sin),
@@ -164,9 +186,12 @@ define(
     pointwise("erf", 4, lambda op, x: call("erf", x), lambda op, x: scipy.special.erf(x),
               onnx="Erf", aten="erf"),
     pointwise("relu", 1, lambda op, x: call("max", x, 0), lambda op, x: x.clip(0), onnx="Relu", aten="relu"),
-    pointwise("div", 1, lambda op, x, y: _truncated(op, x / y),
-              lambda op, x, y: np.fix(x / y) if "int" in op.result.dtype else x / y,
+    pointwise("div", 1, lambda op, x, y: truncated(op, x / y),
+              lambda op, x, y: truncated_reference(op, x / y),
               inputs=(2, 2), positive=(1,), onnx_imports=("Div",), aten="div"),
+    pointwise("pow", 2, lambda op, x, y: truncated(op, call("pow", x, y)),
+              lambda op, x, y: truncated_reference(op, x**y),
+              inputs=(2, 2), positive=(0,), onnx_imports=("Pow",), aten="pow"),
     pointwise("reciprocal", 1, lambda op, x: 1 / x, lambda op, x: np.reciprocal(x),
               positive=(0,), onnx="Reciprocal", aten="reciprocal"),
     pointwise("rsqrt", 2, lambda op, x: 1 / call("sqrt", x), lambda op, x: np.sqrt(x) ** -1,
@@ -174,9 +199,8 @@ define(
     pointwise("mod", 2, _mod, lambda op, x, y: np.fmod(x, y) if op.parameters["fmod"] else x % y,
               inputs=(2, 2), parameters={"fmod": flag()}, positive=(1,),
               onnx_imports=("Mod",), aten="remainder"),
-    pointwise("cast", 1,
-              lambda op, x: call("not", call("eq", x, 0)) if op.result.dtype == "bool" else _truncated(op, x),
-              _cast_reference, onnx_imports=("Cast", "CastLike"), aten="_to_copy"),
+    pointwise("cast", 1, converted, converted_reference,
+              parameters=ROUNDING, onnx_imports=("Cast", "CastLike"), aten="_to_copy"),
     pointwise("where", 1, lambda op, *operands: where(*operands), lambda op, *arrays: np.where(*arrays),
               inputs=(3, 3), onnx_imports=("Where",), aten="where"),
     pointwise("clip", 2, _clip,
@@ -185,8 +209,8 @@ define(
               onnx_imports=("Clip",), aten="clamp"),
     pointwise("sigmoid", 4, lambda op, x: 1 / (1 + call("exp", -x)), lambda op, x: scipy.special.expit(x),
               onnx="Sigmoid", aten="sigmoid"),
-    pointwise("silu", 5, lambda op, x: x / (1 + call("exp", -x)), lambda op, x: x * scipy.special.expit(x),
-              aliases=("swish",), onnx_imports=("Swish",), aten="silu"),
+    pointwise("silu", 5, _silu, lambda op, x: x * scipy.special.expit(op.parameters["alpha"] * x),
+              parameters={"alpha": number(1.0)}, aliases=("swish",), onnx_imports=("Swish",), aten="silu"),
     pointwise("softplus", 5, lambda op, x: call("max", x, 0) + call("log", 1 + call("exp", -call("abs", x))),
               lambda op, x: np.logaddexp(x, 0), onnx="Softplus", aten="softplus"),
     pointwise("gelu", 8, _gelu, _gelu_reference,
@@ -209,7 +233,8 @@ define(
                  inputs=(1, 5), parameters={"epsilon": number(1e-5)}, positive=(4,),
                  aliases=("batchnormalization",), onnx_imports=("BatchNormalization",), aten="batch_norm"),
     _per_channel("quantize", 3, _quantize, _quantize_reference,
-                 inputs=(2, 3), dtype="uint8", positive=(1,), onnx_imports=("QuantizeLinear",)),
+                 inputs=(2, 3), parameters=ROUNDING, dtype="uint8", positive=(1,),
+                 onnx_imports=("QuantizeLinear",)),
     _per_channel("dequantize", 2, lambda op, x, scale, zero=0.0: (x - zero) * scale,
                  lambda op, x, scale, zero=0: np.multiply(np.subtract(x, zero), scale),
                  inputs=(2, 3), dtype="float32", onnx_imports=("DequantizeLinear",)),

@@ -15,6 +15,7 @@ from fusionviz.ir.scalar import Expr, Let, Position, Previous, Reduce, Scalar, c
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.broadcast import broadcast_map, by_channel, check_broadcast
+from fusionviz.ops.number_formats import truncated, truncated_reference
 
 
 def _normalize_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
@@ -108,11 +109,16 @@ REDUCE_MODES: dict[str, tuple[Callable[[Op, Expr], Scalar], Callable[[Array, tup
     "argmin": (_first_extreme, _first_extreme_reference(np.argmin)),
 }
 """The formula and the reference for each `mode` of a reduce."""
+FRACTIONAL_MODES = ("mean", "l2", "logsum", "logsumexp")
+"""The modes whose result is truncated if its type is an integer."""
 
 
 def _reduce(op: Op, x: Expr) -> Scalar:
     if not op.parameters["yields"]:
-        return REDUCE_MODES[op.attrs["mode"]][0](op, x)
+        result = REDUCE_MODES[op.attrs["mode"]][0](op, x)
+        if op.result.dtype == "bool":  # The maximum of no flags is false, where that of no numbers is −∞.
+            return result > 0
+        return truncated(op, result) if op.attrs["mode"] in FRACTIONAL_MODES else result
     # The scale or the zero point with which dynamic quantisation maps the input's range to 8 bits.
     low, high = call("min", Reduce("min", "min", x), 0), call("max", Reduce("max", "max", x), 0)
     scale = where(call("eq", low, high), 1, (high - low) / 255)
@@ -121,7 +127,10 @@ def _reduce(op: Op, x: Expr) -> Scalar:
 
 def _reduce_reference(op: Op, x: Array) -> Any:
     if not op.parameters["yields"]:
-        return np.reshape(REDUCE_MODES[op.attrs["mode"]][1](x, op.attrs["axes"]), op.result.shape)
+        result = np.reshape(REDUCE_MODES[op.attrs["mode"]][1](x, op.attrs["axes"]), op.result.shape)
+        if op.result.dtype == "bool":
+            return result > 0
+        return truncated_reference(op, result) if op.attrs["mode"] in FRACTIONAL_MODES else result
     low, high = (extreme(op.attrs["axes"], initial=0).reshape(op.result.shape) for extreme in (x.min, x.max))
     scale = np.where(high == low, 1, (high - low) / 255)
     return scale if op.parameters["yields"] == "scale" else np.around(np.clip(-low / scale, 0, 255))

@@ -11,6 +11,7 @@ from fusionviz.ops.scatter import SCATTER
 from fusionviz.ops.view import GATHER
 
 _MOST_CLASSES = 2**24
+_SMALL_INTEGERS = ("int8", "uint8", "int4", "uint4", "int2", "uint2")
 
 
 class SampleRange(NamedTuple):
@@ -30,10 +31,12 @@ def sample_range(graph: Graph, tensor: Tensor) -> SampleRange:
         count = max(min(counts), 1)
         axes = (_distinct_axis(tensor, count, op) for op, _ in uses if op.access is SCATTER)
         return SampleRange(0, count, next((axis for axis in axes if axis is not None), None))
-    if "float" not in tensor.dtype and tensor.dtype not in ("int8", "uint8", "int4", "uint4"):
+    if "float" not in tensor.dtype and tensor.dtype not in _SMALL_INTEGERS:
         return SampleRange(int(is_positive), 2, is_mask=True)  # A wide integer or a flag is probably one.
     if "float" not in tensor.dtype:
-        return SampleRange(1 if is_positive else 0 if tensor.dtype[0] == "u" else -2, 3)
+        return SampleRange(
+            1 if is_positive else 0 if tensor.dtype[0] == "u" else -2, 2 if tensor.dtype == "int2" else 3
+        )
     if is_positive:
         return SampleRange(0.5, 1.5)
     is_weight = tensor.name in graph.weight_names
@@ -59,6 +62,8 @@ def _valid_indices(graph: Graph, op: Op, place: int) -> int | None:
     if op.access is SCATTER and place > 1:
         axis = op.attrs["axes"][place - 2]
         return int(first.shape[axis] - (others[0].shape[axis] - 1) * op.attrs["consecutive"])
+    if op.label == "OneHot" and not place:  # Its indices may be floats. One axis counts the classes.
+        return min(op.result.shape, default=1)
     if op.kind == "mod" and not place and "int" in op.result.dtype and others[0].values:
         return int(min(*map(abs, others[0].values), _MOST_CLASSES))
     return None

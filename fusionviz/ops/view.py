@@ -9,7 +9,7 @@ import numpy as np
 
 from fusionviz.ir.attributes import AttributeReader, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
-from fusionviz.ir.errors import GraphError
+from fusionviz.ir.errors import GraphError, ShapeMismatchError
 from fusionviz.ir.index_map import Gathered, Index, IndexMap, Layout, result_indices
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
@@ -37,7 +37,7 @@ def _reshape_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
     elements, known = prod(shapes[0]), prod(extent for extent in wanted if extent != -1)
     result = tuple(elements // max(known, 1) if extent == -1 else extent for extent in wanted)
     if wanted.count(-1) > 1 or prod(result) != elements:
-        raise GraphError(f"cannot reshape {list(shapes[0])} to {list(wanted)}")
+        raise ShapeMismatchError(f"cannot reshape {list(shapes[0])} to {list(wanted)}")
     attrs.settle("shape", result)
     return Inferred(result)
 
@@ -82,7 +82,7 @@ def _concat_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
     axis = attrs.axis("axis", len(first), -1)
     for shape in shapes:
         if len(shape) != len(first) or shape[:axis] + shape[axis + 1 :] != first[:axis] + first[axis + 1 :]:
-            raise GraphError(f"cannot join {list(first)} and {list(shape)} along axis {axis}")
+            raise ShapeMismatchError(f"cannot join {list(first)} and {list(shape)} along axis {axis}")
     return Inferred((*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :]))
 
 

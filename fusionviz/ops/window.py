@@ -8,8 +8,9 @@ import numpy as np
 
 from fusionviz.ir.attributes import AttributeReader, flag
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
-from fusionviz.ir.errors import GraphError
+from fusionviz.ir.errors import GraphError, ShapeMismatchError
 from fusionviz.ir.index_map import GroupedChannel, Index, IndexMap, result_indices, window_reach
+from fusionviz.ir.limits import MAX_INDEX
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Inside, Operand, Reduce, Scalar
 from fusionviz.ir.source import Array
@@ -30,6 +31,8 @@ def _window_counts(image: Shape, kernel: Shape, attrs: AttributeReader, *, round
     attrs.settle("pads", pads)
     counts = []
     for axis, (size, stride) in enumerate(zip(image, strides, strict=True)):
+        if size + pads[axis] + pads[axis + rank] > MAX_INDEX:
+            raise GraphError(f"'pads' of {list(pads)} give the image an index that does not fit in 64 bits")
         room = size + pads[axis] + pads[axis + rank] - window_reach(kernel[axis], dilations[axis])
         count = (-(-room // stride) if round_up else room // stride) + 1
         if round_up and (count - 1) * stride >= size + pads[axis]:
@@ -43,15 +46,20 @@ def _window_counts(image: Shape, kernel: Shape, attrs: AttributeReader, *, round
 def _convolution_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
     image, weight = shapes[:2]
     if len(image) < 3 or len(weight) != len(image):
-        raise GraphError(
+        raise ShapeMismatchError(
             "a convolution takes [batch, channels, ...] and [filters, channels ÷ group, ...] of one rank, "
             f"not {list(image)} and {list(weight)}"
         )
     groups = attrs.integer("group", 1, least=1)
-    if image[1] != weight[1] * groups or weight[0] % groups:
-        raise GraphError(f"a weight of {list(weight)} in {groups} group(s) does not suit {image[1]} channels")
+    if weight[0] % groups:
+        raise ShapeMismatchError(f"a weight of {list(weight)} cannot be divided into {groups} groups")
+    if image[1] != weight[1] * groups:
+        raise ShapeMismatchError(
+            f"a weight of {list(weight)} in {groups} group(s) does not suit {image[1]} channels: "
+            f"it takes {weight[1] * groups}"
+        )
     if attrs.integers("kernel_shape", weight[2:], count=len(weight) - 2) != weight[2:]:
-        raise GraphError(f"'kernel_shape' disagrees with the weight's {list(weight[2:])}")
+        raise ShapeMismatchError(f"'kernel_shape' disagrees with the weight's {list(weight[2:])}")
     result = (image[0], weight[0], *_window_counts(image[2:], weight[2:], attrs))
     check_broadcast(shapes[2:], result, 1)
     if attrs.has("macs"):
@@ -132,7 +140,8 @@ def _taps(op: Op, image: Any, fill: float, overhang: float) -> Iterator[tuple[tu
     rank, counts = len(strides), op.result.shape[2:]
     image = np.pad(image, [(0, 0), (0, 0), *zip(pads, pads[rank:], strict=False)], constant_values=fill)
     if op.attrs.get("ceil_mode"):
-        beyond = [(0, stride) for stride in strides]
+        reaches = map(window_reach, op.attrs["kernel_shape"], dilations)
+        beyond = [(0, min(stride, reach)) for stride, reach in zip(strides, reaches, strict=True)]
         image = np.pad(image, [(0, 0), (0, 0), *beyond], constant_values=overhang)
     for tap in np.ndindex(op.attrs["kernel_shape"]):
         cuts = [slice(at * gap, None, by) for at, gap, by in zip(tap, dilations, strides, strict=True)]

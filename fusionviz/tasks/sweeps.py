@@ -13,9 +13,9 @@ from fusionviz.cost.dtypes import retyped_like
 from fusionviz.cost.protocol import CostModel, Feature
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.formats.document import Document
+from fusionviz.formats.former_schedules import upgraded_project
 from fusionviz.formats.graph_file import graph_data, read_graph
 from fusionviz.formats.model_file import ModelFile, Sizes
-from fusionviz.formats.opaque_schedules import upgraded_project
 from fusionviz.generate import TEMPLATES, regenerated, true_recipe
 from fusionviz.ir.errors import FusionvizError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
@@ -202,8 +202,8 @@ def run_sweep(
     values = spaced(least, most, count, whole=is_whole)
     if over == "front":
         return front(project, values, schedules, progress)
-    if known and graph.opaque_ops:
-        # Composite ops that were saved as opaque are decomposed when the model is read again.
+    if known and (graph.opaque_ops or isinstance(graph.open_source, ModelFile)):
+        # A graph that the first release saved may have other ops when its model is read again.
         again = known[over].graph_at(known[over].size)
         swept = upgraded_project(replace(project, schedules=schedules, active=None), again)
         graph, schedules = swept.graph, swept.schedules

@@ -3,7 +3,7 @@
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
-from fusionviz.ir.tensor import MASKED, Band
+from fusionviz.ir.tensor import MASKED, NARROW_FLOATS, Band
 
 if TYPE_CHECKING:
     from fusionviz.tiling.kernel import KernelBody, PlacedKernel
@@ -64,7 +64,9 @@ def _definition(body: "KernelBody", index: int) -> tuple[str, tuple[int, ...]]:
 
 
 def _is_float_cast(body: "KernelBody", index: int) -> bool:
-    return _definition(body, index)[0] == "cast" and "float" in body.tensors[index].dtype
+    """Whether it is a cast that keeps values as they are. One to 8 bits or fewer rounds them too much."""
+    is_cast = _definition(body, index)[0] == "cast" and "float" in body.tensors[index].dtype
+    return is_cast and body.ops[index].attrs.get("dtype") not in NARROW_FLOATS
 
 
 def _is_guard(body: "KernelBody", weights: int) -> bool:

@@ -9,9 +9,9 @@ from fusionviz.cost.dtypes import retyped_like
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
 from fusionviz.formats.document import Document
+from fusionviz.formats.former_schedules import upgraded_project
 from fusionviz.formats.hardware_file import is_preset
 from fusionviz.formats.model_file import ModelFile
-from fusionviz.formats.opaque_schedules import upgraded_project
 from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.generate import regenerated, true_recipe
 from fusionviz.ir.errors import FusionvizError, located
@@ -164,7 +164,7 @@ def resize_model(tab: Tab, opening: Opening) -> None:
     name = present.graph.source or present.graph.name
     document = Document(name, file.place) if isinstance(file.place, bytes) else Document(file.place)
     graph = replace(opening.project(document).graph, name=present.graph.name, source=present.graph.source)
-    if present.graph.fingerprint in (graph.fingerprint, graph.opaque_fingerprint):
+    if upgraded_project(present, graph).graph.fingerprint == graph.fingerprint:
         resize(tab, graph)
         return
     old_name = tab.project.row.name

@@ -10,6 +10,7 @@ from tests.benchmarks import (
     language_models,
     loading,
     measuring,
+    onnx_nodes,
     page,
     pricing,
     search,
@@ -20,6 +21,7 @@ from tests.benchmarks import (
 
 BENCHMARKS = {
     "loading": loading,
+    "onnx-nodes": onnx_nodes,
     "pricing": pricing,
     "page": page,
     "fusers": fusers,

@@ -129,6 +129,6 @@ def test_shared_heads_broadcast_and_the_causal_mask_counts_the_past(tmp_path):
     assert (graph.macs, graph.weight_bytes) == (2 * 4 * 3 * 9 * (8 + 6), 0)
 
 
-def test_heads_that_do_not_divide_stay_opaque(tmp_path):
-    _, graph = saved(tmp_path, 23, "float[1,3,2,4] q, float[1,2,2,4] k", "y = Attention(q, k, k)")
-    assert graph.opaque_ops == ("y",)
+def test_heads_that_do_not_divide_are_an_error(tmp_path):
+    with pytest.raises(fusionviz.FusionvizError, match=r"\(Attention\).*\[1, 3, 2, 4\], \[1, 2, 2, 4\]"):
+        saved(tmp_path, 23, "float[1,3,2,4] q, float[1,2,2,4] k", "y = Attention(q, k, k)")

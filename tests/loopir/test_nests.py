@@ -73,7 +73,10 @@ for i0 in range(3):
         ),
         (
             "mean",
-            ["y_tile[d0] += sum(x_tile[d0, r0] for r0 in 4*k0 : 4*k0 + 4)", "y_tile[d0] = y_tile[d0] / 8"],
+            [
+                "y_tile[d0] += sum(x_tile[d0, r0] for r0 in 4*k0 : 4*k0 + 4)",
+                "y_tile[d0] = trunc(y_tile[d0] / 8)",
+            ],
         ),
     ],
 )

@@ -46,6 +46,8 @@ def run_printed(text, inputs):
     names = {name: getattr(np, name) for name in ("exp", "log", "sin", "cos", "tanh", "sqrt", "abs", "sign")}
     names |= {name: getattr(np, name) for name in ("floor", "ceil", "trunc", "fmod", "isnan", "inf")}
     names |= {"round": np.rint, "pow": np.power, "erf": math.erf, "prod": math.prod, "xor": np.logical_xor}
+    names["unsigned"] = lambda x, bits: int(x) % 2**bits
+    names["signed"] = lambda x, bits: (int(x) + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
     names["where"] = lambda condition, a, b: a if condition else b
     head, _, body = re.sub("  # .*", "", text).partition("\n\n")
     for line in head.splitlines():

@@ -18,6 +18,9 @@ class SortingSource:
     def weights(self):
         return {}
 
+    def assumed_inputs(self):
+        return {}
+
     def check_runnable(self, op):
         assert op.kind == "opaque"
 

@@ -21,7 +21,7 @@ def type_of(value: Scalar, real: CType) -> CType | None:
             if array.type in (None, CType.BOOL):
                 return array.type
             return max(array.type, real) if array.type and array.type.is_real else CType.INT64
-        case IndexValue():
+        case IndexValue() | Call("signed" | "unsigned"):
             return CType.INT64
         case RowFold():
             return real

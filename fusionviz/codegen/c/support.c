@@ -40,6 +40,19 @@ static inline int64_t quotient_i64(int64_t a, int64_t b)
 static inline int64_t fmod_i64(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
 
 
+/* The low bits of x, as an integer of that many bits. */
+static inline int64_t unsigned_i64(int64_t x, int64_t bits)
+{
+    return (int64_t)((uint64_t)x << (64 - bits) >> (64 - bits));
+}
+
+
+static inline int64_t signed_i64(int64_t x, int64_t bits)
+{
+    return (int64_t)((uint64_t)x << (64 - bits)) >> (64 - bits);
+}
+
+
 /* Rounds toward zero. A NaN gives 0, and a value out of range gives the nearest integer. */
 static inline int64_t to_i64(double x)
 {

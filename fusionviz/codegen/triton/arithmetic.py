@@ -21,7 +21,7 @@ from fusionviz.codegen.triton.blocks import (
     widest,
 )
 from fusionviz.codegen.triton.scope import Scope
-from fusionviz.ir.scalar import COMBINERS, PRIMITIVES
+from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, WRAPS
 
 _LOGICAL = {"and": "{} & {}", "or": "{} | {}", "xor": "{} ^ {}", "not": "~{}"}
 _COMPARISONS = {name: f"{{}} {PRIMITIVES[name].symbol} {{}}" for name in ("eq", "lt", "le", "gt", "ge")} | {
@@ -59,6 +59,8 @@ def apply(scope: Scope, function: str, operands: Sequence[Value]) -> Value:
         raise InexpressibleError("its arithmetic is not known")
     if len(operands) > 2:
         return reduce(lambda left, right: apply(scope, function, (left, right)), operands)
+    if function in WRAPS:
+        return _low_bits(scope, function, operands[0], int(operands[1].text))
     if all(each.literal is not None for each in operands):
         with np.errstate(all="ignore"):
             ufunc = getattr(scipy.special if function == "erf" else np, PRIMITIVES[function].numpy)
@@ -78,6 +80,22 @@ def apply(scope: Scope, function: str, operands: Sequence[Value]) -> Value:
     return scope.combine((_OF_ANY_NUMBERS | _OF_FLOATS)[function], typed, dtype)
 
 
+def _low_bits(scope: Scope, function: str, value: Value, bits: int) -> Value:
+    dtype = "int32" if bits < 32 and value.dtype in ("int1", "int32") else "int64"
+    whole = converted(value, dtype) if value.literal is None else filled(value, (), dtype)
+    if function == "signed" and bits == 32:
+        return converted(value if value.dtype == "int32" and value.literal is None else whole, "int32")
+    return scope.combine(low_bits_text(function, bits), [whole], dtype)
+
+
+def low_bits_text(function: str, bits: int) -> str:
+    """The text of `signed` or `unsigned` on an integer of more bits, with {} in its place."""
+    mask, half = 2**bits - 1, 2 ** (bits - 1)
+    if bits == 64:
+        return "{}"
+    return f"{{}} & {mask}" if function == "unsigned" else f"(({{}} + {half}) & {mask}) - {half}"
+
+
 def _where(scope: Scope, condition: Value, *choices: Value) -> Value:
     if condition.literal is not None:
         return choices[not condition.literal]
@@ -94,6 +112,9 @@ def _condition(value: Value) -> Value:
 
 
 def _plain_power(scope: Scope, base: Value, exponent: Value) -> Value | None:
+    if base.literal == 2:
+        dtype = widest(["float32", exponent.dtype])
+        return scope.combine("tl.exp2({})", [converted(exponent, dtype)], dtype)
     if exponent.literal == 0.5:
         return apply(scope, "sqrt", [base])
     if exponent.literal in (2, 3, 4):

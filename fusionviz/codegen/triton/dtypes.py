@@ -8,11 +8,13 @@ from fusionviz.loopir.nodes import Buffer, MemorySpace
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _STAND_INS = {"int4": "int8", "uint4": "uint8", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
+_STAND_INS |= {"int2": "int8", "uint2": "uint8"}
 """For the integers that PyTorch cannot compute with."""
 
 
 class StoredTypes:
     def __init__(self, graph: Graph) -> None:
+        graph.check_computable()
         self._graph = graph
 
     def of(self, name: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import inf, prod
 
+from fusionviz.codegen.triton.arithmetic import low_bits_text
 from fusionviz.codegen.triton.blocks import literal, tidy
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.codegen.triton.opaque import opaque_call, torch_pads
@@ -18,7 +19,6 @@ _NATIVE = {
     "gelu": "F.gelu({0}, approximate={approximate})",
     "leakyrelu": "F.leaky_relu({0}, {alpha})",
     "elu": "F.elu({0}, {alpha})",
-    "cast": "{0}",
 }
 """The elementwise ops for which PyTorch has one kernel. The others are printed from their formulas."""
 _LOGICAL = ("and", "or", "xor", "not")
@@ -82,7 +82,9 @@ def _on_axis(x: str, shape: Shape, axis: int | None, rank: int) -> str:
 def _elementwise(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     rank, axis = len(op.result.shape), op.attrs.get("axis")
     xs = [xs[0], *(_on_axis(x, shape, axis, rank) for x, shape in zip(xs[1:], shapes[1:], strict=True))]
-    if op.kind in _NATIVE:
+    if op.kind == "cast" and op.result.dtype in ("bool", "int32", "int64"):
+        return xs[0]
+    if op.kind in _NATIVE and (op.kind != "silu" or op.parameters["alpha"] == 1):
         parameters = {
             name: repr(each) if isinstance(each, str) else _number(each)
             for name, each in op.parameters.items()
@@ -102,6 +104,8 @@ def _formula(value: Scalar, xs: Sequence[str]) -> str:
             return xs[position]
         case Let(_, named):
             return _formula(named, xs)
+        case Call("signed" | "unsigned" as function, (inner, int(bits))):
+            return f"({low_bits_text(function, bits).format(f'{_formula(inner, xs)}.long()')})"
         case Call(function, args):
             texts = [_formula(each, xs) for each in args]
             if function not in _LOGICAL and (symbol := PRIMITIVES[function].symbol):

@@ -32,6 +32,9 @@ class AtenSource:
     def weights(self) -> dict[str, Array]:
         return dict(self.values)
 
+    def assumed_inputs(self) -> dict[str, Array]:
+        return {}
+
     def check_runnable(self, op: Op) -> None:
         raise RunError(f"op {op.name!r} ({op.label}) is opaque, so it cannot be run")
 

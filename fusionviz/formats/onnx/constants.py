@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 
 from fusionviz.formats import diagonals
+from fusionviz.formats.onnx.nodes import operands, plain_attributes, run_node
 from fusionviz.formats.onnx.op_nodes import stored_array
 from fusionviz.formats.onnx.subgraphs import bodies
-from fusionviz.formats.onnx.values import OnnxValues, operands, plain_attributes, run_node
+from fusionviz.formats.onnx.values import OnnxValues
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
 
@@ -26,11 +27,11 @@ class Constants:
         model: onnx.ModelProto,
         nodes: Iterable[onnx.NodeProto],
         values: OnnxValues,
-        folder: Path | None,
+        path: Path | None,
         most_elements: int,
     ) -> None:
-        """`folder` is where external weights may be. No array of more than `most_elements` is allocated."""
-        self._values, self._folder, self._most_elements = values, folder, most_elements
+        """`path` is the model's file. No array of more than `most_elements` is allocated."""
+        self._values, self._path, self._most_elements = values, path, most_elements
         self._stored = {tensor.name: tensor for tensor in model.graph.initializer}
         self.maker = {name: node for node in nodes for name in node.output}
 
@@ -46,7 +47,7 @@ class Constants:
                 pending.pop()
             elif (array := self._values[current].array) is not None or current not in self.maker:
                 is_stored = array is None and current in self._stored
-                known[current] = stored_array(self._stored[current], self._folder) if is_stored else array
+                known[current] = stored_array(self._stored[current], self._path) if is_stored else array
             elif unknown := [each for each in operands(self.maker[current]) if each not in known]:
                 pending += unknown
             else:
@@ -56,7 +57,7 @@ class Constants:
     def _compute(self, name: str, known: Mapping[str, Array | None]) -> Array | None:
         node, shape = self.maker[name], self._values[name].shape
         if node.op_type == "Constant" and node.attribute[0].HasField("t"):
-            return stored_array(node.attribute[0].t, self._folder)
+            return stored_array(node.attribute[0].t, self._path)
         feeds = {each: array for each in operands(node) if (array := known[each]) is not None}
         if len(feeds) < len(set(operands(node))) or any(bodies(node)):
             return None

@@ -7,8 +7,8 @@ from typing import Any
 import onnx
 
 from fusionviz.formats.onnx import image_ops
+from fusionviz.formats.onnx.nodes import dtype_of
 from fusionviz.formats.onnx.translate import OnnxNode, UnsupportedError, window_attributes
-from fusionviz.formats.onnx.values import dtype_of
 from fusionviz.ir.tensor import Band
 from fusionviz.ops import composite
 from fusionviz.ops.attention import Masking, grouped_attention
@@ -154,10 +154,17 @@ def _rotary_embedding(emit: Emitter, node: OnnxNode) -> Results:
         x = split_heads(emit, x, node.attrs["num_heads"], "input")
     if places := node.input(3):
         tables = [emit("gather", each, places, name="angles") for each in tables]
+    check_rotated_width(emit, node, tables[0])
     batch, length, half = emit.tensor(tables[0]).shape
     cos, sin = (composite.reshaped(emit, each, (batch, 1, length, half), "by_head") for each in tables)
     turned = composite.rotary_by_halves(emit, x, cos, sin, bool(node.attrs.get("interleaved")))
     return [merged_heads(emit, turned) if is_packed else turned]
+
+
+def check_rotated_width(emit: Emitter, node: OnnxNode, table: str) -> None:
+    """The ops rotate as many pairs as the table of angles has columns."""
+    if node.attrs.get("rotary_embedding_dim", 0) not in (0, 2 * emit.tensor(table).shape[-1]):
+        raise UnsupportedError("a 'rotary_embedding_dim' that is not twice the width of its tables")
 
 
 def _gather_nd(emit: Emitter, node: OnnxNode) -> Results:
@@ -216,3 +223,5 @@ DECOMPOSITIONS: dict[str, Callable[[Emitter, OnnxNode], Results]] = {
     **dict.fromkeys(("Resize", "Upsample"), image_ops.resize),
     **dict.fromkeys(("QLinearMatMul", "QLinearConv"), _quantized_product),
 }
+COVER_EVERY_SHAPE = ("Attention", "ConvTranspose", "Einsum", "GroupNormalization", "LayerNormalization")
+"""If one of these meets shapes that do not fit, the model is wrong. Any other may only lack that case."""

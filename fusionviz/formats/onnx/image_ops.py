@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fusionviz.formats.onnx.translate import OnnxNode, UnsupportedError
+from fusionviz.ir.errors import ShapeMismatchError
 from fusionviz.ir.index_map import window_reach
 from fusionviz.ir.source import Array
 from fusionviz.ops import resampling
@@ -19,6 +20,8 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 
 def conv_transpose(emit: Emitter, node: OnnxNode) -> list[str]:
+    if (given := emit.tensor(node.inputs[1]).shape)[0] != node.shape[1]:
+        raise ShapeMismatchError(f"its image has {node.shape[1]} channels, and its weight has {given[0]}")
     window, image = emit.tensor(node.inputs[1]).shape[2:], node.result_shape[2:]
     strides, dilations = (node.attrs.get(name, [1] * len(window)) for name in ("strides", "dilations"))
     crops, mode = node.attrs.get("pads", [0] * len(window))[: len(window)], node.attrs.get("auto_pad", "")
@@ -41,12 +44,6 @@ def conv_transpose(emit: Emitter, node: OnnxNode) -> list[str]:
 def resize(emit: Emitter, node: OnnxNode) -> list[str]:
     """Before opset 11 the scales are the second input, and positions count from the corner."""
     attrs, is_old = node.attrs, node.opset < 11
-    if (
-        attrs.get("antialias")
-        or attrs.get("exclude_outside")
-        or attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch"
-    ):
-        raise UnsupportedError
     axes = [axis % len(node.shape) for axis in attrs.get("axes", range(len(node.shape)))]
     scales = node.setting("scales", 1 if is_old else 2) or [
         node.result_shape[axis] / node.shape[axis] for axis in axes
@@ -62,8 +59,10 @@ def resize(emit: Emitter, node: OnnxNode) -> list[str]:
             )
         elif mode == "cubic":
             taps[axis] = resampling.cubic_taps(places, attrs.get("cubic_coeff_a", -0.75))
-        else:
+        elif mode in ("linear", "bilinear"):
             taps[axis] = resampling.linear_taps(places)
+        else:
+            raise UnsupportedError(f"the mode {mode!r}")
     return [resampling.resample(emit, node.inputs[0], taps)]
 
 
@@ -79,4 +78,4 @@ def _places(transformation: str, before: int, after: int, scale: float) -> Array
             return steps
         case "half_pixel" | "pytorch_half_pixel":
             return (steps + 0.5) / scale - 0.5
-    raise UnsupportedError
+    raise UnsupportedError(f"the coordinate transformation {transformation!r}")

@@ -18,16 +18,17 @@ _MOST_ELEMENTS = 2**28
 """A larger constant is not computed. It is treated as a weight without values."""
 
 
-def nodes_of_import(imported: ImportedModel, folder: Path | None) -> OpNodes:
+def nodes_of_import(imported: ImportedModel, path: Path | None) -> OpNodes:
     """An op keeps the node that it came from. The ops and weights of a decomposition are written anew."""
     graph, values = imported.graph, imported.values
-    constants = Constants(imported.model, imported.nodes, values, folder, _MOST_ELEMENTS)
+    constants = Constants(imported.model, imported.nodes, values, path, _MOST_ELEMENTS)
     value = {name: name for name in graph.tensor} | {op: name for name, op in imported.names.items()}
     types = writer.element_types(graph.tensor.values())
     types |= {name: each.element_type for name, each in values.items()}
 
     def nodes(op: Op) -> list[onnx.NodeProto]:
-        if op.name in graph.decomposed_ops:
+        # The writer pads a pool so that ONNX infers the shape that runtimes give, in every opset.
+        if op.name in graph.decomposed_ops or (op.attrs.get("ceil_mode") and values.opsets.get("", 1) < 22):
             return writer.nodes_of_op(graph, value, types, values.opsets.get("", 1), op)
         return _own_nodes(imported, constants, value, op)
 
@@ -36,7 +37,7 @@ def nodes_of_import(imported: ImportedModel, folder: Path | None) -> OpNodes:
             return writer.listed_values(graph.tensor[name], types[name])
         return constants.get(name) if graph.tensor[name].elements <= _MOST_ELEMENTS else None
 
-    return OpNodes(nodes, value, types, values.opsets, constant)
+    return OpNodes(nodes, value, types, values.opsets, constant, imported.model.functions)
 
 
 def _own_nodes(

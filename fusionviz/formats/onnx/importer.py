@@ -1,8 +1,8 @@
 """Builds a graph from an ONNX model."""
 
 import ast
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -13,15 +13,16 @@ import onnx
 
 from fusionviz.formats import masks
 from fusionviz.formats.onnx.constants import Constants
-from fusionviz.formats.onnx.decompositions import DECOMPOSITIONS
-from fusionviz.formats.onnx.opaque import RUNTIME_DOMAIN
+from fusionviz.formats.onnx.decompositions import COVER_EVERY_SHAPE, DECOMPOSITIONS
+from fusionviz.formats.onnx.functions import inlined
+from fusionviz.formats.onnx.nodes import dtype_of, is_standard, operands
 from fusionviz.formats.onnx.parts import NodeParts
 from fusionviz.formats.onnx.runtime_ops import RUNTIME_DECOMPOSITIONS
-from fusionviz.formats.onnx.subgraphs import inlined, taken_branch
+from fusionviz.formats.onnx.subgraphs import taken_branch
 from fusionviz.formats.onnx.translate import OnnxNode, OpDraft, UnsupportedError, as_opaque, translate
-from fusionviz.formats.onnx.values import OnnxValues, dtype_of, is_standard, operands
+from fusionviz.formats.onnx.values import OnnxValues
 from fusionviz.formats.unbound import SizesNeededError
-from fusionviz.ir.errors import FormatError, FusionvizError, GraphError, located
+from fusionviz.ir.errors import FormatError, FusionvizError, GraphError, ShapeMismatchError, listing, located
 from fusionviz.ir.graph import Decomposition, Graph, build_graph
 from fusionviz.ir.op import OpSpec, infer_op
 from fusionviz.ir.source import Array
@@ -30,7 +31,7 @@ from fusionviz.ir.tensor import Tensor
 KEPT_VALUES = 16
 """Constants up to this size carry their values in the graph; larger ones stay in the model file."""
 _MOST_GUESSES, _GUESS = 6, "64"
-_MISFITS = (UnsupportedError, GraphError, LookupError, TypeError, ValueError)
+_MISFITS = (UnsupportedError, GraphError, LookupError, TypeError, ValueError, ArithmeticError)
 """What a translation may raise. After a wrong guess upstream, attributes may point outside the operands."""
 
 
@@ -50,12 +51,12 @@ def import_model(
     dims: Mapping[str, int],
     shapes: Mapping[str, Sequence[int]],
     *,
-    decompose: bool = True,
+    first_release: bool = False,
 ) -> ImportedModel:
-    """Without `decompose`, composite nodes such as Attention are opaque, as in the first release's files."""
-    model = inlined(model)
+    """With `first_release`, the graph has the ops that files from that release name."""
+    model = inlined(model, first_release=first_release)
     try:
-        values, visited, nodes = _visit(model, dims, shapes)
+        values, visited, nodes = _visit(model, dims, shapes, first_release)
     except SizesNeededError as needed:
         raise _with_later_pins(model, dims, shapes, needed) from None
     outputs = [each.name for each in model.graph.output]
@@ -63,9 +64,10 @@ def import_model(
         if output not in values:
             raise FormatError(f"no node computes the output {output!r}")
     names = _op_names(values, nodes)
-    assembly = _Assembly(values, names, decompose)
+    assembly = _Assembly(values, names)
     for node in nodes:
-        assembly.add(OnnxNode(node, values))
+        with located(f"node {node.name or node.output[0]!r} ({node.op_type})"):
+            assembly.add(OnnxNode(node, values))
     constants = Constants(model, visited, values, None, masks.MOST_ELEMENTS)
     known: dict[str, Array | None] = {}
     graph = masks.with_bands(
@@ -74,15 +76,22 @@ def import_model(
         constants.maker,
     )
     return ImportedModel(
-        replace(graph, import_warnings=tuple(values.warnings)), model, visited, values, names
+        replace(graph, import_warnings=(*values.warnings, *assembly.warnings())),
+        model,
+        visited,
+        values,
+        names,
     )
 
 
 def _visit(
-    model: onnx.ModelProto, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+    model: onnx.ModelProto,
+    dims: Mapping[str, int],
+    shapes: Mapping[str, Sequence[int]],
+    first_release: bool = False,
 ) -> tuple[OnnxValues, list[onnx.NodeProto], list[onnx.NodeProto]]:
     """The values, all the nodes, and those that do not fold away."""
-    values, kept = OnnxValues(model, dims, shapes), []
+    values, kept = OnnxValues(model, dims, shapes, first_release), []
     visited: list[onnx.NodeProto] = []
     pending = list(model.graph.node)[::-1]
     while pending:
@@ -128,9 +137,10 @@ def _with_later_pins(
 class _Assembly:
     """Collects the ops of a model's nodes. Until `graph`, the ops and their inputs have ONNX's names."""
 
-    def __init__(self, values: OnnxValues, names: Mapping[str, str], decompose: bool) -> None:
+    def __init__(self, values: OnnxValues, names: Mapping[str, str]) -> None:
         self._values, self._names = values, names
-        self._rules = {"": DECOMPOSITIONS, RUNTIME_DOMAIN: RUNTIME_DECOMPOSITIONS} if decompose else {}
+        self._refusals: dict[tuple[str, str], list[str]] = {}
+        """The ops that are opaque because of one part of their node, by the node's type and that part."""
         self._taken = {*values, *names.values()}
         self._specs: list[OpSpec] = []
         self._constants: dict[str, Tensor] = {}
@@ -138,17 +148,52 @@ class _Assembly:
 
     def add(self, node: OnnxNode) -> None:
         results = {position: name for position, name in enumerate(node.proto.output) if name in self._names}
-        parts, specs = self._decomposed(node, results), []
-        for position, result in results.items():
-            if all(part.name != result for part in parts):
-                draft = _draft(node, position, _tensor(self._values, result))
-                specs.append(OpSpec(result, *draft))
+        parts, drafts = [], {}
+        with self._or_opaque(node, results):
+            if not self._values.first_release:
+                node.check_handled()
+                parts = self._decomposed(node, results)
+            for position, result in results.items():
+                if all(part.name != result for part in parts):
+                    with self._or_opaque(node, {position: result}):
+                        drafts[result] = _draft(node, position, _tensor(self._values, result))
+        specs = [
+            OpSpec(result, *(drafts.get(result) or _opaque(node, _tensor(self._values, result))))
+            for result in results.values()
+            if all(part.name != result for part in parts)
+        ]
         scope = _scope(node.proto)
         self._specs += [replace(spec, scope=scope) for spec in (*specs, *parts)]
 
+    @contextmanager
+    def _or_opaque(self, node: OnnxNode, results: Mapping[int, str]) -> Iterator[None]:
+        """Gives up a translation that does not suit the node, but raises if its shapes contradict."""
+        try:
+            yield
+        except _MISFITS as error:
+            if isinstance(error, FormatError):
+                raise
+            if isinstance(error, ShapeMismatchError) and self._has_sure_shapes(node):
+                shapes = ", ".join(str(list(self._values[name].shape)) for name in node.inputs)
+                raise FormatError(f"its operands of shape {shapes} contradict each other: {error}") from None
+            if isinstance(error, UnsupportedError) and error.args:
+                self._refusals.setdefault((node.kind, str(error)), []).extend(self._renamed(results.values()))
+
+    def _has_sure_shapes(self, node: OnnxNode) -> bool:
+        """Before opset 7, operands were aligned by other rules than those of broadcasting."""
+        is_guessed = not self._values.guessed_shapes.isdisjoint((*node.inputs, *node.proto.output))
+        return not (is_guessed or self._values.first_release or node.opset < 7)
+
+    def warnings(self) -> list[str]:
+        return [
+            f"the import of {op_type} does not handle {part} ({listing(names, 3)})"
+            for (op_type, part), names in self._refusals.items()
+            if names
+        ]
+
     def _decomposed(self, node: OnnxNode, results: Mapping[int, str]) -> list[OpSpec]:
-        """The ops of a composite node. There are none if it is not one, or if its operands do not suit it."""
-        rule = self._rules.get("" if is_standard(node.proto) else node.proto.domain, {}).get(node.kind)
+        """The ops of a composite node. There are none if it is not one."""
+        rule = (DECOMPOSITIONS if is_standard(node.proto) else RUNTIME_DECOMPOSITIONS).get(node.kind)
         if not results or rule is None:
             return []
         parts = NodeParts(self._names[results[min(results)]], self._taken, partial(_tensor, self._values))
@@ -156,7 +201,9 @@ class _Assembly:
             made = rule(parts, node)
             wanted = {name: source for position, name in results.items() if (source := made[position])}
             specs = parts.specs(wanted)
-        except (*_MISFITS, ArithmeticError):
+        except ShapeMismatchError:
+            if is_standard(node.proto) and node.kind in COVER_EVERY_SHAPE:
+                raise
             return []
         if specs:
             self._constants |= parts.constants
@@ -186,16 +233,17 @@ class _Assembly:
 
 
 def _draft(node: OnnxNode, position: int, result: Tensor) -> OpDraft:
-    """The node's translation if it gives the shape that ONNX infers, else an opaque op."""
-    with suppress(*_MISFITS):
-        draft = translate(node, position)
-        if all(source in node.values for source in draft.inputs):
-            tensors = [_tensor(node.values, source) for source in draft.inputs]
-            inferred = infer_op(OpSpec(result.name, *draft), tensors).result
-            if inferred.shape == result.shape:
-                typed = draft if inferred.dtype == result.dtype else _typed(draft, result)
-                if typed is draft or draft.kind != "reshape":
-                    return typed
+    """The node's translation. Raises unless it gives the shape that ONNX infers."""
+    draft = translate(node, position)
+    inferred = infer_op(
+        OpSpec(result.name, *draft), [_tensor(node.values, each) for each in draft.inputs]
+    ).result
+    if inferred.shape != result.shape or (inferred.dtype != result.dtype and draft.kind == "reshape"):
+        raise UnsupportedError
+    return draft if inferred.dtype == result.dtype else _typed(draft, result)
+
+
+def _opaque(node: OnnxNode, result: Tensor) -> OpDraft:
     return _typed(as_opaque(node, result.name, result.shape), result)
 
 

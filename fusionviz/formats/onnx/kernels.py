@@ -49,6 +49,7 @@ def scheduled_model(flow: Dataflow, cost: ScheduleCost, flat: OpNodes) -> onnx.M
     model.opset_import.extend([*opsets, helper.make_opsetid(DOMAIN, 1)])
     model.ir_version = max(_IR_VERSION, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
     model.graph.name = graph.name
+    model.functions.extend(flat.functions)
     model.graph.input.extend(described(tensor.name) for tensor in graph.inputs)
     model.graph.output.extend(map(described, graph.outputs))
     room = MAX_BYTES
@@ -119,14 +120,15 @@ def has_schedule(model: onnx.ModelProto) -> bool:
 
 
 def read_scheduled(model: onnx.ModelProto, name: str) -> Project:
-    functions, notes = {function.name: _notes(function) for function in model.functions}, _notes(model)
+    functions = {each.name: _notes(each) for each in model.functions if each.domain == DOMAIN}
+    notes = _notes(model)
     with located("its fusionviz metadata"):
         kernels = [_parsed(functions.get(call.op_type, {}), _KERNEL) for call in model.graph.node]
         data = {"graph": _parsed(notes, _GRAPH), "hardware": _parsed(notes, _HARDWARE)}
         return read_project(data | {"schedules": {FIRST_SCHEDULE: {"kernels": kernels}}}, name)
 
 
-def nodes_of_scheduled(model: onnx.ModelProto, folder: Path | None) -> OpNodes:
+def nodes_of_scheduled(model: onnx.ModelProto, path: Path | None) -> OpNodes:
     """The nodes of each op in an exported model. Recomputed copies are left out."""
     nodes: dict[str, list[bytes]] = {}
     named = (*model.graph.input, *model.graph.initializer, *model.graph.value_info)
@@ -145,7 +147,8 @@ def nodes_of_scheduled(model: onnx.ModelProto, folder: Path | None) -> OpNodes:
         value,
         types,
         {each.domain: each.version for each in model.opset_import},
-        lambda name: stored_array(stored[name], folder) if name in stored else None,
+        lambda name: stored_array(stored[name], path) if name in stored else None,
+        [function for function in model.functions if function.domain != DOMAIN],
     )
 
 

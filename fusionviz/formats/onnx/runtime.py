@@ -4,20 +4,22 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
 import onnx
 import rustworkx
+from onnx import helper
 
+from fusionviz.formats.onnx.nodes import operands
 from fusionviz.formats.onnx.skim import skim
-from fusionviz.formats.onnx.values import operands
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.graph import Graph, digraph
 from fusionviz.ir.source import Array
 
 _OPTIMIZING_SECONDS = 120
+_CAST_PREFIX = "InsertedPrecisionFreeCast_"
 _OPTIMIZE = """
 import sys, onnxruntime
 options = onnxruntime.SessionOptions()
@@ -72,13 +74,29 @@ def optimized(model: bytes) -> onnx.ModelProto:
             return skim(stream)
 
 
+def _without_inserted_casts(nodes: Iterable[onnx.NodeProto], known: Container[str]) -> list[onnx.NodeProto]:
+    """The nodes as they would be if the runtime had float16 kernels for them all.
+
+    Where it has none, it computes in float32, under new names and with casts at the borders.
+    """
+
+    def original(name: str) -> str:
+        return plain if (plain := name.removeprefix(_CAST_PREFIX)) in known else name
+
+    renamed = [
+        helper.make_node(node.op_type, list(map(original, operands(node))), list(map(original, node.output)))
+        for node in nodes
+    ]
+    return [node for node in renamed if node.op_type != "Cast" or node.input != node.output]
+
+
 def fused_groups(
     model: onnx.ModelProto, graph: Graph, value: Mapping[str, str]
 ) -> list[tuple[str, tuple[str, ...]]]:
     """The graph's ops behind each node of an optimised model. Nodes linked by new tensors count as one."""
     op_of = {value[name]: name for name in graph.op}
-    surviving = {op_of[name] for node in model.graph.node for name in node.output if name in op_of}
-    nodes = model.graph.node
+    nodes = _without_inserted_casts(model.graph.node, set(value.values()))
+    surviving = {op_of[name] for node in nodes for name in node.output if name in op_of}
     maker = {name: at for at, node in enumerate(nodes) for name in node.output if name and name not in op_of}
     joins = [(maker[name], at) for at, node in enumerate(nodes) for name in operands(node) if name in maker]
     runs = sorted(map(sorted, rustworkx.weakly_connected_components(digraph(len(nodes), joins))))

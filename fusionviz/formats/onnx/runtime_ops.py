@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fusionviz.formats.onnx.decompositions import Results, merged_heads, split_heads
+from fusionviz.formats.onnx.decompositions import Results, check_rotated_width, merged_heads, split_heads
 from fusionviz.formats.onnx.translate import OnnxNode, UnsupportedError
 from fusionviz.ir.tensor import Band, Tensor
 from fusionviz.ops import composite
@@ -28,7 +28,7 @@ def _gelu(emit: Emitter, node: OnnxNode) -> Results:
 def _quantized_matmul(emit: Emitter, node: OnnxNode) -> Results:
     """MatMulNBits. A kernel that holds all of these ops reads the weights in their packed form."""
     x, packed, scales, zeros, regrouped, bias = map(node.input, range(6))
-    if not (x and packed and scales) or regrouped or node.attrs.get("weight_prepacked"):
+    if not (x and packed and scales) or regrouped:
         raise UnsupportedError
     rows, depth, size, bits = (
         node.attrs["N"],
@@ -71,9 +71,9 @@ def _rows(emit: Emitter, x: str, rows: int, columns: int) -> str:
 
 
 def _multi_head_attention(emit: Emitter, node: OnnxNode) -> Results:
-    query, key, value, bias, padding, score_bias, past_key, past_value, *others = map(node.input, range(10))
+    query, key, value, bias, padding, score_bias, past_key, past_value = map(node.input, range(8))
     heads = node.attrs["num_heads"]
-    if any(others) or not query:
+    if not query:
         raise UnsupportedError
     # The three may be packed along an axis of the query, or the last two along one of the key.
     given = (
@@ -128,15 +128,8 @@ def _padding_bias(emit: Emitter, mask: str, batch: int, keys: int, hidden: float
 
 def _group_query_attention(emit: Emitter, node: OnnxNode) -> Results:
     """A cache that grows is taken to be full. One of fixed length is written at the given positions."""
-    query, key, value, past_key, past_value, last, _, cos, sin, places, bias, *others = map(
-        node.input, range(16)
-    )
-    if (
-        any(others)
-        or not (query and last)
-        or node.attrs.get("smooth_softmax", 0) > 0
-        or node.attrs.get("qk_output")
-    ):
+    query, key, value, past_key, past_value, last, _, cos, sin, places, bias = map(node.input, range(11))
+    if not (query and last) or node.attrs.get("smooth_softmax", 0) > 0:
         raise UnsupportedError
     counts = node.attrs["num_heads"], node.attrs["kv_num_heads"], node.attrs["kv_num_heads"]
     names, (batch, length, width) = ("query", "key", "value"), node.shape
@@ -191,8 +184,7 @@ def _angles(emit: Emitter, table: str, places: str) -> str:
 
 def _rotary_embedding(emit: Emitter, node: OnnxNode) -> Results:
     x, places, *tables = node.inputs
-    if node.attrs.get("is_packed_batching") or node.attrs.get("scale", 1) != 1:
-        raise UnsupportedError
+    check_rotated_width(emit, node, tables[0])
     if is_packed := len(node.shape) == 3:
         x = split_heads(
             emit,

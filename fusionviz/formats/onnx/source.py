@@ -1,6 +1,7 @@
 """The ONNX file that a graph came from. It supplies weights, runs opaque ops and calls ONNX Runtime."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,12 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from fusionviz.formats.onnx import kernels, runtime
+from fusionviz.formats.onnx.assumptions import assumed_inputs
 from fusionviz.formats.onnx.imported_nodes import nodes_of_import
-from fusionviz.formats.onnx.importer import import_model
+from fusionviz.formats.onnx.importer import ImportedModel, import_model
+from fusionviz.formats.onnx.nodes import RANDOM_OPS, evaluator_of, operands, run_node
 from fusionviz.formats.onnx.op_nodes import stored_array
 from fusionviz.formats.onnx.subgraphs import names_a_file
-from fusionviz.formats.onnx.values import evaluator_of, operands, run_node
 from fusionviz.ir.errors import FusionvizError, RunError, listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
@@ -26,32 +28,31 @@ class OnnxSource:
     def __init__(
         self,
         content: bytes,
-        folder: Path | None,
+        path: Path | None,
         graph: Graph,
         sizes: tuple[Mapping[str, int], Mapping[str, Sequence[int]]],
         sample: Sample | None,
     ) -> None:
-        """`folder` is where its external weights may be. Raises if the model no longer gives `graph`."""
-        self._folder, self._graph, self.sample = folder, graph, sample
+        """`path` is its file, if it has one. Raises if the model no longer gives `graph`."""
+        self._path, self._graph, self.sample = path, graph, sample
         self._stand_ins: set[str] = set()
+        self._assumed: dict[str, Array] = {}
+        self._random: set[str] = set()
         try:
             self._model = model = onnx.ModelProto.FromString(content)
             if kernels.has_schedule(model):
                 again = kernels.read_scheduled(model, graph.name).graph
-                self.flat = kernels.nodes_of_scheduled(model, folder)
+                self.flat = kernels.nodes_of_scheduled(model, path)
             else:
-                imported = import_model(model, graph.name, *sizes)
-                if imported.graph.fingerprint != graph.fingerprint == imported.graph.opaque_fingerprint:
-                    imported = import_model(model, graph.name, *sizes, decompose=False)
-                again, self.flat = imported.graph, nodes_of_import(imported, folder)
+                imported = _import_of(graph, model, sizes)
+                again, self.flat = imported.graph, nodes_of_import(imported, path)
+                self._assumed = assumed_inputs(imported)
+                self._random = {
+                    name for node in filter(imported.values.is_random, imported.nodes) for name in node.output
+                }
         except (DecodeError, FusionvizError) as error:
             raise RunError(f"the model file cannot be used: {error}") from None
-        shapes = [{name: tensor.shape for name, tensor in each.tensor.items()} for each in (graph, again)]
-        if (
-            again.fingerprint != graph.fingerprint
-            or shapes[0] != shapes[1]
-            or graph.op.keys() - self.flat.value
-        ):
+        if not _is_same(again, graph) or graph.op.keys() - self.flat.value:
             raise RunError("the model file no longer matches the graph")
 
     def weights(self) -> dict[str, Array]:
@@ -70,11 +71,14 @@ class OnnxSource:
         self._stand_ins = uniform if is_stand_in else set()
         return {name: array for name, array in known.items() if name not in self._stand_ins}
 
+    def assumed_inputs(self) -> dict[str, Array]:
+        return self._assumed
+
     def check_runnable(self, op: Op) -> None:
         node = self.flat.nodes(op)[-1]
         try:
             evaluator_of(node, self.flat.opsets)
-            is_known = "Random" not in node.op_type and node.op_type not in ("Bernoulli", "Multinomial")
+            is_known = node.op_type not in RANDOM_OPS and self.flat.value[op.name] not in self._random
         except Exception:  # The reference implementation raises anything.
             is_known = False
         if not is_known:
@@ -101,6 +105,9 @@ class OnnxSource:
         inputs = {each.name for each in model.graph.input} - {each.name for each in model.graph.initializer}
         feeds = self._typed({name: values[name] for name in inputs})
         results = runtime.run_model(model.SerializeToString(), feeds)
+        for name, result in results.items():
+            if self.flat.types.get(name) == onnx.TensorProto.FLOAT8E4M3FN:  # It returns these as raw bytes.
+                results[name] = result.view(helper.tensor_dtype_to_np_dtype(self.flat.types[name]))
         return {name: results[self.flat.value[name]] for name in self._graph.outputs}
 
     def runtime_groups(self) -> list[tuple[str, tuple[str, ...]]]:
@@ -133,7 +140,7 @@ class OnnxSource:
         if self._graph.weight_bytes > kernels.MAX_BYTES:
             raise RunError("its weights are over 2 GB, more than is passed to ONNX Runtime")
         for tensor in graph.initializer:
-            if (array := stored_array(tensor, self._folder)) is None:
+            if (array := stored_array(tensor, self._path)) is None:
                 missing.append(tensor.name)
             elif tensor.data_location == onnx.TensorProto.EXTERNAL:
                 tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
@@ -147,3 +154,18 @@ class OnnxSource:
                     helper.make_tensor_type_proto(each.type.tensor_type.elem_type, given.shape)
                 )
         return model
+
+
+def _import_of(
+    graph: Graph, model: onnx.ModelProto, sizes: tuple[Mapping[str, int], Mapping[str, Sequence[int]]]
+) -> ImportedModel:
+    """Today's import if it gives the graph, or else that of the first release, which may have saved it."""
+    with suppress(FusionvizError):
+        if _is_same((imported := import_model(model, graph.name, *sizes)).graph, graph):
+            return imported
+    return import_model(model, graph.name, *sizes, first_release=True)
+
+
+def _is_same(one: Graph, other: Graph) -> bool:
+    shapes = [{name: tensor.shape for name, tensor in each.tensor.items()} for each in (one, other)]
+    return one.fingerprint == other.fingerprint and shapes[0] == shapes[1]

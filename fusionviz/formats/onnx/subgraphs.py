@@ -1,13 +1,9 @@
 """Nodes inside nodes: local functions, and the bodies of If, Loop and Scan."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 
 import onnx
 from onnx import helper
-
-from fusionviz.ir.errors import FormatError
-from fusionviz.ir.limits import MAX_NESTING, MAX_OPS
 
 
 def bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -33,31 +29,6 @@ def names_a_file(nodes: Iterable[onnx.NodeProto]) -> bool:
         if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in tensors):
             return True
     return False
-
-
-def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The model without local functions. Calls that ONNX cannot inline stay, and become opaque ops."""
-    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-    sizes: dict[tuple[str, str, str], int] = {}
-
-    def size(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
-        if depth > MAX_NESTING:
-            raise FormatError(f"its local functions call themselves, or nest more than {MAX_NESTING} deep")
-        calls = [(node.domain, node.op_type, node.overload) for node in every_node(nodes)]
-        for key in calls:
-            if key in functions and key not in sizes:
-                sizes[key] = size(functions[key].node, depth + 1)
-        return sum(sizes.get(key, 1) for key in calls)
-
-    # Much of an export is constants and shape arithmetic, which fold away.
-    if (count := size(model.graph.node, 0)) > 4 * MAX_OPS:
-        raise FormatError(f"it has {count:,} nodes, more than the limit of {4 * MAX_OPS:,}")
-    if functions:
-        from onnx.inliner import inline_local_functions
-
-        with suppress(RuntimeError, ValueError, onnx.checker.ValidationError):
-            return inline_local_functions(model)
-    return model
 
 
 def taken_branch(node: onnx.NodeProto, condition: bool) -> list[onnx.NodeProto] | None:

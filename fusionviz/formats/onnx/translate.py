@@ -1,16 +1,35 @@
 """Translates ONNX nodes to ops. Each op's definition names the ONNX ops that it stands for."""
 
 from collections.abc import Callable
+from math import isfinite, prod
 from typing import Any, NamedTuple
 
 import onnx
 
+from fusionviz.formats.onnx.handled import HANDLED, RUNTIME_HANDLED, unhandled_part
+from fusionviz.formats.onnx.nodes import (
+    dtype_of,
+    float_format,
+    is_standard,
+    operands,
+    plain_attributes,
+    schema_of,
+)
 from fusionviz.formats.onnx.opaque import RUNTIME_DOMAIN, macs_of
-from fusionviz.formats.onnx.values import OnnxValues, is_standard, operands, plain_attributes
+from fusionviz.formats.onnx.values import OnnxValues
+from fusionviz.ir.definition import Family
+from fusionviz.ir.errors import ShapeMismatchError
 from fusionviz.ir.index_map import window_reach
-from fusionviz.ir.tensor import Shape
+from fusionviz.ir.tensor import PRICED_ONLY, Shape
 from fusionviz.ops import OPS, composite
+from fusionviz.ops.broadcast import broadcasts_to
 from fusionviz.ops.elementwise import POINTWISE
+from fusionviz.ops.number_formats import FLOAT_FORMATS
+
+_OVERFLOWING = ("int8", "int16")
+"""The signed types whose arithmetic wraps around. Wider ones hold indices and sizes, which stay in range."""
+_OF_ONE_TERM = {"l1": "abs", "l2": "abs", "sumsquare": "mul", "logsum": "log"}
+"""The op that a reduction is if it has no axes. Any other then changes nothing."""
 
 
 class OpDraft(NamedTuple):
@@ -22,7 +41,7 @@ class OpDraft(NamedTuple):
 
 
 class UnsupportedError(Exception):
-    """This use of a known op has no counterpart among the op definitions."""
+    """This use of a known op has no counterpart among the op definitions. It may name the part at fault."""
 
 
 class OnnxNode:
@@ -43,6 +62,10 @@ class OnnxNode:
     def result_shape(self) -> Shape:
         return self.values[self.proto.output[0]].shape
 
+    @property
+    def result_type(self) -> int:
+        return self.values[self.proto.output[0]].element_type
+
     def has_input(self, position: int) -> bool:
         return position < len(self.proto.input) and bool(self.proto.input[position])
 
@@ -54,11 +77,43 @@ class OnnxNode:
         if not self.has_input(position):
             return self.attrs.get(name)
         if (array := self.values[self.proto.input[position]].array) is None:
-            raise UnsupportedError
+            raise UnsupportedError(f"a value of {name!r} that is known only when the model runs")
         return list(array.ravel().tolist())
 
     def pick(self, *names: str) -> dict[str, Any]:
-        return {name: self.attrs[name] for name in names if name in self.attrs}
+        """These attributes, where the node has them. An op takes an infinity or a NaN as text."""
+        return {name: _storable(self.attrs[name]) for name in names if name in self.attrs}
+
+    def check_handled(self) -> None:
+        """Raises `UnsupportedError` if a translation would ignore an input, an attribute or a type."""
+        domain = "" if is_standard(self.proto) else self.proto.domain
+        table = {"": HANDLED, RUNTIME_DOMAIN: RUNTIME_HANDLED}.get(domain, {})
+        if self.kind not in table:
+            raise UnsupportedError
+        if part := unhandled_part(self.proto, table[self.kind], schema_of(self.proto, self.values.opsets)):
+            raise UnsupportedError(part)
+        if self.values.is_random(self.proto):
+            raise UnsupportedError("training mode")
+        if self.kind == "BatchNormalization" and any(self.proto.output[1:]):
+            raise UnsupportedError("training mode")
+        if (
+            self.kind == "PRelu"
+            and self.opset < 7
+            and self.shape[2:]
+            and self.values[self.inputs[1]].shape > (1,)
+        ):
+            raise UnsupportedError("a slope for each channel before opset 7")
+        kind = _kind_of(self.kind)
+        if kind is None or OPS[kind].access.family not in (Family.VIEW, Family.LOOKUP):
+            for name in filter(self.values.__contains__, (*self.inputs, *self.proto.output)):
+                if (dtype := dtype_of(self.values[name].element_type)) in PRICED_ONLY:
+                    raise UnsupportedError(f"the type {dtype}")
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_storable, value))
+    return str(value) if isinstance(value, float) and not isfinite(value) else value
 
 
 def translate(node: OnnxNode, result: int) -> OpDraft:
@@ -94,7 +149,7 @@ def _op_of_result(node: OnnxNode, result: int) -> OpDraft:
 def as_opaque(node: OnnxNode, result: str, shape: Shape) -> OpDraft:
     """An opaque op for one of a node's results. The node's MACs are charged to its first result."""
     # The prefix keeps an ONNX attribute, such as "scope", from being read as one of ours.
-    attrs = {f"onnx.{name}": value for name, value in node.attrs.items()}
+    attrs = {f"onnx.{name}": value for name, value in node.pick(*node.attrs).items()}
     original = node.kind if is_standard(node.proto) else f"{node.proto.domain}.{node.kind}"
     used = [name for name in node.proto.output if name in node.values]
     domain = "" if is_standard(node.proto) else node.proto.domain
@@ -111,7 +166,22 @@ def _elementwise(node: OnnxNode, kind: str) -> OpDraft:
     attrs = node.pick(*OPS[kind].parameters)
     if kind == "clip" and node.has_input(2) and not node.has_input(1):
         attrs["min"] = "none"  # The only bound that is given is then the upper one.
-    return OpDraft(kind, node.inputs[:1] if kind == "cast" else node.inputs, attrs)
+    if "wraps" in OPS[kind].parameters and dtype_of(node.result_type) in _OVERFLOWING:
+        attrs["wraps"] = True
+    return OpDraft(kind, node.inputs, attrs)
+
+
+def _cast(node: OnnxNode, kind: str) -> OpDraft:
+    return OpDraft(kind, node.inputs[:1], _rounding(node))
+
+
+def _rounding(node: OnnxNode) -> dict[str, Any]:
+    """The attributes of a conversion to a float of 8 bits or fewer."""
+    if not (form := float_format(node.result_type)) or node.values.first_release:
+        return {}
+    if form not in FLOAT_FORMATS:
+        raise UnsupportedError(f"the float format {form}")
+    return {"format": form, **node.pick("saturate")}
 
 
 def _to_result_shape(node: OnnxNode, kind: str) -> OpDraft:
@@ -142,7 +212,7 @@ def _split(emit: composite.Emit, node: OnnxNode) -> list[str]:
 def _pad(node: OnnxNode, kind: str) -> OpDraft:
     if node.attrs.get("mode", "constant") != "constant" or node.has_input(3):
         raise UnsupportedError
-    value = node.setting("", 2) or [node.attrs.get("value", 0)]
+    value = node.setting("constant_value", 2) or [node.attrs.get("value", 0)]
     return OpDraft(kind, node.inputs[:1], {"pads": node.setting("pads", 1), "value": str(value[0])})
 
 
@@ -150,9 +220,11 @@ def _reduce(node: OnnxNode, kind: str) -> OpDraft:
     if node.attrs.get("select_last_index"):
         raise UnsupportedError
     axes = [node.attrs.get("axis", 0)] if node.kind.startswith("Arg") else node.setting("axes", 1)
-    if not axes and node.attrs.get("noop_with_empty_axes"):
-        return _to_result_shape(node, "reshape")
     mode = node.kind.removeprefix("Reduce").lower()
+    if not axes and node.attrs.get("noop_with_empty_axes"):
+        if mode in _OF_ONE_TERM and not node.values.first_release:
+            return OpDraft(_OF_ONE_TERM[mode], node.inputs[:1] * OPS[_OF_ONE_TERM[mode]].inputs[0], {})
+        return _to_result_shape(node, "reshape")
     attrs = {"axes": axes or list(range(len(node.shape))), "mode": mode, **node.pick("keepdims")}
     return OpDraft(kind, node.inputs[:1], attrs)
 
@@ -172,6 +244,10 @@ def _norm(node: OnnxNode, kind: str) -> OpDraft:
         return OpDraft(
             kind, node.inputs, {"axes": _from_axis(node, 2), "channel_axis": 1, **node.pick("epsilon")}
         )
+    row = node.shape[node.attrs.get("axis", -1) :]
+    for shape in (node.values[name].shape for name in node.inputs[1:]):
+        if prod(shape) == prod(row) and not broadcasts_to(shape, node.shape):  # ONNX Runtime accepts this.
+            raise UnsupportedError("a scale or a bias that has the row's size, but not its shape")
     return OpDraft(kind, node.inputs, {"axes": _from_axis(node, -1), **node.pick("epsilon")})
 
 
@@ -199,12 +275,24 @@ def _zero_points(node: OnnxNode) -> dict[str, Any]:
 
 def _conv(node: OnnxNode, kind: str) -> OpDraft:
     kernel = list(node.values[node.inputs[1]].shape[2:])
+    if 0 in node.result_shape[2:] and 0 not in node.shape:
+        raise ShapeMismatchError("the window is larger than the padded image")
+    if not node.values.first_release:
+        kernel = node.attrs.get("kernel_shape", kernel)
     return OpDraft(
         kind, node.inputs, window_attributes(node, kernel) | node.pick("group") | _zero_points(node)
     )
 
 
 def _matmul(node: OnnxNode, kind: str) -> OpDraft:
+    # The left operand's zero points may be a vector with one for each row, which does not broadcast that way.
+    is_per_row = (
+        node.kind == "MatMulInteger"
+        and node.has_input(2)
+        and node.values[node.proto.input[2]].shape[-1:] > (1,)
+    )
+    if is_per_row and not node.values.first_release:
+        raise UnsupportedError("a zero point for each row")
     return OpDraft(kind, node.inputs, node.pick("transA", "transB", "alpha", "beta") | _zero_points(node))
 
 
@@ -216,7 +304,11 @@ def _pool(node: OnnxNode, kind: str) -> OpDraft:
 
 def _quantize(node: OnnxNode, kind: str) -> OpDraft:
     per_axis = any(node.values[name].shape for name in node.inputs[1:])
-    return OpDraft(kind, node.inputs, node.pick("axis") if per_axis else {})
+    if node.attrs.get("block_size") and not all(
+        broadcasts_to(node.values[name].shape, node.shape) for name in node.inputs
+    ):
+        raise UnsupportedError("its attribute 'block_size'")
+    return OpDraft(kind, node.inputs, (node.pick("axis") if per_axis else {}) | _rounding(node))
 
 
 def _along_axis(node: OnnxNode, kind: str) -> OpDraft:
@@ -236,6 +328,7 @@ _TRANSLATORS: dict[str, Callable[[OnnxNode, str], OpDraft]] = {
     **dict.fromkeys(("layernorm", "rmsnorm"), _norm),
     **dict.fromkeys(("quantize", "dequantize"), _quantize),
     **dict.fromkeys(("concat", "gather"), _along_axis),
+    "cast": _cast,
     "matmul": _matmul,
     "conv2d": _conv,
     "reduce": _reduce,

@@ -18,6 +18,7 @@ from fusionviz.ir.scalar import PRIMITIVES, Call, Let, Operand, Scalar
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape, Tensor
 from fusionviz.ops.broadcast import along_axis
+from fusionviz.ops.reduction import FRACTIONAL_MODES
 
 OPSET = 20
 
@@ -157,22 +158,33 @@ class _Writer:
                 return self.along(self.cast(given.name, given.element_type, wanted), given.shape, axis)
             case Let(_, named):
                 return self._scalar(named, wanted)
+            case Call("signed" | "unsigned" as function, (inner, int(bits))):
+                return self.cast(*self._low_bits(self._scalar(inner, _INT64), bits, function), wanted)
             case Call(function, args):
                 made = _BOOL if function in _GIVE_FLAGS else self.working
                 return self.cast(self._primitive(function, args), made, wanted)
         return self.number(value, wanted)
 
+    def _low_bits(self, whole: str, bits: int, function: str) -> tuple[str, int]:
+        """The name and the element type of what is left of an int64."""
+        if bits == 64:
+            made = _INT64 if function == "signed" else TensorProto.UINT64
+            return self.cast(whole, _INT64, made), made
+        count = self.number(2**bits, _INT64)
+        if function == "unsigned":
+            return self("Mod", whole, count), _INT64
+        half = self.number(2 ** (bits - 1), _INT64)
+        return self("Sub", self("Mod", self("Add", whole, half), count), half), _INT64
+
+    def truncated(self, name: str) -> str:
+        """An integer result that ONNX Runtime has no kernels for is carried as a float."""
+        return self.cast(self("Cast", name, to=_INT64), _INT64, _FLOAT) if self.working == _FLOAT else name
+
     def _primitive(self, function: str, args: Sequence[Scalar]) -> str:
         flags = len(args) if function in _TAKE_FLAGS else 1 if function == "where" else 0
         inputs = [self._scalar(each, _BOOL if at < flags else self.working) for at, each in enumerate(args)]
-        if (
-            function == "trunc"
-        ):  # An integer result that ONNX Runtime has no kernels for is carried as a float.
-            return (
-                self.cast(self("Cast", *inputs, to=_INT64), _INT64, _FLOAT)
-                if self.working == _FLOAT
-                else inputs[0]
-            )
+        if function == "trunc":
+            return self.truncated(*inputs)
         node = partial(self, PRIMITIVES[function].onnx, **{"fmod": 1} if function == "fmod" else {})
         return reduce(node, inputs) if len(inputs) > 1 and function != "where" else node(*inputs)
 
@@ -228,7 +240,10 @@ def _reduce(write: _Writer, x: str) -> str:
             else write("Round", write("Div", write("Neg", low), scale))
         )
     if mode in _REDUCERS:
-        return write.over_axes(_REDUCERS[mode], x)
+        result = write.over_axes(_REDUCERS[mode], x)
+        return (
+            write.truncated(result) if mode in FRACTIONAL_MODES and "int" in write.op.result.dtype else result
+        )
     rows = write("Transpose", x, perm=[*(axis for axis in range(len(shape)) if axis not in axes), *axes])
     rows = write.reshaped(rows, (write.op.result.elements, write.op.terms))
     return write.reshaped(
@@ -292,6 +307,8 @@ def _pool(write: _Writer, x: str) -> str:
             attrs["ceil_mode"], after = 1, list(map(min, after, pads[rank:]))
         pads = attrs["pads"] = (*pads[:rank], *after)
     if write.op.kind == "avgpool":
+        if write.opset < 19:  # It has no dilations before then.
+            del attrs["dilations"]
         return write("AveragePool", x, count_include_pad=int(counts_padding), **attrs)
     # Runtimes refuse padding that is as wide as the window, so that is written as a node of its own.
     if any(pad >= size for pad, size in zip(pads, attrs["kernel_shape"] * 2, strict=True)):

@@ -20,6 +20,8 @@ def verification_lines(result: Verification) -> list[str]:
         if check.ok
     ]
     verdict = "Verified: every byte counted equals the price." if result.ok else "It does not verify."
+    if result.ok and not result.has_outside_reference:
+        verdict += " There was no outside reference, so the values were checked only against fusionviz's own."
     unfit = [] if result.cost.feasible else ["The schedule does not fit in fast memory."]
     return [verdict, *unfit, *map(sentence, result.problems[:10]), *agreed, *map(sentence, result.notes)]
 
