@@ -7,7 +7,7 @@ from math import isinf, isnan
 import numpy as np
 
 from fusionviz.codegen.c.indices import index_text
-from fusionviz.codegen.c.inference import TESTS, arithmetic_type, type_of
+from fusionviz.codegen.c.inference import TESTS, arithmetic_type, real_type, type_of
 from fusionviz.codegen.c.steps import CArray, CType, Element, Guarded, RowFold
 from fusionviz.ir.scalar import PRIMITIVES, Call, Expr, Scalar
 from fusionviz.ir.tensor import integer_range
@@ -24,14 +24,14 @@ _IN_LIBRARY = {"abs": "fabs", "round": "rint"}
 
 
 class ExpressionPrinter:
-    def __init__(self, name: Callable[[CArray], str], real: CType) -> None:
-        self._name, self._real = name, real
+    def __init__(self, name: Callable[[CArray], str], working: CType) -> None:
+        self._name, self._working = name, working
 
     def text(self, value: Scalar, wanted: CType, outer: int = _LOOSEST) -> str:
         """The value, converted to a type. It gets brackets if it binds less tightly than `outer`."""
         if not isinstance(value, Expr):
             return literal(value, wanted)
-        found = type_of(value, self._real) or (wanted if wanted.is_real else CType.INT64)
+        found = type_of(value, self._working) or (wanted if wanted.is_real else CType.INT64)
         if isinstance(value, Element) and value.array.type:
             found = value.array.type
         if found is wanted:
@@ -84,9 +84,9 @@ class ExpressionPrinter:
             return symbol.join(self.text(each, CType.BOOL, _UNARY) for each in args)
         if function == "not":
             return f"!{self.text(args[0], CType.BOOL, _UNARY)}"
-        common = arithmetic_type(args, self._real)
+        common = arithmetic_type(args, self._working)
         if function == "isnan":
-            return f"isnan({self.text(args[0], max(common, self._real))}) != 0"
+            return f"isnan({self.text(args[0], max(common, real_type(self._working)))}) != 0"
         return f" {PRIMITIVES[function].symbol} ".join(self.text(each, common, _SUM) for each in args)
 
     def _call(self, call: Call, own: CType, outer: int) -> str:

@@ -119,7 +119,7 @@ class _FunctionPrinter:
                         with self._nested([f"if ({conditions_text(conditions)})"], body):
                             self.block(body)
                     case HelperCall(function, arguments, origin):
-                        texts = map(ExpressionPrinter(self.name, origin.real).argument, arguments)
+                        texts = map(ExpressionPrinter(self.name, origin.working).argument, arguments)
                         self.listing.add(f"{function}({', '.join(texts)});")
                     case ElementLoops(axes, writes):
                         headers = [_loop_header(Range(axis.variable, Affine(), axis.extent)) for axis in axes]
@@ -147,7 +147,7 @@ class _FunctionPrinter:
             self.listing.add(comment(origin.note))
 
     def _write(self, write: Write) -> None:
-        array, expressions = write.target.array, ExpressionPrinter(self.name, write.origin.real)
+        array, expressions = write.target.array, ExpressionPrinter(self.name, write.origin.working)
         assert array.type is not None
         declared = f"{_spelling(array)} " if array.is_scalar and array not in self._names else ""
         symbol = PRIMITIVES[COMBINERS[write.combiner][0]].symbol if write.combiner else ""

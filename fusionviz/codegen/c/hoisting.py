@@ -38,7 +38,7 @@ def _hoisted(loops: CStep) -> CBlock:
         arrays = [each.array for each in elements(value)]
         if arrays and changing.isdisjoint(arrays) and not uses(value, last):
             array = CArray(
-                arrays[0].stem.replace("_tile", ""), (), type_of(value, origin.real), is_scalar=True
+                arrays[0].stem.replace("_tile", ""), (), type_of(value, origin.working), is_scalar=True
             )
             return before.setdefault(value, Write(Element(array, Affine()), value, origin)).target
         return in_operands(value, origin)

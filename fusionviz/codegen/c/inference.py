@@ -1,6 +1,7 @@
 """The C type of each expression, and of each buffer that the graph gives none."""
 
 from collections.abc import Iterable
+from math import isinf
 
 from fusionviz.codegen.c.steps import CBlock, CType, Element, ElementLoops, Guarded, RowFold, leaves
 from fusionviz.ir.scalar import Call, Expr, Scalar
@@ -11,11 +12,17 @@ _WHOLE = {"add", "sub", "mul", "neg", "abs", "sign", "max", "min", "fmod", "roun
 """The primitives that give whole numbers for whole numbers."""
 
 
-def type_of(value: Scalar, real: CType) -> CType | None:
-    """The type in which a value is computed: BOOL, INT64, or a real type at least as wide as `real`.
+def real_type(working: CType) -> CType:
+    """The type of an op's arithmetic that is not on whole numbers."""
+    return working if working.is_real else CType.DOUBLE
 
-    A constant that is a whole number has none, and takes that of its neighbours.
+
+def type_of(value: Scalar, working: CType) -> CType | None:
+    """The type in which a value is computed, within an op of this `Origin.working` type.
+
+    It is BOOL, INT64 or a real type. A constant that is a whole number has none, and takes its neighbours'.
     """
+    real = real_type(working)
     match value:
         case Element(array):
             if array.type in (None, CType.BOOL):
@@ -26,28 +33,24 @@ def type_of(value: Scalar, real: CType) -> CType | None:
         case RowFold():
             return real
         case Guarded(_, chosen, otherwise) | Call("where", (_, chosen, otherwise)):
-            return common_type((chosen, otherwise), real)
+            return _common_type((chosen, otherwise), working)
         case Call(function) if function in TESTS:
             return CType.BOOL
         case Call("trunc", (Call("div", args),)):
-            return arithmetic_type(args, real)
+            return arithmetic_type(args, working)
         case Call(function, args):
-            return (
-                arithmetic_type(args, real) if function in _WHOLE else max(arithmetic_type(args, real), real)
-            )
+            common = arithmetic_type(args, working)
+            return common if function in _WHOLE else max(common, real)
     assert not isinstance(value, Expr)
     return None if abs(value) <= 2**63 and value == int(value) else real
 
 
-def common_type(values: Iterable[Scalar], real: CType) -> CType | None:
-    return max(filter(None, (type_of(each, real) for each in values)), default=None)
+def _common_type(values: Iterable[Scalar], working: CType) -> CType | None:
+    return max(filter(None, (type_of(each, working) for each in values)), default=None)
 
 
-def arithmetic_type(values: Iterable[Scalar], real: CType) -> CType:
-    values = list(values)
-    if (common := common_type(values, real)) is None:
-        return CType.INT64 if real is CType.DOUBLE or any(isinstance(each, Expr) for each in values) else real
-    return max(common, CType.INT64)
+def arithmetic_type(values: Iterable[Scalar], working: CType) -> CType:
+    return max(_common_type(values, working) or working, CType.INT64)
 
 
 def infer_types(steps: CBlock) -> None:
@@ -58,12 +61,16 @@ def infer_types(steps: CBlock) -> None:
     while has_changed:
         has_changed = False
         for write in writes:
-            array = write.target.array
-            if isinstance(write.result, Expr):
-                needed = type_of(write.result, write.origin.real)
-            else:  # An infinite start or padding becomes the least or the greatest integer.
-                needed = None if write.result in (0, 1) else CType.INT64
+            array, needed = write.target.array, _needed_type(write.result, write.origin.working)
             if needed and needed > (array.type or 0):
                 array.type, has_changed = needed, True
     for write in writes:
-        write.target.array.type = write.target.array.type or write.origin.real
+        write.target.array.type = write.target.array.type or write.origin.working
+
+
+def _needed_type(value: Scalar, working: CType) -> CType | None:
+    if isinstance(value, Expr):
+        return type_of(value, working)
+    if isinf(value):  # Among integers, such a start or padding becomes the least or the greatest of them.
+        return working
+    return None if value in (0, 1) else type_of(value, working) or CType.INT64

@@ -105,8 +105,8 @@ class Origin(NamedTuple):
 
     tensor: str
     note: str
-    real: CType = CType.FLOAT
-    """The type of its arithmetic that is not on whole numbers."""
+    working: CType = CType.FLOAT
+    """INT64 if the op's result is a wide integer, DOUBLE if it is a float64, and otherwise FLOAT."""
 
 
 class CountedLoop(NamedTuple):

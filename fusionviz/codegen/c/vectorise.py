@@ -109,7 +109,7 @@ def _is_row(value: Scalar, axis: CountedLoop) -> bool:
 
 
 def _is_in_floats(write: Write) -> bool:
-    return write.target.array.type is CType.FLOAT and write.origin.real is CType.FLOAT
+    return write.target.array.type is CType.FLOAT and write.origin.working is CType.FLOAT
 
 
 def _matmul(loops: ElementLoops) -> CBlock:
