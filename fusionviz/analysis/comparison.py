@@ -83,13 +83,16 @@ def run_fuser(
 
 
 def run_fusers(
-    project: Project, warn: Callable[[str], None], progress: SearchProgress | None = None
+    project: Project,
+    warn: Callable[[str], None],
+    progress: SearchProgress | None = None,
+    time_limit: float | None = None,
 ) -> dict[str, Entry]:
     """Run every fuser that applies. A third-party fuser that fails is left out, with a warning."""
     entries: dict[str, Entry] = {}
     for name in running_order(project.graph):
         model = cost_model(project.graph, project.hardware)
-        context = Context(None, [entry.candidate for entry in entries.values()], progress)
+        context = Context(None, [entry.candidate for entry in entries.values()], progress, time_limit)
         try:
             entries[name] = run_fuser(model, name, project.fuser_options.get(name), context)
         except FusionvizError as error:
@@ -100,12 +103,15 @@ def run_fusers(
 
 
 def compare_project(
-    project: Project, warn: Callable[[str], None], progress: SearchProgress | None = None
+    project: Project,
+    warn: Callable[[str], None],
+    progress: SearchProgress | None = None,
+    time_limit: float | None = None,
 ) -> dict[str, Entry]:
     """Price the project's own schedules, and then run every fuser."""
     model = cost_model(project.graph, project.hardware)
     own = {name: price_entry(model, schedule) for name, schedule in project.schedules.items()}
-    return beside_fusers(own, run_fusers(project, warn, progress))
+    return beside_fusers(own, run_fusers(project, warn, progress, time_limit))
 
 
 def chosen_entries(project: Project, fusers: Iterable[str]) -> dict[str, Entry]:

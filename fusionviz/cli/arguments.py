@@ -33,7 +33,13 @@ OptionFlags = Annotated[
     typer.Option("--option", metavar="FUSER.KEY=VALUE", help="Set a fuser's option; see `fuse --help`."),
 ]
 TimeLimit = Annotated[
-    float | None, typer.Option("--time-limit", min=0, metavar="SECONDS", help="For the search. Default: 5.")
+    float | None,
+    typer.Option(
+        "--time-limit",
+        min=0,
+        metavar="SECONDS",
+        help="For each fuser. Default: 5 for the search, and none for the others.",
+    ),
 ]
 Statistics = Annotated[
     bool, typer.Option("--statistics", help="With --json, add figures that include running times.")

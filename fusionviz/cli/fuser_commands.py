@@ -74,7 +74,7 @@ def fuse(
     project = with_options(flags.open_project(graph, start), option, patterns, time_limit, fuser)
     model = cost_model(project.graph, project.hardware)
     with search_progress(project.hardware) as progress:
-        context = Context(project.schedule if start else None, None, progress)
+        context = Context(project.schedule if start else None, None, progress, time_limit)
         entry = run_fuser(model, fuser, project.fuser_options.get(fuser), context)
     if output_path is not None:
         write_file(output_path, EXPORTS["json"](Subject(entry)))
@@ -97,7 +97,7 @@ def compare(
     project = with_options(flags.open_project(graph), option, patterns, time_limit)
     project = with_schedules(project, schedules)
     with located(graph), search_progress(project.hardware) as progress:
-        entries = compare_project(project, output.print_warning, progress)
+        entries = compare_project(project, output.print_warning, progress, time_limit)
     output.print_warnings(f"{name}: {text}" for name, entry in entries.items() for text in entry.warnings)
     output.print_comparison(entries, as_json, statistics)
 
@@ -118,7 +118,7 @@ def why(
     project = with_options(flags.open_project(graph), option, patterns, time_limit)
     with located(graph), search_progress(project.hardware) as progress:
         Fusion(project.schedule).why(first, second)  # Report a misspelt op now, not after the search.
-        entries = run_fusers(project, output.print_warning, progress)
+        entries = run_fusers(project, output.print_warning, progress, time_limit)
     verdicts = {name: entry.fusion.why(first, second) for name, entry in entries.items() if entry.fusion}
     output.print_verdicts(verdicts, as_json)
 

@@ -1,22 +1,20 @@
 """Grids of candidates for an automatic tile."""
 
 from collections.abc import Iterable, Sequence
-from math import isqrt, prod
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fusionviz.ir.hardware import Hardware
 from fusionviz.ops.view import RESHAPE
 from fusionviz.ops.window import CONVOLUTION
-from fusionviz.tiling.batch import ceil_div, round_up
 from fusionviz.tiling.kernel import PlacedKernel, TileSizes
 
 SQUARE_TILES = (32, 64, 128, 256)
 """The one-number tiles that the page offers."""
 
 _COARSE_CANDIDATES = 8192
-_FINE_CANDIDATES = 2048
+_MOST_FREE_AXES = 7
 
 Candidates = NDArray[np.int64]
 """A row for each candidate: its tile's extents, its depth and its split."""
@@ -30,19 +28,15 @@ def coarse_candidates(kernel: PlacedKernel, given: TileSizes) -> Candidates:
     longest, split = deepest(kernel, streams=bool(given.split)), given.split or 1
     axes = [_coarse_sizes(extent, natural) for extent in kernel.extents]
     axes.append([min(depth, longest)] if depth else sorted({*_coarse_sizes(longest, ()), *depths}))
+    rows = grid([*axes[-_MOST_FREE_AXES - 1 :], [split]], _COARSE_CANDIDATES)
+    if leading := kernel.extents[:-_MOST_FREE_AXES]:
+        # Each choice of whole axes takes a pass of its own, so a leading axis is whole only if the rest are.
+        heads = [(*[1] * at, *leading[at:]) for at in range(len(leading) + 1)]
+        whole = rows[(rows[:, :-2] == kernel.extents[-_MOST_FREE_AXES:]).all(axis=1)]
+        parts = [(head, whole) for head in heads[:-1]] + [(heads[-1], rows)]
+        rows = np.vstack([np.column_stack([np.tile(head, (len(tail), 1)), tail]) for head, tail in parts])
     squares = [(*kernel.full_tile(size), min(depth or size, longest), split) for size in SQUARE_TILES]
-    return np.vstack([grid([*axes, [split]], _COARSE_CANDIDATES), squares], dtype=np.int64)
-
-
-def candidates_near(
-    kernel: PlacedKernel, hardware: Hardware, given: TileSizes, best: tuple[int, ...]
-) -> Candidates:
-    *sizes, split = best
-    extents = [*kernel.extents, deepest(kernel, streams=bool(given.split))]
-    multiples = {*hardware.native_tile, hardware.native_depth}
-    axes = [_sizes_near(size, extent, multiples) for size, extent in zip(sizes, extents, strict=True)]
-    axes[-1] = sorted({1, *axes[-1]}) if given.depth is None else [sizes[-1]]
-    return grid([*axes, [split]], _FINE_CANDIDATES)
+    return np.vstack([rows, squares], dtype=np.int64)
 
 
 def deepest(kernel: PlacedKernel, *, streams: bool) -> int:
@@ -72,18 +66,6 @@ def _natural_sizes(kernel: PlacedKernel) -> set[int]:
 def _coarse_sizes(extent: int, natural: Iterable[int]) -> list[int]:
     powers = (1 << exponent for exponent in range(extent.bit_length()))
     return sorted({*powers, extent, *(size for size in natural if extent % size == 0)})
-
-
-def _sizes_near(size: int, extent: int, multiples: Iterable[int]) -> list[int]:
-    """Sizes within a factor of two of `size`: the smallest size for each number of tiles."""
-    low, high = ceil_div(size, 2), min(2 * size, extent)
-    if size <= isqrt(extent):
-        sizes = set(_thinned(range(low, high + 1), 48))
-    else:
-        counts = _thinned(range(ceil_div(extent, high), extent // low + 1), 48)
-        sizes = {ceil_div(extent, count) for count in counts}
-    sizes |= {min(round_up(each, multiple), extent) for each in sizes for multiple in multiples}
-    return sorted({size, *sizes})
 
 
 def _thinned(values: Sequence[int], count: int) -> list[int]:

@@ -1,6 +1,6 @@
 """The candidates for an automatic tile on a GPU: powers of two, with splits where tiles are too few."""
 
-from math import inf, prod
+from math import prod
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from fusionviz.tiling.kernel import PlacedKernel, TileSizes
 
 _MOST_TILES = 30_000
 _MOST_CANDIDATES = 6000
+_LARGEST_BLOCK, _LONGEST_STEP = 2**20, 2**17
+"""In elements. They do not depend on the device's memory, so that more of it never gives a slower tile."""
 _SPLIT_SCALES = (0.25, 0.5, 1, 2, 4, 8)
 """A split is tried that gives about so many tiles to each core."""
 _SHORT, _LONG = 256, 1024
@@ -20,11 +22,11 @@ _SHORT, _LONG = 256, 1024
 
 def gpu_candidates(kernel: PlacedKernel, hardware: Hardware, given: TileSizes) -> Candidates:
     """An axis that is no power of two can also be whole, as a compiler would pad it and mask the rest."""
-    longest, room = deepest(kernel, streams=True), hardware.core_capacity
+    longest = deepest(kernel, streams=True)
     tiles = grid([*map(_powers_of_two, kernel.extents), [1]], _MOST_TILES)[:, :-1]  # A scalar has no axes.
     elements = tiles.prod(axis=1, dtype=float)
     tiles = tiles[
-        (elements <= _most_elements(kernel, hardware))
+        (elements <= min(hardware.most_accumulators, _LARGEST_BLOCK))
         & (((tiles > 1) & (tiles < kernel.extents)).sum(axis=1) <= 3)
     ]
     depths = [min(given.depth, longest)] if given.depth else _powers_of_two(longest)
@@ -38,7 +40,7 @@ def gpu_candidates(kernel: PlacedKernel, hardware: Hardware, given: TileSizes) -
         ]
     )
     smallest = [[*[1] * len(kernel.extents), depths[0] if given.depth else 1, given.split or 1]]
-    rows = _thinned(rows[(rows[:, -2] <= room) | bool(given.depth)])
+    rows = _thinned(rows[(rows[:, -2] <= _LONGEST_STEP) | bool(given.depth)])
     if given.split:
         rows[:, -1] = given.split
     elif kernel.reductions.dealt:
@@ -66,13 +68,6 @@ def depth_schemes(kernel: PlacedKernel) -> list[OwnDepths]:
         if not (ops[index].kind == "softmax" and index in inner and index not in kernel.kept)
     )
     return list(dict.fromkeys([*whole, whole[0] + rows]))
-
-
-def _most_elements(kernel: PlacedKernel, hardware: Hardware) -> float:
-    """A tile must fit in fast memory and, if it is as large as a contraction's tile, in the registers."""
-    size = prod(kernel.extents)
-    accumulates = any(op.access.contracts and op.result.elements == size for op in kernel.body.ops)
-    return min(hardware.core_capacity, hardware.most_accumulators if accumulates else inf)
 
 
 def _powers_of_two(extent: int) -> list[int]:

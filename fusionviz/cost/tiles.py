@@ -1,4 +1,4 @@
-"""Automatic tile choice: price a grid of candidates at once, then finer ones around the best."""
+"""Automatic tile choice: price many candidates at once, and take the fastest that fits."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache, partial
@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from fusionviz.cost.candidates import (
     Candidates,
     OwnDepths,
-    candidates_near,
     coarse_candidates,
     deepest,
     depth_extents,
 )
 from fusionviz.cost.descent import GridPoint, descend
 from fusionviz.cost.gpu_tiles import depth_schemes, gpu_candidates
+from fusionviz.cost.refinement import refined
 from fusionviz.cost.timing import KernelTiming
 from fusionviz.cost.traffic import Traffic
 from fusionviz.ir.definition import Family
@@ -28,32 +28,40 @@ from fusionviz.ir.tensor import Shape
 from fusionviz.tiling.kernel import PlacedKernel, TileSizes
 from fusionviz.tiling.regions import LoopContext
 
-_REFINEMENTS = 3
-_KEPT_GRIDS = 256
+_KEPT_GRIDS = 768
 _MOST_FORMS = 32
 """On a GPU, every form of tile is priced if there are no more than this."""
 _SCORES = tuple(
     map(
         attrgetter,
-        ("latency", "core_bytes", "traffic.bytes_moved", "traffic.steps", "traffic.tiles", "footprint"),
+        (
+            "latency",
+            "core_bytes",
+            "traffic.bytes_moved",
+            "traffic.steps",
+            "traffic.tiles",
+            "footprint",
+            "compute_time",
+        ),
     )
 )
-"""What ranks candidates: the first decides, and each further one breaks the ties that remain."""
-_LATENCY, _BUFFERS = 0, -1
+"""The first ranks candidates, and each further one up to the footprint breaks the ties that remain."""
+_LATENCY, _BYTES, _BUFFERS, _COMPUTE = 0, 2, 5, 6
 
 
 class _Priced(NamedTuple):
     candidates: Candidates
     depths: list[OwnDepths]
     scores: NDArray[np.float64]
+    is_refined: NDArray[np.bool_]
 
-    def best(self, room: int) -> tuple[tuple[int, ...], OwnDepths, NDArray[np.float64]]:
+    def best(self, room: int) -> tuple[tuple[int, ...], OwnDepths]:
         scores = self.scores
         rows = np.flatnonzero(scores[:, _BUFFERS] <= max(room, scores[:, _BUFFERS].min()))
-        for column in range(len(_SCORES)):
-            values = scores[rows, column]
-            rows = rows[values <= values.min() * (1 + 1e-12)]
-        return tuple(self.candidates[rows[0]].tolist()), self.depths[rows[0]], scores[rows[0]]
+        # Among equally fast tiles, those of the coarse grid have the rounder sizes.
+        for column in (scores[:, _LATENCY], self.is_refined, *scores.T[_LATENCY + 1 : _BUFFERS + 1]):
+            rows = rows[column[rows] <= column[rows].min() * (1 + 1e-12)]
+        return tuple(self.candidates[rows[0]].tolist()), self.depths[rows[0]]
 
 
 class TileChooser:
@@ -61,7 +69,7 @@ class TileChooser:
 
     def __init__(self, hardware: Hardware, checkpoint: Callable[[], None]) -> None:
         self._hardware, self._checkpoint = hardware, checkpoint
-        self._priced = lru_cache(maxsize=3 * _KEPT_GRIDS)(self._price)
+        self._priced = lru_cache(maxsize=_KEPT_GRIDS)(self._price)
 
     def choose(self, kernel: PlacedKernel, room: int, given: TileSizes, cache_room: int) -> TileSizes:
         """The fastest sizes found whose buffers fit in `room` bytes, or else the smallest.
@@ -71,42 +79,36 @@ class TileChooser:
         is_opaque, is_gpu = kernel.body.ops[0].family is Family.OPAQUE, self._hardware.gpu_rules
         if is_opaque or _one_tile_is_best(kernel, self._hardware, room, given):
             return given._replace(tile=kernel.extents)
-        best, own, score = self._priced(kernel, given, cache_room, None).best(room)
-        for _ in range(_REFINEMENTS if score[_BUFFERS] <= room and not is_gpu else 0):
-            near, _, near_score = self._priced(kernel, given, cache_room, best).best(room)
-            if near_score[_BUFFERS] > room or near_score[_LATENCY] >= score[_LATENCY] * (1 - 1e-12):
-                break
-            best, score = near, near_score
+        best, own = self._priced(kernel, given, cache_room).best(room)
         *tile, depth, split = best
         is_sliced = depth < deepest(kernel, streams=is_gpu or bool(given.split))
         depths = tuple((at, size or depth) for at, size in own if _departs(kernel, at, size, depth, given))
         return TileSizes(tuple(tile), given.depth or (depth if is_sliced else None), split, depths)
 
-    def _price(
-        self, kernel: PlacedKernel, given: TileSizes, cache_room: int, near: tuple[int, ...] | None
-    ) -> _Priced:
+    def _price(self, kernel: PlacedKernel, given: TileSizes, cache_room: int) -> _Priced:
         """Keeps only the Pareto front of size and time, since no other candidate can win with any room."""
         hardware = self._hardware
-        schemes: list[OwnDepths] = [given.depths]
-        if near is not None:
-            grid = candidates_near(kernel, hardware, given, near)
-        elif hardware.gpu_rules:
-            grid = gpu_candidates(kernel, hardware, given)
-            schemes = [tuple((dict(each) | dict(given.depths)).items()) for each in depth_schemes(kernel)]
-        else:
-            grid = coarse_candidates(kernel, given)
         price = partial(
             price_candidates, kernel, hardware, cache_room=cache_room, checkpoint=self._checkpoint
         )
-        forms = _by_form(kernel, grid)
-        if hardware.gpu_rules and len(forms) * len(schemes) > _MOST_FORMS:
-            scores = _likely_scores(kernel, grid, forms, schemes, hardware.core_capacity, price)
+        if hardware.gpu_rules:
+            grid = coarse = gpu_candidates(kernel, hardware, given)
+            schemes = [tuple((dict(each) | dict(given.depths)).items()) for each in depth_schemes(kernel)]
+            if len(forms := _by_form(kernel, grid)) * len(schemes) > _MOST_FORMS:
+                scores = _likely_scores(kernel, grid, forms, schemes, hardware.core_capacity, price)
+            else:
+                scores = np.vstack([price(grid, own=own) for own in schemes])
         else:
-            scores = np.vstack([price(grid, own=own) for own in schemes])
+            schemes, coarse = [given.depths], coarse_candidates(kernel, given)
+            objectives = [_BUFFERS, _BYTES, _COMPUTE]
+            grid, scores = refined(
+                kernel, hardware, given, coarse, partial(price, own=given.depths), objectives
+            )
         by_size = np.argsort(scores[:, _BUFFERS], kind="stable")
         latencies = scores[by_size, _LATENCY]
         rows = np.sort(by_size[latencies <= np.minimum.accumulate(latencies) * (1 + 1e-12)])
-        return _Priced(grid[rows % len(grid)], [schemes[row // len(grid)] for row in rows], scores[rows])
+        numbers, places = np.divmod(rows, len(grid))
+        return _Priced(grid[places], [schemes[at] for at in numbers], scores[rows], places >= len(coarse))
 
 
 def _by_form(kernel: PlacedKernel, candidates: Candidates) -> dict[GridPoint, NDArray[np.intp]]:
@@ -142,7 +144,7 @@ def _likely_scores(
     def rank(point: GridPoint) -> tuple[float, ...]:
         scheme, rows = point[0], forms[point[1:]]
         found = scores[scheme, rows] = price(grid[rows], own=schemes[scheme])
-        ranks = np.column_stack([np.maximum(found[:, _BUFFERS] - room, 0), found])
+        ranks = np.column_stack([np.maximum(found[:, _BUFFERS] - room, 0), found[:, :_COMPUTE]])
         return tuple(ranks[np.lexsort(ranks.T[::-1])[0]])
 
     points = [(scheme, *form) for scheme in range(len(schemes)) for form in forms]

@@ -1,17 +1,28 @@
 """The types that describe a fuser and its result."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from concurrent.futures import Future, wait
+from contextvars import copy_context
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from math import inf
+from threading import Thread
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from fusionviz.cost.protocol import CostModel
+from fusionviz.fusers.limits import merging_until
 from fusionviz.ir.errors import FusionvizError, listing, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Schedule, kernel_label
 from fusionviz.ir.settings import Setting, parse_settings
 from fusionviz.search.budget import SearchProgress
 from fusionviz.search.run import Candidate
+
+_LEAST_SECONDS = 2.0
+"""A shorter limit is meant for the search, and does not cut the other fusers short."""
+_CUT_SHORT = "it reached the time limit or was stopped, so it left some merges untried"
+_POLL_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -96,12 +107,16 @@ class Fusion:
 
 @dataclass(frozen=True)
 class Context:
-    """Extra inputs for a fuser that searches."""
+    """What a fuser is given beside its options. The first three are for a fuser that searches."""
 
     start: Schedule | None = None
     rivals: Sequence[Candidate] | None = None
     """The other fusers' results. If this is None, the search runs those fusers itself."""
     progress: SearchProgress | None = None
+    time_limit: float | None = None
+    """Seconds for any other fuser. The search has an option for it."""
+    is_stopped: Callable[[], bool] | None = None
+    """Says whether any other fuser is to end now, with the kernels that it has."""
 
 
 @dataclass(frozen=True)
@@ -122,5 +137,40 @@ class Fuser:
     def run(
         self, model: CostModel, options: Mapping[str, Any] | None = None, context: Context | None = None
     ) -> Fusion:
-        given = (model, context or Context()) if self.searches else (model,)
-        return self.fuse(*given, **self.parse(options or {}))
+        context, values = context or Context(), self.parse(options or {})
+        if self.searches:
+            return self.fuse(model, context, **values)
+        seconds = inf if context.time_limit is None else max(context.time_limit, _LEAST_SECONDS)
+        deadline, was_cut_short = perf_counter() + seconds, False
+
+        def is_over() -> bool:
+            nonlocal was_cut_short
+            was_cut_short = (
+                was_cut_short
+                or perf_counter() > deadline
+                or bool(context.is_stopped and context.is_stopped())
+            )
+            return was_cut_short
+
+        if self.is_foreign and (seconds < inf or context.is_stopped):
+            return _run_aside(partial(self.fuse, model, **values), is_over)
+        with merging_until(is_over):
+            fusion = self.fuse(model, **values)
+        return replace(fusion, warnings=(*fusion.warnings, _CUT_SHORT)) if was_cut_short else fusion
+
+
+def _run_aside(fuse: Callable[[], Fusion], is_over: Callable[[], bool]) -> Fusion:
+    """Third-party code cannot be interrupted, so it runs in a thread, which is abandoned when time is up."""
+    result: Future[Fusion] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(fuse())
+        except BaseException as error:
+            result.set_exception(error)
+
+    Thread(target=copy_context().run, args=(run,), daemon=True).start()
+    while not wait([result], _POLL_SECONDS).done:
+        if is_over():
+            raise FusionvizError("it had no result when it reached the time limit or was stopped")
+    return result.result()

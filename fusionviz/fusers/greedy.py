@@ -7,6 +7,7 @@ from itertools import pairwise
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import KernelCost
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
+from fusionviz.fusers.limits import OUT_OF_TIME, is_out_of_time
 from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.errors import ScheduleError, TileError
 from fusionviz.ir.schedule import Kernel, Schedule
@@ -45,6 +46,8 @@ def _tiled(model: CostModel, ops: tuple[str, ...]) -> Kernel:
 def _join(model: CostModel, kernel: Kernel, alone: Kernel) -> tuple[Kernel | None, str]:
     if set(kernel.ops).isdisjoint(model.graph.op[alone.ops[0]].inputs):
         return None, "the op reads nothing that the open kernel computes"
+    if is_out_of_time():
+        return None, OUT_OF_TIME
     try:
         joined = _tiled(model, kernel.ops + alone.ops)
         cost = model.price_kernel(joined)
@@ -65,7 +68,7 @@ def retain_for_next_op(model: CostModel, kernels: list[Kernel]) -> Schedule:
     for here, after in pairwise(launched):
         next_op = model.graph.op[kernels[after].ops[0]]
         for tensor in dict.fromkeys(map(flow.storage, next_op.inputs)):
-            if tensor not in kernels[here].ops or flow.retention_obstacle(here, tensor):
+            if is_out_of_time() or tensor not in kernels[here].ops or flow.retention_obstacle(here, tensor):
                 continue
             if costs[here].tensors[tensor].in_place:  # Retaining a cache would mean copying all of it.
                 continue

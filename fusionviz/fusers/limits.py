@@ -1,18 +1,38 @@
-"""The hardware's limits on a kernel, which every fuser respects."""
+"""The limits that every fuser respects: the hardware's on a kernel, and the user's on its time."""
 
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.ir.errors import ScheduleError, TileError, TooTangledError
 from fusionviz.ir.schedule import Kernel
 
 CYCLE = "the merge would make a cycle, since a path between them runs through another kernel"
+OUT_OF_TIME = "the fuser had reached its time limit, or had been stopped"
 _FAR_SLOWER = 1.5
+
+_is_over: ContextVar[Callable[[], bool]] = ContextVar("is_over", default=lambda: False)
+
+
+@contextmanager
+def merging_until(is_over: Callable[[], bool]) -> Iterator[None]:
+    """Once `is_over`, every merge has an obstacle, so a fuser soon ends with the kernels that it has."""
+    token = _is_over.set(is_over)
+    try:
+        yield
+    finally:
+        _is_over.reset(token)
+
+
+def is_out_of_time() -> bool:
+    return _is_over.get()()
 
 
 def obstacle(model: CostModel, ops: tuple[str, ...], stored: Collection[str] | None = None) -> str | None:
     """Why these ops cannot be one kernel on the hardware, or None if they can."""
+    if is_out_of_time():
+        return OUT_OF_TIME
     try:
         fits = fits_in(model, ops, model.hardware.core_capacity, stored)
     except ScheduleError as error:

@@ -7,7 +7,6 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from itertools import chain, groupby
 from math import inf
-from threading import Thread
 from typing import Any
 
 from fusionviz.cost.protocol import CostModel
@@ -101,9 +100,10 @@ def _rivals(fusers: Mapping[str, Fuser], model: CostModel, budget: Budget) -> It
         if fuser.searches or (fuser.is_foreign and _is_rival.get()):
             continue
         with suppress(FusionvizError):  # A fuser's error is reported only when the user asks for that fuser.
-            fusion = _run_aside(fuser, model, budget) if fuser.is_foreign else fuser.run(model)
-            if fusion is not None:
-                yield Candidate(fusion.schedule, model.price(fusion.schedule))
+            fusion = (
+                copy_context().run(_run_users, fuser, model, budget) if fuser.is_foreign else fuser.run(model)
+            )
+            yield Candidate(fusion.schedule, model.price(fusion.schedule))
 
 
 def _with_locks(model: CostModel, rivals: Iterable[Candidate], start: Schedule) -> Iterator[Candidate]:
@@ -120,21 +120,13 @@ def _with_locks(model: CostModel, rivals: Iterable[Candidate], start: Schedule) 
                 yield Candidate(schedule, model.price(schedule))
 
 
-def _run_aside(fuser: Fuser, model: CostModel, budget: Budget) -> Fusion | None:
-    """Run a third-party fuser in a thread, which can be abandoned when the budget is spent."""
-    results: list[Fusion] = []
+def _run_users(fuser: Fuser, model: CostModel, budget: Budget) -> Fusion:
+    def is_stopped() -> bool:
+        budget.check()  # It raises when the budget is spent.
+        return False
 
-    def run() -> None:
-        _is_rival.set(True)
-        with suppress(FusionvizError):
-            results.append(fuser.run(model))
-
-    thread = Thread(target=copy_context().run, args=(run,), daemon=True)
-    thread.start()
-    while thread.is_alive():
-        thread.join(0.01)
-        budget.check()
-    return next(iter(results), None)
+    _is_rival.set(True)
+    return fuser.run(model, context=Context(is_stopped=is_stopped))
 
 
 def _why_nothing_fits(model: CostModel, outcome: Outcome) -> str:

@@ -7,12 +7,14 @@ from math import inf
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
-from fusionviz.fusers.limits import obstacle
+from fusionviz.fusers.limits import OUT_OF_TIME, is_out_of_time, obstacle
 from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.definition import Family
 from fusionviz.ir.op import Op
-from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.ir.schedule import Kernel, Schedule, TileChoice
 from fusionviz.project.fuser_options import FUSER_OPTIONS
+
+_WIDE = 8
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,26 @@ class _PriorityFusion:
         self.model, self.graph, self.large_reduction = model, model.graph, large_reduction
         self.kernels: dict[str, tuple[str, ...]] = {op.name: (op.name,) for op in self.graph.ops}
         self.readers = {name: set(self.graph.readers[name]) for name in self.kernels}
+        self.widths = {op.name: len(op.inputs) for op in self.graph.ops}
+        """For each kernel, the most operands that one of its ops has."""
+        self.choices: dict[str, TileChoice] = {}
         self.scores: dict[str, _Score] = {}
         self.heap: list[tuple[float, int, str]] = []
         self.decisions: list[Decision] = []
+        self.postponed: set[str] = set()
+        """Producers whose score is only a guess, or is out of date, until their turn comes."""
 
     def run(self) -> Fusion:
         for root in self.kernels:
             self._rescore(root)
         while self.heap:
             saving, _, root = heapq.heappop(self.heap)
-            if root in self.scores and self.scores[root].saving == -saving:
+            if root not in self.scores or self.scores[root].saving != -saving:
+                continue
+            if root in self.postponed:
+                self.postponed.remove(root)
+                self.scores[root] = self._score(root)
+            if self.scores[root].saving > 0:
                 self._copy_into_readers(root)
         for root in self.graph.in_order(self.scores):
             self.decisions.append(
@@ -54,6 +66,7 @@ class _PriorityFusion:
         )
         self.kernels.update(zip(readers, formed, strict=True))
         self.readers[root] = set()
+        self.widths |= {reader: max(self.widths[reader], self.widths[root]) for reader in readers}
         for source in self._sources(producer):
             self.readers[source].update(readers)
             if root not in self.graph.output_set:
@@ -66,11 +79,21 @@ class _PriorityFusion:
     def _rescore(self, root: str) -> None:
         if not self.readers[root]:
             return
-        score = self.scores[root] = self._score(root)
+        if any(self.widths[reader] > _WIDE for reader in self.readers[root]):
+            # Pricing each of a wide concat's producers again after every merge would take cubic time.
+            if root in self.postponed:
+                return
+            self.postponed.add(root)
+            score = _Score(self._time(self.kernels[root]) or inf, "")
+        else:
+            score = self._score(root)
+        self.scores[root] = score
         if score.saving > 0:
             heapq.heappush(self.heap, (-score.saving, self.graph.position[root], root))
 
     def _score(self, root: str) -> _Score:
+        if is_out_of_time():
+            return _Score(0, OUT_OF_TIME)
         producer, readers = self.kernels[root], self.graph.in_order(self.readers[root])
         # An output has to be written anyway, so its own kernel stays.
         saving = 0.0 if root in self.graph.output_set else self._time(producer)
@@ -121,7 +144,13 @@ class _PriorityFusion:
         return None
 
     def _time(self, ops: tuple[str, ...]) -> float:
-        return self.model.price_kernel(Kernel(ops), stored=ops[-1:]).latency
+        """A wide kernel keeps its first tile, since choosing one takes long."""
+        cost = self.model.price_kernel(
+            Kernel(ops).with_choice(self.choices.get(ops[-1], TileChoice())), stored=ops[-1:]
+        )
+        if self.widths[ops[-1]] > _WIDE:
+            self.choices.setdefault(ops[-1], cost.choice._replace(depths=()))
+        return cost.latency
 
     def _sources(self, ops: tuple[str, ...]) -> set[str]:
         read = {source for name in ops for source in self.graph.op[name].inputs}

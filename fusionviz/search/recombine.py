@@ -125,6 +125,8 @@ class Recombiner:
             solver.setOptionValue(name, value)
         solver.passModel(program)
         solver.run()
+        # HiGHS can deadlock on Windows when a thread that has used its scheduler ends, as the page's do.
+        highspy.Highs.resetThreadScheduler(False)
         self._budget.check()
         picked = np.flatnonzero(np.array(solver.getSolution().col_value) > 0.5)
         is_partition = sum(len(columns[index]) for index in picked) == rows

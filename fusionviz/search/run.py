@@ -102,9 +102,8 @@ class Search:
             self._offer_stages(self._plan.stages())
         cost = self._best.cost
         optimal = cost.feasible and (self._is_proved or self._meets_bound(cost.latency))
-        # A proof covers the automatic tiles. A GPU's are powers of two, which another tile can beat.
-        is_tight = optimal and (self._meets_bound(cost.latency) or not self._model.hardware.gpu_rules)
-        bound = cost.latency if is_tight else self._bound
+        # A proof covers only the automatic tiles, and a tile that is set by hand can beat those.
+        bound = cost.latency if optimal and self._meets_bound(cost.latency) else self._bound
         ended_by = "proof" if optimal or self._is_proved else self._budget.ended_by or "lack of gains"
         return Outcome(self._best, bound, optimal, self._is_proved and not cost.feasible, ended_by, is_stuck)
 

@@ -100,7 +100,7 @@ class FuserRuns:
         results = map(self._results.get, self._wanted)
         rivals = [result.candidate for result in results if isinstance(result, Entry)]
         with model.watched(job.checkpoint):
-            context = Context(None, rivals, job.report_search)
+            context = Context(None, rivals, job.report_search, is_stopped=job.is_asked_to_stop)
             entry = run_fuser(model, run.fuser, json.loads(run.options), context)
         return replace(entry, run_seconds=(entry.run_seconds or 0) - job.paused_seconds)
 

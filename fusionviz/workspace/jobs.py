@@ -39,7 +39,8 @@ class Job(Generic[T]):
         self.title = title
         self.share = 0.0
         """How much of the work is done, from 0 to 1."""
-        self.is_search = False
+        self.keeps_best = False
+        """Whether it has a result even if it is stopped."""
         self.best_latency: float | None = None
         """For a search, the latency of the best schedule so far that fits."""
         self.is_queued = needs_machine
@@ -69,8 +70,8 @@ class Job(Generic[T]):
         self.is_cancelled = True
 
     def stop(self) -> None:
-        """End a search with the best schedule that it has found, and any other job without a result."""
-        if self.is_search:
+        """End a fuser with the best schedule that it has found, and any other job without a result."""
+        if self.keeps_best:
             self._has_had_enough = True
         else:
             self.cancel()
@@ -88,8 +89,13 @@ class Job(Generic[T]):
 
     def report_search(self, share: float, best_latency: float | None) -> bool:
         """Returns whether the search is to end now."""
-        self.is_search, self.best_latency = True, best_latency
+        self.best_latency = best_latency
         self.report(share)
+        return self.is_asked_to_stop()
+
+    def is_asked_to_stop(self) -> bool:
+        self.keeps_best = True
+        self.checkpoint()
         return self._has_had_enough
 
     def _run(self) -> None:

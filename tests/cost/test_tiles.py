@@ -1,5 +1,6 @@
+import random
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -32,7 +33,10 @@ def test_candidates_priced_at_once_cost_what_each_costs_alone(seed):
         for *tile, depth, split in candidates.tolist()
     ]
     timed = [(each, KernelTiming(each, hardware)) for each in alone]
-    expected = [(t.latency, t.core_bytes, c.bytes_moved, c.steps, c.tiles, t.footprint) for c, t in timed]
+    expected = [
+        (t.latency, t.core_bytes, c.bytes_moved, c.steps, c.tiles, t.footprint, t.compute_time)
+        for c, t in timed
+    ]
     np.testing.assert_allclose(price_candidates(kernel, hardware, candidates, 100), expected)
 
 
@@ -79,3 +83,22 @@ def test_repeated_layers_are_priced_once(monkeypatch):
     for_one_layer = len(searches)
     evaluate(generate("transformer", {"layers": 12}))
     assert len(searches) == 2 * for_one_layer > 0
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_more_memory_or_bandwidth_never_makes_the_automatic_tile_slower(seed):
+    """Memory is so tight, and changes so little, that a search around one best tile would often go astray."""
+    rng = random.Random(seed)
+    m, k, n, p = (rng.randint(20, 1500) for _ in range(4))
+    ops = rng.choice([["y matmul a b"], ["h matmul a b", "y layernorm h"], ["h matmul a b", "y matmul h c"]])
+    graph = graph_of({"a": (m, k), "b": (k, n), "c": (n, p)}, *ops, dtype="float32")
+    device = graph.machine(rng.choice(["hard", "tpu-v5e", "a100", "a100"]))
+    device = replace(device, gpu_rules=device.gpu_rules and seed % 2 == 0)
+    device = replace(device, fast_mem_capacity=device.cores * rng.randint(30_000, 200_000))
+    for figure in ("fast_mem_capacity", "slow_mem_bandwidth"):
+        latencies = []
+        for factor in (1, 1.03, 1.1, 1.8):
+            value = getattr(device, figure) * factor
+            hardware = replace(device, **{figure: int(value) if figure == "fast_mem_capacity" else value})
+            latencies.append(TileModel(graph, hardware).price_kernel(Kernel(tuple(graph.op))).latency)
+        assert all(more <= less * (1 + 1e-9) for less, more in pairwise(latencies))

@@ -4,13 +4,21 @@ from dataclasses import replace
 
 import pytest
 
-from fusionviz import Hardware, Kernel
+import fusionviz
+from fusionviz import Hardware, Kernel, Schedule
 from fusionviz.cost.rules import cost_model
 from fusionviz.generate import generate
 from fusionviz.search.bound import lower_bound
 from tests.support.bounds import GRAPHS, floors_and_prices
 from tests.support.graphs import graph_of, price
-from tests.support.random_graphs import random_graph, random_hardware, random_schedule
+from tests.support.random_graphs import (
+    random_device,
+    random_gpu,
+    random_graph,
+    random_hardware,
+    random_schedule,
+    with_random_splits,
+)
 
 # Only arithmetic takes time, and a flop takes a cycle.
 FLOPS = Hardware(10**9, 1e12, 0, 8, 1, 1)
@@ -78,3 +86,26 @@ def test_masked_attention_still_loads_every_key_and_value_once(mask):
     graph = generate("attention", {"sequence": 1024, "heads": 2, "head_size": 64, "dtype": "float16", **mask})
     cost = price(graph, Kernel(tuple(graph.op), (1, 64, 64), 64), hardware="h100").kernels[0]
     assert [cost.tensors[name].loaded_bytes for name in ("key", "value")] == [2 * 1024 * 64 * 2] * 2
+
+
+def test_a_tile_that_is_no_power_of_two_beats_the_proof_but_not_the_bound():
+    graph = graph_of({"x": (768, 2048), "w": (2048, 1000)}, "h matmul x w", dtype="float32")
+    found = fusionviz.explain(graph, "search", hardware="rtx-4090")
+    by_hand = fusionviz.evaluate(graph, Schedule([Kernel(("h",), (48, 128), 64)]), hardware="rtx-4090")
+    assert found.optimal
+    assert (
+        found.lower_bound
+        <= by_hand.latency
+        < fusionviz.evaluate(graph, found.schedule, hardware="rtx-4090").latency
+    )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_bound_that_a_search_reports_is_below_schedules_with_any_tiles(seed):
+    graph, hardware = random_graph(seed, 3), (random_hardware, random_device, random_gpu)[seed % 3](seed)
+    reported = fusionviz.explain(graph, "search", hardware=hardware, iterations=2000).lower_bound
+    schedules = [with_random_splits(random_schedule(graph, hardware, each), each) for each in range(20)]
+    schedules += [random_schedule(graph, hardware, each) for each in range(20)]
+    assert reported <= min(
+        fusionviz.evaluate(graph, each, hardware=hardware).latency for each in schedules
+    ) * (1 + 1e-9)

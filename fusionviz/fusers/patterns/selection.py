@@ -8,7 +8,7 @@ from typing import Any
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
-from fusionviz.fusers.limits import fits_in
+from fusionviz.fusers.limits import fits_in, merging_until
 from fusionviz.fusers.partition import Partition
 from fusionviz.fusers.patterns.matcher import matches
 from fusionviz.fusers.strides import with_strided_views
@@ -61,7 +61,8 @@ def fuse(model: CostModel, **options: Any) -> Fusion:
             benefits = f"{rival.benefit:.2f}× against its {match.benefit:.2f}×"
             reason = f"it overlaps a better match, {rival.pattern.name} ({benefits})"
         else:
-            reason = partition.obstacle(partition.groups(match.ops))
+            with merging_until(lambda: False):  # A match that has been priced takes no more time.
+                reason = partition.obstacle(partition.groups(match.ops))
         if reason:
             decisions.append(Decision(match.ops, (), False, f"{match.pattern.name} matches, but {reason}"))
             continue

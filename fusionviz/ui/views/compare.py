@@ -79,7 +79,7 @@ def _ranking(tab: Tab, shown: str) -> h.Node:
         bool(pending)
         and h.div(".fv-line")[
             hint(f"Still to come: {', '.join(pending)}."),
-            job is not None and job.is_search and progress(tab, "fusers", job),
+            job is not None and job.keeps_best and progress(tab, "fusers", job),
         ],
         [h.p(".fv-problem")[sentence(text)] for text in problems],
     ]

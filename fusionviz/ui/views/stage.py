@@ -48,12 +48,12 @@ def totals(tab: Tab, figures: Sequence[Total] | None) -> h.Node:
 def progress(tab: Tab, kind: str, job: Job[Any]) -> h.Element:
     """A running job, with the button that stops it."""
     text = "Waiting for another run on this server" if job.is_queued else job.title
-    if job.is_search and job.best_latency is not None:
+    if job.best_latency is not None:
         text += f": {time_text(job.best_latency, tab.state.project.hardware)}"
     return h.div(".fv-progress")[
         h.span[text],
         h.progress(value=f"{job.share:.2f}", aria_label=job.title),
-        button("Stop with the best so far" if job.is_search else "Stop", send("stop", kind=kind)),
+        button("Stop with the best so far" if job.keeps_best else "Stop", send("stop", kind=kind)),
     ]
 
 
