@@ -93,6 +93,9 @@ def test_a_what_if_type_changes_no_value(what_if):
 
 
 def test_attention_in_slices_still_rounds_weights_that_are_cast_to_float8():
-    ops = "p softmax s", ("rounded cast p", {"dtype": "float8"}), "y matmul rounded v"
-    graph = graph_of({"s": (4, 12), "v": (12, 4)}, *ops, dtype="float32")
-    assert fusionviz.verify(graph, Schedule([Kernel(tuple(graph.op), (2, 2), 4)])).problems == []
+    ops = "s matmul q k", "p softmax s", ("rounded cast p", {"dtype": "float8"}), "y matmul rounded v"
+    graph = graph_of({"q": (4, 4), "k": (4, 12), "v": (12, 4)}, *ops, dtype="float32")
+    assert (
+        fusionviz.verify(graph, Schedule([Kernel(tuple(graph.op), (2, 2), 4)]), hardware="h100").problems
+        == []
+    )

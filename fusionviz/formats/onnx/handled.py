@@ -1,12 +1,19 @@
 """What the translation of each ONNX op takes into account. A node that has anything more is opaque.
 
-A translation may still refuse some values of an attribute that is listed here, such as Pad's `mode`.
+A translation may still refuse some values of an attribute that is listed here, such as Resize's `mode`.
 """
 
 from typing import NamedTuple
 
 import onnx
 from onnx import helper
+
+from fusionviz.formats.onnx.nodes import dtype_of, is_standard, schema_of
+from fusionviz.formats.onnx.opaque import RUNTIME_DOMAIN
+from fusionviz.formats.onnx.translate import OnnxNode, UnsupportedError, kind_of
+from fusionviz.ir.definition import Family
+from fusionviz.ir.tensor import PRICED_ONLY
+from fusionviz.ops import OPS
 
 
 class Handled(NamedTuple):
@@ -114,7 +121,33 @@ _RUNTIME_DEFAULTS = {
 """ONNX has no schemas for ONNX Runtime's ops, so their defaults are listed here."""
 
 
-def unhandled_part(node: onnx.NodeProto, handled: Handled, schema: onnx.defs.OpSchema | None) -> str | None:
+def check_handled(node: OnnxNode) -> None:
+    """Raises `UnsupportedError` if a translation would ignore an input, an attribute or a type."""
+    domain = "" if is_standard(node.proto) else node.proto.domain
+    table = {"": HANDLED, RUNTIME_DOMAIN: RUNTIME_HANDLED}.get(domain, {})
+    if node.kind not in table:
+        raise UnsupportedError
+    if part := _unhandled_part(node.proto, table[node.kind], schema_of(node.proto, node.values.opsets)):
+        raise UnsupportedError(part)
+    if node.values.is_random(node.proto):
+        raise UnsupportedError("training mode")
+    if node.kind == "BatchNormalization" and any(node.proto.output[1:]):
+        raise UnsupportedError("training mode")
+    if (
+        node.kind == "PRelu"
+        and node.opset < 7
+        and node.shape[2:]
+        and node.values[node.inputs[1]].shape > (1,)
+    ):
+        raise UnsupportedError("a slope for each channel before opset 7")
+    kind = kind_of(node.kind)
+    if kind is None or OPS[kind].access.family not in (Family.VIEW, Family.LOOKUP):
+        for name in filter(node.values.__contains__, (*node.inputs, *node.proto.output)):
+            if (dtype := dtype_of(node.values[name].element_type)) in PRICED_ONLY:
+                raise UnsupportedError(f"the type {dtype}")
+
+
+def _unhandled_part(node: onnx.NodeProto, handled: Handled, schema: onnx.defs.OpSchema | None) -> str | None:
     """The first input or attribute that the translation would ignore. A default value does no harm."""
     for position, name in enumerate(node.input):
         if name and handled.inputs is not None and position >= handled.inputs:

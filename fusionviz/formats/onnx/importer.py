@@ -15,6 +15,7 @@ from fusionviz.formats import masks
 from fusionviz.formats.onnx.constants import Constants
 from fusionviz.formats.onnx.decompositions import COVER_EVERY_SHAPE, DECOMPOSITIONS
 from fusionviz.formats.onnx.functions import inlined
+from fusionviz.formats.onnx.handled import check_handled
 from fusionviz.formats.onnx.nodes import dtype_of, is_standard, operands
 from fusionviz.formats.onnx.parts import NodeParts
 from fusionviz.formats.onnx.runtime_ops import RUNTIME_DECOMPOSITIONS
@@ -151,7 +152,7 @@ class _Assembly:
         parts, drafts = [], {}
         with self._or_opaque(node, results):
             if not self._values.first_release:
-                node.check_handled()
+                check_handled(node)
                 parts = self._decomposed(node, results)
             for position, result in results.items():
                 if all(part.name != result for part in parts):

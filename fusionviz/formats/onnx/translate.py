@@ -6,21 +6,18 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from fusionviz.formats.onnx.handled import HANDLED, RUNTIME_HANDLED, unhandled_part
 from fusionviz.formats.onnx.nodes import (
     dtype_of,
     float_format,
     is_standard,
     operands,
     plain_attributes,
-    schema_of,
 )
 from fusionviz.formats.onnx.opaque import RUNTIME_DOMAIN, macs_of
 from fusionviz.formats.onnx.values import OnnxValues
-from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import ShapeMismatchError
 from fusionviz.ir.index_map import window_reach
-from fusionviz.ir.tensor import PRICED_ONLY, Shape
+from fusionviz.ir.tensor import Shape
 from fusionviz.ops import OPS, composite
 from fusionviz.ops.broadcast import broadcasts_to
 from fusionviz.ops.elementwise import POINTWISE
@@ -84,31 +81,6 @@ class OnnxNode:
         """These attributes, where the node has them. An op takes an infinity or a NaN as text."""
         return {name: _storable(self.attrs[name]) for name in names if name in self.attrs}
 
-    def check_handled(self) -> None:
-        """Raises `UnsupportedError` if a translation would ignore an input, an attribute or a type."""
-        domain = "" if is_standard(self.proto) else self.proto.domain
-        table = {"": HANDLED, RUNTIME_DOMAIN: RUNTIME_HANDLED}.get(domain, {})
-        if self.kind not in table:
-            raise UnsupportedError
-        if part := unhandled_part(self.proto, table[self.kind], schema_of(self.proto, self.values.opsets)):
-            raise UnsupportedError(part)
-        if self.values.is_random(self.proto):
-            raise UnsupportedError("training mode")
-        if self.kind == "BatchNormalization" and any(self.proto.output[1:]):
-            raise UnsupportedError("training mode")
-        if (
-            self.kind == "PRelu"
-            and self.opset < 7
-            and self.shape[2:]
-            and self.values[self.inputs[1]].shape > (1,)
-        ):
-            raise UnsupportedError("a slope for each channel before opset 7")
-        kind = _kind_of(self.kind)
-        if kind is None or OPS[kind].access.family not in (Family.VIEW, Family.LOOKUP):
-            for name in filter(self.values.__contains__, (*self.inputs, *self.proto.output)):
-                if (dtype := dtype_of(self.values[name].element_type)) in PRICED_ONLY:
-                    raise UnsupportedError(f"the type {dtype}")
-
 
 def _storable(value: Any) -> Any:
     if isinstance(value, list):
@@ -122,13 +94,13 @@ def translate(node: OnnxNode, result: int) -> OpDraft:
         raise UnsupportedError
     if node.kind in _ONE_OP_A_RESULT:
         return _op_of_result(node, result)
-    kind = _kind_of(node.kind)
+    kind = kind_of(node.kind)
     if result or kind is None:
         raise UnsupportedError
     return _TRANSLATORS.get(kind, _elementwise)(node, kind)
 
 
-def _kind_of(op_type: str) -> str | None:
+def kind_of(op_type: str) -> str | None:
     if (alike := OPS.get(op_type.lower())) and alike.access is POINTWISE:
         return alike.kind
     return next((each.kind for each in OPS.values() if op_type in (each.onnx, *each.onnx_imports)), None)
