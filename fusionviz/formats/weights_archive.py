@@ -17,6 +17,7 @@ def weights_archive(graph: Graph, warn: Callable[[str], None]) -> bytes:
     """A type that NumPy lacks, such as bfloat16, is written as float32 or int8."""
     if graph.open_source is None:
         raise FormatError("its weights have no values here; those come with an ONNX model")
+    graph.check_computable()
     stored, missing = graph.open_source().weights(), []
     with ZipFile(content := BytesIO(), "w") as archive:
         for weight in (graph.original or graph).weights:

@@ -197,3 +197,24 @@ def test_strings_are_priced_but_not_run(tmp_path, run):
     assert (graph.opaque_ops, run("evaluate", tmp_path / "m.onnx").status) == (("y",), 0)
     result = run("verify", tmp_path / "m.onnx")
     assert (result.status, "'x' is a string tensor" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("form", ["c", "triton", "onnx", "weights"])
+def test_what_cannot_be_computed_is_not_exported_as_a_program(tmp_path, run, form):
+    graph = load_text(tmp_path, "g (complex64[2] x) => (y) { y = Concat<axis = 0>(x, x) }")
+    fusionviz.save(graph, path := tmp_path / "graph.json")
+    fusionviz.save(fusionviz.fuse(graph), tmp_path / "s.json", graph=graph)
+    if form == "onnx":  # With the model at hand, its own nodes are exported.
+        (tmp_path / "m.onnx").unlink()
+    result = run("export", path, tmp_path / "s.json", "--format", form, "-o", tmp_path / "out")
+    assert (result.status, "'x' is a complex64 tensor" in result.err) == (2, True)
+
+
+def test_a_function_that_cannot_be_inlined_is_exported_with_its_call(tmp_path, run):
+    text = """g (float[4] x) => (float[4] y) { y = local.Newer(x) }
+        <domain: "local", opset_import: ["": 20]> Newer (a) => (b) { b = Gelu(a) }"""
+    graph = load_text(tmp_path, text)
+    fusionviz.save(fusionviz.fuse(graph), tmp_path / "s.json", graph=graph)
+    run("export", tmp_path / "m.onnx", tmp_path / "s.json", "--format", "onnx", "-o", tmp_path / "out.onnx")
+    model = onnx.load(tmp_path / "out.onnx")
+    assert (graph.opaque_ops, [each.name for each in model.functions]) == (("y",), ["Newer", "K1"])

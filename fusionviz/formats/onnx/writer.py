@@ -37,6 +37,7 @@ _REDUCERS = {
 
 
 def lowered(graph: Graph) -> OpNodes:
+    graph.check_computable()
     value, types = {name: name for name in graph.tensor}, element_types(graph.tensor.values())
 
     def constant(name: str) -> Array | None:
