@@ -82,5 +82,7 @@ def test_a_users_fuser_that_never_ends_is_abandoned():
 def test_the_search_leaves_no_scheduler_of_highs_in_its_thread(monkeypatch):
     solved, solve = [], highspy.Highs.run
     monkeypatch.setattr(highspy.Highs, "run", lambda solver: solved.append(solve(solver)))
-    fusionviz.fuse(generate("transformer", {"layers": 1}), "search", iterations=3000)
+    fusionviz.fuse(
+        generate("transformer", {"layers": 1}), "search", iterations=3000, progress=lambda *_: bool(solved)
+    )
     assert solved and highspy.Highs.getThreadSchedulerNumThreads() == 0

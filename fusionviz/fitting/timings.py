@@ -23,6 +23,7 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule, one_op_per_kernel
 from fusionviz.ir.tensor import canonical_dtype
 
+_NO_TIMES = "its first line must name the columns, and one of them must be time_us"
 _LAUNCHES = {"graph": "graph", "events": "stream", "host": "eager"}
 """The launch mode that each method of timing implies."""
 
@@ -77,11 +78,14 @@ def _cells(path: Path) -> dict[int, dict[str, str]]:
     """By line number, each row's cells that are not empty."""
     try:
         content = decode(path.read_bytes())
-        delimiter = max(",;\t", key=content.partition("\n")[0].count)
+        header = content.partition("\n")[0]
+        if "time_us" not in header.lower():
+            raise FormatError(_NO_TIMES)
+        delimiter = csv.Sniffer().sniff(header, ",;\t").delimiter
         reader = csv.DictReader(io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True)
         reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or ()]
         if "time_us" not in reader.fieldnames:
-            raise FormatError("its first line must name the columns, and one of them must be time_us")
+            raise FormatError(_NO_TIMES)
         for name, count in Counter(filter(None, reader.fieldnames)).items():
             if count > 1:
                 raise FormatError(f"two columns are called {name!r}")

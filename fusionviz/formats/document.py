@@ -1,6 +1,7 @@
 """Opens a file of any format, recognised by its content."""
 
 import io
+import json
 import os.path
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -308,8 +309,8 @@ def _refuse_known_mistakes(head: bytes) -> None:
 
 
 def _could_be_json(head: bytes) -> bool:
-    """Check the first bytes, so that a large binary file is not read whole. Byte-order marks are skipped."""
-    return head.lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n")[:1] in (b"{", b"[", b"/", b"")
+    """Check the first bytes, so that a large binary file is not read whole."""
+    return head.decode(json.detect_encoding(head), "replace").lstrip()[:1] in ("{", "[", "/", "")
 
 
 def _json_kind(data: Any) -> FileKind:

@@ -12,6 +12,7 @@ from fusionviz.fusers import registry
 from fusionviz.ir.presets import preset
 from fusionviz.render.hardware.fields import device_figures, op_figures, with_typed_figure
 from fusionviz.workspace import gallery
+from fusionviz.workspace.background import follow_state
 from fusionviz.workspace.commands import explore
 from fusionviz.workspace.downloads import make_download
 from tests.support.c_files import needs_compiler
@@ -41,6 +42,13 @@ def test_improve_does_not_overwrite_an_edit_or_another_project(visitor, held_sea
     visitor.do("open-example", name="chain").do("improve").do("open-project", project_id=first)
     held_search.set()
     assert visitor.finish_jobs().latency == RETAIN
+
+
+def test_improve_is_cancelled_when_its_schedule_changes(visitor, held_search):
+    job = visitor.do("improve").tab.project.runs["improve"].job
+    with visitor.do("retain", "a").tab.library.lock:
+        follow_state(visitor.tab.library, visitor.tab.project)
+    assert job.is_cancelled and "Improve was stopped" in visitor.notice
 
 
 def test_delete_removes_the_named_schedule(visitor):
