@@ -23,7 +23,7 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule, one_op_per_kernel
 from fusionviz.ir.tensor import canonical_dtype
 
-_NO_TIMES = "its first line must name the columns, and one of them must be time_us"
+_NO_TIMES = "its first line must name the columns, among them time_us and either workload or graph"
 _LAUNCHES = {"graph": "graph", "events": "stream", "host": "eager"}
 """The launch mode that each method of timing implies."""
 
@@ -79,7 +79,7 @@ def _cells(path: Path) -> dict[int, dict[str, str]]:
     try:
         content = decode(path.read_bytes())
         header = content.partition("\n")[0]
-        if "time_us" not in header.lower():
+        if "time_us" not in header.lower() or header.strip().lower() == "time_us":
             raise FormatError(_NO_TIMES)
         delimiter = csv.Sniffer().sniff(header, ",;\t").delimiter
         reader = csv.DictReader(io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True)

@@ -78,8 +78,8 @@ def test_a_table_may_be_saved_by_a_spreadsheet(tmp_path, delimiter):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "one of them must be time_us"),
-        ("workload,time_ms\nadd,1\n", "one of them must be time_us"),
+        ("", "among them time_us"),
+        ("workload,time_ms\nadd,1\n", "among them time_us"),
         (HEAD, "it has no rows"),
         (HEAD + ROW + add_row(10, "fast"), "line 3: time_us"),
         (HEAD + add_row(10, -1), "line 2: time_us"),
@@ -89,7 +89,8 @@ def test_a_table_may_be_saved_by_a_spreadsheet(tmp_path, delimiter):
         (HEAD + 'matmul,{"m": 1, "n": 2},5\n', "line 2 has too many cells"),
         (HEAD + "add,[1],5\n", "line 2: params: it must be a JSON object"),
         (HEAD + ROW.replace("add", "matmull"), "unknown workload 'matmull'"),
-        ("time_us\n5\n", "line 2: it needs either a workload or a graph"),
+        ("time_us\n5\n", "either workload or graph"),
+        ("dtype,time_us\nfloat16,5\n", "line 2: it needs either a workload or a graph"),
         ("graph,time_us\nabsent.json,5\n", "cannot read it"),
         ("gpu," + HEAD + "a," + ROW + "b," + ROW, "but none of 'generic-cpu'"),
         ("time_us," + HEAD + "1," + ROW, "two columns are called 'time_us'"),
