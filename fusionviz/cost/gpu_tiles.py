@@ -30,7 +30,8 @@ def gpu_candidates(kernel: PlacedKernel, hardware: Hardware, given: TileSizes) -
         & (((tiles > 1) & (tiles < kernel.extents)).sum(axis=1) <= 3)
     ]
     depths = [min(given.depth, longest)] if given.depth else _powers_of_two(longest)
-    if not given.depth and any(op.access.contracts for op in kernel.body.ops):
+    contracts = any(op.access.contracts for op in kernel.body.ops)
+    if not given.depth and contracts:
         depths = [depth for depth in depths if depth >= min(hardware.native_depth, longest)]
     rows = np.column_stack(
         [
@@ -40,7 +41,10 @@ def gpu_candidates(kernel: PlacedKernel, hardware: Hardware, given: TileSizes) -
         ]
     )
     smallest = [[*[1] * len(kernel.extents), depths[0] if given.depth else 1, given.split or 1]]
-    rows = _thinned(rows[(rows[:, -2] <= _LONGEST_STEP) | bool(given.depth)])
+    rows = rows[(rows[:, -2] <= _LONGEST_STEP) | bool(given.depth)]
+    # A tile that holds whole rows reads them only once, so none of those may be thinned out.
+    is_kept = (rows[:, -2] == longest) & any(op.access.normalizes for op in kernel.body.ops) & (not contracts)
+    rows = np.vstack([rows[is_kept], _thinned(rows[~is_kept])])
     if given.split:
         rows[:, -1] = given.split
     elif kernel.reductions.dealt:

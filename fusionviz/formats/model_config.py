@@ -9,9 +9,9 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from fusionviz.formats.model_file import Sizes
 from fusionviz.formats.schema import Number, Whole, check
 from fusionviz.generate import generate
-from fusionviz.generate.language_model import DIMS, LANGUAGE_MODEL
+from fusionviz.generate.language_model import DIMS
 from fusionviz.ir.errors import FormatError, unknown
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.graph import LANGUAGE_MODEL, Graph
 from fusionviz.ir.settings import parse_settings
 
 HUB_PREFIX = "hf:"

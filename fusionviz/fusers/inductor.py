@@ -7,13 +7,15 @@ from itertools import islice
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.partition import Group, Partition
+from fusionviz.fusers.patterns.matcher import matches
 from fusionviz.fusers.slow_kernels import without_slow_kernels
 from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.definition import Family
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.graph import LANGUAGE_MODEL, Graph
 from fusionviz.ir.op import Op
 from fusionviz.ops.reduction import REDUCE
 from fusionviz.project.fuser_options import FUSER_OPTIONS
+from fusionviz.project.patterns import BUILT_IN
 
 # A mask has a reader in every layer; pairing each with all the others would take quadratic time.
 NEAREST_READERS = 16
@@ -70,6 +72,9 @@ def fuse(model: CostModel, rounds: int, max_ops: int, max_autotune: bool) -> Fus
 
 def _attention_calls(graph: Graph) -> Iterator[tuple[str, ...]]:
     """The ops from scores to context of each attention that the model has as a single node."""
+    if graph.recipe and graph.recipe.template == LANGUAGE_MODEL:
+        # For a config, `transformers` calls PyTorch's scaled_dot_product_attention.
+        yield from matches(graph, next(each for each in BUILT_IN if each.name == "attention"), len(graph.ops))
     for each in graph.decompositions:
         ops = graph.in_order(each.ops)
         if len(matmuls := [at for at, name in enumerate(ops) if graph.op[name].access.contracts]) == 2:

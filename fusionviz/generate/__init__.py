@@ -8,9 +8,9 @@ from typing import Any
 
 from fusionviz.generate import blocks, networks
 from fusionviz.generate.builder import Builder
-from fusionviz.generate.language_model import ARCHITECTURE, DIMS, LANGUAGE_MODEL, language_model
+from fusionviz.generate.language_model import ARCHITECTURE, DIMS, language_model
 from fusionviz.ir.errors import FusionvizError, GraphError, located, unknown
-from fusionviz.ir.graph import Graph, Recipe
+from fusionviz.ir.graph import LANGUAGE_MODEL, Graph, Recipe
 from fusionviz.ir.settings import Setting, parse_settings
 from fusionviz.ir.tensor import canonical_dtype
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from fusionviz.generate.builder import Builder
 from fusionviz.ir.errors import GraphError
+from fusionviz.ir.graph import LANGUAGE_MODEL
 from fusionviz.ir.settings import Setting
 from fusionviz.ir.tensor import Band
 from fusionviz.ops import composite
 from fusionviz.ops.attention import Masking, grouped_attention
 
-LANGUAGE_MODEL = "language-model"
 DIMS = (
     Setting("batch", 1, "Batch"),
     Setting("tokens", 1, "New tokens"),

@@ -20,6 +20,8 @@ from fusionviz.ir.source import SourceOpener
 from fusionviz.ir.tensor import PRICED_ONLY, Tensor
 
 DEFAULT_RULES, CONTEST_RULES = "default", "contest"
+LANGUAGE_MODEL = "language-model"
+"""The template from which a Hugging Face config is built."""
 _MOST_PARAMETER_WARNINGS = 5
 
 

@@ -2,7 +2,7 @@
 
 The constants are fitted to half the rows and price the other half, and then the halves change places. The
 rows that are scored come from the measurements' own ONNX models, and not from the graphs that were fitted.
-`python -m tests.benchmarks.accuracy docs/accuracy.png` also draws the plot.
+`python -m tests.benchmarks.accuracy docs/pictures/accuracy.png` also draws the plot.
 """
 
 import csv

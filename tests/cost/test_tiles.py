@@ -102,3 +102,9 @@ def test_more_memory_or_bandwidth_never_makes_the_automatic_tile_slower(seed):
             hardware = replace(device, **{figure: int(value) if figure == "fast_mem_capacity" else value})
             latencies.append(TileModel(graph, hardware).price_kernel(Kernel(tuple(graph.op))).latency)
         assert all(more <= less * (1 + 1e-9) for less, more in pairwise(latencies))
+
+
+def test_a_row_that_fits_is_read_once_however_many_axes_the_tile_has():
+    graph = graph_of({"x": (1, 8, 4, 4096, 4096)}, "y softmax x", dtype="bfloat16")
+    (kernel,) = evaluate(graph, hardware="h100").kernels
+    assert not kernel.tensors["y"].has_two_passes

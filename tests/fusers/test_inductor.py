@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.graphs import MEMORY_BOUND, fused, groups
+import fusionviz
+from tests.support.graphs import MEMORY_BOUND, ROOT, fused, groups
 
 
 @pytest.mark.parametrize(
@@ -73,3 +74,13 @@ def test_a_later_round_takes_what_an_earlier_one_made_possible(rounds, count):
     ops = [("a cast z", {"dtype": "float64"}), ("c add a x", {"dtype": "int8"}), "s softmax c"]
     fusion = fused("inductor", *ops, tensors={"x": (20, 4), "z": (20, 1)}, rounds=rounds)
     assert len(fusion.schedule.kernels) == count
+
+
+def test_a_language_models_attention_is_one_library_call():
+    graph = fusionviz.load(
+        ROOT / "examples/language-models/gemma-2-9b.json", dims={"tokens": 64, "context": 0}
+    )
+    (kernel,) = (
+        each for each in fusionviz.fuse(graph, "inductor").kernels if "layers.0/self_attn/softmax" in each.ops
+    )
+    assert {"layers.0/self_attn/scores", "layers.0/self_attn/context"} <= set(kernel.ops)

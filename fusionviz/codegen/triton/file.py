@@ -112,13 +112,14 @@ def triton_file(flow: Dataflow, cost: ScheduleCost, heading: str, project: Any) 
 
 
 def _grouped_warnings(kernels: Sequence[KernelCode]) -> list[str]:
-    labels = defaultdict(list)
+    """The warnings of repeated layers differ only in the numbers in their names, and are given once."""
+    alike = defaultdict(list)
     for index, kernel in enumerate(kernels):
         for text in kernel.listing.warnings:
-            labels[text].append(kernel_label(index))
+            alike[re.sub("'[^']*'", lambda name: re.sub(r"\d+", "", name[0]), text)].append((index, text))
     return [
-        f"{', '.join(names[:4])}{f' and {len(names) - 4} more' if names[4:] else ''}: {text}"
-        for text, names in labels.items()
+        f"{kernel_label(index)}{f' and {len(others)} more' if others else ''}: {text}"
+        for (index, text), *others in alike.values()
     ]
 
 

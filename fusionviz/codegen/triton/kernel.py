@@ -90,7 +90,10 @@ class KernelPrinter:
             if op.kind in ("conv2d", "prefixsum"):
                 what = "a convolution" if op.kind == "conv2d" else "a cumulative sum"
                 raise InexpressibleError(f"{op.name!r} is {what}, which is not written in Triton")
-            if not all(graph.tensor[name].elements for name in (op.name, *op.inputs)):
+            if not all(
+                graph.tensor[name].elements
+                for name in (op.name, *op.inputs[: 0 if op.kind == "concat" else None])
+            ):
                 raise InexpressibleError(f"{op.name!r} has an empty tensor")
         # On a device with one core the tiles would share their buffers, and so could not run side by side.
         return lower(self._flow, index, replace(hardware, cores=max(hardware.cores, 2)), priced.choice)
