@@ -9,8 +9,8 @@ import scipy
 
 from fusionviz.codegen.triton.blocks import (
     Axis,
+    BlockValue,
     InexpressibleError,
-    Value,
     check_size,
     converted,
     filled,
@@ -52,7 +52,7 @@ _SHORTEST_DOT, _SHORTEST_INT8_DOT = 16, 32
 _ROWS_OF_A_WARPGROUP = 64
 
 
-def apply(scope: Scope, function: str, operands: Sequence[Value]) -> Value:
+def apply(scope: Scope, function: str, operands: Sequence[BlockValue]) -> BlockValue:
     if function == "where":
         return _where(scope, *operands)
     if function not in PRIMITIVES:
@@ -80,7 +80,7 @@ def apply(scope: Scope, function: str, operands: Sequence[Value]) -> Value:
     return scope.combine((_OF_ANY_NUMBERS | _OF_FLOATS)[function], typed, dtype)
 
 
-def _low_bits(scope: Scope, function: str, value: Value, bits: int) -> Value:
+def _low_bits(scope: Scope, function: str, value: BlockValue, bits: int) -> BlockValue:
     dtype = "int32" if bits < 32 and value.dtype in ("int1", "int32") else "int64"
     whole = converted(value, dtype) if value.literal is None else filled(value, (), dtype)
     if function == "signed" and bits == 32:
@@ -96,7 +96,7 @@ def low_bits_text(function: str, bits: int) -> str:
     return f"{{}} & {mask}" if function == "unsigned" else f"(({{}} + {half}) & {mask}) - {half}"
 
 
-def _where(scope: Scope, condition: Value, *choices: Value) -> Value:
+def _where(scope: Scope, condition: BlockValue, *choices: BlockValue) -> BlockValue:
     if condition.literal is not None:
         return choices[not condition.literal]
     condition, literals = converted(condition, "int1"), [each.literal for each in choices]
@@ -107,11 +107,11 @@ def _where(scope: Scope, condition: Value, *choices: Value) -> Value:
     return scope.combine("tl.where({}, {}, {})", [condition, *typed], dtype)
 
 
-def _condition(value: Value) -> Value:
+def _condition(value: BlockValue) -> BlockValue:
     return converted(value, "int1") if value.literal is None else filled(value, (), "int1")
 
 
-def _plain_power(scope: Scope, base: Value, exponent: Value) -> Value | None:
+def _plain_power(scope: Scope, base: BlockValue, exponent: BlockValue) -> BlockValue | None:
     if base.literal == 2:
         dtype = widest(["float32", exponent.dtype])
         return scope.combine("tl.exp2({})", [converted(exponent, dtype)], dtype)
@@ -122,7 +122,7 @@ def _plain_power(scope: Scope, base: Value, exponent: Value) -> Value | None:
     return None
 
 
-def integer_quotient(scope: Scope, left: Value, right: Value) -> Value:
+def integer_quotient(scope: Scope, left: BlockValue, right: BlockValue) -> BlockValue:
     """Triton's `//` rounds toward zero."""
     dtype = widest(["int32", left.dtype, right.dtype])
     left = converted(left, dtype) if left.literal is None else filled(left, (), dtype)
@@ -130,8 +130,8 @@ def integer_quotient(scope: Scope, left: Value, right: Value) -> Value:
 
 
 def reduced(
-    scope: Scope, combiner: str, terms: Value, over: Sequence[Axis], guards: Sequence[Value]
-) -> Value:
+    scope: Scope, combiner: str, terms: BlockValue, over: Sequence[Axis], guards: Sequence[BlockValue]
+) -> BlockValue:
     """Combine the terms along these axes. Those that a mask or a guard leaves out do not count."""
     identity = literal(COMBINERS[combiner][1])
     masks = [
@@ -144,11 +144,13 @@ def reduced(
     for axis in reversed(over):
         text = _REDUCTIONS[combiner].format(terms.text, axes.index(axis))
         axes.remove(axis)
-        terms = Value(text, tuple(axes), terms.dtype)
+        terms = BlockValue(text, tuple(axes), terms.dtype)
     return terms
 
 
-def dot(scope: Scope, left: Value, right: Value, depth: Axis, dtype: str, precision: str) -> Value | None:
+def dot(
+    scope: Scope, left: BlockValue, right: BlockValue, depth: Axis, dtype: str, precision: str
+) -> BlockValue | None:
     """The sum of products along `depth` as a `tl.dot` in `dtype`. None if it is too thin for one."""
     if all(each.dtype == "int8" for each in (left, right)) and depth.block >= _SHORTEST_INT8_DOT:
         dtype = "int8"
@@ -176,4 +178,4 @@ def dot(scope: Scope, left: Value, right: Value, depth: Axis, dtype: str, precis
     text = f"tl.dot({', '.join(operands)}{options.get(dtype, '')})"
     if len(axes) > 2 + bool(batch):
         text = f"tl.reshape({text}, {shape_of(axes)})"
-    return Value(text, axes, widest([dtype]))
+    return BlockValue(text, axes, widest([dtype]))

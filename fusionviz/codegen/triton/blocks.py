@@ -35,7 +35,7 @@ class Axis(NamedTuple):
         return block_extent(self.size)
 
 
-class Value(NamedTuple):
+class BlockValue(NamedTuple):
     text: str
     axes: tuple[Axis, ...] = ()
     dtype: str = "float32"
@@ -50,12 +50,12 @@ def block_extent(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-def literal(number: float) -> Value:
+def literal(number: float) -> BlockValue:
     if not isfinite(number):
-        return Value(f"float('{number}')", literal=number)
+        return BlockValue(f"float('{number}')", literal=number)
     if float(number).is_integer() and abs(number) < 2**31:
-        return Value(str(int(number)), dtype="int1" if number in (0, 1) else "int32", literal=number)
-    return Value(repr(float(number)), literal=number)
+        return BlockValue(str(int(number)), dtype="int1" if number in (0, 1) else "int32", literal=number)
+    return BlockValue(repr(float(number)), literal=number)
 
 
 def tidy(statement: str) -> str:
@@ -89,7 +89,7 @@ def widest(dtypes: Iterable[str]) -> str:
     return max(map(register_dtype, dtypes), key=_NARROWEST_FIRST.index)
 
 
-def converted(value: Value, dtype: str) -> Value:
+def converted(value: BlockValue, dtype: str) -> BlockValue:
     if value.literal is not None:
         number = float(value.literal != 0) if dtype == "int1" else value.literal
         is_whole_float = "float" in dtype and isfinite(number)
@@ -102,11 +102,11 @@ def converted(value: Value, dtype: str) -> Value:
     return value._replace(text=text, dtype=dtype)
 
 
-def widened(value: Value) -> Value:
+def widened(value: BlockValue) -> BlockValue:
     return converted(value, register_dtype(value.dtype))
 
 
-def permuted(value: Value, order: Sequence[Axis]) -> Value:
+def permuted(value: BlockValue, order: Sequence[Axis]) -> BlockValue:
     """The value with its axes in this order, which may have others too."""
     axes = tuple(axis for axis in order if axis in value.axes)
     if axes == value.axes:
@@ -116,7 +116,7 @@ def permuted(value: Value, order: Sequence[Axis]) -> Value:
     return value._replace(text=f"tl.permute({value.text}, {tuple(map(value.axes.index, axes))})", axes=axes)
 
 
-def aligned(value: Value, axes: Sequence[Axis]) -> str:
+def aligned(value: BlockValue, axes: Sequence[Axis]) -> str:
     """The value's text in brackets, such that it broadcasts to a block with these axes."""
     text = f"({permuted(value, axes).text})"
     if axes and not value.axes and value.dtype == "int1" and value.literal is None:
@@ -126,7 +126,7 @@ def aligned(value: Value, axes: Sequence[Axis]) -> str:
     return f"{text}[{', '.join(':' if axis in value.axes else 'None' for axis in axes)}]"
 
 
-def filled(value: Value, axes: Sequence[Axis], dtype: str) -> Value:
+def filled(value: BlockValue, axes: Sequence[Axis], dtype: str) -> BlockValue:
     """The value as a block that has all these axes, and this type."""
     check_size(axes)
     value = converted(value, dtype)
@@ -136,8 +136,8 @@ def filled(value: Value, axes: Sequence[Axis], dtype: str) -> Value:
         text = f"tl.broadcast_to({aligned(value, axes)}, {shape_of(axes)})"
     else:
         text = aligned(value, axes)
-    return Value(text, tuple(axes), dtype, zeroed=value.zeroed)
+    return BlockValue(text, tuple(axes), dtype, zeroed=value.zeroed)
 
 
-def reshaped(value: Value, shape: Sequence[int]) -> str:
+def reshaped(value: BlockValue, shape: Sequence[int]) -> str:
     return value.text if shape_of(value.axes) == list(shape) else f"tl.reshape({value.text}, {list(shape)})"

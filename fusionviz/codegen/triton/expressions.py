@@ -4,7 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from fusionviz.codegen.triton.arithmetic import apply, dot, integer_quotient, reduced
-from fusionviz.codegen.triton.blocks import Axis, Value, block_extent, converted, literal, widened, widest
+from fusionviz.codegen.triton.blocks import (
+    Axis,
+    BlockValue,
+    block_extent,
+    converted,
+    literal,
+    widened,
+    widest,
+)
 from fusionviz.codegen.triton.memory import Pointer, rearranged
 from fusionviz.codegen.triton.scope import Indices, Scope
 from fusionviz.ir.scalar import Call, Scalar
@@ -34,7 +42,7 @@ class Expressions:
         self, scope: Scope, usage: Usage, pointer: Callable[[Buffer], Pointer], precision: str
     ) -> None:
         self._scope, self._usage, self._pointer, self._precision = scope, usage, pointer, precision
-        self.blocks: dict[Buffer, Value] = {}
+        self.blocks: dict[Buffer, BlockValue] = {}
         """The buffers that are filled here. A block lacks the axes along which it does not change."""
         self.axes: dict[Buffer, tuple[Axis, ...]] = {}
         """All the axes of each buffer that are longer than one."""
@@ -43,14 +51,14 @@ class Expressions:
         self.was_loaded: set[Buffer] = set()
         self.dot_dtype: str | None = None
         """The type in which the current op multiplies, if it is a matmul."""
-        self._reads: dict[tuple[object, ...], Value] = {}
-        self._conditions: tuple[Value, ...] = ()
+        self._reads: dict[tuple[object, ...], BlockValue] = {}
+        self._conditions: tuple[BlockValue, ...] = ()
         """Only where these hold are the indices of a load in bounds."""
 
-    def start_statement(self, guards: Sequence[Value]) -> None:
+    def start_statement(self, guards: Sequence[BlockValue]) -> None:
         self._reads, self._conditions = {}, tuple(guards)
 
-    def value(self, value: Scalar, indices: Indices, *, is_moved: bool = False) -> Value:
+    def value(self, value: Scalar, indices: Indices, *, is_moved: bool = False) -> BlockValue:
         """An element that `is_moved` is not computed with, so it may keep a narrow type."""
         scope = self._scope
         match value:
@@ -78,7 +86,7 @@ class Expressions:
         assert isinstance(value, int | float)
         return literal(value)
 
-    def wrapped(self, index: Value, extent: int) -> Affine:
+    def wrapped(self, index: BlockValue, extent: int) -> Affine:
         """An index that was computed or read. It wraps around, so that −1 is the last."""
         scope = self._scope
         if index.literal is not None:
@@ -88,7 +96,7 @@ class Expressions:
         inside = scope.named("index", inside)
         return scope.declare(inside.text, inside, 0, extent - 1)
 
-    def _read(self, read: Read, indices: Indices, is_moved: bool) -> Value:
+    def _read(self, read: Read, indices: Indices, is_moved: bool) -> BlockValue:
         scope, source = self._scope, read.source
         shape = source.shape if isinstance(source, View) else source.tensor.shape
         places = tuple(
@@ -105,7 +113,7 @@ class Expressions:
             self._reads[key] = self._elements(source, places, is_moved)
         return self._reads[key]
 
-    def _elements(self, buffer: Buffer, places: Sequence[Affine], is_moved: bool) -> Value:
+    def _elements(self, buffer: Buffer, places: Sequence[Affine], is_moved: bool) -> BlockValue:
         scope, whole = self._scope, buffer if buffer.storage else self.origins.get(buffer)
         if whole is buffer or (whole and not self._lies_as_read(buffer, places)):
             value = self._pointer(whole).load(places, self._conditions)
@@ -119,7 +127,7 @@ class Expressions:
         if (block := self.blocks.get(buffer)) is None:
             # What is printed now is thrown away, since the usage has grown.
             self._usage.outliving.update([buffer] if not whole or buffer in self.was_loaded else [])
-            return Value(buffer.name)
+            return BlockValue(buffer.name)
         if not block.axes:
             return block
         long = [place for place, size in zip(places, buffer.shape, strict=True) if size > 1]
@@ -137,7 +145,7 @@ class Expressions:
                 used.append(next((axis for axis in same if place == Affine(((axis.name, 1),))), None))
         return None not in used and len(set(used)) == len(used)
 
-    def _piecewise(self, value: Piecewise, indices: Indices) -> Value:
+    def _piecewise(self, value: Piecewise, indices: Indices) -> BlockValue:
         scope, outer = self._scope, self._conditions
         result = self.value(value.fill, indices)
         for conditions, read in reversed(value.pieces):
@@ -150,7 +158,7 @@ class Expressions:
         self._conditions = outer
         return result
 
-    def _fold(self, fold: Fold, indices: Indices) -> Value:
+    def _fold(self, fold: Fold, indices: Indices) -> BlockValue:
         scope, outer_axes, outer = self._scope, list(self._scope.order), self._conditions
         sizes = [scope.longest(each) for each in fold.over]
         inner, over = scope.open(fold.over, sizes)

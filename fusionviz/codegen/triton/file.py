@@ -148,7 +148,8 @@ def _plain(graph: Graph, types: StoredTypes) -> str:
                 if each in graph.op and each not in graph.output_set and graph.readers[each][-1] == op.name
                 if graph.tensor[each].nbytes >= _WORTH_FREEING
             ]
-            code.add(*[f"del {', '.join(done)}"] * bool(done))
+            if done:
+                code.add(f"del {', '.join(done)}")
         code.add(f"return {{{', '.join(f'{name!a}: {names[name]}' for name in graph.outputs)}}}")
     return code.text
 

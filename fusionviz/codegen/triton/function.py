@@ -6,10 +6,10 @@ from math import prod
 from typing import NamedTuple
 
 from fusionviz.codegen.triton.arithmetic import apply
-from fusionviz.codegen.triton.blocks import Axis, Value, block_extent, filled, widened, widest
-from fusionviz.codegen.triton.bounds import interval
+from fusionviz.codegen.triton.blocks import Axis, BlockValue, block_extent, converted, filled, widened, widest
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.codegen.triton.expressions import Expressions, Usage
+from fusionviz.codegen.triton.intervals import interval
 from fusionviz.codegen.triton.memory import Pointer
 from fusionviz.codegen.triton.names import Identifiers, comment
 from fusionviz.codegen.triton.scope import Indices, Scope
@@ -107,11 +107,13 @@ class _Printer:
         scope, self._grid = self._scope, _grid(block)
         trips = [each.stop.constant for each in self._grid]
         if trips:
-            scope.assign("pid", "tl.program_id(0)" + ".to(tl.int64)" * (scope.index_dtype == "int64"))
+            scope.assign(
+                "pid", converted(BlockValue("tl.program_id(0)", dtype="int32"), scope.index_dtype).text
+            )
         for at, each in enumerate(self._grid):
             inner = f" // {prod(trips[at + 1 :])}" if trips[at + 1 :] else ""
             scope.assign(each.variable, f"pid{inner} % {trips[at]}" if at else f"pid{inner}")
-            scope.declare(each.variable, Value(each.variable, dtype=scope.index_dtype), 0, trips[at] - 1)
+            scope.declare(each.variable, BlockValue(each.variable, dtype=scope.index_dtype), 0, trips[at] - 1)
         for buffer in sorted(self._usage.outliving, key=lambda buffer: buffer.name):
             dtype = self._usage.carried.setdefault(buffer, "int1")
             shape = [block_extent(size) for size in buffer.shape if size > 1]
@@ -158,11 +160,13 @@ class _Printer:
             return
         start, stop = scope.simplified(steps.start), scope.simplified(steps.stop)
         bounds = interval(start, scope.bounds)[0], interval(stop, scope.bounds)[1] - 1
-        scope.declare(steps.variable, Value(steps.variable, dtype="int32"), *bounds)
+        scope.declare(steps.variable, BlockValue(steps.variable, dtype="int32"), *bounds)
         ends = [scope.index(each).text for each in ([stop] if start == Affine() else [start, stop])]
         with self._nested(f"for {steps.variable} in range({', '.join(ends)})", steps.variable):
             if scope.index_dtype == "int64":
-                scope.variables[steps.variable] = Value(f"tl.cast({steps.variable}, tl.int64)", dtype="int64")
+                scope.variables[steps.variable] = BlockValue(
+                    f"tl.cast({steps.variable}, tl.int64)", dtype="int64"
+                )
             self._block(body)
 
     @contextmanager
@@ -213,7 +217,7 @@ class _Printer:
             for index, extent in zip(scatter.indices, scatter.target.shape, strict=True)
         ]
 
-    def _fill(self, buffer: Buffer, axes: tuple[Axis, ...], value: Value) -> None:
+    def _fill(self, buffer: Buffer, axes: tuple[Axis, ...], value: BlockValue) -> None:
         usage = self._usage
         if buffer in self._outside or buffer in usage.carried:
             usage.carried[buffer] = widest([usage.carried.get(buffer, "int1"), value.dtype])

@@ -78,7 +78,7 @@ class KernelPrinter:
             precision = "tf32" if self._cost.hardware.tf32 else "ieee"
             functions = list(jit_functions(nest, self.types, precision))
         except InexpressibleError as error:
-            _warn(code, f"it calls PyTorch op by op, since {error}")
+            _warn(code, f"it calls PyTorch op by op, because {error}")
             return self._plain(index, code)
         return self._launches(index, code, nest, [each for each in functions if each.pointers])
 
@@ -90,10 +90,8 @@ class KernelPrinter:
             if op.kind in ("conv2d", "prefixsum"):
                 what = "a convolution" if op.kind == "conv2d" else "a cumulative sum"
                 raise InexpressibleError(f"{op.name!r} is {what}, which is not written in Triton")
-            if not all(
-                graph.tensor[name].elements
-                for name in (op.name, *op.inputs[: 0 if op.kind == "concat" else None])
-            ):
+            needed = (op.name,) if op.kind == "concat" else (op.name, *op.inputs)
+            if not all(graph.tensor[name].elements for name in needed):
                 raise InexpressibleError(f"{op.name!r} has an empty tensor")
         # On a device with one core the tiles would share their buffers, and so could not run side by side.
         return lower(self._flow, index, replace(hardware, cores=max(hardware.cores, 2)), priced.choice)
@@ -101,20 +99,9 @@ class KernelPrinter:
     def _launches(
         self, index: int, code: Listing, nest: LoopNest, functions: Sequence[JitFunction]
     ) -> KernelCode:
-        stem, has_split = f"k{index + 1}", any(each.space is MemorySpace.WORKSPACE for each in nest.buffers)
-        if roundings := sorted({pair for each in functions for pair in each.roundings.items()}):
-            sizes = ", ".join(f"{size} to {block}" for size, block in roundings)
-            _warn(code, f"blocks are rounded up to powers of two, and masked: {sizes}")
-        if (largest := max((each.largest_block for each in functions), default=0)) > _LARGEST_FOR_A_CORE:
-            _warn(
-                code, f"a block of {largest:,} elements is too large for a GPU's core, so it may not compile"
-            )
-        if len(functions) > 1:
-            _warn(
-                code,
-                f"it takes {len(functions)} launches, "
-                + ("since its split has a final pass" if has_split else "one for each tile loop"),
-            )
+        for difference in _differences(nest, functions):
+            _warn(code, difference)
+        stem = f"k{index + 1}"
         host, calls = _Host(self._flow.placements()[index].stored), []
         allocations = list(self._allocations(code, nest, host))
         for number, function in enumerate(functions, 1):
@@ -152,7 +139,7 @@ class KernelPrinter:
             name, dtype = host.result(whole.storage), f"torch.{self.types.of_buffer(whole)}"
             old = updated.get(whole) or copied.get(whole)
             if old and old.shape == whole.shape:
-                copy = ", copy=True" * (whole in copied)
+                copy = ", copy=True" if whole in copied else ""
                 yield Line(
                     f"{name} = {host.variable(old.storage)}.to({dtype}{copy}).view({whole.shape})",
                     whole.storage,
@@ -226,8 +213,20 @@ class _Host:
         results = [self._results[each] for each in self.writes]
         with code.indented(f"def {name}({', '.join(['device', *self._parameters.values()])}):"):
             code.extend(body)
-            code.add(f"return ({', '.join(results)}{',' * (len(results) == 1)})")
+            code.add(f"return ({', '.join(results)}{',' if len(results) == 1 else ''})")
         return KernelCode(code, tuple(self._parameters), self.writes, runs_in)
+
+
+def _differences(nest: LoopNest, functions: Sequence[JitFunction]) -> Iterator[str]:
+    if roundings := sorted({pair for each in functions for pair in each.roundings.items()}):
+        sizes = ", ".join(f"{size} to {block}" for size, block in roundings)
+        yield f"blocks are rounded up to powers of two, and masked: {sizes}"
+    if (largest := max((each.largest_block for each in functions), default=0)) > _LARGEST_FOR_A_CORE:
+        yield f"a block of {largest:,} elements is too large for a GPU's core, so it may not compile"
+    if any(each.space is MemorySpace.WORKSPACE for each in nest.buffers):
+        yield f"it takes {len(functions)} launches, since its split has a final pass"
+    elif len(functions) > 1:
+        yield f"it takes {len(functions)} launches, one for each tile loop"
 
 
 def _warn(code: Listing, text: str) -> None:

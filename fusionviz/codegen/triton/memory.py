@@ -7,8 +7,8 @@ import numpy as np
 
 from fusionviz.codegen.triton.blocks import (
     Axis,
+    BlockValue,
     InexpressibleError,
-    Value,
     converted,
     filled,
     reshaped,
@@ -17,7 +17,7 @@ from fusionviz.codegen.triton.blocks import (
     widened,
     widest,
 )
-from fusionviz.codegen.triton.bounds import simplified
+from fusionviz.codegen.triton.intervals import simplified
 from fusionviz.codegen.triton.scope import Scope
 from fusionviz.ir.tensor import Shape
 from fusionviz.loopir.affine import Affine, variable
@@ -32,7 +32,7 @@ class Pointer:
         self._scope, self._name, self._shape = scope, name, shape
         self._dtype = "int1" if dtype == "bool" else dtype
 
-    def load(self, indices: Sequence[Affine], conditions: Sequence[Value]) -> Value:
+    def load(self, indices: Sequence[Affine], conditions: Sequence[BlockValue]) -> BlockValue:
         """The elements are zero where a mask or a condition leaves them out."""
         operands = self._address(indices, conditions, ())
         template = "tl.load({}, mask={}, other=0)" if operands[1:] else "tl.load({})"
@@ -42,8 +42,8 @@ class Pointer:
     def store(
         self,
         indices: Sequence[Affine],
-        value: Value,
-        conditions: Sequence[Value],
+        value: BlockValue,
+        conditions: Sequence[BlockValue],
         combiner: str | None = None,
     ) -> None:
         if combiner and (combiner not in _ATOMICS or self._dtype not in ("float32", "int32", "int64")):
@@ -53,15 +53,15 @@ class Pointer:
             value = converted(value, self._dtype)
         if value.literal is not None:
             value = filled(value, (), widest([self._dtype]))
-        call = f"{_ATOMICS[combiner] if combiner else 'tl.store'}({{}}, {{}}{', mask={}' * len(mask)})"
+        call = f"{_ATOMICS[combiner] if combiner else 'tl.store'}({{}}, {{}}{', mask={}' if mask else ''})"
         self._scope.listing.add(tidy(self._scope.combine(call, [address, value, *mask], "").text))
 
     def _address(
-        self, indices: Sequence[Affine], conditions: Sequence[Value], least: Sequence[Axis]
-    ) -> list[Value]:
+        self, indices: Sequence[Affine], conditions: Sequence[BlockValue], least: Sequence[Axis]
+    ) -> list[BlockValue]:
         """The address, with at least these axes, and the mask if there is one."""
         scope, offset = self._scope, _row_major(indices, self._shape)
-        pointer = Value(self._name)
+        pointer = BlockValue(self._name)
         address = (
             pointer if offset == Affine() else scope.combine("{} + {}", [pointer, scope.index(offset)], "")
         )
@@ -79,7 +79,7 @@ def _row_major(indices: Sequence[Affine], shape: Sequence[int]) -> Affine:
     return offset
 
 
-def rearranged(scope: Scope, block: Value, places: Sequence[Affine]) -> Value:
+def rearranged(scope: Scope, block: BlockValue, places: Sequence[Affine]) -> BlockValue:
     """A block's elements at these places along its axes, which are counted from the block's start."""
     lanes = {axis.name: axis for axis in scope.order}
     bounds = scope.bounds | {f"{name} lane": (0, axis.size - 1) for name, axis in lanes.items()}
@@ -98,19 +98,21 @@ def rearranged(scope: Scope, block: Value, places: Sequence[Affine]) -> Value:
             zeroed = {
                 new for old, new in pairs if is_renamed and old in block.zeroed and old.stop == new.stop
             }
-            return Value(reshaped(block, shape_of(axes)), tuple(axes), block.dtype, zeroed=frozenset(zeroed))
+            return BlockValue(
+                reshaped(block, shape_of(axes)), tuple(axes), block.dtype, zeroed=frozenset(zeroed)
+            )
     return _gathered(scope, block, _row_major(places, shape_of(block.axes)))
 
 
-def _gathered(scope: Scope, block: Value, offset: Affine) -> Value:
+def _gathered(scope: Scope, block: BlockValue, offset: Affine) -> BlockValue:
     """`tl.gather` moves elements between threads. Masked elements may lie outside, so offsets wrap around."""
     elements, index = prod(shape_of(block.axes)), scope.index(offset)
     block = converted(block, widest(["int32", block.dtype]))
     if not index.axes:
         chosen = f"tl.where(tl.arange(0, {elements}) == ({index.text}), {reshaped(block, [elements])}, 0)"
-        return Value(f"tl.sum({chosen}, 0)", (), block.dtype)
+        return BlockValue(f"tl.sum({chosen}, 0)", (), block.dtype)
     count = prod(shape_of(index.axes))
     wrapped = reshaped(index._replace(text=f"({index.text}) & {elements - 1}"), [count])
     picked = f"tl.gather({reshaped(block, [elements])}, {wrapped}, 0)"
     text = f"tl.reshape({picked}, {shape_of(index.axes)})" if index.axes[1:] else picked
-    return widened(Value(text, index.axes, block.dtype))
+    return widened(BlockValue(text, index.axes, block.dtype))

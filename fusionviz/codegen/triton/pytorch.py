@@ -46,7 +46,8 @@ def plain_expression(graph: Graph, types: StoredTypes, op: Op, operands: Sequenc
     if op.kind == "where":
         wanted[0] = "bool"
     elif op.family is Family.LOOKUP:
-        wanted[1 + (op.kind == "scatter") :] = ["int64"] * (len(given) - 1 - (op.kind == "scatter"))
+        first_index = 2 if op.kind == "scatter" else 1
+        wanted[first_index:] = ["int64" for _ in given[first_index:]]
     typed = [
         name if own == other else f"{name}.to(torch.{other})"
         for name, own, other in zip(operands, given, wanted, strict=True)
@@ -205,7 +206,7 @@ def _pool(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     rank, counts_padding = len(sizes), bool(op.parameters.get("count_include_pad"))
     is_even = all(pads[at] == pads[at + rank] <= size // 2 for at, size in enumerate(sizes))
     if is_even and rank <= 3 and set(gaps) == {1} and not op.attrs["ceil_mode"]:
-        more = f", count_include_pad={counts_padding}" * (op.kind == "avgpool")
+        more = f", count_include_pad={counts_padding}" if op.kind == "avgpool" else ""
         return f"F.{op.kind[:3]}_pool{rank}d({xs[0]}, {sizes}, {strides}, {pads[:rank]}{more})"
 
     def windows(image: str, padding: float, beyond: float) -> str:
@@ -224,7 +225,7 @@ def _pool(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
 
 def _prefix_sum(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     axis, shape = op.attrs["axis"], shapes[0]
-    flip = f".flip({axis})" * op.attrs["reverse"]
+    flip = f".flip({axis})" if op.attrs["reverse"] else ""
     x = f"{xs[0]}{flip}"
     if op.attrs["exclusive"]:
         x = f"F.pad({x}, {(0, 0) * (len(shape) - 1 - axis) + (1, -1)})"

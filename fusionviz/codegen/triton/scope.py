@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 from fusionviz.codegen.triton.blocks import (
     Axis,
-    Value,
+    BlockValue,
     aligned,
     check_size,
+    converted,
     literal,
     shape_of,
     tidy,
 )
-from fusionviz.codegen.triton.bounds import interval, simplified
+from fusionviz.codegen.triton.intervals import interval, simplified
 from fusionviz.codegen.triton.names import Identifiers
 from fusionviz.loopir.affine import Affine, IndexCall, variable
 from fusionviz.loopir.listing import Line, Listing
@@ -36,7 +37,7 @@ class Scope:
     def __init__(self, identifiers: Identifiers, index_dtype: str) -> None:
         self.listing, self.identifiers, self.index_dtype = Listing(), identifiers, index_dtype
         self.bounds: dict[str, tuple[int, int]] = {}
-        self.variables: dict[str, Value] = {}
+        self.variables: dict[str, BlockValue] = {}
         """What can stand in an index: the loops' variables, the axes' indices, and indices that were read."""
         self.order: list[Axis] = []
         """The axes of the current statement. Every block in it has its axes in this order."""
@@ -54,7 +55,7 @@ class Scope:
     def assign(self, name: str, text: str) -> None:
         self.listing.add(tidy(f"{name} = {text}"))
 
-    def named(self, stem: str, value: Value) -> Value:
+    def named(self, stem: str, value: BlockValue) -> BlockValue:
         """Compute the value into a new variable, unless it is a constant or a variable already."""
         if value.literal is not None or value.text.isidentifier():
             return value
@@ -71,7 +72,7 @@ class Scope:
             if self._levels.pop().header is lines[-1]:
                 self.listing.add("pass")
 
-    def declare(self, name: str, value: Value, low: int, high: int) -> Affine:
+    def declare(self, name: str, value: BlockValue, low: int, high: int) -> Affine:
         self.variables[name], self.bounds[name] = value, (low, max(low, high))
         return variable(name)
 
@@ -109,7 +110,7 @@ class Scope:
             if (axis.start, axis.stop, axis.size) == (start, stop, size) and axis not in self.order:
                 return axis
         axis = Axis(name := self.identifiers.index(indices.variable), start, stop, size, "")
-        lanes = f"tl.arange(0, {axis.block})" + ".to(tl.int64)" * (self.index_dtype == "int64")
+        lanes = converted(BlockValue(f"tl.arange(0, {axis.block})", dtype="int32"), self.index_dtype).text
         loops = {*start.variables(), *stop.variables()}
         self._definitions[name] = f"{self.index(start).text} + {lanes}" if start != Affine() else lanes, loops
         ends = [
@@ -121,7 +122,7 @@ class Scope:
         if axis.block > size:
             self.roundings[size] = axis.block
         bounds = interval(start, self.bounds)[0], interval(stop, self.bounds)[1] - 1
-        self.declare(name, Value(name, (axis,), self.index_dtype), *bounds)
+        self.declare(name, BlockValue(name, (axis,), self.index_dtype), *bounds)
         self._axes.append(axis)
         return axis
 
@@ -138,38 +139,38 @@ class Scope:
         place = next(at for at, line in enumerate(lines) if line is levels[depth + 1].header)
         lines.insert(place, Line("    " * depth + tidy(f"{name} = {text}")))
 
-    def mask(self, axis: Axis) -> Value:
+    def mask(self, axis: Axis) -> BlockValue:
         self._define(axis.name)
         self._define(axis.mask)
-        return Value(axis.mask, (axis,), "int1")
+        return BlockValue(axis.mask, (axis,), "int1")
 
-    def guards(self, ranges: Sequence[Range], sizes: Sequence[int]) -> list[Value]:
+    def guards(self, ranges: Sequence[Range], sizes: Sequence[int]) -> list[BlockValue]:
         """For each range of at most one index that is sometimes empty, the condition that it is not."""
         lengths = [self._length(each) for each, size in zip(ranges, sizes, strict=True) if size <= 1]
         return [
-            Value(f"{self.index(length).text} > 0", dtype="int1")
+            BlockValue(f"{self.index(length).text} > 0", dtype="int1")
             for length in lengths
             if interval(length, self.bounds)[0] < 1
         ]
 
-    def combine(self, template: str, operands: Sequence[Value], dtype: str) -> Value:
+    def combine(self, template: str, operands: Sequence[BlockValue], dtype: str) -> BlockValue:
         """Put operands into a template, each with the axes that it needs to broadcast with the others."""
         axes = tuple(axis for axis in self.order if any(axis in each.axes for each in operands))
         check_size(axes)
         self.largest_block = max(self.largest_block, prod(shape_of(axes)))
         short = [self._shortened(each) for each in operands]
-        return Value(template.format(*(aligned(each, axes) for each in short)), axes, dtype)
+        return BlockValue(template.format(*(aligned(each, axes) for each in short)), axes, dtype)
 
-    def _shortened(self, value: Value) -> Value:
+    def _shortened(self, value: BlockValue) -> BlockValue:
         is_long = len(value.text) > _LONGEST_OPERAND and len(tidy(value.text)) > _LONGEST_OPERAND
         return self.named("part", value) if is_long else value
 
-    def all_of(self, conditions: Sequence[Value]) -> Value:
+    def all_of(self, conditions: Sequence[BlockValue]) -> BlockValue:
         if not (conditions := list(dict.fromkeys(conditions))):
             return literal(1)
         return self.combine(" & ".join(["{}"] * len(conditions)), conditions, "int1")
 
-    def index(self, index: Affine) -> Value:
+    def index(self, index: Affine) -> BlockValue:
         """A simplified index as an expression."""
         if not index.terms:
             return literal(index.constant)._replace(text=str(index.constant), dtype=self.index_dtype)
@@ -180,7 +181,7 @@ class Scope:
         template = " ".join([*terms, f"{index.constant:+}" if index.constant else ""]).removeprefix("+ ")
         return self.combine(template, [self._atom(atom) for atom, _ in index.terms], self.index_dtype)
 
-    def _atom(self, atom: str | IndexCall) -> Value:
+    def _atom(self, atom: str | IndexCall) -> BlockValue:
         if isinstance(atom, str):
             self._define(atom)
             return self.variables[atom]
@@ -189,7 +190,7 @@ class Scope:
         )
         return self.combine(template, [self.index(atom.left), self.index(atom.right)], self.index_dtype)
 
-    def condition(self, within: Within, indices: Mapping[str, Affine] = {}) -> Value:
+    def condition(self, within: Within, indices: Mapping[str, Affine] = {}) -> BlockValue:
         """It is a constant if the bounds decide it."""
         index, start, stop = self.simplified(within.value, indices), within.start, within.stop
         low, high = interval(index, self.bounds)
@@ -198,8 +199,9 @@ class Scope:
         if stop == start + 1:
             tests = [f"!= {start}" if within.negated else f"== {start}"]
         else:
-            tests = [f"{'<' if within.negated else '>='} {start}"] * (low < start)
-            tests += [f"{'>=' if within.negated else '<'} {stop}"] * (high >= stop)
+            above, below = (">=", "<") if not within.negated else ("<", ">=")
+            ends = [(above, start, low < start), (below, stop, high >= stop)]
+            tests = [f"{symbol} {end}" for symbol, end, can_fail in ends if can_fail]
         template = (" | " if within.negated else " & ").join(f"({{0}} {test})" for test in tests)
         return self.combine(template, [self.index(index)], "int1")
 

@@ -65,7 +65,8 @@ def _lines(code: Listing, lexer: str, tab: Tab) -> Iterator[h.Element]:
     for kind, text in tokens:
         style = next((name for family, name in _STYLES.items() if is_token_subtype(kind, family)), None)
         for number, part in enumerate(text.split("\n")):
-            lines += [[]] * bool(number)
+            if number:
+                lines.append([])
             lines[-1].append(h.span(class_=style)[part] if style and part else part)
     for parts, line in zip(lines, code.lines, strict=False):
         yield h.span(".fv-code-line", data_points_at=line.tensor in tab.graph.tensor and line.tensor)[

@@ -15,7 +15,7 @@ import torch
 import triton
 import triton.testing
 
-Tensors = dict[str, torch.Tensor]
+NamedTensors = dict[str, torch.Tensor]
 
 
 class Supplied(NamedTuple):
@@ -88,13 +88,13 @@ class ExportedSchedule:
         tensors: dict[str, Supplied | BuiltIn | BandMask],
         kernels: list[KernelCall],
         outputs: list[str],
-        plain: Callable[[Tensors], Tensors],
+        plain: Callable[[NamedTensors], NamedTensors],
     ) -> None:
         self.tensors, self.kernels, self.outputs, self.plain = tensors, kernels, outputs, plain
         self._last_reader = {name: at for at, kernel in enumerate(kernels) for name in kernel.reads}
         self._constant = functools.cache(lambda name, device: tensors[name].make(device))
 
-    def prepared(self, given: Tensors, *, with_masks: bool = False) -> Tensors:
+    def prepared(self, given: NamedTensors, *, with_masks: bool = False) -> NamedTensors:
         """The given tensors, contiguous and in the kernels' types, with the constants that were not given."""
         if unknown := given.keys() - self.tensors.keys():
             raise ValueError(f"The graph has no input or weight called {sorted(unknown)}.")
@@ -115,8 +115,8 @@ class ExportedSchedule:
         return tensors
 
     def run(
-        self, tensors: Tensors, call: Callable[..., Any] = lambda kernel, *given: kernel.function(*given)
-    ) -> Tensors:
+        self, tensors: NamedTensors, call: Callable[..., Any] = lambda kernel, *given: kernel.function(*given)
+    ) -> NamedTensors:
         first, tensors = next(iter(tensors.values()), torch.empty(0, device=default_device())), dict(tensors)
         if not (first.is_cuda or triton.knobs.runtime.interpret):
             raise ValueError(
@@ -131,7 +131,7 @@ class ExportedSchedule:
                         del tensors[name]
         return {name: tensors[name] for name in self.outputs}
 
-    def check(self, tensors: Tensors, tolerance: float) -> bool:
+    def check(self, tensors: NamedTensors, tolerance: float) -> bool:
         """An error is the largest difference, as a share of the largest value."""
         expected = {name: each.to(torch.float64, copy=True) for name, each in self.plain(tensors).items()}
         is_right = True
@@ -147,7 +147,7 @@ class ExportedSchedule:
             is_right &= bool(agrees.all())
         return is_right
 
-    def timings(self, tensors: Tensors) -> dict[str, Any]:
+    def timings(self, tensors: NamedTensors) -> dict[str, Any]:
         """Seconds. A kernel is timed alone with a cold cache, and a whole graph by replaying a CUDA graph."""
         kernels: list[dict[str, Any]] = []
 
@@ -184,7 +184,7 @@ class ExportedSchedule:
             "whole": totals,
         }
 
-    def write_timings(self, tensors: Tensors, packed_project: str, path: Path) -> None:
+    def write_timings(self, tensors: NamedTensors, packed_project: str, path: Path) -> None:
         project = json.loads(zlib.decompress(base64.b64decode(packed_project)))
         project["timings"] |= self.timings(tensors)
         path.write_text(json.dumps(project), encoding="utf-8")
