@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 from statistics import median
-from time import perf_counter
+from time import perf_counter, thread_time
+from unittest.mock import patch
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -58,9 +59,9 @@ def _matmul_against_numpy():
     (compiled,), out, rounds = players(Backend.C, [entry], values), np.empty((1024, 1024), np.float32), []
     with threadpool_limits(1):
         for _ in range(15):
-            start = perf_counter()
+            start = thread_time()
             np.matmul(values["a"], values["b"], out)
-            rounds.append((perf_counter() - start, *compiled.play()))
+            rounds.append((thread_time() - start, *compiled.play()))
     theirs, ours = np.min(rounds, axis=0)
     print(f"The 1024³ matmul takes {ours * 1e3:.1f} ms in C and {theirs * 1e3:.1f} ms in NumPy:", end=" ")
     print(f"{theirs / ours:.0%} of NumPy's speed (target: 50%).\n")
@@ -85,6 +86,8 @@ def _row(name, totals):
     return (correlation, error) if len(times) >= 10 and max(times) >= 2 * min(times) else None
 
 
+# The thread's processor time leaves out the waits that other processes on a shared machine cause.
+@patch("fusionviz.execute.compiled.perf_counter", thread_time)
 def print_table():
     share = _matmul_against_numpy()
     print("| Graph | Schedules | Measured, ms | Spread | Rank correlation | Median error | Fusers alone |")

@@ -127,11 +127,9 @@ class _Flattening:
             return
         self._stored.add((source, self._flat.array(target)))
         axes, values = self._flat.enter(_domain(source))
-        value, origin = (
-            self._flat.value(read_of(source), values),
-            Origin(source.tensor.name, f"store {target.name}"),
-        )
+        value = self._flat.value(read_of(source), values)
         if isinstance(store, BufferStore):
+            origin = Origin(source.tensor.name, f"store {target.name}")
             write = Write(self._flat.element(target, read_of(source).indices, values), value, origin)
         else:
             indices = [each.value if isinstance(each, IndexValue) else each for each in store.indices]
@@ -182,15 +180,10 @@ class _Flattening:
             for index, first, end, _ in conditions:
                 (name,) = index.variables()
                 (_, start, stop), most = part[name]
-                part[name] = (
-                    Range(name, start.apply("max", first), stop.apply("min", end)),
-                    min(most, end - first),
-                )
-                least, greatest_stop = (
-                    interval(start, self._flat.bounds)[0],
-                    interval(stop, self._flat.bounds)[1],
-                )
-                overlaps += Within(start, least, end), Within(stop, first + 1, greatest_stop + 1)
+                inner = Range(name, start.apply("max", first), stop.apply("min", end))
+                part[name] = inner, min(most, end - first)
+                (least, _), (_, last) = (interval(each, self._flat.bounds) for each in (start, stop))
+                overlaps += Within(start, least, end), Within(stop, first + 1, last + 1)
             yield from self._where(overlaps, self._assign(target, read, origin, list(part.values())))
 
     def _staged(self, value: Scalar, domain: LoopDomain, origin: Origin, steps: list[CStep]) -> Scalar:
