@@ -36,7 +36,11 @@ def table(text):
 @pytest.mark.parametrize("form", EXPORTS)
 def test_each_format_names_the_device_the_data_type_and_the_sizes(run, tmp_path, form):
     run("export", GRAPH, SCHEDULE, "--format", form, "-o", tmp_path / "out", *CONDITIONS)
-    text = onnx.load(tmp_path / "out").doc_string if form == "onnx" else (tmp_path / "out").read_text()
+    text = (
+        onnx.load(tmp_path / "out").doc_string
+        if form == "onnx"
+        else (tmp_path / "out").read_text("utf-8", "replace")
+    )
     if form == "csv":
         assert all(row.items() >= COLUMNS.items() for row in table(text))
     elif form == "json":

@@ -9,33 +9,31 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from fusionviz.ir.errors import FormatError, listing
+from fusionviz.ir.errors import listing
 from fusionviz.ir.graph import Graph
 
+_LONGEST_COMMENT = 65_535
 
-def weights_archive(graph: Graph, warn: Callable[[str], None]) -> bytes:
-    """A type that NumPy lacks, such as bfloat16, is written as float32 or int8."""
-    if graph.open_source is None:
-        raise FormatError("its weights have no values here; those come with an ONNX model")
+
+def weights_archive(graph: Graph, comment: str, warn: Callable[[str], None]) -> bytes:
     graph.check_computable()
-    stored, missing = graph.open_source().weights(), []
+    stored, missing = graph.open_source().weights() if graph.open_source else {}, []
     with ZipFile(content := BytesIO(), "w") as archive:
+        archive.comment = comment.encode(errors="replace")[:_LONGEST_COMMENT]
         for weight in (graph.original or graph).weights:
-            values = (
-                weight.band.values(weight.shape) if weight.band else stored.get(weight.name, weight.values)
-            )
-            if values is None:
-                missing.append(weight.name)
+            name, shape, band = weight.name, weight.shape, weight.band
+            if (values := band.values(shape) if band else stored.get(name, weight.values)) is None:
+                missing.append(name)
                 continue
-            dtype = (
-                weight.dtype
-                if hasattr(np, weight.dtype)
-                else "float32"
-                if "float" in weight.dtype
-                else "int8"
-            )
-            with archive.open(f"{weight.name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.reshape(values, weight.shape).astype(dtype))
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, np.reshape(values, shape).astype(_numpy_dtype(weight.dtype)))
     if missing:
-        warn(f"the model's file has no values for {listing(missing, 2)}, so they are left out")
+        warn(f"there are no values for {listing(missing, 2)}, so they are left out")
     return content.getvalue()
+
+
+def _numpy_dtype(dtype: str) -> str:
+    """A type that NumPy lacks, such as bfloat16, is written as a wider one."""
+    if hasattr(np, dtype):
+        return dtype
+    return "float32" if "float" in dtype else "int8"

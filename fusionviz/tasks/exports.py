@@ -154,5 +154,7 @@ EXPORTS: dict[str, Callable[[Subject], str | bytes]] = {
     "loops": _loops,
     "triton": _triton,
     "c": _c,
-    "weights": lambda subject: weights_archive(subject.entry.flow.graph, subject.warn),
+    "weights": lambda subject: weights_archive(
+        subject.entry.flow.graph, subject.priced_for.sentence, subject.warn
+    ),
 }

@@ -53,6 +53,12 @@ def test_the_rest_of_a_project_and_its_parts_as_files():
     ]
 
 
+def test_a_project_with_the_times_of_a_gpu():
+    project = fusionviz.load_project(KEPT / "timed-project.json")
+    assert project.timings.are_for(project.graph)
+    assert [each.seconds for each in project.timings.kernels] == [1e-05, 2e-05, 3e-05]
+
+
 def test_the_published_schemas_are_current():
     assert {path.stem: json.loads(path.read_text()) for path in FOLDER.iterdir()} == schemas()
 
@@ -68,6 +74,7 @@ def test_every_file_suits_its_schema_and_a_misspelt_one_does_not():
         json.loads(path.read_bytes()) for each in (KEPT, ROOT / "examples") for path in each.rglob("*.json")
     ]
     ours = [(data["format"].removeprefix("fusionviz."), data) for data in files if "format" in data]
+    ours += [("timings", data["timings"]) for data in files if "timings" in data]
     assert {name for name, _ in ours} == set(validators)
     for name, data in [*ours, ("hardware", {"base": "a100", "kernel_launch_cost": "3 µs"})]:
         validators[name].validate(data)

@@ -6,11 +6,11 @@ from math import gcd
 
 from fusionviz.loopir.affine import Affine, IndexCall, constant
 
-Intervals = Mapping[str, tuple[int, int]]
+VariableRanges = Mapping[str, tuple[int, int]]
 """The least and the greatest value of each variable."""
 
 
-def interval(index: Affine, bounds: Intervals) -> tuple[int, int]:
+def interval(index: Affine, bounds: VariableRanges) -> tuple[int, int]:
     """The least and the greatest value that the index may take."""
     low = high = index.constant
     for atom, factor in index.terms:
@@ -19,7 +19,7 @@ def interval(index: Affine, bounds: Intervals) -> tuple[int, int]:
     return low, high
 
 
-def _call_interval(call: IndexCall, bounds: Intervals) -> tuple[int, int]:
+def _call_interval(call: IndexCall, bounds: VariableRanges) -> tuple[int, int]:
     left, right = interval(call.left, bounds), interval(call.right, bounds)
     if call.function == "%":
         return 0, right[1] - 1
@@ -29,7 +29,7 @@ def _call_interval(call: IndexCall, bounds: Intervals) -> tuple[int, int]:
     return choose(left[0], right[0]), choose(left[1], right[1])
 
 
-def simplified(index: Affine, bounds: Intervals, values: Mapping[str, Affine] = {}) -> Affine:
+def simplified(index: Affine, bounds: VariableRanges, values: Mapping[str, Affine] = {}) -> Affine:
     """The index with `values` in place of those variables.
 
     No quotient or remainder in the result has a negative operand, for which Triton would round toward zero.
@@ -47,14 +47,14 @@ def simplified(index: Affine, bounds: Intervals, values: Mapping[str, Affine] = 
     return result
 
 
-def _extreme(function: str, left: Affine, right: Affine, bounds: Intervals) -> Affine:
+def _extreme(function: str, left: Affine, right: Affine, bounds: VariableRanges) -> Affine:
     low, high = interval(left.plus(right, -1), bounds)
     if low < 0 < high:
         return left.apply(function, right)
     return left if (high <= 0) == (function == "min") else right
 
 
-def _divided(index: Affine, divisor: int, bounds: Intervals) -> tuple[Affine, Affine]:
+def _divided(index: Affine, divisor: int, bounds: VariableRanges) -> tuple[Affine, Affine]:
     """The quotient and the remainder."""
     whole = Affine(tuple((atom, factor // divisor) for atom, factor in index.terms if factor % divisor == 0))
     rest = index.plus(whole, -divisor)
