@@ -27,7 +27,10 @@ _BATCH = 16
 def compiler_command() -> tuple[str, ...] | None:
     """The command in `CC`, or else the first usual compiler on the path. None if there is no such program."""
     named = os.environ.get("CC", "").strip()
-    commands = [shlex.split(named, posix=os.name == "posix")] if named else [["cc"], ["gcc"], ["clang"]]
+    try:
+        commands = [shlex.split(named, posix=os.name == "posix")] if named else [["cc"], ["gcc"], ["clang"]]
+    except ValueError:  # A quote is not closed.
+        return None
     return next((tuple(each) for each in commands if shutil.which(each[0])), None)
 
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from fusionviz.loopir.affine import Affine, IndexCall, constant
 
-Intervals = Mapping[str, tuple[int, int]]
+VariableBounds = Mapping[str, tuple[int, int]]
 """The least and the greatest value of each variable."""
 
 
-def interval(index: Affine, bounds: Intervals) -> tuple[int, int]:
+def interval(index: Affine, bounds: VariableBounds) -> tuple[int, int]:
     """Bounds on the value. They need not be tight."""
     low = high = index.constant
     for atom, factor in index.terms:
@@ -17,7 +17,7 @@ def interval(index: Affine, bounds: Intervals) -> tuple[int, int]:
     return low, high
 
 
-def _call_interval(call: IndexCall, bounds: Intervals) -> tuple[int, int]:
+def _call_interval(call: IndexCall, bounds: VariableBounds) -> tuple[int, int]:
     if call.function == "%":
         return 0, call.right.constant - 1
     ends = zip(interval(call.left, bounds), interval(call.right, bounds), strict=True)
@@ -25,7 +25,7 @@ def _call_interval(call: IndexCall, bounds: Intervals) -> tuple[int, int]:
     return low, high
 
 
-def greatest(length: Affine, bounds: Intervals) -> int:
+def greatest(length: Affine, bounds: VariableBounds) -> int:
     """An upper bound that sees through clamps: it is 8 for `min(8*i + 8, 20) - 8*i`."""
     for atom, factor in length.terms:
         if isinstance(atom, IndexCall) and atom.function == ("min" if factor > 0 else "max"):
@@ -34,7 +34,7 @@ def greatest(length: Affine, bounds: Intervals) -> int:
     return interval(length, bounds)[1]
 
 
-def substituted(index: Affine, values: Mapping[str, Affine], bounds: Intervals) -> Affine:
+def substituted(index: Affine, values: Mapping[str, Affine], bounds: VariableBounds) -> Affine:
     """The index with these values for some variables, and without the calls that the bounds decide."""
     total = constant(index.constant)
     for atom, factor in index.terms:
@@ -49,7 +49,7 @@ def substituted(index: Affine, values: Mapping[str, Affine], bounds: Intervals) 
     return total
 
 
-def _applied(function: str, left: Affine, right: Affine, bounds: Intervals) -> Affine:
+def _applied(function: str, left: Affine, right: Affine, bounds: VariableBounds) -> Affine:
     if function in ("min", "max"):
         low, high = interval(left.plus(right, -1), bounds)
         if low >= 0 or high <= 0:
@@ -64,7 +64,7 @@ def _applied(function: str, left: Affine, right: Affine, bounds: Intervals) -> A
     return quotient.plus(low) if function == "//" else rest.plus(-low * divisor)
 
 
-def recombined(offset: Affine, bounds: Intervals) -> Affine:
+def recombined(offset: Affine, bounds: VariableBounds) -> Affine:
     """Turn `n * (x // n) + x % n` back into `x`, as where a reshape reads memory in order."""
     for atom, factor in reversed(offset.terms):
         if isinstance(atom, IndexCall) and atom.function == "%":
@@ -76,7 +76,7 @@ def recombined(offset: Affine, bounds: Intervals) -> Affine:
     return offset
 
 
-def _quotient(value: Affine, divisor: int, bounds: Intervals) -> Affine:
+def _quotient(value: Affine, divisor: int, bounds: VariableBounds) -> Affine:
     match value:
         case Affine(((IndexCall("//", inner, first), 1),), 0):
             return _applied("//", inner, first.times(divisor), bounds)

@@ -14,7 +14,7 @@ from fusionviz.render.export import checks
 from fusionviz.render.units import sentence
 from fusionviz.tasks.exports import export_obstacle
 from fusionviz.tasks.measurement import Timings, calibration_warning, compiler_warning
-from fusionviz.ui.elements import button, download, hint, plot, segments, send, table, toggle
+from fusionviz.ui.elements import button, download, hint, plot, send, table, toggle
 from fusionviz.ui.views.gpu_timings import gpu_card
 from fusionviz.ui.views.jobs import job_outcome
 from fusionviz.workspace.commands.checks import timed_names, wanted_backend
@@ -145,10 +145,10 @@ def _measure_card(tab: Tab) -> h.Element:
         h.h2["How long does it really take?"],
         hint(f"Measure times schedules on this machine, {how} on one thread, beside one op per kernel."),
         h.div(".fv-line.fv-wraps")[h.span(".fv-faint")["Schedules"], choices],
+        h.div(".fv-line")[h.span(".fv-faint")["Run as"], backends],
         h.div(".fv-line")[
             button("Measure", send("measure"), "fv-primary"),
             button("Calibrate", send("calibrate"), title="Measure this machine, and take it as the device"),
-            segments("What is timed", backends),
         ],
         [hint(sentence(each)) for each in warnings if each],
         job_outcome(tab, "calibrate", lambda run: True, lambda run, result: None),
