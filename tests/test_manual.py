@@ -38,9 +38,7 @@ def test_the_example_files_work_together(tmp_path):
 
 
 def test_every_op_has_its_flops_in_the_manual():
-    rows = re.findall(
-        r"^\| (\d) \| (.*) \|$", (DOCS / "cost-model.md").read_text(encoding="utf-8"), re.MULTILINE
-    )
+    rows = re.findall(r"^\| (\d) \| (.*) \|$", (DOCS / "ops.md").read_text(encoding="utf-8"), re.MULTILINE)
     documented = {kind: int(flops) for flops, kinds in rows for kind in kinds.split(", ")}
     by_element = {
         kind: rule.flops
@@ -60,18 +58,26 @@ def test_the_tutorials_commands_print_what_it_says(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples", "examples")
     lines = "".join(blocks(DOCS / "tutorial.md", "sh")).splitlines()
-    assert len(lines) > 10
+    assert [line.split()[1] for line in lines if line.startswith("fusionviz ")] == [
+        "evaluate",
+        "fuse",
+        "fuse",
+        "export",
+    ]
     for line in lines:
-        if line.startswith("fusionviz "):
-            result = run(*line.split()[1:])
+        program, *arguments = line.split()
+        if program == "cp":
+            shutil.copy(*arguments)
+        elif program == "fusionviz":
+            result = run(*arguments)
             assert result.status == 0, line
         else:
-            assert line.removeprefix("# ") in result.out
+            assert line.removeprefix("# ") in result.out + result.err
 
 
 def test_the_example_lesson_and_database_open():
     lesson, database = (
-        Document(name, blocks(DOCS / name, "json")[0].encode()) for name in ("lessons.md", "checking.md")
+        Document(name, blocks(DOCS / name, "json")[0].encode()) for name in ("lessons.md", "measuring.md")
     )
     assert lesson.project().lesson.title == "Two ops"
     assert database.pattern_options({}, "")["measured"] == {"attention": pytest.approx(1.3)}

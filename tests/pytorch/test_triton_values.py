@@ -81,6 +81,13 @@ def test_blocks_that_a_causal_mask_removes_are_not_read(tmp_path):
     assert result[:, :32].isfinite().all() and result[:, 32:].isnan().all()
 
 
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_single_row_times_a_matrix_uses_the_matrix_units(tmp_path, batch):
+    graph = graph_of({"x": (*batch, 1, 70), "w": (*batch, 70, 40)}, "y matmul x w", dtype="float16")
+    file = Exported(tmp_path, graph, fused(graph, (*batch, 1, 32), 32))
+    assert (max(file.errors()) < 3e-3, "tl.dot(" in file.text) == (True, True)
+
+
 def test_a_sum_of_float16_accumulates_in_float32(tmp_path):
     graph = graph_of({"x": (1, 8192)}, "y reduce x", dtype="float16")
     run = Exported(tmp_path, graph, fused(graph, (1, 1), 1 << 10, split=2)).module["run"]

@@ -158,24 +158,27 @@ def dot(
     rows, columns = (
         [axis for axis in a.axes if axis not in b.axes] for a, b in ((left, right), (right, left))
     )
-    if not (rows and columns and depth in left.axes and depth in right.axes) or depth.block < _SHORTEST_DOT:
+    if depth not in left.axes or depth not in right.axes or depth.block < _SHORTEST_DOT:
+        return None
+    is_narrow = dtype in ("float16", "bfloat16", "int8") or (dtype, precision) == ("float32", "tf32")
+    # A single row is worth padding for the matrix units, since only a dot's loads are pipelined.
+    if not (columns and (rows or (is_narrow and prod(shape_of(columns)) >= _SHORTEST_DOT))):
         return None
     check_size(axes := (*batch, *rows, *columns))
     scope.largest_block = max(scope.largest_block, prod(shape_of(axes)))
-    is_narrow = dtype in ("float16", "bfloat16", "int8") or (dtype, precision) == ("float32", "tf32")
     scope.dots.append(is_narrow and not batch and prod(shape_of(rows)) >= _ROWS_OF_A_WARPGROUP)
     operands = []
     for operand, groups in ((left, (batch, rows, [depth])), (right, (batch, [depth], columns))):
         if depth.mask and depth not in operand.zeroed:
             operand = apply(scope, "where", [scope.mask(depth), operand, literal(0)])
         operand = permuted(operand, [axis for group in groups for axis in group])
-        text = reshaped(operand, [prod(shape_of(group)) for group in groups if group])
+        text = reshaped(operand, [prod(shape_of(group)) for group in groups[0 if batch else 1 :]])
         if dtype == "bfloat16":
             operands.append(f"({text}).to(DOT_BFLOAT16)")
         else:
             operands.append(converted(operand._replace(text=text), dtype).text)
     options = {"float32": f", input_precision={precision!r}", "float64": ", out_dtype=tl.float64"}
     text = f"tl.dot({', '.join(operands)}{options.get(dtype, '')})"
-    if len(axes) > 2 + bool(batch):
+    if len(batch) > 1 or len(rows) != 1 or len(columns) != 1:
         text = f"tl.reshape({text}, {shape_of(axes)})"
     return BlockValue(text, axes, widest([dtype]))
