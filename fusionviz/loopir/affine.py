@@ -69,3 +69,24 @@ def variable(name: str) -> Affine:
 
 def constant(value: int) -> Affine:
     return Affine((), value)
+
+
+VariableBounds = Mapping[str, tuple[int, int]]
+"""The least and the greatest value of each variable."""
+
+
+def interval(index: Affine, bounds: VariableBounds) -> tuple[int, int]:
+    """Bounds on the value. They need not be tight."""
+    low = high = index.constant
+    for atom, factor in index.terms:
+        least, most = bounds[atom] if isinstance(atom, str) else _call_interval(atom, bounds)
+        low, high = low + min(least * factor, most * factor), high + max(least * factor, most * factor)
+    return low, high
+
+
+def _call_interval(call: IndexCall, bounds: VariableBounds) -> tuple[int, int]:
+    if call.function == "%":
+        return 0, call.right.constant - 1
+    ends = zip(interval(call.left, bounds), interval(call.right, bounds), strict=True)
+    low, high = (constant(left).apply(call.function, right).constant for left, right in ends)
+    return low, high

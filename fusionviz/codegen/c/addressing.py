@@ -8,7 +8,7 @@ those loops.
 from collections.abc import Mapping, Sequence
 from math import prod
 
-from fusionviz.codegen.c.indices import greatest, interval, recombined, substituted
+from fusionviz.codegen.c.indices import greatest, recombined, substituted
 from fusionviz.codegen.c.steps import (
     CArray,
     CountedLoop,
@@ -19,7 +19,7 @@ from fusionviz.codegen.c.steps import (
 )
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.scalar import Call, Scalar
-from fusionviz.loopir.affine import Affine, constant, variable
+from fusionviz.loopir.affine import Affine, constant, interval, variable
 from fusionviz.loopir.nodes import (
     Buffer,
     IndexValue,

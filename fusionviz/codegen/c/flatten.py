@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fusionviz.codegen.c.addressing import TENSOR_SPACES, Addressing, LoopDomain
-from fusionviz.codegen.c.indices import greatest, interval, stride
+from fusionviz.codegen.c.indices import greatest, stride
 from fusionviz.codegen.c.steps import (
     Branch,
     CArray,
@@ -21,7 +21,7 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.scalar import COMBINERS, Call, Scalar
 from fusionviz.ir.tensor import Tensor
-from fusionviz.loopir.affine import Affine, constant, variable
+from fusionviz.loopir.affine import Affine, constant, interval, variable
 from fusionviz.loopir.compute import read_of
 from fusionviz.loopir.nodes import (
     Accumulate,

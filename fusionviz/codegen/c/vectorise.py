@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from fusionviz.codegen.c.indices import interval, stride, without
+from fusionviz.codegen.c.indices import stride, without
 from fusionviz.codegen.c.steps import (
     CArray,
     CBlock,
@@ -24,7 +24,7 @@ from fusionviz.codegen.c.steps import (
     uses,
 )
 from fusionviz.ir.scalar import Call, Scalar
-from fusionviz.loopir.affine import Affine, constant, variable
+from fusionviz.loopir.affine import Affine, constant, interval, variable
 
 _SHORTEST_ROW = 8
 """A reduction along fewer neighbouring elements than this is vectorised across its results instead."""

@@ -9,12 +9,11 @@ from fusionviz.codegen.triton.arithmetic import apply
 from fusionviz.codegen.triton.blocks import Axis, BlockValue, block_extent, converted, filled, widened, widest
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.codegen.triton.expressions import Expressions, Usage
-from fusionviz.codegen.triton.intervals import interval
 from fusionviz.codegen.triton.memory import Pointer
 from fusionviz.codegen.triton.names import Identifiers, comment
 from fusionviz.codegen.triton.scope import Indices, Scope
 from fusionviz.ir.scalar import COMBINERS
-from fusionviz.loopir.affine import Affine
+from fusionviz.loopir.affine import Affine, interval
 from fusionviz.loopir.listing import Listing
 from fusionviz.loopir.nodes import (
     Accumulate,

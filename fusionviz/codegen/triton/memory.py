@@ -17,7 +17,7 @@ from fusionviz.codegen.triton.blocks import (
     widened,
     widest,
 )
-from fusionviz.codegen.triton.intervals import simplified
+from fusionviz.codegen.triton.indices import simplified
 from fusionviz.codegen.triton.scope import Scope
 from fusionviz.ir.tensor import Shape
 from fusionviz.loopir.affine import Affine, variable

@@ -15,9 +15,9 @@ from fusionviz.codegen.triton.blocks import (
     shape_of,
     tidy,
 )
-from fusionviz.codegen.triton.intervals import interval, simplified
+from fusionviz.codegen.triton.indices import simplified
 from fusionviz.codegen.triton.names import Identifiers
-from fusionviz.loopir.affine import Affine, IndexCall, variable
+from fusionviz.loopir.affine import Affine, IndexCall, interval, variable
 from fusionviz.loopir.listing import Line, Listing
 from fusionviz.loopir.nodes import Range, Within
 

@@ -4,32 +4,10 @@ from collections.abc import Mapping
 from itertools import accumulate
 from math import gcd
 
-from fusionviz.loopir.affine import Affine, IndexCall, constant
-
-VariableRanges = Mapping[str, tuple[int, int]]
-"""The least and the greatest value of each variable."""
+from fusionviz.loopir.affine import Affine, VariableBounds, constant, interval
 
 
-def interval(index: Affine, bounds: VariableRanges) -> tuple[int, int]:
-    """The least and the greatest value that the index may take."""
-    low = high = index.constant
-    for atom, factor in index.terms:
-        ends = bounds[atom] if isinstance(atom, str) else _call_interval(atom, bounds)
-        low, high = low + min(factor * end for end in ends), high + max(factor * end for end in ends)
-    return low, high
-
-
-def _call_interval(call: IndexCall, bounds: VariableRanges) -> tuple[int, int]:
-    left, right = interval(call.left, bounds), interval(call.right, bounds)
-    if call.function == "%":
-        return 0, right[1] - 1
-    if call.function == "//":
-        return left[0] // right[0], left[1] // right[0]
-    choose = min if call.function == "min" else max
-    return choose(left[0], right[0]), choose(left[1], right[1])
-
-
-def simplified(index: Affine, bounds: VariableRanges, values: Mapping[str, Affine] = {}) -> Affine:
+def simplified(index: Affine, bounds: VariableBounds, values: Mapping[str, Affine] = {}) -> Affine:
     """The index with `values` in place of those variables.
 
     No quotient or remainder in the result has a negative operand, for which Triton would round toward zero.
@@ -47,14 +25,14 @@ def simplified(index: Affine, bounds: VariableRanges, values: Mapping[str, Affin
     return result
 
 
-def _extreme(function: str, left: Affine, right: Affine, bounds: VariableRanges) -> Affine:
+def _extreme(function: str, left: Affine, right: Affine, bounds: VariableBounds) -> Affine:
     low, high = interval(left.plus(right, -1), bounds)
     if low < 0 < high:
         return left.apply(function, right)
     return left if (high <= 0) == (function == "min") else right
 
 
-def _divided(index: Affine, divisor: int, bounds: VariableRanges) -> tuple[Affine, Affine]:
+def _divided(index: Affine, divisor: int, bounds: VariableBounds) -> tuple[Affine, Affine]:
     """The quotient and the remainder."""
     whole = Affine(tuple((atom, factor // divisor) for atom, factor in index.terms if factor % divisor == 0))
     rest = index.plus(whole, -divisor)
