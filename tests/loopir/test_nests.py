@@ -175,9 +175,10 @@ def test_a_load_that_is_hoisted_too_far_does_not_verify(monkeypatch):
         fusionviz.verify(graph, Schedule([Kernel(("y",), 2)]), hardware=UNIT)
 
 
-def test_the_architecture_page_shows_what_is_printed_and_its_new_op_works(monkeypatch):
-    nest, entry = re.findall(
-        "```text\n(.*?)\n```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL
+def test_the_manual_shows_what_is_printed_and_its_new_op_works(monkeypatch):
+    (nest,), (entry,) = (
+        re.findall("```text\n(.*?)\n```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+        for page in ("architecture.md", "contributing.md")
     )
     assert printed(worked("matmul"), 128).endswith(f"\n\n{nest}")
     monkeypatch.setitem(OPS, "softsign", eval(entry, vars(elementwise)))
