@@ -54,7 +54,7 @@ def converted_reference(op: Op, x: Any) -> Any:
     if op.result.dtype == "bool":
         return x != 0
     if op.result.dtype == "int64":
-        return np.fix(x)
+        return np.trunc(x)
     if integer_range(op.result.dtype):
         return _low_bits_reference(op, x)
     return _rounded_reference(op, x) if op.result.dtype in NARROW_FLOATS else x
@@ -75,7 +75,7 @@ def truncated(op: Op, value: Scalar) -> Scalar:
 
 
 def truncated_reference(op: Op, x: Any) -> Any:
-    return np.fix(x) if "int" in op.result.dtype else x
+    return np.trunc(x) if "int" in op.result.dtype else x
 
 
 def _wraps(op: Op) -> bool:
