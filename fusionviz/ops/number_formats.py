@@ -75,7 +75,7 @@ def truncated(op: Op, value: Scalar) -> Scalar:
 
 
 def truncated_reference(op: Op, x: Any) -> Any:
-    return np.trunc(x) if "int" in op.result.dtype else x
+    return np.trunc(x) if integer_range(op.result.dtype) else x
 
 
 def _wraps(op: Op) -> bool:

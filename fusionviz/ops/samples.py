@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
-from fusionviz.ir.tensor import Tensor
+from fusionviz.ir.tensor import Tensor, integer_range
 from fusionviz.ops.scatter import SCATTER
 from fusionviz.ops.view import GATHER
 
@@ -64,7 +64,7 @@ def _valid_indices(graph: Graph, op: Op, place: int) -> int | None:
         return int(first.shape[axis] - (others[0].shape[axis] - 1) * op.attrs["consecutive"])
     if op.label == "OneHot" and not place:  # Its indices may be floats. One axis counts the classes.
         return min(op.result.shape, default=1)
-    if op.kind == "mod" and not place and "int" in op.result.dtype and others[0].values:
+    if op.kind == "mod" and not place and integer_range(op.result.dtype) and others[0].values:
         return int(min(*map(abs, others[0].values), _MOST_CLASSES))
     return None
 

@@ -11,7 +11,7 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import PRIMITIVES, Call, Let, Operand, Scalar
-from fusionviz.ir.tensor import Shape
+from fusionviz.ir.tensor import Shape, integer_range
 
 _NATIVE = {
     **{kind: f"torch.{kind}({{0}})" for kind in ("relu", "sigmoid", "rsqrt", "reciprocal")},
@@ -91,7 +91,7 @@ def _elementwise(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
             for name, each in op.parameters.items()
         }
         return _NATIVE[op.kind].format(*xs, **parameters)
-    if op.kind == "div" and "int" in op.result.dtype:
+    if op.kind == "div" and integer_range(op.result.dtype):
         return f"torch.div({xs[0]}, {xs[1]}, rounding_mode='trunc')"
     if op.kind == "mod":
         return f"torch.{'fmod' if op.parameters['fmod'] else 'remainder'}({xs[0]}, {xs[1]})"

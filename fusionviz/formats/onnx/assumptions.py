@@ -7,6 +7,7 @@ import numpy as np
 from fusionviz.formats.onnx.importer import ImportedModel
 from fusionviz.formats.onnx.nodes import dtype_of, is_standard, plain_attributes
 from fusionviz.ir.source import Array
+from fusionviz.ir.tensor import integer_range
 
 
 def assumed_inputs(imported: ImportedModel) -> dict[str, Array]:
@@ -43,4 +44,8 @@ def _integer_inputs_behind(imported: ImportedModel, name: str) -> list[str]:
     for node in reversed(imported.nodes):
         if any(each in needed and not values[each].constant for each in node.output):
             needed.update(filter(None, node.input))
-    return [each for each in values.inputs if each in needed and "int" in dtype_of(values[each].element_type)]
+    return [
+        each
+        for each in values.inputs
+        if each in needed and integer_range(dtype_of(values[each].element_type))
+    ]

@@ -16,7 +16,7 @@ from fusionviz.ir.index_map import window_reach
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import PRIMITIVES, Call, Let, Operand, Scalar
 from fusionviz.ir.source import Array
-from fusionviz.ir.tensor import Shape, Tensor
+from fusionviz.ir.tensor import Shape, Tensor, integer_range
 from fusionviz.ops.broadcast import along_axis
 from fusionviz.ops.reduction import FRACTIONAL_MODES
 
@@ -243,7 +243,9 @@ def _reduce(write: _Writer, x: str) -> str:
     if mode in _REDUCERS:
         result = write.over_axes(_REDUCERS[mode], x)
         return (
-            write.truncated(result) if mode in FRACTIONAL_MODES and "int" in write.op.result.dtype else result
+            write.truncated(result)
+            if mode in FRACTIONAL_MODES and integer_range(write.op.result.dtype)
+            else result
         )
     rows = write("Transpose", x, perm=[*(axis for axis in range(len(shape)) if axis not in axes), *axes])
     rows = write.reshaped(rows, (write.op.result.elements, write.op.terms))
