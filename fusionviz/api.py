@@ -16,16 +16,16 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.formats.contest import saved_schedule_data
-from fusionviz.formats.document import Document, find_hardware, with_pattern_file
 from fusionviz.formats.files import refuse_overwriting, write_file
 from fusionviz.formats.graph_file import graph_data
-from fusionviz.formats.model_file import ModelFile, Sizes
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.project_file import project_data
 from fusionviz.formats.schedule_file import with_priced_for
 from fusionviz.formats.text import dump_json
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import find_fuser, fuser_name
+from fusionviz.importers.document import Document, find_hardware, with_pattern_file
+from fusionviz.importers.model_file import ModelFile, Sizes
 from fusionviz.ir.errors import FormatError, FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
@@ -126,9 +126,6 @@ def fuse(
 
     `search` also takes `start`, a schedule to improve, and `progress`. That is called with the share of
     the budget used and the best latency so far, and stops the search by returning True.
-
-    If a fuser has its own option called `launch` or `tf32`, that argument goes to the fuser. Set the mode
-    in `hardware` then.
     """
     return explain(graph, fuser, hardware=hardware, launch=launch, tf32=tf32, **options).schedule
 
@@ -146,11 +143,7 @@ def explain(
     context = None
     if find_fuser(fuser).searches:
         context = Context(options.pop("start", None), None, options.pop("progress", None))
-    modes: dict[str, Any] = {"launch": launch, "tf32": tf32}
-    for name in modes.keys() & {each.name for each in find_fuser(fuser).options}:
-        if (value := modes[name]) is not None:
-            options[name], modes[name] = value, None
-    model = _model(graph, hardware, **modes)
+    model = _model(graph, hardware, launch, tf32)
     entry = run_fuser(model, fuser, with_pattern_file(options, model.hardware), context)
     assert entry.fusion is not None
     return replace(entry.fusion, statistics=entry.statistics)
@@ -205,7 +198,7 @@ def from_torch(
     """
     if find_spec("torch") is None:
         raise FormatError("from_torch needs PyTorch: pip install torch")
-    from fusionviz.formats.pytorch import torch_graph
+    from fusionviz.importers.pytorch import torch_graph
 
     return torch_graph(module, example_inputs, backward=backward, native=native)
 

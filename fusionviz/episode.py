@@ -10,9 +10,9 @@ from fusionviz.analysis.comparison import count_reloads, run_fuser, speed_up
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.action_list import Action, action_kernels, actions_data, kahn_order, op_ids
-from fusionviz.formats.document import Document, find_hardware
 from fusionviz.formats.files import write_file
 from fusionviz.formats.text import dump_json
+from fusionviz.importers.document import Document, find_hardware
 from fusionviz.ir.errors import ScheduleError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 import fusionviz
-from fusionviz.formats.document import Document
 from fusionviz.fusers import registry
 from fusionviz.generate import generate
+from fusionviz.importers.document import Document
 from fusionviz.ops import OPS
 from tests.support.graphs import ROOT
 

@@ -10,9 +10,9 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError
-from fusionviz.formats.document import Document
 from fusionviz.formats.text import parse_json
 from fusionviz.generate import generate
+from fusionviz.importers.document import Document
 from fusionviz.ir import graph as graph_module
 from fusionviz.workspace import state
 from tests.support.graphs import NODE_LIST, WORKED

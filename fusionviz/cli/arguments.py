@@ -10,8 +10,8 @@ import typer
 
 from fusionviz.cli import output
 from fusionviz.formats.deployment_file import read_profile
-from fusionviz.formats.document import Document
 from fusionviz.fusers.registry import find_fuser, fuser_name
+from fusionviz.importers.document import Document
 from fusionviz.ir.errors import FusionvizError, located, unknown
 from fusionviz.ir.settings import Setting
 from fusionviz.project.project import Project

@@ -30,11 +30,11 @@ from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.execute.measurement import ROUNDS
 from fusionviz.fitting.timed_kernels import timed_kernels
 from fusionviz.fitting.timings import MeasuredTime, read_timings
-from fusionviz.formats.document import Document, named_hardware
 from fusionviz.formats.files import refuse_overwriting, write_file
 from fusionviz.formats.hardware_file import hardware_file_data
 from fusionviz.formats.performance_file import performance_data
 from fusionviz.formats.text import dump_json
+from fusionviz.importers.document import Document, named_hardware
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.hardware import Hardware
 from fusionviz.project.performance import merged

@@ -20,8 +20,8 @@ from fusionviz.cli.arguments import (
 )
 from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cost.rules import cost_model
-from fusionviz.formats.document import named_hardware
-from fusionviz.formats.unbound import SizesNeededError
+from fusionviz.importers.document import named_hardware
+from fusionviz.importers.unbound import SizesNeededError
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.launch import serve
 

@@ -26,10 +26,10 @@ from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cli.progress import search_progress, share_progress
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.deployment_file import PROFILE_NAMES
-from fusionviz.formats.document import Document
 from fusionviz.formats.files import refuse_overwriting, write_file
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import BUILT_IN, find_fuser, fuser_name
+from fusionviz.importers.document import Document
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.render.hardware import sweep_tables
 from fusionviz.render.hardware.runtimes import memo as memo_text

@@ -14,9 +14,9 @@ from fusionviz.cost.protocol import Feature
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.fitting.workloads import workload_graph
-from fusionviz.formats.document import Document
 from fusionviz.formats.schema import Number, Record, check
 from fusionviz.formats.text import decode, parse_json
+from fusionviz.importers.document import Document
 from fusionviz.ir.errors import FormatError, listing, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware

@@ -1,1 +1,1 @@
-"""Readers and writers, one module for each file format. `document` recognises a file by its content."""
+"""Readers and writers of the files that fusionviz itself defines, with one module for each format."""

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from fusionviz.formats.former_schedules import migrated, suits
-from fusionviz.formats.model_file import former_import
-from fusionviz.formats.opaque_schedules import opaque_graph, upgraded
 from fusionviz.formats.schedule_file import TileEntry
 from fusionviz.formats.schema import Record, Whole, check
+from fusionviz.importers.model_file import former_import
 from fusionviz.ir.errors import ScheduleError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule, Tile
+from fusionviz.migrations.former_schedules import migrated, suits
+from fusionviz.migrations.opaque_schedules import opaque_graph, upgraded
 
 
 @dataclass(frozen=True)

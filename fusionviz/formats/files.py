@@ -65,7 +65,7 @@ def _weight_files(path: Path) -> set[Path]:
     """The files in which an ONNX model keeps its external weights."""
     if path.suffix.lower() != ".onnx" or not path.is_file():
         return set()
-    from fusionviz.formats.onnx.skim import skim  # ONNX takes a while to import.
+    from fusionviz.importers.onnx.skim import skim  # ONNX takes a while to import.
 
     with suppress(FormatError), path.open("rb") as stream:
         entries = [entry for tensor in skim(stream).graph.initializer for entry in tensor.external_data]

@@ -9,8 +9,8 @@ from typing import Any
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
 from fusionviz.formats.hardware_file import hardware_data
-from fusionviz.formats.model_file import named_dims
 from fusionviz.formats.schema import Record
+from fusionviz.importers.model_file import named_dims
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import operand_dtype

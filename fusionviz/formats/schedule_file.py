@@ -4,16 +4,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
-from fusionviz.formats.former_schedules import migrated, suits
 from fusionviz.formats.graph_file import without_none
-from fusionviz.formats.model_file import former_import
-from fusionviz.formats.opaque_schedules import names_only_results, upgraded
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.schema import VERSION, Name, Record, Whole, check
+from fusionviz.importers.model_file import former_import
 from fusionviz.ir.errors import FusionvizError, ScheduleError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.migrations.former_schedules import migrated, suits
+from fusionviz.migrations.opaque_schedules import names_only_results, upgraded
 
 FORMAT = "fusionviz.schedule"
 

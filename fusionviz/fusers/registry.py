@@ -52,6 +52,8 @@ def register_fuser(
     """
     if not name or name.lower() in BUILT_IN:
         raise FusionvizError(f"a fuser cannot be called {name!r}")
+    for taken in {"launch", "tf32"}.intersection(options or ()):
+        raise FusionvizError(f"a fuser's option cannot be called {taken!r}, which sets the device's mode")
     summary = (function.__doc__ or "Your own fuser.").strip().partition("\n")[0]
     settings = tuple(
         Setting(key, value, key, -(2**53) + 1, 2**53 - 1) for key, value in (options or {}).items()

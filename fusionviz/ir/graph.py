@@ -77,11 +77,6 @@ class Graph:
     """The type that its weights alone have been switched to."""
     decompositions: tuple[Decomposition, ...] = field(default=(), compare=False, repr=False)
 
-    @property
-    def is_contest(self) -> bool:
-        """For users. Code in this package asks the graph's cost model what it supports."""
-        return self.rules == CONTEST_RULES
-
     @cached_property
     def op(self) -> Mapping[str, Op]:
         return {op.name: op for op in self.ops}

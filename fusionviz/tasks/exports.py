@@ -10,13 +10,13 @@ from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.formats.contest import saved_schedule_data
-from fusionviz.formats.model_file import ModelFile
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.project_file import project_data
 from fusionviz.formats.schedule_file import with_priced_for
 from fusionviz.formats.text import dump_json
 from fusionviz.formats.trace import trace_data
 from fusionviz.formats.weights_archive import weights_archive
+from fusionviz.importers.model_file import ModelFile
 from fusionviz.ir.errors import FormatError, listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Schedule
@@ -63,8 +63,8 @@ def export_obstacle(graph: Graph) -> str | None:
 
 
 def _onnx(subject: Subject) -> bytes:
-    from fusionviz.formats.onnx.kernels import scheduled_model  # ONNX takes a while to import.
-    from fusionviz.formats.onnx.writer import lowered
+    from fusionviz.importers.onnx.kernels import scheduled_model  # ONNX takes a while to import.
+    from fusionviz.importers.onnx.writer import lowered
 
     flow = subject.entry.flow
     graph = retyped(flow.graph, None)

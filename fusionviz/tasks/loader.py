@@ -6,9 +6,9 @@ from pathlib import Path
 
 from fusionviz.cost.dtypes import with_dtypes
 from fusionviz.cost.rules import cost_model
-from fusionviz.formats.document import Document, find_hardware
-from fusionviz.formats.model_file import Sizes
 from fusionviz.formats.priced_for import PricedFor
+from fusionviz.importers.document import Document, find_hardware
+from fusionviz.importers.model_file import Sizes
 from fusionviz.ir.errors import located
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Schedule

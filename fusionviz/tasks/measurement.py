@@ -60,6 +60,11 @@ def time_schedules(
     return Timings(results, speed_ups, priced_for, list(filter(None, notes)), backend, method, dtype)
 
 
+def measuring_warnings(hardware: Hardware) -> list[str]:
+    """Clauses that say what a user must know before measuring for this device."""
+    return list(filter(None, (compiler_warning(None), calibration_warning(hardware, chosen_backend(None)))))
+
+
 def compiler_warning(wanted: Backend | None) -> str:
     """Empty unless NumPy stands in for C without having been asked for."""
     return (

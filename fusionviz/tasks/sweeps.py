@@ -12,17 +12,17 @@ from fusionviz.analysis.sweeps import Sweep, front, spaced, sweep
 from fusionviz.cost.dtypes import retyped_like
 from fusionviz.cost.protocol import CostModel, Feature
 from fusionviz.cost.rules import cost_model, rules_of
-from fusionviz.formats.document import Document
-from fusionviz.formats.former_schedules import upgraded_project
 from fusionviz.formats.graph_file import graph_data, read_graph
-from fusionviz.formats.model_file import ModelFile, Sizes
 from fusionviz.generate import TEMPLATES, regenerated, true_recipe
+from fusionviz.importers.document import Document
+from fusionviz.importers.model_file import ModelFile, Sizes
 from fusionviz.ir.errors import FusionvizError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.progress import Progress
 from fusionviz.ir.quantities import DIMENSIONS, in_cycles
 from fusionviz.ir.schedule import Schedule
+from fusionviz.migrations.former_schedules import upgraded_project
 from fusionviz.project.project import Project
 from fusionviz.render.hardware.sweep_tables import (
     FIGURES,

@@ -39,7 +39,7 @@ _connections: dict[str, Connection] = {}
 
 
 def _import_onnx() -> None:
-    import_module("fusionviz.formats.onnx.importer")
+    import_module("fusionviz.importers.onnx.importer")
     import_module("onnx.reference.ops")
 
 

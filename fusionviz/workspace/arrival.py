@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from threading import Lock
 
-from fusionviz.formats.document import Document
+from fusionviz.importers.document import Document
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.project.project import Project
 from fusionviz.project.store import ProjectStore

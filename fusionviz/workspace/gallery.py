@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from fusionviz.analysis.comparison import speed_up
 from fusionviz.analysis.lesson_prices import LessonPrices
-from fusionviz.formats.document import Document
 from fusionviz.formats.hardware_file import hardware_data
 from fusionviz.formats.lesson_file import PLACEHOLDER
-from fusionviz.formats.model_config import read_config
-from fusionviz.formats.model_file import Sizes
 from fusionviz.formats.text import parse_json
 from fusionviz.generate import generate
+from fusionviz.importers.document import Document
+from fusionviz.importers.model_config import read_config
+from fusionviz.importers.model_file import Sizes
 from fusionviz.ir.errors import FusionvizError, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware

@@ -8,15 +8,15 @@ from pathlib import Path
 from fusionviz.cost.dtypes import retyped_like
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
-from fusionviz.formats.document import Document
-from fusionviz.formats.former_schedules import upgraded_project
 from fusionviz.formats.hardware_file import is_preset
-from fusionviz.formats.model_file import ModelFile
-from fusionviz.formats.unbound import SizesNeededError
 from fusionviz.generate import regenerated, true_recipe
+from fusionviz.importers.document import Document
+from fusionviz.importers.model_file import ModelFile
+from fusionviz.importers.unbound import SizesNeededError
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
+from fusionviz.migrations.former_schedules import upgraded_project
 from fusionviz.project.performance import merged
 from fusionviz.project.project import Project
 from fusionviz.project.store import content_hash

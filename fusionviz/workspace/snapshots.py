@@ -14,9 +14,9 @@ from typing import Any
 
 from fusionviz.cost.dtypes import retyped, retyped_like
 from fusionviz.formats.graph_file import graph_data, read_graph
-from fusionviz.formats.model_file import ModelFile, Sizes, with_model_file
 from fusionviz.formats.project_file import project_data, read_project
 from fusionviz.formats.schedule_file import schedule_data
+from fusionviz.importers.model_file import ModelFile, Sizes, with_model_file
 from fusionviz.ir.graph import Graph
 from fusionviz.project.project import Project
 from fusionviz.project.store import ProjectStore, StoreError, content_hash

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.edits import EdgeRoute, route_choices
 from fusionviz.edits.routes import RouteChoice
-from fusionviz.formats.document import Document
+from fusionviz.importers.document import Document
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.tasks.loader import Opening
@@ -70,7 +70,6 @@ class Choices:
     sweep_over: str = "fast-memory"
     runtime: str = ""
     timed: list[str] | None = None
-    times_numpy: bool = False
     template: str = ""
 
 

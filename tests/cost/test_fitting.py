@@ -6,7 +6,7 @@ import pytest
 
 import fusionviz
 from fusionviz.fitting.timings import read_timings
-from fusionviz.formats.document import named_hardware
+from fusionviz.importers.document import named_hardware
 from fusionviz.ir.presets import preset
 from tests.support.graphs import graph_of
 

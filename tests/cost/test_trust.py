@@ -88,16 +88,18 @@ def test_the_commands_say_how_far_to_trust_a_price(run, tmp_path):
     assert "are a tie" in run(*compare).out
 
 
-def test_a_fusers_own_launch_option_reaches_it_and_an_empty_mode_is_refused(monkeypatch):
+def test_launch_and_tf32_always_set_the_devices_modes_and_an_empty_mode_is_refused(monkeypatch):
     monkeypatch.setattr(registry, "registered", {})
     seen = []
 
-    def mine(graph, hardware, launch):
-        seen.append((launch, hardware.launch, hardware.tf32))
+    def mine(graph, hardware):
+        seen.append((hardware.launch, hardware.tf32))
         return one_op_per_kernel(graph)
 
-    fusionviz.register_fuser("mine", mine, options={"launch": "late"})
-    fusionviz.fuse(CHAIN, "mine", hardware=UNIT, launch="early", tf32=True)
-    assert seen == [("early", "graph", True)]
+    with pytest.raises(fusionviz.FusionvizError, match="option cannot be called 'launch'"):
+        fusionviz.register_fuser("mine", mine, options={"launch": "late"})
+    fusionviz.register_fuser("mine", mine)
+    fusionviz.fuse(CHAIN, "mine", hardware="h100", launch="stream", tf32=True)
+    assert seen == [("stream", True)]
     with pytest.raises(fusionviz.FusionvizError, match="unknown launch mode ''"):
         fusionviz.evaluate(CHAIN, launch="")

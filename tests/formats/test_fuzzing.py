@@ -11,7 +11,7 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError
-from fusionviz.formats.document import Document
+from fusionviz.importers.document import Document
 from fusionviz.tasks.loader import Opening
 from fusionviz.workspace.intake import take_document
 from fusionviz.workspace.library import LOCAL_OWNER

@@ -10,7 +10,7 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError
-from fusionviz.formats.aten.logs import logged_compilations
+from fusionviz.importers.aten.logs import logged_compilations
 
 LOG = Path(__file__).with_name("inductor-trace.log")
 TEXT = LOG.read_text("utf-8")

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 import fusionviz
 from fusionviz import FusionvizError
-from fusionviz.formats.onnx.skim import skim
+from fusionviz.importers.onnx.skim import skim
 from tests.support.models import GPT2_DIMS, LIGHT, MINILM_DIMS, RESNET, gpt2, minilm
 
 

@@ -6,8 +6,8 @@ import onnx
 import pytest
 
 import fusionviz
-from fusionviz.formats.onnx import runtime
 from fusionviz.generate import TEMPLATES, generate
+from fusionviz.importers.onnx import runtime
 from tests.support.graphs import NODE_LIST, WORKED, worked
 from tests.support.models import MINILM_DIMS, RESNET, minilm
 from tests.support.onnx_export import assert_same_in_onnx_runtime, exported, outputs_of

@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import fusionviz
 from fusionviz import FusionvizError
-from fusionviz.formats.onnx.runtime import optimized
+from fusionviz.importers.onnx.runtime import optimized
 from tests.support.models import MINILM_DIMS, RESNET, kokoro, minilm
 
 

@@ -8,9 +8,9 @@ from onnxruntime.capi._pybind_state import get_all_operator_schema
 
 import fusionviz
 from fusionviz import FusionvizError
-from fusionviz.formats.onnx.decompositions import DECOMPOSITIONS
-from fusionviz.formats.onnx.handled import HANDLED, RUNTIME_HANDLED
-from fusionviz.formats.onnx.runtime_ops import RUNTIME_DECOMPOSITIONS
+from fusionviz.importers.onnx.decompositions import DECOMPOSITIONS
+from fusionviz.importers.onnx.handled import HANDLED, RUNTIME_HANDLED
+from fusionviz.importers.onnx.runtime_ops import RUNTIME_DECOMPOSITIONS
 from fusionviz.ops import OPS
 from tests.support.onnx_text import assert_agrees_with_onnx_runtime, load_text
 

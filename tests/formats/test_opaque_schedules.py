@@ -8,9 +8,9 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError, Kernel
-from fusionviz.formats.document import Document
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.generate import generate
+from fusionviz.importers.document import Document
 from fusionviz.tasks.sweeps import run_sweep
 from tests.support.graphs import UNIT
 

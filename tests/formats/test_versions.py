@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 from referencing import Registry, Resource
 
 import fusionviz
-from fusionviz.formats.document import Document
+from fusionviz.importers.document import Document
 from fusionviz.workspace.links import read_link
 from tests.support.graphs import ROOT
 from tests.support.schemas import FOLDER, schemas

@@ -11,7 +11,7 @@ import fusionviz
 from fusionviz import Kernel, Schedule
 from fusionviz.cost.dtypes import retyped
 from fusionviz.execute.reference import evaluate
-from fusionviz.formats.onnx.nodes import dtype_of
+from fusionviz.importers.onnx.nodes import dtype_of
 from fusionviz.ir.source import Sample
 from fusionviz.ir.tensor import DTYPE_BITS
 from fusionviz.ops.number_formats import FLOAT_FORMATS

@@ -174,13 +174,12 @@ def test_a_result_goes_away_when_the_schedule_changes(visitor, view, command, op
 
 
 @needs_compiler
-def test_measuring_times_c_unless_numpy_is_chosen(visitor):
+def test_measuring_times_c(visitor):
     visitor.do("view", name="export", timed=[]).do("measure").finish_jobs()
     assert "Timed on one thread with C compiled by" in visitor.text("sheet")
-    visitor.do("choose", times_numpy=True).do("measure").finish_jobs()
-    assert "Timed on one thread with NumPy" in visitor.text("sheet")
 
 
+@needs_compiler
 def test_measuring_under_another_data_type_says_what_ran(visitor):
     visitor.do("dtype", name="int8").do("view", name="export", timed=["spill"]).do("measure").finish_jobs()
     assert "ran in float32" in visitor.text("sheet")

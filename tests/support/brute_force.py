@@ -6,6 +6,7 @@ from math import inf
 
 from fusionviz import FusionvizError, Kernel, Schedule
 from fusionviz.cost.rules import cost_model
+from fusionviz.ir.graph import CONTEST_RULES
 
 
 def subsets(items):
@@ -35,11 +36,11 @@ def is_outside_the_space(graph, schedule):
     kernels, made = schedule.kernels, set()
     for index, kernel in enumerate(kernels):
         inner = {source for name in kernel.ops for source in graph.op[name].inputs}
-        if graph.is_contest and inner.intersection(kernel.retain):
+        if graph.rules == CONTEST_RULES and inner.intersection(kernel.retain):
             return True
         read_later = set().union(*(reads(graph, later.ops) for later in kernels[index + 1 :]))
         for name in set(kernel.ops) - inner:
-            is_stored = name not in made or graph.is_contest
+            is_stored = name not in made or graph.rules == CONTEST_RULES
             if not (name in kernel.retain or (is_stored and name in read_later | graph.output_set)):
                 return True
         made.update(kernel.ops)

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 import fusionviz
 from fusionviz.execute import verification
-from fusionviz.formats.document import Document
+from fusionviz.importers.document import Document
 from fusionviz.ir.source import Sample
 
 PASSES, OPAQUE, REFUSED = "passes", "passes with an opaque op", "is refused with a reason"

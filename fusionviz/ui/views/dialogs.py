@@ -6,8 +6,8 @@ from typing import Any
 
 import htpy as h
 
-from fusionviz.formats.model_file import named_dims, pinned_shapes
 from fusionviz.generate import TEMPLATES
+from fusionviz.importers.model_file import named_dims, pinned_shapes
 from fusionviz.ir.settings import Setting
 from fusionviz.ui.elements import button, form, hint, labelled_select, send, submit, text_input
 from fusionviz.ui.views.fuser import FLAGS

@@ -4,20 +4,19 @@ import htpy as h
 
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
-from fusionviz.execute.backends import Backend, chosen_backend
 from fusionviz.execute.verification import Verification
-from fusionviz.formats.model_file import ModelFile
 from fusionviz.formats.priced_for import PricedFor
+from fusionviz.importers.model_file import ModelFile
 from fusionviz.ir.graph import Graph
 from fusionviz.project.performance import devices
 from fusionviz.render.export import checks
 from fusionviz.render.units import sentence
 from fusionviz.tasks.exports import export_obstacle
-from fusionviz.tasks.measurement import Timings, calibration_warning, compiler_warning
+from fusionviz.tasks.measurement import Timings, measuring_warnings
 from fusionviz.ui.elements import button, download, hint, plot, send, table, toggle
 from fusionviz.ui.views.gpu_timings import gpu_card
 from fusionviz.ui.views.jobs import job_outcome
-from fusionviz.workspace.commands.checks import timed_names, wanted_backend
+from fusionviz.workspace.commands.checks import timed_names
 from fusionviz.workspace.links import link_text
 from fusionviz.workspace.open_project import Run
 from fusionviz.workspace.tab import Tab
@@ -134,23 +133,17 @@ def _measure_card(tab: Tab) -> h.Element:
         for name in tab.state.entries
         if name != "unfused"
     ]
-    backend = chosen_backend(wanted := wanted_backend(tab))
-    backends = (
-        toggle(each.label, send("choose", times_numpy=each is Backend.NUMPY), each is backend)
-        for each in Backend
-    )
-    warnings = compiler_warning(wanted), calibration_warning(project.hardware, backend)
-    how = "as compiled C" if backend is Backend.C else "with NumPy"
     return h.section(".fv-card")[
         h.h2["How long does it really take?"],
-        hint(f"Measure times schedules on this machine, {how} on one thread, beside one op per kernel."),
+        hint(
+            "Measure times schedules on this machine, as compiled C on one thread, beside one op per kernel."
+        ),
         h.div(".fv-line.fv-wraps")[h.span(".fv-faint")["Schedules"], choices],
-        h.div(".fv-line")[h.span(".fv-faint")["Run as"], backends],
         h.div(".fv-line")[
             button("Measure", send("measure"), "fv-primary"),
             button("Calibrate", send("calibrate"), title="Measure this machine, and take it as the device"),
         ],
-        [hint(sentence(each)) for each in warnings if each],
+        [hint(sentence(each)) for each in measuring_warnings(project.hardware)],
         job_outcome(tab, "calibrate", lambda run: True, lambda run, result: None),
         job_outcome(tab, "measure", lambda run: run.has_same_schedules(tab.state), _timings),
         _database(tab),

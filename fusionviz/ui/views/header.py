@@ -2,7 +2,7 @@
 
 import htpy as h
 
-from fusionviz.formats.model_file import named_dims, pinned_shapes
+from fusionviz.importers.model_file import named_dims, pinned_shapes
 from fusionviz.render.units import time_text
 from fusionviz.ui.elements import button, download, menu, menu_item, send
 from fusionviz.ui.views.device_menu import device_menu

@@ -7,7 +7,7 @@ import htpy as h
 
 from fusionviz.analysis.modules import scope_name
 from fusionviz.analysis.training import is_training_step
-from fusionviz.formats.model_file import named_dims
+from fusionviz.importers.model_file import named_dims
 from fusionviz.render import palette
 from fusionviz.render.explore.totals import Total, kept_total, schedule_totals
 from fusionviz.render.graph.folding import scope_key

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import htpy as h
 
-from fusionviz.formats.document import TORCH_RECIPE
+from fusionviz.importers.document import TORCH_RECIPE
 from fusionviz.project.store import ProjectRow, StoreError
 from fusionviz.render.units import bytes_text, count_text
 from fusionviz.ui.elements import button, form, hint, send, submit, text_input

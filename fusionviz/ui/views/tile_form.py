@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import htpy as h
 
 from fusionviz.cost.candidates import SQUARE_TILES
+from fusionviz.cost.protocol import Feature
 from fusionviz.cost.results import KernelCost
 from fusionviz.ir.definition import Family
 from fusionviz.ir.schedule import ORDERS
@@ -79,7 +80,7 @@ def _reducing_ops(tab: Tab, priced: KernelCost) -> list[str]:
     ops = [
         tab.graph.op[name] for name, use in priced.tensors.items() if name in priced.ops and not use.online
     ]
-    if tab.graph.is_contest or any(op.declared for op in ops):
+    if not tab.workspace.model.supports(Feature.EXECUTION) or any(op.declared for op in ops):
         return []
     return [op.name for op in ops if op.access.contracts or op.family is Family.REDUCTION]
 

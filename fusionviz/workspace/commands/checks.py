@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from fusionviz.execute.backends import Backend
 from fusionviz.execute.calibration import calibrate
 from fusionviz.execute.verification import verify
 from fusionviz.formats.performance_file import with_speed_ups
@@ -39,18 +38,14 @@ def timed_names(tab: Tab) -> list[str]:
     return [*own, "greedy", "patterns"] if tab.choices.timed is None else tab.choices.timed
 
 
-def wanted_backend(tab: Tab) -> Backend | None:
-    return Backend.NUMPY if tab.choices.times_numpy else None
-
-
 @command("measure")
 def start_measurement(tab: Tab) -> None:
-    state, workspace, names, backend = tab.state, tab.workspace, timed_names(tab), wanted_backend(tab)
+    state, workspace, names = tab.state, tab.workspace, timed_names(tab)
 
     def measure(job: Job[Timings]) -> Timings:
         state.wait_for_fusers(job.checkpoint)  # While they run they would spoil the times.
         chosen = {name: entry for name, entry in state.entries.items() if name in names}
-        return time_schedules(state.project, chosen, job.report, wanted=backend)
+        return time_schedules(state.project, chosen, job.report)
 
     start_job(
         tab,
@@ -64,11 +59,11 @@ def start_measurement(tab: Tab) -> None:
 
 @command("calibrate")
 def start_calibration(tab: Tab) -> None:
-    state, opened, backend = tab.state, tab.project, wanted_backend(tab)
+    state, opened = tab.state, tab.project
 
     def measure(job: Job[Hardware]) -> Hardware:
         state.wait_for_fusers(job.checkpoint)
-        return calibrate(job.report, backend)
+        return calibrate(job.report)
 
     def take(hardware: Hardware) -> Notice:
         return opened.switch_device(hardware) or Notice(f"The device is now this machine, “{hardware.name}”.")

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from fusionviz.formats.document import Document
 from fusionviz.generate import TEMPLATES, generate, template_dims
+from fusionviz.importers.document import Document
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.project.project import Project
 from fusionviz.tasks.loader import Opening, parse_shape

@@ -1,0 +1,1 @@
+"""Readers of models that other programs wrote. `document` recognises any file by its content."""
