@@ -29,6 +29,7 @@ def test_evaluate_prints_the_documented_keys(run):
     result = run("evaluate", MATMUL, FITS, "--json")
     (kernel,) = json.loads(MATMUL.with_name("tile-128.expected.json").read_text())["kernels"]
     kernel |= {"ops": ["h", "s", "y"], "tile": [128, 128], "depth": 128}
+    kernel["time_parts"] = {"launch": 2000, "bandwidth": 246_144}
     assert (result.status, result.json) == (
         0,
         {"latency": 248144, "seconds": None, "feasible": True, "kernels": [kernel]},

@@ -1,12 +1,7 @@
-"""What bounds a priced kernel, and what would help."""
+"""Says in a sentence what bounds a priced kernel, or why it does not fit, and what would help."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from enum import StrEnum
-from typing import NamedTuple
-
-from fusionviz.cost.demand import LoopDemand
 from fusionviz.cost.results import KernelCost
+from fusionviz.cost.time_parts import TimePart, on_all_cores, unused_share
 from fusionviz.cost.timing import LoopTiming
 from fusionviz.ir.hardware import Hardware
 
@@ -14,61 +9,21 @@ _NOTICEABLE = 0.1
 """Waste below this share of a kernel's bytes or flops is not worth any advice."""
 
 
-class Limit(StrEnum):
-    BANDWIDTH = "bandwidth"
-    MATRIX_RATE = "matrix rate"
-    VECTOR_RATE = "vector rate"
-    TOO_FEW_TILES = "too few tiles"
-    STRIDED_ACCESS = "strided access"
-    LAUNCH = "launch"
+def advice(kernel: KernelCost, hardware: Hardware) -> str | None:
+    """None for a kernel that takes no time. One that does not fit is told only how to fit."""
+    if not kernel.fits:
+        return _how_to_fit(kernel)
+    return _ADVICE[kernel.time.bound](kernel, hardware) if kernel.time.bound else None
 
 
-class Bottleneck(NamedTuple):
-    limit: Limit
-    sentence: str
-    """Names the limit, and says what would help."""
-
-
-def bottleneck(kernel: KernelCost, hardware: Hardware) -> Bottleneck | None:
-    """The limit that accounts for most of the kernel's time. None for a kernel that takes no time."""
-    if not kernel.latency:
-        return None
-    times = _times(kernel, hardware)
-    limit = max(times, key=times.__getitem__)
-    return Bottleneck(limit, _ADVICE[limit](kernel, hardware))
-
-
-def _times(kernel: KernelCost, hardware: Hardware) -> dict[Limit, float]:
-    """Divides the latency. Idle cores and unused bytes get the time that would be saved without them."""
-    times = dict.fromkeys(Limit, 0.0) | {Limit.LAUNCH: kernel.launch_time}
-    if not kernel.demands:  # The contest's rules know only compute time and memory time.
-        limit = Limit.MATRIX_RATE if kernel.compute_time > kernel.memory_time else Limit.BANDWIDTH
-        times[limit] = kernel.latency - kernel.launch_time
-    for demand in kernel.demands:
-        spread = _on_all_cores(demand)
-        real, busy, ideal = (LoopTiming(each, hardware) for each in (demand, spread, _contiguous(spread)))
-        times[Limit.LAUNCH] += ideal.start
-        times[Limit.TOO_FEW_TILES] += real.total - busy.total
-        times[Limit.STRIDED_ACCESS] += busy.total - ideal.total
-        if max(ideal.memory, ideal.waiting) >= ideal.compute:
-            limit = Limit.BANDWIDTH
-        else:
-            limit = Limit.MATRIX_RATE if ideal.matrix > ideal.vector else Limit.VECTOR_RATE
-        times[limit] += ideal.total - ideal.start
-    return times
-
-
-def _on_all_cores(demand: LoopDemand) -> LoopDemand:
-    return replace(demand, occupancy=1, loads=max(demand.loads * demand.occupancy, 1))
-
-
-def _contiguous(demand: LoopDemand) -> LoopDemand:
-    used = 1 - _unused_share([demand])
-    return replace(demand, slow_bytes=demand.slow_bytes * used, core_bytes=demand.core_bytes * used)
-
-
-def _unused_share(demands: Sequence[LoopDemand]) -> float:
-    return float(sum(each.unused_bytes for each in demands) / (sum(each.core_bytes for each in demands) or 1))
+def _how_to_fit(kernel: KernelCost) -> str:
+    places = dict(kernel.overflows)
+    remedies = {
+        "a smaller tile": "registers" in places or "fast memory" in places,
+        "a smaller depth": "fast memory" in places,
+        "retaining less": "cache" in places or ("fast memory" in places and kernel.retained_fast_bytes),
+    }
+    return f"To fit, it needs {' or '.join(remedy for remedy, helps in remedies.items() if helps)}."
 
 
 def _bandwidth(kernel: KernelCost, hardware: Hardware) -> str:
@@ -81,7 +36,7 @@ def _bandwidth(kernel: KernelCost, hardware: Hardware) -> str:
     if kernel.reread_bytes > _NOTICEABLE * kernel.bytes_moved:
         share = kernel.reread_bytes / kernel.bytes_moved
         return f"Bound by bandwidth, and {share:.0%} of its traffic is read again: a larger tile would help."
-    if 0 < kernel.memory_time <= kernel.cache_time:
+    if kernel.waits_on_cache:
         return "Bound by the cache's bandwidth: a larger tile, or fusing it with a neighbour, would help."
     return "Bound by bandwidth: fusing it with a neighbour, or a narrower data type, would move fewer bytes."
 
@@ -89,7 +44,7 @@ def _bandwidth(kernel: KernelCost, hardware: Hardware) -> str:
 def _matrix_rate(kernel: KernelCost, hardware: Hardware) -> str:
     if recomputing := _recomputing(kernel):
         return f"Bound by the matrix rate, {recomputing}"
-    loops = [LoopTiming(_on_all_cores(demand), hardware) for demand in kernel.demands]
+    loops = [LoopTiming(on_all_cores(demand), hardware) for demand in kernel.demands]
     at_full_rate = sum(demand.matrix_time for demand in kernel.demands) / hardware.compute_efficiency
     if at_full_rate < (1 - 2 * _NOTICEABLE) * sum(loop.matrix for loop in loops):
         return (
@@ -103,6 +58,10 @@ def _vector_rate(kernel: KernelCost, hardware: Hardware) -> str:
     if recomputing := _recomputing(kernel):
         return f"Bound by the vector rate, {recomputing}"
     return "Bound by the vector rate: it would take fewer or cheaper ops on each element to speed it up."
+
+
+def _compute(kernel: KernelCost, hardware: Hardware) -> str:
+    return f"Bound by compute, {_recomputing(kernel) or 'so moving fewer bytes would gain little.'}"
 
 
 def _recomputing(kernel: KernelCost) -> str:
@@ -124,23 +83,26 @@ def _too_few_tiles(kernel: KernelCost, hardware: Hardware) -> str:
 
 def _strided_access(kernel: KernelCost, hardware: Hardware) -> str:
     return (
-        f"Bound by strided access, since {_unused_share(kernel.demands):.0%} of the bytes that move only "
+        f"Bound by strided access, since {unused_share(kernel.demands):.0%} of the bytes that move only "
         "fill up sectors: a tile that is longer along the last axis would help."
     )
 
 
 def _launch(kernel: KernelCost, hardware: Hardware) -> str:
     replay = "" if hardware.launch == "graph" else ", or replaying it from a graph,"
+    wait = " and start-up wait" if TimePart.START in kernel.time_parts else ""
     return (
-        f"Bound by its launch, since it has so little to do: fusing it with a neighbour{replay} would help."
+        f"Bound by its launch{wait}, since it has so little to do: "
+        f"fusing it with a neighbour{replay} would help."
     )
 
 
 _ADVICE = {
-    Limit.BANDWIDTH: _bandwidth,
-    Limit.MATRIX_RATE: _matrix_rate,
-    Limit.VECTOR_RATE: _vector_rate,
-    Limit.TOO_FEW_TILES: _too_few_tiles,
-    Limit.STRIDED_ACCESS: _strided_access,
-    Limit.LAUNCH: _launch,
+    TimePart.BANDWIDTH: _bandwidth,
+    TimePart.MATRIX_RATE: _matrix_rate,
+    TimePart.VECTOR_RATE: _vector_rate,
+    TimePart.COMPUTE: _compute,
+    TimePart.TOO_FEW_TILES: _too_few_tiles,
+    TimePart.STRIDED_ACCESS: _strided_access,
+    TimePart.LAUNCH: _launch,
 }

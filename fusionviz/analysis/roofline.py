@@ -32,7 +32,6 @@ class RooflineMark:
     memory: str
     """Whose traffic the intensities count: the cache's or slow memory's, whichever takes longer."""
     bound: str
-    """The same as `memory`, or else "compute" or "launch"."""
     compute_ceiling: float
     """The speed of its arithmetic alone. Idle cores, padding and recomputation put it below the roof."""
 
@@ -43,13 +42,13 @@ def place_kernels(cost: ScheduleCost, unfused: ScheduleCost) -> list[RooflineMar
     places: dict[RooflineMark, list[int]] = {}
     for index, kernel in enumerate(cost.kernels):
         if kernel.flops and kernel.latency:
-            memory = CACHE if 0 < kernel.memory_time <= kernel.cache_time else SLOW_MEMORY
+            memory = CACHE if kernel.waits_on_cache else SLOW_MEMORY
             mark = RooflineMark(
                 kernels=(),
                 point=_point(kernel.flops, [kernel], memory),
                 unfused=_point(kernel.flops, [alone[name] for name in kernel.ops], memory),
                 memory=memory,
-                bound=memory if kernel.bound == "memory" else kernel.bound,
+                bound=kernel.bound,
                 compute_ceiling=kernel.flops / kernel.compute_time if kernel.compute_time else inf,
             )
             places.setdefault(mark, []).append(index)

@@ -3,14 +3,10 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from fusionviz.cost.dtypes import retyped_like
-from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.cost.rules import cost_model
 from fusionviz.generate import regenerated, template_dims, true_recipe
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Kernel, Schedule
 
 
 class Phase(StrEnum):
@@ -69,16 +65,8 @@ class ModelMemory(NamedTuple):
         return None if self.capacity is None else self.weight_bytes + self.cache_bytes <= self.capacity
 
 
-def other_phase_model(graph: Graph, hardware: Hardware) -> CostModel | None:
+def other_phase_graph(graph: Graph) -> Graph | None:
     """The same language model in its other phase. None if the graph is not one, or has been edited."""
     if (step := StepSizes.of(graph)) is None or (recipe := true_recipe(graph)) is None:
         return None
-    return cost_model(retyped_like(regenerated(recipe, **step.other_phase()._asdict()), graph), hardware)
-
-
-def with_same_kernels(model: CostModel, schedule: Schedule) -> PricedPhase:
-    """Price the schedule's groups of ops. Its tiles and retentions suit other sizes, and are left out."""
-    step = StepSizes.of(model.graph)
-    assert step is not None
-    kernels = [Kernel(kernel.ops, copy=kernel.copy) for kernel in schedule.kernels]
-    return PricedPhase(step, model.price(Schedule(tuple(kernels))))
+    return regenerated(recipe, **step.other_phase()._asdict())

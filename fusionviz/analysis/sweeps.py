@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fusionviz.analysis.comparison import price_entry, run_fuser
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.rules import cost_model
+from fusionviz.edits import at_other_sizes
 from fusionviz.fusers.fuser import Context
 from fusionviz.ir.progress import Progress
 from fusionviz.ir.schedule import Schedule
@@ -61,11 +62,13 @@ def sweep(
     schedules: Mapping[str, Schedule],
     progress: Progress,
     rounded: Callable[[float], float],
+    *,
+    resizes: bool = False,
 ) -> Sweep:
     """Price each schedule at each value.
 
     Only automatic tiles are chosen anew, and equal schedules share one curve. `rounded` returns the nearest
-    value that the parameter can take.
+    value that the parameter can take. If the sweep `resizes` the graph, tuned tiles are chosen anew too.
     """
     names: dict[Schedule, list[str]] = {}
     for name, schedule in schedules.items():
@@ -79,7 +82,7 @@ def sweep(
     def point(name: str, value: float) -> SweepPoint:
         model = recent_model_at(value)
         with model.watched(lambda: progress(done)):
-            cost = model.price(curves[name])
+            cost = model.price(at_other_sizes(model, curves[name]) if resizes else curves[name])
         return SweepPoint(name, value, cost.latency, cost.feasible)
 
     def points_at(values: Sequence[float], start: float, share: float) -> list[SweepPoint]:

@@ -33,9 +33,9 @@ def memory_timeline(flow: Dataflow, cost: ScheduleCost) -> list[Moment]:
     ):
         staying = [name for name in arrived if name in kernel.resident]
         arrived = {name: flow.graph.tensor[name].nbytes for name in (*staying, *kernel.resident)}
-        moments.append(
-            Moment(index, start, kernel.latency, arrived, kernel.buffer_bytes, slow, kernel.peak_fast_bytes)
-        )
+        peak = kernel.peak_fast_bytes
+        buffers = peak - kernel.retained_fast_bytes
+        moments.append(Moment(index, start, kernel.latency, arrived, buffers, slow, peak))
     return moments
 
 

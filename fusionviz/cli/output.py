@@ -13,7 +13,7 @@ from fusionviz.analysis.accuracy import (
     tied_for_fastest,
     was_measured,
 )
-from fusionviz.analysis.bottleneck import bottleneck
+from fusionviz.analysis.bottleneck import advice
 from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.analysis.serving import ModelMemory, PricedPhase, StepSizes
 from fusionviz.cost.results import KernelCost, ScheduleCost
@@ -95,8 +95,8 @@ def cost_data(entry: Entry) -> dict[str, Any]:
     if hardware.clock_hz is None:
         return data
     for kernel, row in zip(entry.cost.kernels, data["kernels"], strict=True):
-        limit, advice = bottleneck(kernel, hardware) or (None, None)
-        row |= {"bottleneck": limit, "advice": advice} | _error_data(kernel_error(graph, kernel, hardware))
+        row |= {"bottleneck": kernel.time.bound, "advice": advice(kernel, hardware)}
+        row |= _error_data(kernel_error(graph, kernel, hardware))
     return data | _error_data(expected_error(graph, entry.cost)) | _device_data(hardware)
 
 
@@ -125,8 +125,8 @@ def print_cost(entry: Entry, lists_all: bool) -> None:
             print(f"{figure.label}: {figure.value} ({figure.detail}).")
     slowest = sorted(groups, key=lambda group: -cost.kernels[group[0]].latency * len(group))
     for group in sorted(slowest[:_MOST_EXPLAINED]):
-        if found := bottleneck(cost.kernels[group[0]], hardware):
-            print(f"{_group_label(group)}: {found.sentence}")
+        if sentence := advice(cost.kernels[group[0]], hardware):
+            print(f"{_group_label(group)}: {sentence}")
     for group in groups:
         if unfit := [index for index in group if not cost.kernels[index].fits]:
             print(f"{_group_label(unfit)} does not fit: {excess_text(cost.kernels[unfit[0]])}.")
@@ -155,7 +155,7 @@ def _print_kernels(cost: ScheduleCost, groups: Iterable[Sequence[int]]) -> None:
             time_text(kernel.latency, cost.hardware).removesuffix(" cycles"),
             kernel.bound,
             bytes_text(kernel.bytes_moved),
-            bytes_text(kernel.needed_fast_bytes) + ("" if kernel.fits else " !"),
+            bytes_text(kernel.peak_fast_bytes) + ("" if kernel.fits else " !"),
         )
         for group in groups
         for kernel in [cost.kernels[group[0]]]

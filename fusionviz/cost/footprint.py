@@ -1,9 +1,12 @@
 """The room that a tile takes on a GPU's core, and how many tiles the core then holds at once."""
 
+from collections import Counter
+from collections.abc import Iterator
+from math import ceil
 from typing import NamedTuple
 
 from fusionviz.cost import sums
-from fusionviz.cost.traffic import Allocation, LoopTraffic
+from fusionviz.cost.traffic import Allocation, LoopTraffic, Traffic
 from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
 from fusionviz.tiling.batch import Num, maximum, minimum
@@ -24,24 +27,66 @@ class Footprint(NamedTuple):
     """Into one buffer, by one tile."""
 
 
+class Room(NamedTuple):
+    """What one buffer takes on a core."""
+
+    tensor: int
+    nbytes: Num
+    """With a copy for each pipeline stage. Zero for a buffer that needs no room."""
+    loads: Num
+    """Into it, by one tile."""
+    in_registers: Num
+    """Its elements, if it is a block in registers. Accumulators are counted apart."""
+
+
+def rooms(loop: LoopTraffic, body: KernelBody, stages: int) -> Iterator[Room]:
+    for allocation in loop.allocations:
+        index, nbytes, loads = allocation.tensor, allocation.nbytes, 1
+        if index >= len(body.ops):
+            loads = _loads_a_tile(allocation, loop)
+            nbytes = nbytes * minimum(loads, stages)
+        elif _needs_no_room(body, index):
+            nbytes = 0
+        is_block = not (
+            index in body.exchanged or (index < len(body.ops) and body.ops[index].access.contracts)
+        )
+        yield Room(index, nbytes, loads, sums.largest(allocation.buffer.region) if is_block else 0)
+
+
 def footprint(loop: LoopTraffic, body: KernelBody, stages: int) -> Footprint:
     total: Num = 0
     shared: Num = 0
     largest: Num = 0
     most_loads: Num = 1
-    for allocation in loop.allocations:
-        index, nbytes = allocation.tensor, allocation.nbytes
-        if index >= len(body.ops):
-            loads = _loads_a_tile(allocation, loop)
-            nbytes, most_loads = nbytes * minimum(loads, stages), maximum(most_loads, loads)
-        elif _needs_no_room(body, index):
-            nbytes = 0
+    for index, nbytes, loads, in_registers in rooms(loop, body, stages):
         total = total + nbytes
+        if index >= len(body.ops):
+            most_loads = maximum(most_loads, loads)
         if index in body.exchanged:
             shared = shared + nbytes
-        elif not (index < len(body.ops) and body.ops[index].access.contracts):
-            largest = maximum(largest, sums.largest(allocation.buffer.region))
+        else:
+            largest = maximum(largest, in_registers)
     return Footprint(total, shared, largest, most_loads)
+
+
+def fullest_use(traffic: Traffic, hardware: Hardware) -> tuple[Counter[int] | None, Counter[int]]:
+    """By tensor, for one tile size: the bytes in a core's fast memory, and the elements in its registers.
+
+    The first is None unless the device is a GPU, where each loop has the core to itself and the fullest one
+    counts. The registers must hold all the accumulators together, and each other block alone.
+    """
+    registers = Counter({index: each.accumulators for index, each in enumerate(traffic.tensors)})
+    if not hardware.runs_thread_blocks:
+        return None, registers
+    fullest = Counter[int]()
+    for loop in traffic.loops:
+        staged = Counter[int]()
+        for room in rooms(loop, traffic.body, hardware.pipeline_stages):
+            staged[room.tensor] += ceil(room.nbytes)
+            if room.in_registers > registers.total():
+                registers = Counter({room.tensor: room.in_registers})
+        fullest = max(fullest, staged, key=Counter.total)
+    return fullest, registers
 
 
 def resident_tiles(buffer_bytes: Num, accumulators: Num, hardware: Hardware) -> Num:

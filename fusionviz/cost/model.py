@@ -5,9 +5,11 @@ from functools import cached_property, lru_cache
 from math import ceil
 
 from fusionviz.cost.floors import BodyFloor, Floors
+from fusionviz.cost.footprint import fullest_use
 from fusionviz.cost.protocol import CostModel, Floor, KernelFloor
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.cost.tiles import TileChooser, likely_tiles
+from fusionviz.cost.time_parts import TimeAccount
 from fusionviz.cost.timing import KernelTiming
 from fusionviz.cost.traffic import Traffic
 from fusionviz.cost.warm_cache import WarmCache
@@ -22,7 +24,7 @@ from fusionviz.tiling.kernel import KernelBody, PlacedKernel, Roles, TileSizes, 
 from fusionviz.tiling.regions import LoopContext
 from fusionviz.tiling.updates import surely_in_place
 
-_REGISTER_BYTES = 4
+REGISTER_BYTES = 4
 
 
 class TileModel(CostModel):
@@ -150,6 +152,7 @@ class TileModel(CostModel):
             sizes = given._replace(tile=kernel.full_tile(tile), depth=depth)
         traffic = Traffic(kernel, self.hardware, LoopContext(), sizes, cache_room)
         timing, body, depths = KernelTiming(traffic, self.hardware), kernel.body, dict(sizes.depths)
+        staged, registers = fullest_use(traffic, self.hardware)
         uses = tuple(
             TensorUse(
                 nbytes=tensor.nbytes,
@@ -166,29 +169,35 @@ class TileModel(CostModel):
                 written_bytes=counted.stored_bytes,
                 partial_bytes=counted.partial_bytes,
                 has_two_passes=counted.has_two_passes,
+                staged_bytes=None if staged is None else staged[index],
+                register_bytes=REGISTER_BYTES * int(registers[index]),
             )
             for index, (tensor, counted) in enumerate(zip(body.tensors, traffic.tensors, strict=True))
         )
         loaded = sum(use.loaded_bytes for use in uses)
         # Waiting for the host is added last, so that it does not make all tiles look equally good.
         waiting = max(self.hardware.host_time - float(timing.latency), 0)
+        time = TimeAccount(
+            latency=float(timing.latency) + waiting,
+            launch_time=float(timing.launch_time) + waiting,
+            compute_time=float(timing.compute_time),
+            memory_time=float(timing.memory_time),
+            demands=tuple(timing.demands),
+            hardware=self.hardware,
+        )
         return KernelCost(
             tile=tuple(sizes.tile),
             depth=sizes.depth,
             split=traffic.split,
             extents=kernel.extents,
             _uses=uses,
-            latency=float(timing.latency) + waiting,
-            launch_time=float(timing.launch_time) + waiting,
-            compute_time=float(timing.compute_time),
-            memory_time=float(timing.memory_time),
+            latency=time.latency,
+            time=time,
             cache_time=timing.cache_time,
             bytes_loaded=loaded,
             bytes_stored=traffic.bytes_moved - loaded,
-            peak_fast_bytes=traffic.buffer_bytes,
-            staged_bytes=ceil(timing.needed_bytes) if self.hardware.runs_thread_blocks else None,
-            demands=tuple(timing.demands),
+            peak_fast_bytes=sum(use.fast_bytes for use in uses),
             tiles=traffic.tiles,
-            overflows=(("registers", _REGISTER_BYTES * ceil(timing.spilled_elements)),),
+            overflows=(("registers", REGISTER_BYTES * ceil(timing.spilled_elements)),),
             steps=traffic.steps,
         )

@@ -203,9 +203,7 @@ class CostModel(ABC):
         hardware, cache = self.hardware, self.hardware.cache_capacity or 0
         peak = cost.peak_fast_bytes + hardware.core_share(held)
         cached = held if cache else 0
-        staged = None if cost.staged_bytes is None else cost.staged_bytes + hardware.core_share(held)
-        needed = peak if staged is None else staged
-        over = ("fast memory", needed - hardware.core_capacity), ("cache", cached - cache)
+        over = ("fast memory", peak - hardware.core_capacity), ("cache", cached - cache)
         overflows = tuple([(place, size) for place, size in (*over, *cost.overflows) if size > 0])
         return KernelCost(  # `dataclasses.replace` would slow the pricing of a repeated layer by a tenth.
             tile=cost.tile,
@@ -216,15 +214,11 @@ class CostModel(ABC):
             tiles=cost.tiles,
             steps=cost.steps,
             latency=cost.latency,
-            launch_time=cost.launch_time,
-            compute_time=cost.compute_time,
-            memory_time=cost.memory_time,
+            time=cost.time,
             cache_time=cost.cache_time,
             bytes_loaded=cost.bytes_loaded,
             bytes_stored=cost.bytes_stored,
             _uses=cost._uses,
-            demands=cost.demands,
-            staged_bytes=staged,
             ops=ops,
             _names=names,
             resident=placement.resident,

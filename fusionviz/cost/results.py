@@ -1,11 +1,12 @@
 """What a cost model returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import ceil
 from typing import Any, NamedTuple
 
 from fusionviz.cost.demand import LoopDemand
+from fusionviz.cost.time_parts import TimeAccount, TimePart
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Depths, Kernel, Order, TileChoice
 from fusionviz.ir.tensor import Shape
@@ -16,6 +17,7 @@ class TensorUse(NamedTuple):
 
     nbytes: int
     buffer_bytes: int = 0
+    """One copy of each of its buffers, which is what a run of the loop nest holds."""
     loaded_bytes: int = 0
     stored: bool = False
     resident: bool = False
@@ -37,6 +39,15 @@ class TensorUse(NamedTuple):
     """The partial results of a split, which are stored and then loaded."""
     has_two_passes: bool = False
     """Whether it is a softmax or a norm that reads its rows once for their statistics, and then again."""
+    staged_bytes: int | None = None
+    """On a GPU, the room that its buffers take in the kernel's fullest loop, with their pipeline copies."""
+    register_bytes: int = 0
+    """Its part of the registers, where those limit a tile."""
+
+    @property
+    def fast_bytes(self) -> int:
+        """Its part of the kernel's peak in fast memory, unless it is retained there."""
+        return self.buffer_bytes if self.staged_bytes is None else self.staged_bytes
 
     @property
     def stored_bytes(self) -> int:
@@ -51,13 +62,11 @@ class KernelCost:
     tile: Shape = ()
     depth: int | None = None
     latency: float = 0.0
-    launch_time: float = 0.0
-    compute_time: float = 0.0
-    memory_time: float = 0.0
+    time: TimeAccount = field(default=TimeAccount(), repr=False, compare=False)
     bytes_loaded: int = 0
     bytes_stored: int = 0
     peak_fast_bytes: int = 0
-    """On one core."""
+    """What must fit in one core's fast memory: each tensor's `fast_bytes`, and what is retained there."""
     excess_bytes: int = 0
     """How far it is over capacity; 0 if the kernel fits."""
     tiles: int = 0
@@ -80,20 +89,56 @@ class KernelCost:
     """The number of regions and depth slices that are computed, under the default rules."""
     split: int | None = None
     """None if no reduction is split."""
-    staged_bytes: int | None = None
-    """On a GPU, a tile's buffers with their pipeline stages, less accumulators and what is overwritten."""
-    demands: tuple[LoopDemand, ...] = field(default=(), repr=False, compare=False)
-    """What each tile loop asks of the device, under the default rules."""
 
     @property
-    def needed_fast_bytes(self) -> int:
-        """What must fit in one core's fast memory."""
-        return self.peak_fast_bytes if self.staged_bytes is None else self.staged_bytes
+    def launch_time(self) -> float:
+        return self.time.launch_time
+
+    @property
+    def compute_time(self) -> float:
+        """What the arithmetic would take if no data had to move."""
+        return self.time.compute_time
+
+    @property
+    def memory_time(self) -> float:
+        """What the traffic would take if nothing had to be computed."""
+        return self.time.memory_time
+
+    @property
+    def demands(self) -> tuple[LoopDemand, ...]:
+        """What each tile loop asks of the device, under the default rules."""
+        return self.time.demands
+
+    @property
+    def time_parts(self) -> dict[TimePart, float]:
+        """The parts of the latency, which add up to it."""
+        return self.time.parts
+
+    @property
+    def bound(self) -> str:
+        """The name of the part that takes most of the time; "free" if the kernel takes no time."""
+        return self.time.bound or "free"
+
+    @property
+    def waits_on_cache(self) -> bool:
+        """Whether its traffic takes longer through the cache than in slow memory."""
+        return 0 < self.memory_time <= self.cache_time
 
     @property
     def shared_bytes(self) -> int | None:
-        """On a GPU, the part of `staged_bytes` that is in shared memory and not in registers."""
-        return None if self.staged_bytes is None else ceil(max(each.shared_bytes for each in self.demands))
+        """On a GPU, the part of the buffers that is in shared memory and not in registers."""
+        is_on_gpu = self.time.hardware is not None and self.time.hardware.runs_thread_blocks
+        return ceil(max(each.shared_bytes for each in self.demands)) if is_on_gpu else None
+
+    @property
+    def staging_bytes(self) -> int:
+        """What a GPU's pipeline copies add to `buffer_bytes`, less the buffers that need no room there."""
+        return sum(use.fast_bytes - use.buffer_bytes for use in self._uses)
+
+    @property
+    def retained_fast_bytes(self) -> int:
+        """The part of the peak that is no buffer: the core's share of the retained tensors."""
+        return self.peak_fast_bytes - sum(use.fast_bytes for use in self._uses)
 
     @property
     def depths(self) -> Depths:
@@ -138,8 +183,9 @@ class KernelCost:
         return sum(use.work * min(use.passes, 1) for use in self._uses)
 
     @property
-    def buffer_bytes(self) -> int:
-        return sum(use.buffer_bytes for use in self._uses)
+    def computed_flops(self) -> float:
+        """The kernel's work, with what its tiles recompute."""
+        return sum(use.work * use.passes for use in self._uses)
 
     @property
     def reread_bytes(self) -> int:
@@ -154,15 +200,9 @@ class KernelCost:
             for name, use in zip(self._names, self._uses, strict=True)
         )
 
-    @property
-    def bound(self) -> str:
-        """The largest of "launch", "compute" and "memory"; "free" if the kernel takes no time."""
-        parts = {"memory": self.memory_time, "compute": self.compute_time, "launch": self.launch_time}
-        return max(parts, key=parts.__getitem__) if self.latency else "free"
-
     def pinned(self, kernel: Kernel) -> Kernel:
         """`kernel` with the tile, depths, split and order that were priced here."""
-        return kernel.with_choice(self.choice)
+        return replace(kernel.with_choice(self.choice), tuned=True)
 
     def to_json(self, *, with_cache: bool = False) -> dict[str, Any]:
         times = ("latency", "compute_time", "memory_time")
@@ -177,7 +217,8 @@ class KernelCost:
             else {"shared_bytes": self.shared_bytes, "warm_bytes": self.warm_bytes}
         )
         cache = ("cached_bytes", "peak_cache_bytes") if with_cache else ()
-        return head | {name: getattr(self, name) for name in (*times, *sizes, *cache)}
+        figures = {name: getattr(self, name) for name in (*times, *sizes, *cache)}
+        return head | figures | {"time_parts": {str(part): time for part, time in self.time_parts.items()}}
 
 
 @dataclass(frozen=True)
@@ -209,10 +250,6 @@ class ScheduleCost:
     @cached_property
     def peak_fast_bytes(self) -> int:
         return max((kernel.peak_fast_bytes for kernel in self.kernels), default=0)
-
-    @cached_property
-    def needed_fast_bytes(self) -> int:
-        return max((kernel.needed_fast_bytes for kernel in self.kernels), default=0)
 
     def to_json(self) -> dict[str, Any]:
         with_cache = bool(self.hardware.cache_capacity)

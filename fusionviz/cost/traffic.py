@@ -31,6 +31,7 @@ class TensorTraffic:
     passes: Num = 0
     """Elements computed ÷ elements in the result."""
     partial_bytes: Num = 0
+    accumulators: Num = 0
     online: bool = False
     has_two_passes: bool = False
 
@@ -279,7 +280,11 @@ class Traffic:
         matrix = None
         if op.access.contracts:
             if hardware.cores > 1:
-                self.accumulators = self.accumulators + sums.largest(region)
+                counted, size = self.tensors[index], sums.largest(region)
+                self.accumulators, counted.accumulators = (
+                    self.accumulators + size,
+                    counted.accumulators + size,
+                )
             if region.share_of is None:
                 matrix = matrix_tile(tiling, index, buffer) if hardware.runs_thread_blocks else None
                 computed = self._padded(index, buffer, computed, matrix)

@@ -15,6 +15,7 @@ from fusionviz.edits.grouping import (
     ungroup,
 )
 from fusionviz.edits.locks import check_locks, set_locked
+from fusionviz.edits.resizing import at_other_sizes
 from fusionviz.edits.routes import EdgeRoute, edge_route, recompute, release, retain, route, route_choices
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "RefusedError",
     "WouldCycleError",
     "adopt_kernel",
+    "at_other_sizes",
     "check_locks",
     "copy_to_repeats",
     "edge_route",

@@ -142,7 +142,7 @@ def set_tile(
             return kernel.with_choice(TileChoice())
         # An explicit order of tiles suits only the old tile size, and an automatic tile picks its own order.
         order = kernel.order if tile is not None and isinstance(kernel.order, str) else None
-        return replace(kernel, tile=tile, depth=depth, order=order)
+        return replace(kernel, tile=tile, depth=depth, order=order, tuned=False)
 
     return _changed(model, schedule, indices, tiled, "tile")
 

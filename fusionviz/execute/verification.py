@@ -241,11 +241,15 @@ class _SideBySide:
 
 
 def _with_cache_hits(count: Counters, priced: KernelCost) -> Counters:
-    """A run has no shared cache, so the model says which reads hit it. Their sum is still checked."""
-    through_cores = count.bytes_loaded + count.cached_bytes
-    return Counters(
-        through_cores - priced.cached_bytes, count.bytes_stored, count.peak_fast_bytes, priced.cached_bytes
+    """A run has no shared cache and no pipeline, so the model says which reads hit and which buffers double.
+
+    The sum of the reads, and the size of each buffer, are still checked.
+    """
+    through_cores, peak = (
+        count.bytes_loaded + count.cached_bytes,
+        count.peak_fast_bytes + priced.staging_bytes,
     )
+    return Counters(through_cores - priced.cached_bytes, count.bytes_stored, peak, priced.cached_bytes)
 
 
 def _outside_checks(

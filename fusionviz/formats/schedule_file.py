@@ -51,6 +51,7 @@ class KernelEntry(Record):
     release: list[Name] = Field(default_factory=list)
     order: OrderEntry = None
     locked: bool = False
+    tuned: bool = False
 
 
 class ScheduleFile(Record):
@@ -119,6 +120,7 @@ def schedule_data(schedule: Schedule, graph: Graph) -> dict[str, Any]:
             release=kernel.release or None,
             order=kernel.order,
             locked=kernel.locked or None,
+            tuned=kernel.tuned or None,
         )
         for kernel in schedule.kernels
     ]

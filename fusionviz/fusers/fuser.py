@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from fusionviz.cost.protocol import CostModel
+from fusionviz.edits.resizing import marked_as_tuned
 from fusionviz.fusers.limits import merging_until
 from fusionviz.ir.errors import FusionvizError, listing, unknown
 from fusionviz.ir.graph import Graph
@@ -137,7 +138,10 @@ class Fuser:
     def run(
         self, model: CostModel, options: Mapping[str, Any] | None = None, context: Context | None = None
     ) -> Fusion:
-        context, values = context or Context(), self.parse(options or {})
+        fusion = self._run(model, self.parse(options or {}), context or Context())
+        return replace(fusion, schedule=marked_as_tuned(fusion.schedule))
+
+    def _run(self, model: CostModel, values: Mapping[str, Any], context: Context) -> Fusion:
         if self.searches:
             return self.fuse(model, context, **values)
         seconds = inf if context.time_limit is None else max(context.time_limit, _LEAST_SECONDS)

@@ -45,7 +45,7 @@ def fits_in(model: CostModel, ops: tuple[str, ...], room: int, stored: Collectio
 
     def fits(kernel: Kernel) -> bool:
         cost = model.price_kernel(kernel, stored=stored)
-        return cost.needed_fast_bytes <= room and "registers" not in dict(cost.overflows)
+        return cost.peak_fast_bytes <= room and "registers" not in dict(cost.overflows)
 
     # Trying the smallest tile nearly always answers the question, and is far quicker than choosing a tile.
     with suppress(TooTangledError, TileError):

@@ -133,7 +133,7 @@ def _why_nothing_fits(model: CostModel, outcome: Outcome) -> str:
     schedule, cost = outcome.best
     index, kernel = max(enumerate(cost.kernels), key=lambda each: each[1].excess_bytes)
     op = max(kernel.ops, key=lambda name: _least_peak(model, name))
-    capacity, needed = model.hardware.core_capacity, kernel.needed_fast_bytes
+    capacity, needed = model.hardware.core_capacity, kernel.peak_fast_bytes
     each = " a core" if model.hardware.cores > 1 else ""
     verdict = "no schedule fits" if outcome.nothing_fits else "no schedule that fits was found"
     where = "the locked kernel" if schedule.kernels[index].locked else "the kernel"
@@ -146,4 +146,4 @@ def _why_nothing_fits(model: CostModel, outcome: Outcome) -> str:
 
 
 def _least_peak(model: CostModel, op: str) -> int:
-    return model.price_kernel(Kernel((op,), 1)).needed_fast_bytes
+    return model.price_kernel(Kernel((op,), 1)).peak_fast_bytes

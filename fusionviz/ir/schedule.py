@@ -1,7 +1,7 @@
 """Kernels and schedules."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -50,6 +50,8 @@ class Kernel:
     """The ops that step by a depth of their own instead of `depth`. A mapping is accepted too."""
     copy: bool = False
     """Whether a scatter or a concat copies the whole tensor where it could write in place."""
+    tuned: bool = field(default=False, compare=False)
+    """Whether a fuser chose its tile and retentions for the present sizes. Other sizes choose them again."""
 
     def __post_init__(self) -> None:
         for sequence in ("ops", "tile", "retain", "release", "order"):
@@ -77,7 +79,7 @@ class Kernel:
 
     def with_choice(self, choice: TileChoice) -> "Kernel":
         """The same kernel with other loops. `TileChoice()` makes them automatic."""
-        return replace(self, **choice._asdict())
+        return replace(self, **choice._asdict(), tuned=False)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from fusionviz.cost.time_parts import TimePart
 from fusionviz.ir.graph import Graph
 
 KERNELS = (
@@ -16,13 +17,22 @@ KERNELS = (
     "#b5835a",
     "#7a85f0",
 )
-# The parts of latency must not be taken for kernels, so they are duller than any kernel's colour.
 MEMORY = "#4a6791"
 COMPUTE = "#e8bf73"
 NEUTRAL = "#8a93a0"
 OVER_CAPACITY = "#e5484d"
-BOUNDS = {"memory": "#4f8be0", "compute": "#e3a72f", "launch": "#a57fd6", "free": NEUTRAL}
-"""By what bounds a kernel."""
+TIME_PARTS: dict[str, str] = {
+    TimePart.LAUNCH: "#a57fd6",
+    TimePart.START: "#c9b3e6",
+    TimePart.BANDWIDTH: "#4f8be0",
+    TimePart.STRIDED_ACCESS: "#45c0d6",
+    TimePart.MATRIX_RATE: "#e3a72f",
+    TimePart.VECTOR_RATE: "#d9835b",
+    TimePart.COMPUTE: "#e3a72f",
+    TimePart.TOO_FEW_TILES: "#5fb37c",
+    "free": NEUTRAL,
+}
+"""By the parts of a kernel's time. A kernel takes the colour of the part that bounds it."""
 COSTS = (
     *("#9fb0c6", "#b1b7b1", "#c3bf9c", "#d4c37e", "#e5c860", "#ecbb4e"),
     *("#f3ae3d", "#f49c35", "#f58a2e", "#f27727", "#ef6420"),

@@ -3,13 +3,21 @@
 from typing import Any
 
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.time_parts import TimePart
 from fusionviz.ir.schedule import Schedule
 from fusionviz.render.units import byte_unit, shape_text, short_name, time_unit
+
+
+def time_parts_in(cost: ScheduleCost) -> list[TimePart]:
+    """The parts that take any time in this schedule."""
+    used = {part for kernel in cost.kernels for part in kernel.time_parts}
+    return [part for part in TimePart if part in used]
 
 
 def table_rows(schedule: Schedule, cost: ScheduleCost) -> list[dict[str, Any]]:
     cycles, time_name = time_unit(max(kernel.latency for kernel in cost.kernels), cost.hardware)
     size, size_name = byte_unit(max(kernel.bytes_moved for kernel in cost.kernels) / 1000)
+    parts = time_parts_in(cost)
     digits = 3 if cost.hardware.clock_hz else None
     return [
         {
@@ -18,13 +26,11 @@ def table_rows(schedule: Schedule, cost: ScheduleCost) -> list[dict[str, Any]]:
             "Tile": shape_text(priced.tile),
             f"Latency ({time_name})": round(priced.latency / cycles, digits),
             "Bound": priced.bound,
-            "Launch": round(priced.launch_time / cycles, digits),
-            "Compute": round(priced.compute_time / cycles, digits),
-            "Memory": round(priced.memory_time / cycles, digits),
+            **{part.capitalize(): round(priced.time_parts.get(part, 0) / cycles, digits) for part in parts},
             f"Loaded ({size_name})": round(priced.bytes_loaded / size, 1),
             "Stored": round(priced.bytes_stored / size, 1),
             "Re-read": round(priced.reread_bytes / size, 1),
-            "Peak fast": round(priced.needed_fast_bytes / size, 1),
+            "Peak fast": round(priced.peak_fast_bytes / size, 1),
             "Recomputed (flop)": round(priced.recomputed_flops),
             "Fits": "yes" if priced.fits else "no",
         }

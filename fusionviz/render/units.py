@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 from fusionviz.cost.results import KernelCost
 from fusionviz.ir.hardware import Hardware
 
 STYLE_NOTE = "tvm, xla and inductor are in the style of those compilers, not the compilers themselves."
 
-_LIMITS = {"fast memory": "capacity", "cache": "the cache's capacity", "registers": "the registers for sums"}
+_LIMITS = {"fast memory": "capacity", "cache": "the cache's capacity", "registers": "the registers"}
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~#$!]")
 _SECONDS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _BYTES = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
@@ -20,11 +21,15 @@ def _unit(value: float, units: Sequence[tuple[float, str]]) -> tuple[float, str]
     return next((unit for unit in units if abs(value) >= unit[0]), units[-1])
 
 
+def rounded_text(number: float, digits: int = 4) -> str:
+    """A number with so many significant digits, or with all those before its point. It has no exponent."""
+    if not math.isfinite(number) or abs(number) >= 10 ** (digits - 1):
+        return f"{number:,.0f}"
+    return f"{Decimal(f'{number:.{digits}g}'):,f}"
+
+
 def _scaled(value: float, unit: tuple[float, str], digits: int) -> str:
-    number = value / unit[0]
-    return (
-        f"{number:,.0f} {unit[1]}" if abs(number) >= 10 ** (digits - 1) else f"{number:.{digits}g} {unit[1]}"
-    )
+    return f"{rounded_text(value / unit[0], digits)} {unit[1]}"
 
 
 def time_unit(cycles: float, hardware: Hardware) -> tuple[float, str]:
@@ -71,7 +76,7 @@ def flops_text(count: float) -> str:
 
 
 def times_text(ratio: float) -> str:
-    return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
+    return f"{rounded_text(ratio, 3)}×"
 
 
 def percent_text(share: float, decimals: int = 0) -> str:

@@ -221,4 +221,4 @@ def run_sweep(
                 )
         return cost_model(retyped_like(sized, graph), hardware)
 
-    return sweep(over, model_at, values, schedules, progress, rounded)
+    return sweep(over, model_at, values, schedules, progress, rounded, resizes=bool(known))

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from fusionviz.analysis.serving import PricedPhase, StepSizes, with_same_kernels
+from fusionviz.analysis.serving import PricedPhase, StepSizes
 from fusionviz.analysis.suggestions import Advice, suggest
+from fusionviz.edits import at_other_sizes
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.render.units import sentence
 from fusionviz.workspace.jobs import Job
@@ -104,10 +105,10 @@ def _price_other_phase(library: Library, opened: OpenProject) -> Job[Any]:
         if earlier:
             earlier.job.wait()  # The two share a cost model.
         job.checkpoint()
-        if (model := state.bench.other_phase) is None:
+        if (model := state.bench.other_phase) is None or (step := StepSizes.of(model.graph)) is None:
             return None
         with model.watched(job.checkpoint):
-            return with_same_kernels(model, state.entry.schedule)
+            return PricedPhase(step, model.price(at_other_sizes(model, state.project.schedule)))
 
     opened.runs["other phase"] = Run(
         Job("Pricing the other phase", price, lambda job: None, library.notify), state

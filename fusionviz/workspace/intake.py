@@ -8,22 +8,20 @@ from pathlib import Path
 from fusionviz.cost.dtypes import retyped_like
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
-from fusionviz.formats.hardware_file import is_preset
 from fusionviz.generate import regenerated, true_recipe
 from fusionviz.importers.document import Document
 from fusionviz.importers.model_file import ModelFile
 from fusionviz.importers.unbound import SizesNeededError
 from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.hardware import Hardware
 from fusionviz.migrations.former_schedules import upgraded_project
 from fusionviz.project.performance import merged
 from fusionviz.project.project import Project
 from fusionviz.project.store import content_hash
 from fusionviz.tasks.loader import Opening, checked_schedule, schedule_name
+from fusionviz.tasks.resizing import device_for, resized_project
 from fusionviz.workspace.notices import Notice, Offer
 from fusionviz.workspace.tab import START, PendingModel, Tab
-from fusionviz.workspace.workspace import with_schedules_of
 
 _LIKELY_SIZES = {"batch": 1, "seq": 128, "token": 128, "height": 224, "width": 224, "channel": 3}
 """By a word in a symbolic dimension's name."""
@@ -138,16 +136,13 @@ def on_present_device(tab: Tab, project: Project) -> Project:
         return project
     graph = retyped_like(project.graph, present.graph) if present.graph.original else project.graph
     is_chosen = present.hardware.clock_hz is not None or present.hardware != present.graph.machine()
-    return replace(
-        project, graph=graph, hardware=_scaled_to(graph, present) if is_chosen else project.hardware
-    )
+    hardware = device_for(graph, present.hardware, present.graph) if is_chosen else project.hardware
+    return replace(project, graph=graph, hardware=hardware)
 
 
 def resize(tab: Tab, graph: Graph) -> None:
     """Take the open graph at other sizes. The schedules stay, and automatic tiles are chosen again."""
-    present = upgraded_project(tab.state.project, graph)
-    resized = replace(present, graph=retyped_like(graph, present.graph), hardware=_scaled_to(graph, present))
-    tab.workspace.take(with_schedules_of(present, resized))
+    tab.workspace.take(resized_project(upgraded_project(tab.state.project, graph), graph))
     tab.dialog = None
 
 
@@ -206,13 +201,6 @@ def _add_to_project(tab: Tab, document: Document) -> Notice | None:
     return Notice(
         " ".join([f"You are now editing the file's schedule, “{name}”.", *(f"{text}." for text in warnings)])
     )
-
-
-def _scaled_to(graph: Graph, present: Project) -> Hardware:
-    """The present device. A preset is looked up again, since the teaching machines scale with the graph."""
-    if is_preset(present.hardware, present.graph.tensor_bytes):
-        return graph.machine(present.hardware.name)
-    return present.hardware
 
 
 def _likely_sizes(dimensions: Sequence[str]) -> dict[str, int]:

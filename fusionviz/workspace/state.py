@@ -9,13 +9,14 @@ from fusionviz.analysis.breakdown import Breakdown, OpFacts, main_modules
 from fusionviz.analysis.comparison import Entry, beside_fusers, price_entry
 from fusionviz.analysis.modules import Module, top_level_modules
 from fusionviz.analysis.scopes import Scopes
-from fusionviz.analysis.serving import other_phase_model
+from fusionviz.analysis.serving import other_phase_graph
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.limits import MAX_PAGE_OPS
 from fusionviz.project.project import FIRST_SCHEDULE, Project
+from fusionviz.tasks.resizing import resized_model
 from fusionviz.tasks.sweeps import dimensions
 from fusionviz.tiling.dataflow import Dataflow
 from fusionviz.workspace.fuser_runs import FuserRuns
@@ -54,7 +55,8 @@ class Bench:
     @cached_property
     def other_phase(self) -> CostModel | None:
         """For a language model, the model of its prefill if this is a decode step, and the reverse."""
-        return other_phase_model(self.model.graph, self.model.hardware)
+        graph = other_phase_graph(self.model.graph)
+        return resized_model(self.model, graph) if graph else None
 
     def serves(self, project: Project) -> bool:
         hardware = self.model.hardware

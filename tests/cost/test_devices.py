@@ -174,7 +174,7 @@ def on_a100(rows):
 
 def test_on_an_a100_a_large_matmul_is_compute_bound_and_one_row_memory_bound():
     large = on_a100(4096)
-    assert (large.bound, on_a100(1).bound) == ("compute", "memory")
+    assert (large.bound, on_a100(1).bound) == ("matrix rate", "bandwidth")
     assert all(64 <= side <= 256 for side in large.tile)
 
 

@@ -7,7 +7,7 @@ import pytest
 import fusionviz
 from fusionviz import Kernel
 from fusionviz.analysis.accuracy import expected_error, is_tie, kernel_error, tied_for_fastest
-from fusionviz.analysis.bottleneck import bottleneck
+from fusionviz.analysis.bottleneck import advice
 from fusionviz.fusers import registry
 from fusionviz.ir.hardware import Fit, Residuals
 from fusionviz.ir.schedule import one_op_per_kernel
@@ -17,7 +17,7 @@ SUM = ("y reduce x", {"axes": [0]})
 
 
 @pytest.mark.parametrize(
-    ("shapes", "op", "tiling", "limit", "advice"),
+    ("shapes", "op", "tiling", "limit", "remedy"),
     [
         ({"x": (8192, 8192)}, "y relu x", {}, "bandwidth", "fusing"),
         ({"x": (8192, 8192), "w": (8192, 8192)}, "y matmul x w", {}, "matrix rate", "faster data type"),
@@ -27,19 +27,19 @@ SUM = ("y reduce x", {"axes": [0]})
         ({"x": (8, 64)}, "y relu x", {}, "launch", "fusing"),
     ],
 )
-def test_what_bounds_a_kernel_on_an_h100(shapes, op, tiling, limit, advice):
+def test_what_bounds_a_kernel_on_an_h100(shapes, op, tiling, limit, remedy):
     """A run of one float16 uses 2 of a sector's 32 bytes, so 94% are unused."""
     cost = price(graph_of(shapes, op, dtype="float16"), Kernel(("y",), **tiling), hardware="h100")
-    found = bottleneck(cost.kernels[0], cost.hardware)
-    assert found.limit == limit
-    assert limit in found.sentence and advice in found.sentence
+    sentence = advice(cost.kernels[0], cost.hardware)
+    assert cost.kernels[0].bound == limit
+    assert limit in sentence and remedy in sentence
 
 
 def test_arithmetic_can_bound_a_kernel_and_nothing_bounds_a_free_one():
     graph = graph_of({"x": (8, 8)}, ("r reshape x", {"shape": [64]}), "y exp r")
     free, exponential = fusionviz.evaluate(graph, hardware=UNIT).kernels
-    assert bottleneck(free, UNIT) is None
-    assert bottleneck(exponential, UNIT).limit == "vector rate"  # 256 flops, and 128 bytes.
+    assert (free.bound, advice(free, UNIT)) == ("free", None)
+    assert exponential.bound == "vector rate"  # 256 flops, and 128 bytes.
 
 
 FIT = Fit(

@@ -69,7 +69,10 @@ def test_the_tensors_that_are_listed_add_up_to_each_memory_track(seed):
     entry = State.of(project).entry
     tracks = timeline_data(entry)["tracks"]
     for index, kernel in enumerate(entry.cost.kernels):
-        listed = [sum(size for _, _, size in each.tensors) for each in memory_contents(entry, index)]
+        contents = memory_contents(entry, index)
+        amounts = [(each, sum(size for _, _, size in each.tensors)) for each in contents]
+        assert kernel.fits == all(amount <= (each.capacity or amount) for each, amount in amounts)
+        listed = [amount for each, amount in amounts if "Registers" not in each.title]
         assert listed == [track["used"][index] for track in tracks] and listed[0] == kernel.peak_fast_bytes
         assert listed[-1] == memory_timeline(entry.flow, entry.cost)[index].slow_bytes
 

@@ -46,9 +46,12 @@ def test_a_latency_bar_reaches_the_kernels_latency():
 def test_a_long_schedule_gets_few_bars_and_keeps_its_slowest_kernel():
     ops = [f"n{index + 1} {'gelu' if index == 777 else 'relu'} n{index}" for index in range(1000)]
     cost = fusionviz.evaluate(graph_of({"n0": (10,)}, *ops), hardware=UNIT)
-    launch, _, compute, *_ = latency_figure(cost, ["#000000"] * 1000).to_dict()["data"]
-    assert len(launch["x"]) == 334
-    assert (list(compute["y"]), compute["customdata"][0][0]) == ([80], 777)
+    parts = {each.get("name"): each for each in latency_figure(cost, ["#000000"] * 1000).to_dict()["data"]}
+    compute = parts["vector rate"]
+    assert len(compute["x"]) == 334
+    assert [(y, note[0]) for y, note in zip(compute["y"], compute["customdata"], strict=True) if y] == [
+        (80, 777)
+    ]
 
 
 def laid_out(graph):

@@ -13,6 +13,7 @@ from fusionviz.cost.contest.tiles import choose_granularity
 from fusionviz.cost.contest.traversal import named
 from fusionviz.cost.protocol import CostModel, Feature, Floor, KernelFloor
 from fusionviz.cost.results import KernelCost, TensorUse
+from fusionviz.cost.time_parts import TimeAccount
 from fusionviz.ir.errors import GraphError, HardwareError, ScheduleError, TileError, listing
 from fusionviz.ir.graph import CONTEST_RULES, Graph, digraph
 from fusionviz.ir.hardware import Hardware
@@ -200,8 +201,9 @@ class ContestModel(CostModel):
             tile=granularity[:2],
             depth=granularity.depth if slices.tail_terms else None,
             latency=totals.latency,
-            compute_time=totals.compute_time,
-            memory_time=(loaded + stored) / hardware.slow_mem_bandwidth,
+            time=TimeAccount(
+                totals.latency, 0.0, totals.compute_time, (loaded + stored) / hardware.slow_mem_bandwidth
+            ),
             bytes_loaded=loaded,
             bytes_stored=stored,
             peak_fast_bytes=totals.peak,

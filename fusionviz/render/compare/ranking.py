@@ -18,7 +18,7 @@ def comparison_row(name: str, entries: Mapping[str, Entry]) -> dict[str, str]:
         "kernels": f"{len(cost.kernels):,}",
         "moved": bytes_text(cost.bytes_moved),
         "reloads": f"{entry.reloads:,}",
-        "peak fast": bytes_text(cost.needed_fast_bytes),
+        "peak fast": bytes_text(cost.peak_fast_bytes),
         "fits": "yes" if cost.feasible else "no",
         "ran in": "" if seconds is None else f"{seconds * 1000:,.0f} ms",
     }

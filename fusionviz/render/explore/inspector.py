@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fusionviz.analysis.bottleneck import bottleneck
+from fusionviz.analysis.bottleneck import advice
 from fusionviz.analysis.comparison import Entry
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.edits.arrange import can_retain
@@ -13,7 +13,6 @@ from fusionviz.render.units import (
     count_text,
     flops_text,
     percent_text,
-    sentence,
     shape_text,
     time_text,
     times_text,
@@ -34,29 +33,25 @@ def verdict(kernel: KernelCost, hardware: Hardware) -> str:
     """In a sentence, what bounds the kernel and what would help."""
     if kernel.is_free:
         return "Free: a reshape only renames its input, so there is no launch and no traffic."
-    found = bottleneck(kernel, hardware)
-    return found.sentence if found else "It takes no time."
+    return advice(kernel, hardware) or "It takes no time."
 
 
 def time_parts_text(kernel: KernelCost, hardware: Hardware) -> str:
-    """What takes the kernel's time, with the longest part first."""
-    compute, memory = time_text(kernel.compute_time, hardware), time_text(kernel.memory_time, hardware)
-    traffic, arithmetic = f"moving {bytes_text(kernel.bytes_moved)}", "arithmetic"
-    if kernel.cache_time and kernel.cache_time >= kernel.memory_time:
-        traffic = f"passing {bytes_text(kernel.bytes_moved + kernel.cached_bytes)} through the cache"
-    elif kernel.reread_bytes:
+    parts = ", ".join(f"{part} {time_text(time, hardware)}" for part, time in kernel.time_parts.items())
+    return f"Its time is made up of: {parts}. {work_text(kernel)}"
+
+
+def work_text(kernel: KernelCost) -> str:
+    """What the kernel moves and computes, which the parts of its time follow from."""
+    traffic, arithmetic = bytes_text(kernel.bytes_moved), flops_text(kernel.computed_flops)
+    if kernel.reread_bytes:
         traffic += f" ({bytes_text(kernel.reread_bytes)} of it re-read)"
+    if kernel.waits_on_cache and kernel.cached_bytes:
+        traffic += f", takes {bytes_text(kernel.cached_bytes)} more from the cache,"
     if kernel.recomputed_flops >= 1:
         arithmetic += f" ({flops_text(kernel.recomputed_flops)} of it recomputed)"
-    traffic, arithmetic = f"{traffic} takes {memory}", f"{arithmetic} takes {compute}"
-    if 0 < kernel.tiles < hardware.cores:
-        arithmetic += f" on {kernel.tiles} of {hardware.cores} cores"
-    if kernel.bound == "launch":
-        launch = time_text(kernel.launch_time, hardware)
-        return f"Starting it takes {launch}, while {traffic} and {arithmetic}."
-    if kernel.bound == "memory":
-        return sentence(f"{traffic}, while {arithmetic}")
-    return sentence(f"{arithmetic}, while {traffic}")
+    overlap = " Of the two, the shorter counts only as far as the longer does not hide it."
+    return f"It moves {traffic} and does {arithmetic}.{overlap if kernel.flops else ''}"
 
 
 def tiling_text(kernel: KernelCost, hardware: Hardware) -> str:
@@ -97,7 +92,7 @@ def _tensor_row(entry: Entry, index: int, name: str, use: TensorUse) -> TensorRo
     otherwise = "from indices" if flow.graph.tensor[name].band else "not read"
     if is_result:
         otherwise = "view" if flow.graph.op[name].family is Family.VIEW else "fused away"
-    space = use.buffer_bytes or (use.nbytes if use.resident else 0)
+    space = use.fast_bytes or (use.nbytes if use.resident else 0)
     return TensorRow(
         name,
         is_result,

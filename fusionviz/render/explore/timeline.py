@@ -1,15 +1,21 @@
 """The timeline as plain data, which the browser draws: one track of kernels, and one for each memory."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from math import isfinite
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.comparison import Entry
 from fusionviz.analysis.timeline import live_bytes, slow_live_ranges, slow_memory_use
 from fusionviz.analysis.training import kept_for_backward
+from fusionviz.cost.model import REGISTER_BYTES
+from fusionviz.cost.results import ScheduleCost, TensorUse
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render import palette
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.units import bytes_text
+
+_UNFIT = "does not fit"
 
 
 class MemoryContents(NamedTuple):
@@ -18,17 +24,24 @@ class MemoryContents(NamedTuple):
     title: str
     capacity: int | None
     tensors: list[tuple[str, str, int]]
-    """Each tensor's name, why it is there, and its bytes. The largest comes first."""
+    """Each tensor's name, why it is there, and its bytes."""
 
 
 def fast_memory_title(hardware: Hardware) -> str:
     return "Fast memory of a core" if hardware.cores > 1 else "Fast memory"
 
 
+def bound_colours(cost: ScheduleCost) -> dict[str, str]:
+    """The legend of what bounds this schedule's kernels."""
+    bounds = {kernel.bound for kernel in cost.kernels}
+    colours = {bound: colour for bound, colour in palette.TIME_PARTS.items() if bound in bounds}
+    return colours if cost.feasible else colours | {_UNFIT: palette.OVER_CAPACITY}
+
+
 def timeline_data(entry: Entry) -> dict[str, Any]:
     graph, kernels, hardware = entry.flow.graph, entry.cost.kernels, entry.cost.hardware
-    fast = [kernel.needed_fast_bytes for kernel in kernels]
-    retained = [kernel.peak_fast_bytes - kernel.buffer_bytes if kernel.resident else 0 for kernel in kernels]
+    fast = [kernel.peak_fast_bytes for kernel in kernels]
+    retained = [kernel.retained_fast_bytes if kernel.resident else 0 for kernel in kernels]
     tracks = [_track("Fast memory", fast, retained, hardware.core_capacity)]
     if hardware.cache_capacity:
         cached = [kernel.peak_cache_bytes for kernel in kernels]
@@ -40,8 +53,8 @@ def timeline_data(entry: Entry) -> dict[str, Any]:
         "clock": hardware.clock_hz,
         "latencies": [kernel.latency for kernel in kernels],
         "titles": [ops_title(graph, kernel.ops) for kernel in kernels],
-        "bounds": [kernel.bound if kernel.fits else "over" for kernel in kernels],
-        "colours": palette.BOUNDS | {"over": palette.OVER_CAPACITY},
+        "bounds": [kernel.bound if kernel.fits else _UNFIT for kernel in kernels],
+        "colours": bound_colours(entry.cost),
         "tracks": tracks,
     }
 
@@ -60,17 +73,35 @@ def _track(
     }
 
 
-def memory_contents(entry: Entry, index: int) -> list[MemoryContents]:
-    """Every tensor behind each memory track's height at the kernel at `index`."""
+def limited_memories(entry: Entry, index: int) -> list[MemoryContents]:
+    """What the kernel at `index` holds in each memory that it must fit. It fits if none is over capacity."""
     graph, kernel, hardware = entry.flow.graph, entry.cost.kernels[index], entry.cost.hardware
-    fast = [(name, "buffer", use.buffer_bytes) for name, use in kernel.tensors.items() if use.buffer_bytes]
+    uses = kernel.tensors.items()
+    fast = [(name, _buffer_text(use), use.fast_bytes) for name, use in uses if use.fast_bytes]
     retained = [(name, "retained", graph.tensor[name].nbytes) for name in kernel.resident]
     if not hardware.cache_capacity:
-        fast += [(name, why, hardware.core_share(size)) for name, why, size in retained]
+        # A core's share is rounded up once for all the tensors, so the rows are cut from the running total.
+        ends = pairwise(map(hardware.core_share, accumulate((size for *_, size in retained), initial=0)))
+        fast += [
+            (name, why, end - start) for (name, why, _), (start, end) in zip(retained, ends, strict=True)
+        ]
     contents = [MemoryContents(fast_memory_title(hardware), hardware.core_capacity, fast)]
+    if isfinite(hardware.most_accumulators):
+        blocks = [
+            (name, "running sums" if name in graph.op and graph.op[name].macs else "largest block", size)
+            for name, use in uses
+            if (size := use.register_bytes)
+        ]
+        room = int(REGISTER_BYTES * hardware.most_accumulators)
+        contents.append(MemoryContents("Registers for one tile", room, blocks))
     if hardware.cache_capacity:
-        contents.append(MemoryContents("Cache", hardware.cache_capacity, retained))
+        contents.append(MemoryContents("Retained in the cache", hardware.cache_capacity, retained))
+    return contents
 
+
+def memory_contents(entry: Entry, index: int) -> list[MemoryContents]:
+    """Every tensor in every memory while the kernel at `index` runs. The largest comes first."""
+    graph, contents = entry.flow.graph, limited_memories(entry, index)
     kept = kept_for_backward(entry.flow, entry.cost)
 
     def role(name: str) -> str:
@@ -82,3 +113,7 @@ def memory_contents(entry: Entry, index: int) -> list[MemoryContents]:
     slow = [(name, role(name), graph.tensor[name].nbytes) for name, live in ranges.items() if index in live]
     contents.append(MemoryContents("Slow memory, without weights", None, slow))
     return [each._replace(tensors=sorted(each.tensors, key=lambda row: -row[2])) for each in contents]
+
+
+def _buffer_text(use: TensorUse) -> str:
+    return "buffer, with pipeline copies" if use.fast_bytes > use.buffer_bytes else "buffer"

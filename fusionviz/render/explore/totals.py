@@ -65,7 +65,7 @@ def schedule_totals(
         ),
         Total(
             "peak",
-            bytes_text(cost.needed_fast_bytes),
+            bytes_text(cost.peak_fast_bytes),
             f"{where}, of {bytes_text(hardware.core_capacity)}",
             alarm="" if cost.feasible else "does not fit",
         ),

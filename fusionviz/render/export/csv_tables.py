@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fusionviz.analysis.comparison import Entry, ranked
+from fusionviz.cost.time_parts import TimePart
 from fusionviz.formats.csv_file import rows_csv
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.ir.graph import Graph
@@ -39,6 +40,7 @@ def kernel_csv(entry: Entry) -> str:
             "retain": " ".join(kernel.retain),
             "seconds": hardware.seconds(priced.latency),
             "split": priced.split,
+            **{f"{part.name.lower()}_part": priced.time_parts.get(part, 0.0) for part in TimePart},
         }
         for index, (kernel, priced) in enumerate(zip(entry.schedule.kernels, entry.cost.kernels, strict=True))
     ]

@@ -76,7 +76,7 @@ def _facts(priced: KernelCost, hardware: Hardware) -> Iterator[str]:
     )
     yield f"Loads {priced.bytes_loaded:,} bytes, stores {priced.bytes_stored:,}"
     excess = "" if priced.fits else f". **It does not fit: {excess_text(priced)}**"
-    yield f"Peak fast memory: {priced.needed_fast_bytes:,} of {hardware.core_capacity:,} bytes{excess}"
+    yield f"Peak fast memory: {priced.peak_fast_bytes:,} of {hardware.core_capacity:,} bytes{excess}"
     yield f"Recomputed: {flops_text(priced.recomputed_flops) if priced.recomputed_flops >= 1 else 'nothing'}"
     yield f"Resident: {', '.join(map(markdown_text, priced.resident)) or 'nothing'}"
 
@@ -91,7 +91,7 @@ def _tensor_rows(graph: Graph, priced: KernelCost, buffers: Sequence[Buffer]) ->
             "Tensor": markdown_text(name),
             "Shape": f"{shape_text(tensor.shape)} {tensor.dtype}",
             "Buffer": shapes or ("resident" if use.resident else "" if use.buffer_bytes else "none"),
-            "Buffer bytes": f"{use.buffer_bytes:,}",
+            "Fast bytes": f"{use.fast_bytes:,}",
             "Loaded": f"{use.loaded_bytes:,}{cached}",
             "Stored": f"{use.stored_bytes:,}",
             "Computed": f"{times_text(use.passes)}{copy}" if use.passes else "",

@@ -9,13 +9,14 @@ import plotly.graph_objects as go
 
 from fusionviz.analysis.timeline import Moment
 from fusionviz.cost.results import KernelCost, ScheduleCost
+from fusionviz.cost.time_parts import TimePart
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
 from fusionviz.render.plots import axis_title, figure
+from fusionviz.render.table import time_parts_in
 from fusionviz.render.units import byte_unit, bytes_text, excess_text, short_name, time_text, time_unit
 
-_PART_COLOURS = {"launch": palette.NEUTRAL, "memory": palette.MEMORY, "compute": palette.COMPUTE}
 _MOST_BARS = 400
 _MOST_TICKS = 10
 _LABELLED_SHARE = 0.06
@@ -32,7 +33,7 @@ def _runs(count: int) -> list[range]:
 
 
 def latency_figure(cost: ScheduleCost, colours: Sequence[str]) -> go.Figure:
-    """A bar for each kernel: its launch, then the longer of compute and memory, with the other inside.
+    """A bar for each kernel: the parts of its time, stacked.
 
     In a long schedule, a bar shows the slowest kernel of a run, or one there that does not fit.
     """
@@ -51,34 +52,19 @@ def latency_figure(cost: ScheduleCost, colours: Sequence[str]) -> go.Figure:
             "customdata": [notes[index] for index in indices],
         }
 
-    def bars(
-        name: str, heights: Mapping[int, float], *, inside: bool = False, legend: bool = True
-    ) -> dict[str, Any]:
+    def bars(part: TimePart, below: Sequence[TimePart]) -> dict[str, Any]:
         return _bars(
-            name=name,
-            y=[cycles / unit for cycles in heights.values()],
-            base=[0 if name == "launch" else kernels[index].launch_time / unit for index in heights],
-            marker={"color": _PART_COLOURS[name], "line": {"width": 0}},
-            legendgroup=name,
-            showlegend=legend,
-            **placed(heights, 0.28 if inside else 0.8),
+            name=str(part),
+            y=[kernels[index].time_parts.get(part, 0) / unit for index in runs],
+            base=[sum(kernels[index].time_parts.get(each, 0) for each in below) / unit for index in runs],
+            marker={"color": palette.TIME_PARTS[part], "line": {"width": 0}},
+            **placed(runs, 0.8),
         )
 
-    working = {index: kernels[index].latency - kernels[index].launch_time for index in runs}
-    by_memory = {
-        at: time for at, time in working.items() if kernels[at].memory_time >= kernels[at].compute_time
-    }
-    by_compute = {at: time for at, time in working.items() if at not in by_memory}
+    parts = time_parts_in(cost)
     strip = [colours[index] if kernels[index].fits else palette.OVER_CAPACITY for index in runs]
     traces = [
-        bars("launch", {index: kernels[index].launch_time for index in runs}),
-        bars("memory", by_memory),
-        bars("compute", by_compute),
-        # A part that bounds no kernel still needs its place in the legend.
-        bars("memory", {at: kernels[at].memory_time for at in by_compute}, inside=True, legend=not by_memory),
-        bars(
-            "compute", {at: kernels[at].compute_time for at in by_memory}, inside=True, legend=not by_compute
-        ),
+        *(bars(part, parts[:place]) for place, part in enumerate(parts)),
         _bars(
             y=[1] * len(runs),
             marker={"color": strip, "line": {"width": 0}},
@@ -98,12 +84,8 @@ def latency_figure(cost: ScheduleCost, colours: Sequence[str]) -> go.Figure:
 
 
 def _latency_note(index: int, kernel: KernelCost, hardware: Hardware) -> str:
-    parts = {"launch": kernel.launch_time, "compute": kernel.compute_time, "memory": kernel.memory_time}
-    lines = [f"<b>{kernel_label(index)}</b> {time_text(kernel.latency, hardware)}"]
-    lines += [
-        f"{name} {time_text(time, hardware)}{' (bounds it)' if name == kernel.bound else ''}"
-        for name, time in parts.items()
-    ]
+    lines = [f"<b>{kernel_label(index)}</b> {time_text(kernel.latency, hardware)}, bound by {kernel.bound}"]
+    lines += [f"{part} {time_text(time, hardware)}" for part, time in kernel.time_parts.items()]
     return "<br>".join(lines if kernel.fits else [*lines, excess_text(kernel)])
 
 

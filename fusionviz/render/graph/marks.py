@@ -113,11 +113,11 @@ def _paint_by_cost(entry: Entry, breakdown: Breakdown, nodes: Sequence[Node], co
     if colouring == "bound":
         figures = [cost.kernels[home[node.ops[0]]].bound for node in nodes]
         for at, positions in cards.items():
-            times = dict.fromkeys(palette.BOUNDS, 0.0)
+            times = dict.fromkeys(palette.TIME_PARTS, 0.0)
             for index, time in zip(breakdown.kernel_of[positions], by_op[positions], strict=True):
                 times[cost.kernels[index].bound] += time
             figures[at] = max(times, key=times.__getitem__)
-        colours = [palette.BOUNDS[bound] for bound in figures]
+        colours = [palette.TIME_PARTS[bound] for bound in figures]
     rows = {}
     for at in cards:
         parts = [float(by_op[module.positions].sum()) for module in card_rows(nodes[at])]

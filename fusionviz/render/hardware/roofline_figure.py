@@ -7,28 +7,38 @@ from typing import Any
 import plotly.graph_objects as go
 
 from fusionviz.analysis.roofline import CACHE, SLOW_MEMORY, RooflineMark, RooflinePoint, bandwidths
+from fusionviz.cost.time_parts import TimePart
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
 from fusionviz.render.plots import axis_title, figure
+from fusionviz.render.units import rounded_text
 
 _MOST_LABELS = 10
-_SYMBOLS = {"compute": "circle", SLOW_MEMORY: "square", CACHE: "diamond", "launch": "triangle-up"}
+_SYMBOLS: dict[str, str] = {
+    TimePart.BANDWIDTH: "square",
+    TimePart.STRIDED_ACCESS: "diamond",
+    TimePart.MATRIX_RATE: "circle",
+    TimePart.VECTOR_RATE: "hexagon",
+    TimePart.TOO_FEW_TILES: "cross",
+    TimePart.LAUNCH: "triangle-up",
+}
+_BELOW_OWN_CEILING = TimePart.MATRIX_RATE, TimePart.VECTOR_RATE, TimePart.TOO_FEW_TILES
 _UNDIMMED = {"unselected": {"marker": {"opacity": 1}}}
 
 _Trace = dict[str, Any]
 
 
 def roofline_figure(
-    marks: Sequence[RooflineMark], roofs: Mapping[str, float], hardware: Hardware, colours: Sequence[str]
+    marks: Sequence[RooflineMark], roofs: Mapping[str, float], hardware: Hardware
 ) -> go.Figure:
-    """A marker's shape says what bounds its kernel, and its `customdata` starts with the kernel's index."""
+    """A marker's look says what bounds its kernel, and its `customdata` starts with the kernel's index."""
     chart = _Chart(marks, roofs, hardware)
     points = [point for mark in marks for point in (mark.point, mark.unfused)]
     speeds = [speed * chart.scale for speed in (*roofs.values(), *(point.speed for point in points))]
     traffic = "slow memory or cache, whichever bounds the kernel" if CACHE in chart.slopes else SLOW_MEMORY
     return figure(
-        [*chart.roof_lines(), chart.arrows(), chart.ceilings(), *chart.legend(), chart.kernels(colours)],
+        [*chart.roof_lines(), chart.arrows(), chart.ceilings(), *chart.legend(), chart.kernels()],
         xaxis={
             "type": "log",
             "title": axis_title(f"flops for each byte of {traffic}"),
@@ -57,11 +67,12 @@ class _Chart:
     def roof_lines(self) -> Iterator[_Trace]:
         top, steepest = max(self._roofs.values()), max(self.slopes.values())
         for name, rate in self._roofs.items():
-            title = f"{name}: {rate * self.scale:,.4g} {self.unit}"
+            title = f"{name}: {rounded_text(rate * self.scale)} {self.unit}"
             dash = "solid" if name.startswith("matrix") else "dash"
             yield self._line(title, [rate / steepest, self.right], [rate, rate], palette.NEUTRAL, dash)
         for name, slope in self.slopes.items():
-            speed = f"{slope * self._clock / 1e9:,.4g} GB/s" if self._clock else f"{slope:,.4g} bytes a cycle"
+            size, unit = (self._clock / 1e9, "GB/s") if self._clock else (1, "bytes a cycle")
+            speed = f"{rounded_text(slope * size)} {unit}"
             ends = [self.left, top / slope], [self.left * slope, top]
             yield self._line(f"{name}: {speed}", *ends, palette.MEMORY, "dot" if name == CACHE else "solid")
 
@@ -87,10 +98,10 @@ class _Chart:
 
     def ceilings(self) -> _Trace:
         """These show why a kernel that stands under a memory roof can still be bound by compute."""
-        marks = [mark for mark in self._marks if mark.bound == "compute"]
+        marks = [mark for mark in self._marks if mark.bound in _BELOW_OWN_CEILING]
         return _UNDIMMED | {
             "type": "scatter",
-            "name": "a compute-bound kernel's own ceiling",
+            "name": "the speed of a kernel's arithmetic alone",
             "showlegend": bool(marks),
             "mode": "markers",
             "x": [self._at(mark.point)[0] for mark in marks],
@@ -102,7 +113,7 @@ class _Chart:
     def legend(self) -> Iterator[_Trace]:
         for bound, symbol in _SYMBOLS.items():
             if any(mark.bound == bound for mark in self._marks):
-                marker = {"symbol": symbol, "size": 9, "color": palette.NEUTRAL}
+                marker = {"symbol": symbol, "size": 9, "color": palette.TIME_PARTS[bound]}
                 name = f"bound by {bound}"
                 yield {
                     "type": "scatter",
@@ -113,7 +124,7 @@ class _Chart:
                     "marker": marker,
                 }
 
-    def kernels(self, colours: Sequence[str]) -> _Trace:
+    def kernels(self) -> _Trace:
         marks = self._marks
         labels = [
             kernel_label(mark.kernels[0]) + (f" ×{len(mark.kernels)}" if mark.kernels[1:] else "")
@@ -136,7 +147,7 @@ class _Chart:
             "textfont": {"size": 10},
             "marker": {
                 "size": 10,
-                "color": [colours[mark.kernels[0]] for mark in marks],
+                "color": [palette.TIME_PARTS[mark.bound] for mark in marks],
                 "symbol": [_SYMBOLS[mark.bound] for mark in marks],
             },
             "customdata": [[mark.kernels[0], note] for mark, note in zip(marks, notes, strict=True)],
@@ -159,6 +170,6 @@ class _Chart:
         return min(point.intensity, self.right / 1.2), point.speed * self.scale
 
     def _words(self, point: RooflinePoint, memory: str) -> str:
-        intensity = f"{point.intensity:.3g} flops a byte of {memory}"
-        speed = f"{point.speed * self.scale:.3g} {self.unit}"
+        intensity = f"{rounded_text(point.intensity, 3)} flops a byte of {memory}"
+        speed = f"{rounded_text(point.speed * self.scale, 3)} {self.unit}"
         return f"{intensity if isfinite(point.intensity) else 'no traffic'}, {speed}"

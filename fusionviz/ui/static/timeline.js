@@ -6,9 +6,8 @@ const KERNELS_HEIGHT = 26;
 const AXIS_HEIGHT = 17;
 const GAP = 4;
 const DRAG_PIXELS = 4;
-const BOUNDS = { memory: "memory-bound", compute: "compute-bound", launch: "launch-bound", over: "does not fit" };
 const SECONDS = [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]];
-const BYTES = [[1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]];
+const BYTES = [[1e12, "TB"], [1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]];
 
 export class Timeline {
   constructor(page) {
@@ -54,10 +53,10 @@ export class Timeline {
     };
     this.titles.replaceChildren(html("div", {}, "Kernels"), ...data.tracks.map(title));
     const swatch = (colour, text) => html("span", {}, html("i", { class: "fv-swatch", style: `background:${colour}` }), text);
-    const bounds = Object.keys(BOUNDS).filter((bound) => bound !== "over" || data.bounds.includes(bound));
     this.key.replaceChildren(
       html("span", { class: "fv-grow" }, "Scroll to zoom, and click to inspect."),
-      ...bounds.map((bound) => swatch(data.colours[bound], BOUNDS[bound])),
+      html("span", {}, "Bound by"),
+      ...Object.entries(data.colours).flatMap(([bound, colour]) => (bound === "free" ? [] : swatch(colour, bound))),
       swatch("var(--retained)", "retained"),
       html("span", {}, html("i", { class: "capacity" }), "capacity"),
     );
@@ -130,7 +129,7 @@ export class Timeline {
     if (!this.data) return;
     const [{ index, track }, { titles, latencies, bounds }] = [this.under(event), this.data];
     const capacity = track?.capacity ? ` of ${scaled(track.capacity, BYTES)}` : "";
-    const detail = track ? `${track.title}: ${scaled(track.used[index], BYTES)}${capacity}` : `${this.timeText(latencies[index])}, ${BOUNDS[bounds[index]] ?? "free"}`;
+    const detail = track ? `${track.title}: ${scaled(track.used[index], BYTES)}${capacity}` : `${this.timeText(latencies[index])}, ${["free", "does not fit"].includes(bounds[index]) ? "" : "bound by "}${bounds[index]}`;
     this.tip.replaceChildren(html("strong", {}, `K${index + 1} ${titles[index]}`), detail);
     this.tip.hidden = false;
     this.tip.style.left = `${Math.max(0, Math.min(event.offsetX + 14, this.canvas.clientWidth - this.tip.offsetWidth))}px`;

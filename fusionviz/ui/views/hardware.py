@@ -9,12 +9,10 @@ from fusionviz.formats.hardware_file import FigurePath
 from fusionviz.formats.priced_for import main_dtype
 from fusionviz.ir.hardware import DEVICE_KINDS, Hardware
 from fusionviz.ops import OPS
-from fusionviz.render import palette
 from fusionviz.render.hardware.fields import DeviceFigure, device_figures, op_figures
 from fusionviz.render.units import sentence
 from fusionviz.ui.elements import cached, download, hint, labelled_select, live_input, plot, send, table, tabs
 from fusionviz.ui.views.runtimes import runtimes_page
-from fusionviz.ui.views.stage import swatch
 from fusionviz.ui.views.sweeps import sweeps_page
 from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
@@ -117,13 +115,10 @@ def _roofline(state: State) -> h.Node:
     graph, hardware = state.project.graph, state.project.hardware
     if not (placed := place_kernels(state.cost, state.fusers["unfused"].cost)):
         return hint("No kernel computes anything, so there is nothing to place on a roofline.")
-    colours = [palette.BOUNDS[kernel.bound] for kernel in state.cost.kernels]
-    bounds = [swatch(colour, f"{name}-bound") for name, colour in palette.BOUNDS.items() if name != "free"]
     return [
         hint(
             "Each point is a kernel. Click one to see it in the graph, and drag to zoom. "
             "The roofs are the rates that kernels reach, which on a real device are below its peak figures."
         ),
-        plot(roofline_figure(placed, roofs(graph, hardware), hardware, colours), 520),
-        h.div(".fv-key")[bounds],
+        plot(roofline_figure(placed, roofs(graph, hardware), hardware), 520),
     ]

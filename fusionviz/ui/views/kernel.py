@@ -10,9 +10,9 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.ir.tensor import Shape
 from fusionviz.render import palette
-from fusionviz.render.explore.inspector import TensorRow, tensor_rows, time_parts_text, verdict
+from fusionviz.render.explore.inspector import TensorRow, tensor_rows, verdict, work_text
 from fusionviz.render.explore.tile_map import tile_grid
-from fusionviz.render.explore.timeline import fast_memory_title, memory_contents
+from fusionviz.render.explore.timeline import limited_memories, memory_contents
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.hardware.accuracy import error_sentence, margin_text
 from fusionviz.render.units import (
@@ -69,8 +69,7 @@ def kernel_panel(tab: Tab, index: int) -> h.Element:
             title,
             [time_text(priced.latency, hardware), margin and h.span(".fv-faint")[f" {margin}"]],
         ),
-        not priced.fits
-        and h.p(".fv-problem")[f"Does not fit: {excess_text(priced)}. Shrink the tile or release a tensor."],
+        not priced.fits and h.p(".fv-problem")[f"Does not fit: {excess_text(priced)}."],
         h.p(".fv-verdict")[verdict(priced, hardware)],
         kernel.locked and hint("Locked: its ops stay together, and Improve leaves it as it is."),
         tabs("Inspector", "inspector", {name: title for name, (title, _) in pages.items()}, page),
@@ -89,24 +88,25 @@ def _is_tiled(tab: Tab, priced: KernelCost) -> bool:
 
 def _summary(tab: Tab, index: int) -> h.Node:
     priced, hardware = tab.state.cost.kernels[index], tab.state.project.hardware
-    times = {"launch": priced.launch_time, "compute": priced.compute_time, "memory": priced.memory_time}
     time_rows = [
-        h.div(".fv-share")[
-            h.span(".fv-grow")[name],
-            bar(time / priced.latency, palette.BOUNDS[name]),
+        h.div(".fv-share", data_part=str(part), data_cycles=repr(time))[
+            h.span(".fv-grow")[str(part)],
+            bar(time / priced.latency, palette.TIME_PARTS[part]),
             h.span[time_text(time, hardware)],
         ]
-        for name, time in times.items()
-        if priced.latency
+        for part, time in priced.time_parts.items()
+    ]
+    meters = [
+        _meter(title, used, capacity)
+        for title, capacity, tensors in limited_memories(tab.state.entry, index)
+        if capacity and (used := sum(size for *_, size in tensors))
     ]
     return [
         h.div(".fv-times")[time_rows],
-        bool(priced.latency) and hint(time_parts_text(priced, hardware)),
+        bool(priced.latency) and hint(work_text(priced)),
         measured_note(tab, index),
         _is_tiled(tab, priced) and loop_controls(tab, index),
-        _meter(fast_memory_title(hardware), priced.needed_fast_bytes, hardware.core_capacity),
-        hardware.cache_capacity is not None
-        and _meter("Retained in the cache", priced.peak_cache_bytes, hardware.cache_capacity),
+        meters,
         table([_tensor_cells(tab, row) for row in tensor_rows(tab.state.entry, index)]),
         hint(error_sentence(kernel_error(tab.graph, priced, hardware), hardware)),
     ]

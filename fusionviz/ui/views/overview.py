@@ -74,7 +74,7 @@ def _by_kernel(state: State) -> list[_Share]:
             f"{kernel_label(index)} {ops_title(state.project.graph, kernel.ops)}",
             kernel.latency,
             send("show-kernel", index=index),
-            f"{kernel.bound}-bound",
+            f"bound by {kernel.bound}",
         )
         for index, kernel in kernels
         if kernel.latency

@@ -9,6 +9,7 @@ from fusionviz.analysis.modules import scope_name
 from fusionviz.analysis.training import is_training_step
 from fusionviz.importers.model_file import named_dims
 from fusionviz.render import palette
+from fusionviz.render.explore.timeline import bound_colours
 from fusionviz.render.explore.totals import Total, kept_total, schedule_totals
 from fusionviz.render.graph.folding import scope_key
 from fusionviz.render.graph.marks import COLOURINGS
@@ -135,7 +136,7 @@ def _view_menu(tab: Tab) -> h.Element:
 def legend(tab: Tab) -> h.Node:
     colouring = tab.choices.colouring
     if colouring == "bound":
-        colours: h.Node = [swatch(colour, name) for name, colour in palette.BOUNDS.items()]
+        colours: h.Node = [swatch(colour, name) for name, colour in bound_colours(tab.state.cost).items()]
     elif colouring == "kernel":
         colours = swatch(palette.NEUTRAL, "a kernel of one op")
     else:

@@ -1,0 +1,29 @@
+"""Takes a project to other sizes. The page's sizes and a language model's other phase both go this way."""
+
+from dataclasses import replace
+
+from fusionviz.cost.dtypes import retyped_like
+from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.rules import cost_model
+from fusionviz.edits import at_other_sizes
+from fusionviz.formats.hardware_file import is_preset
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
+from fusionviz.project.project import Project
+
+
+def device_for(graph: Graph, hardware: Hardware, present: Graph) -> Hardware:
+    """The device of `present`, for another graph. A teaching machine scales with the graph's tensors."""
+    return graph.machine(hardware.name) if is_preset(hardware, present.tensor_bytes) else hardware
+
+
+def resized_model(model: CostModel, graph: Graph) -> CostModel:
+    """The cost model for `graph`, in the data types and on the device of `model`."""
+    return cost_model(retyped_like(graph, model.graph), device_for(graph, model.hardware, model.graph))
+
+
+def resized_project(project: Project, graph: Graph) -> Project:
+    """The project on `graph`, which has the same ops at other sizes."""
+    model = resized_model(cost_model(project.graph, project.hardware), graph)
+    schedules = {name: at_other_sizes(model, each) for name, each in project.schedules.items()}
+    return replace(project, graph=model.graph, hardware=model.hardware, schedules=schedules)
