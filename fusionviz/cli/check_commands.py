@@ -25,7 +25,6 @@ from fusionviz.cli.graph_flags import GraphFlags, LaunchFlag, with_graph_flags
 from fusionviz.cli.progress import share_progress
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute import calibration, verification
-from fusionviz.execute.backends import Backend
 from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.execute.measurement import ROUNDS
 from fusionviz.fitting.timed_kernels import timed_kernels
@@ -42,14 +41,10 @@ from fusionviz.render.export import checks
 from fusionviz.render.hardware.accuracy import residual_rows
 from fusionviz.render.hardware.fields import device_figures
 from fusionviz.render.units import sentence
-from fusionviz.tasks.measurement import Timings, compiler_warning, time_schedules
+from fusionviz.tasks.measurement import Timings, time_schedules
 
 BudgetSeconds = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="Refuse work that would take longer than this.")
-]
-BackendFlag = Annotated[
-    Backend | None,
-    typer.Option(help="Time generated C or NumPy. The default is C, if there is a C compiler."),
 ]
 
 
@@ -99,13 +94,10 @@ def calibrate(
     tf32: Annotated[
         bool | None, typer.Option("--tf32/--no-tf32", help="With --from: whether that file allows TF32.")
     ] = None,
-    backend: BackendFlag = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure this machine, or fit a device to your own timings, and write a hardware file."""
     refuse_overwriting(output_path, [timings, hardware])
-    if timings is not None and backend is not None:
-        raise FusionvizError("--backend chooses how this machine is measured, and --from measures nothing")
     if timings is not None:
         base, rows = _timed_rows(timings, hardware)
         refuse_overwriting(output_path, [row.graph_file for row in rows])
@@ -117,9 +109,8 @@ def calibrate(
             "--hardware, --launch and --tf32 need --from; without it, this machine is measured"
         )
     else:
-        output.print_warnings(list(filter(None, [compiler_warning(backend)])))
         with share_progress("Calibrating") as progress:
-            device, shown = calibration.calibrate(progress, backend), calibration.MEASURED
+            device, shown = calibration.calibrate(progress), calibration.MEASURED
     write_file(output_path, dump_json(data := hardware_file_data(device)))
     if as_json:
         output.print_json(data)
@@ -183,7 +174,6 @@ def measure(
     budget: BudgetSeconds = BUDGET_SECONDS,
     option: OptionFlags = None,
     patterns: Patterns = None,
-    backend: BackendFlag = None,
     as_json: AsJson = False,
 ) -> None:
     """Time schedules on this machine, beside `unfused` and their predictions."""
@@ -193,7 +183,7 @@ def measure(
     recorded = Document(database).performance() if database and database.exists() else ()
     names = ["unfused", *(fuser or (() if project.schedules else ("greedy", "patterns")))]
     with located(graph), share_progress("Measuring") as progress:
-        timings = time_schedules(project, chosen_entries(project, names), progress, rounds, budget, backend)
+        timings = time_schedules(project, chosen_entries(project, names), progress, rounds, budget)
     results, speed_ups, notes = timings.results, timings.speed_ups, timings.notes
     output.print_warnings(notes)
     if database is not None:
@@ -203,9 +193,7 @@ def measure(
     if as_json:
         timed = {name: result.to_json() for name, result in results.items()}
         records = [each._asdict() for each in speed_ups]
-        output.print_json(
-            {"schedules": timed, "speedups": records, "notes": notes, "backend": timings.backend}
-        )
+        output.print_json({"schedules": timed, "speedups": records, "notes": notes})
         return
     output.print_rows(checks.timing_rows(results))
     print(timings.method, checks.agreement_text(results))

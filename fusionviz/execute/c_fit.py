@@ -7,7 +7,6 @@ from statistics import mean
 import numpy as np
 import scipy
 
-from fusionviz.execute.backends import Backend
 from fusionviz.execute.compiler import find_compiler
 from fusionviz.execute.probes import ROW, WORKING_SETS, Probe, cache_sizes, probe_times, rounded
 from fusionviz.ir.hardware import HALF_RATE_SIZES, Hardware, OpCost
@@ -39,7 +38,7 @@ def fit_to_c(speeds: Mapping[int, float], progress: Progress) -> Hardware:
     """`speeds` are those of copying each working set."""
     fast, cache = cache_sizes(speeds)
     probes = c_probes(fast, cache)
-    times = probe_times(probes, Backend.C, progress)
+    times = probe_times(probes, progress)
     return fitted_to_probes(probes, times, fast, cache, find_compiler().vector_lanes())
 
 

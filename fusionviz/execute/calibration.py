@@ -1,4 +1,4 @@
-"""Measures this machine, as one back end uses it on one thread, and describes it as hardware."""
+"""Measures this machine, as the generated C uses it on one thread, and describes it as hardware."""
 
 import platform
 import re
@@ -8,14 +8,14 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from fusionviz.execute.backends import Backend, chosen_backend
 from fusionviz.execute.c_fit import fit_to_c
-from fusionviz.execute.numpy_fit import fit_to_numpy
+from fusionviz.execute.compiler import find_compiler
 from fusionviz.execute.probes import copy_speeds
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.progress import Progress
 
-CALIBRATED = "Measured by `fusionviz calibrate`"
+CALIBRATED = "Measured by `fusionviz calibrate`: C"
+"""How the `source` of a device starts, if it was measured with the code that `measure` times."""
 MEASURED = (
     "fast_mem_capacity",
     "slow_mem_bandwidth",
@@ -36,16 +36,10 @@ def device_name() -> str:
     return platform.processor() or platform.machine() or "this machine"
 
 
-def calibrated_with(hardware: Hardware) -> Backend | None:
-    """None for hardware that `calibrate` did not measure."""
-    return next((each for each in Backend if f"{CALIBRATED}: {each.label}" in hardware.source), None)
-
-
-def calibrate(progress: Progress = lambda share: None, backend: Backend | None = None) -> Hardware:
-    backend = chosen_backend(backend)
-    source = f"{CALIBRATED}: {backend.description()} on one thread, in float32."
+def calibrate(progress: Progress = lambda share: None) -> Hardware:
+    """Raises `RunError` if there is no C compiler."""
+    source = f"{CALIBRATED} compiled by {find_compiler().title} on one thread, in float32."
     with threadpool_limits(1):
         speeds = copy_speeds(lambda share: progress(share * 0.2))
-        fit = fit_to_c if backend is Backend.C else fit_to_numpy
-        hardware = fit(speeds, lambda share: progress(0.2 + share * 0.8))
+        hardware = fit_to_c(speeds, lambda share: progress(0.2 + share * 0.8))
     return replace(hardware, name=device_name(), source=source, assumed=("max_fusion_depth",))

@@ -1,17 +1,19 @@
 """A schedule as calls of its compiled C functions on ready-made arrays, so that each kernel can be timed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import c_void_p
 from functools import partial
 from time import perf_counter
 
 import numpy as np
 
+from fusionviz.analysis.comparison import Entry
 from fusionviz.codegen.c.function import ALIGNMENT
-from fusionviz.codegen.c.program import CProgram, held_bytes, held_type
-from fusionviz.execute.compiler import Compiler
-from fusionviz.execute.recording import run_opaque
+from fusionviz.codegen.c.program import CProgram, c_program, held_bytes, held_type
+from fusionviz.execute import limits
+from fusionviz.execute.compiler import Compiler, find_compiler
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.op import Op
 from fusionviz.ir.progress import Progress
 from fusionviz.ir.source import Array, Source
 
@@ -64,7 +66,7 @@ class CompiledSchedule:
                 assert source is not None
                 shapes = [memory.graph.tensor[name].shape for name in op.inputs]
                 operands = list(map(np.reshape, arrays, shapes))
-                self._calls.append((call.kernel, partial(run_opaque, source, op, arrays[-1], operands)))
+                self._calls.append((call.kernel, partial(_run_opaque, source, op, arrays[-1], operands)))
                 continue
             function, pointers = next(compiled), _pointers([*arrays, memory.workspace])
             if not (call.is_update and pointers[0].value == pointers[1].value):
@@ -80,6 +82,24 @@ class CompiledSchedule:
                 if kernel is not None:
                     seconds[kernel] = perf_counter() - start
         return seconds
+
+
+def compiled_schedules(
+    entries: Sequence[Entry],
+    values: Mapping[str, Array],
+    source: Source | None = None,
+    progress: Progress = lambda share: None,
+) -> Iterator[CompiledSchedule]:
+    """Makes each of one graph's schedules ready to run. `progress` gets the share done of the current one."""
+    graph, compiler = entries[0].flow.graph, find_compiler()
+    programs = [c_program(each.flow, each.cost) for each in entries]
+    limits.check_memory(graph, workspace_bytes := max(each.workspace_bytes for each in programs))
+    memory = CMemory(graph, values, workspace_bytes)
+    return (CompiledSchedule(memory, each, compiler, source, progress) for each in programs)
+
+
+def _run_opaque(source: Source, op: Op, out: Array, operands: Sequence[Array]) -> None:
+    out[...] = source.run(op, operands)
 
 
 def _pointers(arrays: Sequence[Array]) -> list[c_void_p]:

@@ -95,5 +95,5 @@ def _run(command: Sequence[str], *arguments: str) -> str:
     if done.returncode:
         lines = done.stderr.splitlines() or [f"its exit status was {done.returncode}"]
         cause = next((line for line in lines if "error" in line), lines[-1])
-        raise RunError(f"the C compiler {command[0]!r} failed ({cause}); time with NumPy instead, or set CC")
+        raise RunError(f"the C compiler {command[0]!r} failed ({cause}); name another in CC")
     return done.stdout

@@ -11,10 +11,9 @@ from threadpoolctl import threadpool_limits
 from fusionviz.analysis.comparison import Entry
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.execute import limits
-from fusionviz.execute.backends import Backend, chosen_backend, players
+from fusionviz.execute.compiled import compiled_schedules
 from fusionviz.execute.verification import open_source, starting_values
 from fusionviz.fusers.patterns.matcher import matches
-from fusionviz.ir.errors import RunError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.progress import Progress
 from fusionviz.ir.quantities import NANOSECOND_CLOCK
@@ -22,8 +21,6 @@ from fusionviz.project.patterns import Pattern
 from fusionviz.project.performance import SpeedUp
 
 ROUNDS = 7
-MAX_STEPS = 500_000
-"""NumPy's limit for all schedules together. Each step is kept in memory, as calls with their arrays."""
 
 
 class Timing(NamedTuple):
@@ -67,12 +64,12 @@ def measure(
     rounds: int = ROUNDS,
     budget: float = limits.BUDGET_SECONDS,
     progress: Progress = lambda share: None,
-    backend: Backend | None = None,
 ) -> dict[str, Measured]:
     """Time on one thread. The schedules take turns in each round, so noise affects all alike."""
-    backend = chosen_backend(backend)
     limits.check_tileable(graph)
-    _check_size(graph, [entry.cost for entry in entries.values()], rounds, budget, backend)
+    a_round = sum(limits.compiled_seconds(graph, entry.cost) for entry in entries.values())
+    limits.check_budget(a_round * (rounds + 1), budget)
+    limits.check_memory(graph, 4 * sum(graph.tensor[name].elements for name in graph.outputs))
     source = open_source(graph, [])
     limits.check_runnable(graph, source)
     values, ready = starting_values(graph, source, 0, []), list[Callable[[], list[float]]]()
@@ -80,7 +77,7 @@ def measure(
     def preparing(share: float) -> None:
         progress((len(ready) + share) / len(entries) / 2)
 
-    for player in players(backend, list(entries.values()), values, source, preparing):
+    for player in compiled_schedules(list(entries.values()), values, source, preparing):
         ready.append(player.play)
         preparing(0)
     times: dict[str, list[list[float]]] = {name: [] for name in entries}
@@ -91,26 +88,6 @@ def measure(
                 progress((1 + (turn + place / len(entries)) / (rounds + 1)) / 2)
     # The first round touches fresh memory, so it is left out.
     return {name: _summary(entries[name].cost, np.array(each[1:])) for name, each in times.items()}
-
-
-def _check_size(
-    graph: Graph, costs: Sequence[ScheduleCost], rounds: int, budget: float, backend: Backend
-) -> None:
-    if backend is Backend.C:
-        limits.check_budget(
-            sum(limits.compiled_seconds(graph, cost) for cost in costs) * (rounds + 1), budget
-        )
-        limits.check_memory(graph, 4 * sum(graph.tensor[name].elements for name in graph.outputs))
-        return
-    # The estimate is for a checked run in float64, which takes about as long as recording and four rounds.
-    limits.check_budget(
-        sum(sum(limits.estimated_seconds(graph, cost)) for cost in costs) * (rounds + 5) / 8, budget
-    )
-    limits.check_memory(graph, 4 * sum(op.result.elements for op in graph.ops))
-    if (steps := sum(kernel.steps for cost in costs for kernel in cost.kernels)) > MAX_STEPS:
-        raise RunError(
-            f"the schedules take {steps:,} steps, and at most {MAX_STEPS:,} can be timed; use larger tiles"
-        )
 
 
 def _summary(cost: ScheduleCost, times: Any) -> Measured:

@@ -11,7 +11,7 @@ import numpy as np
 from fusionviz.analysis.comparison import price_entry
 from fusionviz.codegen.c.program import c_program
 from fusionviz.cost.model import TileModel
-from fusionviz.execute.backends import Backend, players
+from fusionviz.execute.compiled import compiled_schedules
 from fusionviz.execute.compiler import find_compiler
 from fusionviz.execute.inputs import seeded
 from fusionviz.ir.graph import build_graph
@@ -58,17 +58,17 @@ class Probe:
         return TileModel(self.entry.flow.graph, hardware).price(self.entry.schedule).latency
 
 
-def probe_times(probes: Mapping[str, Probe], backend: Backend, progress: Progress) -> dict[str, float]:
+def probe_times(probes: Mapping[str, Probe], progress: Progress) -> dict[str, float]:
     """The nanoseconds that each probe takes, when it is run as a measured schedule would be."""
-    if backend is Backend.C:  # This starts the compiler a few times, and not once for each probe.
-        programs = [c_program(each.entry.flow, each.entry.cost) for each in probes.values()]
-        functions = [call.function for each in programs for call in each.calls]
-        find_compiler().compile(functions, lambda share: progress(share / 2))
+    # This starts the compiler a few times, and not once for each probe.
+    programs = [c_program(each.entry.flow, each.entry.cost) for each in probes.values()]
+    functions = [call.function for each in programs for call in each.calls]
+    find_compiler().compile(functions, lambda share: progress(share / 2))
     runs = {}
     for name, probe in probes.items():
         graph = probe.entry.flow.graph
         values = {each.name: seeded(graph, each, 0) for each in graph.inputs}
-        (player,) = players(backend, [probe.entry], values)
+        (player,) = compiled_schedules([probe.entry], values)
         runs[name] = partial(lambda play: play()[0], player.play)
     seconds = _interleaved(runs, lambda share: progress((1 + share) / 2))
     return {name: each * NANOSECOND_CLOCK for name, each in seconds.items()}

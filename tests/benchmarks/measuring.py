@@ -12,8 +12,8 @@ import fusionviz
 from fusionviz import Kernel, Schedule
 from fusionviz.analysis.comparison import price_entry
 from fusionviz.cost.rules import cost_model
-from fusionviz.execute.backends import Backend, players
 from fusionviz.execute.calibration import calibrate
+from fusionviz.execute.compiled import compiled_schedules
 from fusionviz.execute.measurement import agreement, measure
 from fusionviz.execute.verification import starting_values
 from fusionviz.generate import generate
@@ -56,7 +56,7 @@ def _matmul_against_numpy():
     graph = graph_of({"a": (1024, 1024), "b": (1024, 1024)}, "y matmul a b", dtype="float32")
     entry = price_entry(cost_model(graph, UNIT), Schedule([Kernel(("y",), (256, 256), 64)]))
     values = starting_values(graph, None, 0, [])
-    (compiled,), out, rounds = players(Backend.C, [entry], values), np.empty((1024, 1024), np.float32), []
+    (compiled,), out, rounds = compiled_schedules([entry], values), np.empty((1024, 1024), np.float32), []
     with threadpool_limits(1):
         for _ in range(15):
             start = thread_time()
@@ -96,9 +96,9 @@ def print_table():
     for name, graph in _graphs():
         # A shared machine's speed drifts, so it is calibrated afresh for each graph.
         start = perf_counter()
-        hardware = calibrate(backend=Backend.C)
+        hardware = calibrate()
         took = max(took, perf_counter() - start)
-        results = measure(graph, _entries(graph, hardware), budget=3600, backend=Backend.C)
+        results = measure(graph, _entries(graph, hardware), budget=3600)
         rows.append(_row(name, {fuser: each.total for fuser, each in results.items()}))
     counted = list(filter(None, rows))
     correlation, error = (median(each) for each in zip(*counted, strict=True))

@@ -70,13 +70,10 @@ def test_the_fit_finds_the_figures_of_a_machine_that_follows_the_model():
         )
 
 
-def test_without_a_compiler_numpy_is_timed_and_the_message_says_what_to_install(run, monkeypatch, tmp_path):
+def test_without_a_compiler_the_message_says_what_to_install(run, monkeypatch, tmp_path):
     monkeypatch.setenv("CC", str(tmp_path / "absent"))
-    result = run("measure", CHAIN, "--rounds", 1, "--json")
-    assert (result.status, result.json["backend"]) == (0, "numpy") and "install GCC or Clang" in result.err
-    assert "install" not in run("measure", CHAIN, "--rounds", 1, "--backend", "numpy").err
     for command in ("measure", CHAIN), ("calibrate", "-o", tmp_path / "machine.json"):
-        result = run(*command, "--backend", "c")
+        result = run(*command)
         assert result.status == 2 and "install GCC or Clang" in result.err
 
 
@@ -84,4 +81,4 @@ def test_without_a_compiler_numpy_is_timed_and_the_message_says_what_to_install(
 def test_a_compiler_that_fails_is_quoted(run, monkeypatch):
     monkeypatch.setenv("CC", f"{CC} -include absent-header.h")
     result = run("measure", CHAIN, "--rounds", 1)
-    assert result.status == 2 and "absent-header.h" in result.err and "time with NumPy" in result.err
+    assert result.status == 2 and "absent-header.h" in result.err and "name another in CC" in result.err

@@ -5,54 +5,15 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError, Kernel, Project, Schedule
-from fusionviz.execute.backends import Backend
 from fusionviz.execute.calibration import device_name
 from fusionviz.execute.measurement import Measured, Timing, agreement, pattern_speed_ups
-from fusionviz.execute.nests import dataflow_of
 from fusionviz.execute.probes import cache_sizes
-from fusionviz.execute.recording import Arrays, Recording
-from fusionviz.execute.reference import evaluate
-from fusionviz.execute.verification import error_between, starting_values
 from fusionviz.formats.hardware_file import read_hardware
-from fusionviz.generate import generate
 from fusionviz.project.patterns import BUILT_IN
 from fusionviz.project.performance import SpeedUp, by_pattern, merged
-from fusionviz.tasks.measurement import calibration_warning
+from fusionviz.tasks.measurement import measuring_warnings
 from tests.support.c_files import needs_compiler
 from tests.support.graphs import WORKED, worked
-from tests.support.random_graphs import random_device, random_graph, random_schedule, with_random_splits
-
-
-@pytest.mark.parametrize("fuser", ["unfused", "greedy", "inductor", "patterns"])
-@pytest.mark.parametrize("template", ["attention", "conv-block", "mlp", "long-skip"])
-def test_what_is_timed_computes_the_right_result_each_time(template, fuser):
-    graph = generate(template)
-    schedule, values = fusionviz.fuse(graph, fuser), starting_values(graph, None, 0, [])
-    cost = fusionviz.evaluate(graph, schedule)
-    recording = Recording(arrays := Arrays(graph, values), dataflow_of(graph, schedule, cost), cost)
-    for op in graph.ops:
-        values[op.name] = evaluate(op, [values[name] for name in op.inputs])
-    for _ in range(2):
-        assert len(recording.play()) == len(schedule.kernels)
-        assert max(error_between(arrays[name], values[name]) for name in graph.outputs) < 1e-4
-
-
-@pytest.mark.parametrize("splits", [False, True])
-def test_what_is_timed_computes_the_right_result_for_random_schedules(splits):
-    graphs = {seed: graph for seed in range(80) if not (graph := random_graph(seed)).opaque_ops}
-    for seed, graph in graphs.items():
-        schedule = random_schedule(graph, hardware := random_device(seed), seed)
-        schedule = with_random_splits(schedule, seed) if splits else schedule
-        cost, values = (
-            fusionviz.evaluate(graph, schedule, hardware=hardware),
-            starting_values(graph, None, 0, []),
-        )
-        Recording(arrays := Arrays(graph, values), flow := dataflow_of(graph, schedule, cost), cost).play()
-        with np.errstate(all="ignore"):
-            for op in graph.ops:
-                values[op.name] = evaluate(op, [values[name] for name in op.inputs])
-        for name in graph.outputs:
-            assert error_between(arrays[flow.storage(name)].ravel(), values[name].ravel()) < 1e-3, seed
 
 
 def test_agreement_by_hand():
@@ -107,17 +68,17 @@ def test_patterns_goes_by_the_database(tmp_path, run):
         fusionviz.fuse(worked("matmul"), "patterns", patterns=database(0, "x"))
 
 
-@pytest.mark.parametrize("backend", ["numpy", pytest.param("c", marks=needs_compiler)])
-def test_calibrate_then_measure(tmp_path, run, backend, monkeypatch):
+@needs_compiler
+def test_calibrate_then_measure(tmp_path, run, monkeypatch):
     monkeypatch.setattr("fusionviz.execute.probes._ROUNDS", 3)
-    label, flags = {"numpy": ("NumPy", ["--backend", "numpy"]), "c": ("C compiled by", [])}[backend]
+    label = "C compiled by"
     machine, database, plot = (tmp_path / name for name in ("machine.json", "db.json", "plot.html"))
-    calibrated = run("calibrate", "-o", machine, *flags)
+    calibrated = run("calibrate", "-o", machine)
     assert calibrated.status == 0 and label in calibrated.out
     figures = json.loads(machine.read_text())
     assert 0.1 < figures["slow_mem_bandwidth"] < 1000
     # In C an addition that is fused with others is almost free, so an exponential is the fairer yardstick.
-    flops = figures["op_costs"]["exp"]["flops"] if backend == "c" else 1
+    flops = figures["op_costs"]["exp"]["flops"]
     assert figures["matrix_rate"] > figures["vector_rate"] / flops
 
     graph, fused = WORKED / "matmul/graph.json", WORKED / "matmul/tile-128.schedule.json"
@@ -132,7 +93,6 @@ def test_calibrate_then_measure(tmp_path, run, backend, monkeypatch):
         "--plot",
         plot,
         "--json",
-        *flags,
     )
     assert (result.err, list(result.json["schedules"])) == ("", ["unfused", fused.name])
     for timing in result.json["schedules"].values():
@@ -141,8 +101,7 @@ def test_calibrate_then_measure(tmp_path, run, backend, monkeypatch):
     records = json.loads(database.read_text())["records"]
     assert ("linear-relu", device_name()) in [(each["pattern"], each["device"]) for each in records]
     assert "predicted, each kernel" in plot.read_text(encoding="utf-8")
-    assert result.json["backend"] == backend
-    uncalibrated = run("measure", graph, "--rounds", 1, *flags)
+    uncalibrated = run("measure", graph, "--rounds", 1)
     assert "calibrate to compare" in uncalibrated.err and f"on one thread with {label}" in uncalibrated.out
-    other = Backend.NUMPY if backend == "c" else Backend.C
-    assert f"calibrated with {label.split()[0]}, but" in calibration_warning(read_hardware(figures), other)
+    with_numpy = figures | {"source": "Measured by `fusionviz calibrate`: NumPy 2.4.6 on one thread."}
+    assert "calibrate to compare" in measuring_warnings(read_hardware(with_numpy))[0]
