@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fusionviz.ir.attributes import AttributeReader
+from fusionviz.ir.attributes import AttributeReader, flag
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
 from fusionviz.ir.errors import GraphError
 from fusionviz.ir.index_map import IndexMap, Layout
@@ -65,6 +65,7 @@ define(
         lambda op, data, updates, *indices: updates,
         _scatter_reference,
         inputs=(3, None),
+        parameters={"circular": flag()},
         aten="index_put",
     )
 )
