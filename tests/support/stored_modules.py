@@ -1,0 +1,43 @@
+"""The modules for which tests/formats/version-2 holds schedules. They never change."""
+
+from tests.support.optional import optional
+
+torch = optional("torch")
+nn, F = torch.nn, torch.nn.functional
+
+
+class Mixed(nn.Module):
+    """Operators that were opaque, or were several ops, stand between ops whose names are numbered."""
+
+    def forward(self, x, w):
+        x = torch.tanh(x.abs().log1p() @ w + 1)
+        x = (x.tile(2, 1).movedim(0, 1) * 2).relu().transpose(0, 1)
+        x = torch.sigmoid(torch.tensordot(x, w, 1) + x.std(1, keepdim=True))
+        x = F.pixel_shuffle((F.glu(x) * 3).reshape(1, 4, 4, 4).exp(), 2)
+        x = F.adaptive_avg_pool2d(x.sin() - 1, 3).cos()
+        return F.l1_loss(x * x, x) + 1
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project, self.out = nn.Linear(16, 48), nn.Linear(16, 16)
+
+    def forward(self, x):
+        query, key, value = self.project(x).view(2, 8, 3, 2, 8).permute(2, 0, 3, 1, 4)
+        context = F.scaled_dot_product_attention(query, key, value, is_causal=True)
+        return self.out(context.transpose(1, 2).reshape(2, 8, 16)).relu()
+
+
+def mixed():
+    return Mixed(), (torch.randn(8, 8), torch.randn(8, 8))
+
+
+def block():
+    stem = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(2)
+    layers = nn.LayerNorm(16), nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 16), nn.SiLU(), Attention()
+    return nn.Sequential(*stem, nn.ZeroPad2d((0, 0, 0, 4)), *layers), (torch.randn(2, 3, 6, 6),)
+
+
+def attention():
+    return Attention().bfloat16(), (torch.randn(2, 8, 16).bfloat16(),)
