@@ -57,8 +57,12 @@ def load(
 
 
 def load_schedule(path: str | Path, graph: Graph) -> Schedule:
-    """Read a schedule, an action list, or a project's active schedule."""
-    return Document(path).schedule(graph)
+    """Read a schedule, an action list, or a project's active schedule. A repair draws a warning."""
+    repairs: list[str] = []
+    schedule = Document(path).schedule(graph, warn=repairs.append)
+    for repair in repairs:
+        warnings.warn(f"{path}: {repair}", stacklevel=2)
+    return schedule
 
 
 def load_project(path: str | Path) -> Project:

@@ -4,7 +4,7 @@ import operator
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,12 @@ from pydantic import Field
 
 from fusionviz.formats.schedule_file import TileEntry
 from fusionviz.formats.schema import Record, Whole, check
-from fusionviz.importers.model_file import former_import
 from fusionviz.ir.errors import ScheduleError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule, Tile
-from fusionviz.migrations.former_schedules import migrated, suits
-from fusionviz.migrations.opaque_schedules import opaque_graph, upgraded
+from fusionviz.migrations.former_graphs import former_outlines
+from fusionviz.migrations.former_schedules import Warn, repaired, suits
 
 
 @dataclass(frozen=True)
@@ -95,20 +94,18 @@ def actions_data(actions: Sequence[Action]) -> list[dict[str, Any]]:
     return [asdict(action) for action in actions]
 
 
-def read_action_list(data: Any, graph: Graph, hardware: Hardware | None = None) -> Schedule:
-    """A list from the first release counts the ops that a model had then."""
-    actions, depth = read_actions(data), (hardware or graph.machine()).max_fusion_depth
-    schedule = _schedule_of(graph, actions) if len(actions) == len(graph.ops) else None
-    if schedule is not None and suits(schedule, graph):
-        return schedule
-    if (former := former_import(graph)) and len(actions) == len(former.graph.ops):
-        if suits(old := _schedule_of(former.graph, actions), former.graph):
-            return migrated(old, former, graph, depth)
-    elif graph.decompositions and len(actions) == len((opaque := opaque_graph(graph)).ops):
-        return upgraded(_schedule_of(opaque, actions), graph, depth)
-    if schedule is None:
+def read_action_list(
+    data: Any, graph: Graph, hardware: Hardware | None = None, warn: Warn = lambda note: None
+) -> Schedule:
+    """A list from an earlier release counts the ops that a model had then. `warn` is told of a repair."""
+    actions = read_actions(data)
+    outlines = chain([graph], former_outlines(graph) if graph.import_revision else ())
+    if (counted := next((each for each in outlines if len(each.ops) == len(actions)), None)) is None:
         raise ScheduleError(f"it has {len(actions)} action(s), but the graph has {len(graph.ops)} op(s)")
-    return schedule
+    schedule = _schedule_of(counted, actions)
+    if suits(schedule, graph) or not graph.import_revision:
+        return schedule
+    return repaired(schedule, graph, hardware or graph.machine(), warn) or schedule
 
 
 def _schedule_of(graph: Graph, actions: Sequence[Action]) -> Schedule:

@@ -61,7 +61,7 @@ class RecipeEntry(Record):
 
 
 class DecompositionEntry(Record):
-    results: list[Name]
+    results: Annotated[list[Name], Field(min_length=1)]
     inputs: list[Name]
     ops: list[Name]
 
@@ -83,6 +83,8 @@ class GraphFile(Record):
     rules: Literal["default", "contest"] = "default"
     tensor_ids: list[Annotated[Whole, Field(ge=0)]] = Field(default_factory=list)
     decompositions: list[DecompositionEntry] = Field(default_factory=list)
+    origins: dict[Name, Name] = Field(default_factory=dict)
+    import_revision: Whole = 0
 
 
 def read_graph(data: Any, default_name: str) -> Graph:
@@ -110,6 +112,9 @@ def read_graph(data: Any, default_name: str) -> Graph:
     recipe = Recipe(**dict(file.recipe)) if file.recipe else None
     graph = replace(graph, tensor_ids=tuple(file.tensor_ids), recipe=recipe)
     graph = replace(graph, decompositions=_read_decompositions(file.decompositions, graph))
+    # The second release recorded no revision, but only its imports have decompositions.
+    revision = file.import_revision or int(bool(graph.decompositions))
+    graph = replace(graph, origins=file.origins, import_revision=revision)
     graph = replace(
         graph, hardware=hardware, tensor_bytes=file.tensor_bytes, source=file.source, import_warnings=warnings
     )
@@ -189,6 +194,8 @@ def graph_data(graph: Graph) -> dict[str, Any]:
         rules=None if graph.rules == DEFAULT_RULES else graph.rules,
         tensor_ids=graph.tensor_ids or None,
         decompositions=[each._asdict() for each in graph.decompositions] or None,
+        origins={name: node for name, node in graph.origins.items() if node != name} or None,
+        import_revision=graph.import_revision or None,
     )
 
 

@@ -10,7 +10,7 @@ from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
 from fusionviz.formats.hardware_file import hardware_data
 from fusionviz.formats.schema import Record
-from fusionviz.importers.model_file import named_dims
+from fusionviz.generate import template_dims
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import operand_dtype
@@ -92,7 +92,7 @@ def _differs(digest: str | None, digest_now: str | None, name: str | None, name_
 
 def _sizes_text(graph: Graph) -> str:
     """A model's dimensions by name if it has any, or else the shapes of the inputs."""
-    if dims := named_dims(graph):
+    if dims := graph.dims or template_dims(graph):
         return " ".join(f"{name}={size}" for name, size in sorted(dims.items()))
     shapes = [f"{each.name}={'×'.join(map(str, each.shape)) or 'scalar'}" for each in graph.inputs]
     rest = f" and {len(shapes) - _MOST_SHAPES} more inputs" if len(shapes) > _MOST_SHAPES else ""

@@ -1,5 +1,6 @@
 """The project file: `"format": "fusionviz.project"`."""
 
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field
@@ -16,6 +17,7 @@ from fusionviz.formats.schema import VERSION, Name, Record, check
 from fusionviz.ir.errors import located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.settings import parse_settings
+from fusionviz.migrations.former_schedules import note_for, with_notes
 from fusionviz.project.fuser_options import FUSER_OPTIONS
 from fusionviz.project.project import FIRST_SCHEDULE, Project
 
@@ -46,10 +48,10 @@ def read_project(data: Any, default_name: str, graph: Graph | None = None) -> Pr
             graph.machine() if file.hardware is None else read_hardware(file.hardware, graph.tensor_bytes)
         )
     model = cost_model(graph, hardware)
-    schedules = {}
+    schedules, notes = {}, list[str]()
     for name, entry in file.schedules.items():
         with located(f"schedule {name!r}"):
-            schedules[name] = read_schedule(entry, graph, hardware)
+            schedules[name] = read_schedule(entry, graph, hardware, partial(note_for, notes, name))
             model.dataflow(schedules[name])
     # The options of a fuser that is not installed are kept unchecked, for a user who has it.
     for name in file.fuser_options.keys() & FUSER_OPTIONS.keys():
@@ -65,6 +67,7 @@ def read_project(data: Any, default_name: str, graph: Graph | None = None) -> Pr
         timings = None if file.timings is None else read_gpu_timings(file.timings, graph)
     if lesson and not schedules:
         schedules = {FIRST_SCHEDULE: lesson.start}
+    graph = with_notes(graph, notes)
     return Project(
         graph, hardware, schedules, file.active, file.fuser_options, deployment, performance, lesson, timings
     )

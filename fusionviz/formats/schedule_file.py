@@ -7,13 +7,11 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapV
 from fusionviz.formats.graph_file import without_none
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.schema import VERSION, Name, Record, Whole, check
-from fusionviz.importers.model_file import former_import
 from fusionviz.ir.errors import FusionvizError, ScheduleError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule
-from fusionviz.migrations.former_schedules import migrated, suits
-from fusionviz.migrations.opaque_schedules import names_only_results, upgraded
+from fusionviz.migrations.former_schedules import Warn, repaired, suits
 
 FORMAT = "fusionviz.schedule"
 
@@ -58,12 +56,15 @@ class ScheduleFile(Record):
     format: Literal["fusionviz.schedule"] = "fusionviz.schedule"
     version: Literal[1] = 1
     fingerprint: str | None = None
+    import_revision: Whole = 0
     priced_for: PricedFor | None = None
     kernels: list[KernelEntry]
 
 
-def read_schedule(data: Any, graph: Graph, hardware: Hardware | None = None) -> Schedule:
-    """`hardware` is what the schedule will run on, if that is known from elsewhere."""
+def read_schedule(
+    data: Any, graph: Graph, hardware: Hardware | None = None, warn: Warn = lambda note: None
+) -> Schedule:
+    """`hardware` is what the schedule will run on, if that is known. `warn` is told of a repair."""
     file = check(ScheduleFile, data)
     kernels = []
     for index, entry in enumerate(file.kernels):
@@ -72,18 +73,16 @@ def read_schedule(data: Any, graph: Graph, hardware: Hardware | None = None) -> 
     schedule = Schedule(tuple(kernels))
     if file.fingerprint == graph.fingerprint or (not file.fingerprint and suits(schedule, graph)):
         return schedule
-    depth = (hardware or _device_of(file.priced_for, graph)).max_fusion_depth
-    if file.fingerprint == graph.opaque_fingerprint:
-        return upgraded(schedule, graph, depth)
-    former = former_import(graph)
-    if former and file.fingerprint in (None, former.graph.fingerprint) and suits(schedule, former.graph):
-        return migrated(schedule, former, graph, depth)
+    if file.import_revision < graph.import_revision:
+        hardware = hardware or _device_of(file.priced_for, graph)
+        if found := repaired(schedule, graph, hardware, warn, is_strict=not file.fingerprint):
+            return found
     if file.fingerprint:
         raise ScheduleError(
             f"fingerprint: this schedule was saved for another graph, whose ops or edges differ from "
             f"those of {graph.name!r}"
         )
-    return upgraded(schedule, graph, depth) if names_only_results(schedule, graph) else schedule
+    return schedule
 
 
 def _device_of(priced_for: PricedFor | None, graph: Graph) -> Hardware:
@@ -124,4 +123,10 @@ def schedule_data(schedule: Schedule, graph: Graph) -> dict[str, Any]:
         )
         for kernel in schedule.kernels
     ]
-    return {"format": FORMAT, "version": VERSION, "fingerprint": graph.fingerprint, "kernels": kernels}
+    return without_none(
+        format=FORMAT,
+        version=VERSION,
+        fingerprint=graph.fingerprint,
+        import_revision=graph.import_revision or None,
+        kernels=kernels,
+    )

@@ -1,30 +1,23 @@
 """Collects a template's tensors and ops."""
 
 import random
-from collections import Counter
-from dataclasses import replace
 from typing import Any
 
-from fusionviz.ir.graph import Graph, build_graph, check_op_count
-from fusionviz.ir.op import OpSpec, infer_op
+from fusionviz.ir.errors import located
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.tensor import Band, Tensor
+from fusionviz.ops.builder import GraphBuilder
 
 
-class Builder:
-    """Builds a graph op by op. Names are made unique within the current `scope`. It is an `Emitter`."""
-
+class Builder(GraphBuilder):
     def __init__(self, name: str, rng: random.Random, dtype: str) -> None:
+        super().__init__()
         self.name, self.rng, self.dtype = name, rng, dtype
         self.warnings: list[str] = []
-        self.scope = ""
         self.further_outputs: list[str] = []
         """The results that are outputs although an op reads them."""
+        self.origins: dict[str, str] = {}
         self._inputs: list[Tensor] = []
-        self._weights: list[Tensor] = []
-        self._specs: list[OpSpec] = []
-        self._tensors: dict[str, Tensor] = {}
-        self._inferred = 0
-        self._uses: Counter[str] = Counter()
 
     def input(self, name: str, *shape: int, dtype: str | None = None) -> str:
         self._tensors[name] = Tensor(name, shape, dtype or self.dtype)
@@ -38,25 +31,9 @@ class Builder:
     def mask(self, band: Band, rows: int, columns: int) -> str:
         return self.constant(Tensor("mask", (rows, columns), self.dtype, band=band))
 
-    def constant(self, tensor: Tensor) -> str:
-        name = self._unique(tensor.name)
-        self._tensors[name] = replace(tensor, name=name)
-        self._weights.append(self._tensors[name])
-        return name
-
-    def tensor(self, name: str) -> Tensor:
-        """Results are inferred only when one is asked for, since most templates need none."""
-        for spec in self._specs[self._inferred :]:
-            self._tensors[spec.name] = infer_op(spec, [self._tensors[each] for each in spec.inputs]).result
-        self._inferred = len(self._specs)
-        return self._tensors[name]
-
     def op(self, kind: str, *inputs: str, name: str | None = None, **attrs: Any) -> str:
-        check_op_count(len(self._specs) + 1)
-        self._specs.append(OpSpec(self._unique(name or kind), kind, inputs, attrs, scope=self.scope))
-        return self._specs[-1].name
-
-    __call__ = op
+        with located(f"op {name or kind!r}"):
+            return self(kind, *inputs, name=name, **attrs)
 
     def matmul(self, source: str, rows: int, columns: int, name: str = "matmul") -> str:
         """`source` times a new weight."""
@@ -71,12 +48,10 @@ class Builder:
         return self.op(self.rng.choice(("relu", "gelu", "tanh", "sigmoid")), source)
 
     def finish(self) -> Graph:
-        graph = build_graph(self.name, self._inputs, self._weights, self._specs)
-        return replace(
-            graph, outputs=(*graph.outputs, *self.further_outputs), import_warnings=tuple(self.warnings)
+        ops = tuple(self.ops.values())
+        read = {source for op in ops for source in op.inputs}
+        outputs = (*[name for name in self.ops if name not in read], *self.further_outputs)
+        sources = tuple(self._inputs), tuple(self.constants.values())
+        return Graph(
+            self.name, *sources, ops, outputs, ops, import_warnings=tuple(self.warnings), origins=self.origins
         )
-
-    def _unique(self, name: str) -> str:
-        scoped = f"{self.scope}/{name}" if self.scope else name
-        self._uses[scoped] += 1
-        return scoped if self._uses[scoped] == 1 else f"{scoped}_{self._uses[scoped]}"

@@ -41,6 +41,7 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.limits import MAX_JSON_BYTES
 from fusionviz.ir.presets import PRESET_NAMES, preset
 from fusionviz.ir.schedule import Schedule
+from fusionviz.migrations.former_schedules import Warn
 from fusionviz.project.deployment import Deployment
 from fusionviz.project.performance import SpeedUp
 from fusionviz.project.project import Project
@@ -187,8 +188,13 @@ class Document:
             return project
         return replace(project, graph=with_saved_source(project.graph, Path(self.name).parent))
 
-    def schedule(self, graph: Graph, hardware: Hardware | None = None) -> Schedule:
-        """The file's schedule, or a project's active one. `hardware` is what it will run on, if known."""
+    def schedule(
+        self, graph: Graph, hardware: Hardware | None = None, warn: Warn = lambda note: None
+    ) -> Schedule:
+        """The file's schedule, or a project's active one.
+
+        `hardware` is what it will run on, if that is known. `warn` is told if it had to be repaired.
+        """
         data = self._data
         if self.kind in _WITH_SCHEDULES:
             with suppress(SizesNeededError):
@@ -198,12 +204,12 @@ class Document:
                     hardware = hardware or project.hardware
         with located(self.name):
             if self.kind == "action list":
-                return read_action_list(data, graph, hardware)
+                return read_action_list(data, graph, hardware, warn)
             if self.kind == "contest solution":
                 return read_solution(data, graph)
             if self.kind not in ("schedule", *_WITH_SCHEDULES) or data is None:
                 raise self._not_a("schedule")
-            return schedule_file.read_schedule(data, graph, hardware)
+            return schedule_file.read_schedule(data, graph, hardware, warn)
 
     def priced_for(self) -> PricedFor | None:
         """What the file's schedule was priced for, if the file says."""

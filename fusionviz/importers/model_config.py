@@ -1,6 +1,7 @@
 """A Hugging Face `config.json`, read as the settings of the language-model template."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,7 +12,7 @@ from fusionviz.generate import generate
 from fusionviz.generate.language_model import DIMS
 from fusionviz.importers.model_file import Sizes
 from fusionviz.ir.errors import FormatError, unknown
-from fusionviz.ir.graph import LANGUAGE_MODEL, Graph
+from fusionviz.ir.graph import IMPORT_REVISION, LANGUAGE_MODEL, Graph
 from fusionviz.ir.settings import parse_settings
 
 HUB_PREFIX = "hf:"
@@ -235,7 +236,8 @@ def read_config(data: Mapping[str, Any], name: str, sizes: Sizes) -> Graph:
     if sizes.shapes:
         raise FormatError("a language model takes the dimensions batch, tokens and context, and no shapes")
     dims = parse_settings(DIMS, sizes.dims, "dimension")
-    return generate(LANGUAGE_MODEL, config.settings() | dims | {"name": name})
+    graph = generate(LANGUAGE_MODEL, config.settings() | dims | {"name": name})
+    return replace(graph, import_revision=IMPORT_REVISION)
 
 
 def model_name(path: str) -> str:

@@ -3,13 +3,12 @@
 import os.path
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, ClassVar
 
 from fusionviz.cost.dtypes import retyped, retyped_like
 from fusionviz.generate import template_dims
-from fusionviz.ir.errors import FormatError, FusionvizError, RunError
+from fusionviz.ir.errors import FormatError, RunError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.source import CompiledKernel, Sample
 from fusionviz.project.project import Project
@@ -51,37 +50,9 @@ class ModelFile:
         return OnnxSource(content, place, self.graph, sizes, self.sample)
 
 
-class FormerImport(NamedTuple):
-    """The graph that the first release made of a model."""
-
-    graph: Graph
-    successors: Mapping[str, str]
-    """For each of its ops, the op that computes the same ONNX value today, if there is one."""
-
-
-def former_import(graph: Graph) -> FormerImport | None:
-    """None unless the graph is today's import of a model that is still at hand."""
-    if not isinstance(file := graph.open_source, ModelFile):
-        return None
-    from fusionviz.importers.onnx.importer import import_model
-    from fusionviz.importers.onnx.skim import skim
-
-    try:
-        with BytesIO(file.place) if isinstance(file.place, bytes) else file.place.open("rb") as stream:
-            model = skim(stream)
-        now, then = (
-            import_model(model, graph.name, file.sizes.dims, file.sizes.shapes, first_release=each)
-            for each in (False, True)
-        )
-    except (OSError, FusionvizError):
-        return None
-    successors = {name: now.names[value] for value, name in then.names.items() if value in now.names}
-    return FormerImport(then.graph, successors) if now.graph.fingerprint == graph.fingerprint else None
-
-
 def named_dims(graph: Graph) -> Mapping[str, int]:
     """The dimensions that were bound by name: an ONNX model's symbolic ones, or a language model's."""
-    return graph.open_source.sizes.dims if isinstance(graph.open_source, ModelFile) else template_dims(graph)
+    return graph.dims or template_dims(graph)
 
 
 def pinned_shapes(graph: Graph) -> Mapping[str, Sequence[int]]:
@@ -90,7 +61,7 @@ def pinned_shapes(graph: Graph) -> Mapping[str, Sequence[int]]:
 
 def with_model_file(graph: Graph, place: Path | bytes, sizes: Sizes) -> Graph:
     loaded = retyped(graph, None)
-    return retyped_like(replace(loaded, open_source=ModelFile(loaded, place, sizes)), graph)
+    return retyped_like(replace(loaded, open_source=ModelFile(loaded, place, sizes), dims=sizes.dims), graph)
 
 
 def with_saved_source(graph: Graph, folder: Path) -> Graph:

@@ -22,6 +22,8 @@ from fusionviz.ir.tensor import PRICED_ONLY, Tensor
 DEFAULT_RULES, CONTEST_RULES = "default", "contest"
 LANGUAGE_MODEL = "language-model"
 """The template from which a Hugging Face config is built."""
+IMPORT_REVISION = 2
+"""Raise it in a release that gives a model other ops than before, so that stored schedules are repaired."""
 _MOST_PARAMETER_WARNINGS = 5
 
 
@@ -34,7 +36,7 @@ class Recipe(NamedTuple):
 
 
 class Decomposition(NamedTuple):
-    """The ops that one node of a model became. The first release had an opaque op for each result instead."""
+    """The ops that one composite node of a model became."""
 
     results: tuple[str, ...]
     inputs: tuple[str, ...]
@@ -76,6 +78,12 @@ class Graph:
     what_if_weight_dtype: str | None = None
     """The type that its weights alone have been switched to."""
     decompositions: tuple[Decomposition, ...] = field(default=(), compare=False, repr=False)
+    origins: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """The node of the model that an op came from, where no decomposition says it."""
+    import_revision: int = field(default=0, compare=False)
+    """`IMPORT_REVISION` at the time when it was imported from a model. It is 0 for any other graph."""
+    dims: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """The sizes that its ONNX model's symbolic dimensions were given."""
 
     @cached_property
     def op(self) -> Mapping[str, Op]:
@@ -110,18 +118,26 @@ class Graph:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of op names, kinds and edges, so that a schedule survives new sizes and data types."""
-        return _digest((op.name, op.kind, op.inputs) for op in self.ops)
+        structure = sorted((op.name, op.kind, op.inputs) for op in self.ops)
+        return hashlib.sha256(json.dumps(structure).encode()).hexdigest()[:16]
 
     @cached_property
     def decomposed_ops(self) -> frozenset[str]:
         return frozenset(name for each in self.decompositions for name in each.ops)
 
     @cached_property
-    def opaque_fingerprint(self) -> str:
-        """The fingerprint that the graph had when the results of its decompositions were opaque ops."""
-        kept = [(op.name, op.kind, op.inputs) for op in self.ops if op.name not in self.decomposed_ops]
-        opaque = [(name, "opaque", each.inputs) for each in self.decompositions for name in each.results]
-        return _digest(kept + opaque)
+    def node_of(self) -> Mapping[str, str]:
+        """For each op, the node of the model that it came from. An op without one stands for itself."""
+        parts = {name: each.results[0] for each in self.decompositions for name in each.ops}
+        return {name: self.origins.get(name) or parts.get(name, name) for name in self.op}
+
+    @cached_property
+    def node_ops(self) -> Mapping[str, Sequence[str]]:
+        """The ops of each node, in topological order."""
+        found: dict[str, list[str]] = {}
+        for name, node in self.node_of.items():
+            found.setdefault(node, []).append(name)
+        return found
 
     @property
     def macs(self) -> int:
@@ -187,10 +203,6 @@ class Graph:
         if choice is None and self.hardware is not None:
             return self.hardware
         return preset(choice or DEFAULT_PRESET, self.tensor_bytes)
-
-
-def _digest(structure: Iterable[tuple[str, str, tuple[str, ...]]]) -> str:
-    return hashlib.sha256(json.dumps(sorted(structure)).encode()).hexdigest()[:16]
 
 
 def build_graph(

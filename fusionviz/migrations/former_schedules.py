@@ -1,99 +1,163 @@
-"""Opens a schedule that the first release saved for a model whose import has been corrected since.
+"""Repairs a schedule that was stored for an earlier import of a model, whichever importer made it."""
 
-An op of that time may now be opaque, be of another kind, or have become the ops of an inlined function.
-The model is imported both ways, and the ops are matched by the ONNX value that they compute.
-"""
-
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from math import inf
 
-from fusionviz.cost.dtypes import retyped_like
+from fusionviz.cost.dtypes import retyped, retyped_like
+from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.rules import cost_model
 from fusionviz.edits.arrange import cut_to_depth, divide, valid_order
-from fusionviz.importers.model_file import FormerImport, former_import
-from fusionviz.ir.errors import ScheduleError
+from fusionviz.ir.errors import ScheduleError, listing
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.schedule import Kernel, Schedule, TileChoice
-from fusionviz.migrations.opaque_schedules import upgraded
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.schedule import Kernel, Schedule, TileChoice, kernel_label, one_op_per_kernel
+from fusionviz.migrations.names import stored_names
 from fusionviz.project.project import Project
 from fusionviz.tiling.dataflow import Dataflow, boundary_of
+
+Warn = Callable[[str], None]
 
 
 def suits(schedule: Schedule, graph: Graph) -> bool:
     """Whether the schedule has just the graph's ops, and leaves the opaque ones alone."""
     fused = {name for kernel in schedule.kernels if kernel.ops[1:] for name in kernel.ops}
-    return ops_in(schedule) == graph.op.keys() and fused.isdisjoint(graph.opaque_ops)
+    return _first_kernels(schedule).keys() == graph.op.keys() and fused.isdisjoint(graph.opaque_ops)
 
 
-def ops_in(schedule: Schedule) -> set[str]:
-    return {name for kernel in schedule.kernels for name in kernel.ops}
+def repaired(
+    schedule: Schedule, graph: Graph, hardware: Hardware, warn: Warn, *, is_strict: bool = False
+) -> Schedule | None:
+    """The schedule for today's ops, or None if it is for another model. `warn` is told what has changed.
 
-
-def migrated(schedule: Schedule, former: FormerImport, graph: Graph, fusion_depth: int) -> Schedule:
-    """A kernel whose ops are unchanged stays as it is. Any other gets an automatic tile, and may be cut."""
-    renamed, kernels = former.successors, []
-    known = set(renamed.values())
-    for old in schedule.kernels:
-        kernel = _renamed(old, renamed)
-        ops = _with_new_producers(graph, [renamed[name] for name in old.ops if name in renamed], known)
-        if len(ops) == len(old.ops) and all(_is_unchanged(name, former, graph) for name in old.ops):
+    A kernel whose ops are all there stays as it is. A new op joins the op that it came from, and that kernel
+    gets an automatic tile. If it `is_strict`, an op that is new or gone must be part of a known node.
+    """
+    first_kernel = _first_kernels(schedule)
+    if (names := stored_names(first_kernel, graph)) is None:
+        return None
+    today, known = {old: new for new, old in names.items()}, {graph.node_of[name] for name in names}
+    new = [name for name in graph.op if name not in names]
+    gone = [name for name in first_kernel if name not in today]
+    if is_strict and (gone or any(old != name for name, old in names.items()) or known != {*graph.node_ops}):
+        return None
+    guests = _guests(graph, {name: first_kernel[old] for name, old in names.items()})
+    model, kernels, changed = cost_model(graph, hardware), [], []
+    for index, old in enumerate(schedule.kernels):
+        kernel = _renamed(old, today)
+        ops = graph.in_order(each for name in kernel.ops for each in guests[name])
+        if len(ops) == len(kernel.ops) == len(old.ops) and _runs(model, kernel):
             kernels.append(kernel)
         elif ops:
-            whole = replace(kernel.with_choice(TileChoice()), ops=ops)
-            parts = divide(graph, whole, _possible_runs(graph, ops))
-            kernels += [each for part in parts for each in cut_to_depth(graph, part, fusion_depth)]
-    unread = graph.op.keys() - ops_in(Schedule(tuple(kernels))) - known
-    kernels += [Kernel((name,)) for name in graph.in_order(unread)]
-    return _with_possible_retentions(graph, valid_order(graph, kernels) or kernels)
+            kernels += _runnable(model, replace(kernel.with_choice(TileChoice()), ops=ops))
+            changed.append(kernel_label(index))
+    kernels += [Kernel((name,)) for name in graph.in_order(guests[None])]
+    if (ordered := valid_order(graph, kernels)) is None:
+        return None
+    changes = [
+        *[f"new ops are {listing(new, 3)}"] * bool(new),
+        *[f"ops that are gone are {listing(gone, 3)}"] * bool(gone),
+        f"its kernels {listing(changed)} now have automatic tiles" if changed else "its tiles are unchanged",
+    ]
+    warn(f"it was saved for an earlier import of the model, and has been adapted: {'; '.join(changes)}")
+    return _with_possible_retentions(graph, ordered)
 
 
 def upgraded_project(project: Project, graph: Graph) -> Project:
     """The project on `graph`, if its own graph is an earlier import of the same model, or else as it is."""
-    fingerprint, depth = project.graph.fingerprint, project.hardware.max_fusion_depth
-    if fingerprint == graph.fingerprint:
+    if (
+        project.graph.fingerprint == graph.fingerprint
+        or project.graph.import_revision >= graph.import_revision
+    ):
         return project
-    if fingerprint == graph.opaque_fingerprint:
-        schedules = {name: upgraded(each, graph, depth) for name, each in project.schedules.items()}
-    elif (former := former_import(graph)) and former.graph.fingerprint == fingerprint:
-        schedules = {name: migrated(each, former, graph, depth) for name, each in project.schedules.items()}
-    else:
-        return project
-    return replace(project, graph=retyped_like(graph, project.graph), schedules=schedules)
+    schedules, notes = {}, list[str]()
+    for name, stored in (project.schedules or {"": one_op_per_kernel(project.graph)}).items():
+        tell = partial(note_for, notes, name)
+        if (schedule := repaired(stored, graph, project.hardware, tell)) is None:
+            return project
+        schedules[name] = schedule
+    if not project.schedules:
+        schedules, notes = {}, []
+    return replace(project, graph=retyped_like(with_notes(graph, notes), project.graph), schedules=schedules)
 
 
-def _renamed(kernel: Kernel, names: Mapping[str, str]) -> Kernel:
-    ops, retain, release = (
-        tuple(names.get(name, name) for name in each) for each in (kernel.ops, kernel.retain, kernel.release)
+def note_for(notes: list[str], schedule: str, text: str) -> None:
+    notes.append(f"schedule {schedule!r}: {text}")
+
+
+def with_notes(graph: Graph, notes: list[str]) -> Graph:
+    """The graph with further warnings, which is how the page learns of a repair."""
+    if not notes:
+        return graph
+    loaded = retyped(graph, None)
+    return retyped_like(replace(loaded, import_warnings=(*loaded.import_warnings, *notes)), graph)
+
+
+def _first_kernels(schedule: Schedule) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for index, kernel in enumerate(schedule.kernels):
+        found |= {name: index for name in kernel.ops if name not in found}
+    return found
+
+
+def _guests(graph: Graph, first_kernel: Mapping[str, int]) -> dict[str | None, list[str]]:
+    """For each known op, itself and the new ops that join it. Those under None run alone.
+
+    A new op joins an op of its own node. If the schedule has none, it joins its earliest reader.
+    """
+    host: dict[str, str | None] = {name: name for name in first_kernel}
+    of_node = {graph.node_of[name]: name for name in graph.in_order(first_kernel)}
+    for name in reversed([name for name in graph.op if name not in host]):
+        node, readers = graph.node_of[name], graph.readers[name]
+        hosts = [host[each] for each in readers if node not in of_node or graph.node_of[each] == node]
+        host[name] = min(hosts, key=lambda each: first_kernel.get(each or "", inf), default=of_node.get(node))
+    guests = defaultdict(list)
+    for name, known in host.items():
+        guests[known].append(name)
+    return guests
+
+
+def _renamed(kernel: Kernel, today: Mapping[str, str]) -> Kernel:
+    """Inputs and weights, which a kernel may retain, keep their names."""
+    retain, release = (
+        tuple(today.get(name, name) for name in each) for each in (kernel.retain, kernel.release)
     )
-    return replace(kernel, ops=ops, retain=retain, release=release)
+    ops = tuple(today[name] for name in kernel.ops if name in today)
+    depths = tuple((today[name], depth) for name, depth in kernel.depths if name in today)
+    return replace(kernel, ops=ops, retain=retain, release=release, depths=depths)
 
 
-def _is_unchanged(name: str, former: FormerImport, graph: Graph) -> bool:
-    old, new = former.graph.op.get(name), graph.op.get(former.successors.get(name, ""))
-    return bool(old and new and (old.kind, old.result.shape) == (new.kind, new.result.shape))
+def _runs(model: CostModel, kernel: Kernel) -> bool:
+    """Whether the ops can share a kernel, with this tile. One that is only too deep counts as running."""
+    try:
+        is_too_deep = boundary_of(model.graph, kernel.ops).size > model.hardware.max_fusion_depth
+        if not is_too_deep and kernel.tile is not None:
+            model.price_kernel(kernel)
+    except ScheduleError:
+        return False
+    return True
 
 
-def _with_new_producers(graph: Graph, ops: list[str], known: Collection[str]) -> tuple[str, ...]:
-    """These ops, and the ops before them that the first release did not have."""
-    found, pending = set(ops), list(ops)
-    while pending:
-        for source in graph.op[pending.pop()].inputs:
-            if source in graph.op and source not in known and source not in found:
-                found.add(source)
-                pending.append(source)
-    return graph.in_order(found)
-
-
-def _possible_runs(graph: Graph, ops: tuple[str, ...]) -> list[list[str]]:
-    """The ops in order, cut wherever the next one cannot share a kernel with those before it."""
-    runs: list[list[str]] = [[]]
-    for name in ops:
+def _runnable(model: CostModel, kernel: Kernel) -> list[Kernel]:
+    """The kernel, cut around an op that must run alone, and cut to the depth that the hardware allows."""
+    graph, runs = model.graph, [list[str]()]
+    for name in kernel.ops:
         try:
             boundary_of(graph, (*runs[-1], name))
         except ScheduleError:
             runs.append([])
         runs[-1].append(name)
-    return runs
+    kernels = []
+    for run in divide(graph, kernel, runs):
+        for part in cut_to_depth(graph, run, model.hardware.max_fusion_depth):
+            try:
+                model.price_kernel(part)
+                kernels.append(part)
+            except ScheduleError:
+                kernels += divide(graph, part, [[name] for name in part.ops])
+    return kernels
 
 
 def _with_possible_retentions(graph: Graph, kernels: list[Kernel]) -> Schedule:

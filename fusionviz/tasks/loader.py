@@ -62,12 +62,17 @@ def checked_schedule(
 ) -> Schedule:
     """The file's schedule, after checking that it runs on the project's graph and hardware.
 
-    `warn` is told if the schedule was saved for another device, data type or sizes.
+    `warn` is told if the schedule was repaired, or was saved for another device, data type or sizes.
     """
-    schedule = document.schedule(project.graph, project.hardware)
+    repairs: list[str] = []
+    schedule = document.schedule(project.graph, project.hardware, repairs.append)
     with located(document.name):
         cost_model(project.graph, project.hardware).price(schedule)
     saved, now = document.priced_for(), PricedFor.of(project.graph, project.hardware)
+    for repair in repairs:
+        warn(f"{document.name}: {repair}")
+        # Another import has other constants, so only the sizes of the inputs can be compared.
+        saved = saved and saved.model_copy(update={"sizes_digest": None})
     if saved is not None and (differences := list(saved.differences(now))):
         warn(f"{document.name} was priced for {'; for '.join(differences)}")
     return schedule

@@ -13,6 +13,7 @@ import fusionviz
 from fusionviz import FusionvizError, Kernel
 from fusionviz.tasks.sweeps import run_sweep
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*earlier import")
 KEPT = Path(__file__).with_name("corrected-version-1")
 
 
@@ -22,25 +23,28 @@ def graph():
 
 
 def test_unchanged_kernels_keep_their_settings_and_the_others_hold_the_new_ops(graph):
-    schedule = fusionviz.load_schedule(KEPT / "schedule.json", graph)
+    with pytest.warns(UserWarning, match="new ops are 't__1_0', 'u__1'; its kernels 'K2', 'K6' now have"):
+        schedule = fusionviz.load_schedule(KEPT / "schedule.json", graph)
     assert [" ".join(graph.op[name].label for name in kernel.ops) for kernel in schedule.kernels] == [
         *("relu", "exp", "Dropout", "neg", "tanh", "abs", "sqrt"),
         *("matmul", "Selu", "relu", "sin cos", "maxpool", "sigmoid"),
     ]
     kernels = {kernel.ops[-1]: kernel for kernel in schedule.kernels}
     assert kernels["a"] == Kernel(("a",), (1, 1, 5, 5), name="first", locked=True)
-    assert (kernels["same"].tile, kernels["y"].tile) == ((1, 1, 1, 5), None)
+    assert (kernels["same"].tile, kernels["b"].tile) == ((1, 1, 1, 5), None)
     assert (kernels["d"].retain, kernels["e"].retain) == (("d",), ("e",))
     assert fusionviz.evaluate(graph, schedule).feasible
 
 
-def test_it_opens_from_a_project_and_without_its_fingerprint_but_not_with_another(graph, tmp_path):
+def test_it_opens_from_a_project_and_without_its_fingerprint_but_not_if_today_s_import_saved_it(
+    graph, tmp_path
+):
     expected = fusionviz.load_schedule(KEPT / "schedule.json", graph)
     assert fusionviz.load_schedule(KEPT / "project.json", graph) == expected
     data = json.loads((KEPT / "schedule.json").read_text())
     (path := tmp_path / "schedule.json").write_text(json.dumps({"kernels": data["kernels"]}))
     assert fusionviz.load_schedule(path, graph) == expected
-    path.write_text(json.dumps(data | {"fingerprint": "0" * 16}))
+    path.write_text(json.dumps(data | {"import_revision": graph.import_revision}))
     with pytest.raises(FusionvizError, match="another graph"):
         fusionviz.load_schedule(path, graph)
 

@@ -1,5 +1,7 @@
 """Whatever a translation does not handle makes its op opaque. ONNX's own schemas say what there is."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -8,10 +10,10 @@ from onnxruntime.capi._pybind_state import get_all_operator_schema
 
 import fusionviz
 from fusionviz import FusionvizError
-from fusionviz.importers.onnx.decompositions import DECOMPOSITIONS
-from fusionviz.importers.onnx.handled import HANDLED, RUNTIME_HANDLED
-from fusionviz.importers.onnx.runtime_ops import RUNTIME_DECOMPOSITIONS
-from fusionviz.ops import OPS
+from fusionviz.importers.onnx.operators import TRANSLATIONS, translation_of
+from fusionviz.importers.onnx.operators.table import HINTS
+from fusionviz.ops import OPS, elementwise
+from tests.support.graphs import ROOT
 from tests.support.onnx_text import assert_agrees_with_onnx_runtime, load_text
 
 NOT_HANDLED = {
@@ -34,13 +36,15 @@ NOT_HANDLED_IN_RUNTIME = {
 }
 
 
-def beyond(table, schemas):
-    """For each op, the attributes and inputs of all its versions that the table does not list."""
+def beyond(schemas):
+    """For each op, the attributes and inputs of all its versions that its translation does not take."""
     found = {}
     for schema in schemas:
-        if handled := table.get(schema.name):
+        if handled := translation_of(schema.domain, schema.name):
             later = [] if handled.inputs is None else schema.inputs[handled.inputs :]
-            parts = {*schema.attributes} - handled.attributes | {f"input:{each.name}" for each in later}
+            parts = {*schema.attributes} - handled.attributes - HINTS | {
+                f"input:{each.name}" for each in later
+            }
             found.setdefault(schema.name, set()).update(parts)
     return {name: " ".join(sorted(parts)) for name, parts in found.items() if parts}
 
@@ -48,19 +52,30 @@ def beyond(table, schemas):
 def test_every_attribute_and_input_of_every_opset_is_handled_or_known_not_to_be():
     """If a new version of ONNX fails this, its additions are opaque. Handle them, or list them here."""
     standard = [each for each in onnx.defs.get_all_schemas_with_history() if not each.domain]
-    assert beyond(HANDLED, standard) == NOT_HANDLED
+    assert beyond(standard) == NOT_HANDLED
     runtime = [each for each in get_all_operator_schema() if each.domain == "com.microsoft"]
-    assert beyond(RUNTIME_HANDLED, runtime) == NOT_HANDLED_IN_RUNTIME
+    assert beyond(runtime) == NOT_HANDLED_IN_RUNTIME
 
 
-def test_the_tables_list_just_the_ops_that_have_a_translation():
-    named = {name for each in OPS.values() for name in (each.onnx, *each.onnx_imports) if name}
-    assert HANDLED.keys() == {*named, *DECOMPOSITIONS, "Split", "DynamicQuantizeLinear"}
-    assert RUNTIME_HANDLED.keys() == {*RUNTIME_DECOMPOSITIONS, "Gelu"}
+def test_each_translation_is_for_an_op_that_exists():
+    schemas = [*onnx.defs.get_all_schemas_with_history(), *get_all_operator_schema()]
+    assert TRANSLATIONS.keys() <= {(each.domain, each.name) for each in schemas}
 
 
-def test_an_attribute_that_is_not_listed_makes_its_op_opaque_unless_it_has_its_default(tmp_path, monkeypatch):
-    monkeypatch.setitem(HANDLED, "Elu", HANDLED["Relu"])
+def test_the_manual_s_one_entry_for_softsign_reads_it_from_an_onnx_file(tmp_path, monkeypatch):
+    text = "g (float[4,8] x) => (y) { t = Softsign(x) y = Neg(t) }"
+    monkeypatch.delitem(OPS, "softsign", raising=False)
+    assert load_text(tmp_path, text).opaque_ops == ("t",)
+    manual = (ROOT / "docs" / "contributing.md").read_text(encoding="utf-8")
+    entry = re.search(r"```\w*\n([^`]*softsign[^`]*)```", manual)[1]
+    monkeypatch.setitem(OPS, "softsign", eval(entry, vars(elementwise)))
+    graph = load_text(tmp_path, text)
+    assert [op.kind for op in graph.ops] == ["softsign", "neg"]
+    assert_agrees_with_onnx_runtime(graph)
+
+
+def test_an_attribute_that_is_not_taken_makes_its_op_opaque_unless_it_has_its_default(tmp_path, monkeypatch):
+    monkeypatch.setitem(OPS, "elu", replace(OPS["elu"], parameters={}))
     usual, other = (
         load_text(tmp_path, f"g (float[4] x) => (y) {{ y = Elu<alpha = {alpha}>(x) }}")
         for alpha in (1.0, 2.0)

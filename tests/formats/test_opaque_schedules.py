@@ -14,6 +14,7 @@ from fusionviz.importers.document import Document
 from fusionviz.tasks.sweeps import run_sweep
 from tests.support.graphs import UNIT
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*earlier import")
 KEPT = Path(__file__).with_name("opaque-version-1")
 
 

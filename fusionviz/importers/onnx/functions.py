@@ -17,16 +17,18 @@ FunctionKey = tuple[str, str, str]
 _REFUSALS = (RuntimeError, ValueError, onnx.checker.ValidationError, shape_inference.InferenceError)
 
 
-def inlined(model: onnx.ModelProto, *, first_release: bool = False) -> onnx.ModelProto:
-    """The model without local functions. Calls that ONNX cannot inline stay, and become opaque ops."""
+def inlined(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[onnx.NodeProto]]:
+    """The model without local functions, and its calls of functions of another opset.
+
+    Calls that ONNX cannot inline stay, and become opaque ops.
+    """
     _check_size(model)
     if not model.functions:
-        return model
-    if first_release:
-        return _inlined_by_onnx(model)
+        return model, []
     # Functions of another opset come last, so that the others' values have the names that schedules know.
     given = _with_default_attributes(model)
     result, functions = _inlined_by_onnx(given), deepcopy(_functions_of(given))
+    calls = [node for node in result.graph.node if _callee(node) in functions]
     for function in functions.values():
         _adopt_opsets(function, given)
     for _ in range(MAX_NESTING):
@@ -37,7 +39,7 @@ def inlined(model: onnx.ModelProto, *, first_release: bool = False) -> onnx.Mode
         if (further := _inlined_once_more(result)).graph.node == result.graph.node:
             break
         result = further
-    return result
+    return result, calls
 
 
 def _inlined_once_more(model: onnx.ModelProto) -> onnx.ModelProto:

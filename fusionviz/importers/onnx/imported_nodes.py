@@ -11,6 +11,7 @@ from fusionviz.importers.onnx import writer
 from fusionviz.importers.onnx.constants import Constants
 from fusionviz.importers.onnx.importer import ImportedModel
 from fusionviz.importers.onnx.op_nodes import OpNodes, constant_node
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
 
@@ -18,11 +19,21 @@ _MOST_ELEMENTS = 2**28
 """A larger constant is not computed. It is treated as a weight without values."""
 
 
-def nodes_of_import(imported: ImportedModel, path: Path | None) -> OpNodes:
-    """An op keeps the node that it came from. The ops and weights of a decomposition are written anew."""
-    graph, values = imported.graph, imported.values
+def nodes_of_import(
+    imported: ImportedModel, graph: Graph, model: onnx.ModelProto, path: Path | None
+) -> OpNodes:
+    """An op keeps the node that it came from. The ops and weights of a decomposition are written anew.
+
+    `graph` is the imported one, or an earlier release's, in which a call of a function may be an opaque op.
+    """
+    values = imported.values
     constants = Constants(imported.model, imported.nodes, values, path, _MOST_ELEMENTS)
     value = {name: name for name in graph.tensor} | {op: name for name, op in imported.names.items()}
+    functions = imported.model.functions
+    for call in imported.calls:
+        if (op := graph.op.get(call.name or call.output[0])) and op.label == f"{call.domain}.{call.op_type}":
+            constants.maker |= dict.fromkeys(call.output, call)
+            value[op.name], functions = call.output[0], model.functions
     types = writer.element_types(graph.tensor.values())
     types |= {name: each.element_type for name, each in values.items()}
 
@@ -37,7 +48,7 @@ def nodes_of_import(imported: ImportedModel, path: Path | None) -> OpNodes:
             return writer.listed_values(graph.tensor[name], types[name])
         return constants.get(name) if graph.tensor[name].elements <= _MOST_ELEMENTS else None
 
-    return OpNodes(nodes, value, types, values.opsets, constant, imported.model.functions)
+    return OpNodes(nodes, value, types, values.opsets, constant, functions)
 
 
 def _own_nodes(

@@ -1,36 +1,32 @@
 """Builds a graph from an ONNX model."""
 
 import ast
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import count
-from math import isnan
 from typing import NamedTuple
 
 import onnx
 
 from fusionviz.importers import masks
 from fusionviz.importers.onnx.constants import Constants
-from fusionviz.importers.onnx.decompositions import COVER_EVERY_SHAPE, DECOMPOSITIONS
+from fusionviz.importers.onnx.emitter import OnnxEmitter, UnsupportedError
 from fusionviz.importers.onnx.functions import inlined
-from fusionviz.importers.onnx.handled import check_handled
-from fusionviz.importers.onnx.nodes import dtype_of, is_standard, operands
-from fusionviz.importers.onnx.parts import NodeParts
-from fusionviz.importers.onnx.runtime_ops import RUNTIME_DECOMPOSITIONS
+from fusionviz.importers.onnx.nodes import dtype_of, is_standard, operands, plain_attributes
+from fusionviz.importers.onnx.opaque import macs_of
+from fusionviz.importers.onnx.operators import translation_of
+from fusionviz.importers.onnx.sizes import Pins
 from fusionviz.importers.onnx.subgraphs import taken_branch
-from fusionviz.importers.onnx.translate import OnnxNode, OpDraft, UnsupportedError, as_opaque, translate
 from fusionviz.importers.onnx.values import OnnxValues
 from fusionviz.importers.unbound import SizesNeededError
+from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import FormatError, FusionvizError, GraphError, ShapeMismatchError, listing, located
-from fusionviz.ir.graph import Decomposition, Graph, build_graph
-from fusionviz.ir.op import OpSpec, infer_op
+from fusionviz.ir.graph import IMPORT_REVISION, Decomposition, Graph, build_graph
+from fusionviz.ir.op import OpSpec
 from fusionviz.ir.source import Array
-from fusionviz.ir.tensor import Tensor
+from fusionviz.ir.tensor import PRICED_ONLY, Tensor
 
-KEPT_VALUES = 16
-"""Constants up to this size carry their values in the graph; larger ones stay in the model file."""
 _MOST_GUESSES, _GUESS = 6, "64"
 _MISFITS = (UnsupportedError, GraphError, LookupError, TypeError, ValueError, ArithmeticError)
 """What a translation may raise. After a wrong guess upstream, attributes may point outside the operands."""
@@ -44,20 +40,14 @@ class ImportedModel(NamedTuple):
     values: OnnxValues
     names: dict[str, str]
     """The name of the op that computes each ONNX value."""
+    calls: list[onnx.NodeProto]
+    """The calls of local functions of another opset, as they were before they were inlined."""
 
 
-def import_model(
-    model: onnx.ModelProto,
-    name: str,
-    dims: Mapping[str, int],
-    shapes: Mapping[str, Sequence[int]],
-    *,
-    first_release: bool = False,
-) -> ImportedModel:
-    """With `first_release`, the graph has the ops that files from that release name."""
-    model = inlined(model, first_release=first_release)
+def import_model(model: onnx.ModelProto, name: str, dims: Mapping[str, int], shapes: Pins) -> ImportedModel:
+    model, calls = inlined(model)
     try:
-        values, visited, nodes = _visit(model, dims, shapes, first_release)
+        values, visited, nodes = _visit(model, dims, shapes)
     except SizesNeededError as needed:
         raise _with_later_pins(model, dims, shapes, needed) from None
     outputs = [each.name for each in model.graph.output]
@@ -68,7 +58,7 @@ def import_model(
     assembly = _Assembly(values, names)
     for node in nodes:
         with located(f"node {node.name or node.output[0]!r} ({node.op_type})"):
-            assembly.add(OnnxNode(node, values))
+            assembly.add(node)
     constants = Constants(model, visited, values, None, masks.MOST_ELEMENTS)
     known: dict[str, Array | None] = {}
     graph = masks.with_bands(
@@ -76,23 +66,30 @@ def import_model(
         lambda weight: constants.get(weight, known) if weight in constants else None,
         constants.maker,
     )
-    return ImportedModel(
-        replace(graph, import_warnings=(*values.warnings, *assembly.warnings())),
-        model,
-        visited,
-        values,
-        names,
-    )
+    warnings, origins = (*values.warnings, *assembly.warnings()), _callers(calls, constants.maker, names)
+    graph = replace(graph, import_warnings=warnings, origins=origins, import_revision=IMPORT_REVISION)
+    return ImportedModel(graph, model, visited, values, names, calls)
+
+
+def _callers(
+    calls: Sequence[onnx.NodeProto], maker: Mapping[str, onnx.NodeProto], names: Mapping[str, str]
+) -> dict[str, str]:
+    """For each op that was inlined for one of these calls, the name of the call."""
+    found: dict[str, str] = {}
+    for call in calls:
+        pending = list(call.output)
+        while pending:
+            if (value := pending.pop()) in names and names[value] not in found and value not in call.input:
+                found[names[value]] = call.name or call.output[0]
+                pending += operands(maker[value])
+    return found
 
 
 def _visit(
-    model: onnx.ModelProto,
-    dims: Mapping[str, int],
-    shapes: Mapping[str, Sequence[int]],
-    first_release: bool = False,
+    model: onnx.ModelProto, dims: Mapping[str, int], shapes: Pins
 ) -> tuple[OnnxValues, list[onnx.NodeProto], list[onnx.NodeProto]]:
     """The values, all the nodes, and those that do not fold away."""
-    values, kept = OnnxValues(model, dims, shapes, first_release), []
+    values, kept = OnnxValues(model, dims, shapes), []
     visited: list[onnx.NodeProto] = []
     pending = list(model.graph.node)[::-1]
     while pending:
@@ -110,10 +107,7 @@ def _visit(
 
 
 def _with_later_pins(
-    model: onnx.ModelProto,
-    dims: Mapping[str, int],
-    shapes: Mapping[str, Sequence[int]],
-    first: SizesNeededError,
+    model: onnx.ModelProto, dims: Mapping[str, int], shapes: Pins, first: SizesNeededError
 ) -> SizesNeededError:
     """Continues with guessed sizes, so that one error can list all the shapes that need pinning."""
     wanted, latest = dict(first.shapes), first
@@ -147,71 +141,55 @@ class _Assembly:
         self._constants: dict[str, Tensor] = {}
         self._decompositions: list[Decomposition] = []
 
-    def add(self, node: OnnxNode) -> None:
-        results = {position: name for position, name in enumerate(node.proto.output) if name in self._names}
-        parts, drafts = [], {}
-        with self._or_opaque(node, results):
-            if not self._values.first_release:
-                check_handled(node)
-                parts = self._decomposed(node, results)
-            for position, result in results.items():
-                if all(part.name != result for part in parts):
-                    with self._or_opaque(node, {position: result}):
-                        drafts[result] = _draft(node, position, _tensor(self._values, result))
-        specs = [
-            OpSpec(result, *(drafts.get(result) or _opaque(node, _tensor(self._values, result))))
-            for result in results.values()
-            if all(part.name != result for part in parts)
-        ]
-        scope = _scope(node.proto)
-        self._specs += [replace(spec, scope=scope) for spec in (*specs, *parts)]
+    def add(self, node: onnx.NodeProto) -> None:
+        if not (results := [name for name in node.output if name in self._names]):
+            return
+        prefix, domain = self._names[results[0]], "" if is_standard(node) else node.domain
+        emit = OnnxEmitter(node, self._values, prefix, self._taken)
+        translated, specs = self._translated(emit, domain)
+        # A node is not composite if each of its ops is a result, and reads what the node reads.
+        if len(specs) > len(translated) or any(
+            node.input[0] not in spec.inputs or emit.constants.keys() & spec.inputs for spec in specs
+        ):
+            self._constants |= emit.constants
+            self._taken.update(emit.constants, (spec.name for spec in specs))
+            groups = translated, operands(node), [spec.name for spec in specs]
+            self._decompositions.append(Decomposition(*map(self._renamed, groups)))
+        emit = OnnxEmitter(node, self._values, prefix, self._taken)
+        opaque = emit.specs({name: _opaque(emit, domain, name) for name in results if name not in translated})
+        self._specs += [replace(spec, scope=_scope(node)) for spec in (*specs, *opaque)]
 
-    @contextmanager
-    def _or_opaque(self, node: OnnxNode, results: Mapping[int, str]) -> Iterator[None]:
-        """Gives up a translation that does not suit the node, but raises if its shapes contradict."""
+    def _translated(self, emit: OnnxEmitter, domain: str) -> tuple[list[str], list[OpSpec]]:
+        """The results that have a translation, and their ops. Raises if the node's shapes contradict."""
+        node, values = emit.node, self._values
+        if (translation := translation_of(domain, node.op_type)) is None:
+            return [], []
         try:
-            yield
+            pairs = zip(node.output, translation(emit), strict=False)
+            results = {name: source for name, source in pairs if source and name in self._names}
+            if any(op.family not in (Family.VIEW, Family.LOOKUP) for op in emit.ops.values()):
+                for name in filter(values.__contains__, (*node.input, *node.output)):
+                    if (dtype := dtype_of(values[name].element_type)) in PRICED_ONLY:
+                        raise UnsupportedError(f"the type {dtype}")
+            return list(results), emit.specs(results)
         except _MISFITS as error:
             if isinstance(error, FormatError):
                 raise
-            if isinstance(error, ShapeMismatchError) and self._has_sure_shapes(node):
-                shapes = ", ".join(str(list(self._values[name].shape)) for name in node.inputs)
+            # Before opset 7, operands were aligned by other rules than those of broadcasting.
+            is_sure = values.guessed_shapes.isdisjoint((*node.input, *node.output)) and emit.opset >= 7
+            if isinstance(error, ShapeMismatchError) and translation.covers_every_shape and is_sure:
+                shapes = ", ".join(str(list(values[name].shape)) for name in node.input if name)
                 raise FormatError(f"its operands of shape {shapes} contradict each other: {error}") from None
             if isinstance(error, UnsupportedError) and error.args:
-                self._refusals.setdefault((node.kind, str(error)), []).extend(self._renamed(results.values()))
-
-    def _has_sure_shapes(self, node: OnnxNode) -> bool:
-        """Before opset 7, operands were aligned by other rules than those of broadcasting."""
-        is_guessed = not self._values.guessed_shapes.isdisjoint((*node.inputs, *node.proto.output))
-        return not (is_guessed or self._values.first_release or node.opset < 7)
+                refused = self._renamed(filter(self._names.__contains__, node.output))
+                self._refusals.setdefault((node.op_type, str(error)), []).extend(refused)
+            return [], []
 
     def warnings(self) -> list[str]:
         return [
             f"the import of {op_type} does not handle {part} ({listing(names, 3)})"
             for (op_type, part), names in self._refusals.items()
-            if names
         ]
-
-    def _decomposed(self, node: OnnxNode, results: Mapping[int, str]) -> list[OpSpec]:
-        """The ops of a composite node. There are none if it is not one."""
-        rule = (DECOMPOSITIONS if is_standard(node.proto) else RUNTIME_DECOMPOSITIONS).get(node.kind)
-        if not results or rule is None:
-            return []
-        parts = NodeParts(self._names[results[min(results)]], self._taken, partial(_tensor, self._values))
-        try:
-            made = rule(parts, node)
-            wanted = {name: source for position, name in results.items() if (source := made[position])}
-            specs = parts.specs(wanted)
-        except ShapeMismatchError:
-            if is_standard(node.proto) and node.kind in COVER_EVERY_SHAPE:
-                raise
-            return []
-        if specs:
-            self._constants |= parts.constants
-            self._taken.update(parts.constants, (spec.name for spec in specs))
-            groups = wanted, operands(node.proto), [spec.name for spec in specs]
-            self._decompositions.append(Decomposition(*map(self._renamed, groups)))
-        return specs
 
     def _renamed(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(self._names.get(name, name) for name in names)
@@ -220,7 +198,7 @@ class _Assembly:
         values = self._values
         read = dict.fromkeys([*(source for spec in self._specs for source in spec.inputs), *outputs])
         weights = [
-            self._constants.get(source) or _tensor(values, source)
+            self._constants.get(source) or values.tensor(source)
             for source in read
             if source in self._constants or (source in values and values[source].constant)
         ]
@@ -228,28 +206,22 @@ class _Assembly:
             replace(spec, name=self._names.get(spec.name, spec.name), inputs=self._renamed(spec.inputs))
             for spec in self._specs
         ]
-        inputs = [_tensor(values, source) for source in values.inputs]
+        inputs = [values.tensor(source) for source in values.inputs]
         graph = build_graph(name, inputs, weights, specs, self._renamed(outputs))
         return replace(graph, decompositions=tuple(self._decompositions))
 
 
-def _draft(node: OnnxNode, position: int, result: Tensor) -> OpDraft:
-    """The node's translation. Raises unless it gives the shape that ONNX infers."""
-    draft = translate(node, position)
-    inferred = infer_op(
-        OpSpec(result.name, *draft), [_tensor(node.values, each) for each in draft.inputs]
-    ).result
-    if inferred.shape != result.shape or (inferred.dtype != result.dtype and draft.kind == "reshape"):
-        raise UnsupportedError
-    return draft if inferred.dtype == result.dtype else _typed(draft, result)
-
-
-def _opaque(node: OnnxNode, result: Tensor) -> OpDraft:
-    return _typed(as_opaque(node, result.name, result.shape), result)
-
-
-def _typed(draft: OpDraft, result: Tensor) -> OpDraft:
-    return draft._replace(attrs=draft.attrs | {"dtype": result.dtype})
+def _opaque(emit: OnnxEmitter, domain: str, value: str) -> str:
+    """An opaque op for one of a node's results. The node's MACs are charged to its first result."""
+    node, result, given = emit.node, emit.tensor(value), plain_attributes(emit.node)
+    # The prefix keeps an ONNX attribute, such as "scope", from being read as one of ours.
+    attrs = {f"onnx.{name}": each for name, each in given.items()}
+    if value == next(filter(emit.values.__contains__, node.output)):
+        attrs["macs"] = (
+            macs_of(domain, node.op_type, emit.values.shapes_read_by(node), given, result.shape) or None
+        )
+    original = f"{domain}.{node.op_type}" if domain else node.op_type
+    return emit("opaque", *operands(node), original=original, shape=result.shape, dtype=result.dtype, **attrs)
 
 
 def _op_names(values: OnnxValues, nodes: list[onnx.NodeProto]) -> dict[str, str]:
@@ -265,17 +237,6 @@ def _op_names(values: OnnxValues, nodes: list[onnx.NodeProto]) -> dict[str, str]
                 names[result] = free[0] if free else next(name for name in numbered if name not in taken)
                 taken.add(names[result])
     return names
-
-
-def _tensor(values: OnnxValues, name: str) -> Tensor:
-    value = values[name]
-    small = None
-    # NumPy knows bfloat16 and the other narrow types only as raw bytes, of kind "V".
-    if value.array is not None and 0 < value.array.size <= KEPT_VALUES and value.array.dtype.kind in "biufV":
-        numbers = tuple(number + 0 for number in value.array.ravel().tolist())
-        small = None if any(map(isnan, numbers)) else numbers
-    with located(f"tensor {name!r}"):
-        return Tensor(name, value.shape, dtype_of(value.element_type), values=small, source=value.source)
 
 
 def _scope(node: onnx.NodeProto) -> str:

@@ -1,7 +1,6 @@
 """The ONNX file that a graph came from. It supplies weights, runs opaque ops and calls ONNX Runtime."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from onnx import helper, numpy_helper
 from fusionviz.importers.onnx import kernels, runtime
 from fusionviz.importers.onnx.assumptions import assumed_inputs
 from fusionviz.importers.onnx.imported_nodes import nodes_of_import
-from fusionviz.importers.onnx.importer import ImportedModel, import_model
+from fusionviz.importers.onnx.importer import import_model
 from fusionviz.importers.onnx.nodes import RANDOM_OPS, evaluator_of, operands, run_node
 from fusionviz.importers.onnx.op_nodes import stored_array
 from fusionviz.importers.onnx.subgraphs import names_a_file
@@ -20,6 +19,7 @@ from fusionviz.ir.errors import FusionvizError, RunError, listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array, Sample
+from fusionviz.migrations.former_graphs import is_earlier_import
 
 _STAND_IN_ELEMENTS = 1024
 
@@ -44,15 +44,18 @@ class OnnxSource:
                 again = kernels.read_scheduled(model, graph.name).graph
                 self.flat = kernels.nodes_of_scheduled(model, path)
             else:
-                imported = _import_of(graph, model, sizes)
-                again, self.flat = imported.graph, nodes_of_import(imported, path)
+                imported = import_model(model, graph.name, *sizes)
+                again, self.flat = imported.graph, nodes_of_import(imported, graph, model, path)
                 self._assumed = assumed_inputs(imported)
                 self._random = {
                     name for node in filter(imported.values.is_random, imported.nodes) for name in node.output
                 }
         except (DecodeError, FusionvizError) as error:
             raise RunError(f"the model file cannot be used: {error}") from None
-        if not _is_same(again, graph) or graph.op.keys() - self.flat.value:
+        if (
+            not (_is_same(again, graph) or is_earlier_import(graph, again))
+            or graph.op.keys() - self.flat.value
+        ):
             raise RunError("the model file no longer matches the graph")
 
     def weights(self) -> dict[str, Array]:
@@ -154,16 +157,6 @@ class OnnxSource:
                     helper.make_tensor_type_proto(each.type.tensor_type.elem_type, given.shape)
                 )
         return model
-
-
-def _import_of(
-    graph: Graph, model: onnx.ModelProto, sizes: tuple[Mapping[str, int], Mapping[str, Sequence[int]]]
-) -> ImportedModel:
-    """Today's import if it gives the graph, or else that of the first release, which may have saved it."""
-    with suppress(FusionvizError):
-        if _is_same((imported := import_model(model, graph.name, *sizes)).graph, graph):
-            return imported
-    return import_model(model, graph.name, *sizes, first_release=True)
 
 
 def _is_same(one: Graph, other: Graph) -> bool:

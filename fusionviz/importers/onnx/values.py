@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import isnan, prod
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper, shape_inference
 from fusionviz.importers.onnx import opaque
 from fusionviz.importers.onnx.nodes import (
     RANDOM_OPS,
+    dtype_of,
     is_standard,
     operands,
     plain_attributes,
@@ -20,6 +21,7 @@ from fusionviz.importers.onnx.nodes import (
     schema_of,
 )
 from fusionviz.importers.onnx.sizes import (
+    Pins,
     bound_dims,
     check_pin,
     check_pinned_names,
@@ -29,11 +31,13 @@ from fusionviz.importers.onnx.sizes import (
 )
 from fusionviz.importers.onnx.subgraphs import bodies
 from fusionviz.importers.unbound import SizesNeededError
-from fusionviz.ir.errors import FormatError
-from fusionviz.ir.tensor import Shape
+from fusionviz.ir.errors import FormatError, located
+from fusionviz.ir.tensor import Shape, Tensor
 
 FOLDED_ELEMENTS = 1024
 """Constants up to this size are evaluated, since a shape may depend on them."""
+_KEPT_VALUES = 16
+"""Constants up to this size carry their values in the graph; larger ones stay in the model file."""
 
 T = TypeVar("T")
 
@@ -54,16 +58,8 @@ class OnnxValue:
 class OnnxValues(dict[str, OnnxValue]):
     """The values of one model by name, filled in as its nodes are visited in order."""
 
-    def __init__(
-        self,
-        model: onnx.ModelProto,
-        dims: Mapping[str, int],
-        shapes: Mapping[str, Sequence[int]],
-        first_release: bool,
-    ) -> None:
+    def __init__(self, model: onnx.ModelProto, dims: Mapping[str, int], shapes: Pins) -> None:
         super().__init__()
-        self.first_release = first_release
-        """Whether to read the model as the first release did, with its faults, for files from that time."""
         self.warnings: list[str] = []
         self.opsets = {
             "" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import
@@ -96,12 +92,25 @@ class OnnxValues(dict[str, OnnxValue]):
         """Note what these nodes read. A result that no node reads is given no value."""
         self._used.update(name for node in nodes for name in operands(node))
 
+    def tensor(self, name: str) -> Tensor:
+        value, small = self[name], None
+        # NumPy knows bfloat16 and the other narrow types only as raw bytes, of kind "V".
+        if (
+            value.array is not None
+            and 0 < value.array.size <= _KEPT_VALUES
+            and value.array.dtype.kind in "biufV"
+        ):
+            numbers = tuple(number + 0 for number in value.array.ravel().tolist())
+            small = None if any(map(isnan, numbers)) else numbers
+        with located(f"tensor {name!r}"):
+            return Tensor(name, value.shape, dtype_of(value.element_type), values=small, source=value.source)
+
     def shapes_read_by(self, node: onnx.NodeProto) -> list[Shape]:
         return [self[name].shape if name else () for name in node.input]
 
     def is_random(self, node: onnx.NodeProto) -> bool:
         """Whether its results may differ from run to run, as a Dropout's do in training mode."""
-        if not is_standard(node) or node.op_type != "Dropout" or self.first_release:
+        if not is_standard(node) or node.op_type != "Dropout":
             return is_standard(node) and node.op_type in RANDOM_OPS
         ratio, is_training = (self[name].array if name else 0.5 for name in [*node.input, "", ""][1:3])
         if not any(node.input[2:]):  # Before opset 7, training was the default.
@@ -202,11 +211,7 @@ class OnnxValues(dict[str, OnnxValue]):
             return self._infer(plain, operands(plain))
         if (schema := schema_of(node, self.opsets)) is None:
             return self._infer_unknown(node)
-        if (
-            plain_attributes(node).get("ceil_mode")
-            and "ceil_mode" in schema.attributes
-            and not self.first_release
-        ):
+        if plain_attributes(node).get("ceil_mode") and "ceil_mode" in schema.attributes:
             # Before opset 22, ONNX's inference keeps a last window that starts in the padding.
             schema = schema_of(node, {"": max(schema.since_version, 22)}) or schema
         types = {
@@ -278,7 +283,7 @@ class OnnxValues(dict[str, OnnxValue]):
         inferred, declared = (types or {}).get(name, nothing), self._declared.get(name, nothing)
         first = next((self[each] for each in operands(node)), OnnxValue(onnx.TensorProto.FLOAT, ()))
         element_type = inferred.elem_type or declared.elem_type or first.element_type
-        if not self.first_release and name not in self.guessed_shapes:
+        if name not in self.guessed_shapes:
             self._check_inferred(node, name, inferred)
         pinned = tuple(self._pins[name]) if name in self._pins else None
         if pinned is not None:

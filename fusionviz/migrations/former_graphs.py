@@ -1,0 +1,68 @@
+"""What is needed of the graphs that earlier releases made of a model."""
+
+from collections.abc import Iterator, Mapping
+
+from fusionviz.ir.graph import Graph, build_graph
+from fusionviz.ir.op import OpSpec
+from fusionviz.migrations.names import operator_of
+
+_FORMER_OPS = {
+    **dict.fromkeys(("input_norm", "output_norm", "norm"), 1),
+}
+"""The nodes whose import has changed since the second release, and how many ops in a row each was then."""
+
+
+def former_outlines(graph: Graph) -> Iterator[Graph]:
+    """The ops and edges that each earlier release had for the model, from the latest back.
+
+    An action list has no names, and counts these ops. Each has the name of an op of today's graph.
+    """
+    counts = {node: _FORMER_OPS.get(operator_of(node)) for node in graph.node_ops} if graph.origins else {}
+    yield _collapsed(graph, {node: count for node, count in counts.items() if count})
+    # The first release had an opaque op for each result of a composite ONNX node.
+    yield _collapsed(graph, {node: 1 for node, ops in graph.node_ops.items() if ops[1:]})
+
+
+def _collapsed(graph: Graph, counts: Mapping[str, int]) -> Graph:
+    """Each of these nodes becomes a row of ops for each of its results. Kinds and shapes are left out."""
+    specs, dropped = list[OpSpec](), dict[str, str]()
+
+    def add(name: str, inputs: list[str]) -> None:
+        specs.append(OpSpec(name, "opaque", [dropped.get(each, each) for each in inputs], {"shape": ()}))
+
+    for op in graph.listed_ops:
+        ops = graph.node_ops[node := graph.node_of[op.name]]
+        if "writes" in op.attrs:  # A write without a result was left out.
+            dropped[op.name] = dropped.get(written := op.inputs[op.attrs["writes"]], written)
+        elif node not in counts:
+            add(op.name, list(op.inputs))
+        elif op.name == ops[0]:
+            inside = set(ops)
+            inputs = [each for name in ops for each in graph.op[name].inputs if each not in inside]
+            results = [
+                name for name in ops if name in graph.output_set or not inside.issuperset(graph.readers[name])
+            ]
+            for step in range(1, counts[node]):
+                add(f"{node} step {step}", inputs)
+                inputs = [specs[-1].name]
+            for name in results:
+                add(name, inputs)
+    return build_graph(graph.name, graph.inputs, graph.weights, specs)
+
+
+def is_earlier_import(stored: Graph, graph: Graph) -> bool:
+    """Whether `stored` is what an earlier release made of the ONNX model that gives `graph` today.
+
+    An op may have been opaque or a free reshape then, or may be opaque now. All else must agree.
+    """
+
+    def agrees(name: str) -> bool:
+        old, new = stored.op[name], graph.op.get(name)
+        if new is None:
+            return name in graph.node_ops
+        return "opaque" in (old.kind, new.kind) or (
+            old.kind in (new.kind, "reshape") and old.inputs[0] in new.inputs
+        )
+
+    is_older = stored.import_revision < graph.import_revision
+    return is_older and stored.inputs == graph.inputs and all(map(agrees, stored.op))
