@@ -35,7 +35,7 @@ class CMemory:
         return self._outside[name]
 
     def _typed(self, name: str, memory: Array) -> Array:
-        own = memory[: held_bytes(self.graph, name)].view(held_type(self.graph, name).dtype)
+        own = memory[: held_bytes(self.graph, name)].view(held_type(self.graph, name))
         return own.reshape(self.graph.tensor[name].shape)
 
 

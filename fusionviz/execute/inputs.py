@@ -4,7 +4,9 @@ import zlib
 
 import numpy as np
 
+from fusionviz.ir.dtypes import is_float, register_type
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.scalar import nearest
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Tensor
 from fusionviz.ops.samples import sample_range
@@ -13,7 +15,10 @@ from fusionviz.ops.samples import sample_range
 def seeded(graph: Graph, tensor: Tensor, seed: int) -> Array:
     """Values that keep the results finite and near 1. They depend on the tensor's name, not on its place."""
     if tensor.values is not None:
-        return np.reshape(tensor.values, tensor.shape).astype(np.float64)
+        numbers = [nearest(each, tensor.dtype) for each in tensor.values]
+        return np.array(
+            numbers, np.float64 if is_float(tensor.dtype) else register_type(tensor.dtype)
+        ).reshape(tensor.shape)
     if tensor.band is not None:
         return tensor.band.values(tensor.shape)
     random = np.random.default_rng([seed, zlib.crc32(tensor.name.encode(errors="replace"))])

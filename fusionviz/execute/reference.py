@@ -4,15 +4,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fusionviz.ir.dtypes import converted, is_float
+from fusionviz.ir.errors import located
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
 
 
-def evaluate(op: Op, operands: Sequence[Array]) -> Array:
-    """The op's result in float64. The op must have a reference, as `limits.check_runnable` makes sure."""
+def evaluate(op: Op, operands: Sequence[Array], precision: str = "float64") -> Array:
+    """The op's result. Integers are exact, and floats are computed and left in `precision`.
+
+    The op must be one of `Graph.typed`, and have a reference, as `limits.check_runnable` makes sure.
+    """
     assert op.definition.reference is not None
-    if not op.result.elements:
-        return np.zeros(op.result.shape)
-    # An embedding table can be large, and picking rows from it needs no precision.
-    arrays = operands if op.kind == "gather" else [np.asarray(each, np.float64) for each in operands]
-    return np.asarray(op.definition.reference(op, *arrays), np.float64)
+    dtype, arrays = op.result.dtype, list(map(np.asarray, operands))
+    deciding = arrays[: op.access.typed_operands]
+    is_real = is_float(dtype) or any(each.dtype.kind not in "biu" for each in deciding)
+    whole = "uint64" if "uint64" in (dtype, *(each.dtype.name for each in deciding)) else "int64"
+    if op.kind != "gather":  # An embedding table can be large, and picking rows from it needs no precision.
+        own = [whole if each.dtype.kind in "biu" else precision for each in arrays[len(deciding) :]]
+        types = [precision if is_real else whole] * len(deciding) + own
+        arrays = [each.astype(wanted, copy=False) for each, wanted in zip(arrays, types, strict=True)]
+    with located(f"op {op.name!r}"), np.errstate(all="ignore"):
+        result = op.definition.reference(op, *arrays) if op.result.elements else np.zeros(op.result.shape)
+    return converted(result, precision if is_float(dtype) else dtype)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate
 from math import isfinite, prod
 from typing import Any, NamedTuple
 
@@ -11,30 +9,33 @@ import numpy as np
 
 from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.results import KernelCost, ScheduleCost
-from fusionviz.execute import limits
+from fusionviz.execute import limits, trials
+from fusionviz.execute.differences import error_between, exact_error
 from fusionviz.execute.inputs import seeded
 from fusionviz.execute.machine import Counters, Machine
 from fusionviz.execute.nests import dataflow_of
 from fusionviz.execute.reference import evaluate
 from fusionviz.ir.definition import Family
+from fusionviz.ir.dtypes import converted, is_float
 from fusionviz.ir.errors import RunError, listing, located
+from fusionviz.ir.formulas import with_value_types
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.progress import Progress
 from fusionviz.ir.schedule import Schedule, kernel_label
 from fusionviz.ir.source import Array, Source
-from fusionviz.ir.tensor import NARROW_FLOATS
+from fusionviz.ir.tensor import NARROW_FLOATS, Tensor
+from fusionviz.loopir.lower import lower
 from fusionviz.tiling.dataflow import Dataflow
+from fusionviz.tiling.kernel import number_kernel
 
 PLAIN = "plain evaluation"
 PLAIN_TOLERANCE = 1e-6
-"""Both sides work in float64."""
+"""Both sides compute every float in float64."""
 FLOAT32_TOLERANCE = 1e-3
 NARROW_TOLERANCE = 0.2
 """For a comparison with a program that rounds to 16 bits or fewer between ops."""
 _NARROW = ("float16", "bfloat16", *NARROW_FLOATS, "int8", "uint8")
-_LEAST_SCALE = 1e-3
-"""Errors are relative to a tensor's largest value, or to this, so that rounding near zero passes."""
 _FIGURES = ("bytes_loaded", "bytes_stored", "peak_fast_bytes")
 
 
@@ -50,12 +51,20 @@ class Check(NamedTuple):
     def ok(self) -> bool:
         return self.error <= self.tolerance
 
+    @property
+    def problem(self) -> str:
+        size = f" by {self.error:.3g} of its largest value; the tolerance is {self.tolerance:g}"
+        return f"{self.worst_tensor!r} differs from {self.against}{size if isfinite(self.error) else ''}"
+
 
 @dataclass(frozen=True)
 class Verification:
     cost: ScheduleCost
     kernels: tuple[Counters, ...]
     checks: tuple[Check, ...]
+    """Against plain evaluation, and then against each outside reference."""
+    trials: tuple[Check, ...]
+    """Against plain evaluation in the graph's real types, for each kind of hard input."""
     notes: tuple[str, ...]
 
     @property
@@ -71,12 +80,11 @@ class Verification:
     @property
     def problems(self) -> list[str]:
         """The reasons why the schedule does not verify."""
-        wrong = [
-            f"{check.worst_tensor!r} differs from {check.against} by {check.error:.3g} of its largest value; "
-            f"the tolerance is {check.tolerance:g}"
-            for check in self.checks
-            if not check.ok
+        # What is wrong on ordinary inputs is wrong on hard ones too, and need not be said again.
+        failed = [each for each in self.checks if not each.ok] or [
+            each for each in self.trials if not each.ok
         ]
+        wrong = [check.problem for check in failed]
         return wrong + [
             f"{kernel_label(index)}: {name} is priced at {getattr(priced, name):,}, "
             f"but the run counted {getattr(counted, name):,}"
@@ -93,6 +101,9 @@ class Verification:
         def number(error: float) -> float | None:
             return error if isfinite(error) else None
 
+        def listed(checks: Iterable[Check]) -> list[dict[str, Any]]:
+            return [check._asdict() | {"error": number(check.error)} for check in checks]
+
         figures = (*_FIGURES, "cached_bytes") if self.cost.hardware.cache_capacity else _FIGURES
         return {
             "ok": self.ok,
@@ -103,7 +114,8 @@ class Verification:
                 {"ops": list(priced.ops)} | {name: getattr(counted, name) for name in figures}
                 for priced, counted in zip(self.cost.kernels, self.kernels, strict=True)
             ],
-            "checks": [check._replace(error=number(check.error))._asdict() for check in self.checks],  # type: ignore[arg-type]
+            "checks": listed(self.checks),
+            "trials": listed(self.trials),
             "problems": self.problems,
             "notes": list(self.notes),
         }
@@ -129,25 +141,53 @@ def verify(
     limits.check_runnable(graph, source)
     limits.check_memory(graph, 8 * max(_padded_elements(graph, op) for op in graph.ops))
     values = starting_values(graph, source, seed, notes)
-    run = _SideBySide(cost, values, source, dataflow_of(graph, schedule, cost))
-    counts = []
+    flow = dataflow_of(graph, schedule, cost)
+    run, counts = _SideBySide(cost, values, source, flow, seed), []
+    passes = 2 if source else 1
+    tried = _kernels_to_try(flow, cost, seconds, budget - passes * sum(seconds), notes)
+    clock = _Clock(
+        progress, passes * sum(seconds) + len(trials.HARD_INPUTS) * sum(seconds[at] for at in tried)
+    )
     with np.errstate(all="ignore"):
-        for index, done in enumerate(accumulate(seconds[:-1], initial=0.0)):
+        for index in range(len(flow.kernels)):
             with located(f"kernel {kernel_label(index)}"):
-                counts.append(
-                    run.kernel(index, partial(_report, progress, done, seconds[index], sum(seconds)))
-                )
+                for name in trials.HARD_INPUTS if index in tried else ():
+                    run.trial(index, name, clock.stage(seconds[index]))
+                counts.append(run.kernel(index, clock.stage(seconds[index])))
+                if source:
+                    run.in_real_types(index, clock.stage(seconds[index]))
         checks = [_check(PLAIN, PLAIN_TOLERANCE, run.errors.items())]
-        checks += _outside_checks(graph, source, values, run.outputs(), notes) if source else ()
+        checks += _outside_checks(graph, source, values, run.outputs(run.real), notes) if source else ()
+    hard = [_check(f"{PLAIN} on {name}", trials.TOLERANCE, each) for name, each in run.trial_errors.items()]
     if unfit := [
-        name for name, output in run.outputs().items() if output.size and not np.isfinite(output).any()
+        name
+        for name, output in run.outputs(run.wide).items()
+        if output.size and not np.isfinite(output).any()
     ]:
         notes.append(f"no value of {listing(unfit, 3)} is finite for these inputs, so little is shown by it")
     if cost.hardware.cache_capacity:
         notes.append(
             "all reads were counted, but the share of them that the cache serves is the model's estimate"
         )
-    return Verification(cost, tuple(counts), tuple(checks), tuple(notes))
+    return Verification(cost, tuple(counts), tuple(checks), tuple(hard), tuple(notes))
+
+
+def _kernels_to_try(
+    flow: Dataflow, cost: ScheduleCost, seconds: Sequence[float], budget: float, notes: list[str]
+) -> set[int]:
+    """The kernels that are run on hard inputs: the first of those that are alike, while the budget lasts."""
+    graph, first, tried = flow.graph.typed, dict[object, int](), set[int]()
+    for index, (kernel, boundary) in enumerate(zip(cost.kernels, flow.boundaries, strict=True)):
+        if boundary.size and graph.op[kernel.ops[0]].family is not Family.OPAQUE:
+            first.setdefault(
+                (number_kernel(graph, kernel.ops, boundary.reads)[1].signature, kernel.choice), index
+            )
+    for index in sorted(first.values(), key=seconds.__getitem__):
+        if (budget := budget - len(trials.HARD_INPUTS) * seconds[index]) >= 0:
+            tried.add(index)
+    if left_out := [kernel_label(index) for index in first.values() if index not in tried]:
+        notes.append(f"the budget left no time to run {listing(left_out, 3)} on large and special values")
+    return tried
 
 
 def _padded_elements(graph: Graph, op: Op) -> int:
@@ -167,7 +207,8 @@ def open_source(graph: Graph, notes: list[str]) -> Source | None:
 
 
 def starting_values(graph: Graph, source: Source | None, seed: int, notes: list[str]) -> dict[str, Array]:
-    graph = retyped(graph, None)
+    """The inputs and weights, each rounded to its type."""
+    graph = graph.typed
     real = source.weights() if source else {}
     if graph.source and (
         missing := [
@@ -179,26 +220,40 @@ def starting_values(graph: Graph, source: Source | None, seed: int, notes: list[
         )
     real |= source.assumed_inputs() if source else {}
     real |= source.sample.inputs if source and source.sample else {}
-    return {
-        tensor.name: real[tensor.name] if tensor.name in real else seeded(graph, tensor, seed)
-        for tensor in (*graph.inputs, *graph.weights)
-    }
+    values = {}
+    for tensor in (*graph.inputs, *graph.weights):
+        array = real[tensor.name] if tensor.name in real else seeded(graph, tensor, seed)
+        # A mask is a view of very few values, and a conversion would write them all out.
+        values[tensor.name] = array if tensor.band else converted(array, tensor.dtype)
+    return values
 
 
-def _report(progress: Progress, done: float, length: float, total: float, share: float) -> None:
-    progress((done + share * length) / (total or 1))
+class _Clock:
+    """Reports the progress of stages that run in turn, by the seconds that each is expected to take."""
+
+    def __init__(self, progress: Progress, total: float) -> None:
+        self._progress, self._total, self._end = progress, total or 1, 0.0
+
+    def stage(self, seconds: float) -> Progress:
+        start, self._end = self._end, self._end + seconds
+        return lambda share: self._progress((start + share * seconds) / self._total)
 
 
 class _SideBySide:
-    """Runs the machine and plain evaluation kernel by kernel, and frees each tensor after its last use."""
+    """Runs the machines and plain evaluation kernel by kernel, and frees each tensor after its last use."""
 
     def __init__(
-        self, cost: ScheduleCost, values: dict[str, Array], source: Source | None, flow: Dataflow
+        self, cost: ScheduleCost, values: dict[str, Array], source: Source | None, flow: Dataflow, seed: int
     ) -> None:
-        self._graph, self._cost, self._source, self._flow = flow.graph, cost, source, flow
-        self._machine = Machine(flow, cost.hardware, values, self._evaluate)
+        self._cost, self._source, self._flow, self._random = cost, source, flow, np.random.default_rng(seed)
+        self._graph = with_value_types(flow.graph, lambda each: _widened(flow.graph.typed, each))
+        self.wide = Machine(flow, cost.hardware, values, self._evaluate, self._graph)
+        """It computes every float in float64, so that the least difference from plain evaluation shows."""
+        self.real = Machine(flow, cost.hardware, values, self._evaluate, flow.graph.typed)
+        """It computes in the graph's real types, as an outside reference does."""
         self._plain = dict(values)
         self.errors: dict[str, float] = {}
+        self.trial_errors: dict[str, list[tuple[str, float]]] = {}
         last_use = {
             each: index
             for index, (kernel, boundary) in enumerate(zip(flow.kernels, flow.boundaries, strict=True))
@@ -210,34 +265,48 @@ class _SideBySide:
         for name in last_use.keys() - outputs:
             self._done_with[last_use[name]].append(name)
 
+    def trial(self, index: int, inputs: str, progress: Progress) -> None:
+        nest = lower(self._flow, index, self._cost.hardware, self._cost.kernels[index].choice)
+        errors = trials.trial(self.wide, index, nest, trials.HARD_INPUTS[inputs], self._random, progress)
+        self.trial_errors.setdefault(inputs, []).extend(errors)
+
     def kernel(self, index: int, progress: Progress) -> Counters:
-        graph, priced, machine = self._graph, self._cost.kernels[index], self._machine
-        count = machine.run(index, priced.choice, progress)
+        graph, priced, machine = self._graph, self._cost.kernels[index], self.wide
         for name in graph.in_order(priced.ops):
             if name not in self._plain:
                 op = graph.op[name]
                 self._plain[name] = self._evaluate(op, [self._plain[source] for source in op.inputs])
+        count = machine.run(index, priced.choice, progress)
+        for name in priced.ops:
+            compare = error_between if is_float(graph.tensor[name].dtype) else exact_error
             for place in (machine.slow, machine.retained):
                 if name in place:
-                    error = error_between(place[name], self._plain[name])
-                    self.errors[name] = max(self.errors.get(name, 0), error)
+                    self.errors[name] = max(self.errors.get(name, 0), compare(place[name], self._plain[name]))
         for name in self._done_with[index]:
             self._plain.pop(name, None)
             machine.slow.pop(name, None)
         return _with_cache_hits(count, priced)
 
-    def outputs(self) -> dict[str, Array]:
+    def in_real_types(self, index: int, progress: Progress) -> None:
+        self.real.run(index, self._cost.kernels[index].choice, progress)
+        for name in self._done_with[index]:
+            self.real.slow.pop(name, None)
+
+    def outputs(self, machine: Machine) -> dict[str, Array]:
         graph, storage = self._graph, self._flow.storage
-        return {
-            name: self._machine.slow[storage(name)].reshape(graph.tensor[name].shape)
-            for name in graph.outputs
-        }
+        return {name: machine.slow[storage(name)].reshape(graph.tensor[name].shape) for name in graph.outputs}
 
     def _evaluate(self, op: Op, operands: Sequence[Array]) -> Array:
-        op = (self._graph.original or self._graph).op[op.name]
         if op.family is Family.OPAQUE and self._source is not None:
-            return self._source.run(op, operands)
+            return converted(self._source.run(op, operands), op.result.dtype)
         return evaluate(op, operands)
+
+
+def _widened(graph: Graph, tensor: Tensor) -> str:
+    """A conversion to a float of 8 bits or fewer keeps its type, since its rounding is the whole op."""
+    op = graph.op.get(tensor.name)
+    is_rounded = tensor.dtype in NARROW_FLOATS and op is not None and "format" in op.definition.parameters
+    return "float64" if is_float(tensor.dtype) and not is_rounded else tensor.dtype
 
 
 def _with_cache_hits(count: Counters, priced: KernelCost) -> Counters:
@@ -268,15 +337,20 @@ def _outside_checks(
                 )
                 raise RunError(f"its results cannot be compared: {program} gives {name!r} the shape {shapes}")
     is_narrow = any(op.kind == "quantize" or op.result.dtype in _NARROW for op in retyped(graph, None).ops)
+    inexact = {name for name, each in graph.typed.tensor.items() if is_float(each.dtype)}
+    for op in graph.ops:
+        if op.family is Family.OPAQUE or inexact.intersection(op.inputs):
+            inexact.add(op.name)
+
+    def distance(name: str, theirs: Array) -> float:
+        """Integers must be equal, unless they were worked out from floats."""
+        if name in inexact:
+            return error_between(_saturated(outputs[name]), _saturated(theirs))
+        return exact_error(outputs[name], converted(theirs, graph.typed.tensor[name].dtype))
+
+    tolerance = NARROW_TOLERANCE if is_narrow else FLOAT32_TOLERANCE
     return [
-        _check(
-            program,
-            NARROW_TOLERANCE if is_narrow else FLOAT32_TOLERANCE,
-            (
-                (name, error_between(_saturated(outputs[name]), _saturated(value)))
-                for name, value in theirs.items()
-            ),
-        )
+        _check(program, tolerance, ((name, distance(name, value)) for name, value in theirs.items()))
         for program, theirs in expected.items()
     ]
 
@@ -290,16 +364,3 @@ def _saturated(values: Array) -> Array:
 def _check(against: str, tolerance: float, errors: Iterable[tuple[str, float]]) -> Check:
     name, error = max(errors, key=lambda each: each[1], default=("", 0.0))
     return Check(against, error, tolerance, name)
-
-
-def error_between(found: Array, expected: Array) -> float:
-    """The largest difference, as a share of the largest expected value. Equal infinities and NaNs agree."""
-    found, expected = np.asarray(found, np.float64), np.asarray(expected, np.float64)
-    if found.shape != expected.shape:
-        return np.inf
-    if not (finite := np.isfinite(expected)).all():
-        if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
-            return np.inf
-        found, expected = found[finite], expected[finite]
-    error = float(np.abs(found - expected).max(initial=0) / np.abs(expected).max(initial=_LEAST_SCALE))
-    return error if isfinite(error) else np.inf

@@ -73,10 +73,12 @@ class Parameter(NamedTuple):
     expected: str
 
 
-def number(default: float, *words: str) -> Parameter:
+def number(default: float | None, *words: str) -> Parameter:
     """A number, or one of `words`. It may be written as text, since JSON has no other way to say "-inf"."""
 
     def parse(value: Any) -> float | str:
+        if type(value) is int and 2**53 < abs(value) <= 2**64:  # A float would round it.
+            return value
         return str(value) if value in words else float(_FLAGS.get(str(value).lower(), value))
 
     return Parameter(parse, default, "a number")

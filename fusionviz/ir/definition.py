@@ -58,9 +58,12 @@ class OpDefinition:
     flops: float
     """For each result element and each term combined into it."""
     formula: Callable[..., Scalar] | None = None
-    """Takes the op and an `Operand` for each input, and gives one result element. Loop nests run this."""
+    """Takes the op and a typed `Operand` for each input, and gives one result element. Loop nests run it."""
     reference: Callable[..., Any] | None = None
-    """Takes the op and whole NumPy arrays. `verify` checks against it, so it must not use the formula."""
+    """Takes the op and whole NumPy arrays, of floats or of 64-bit integers.
+
+    `verify` checks against it, so it must not use the formula.
+    """
     inputs: tuple[int, int | None] = (1, 1)
     """The least and the most."""
     parameters: Mapping[str, Parameter] = field(default_factory=dict)

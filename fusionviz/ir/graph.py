@@ -12,6 +12,7 @@ import rustworkx
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import GraphError, RunError, listing, located, unknown
+from fusionviz.ir.formulas import with_value_types
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.limits import MAX_INDEX, MAX_OPS
 from fusionviz.ir.op import Op, OpSpec, infer_op
@@ -97,6 +98,11 @@ class Graph:
     @cached_property
     def tensor(self) -> Mapping[str, Tensor]:
         return {each.name: each for each in (*self.inputs, *self.weights, *(op.result for op in self.ops))}
+
+    @cached_property
+    def typed(self) -> "Graph":
+        """The graph with the types that its values have when it is run or exported."""
+        return with_value_types(self)
 
     @cached_property
     def readers(self) -> Mapping[str, tuple[str, ...]]:

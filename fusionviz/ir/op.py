@@ -8,6 +8,7 @@ from typing import Any
 
 from fusionviz.ir.attributes import AttributeReader, Attributes
 from fusionviz.ir.definition import OPS, Access, Family, Inferred, OpDefinition, canonical_kind
+from fusionviz.ir.dtypes import promoted
 from fusionviz.ir.errors import GraphError, RunError
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor, canonical_dtype
 
@@ -139,12 +140,14 @@ def infer_op(spec: OpSpec, operands: Sequence[Tensor]) -> Op:
     if spec.flops is not None and not 0 <= spec.flops <= 1e30:
         raise GraphError(f"'flops' must be from 0 to 1e30, not {spec.flops}")
 
+    if kind != "opaque":
+        given.pop("wraps", None)  # Stored files have it. All arithmetic on integers wraps around.
     attrs = AttributeReader(given)
     if attrs.has("dtype"):
         dtype = canonical_dtype(str(attrs.keep("dtype")))
         attrs.settle("dtype", dtype)
     else:
-        dtype = definition.dtype or operand_dtype(kind, operands)
+        dtype = definition.dtype or promoted(operands[: definition.access.typed_operands])
     nbytes = attrs.integer("declared_bytes", 0, least=0) if attrs.has("declared_bytes") else None
     if attrs.has("declared_shape"):
         inferred = _declared(definition, operands, attrs)
@@ -183,7 +186,7 @@ def _check_input_count(definition: OpDefinition, count: int) -> None:
 
 
 def operand_dtype(kind: str, operands: Sequence[Tensor]) -> str:
-    """The type that an op computes in. Floats win over integers, and then the wider type wins."""
+    """The type whose rate prices an op. Floats win over integers, and then the wider type wins."""
     operands = operands[: OPS[kind].access.typed_operands]
     # A scalar constant does not widen the tensor that it scales.
     ranked = [

@@ -1,63 +1,106 @@
 """Scalar expressions: the formula that gives one element of an op's result.
 
-Every value is a float, and a condition is 0 or 1. Python's operators build expressions, so leaky ReLU is
-`where(x < 0, 0.01 * x, x)`, and a matmul is `Reduce("sum", "sum", a * b)`.
+Python's operators build expressions, so leaky ReLU is `where(x < 0, 0.01 * x, x)`, and a matmul is
+`Reduce("sum", "sum", a * b)`.
+
+Each expression has a `dtype`, which is one of `REGISTER_TYPES`. `call` decides it, by PyTorch's rules, and
+wraps each argument of another type in a cast. So whatever reads an expression only follows its types.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from math import inf
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from math import inf, isfinite, isnan
+from typing import TYPE_CHECKING, NamedTuple
+
+from fusionviz.ir.dtypes import HALF_FLOATS, REGISTER_TYPES, is_float, register_type
+from fusionviz.ir.errors import RunError
+from fusionviz.ir.tensor import DTYPE_BITS, integer_range
 
 
-def _operator(function: str, *, reflected: bool = False) -> Callable[["Expr", "Scalar"], "Call"]:
-    return lambda self, other: Call(function, (other, self) if reflected else (self, other))
+def _operator(function: str, *, reflected: bool = False) -> Callable[["Expr", "Scalar"], "Expr"]:
+    return lambda self, other: call(function, *((other, self) if reflected else (self, other)))
 
 
 class Expr:
-    """The base of all expression nodes. Plain numbers serve as constants."""
+    """The base of all expression nodes."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def dtype(self) -> str: ...
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
-    __and__, __or__ = _operator("and"), _operator("or")
+    __and__, __or__, __xor__ = map(_operator, ("and", "or", "xor"))
 
-    def __neg__(self) -> "Call":
-        return Call("neg", (self,))
+    def __neg__(self) -> "Expr":
+        return call("neg", self)
 
 
 Scalar = Expr | float
+"""A plain number takes the type of the expression beside it. A fraction turns an integer into a float32."""
+
+
+@dataclass(frozen=True)
+class Constant(Expr):
+    """Make one with `cast`."""
+
+    value: float
+    dtype: str
 
 
 @dataclass(frozen=True)
 class Operand(Expr):
-    """The element of an operand that the op's index map selects, or `fill` where that is padding."""
+    """The element of an operand that the op's index map selects, converted to `dtype`."""
 
     position: int
-    fill: Scalar = 0.0
+    dtype: str
+    fill: Scalar = 0
+    """Its value in the padding."""
+
+    def padded(self, fill: Scalar) -> "Operand":
+        return replace(self, fill=fill)
 
 
 @dataclass(frozen=True)
 class Position(Expr):
-    """The current row-major position within the reduction axes, as a number."""
+    """The current row-major position within the reduction axes."""
+
+    dtype: str
 
 
 @dataclass(frozen=True)
 class Inside(Expr):
-    """1 where an operand's indices are in bounds, else 0. `margins` widen each axis, before and after."""
+    """Whether an operand's indices are in bounds. `margins` widen each axis, before and after."""
 
     position: int
     margins: tuple[tuple[int, int], ...] = ()
+    dtype: str = "bool"
 
 
 @dataclass(frozen=True)
 class Call(Expr):
-    """One of `PRIMITIVES`. A binary function with more arguments folds them from the left."""
+    """One of `PRIMITIVES`, as `call` makes it, or a conversion to the data type that `function` names.
+
+    A binary function with more arguments folds them from the left.
+    """
 
     function: str
-    args: tuple[Scalar, ...]
+    args: tuple[Expr, ...]
+    dtype: str
+
+    @property
+    def is_cast(self) -> bool:
+        return self.function in DTYPE_BITS
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Expr:
+        """The same call of changed arguments, which keep their types."""
+        args = tuple(map(change, self.args))
+        may_fold = self.function == "bool" or (self.is_cast and isinstance(args[0], Constant))
+        return cast(args[0], self.function) if may_fold else Call(self.function, args, self.dtype)
 
 
 @dataclass(frozen=True)
@@ -65,7 +108,11 @@ class Let(Expr):
     """A named value that is computed once, however often the formula uses it."""
 
     name: str
-    value: Scalar
+    value: Expr
+
+    @property
+    def dtype(self) -> str:
+        return self.value.dtype
 
 
 @dataclass(frozen=True)
@@ -78,53 +125,88 @@ class Reduce(Expr):
 
     name: str
     combiner: str
-    body: Scalar
-    rescale: Scalar | None = None
+    body: Expr
+    rescale: Expr | None = None
+    merge: Expr | None = None
+    """What one part of a split contributes, where that is not just the part's result after `rescale`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "body", cast(self.body, common_type(self.body, least="int32")))
+
+    @property
+    def dtype(self) -> str:
+        return self.body.dtype
+
+    @property
+    def is_count(self) -> bool:
+        """Whether it only counts its terms. It then follows from the loops' bounds."""
+        return self.combiner == "sum" and self.body == Constant(1, self.dtype)
 
 
 @dataclass(frozen=True)
 class Previous(Expr):
-    """Inside `Reduce.rescale`: the named reduction's partial result before the current slice."""
+    """The named reduction's partial result before the current slice."""
 
     name: str
+    dtype: str
+    of_part: bool = False
+    """In `Reduce.merge`: the result of the part that is being merged, instead."""
 
 
 class Primitive(NamedTuple):
     numpy: str
     onnx: str
+    """Empty if the ONNX writer spells it out."""
     symbol: str = ""
     """The infix operator, if it has one."""
+    least: str = "int32"
+    """Its arguments are promoted to at least this type. With "bool", they are all converted to that."""
+    gives_bool: bool = False
 
 
-WRAPS = ("signed", "unsigned")
+def _of_floats(name: str, onnx: str) -> Primitive:
+    return Primitive(name, onnx, least="float32")
+
+
+_ROUNDINGS = ("floor", "ceil", "round", "trunc")
+_OF_INTEGERS = ("quotient", "bitand", "bitor", "bitxor", "shl", "shr")
+_TRIGONOMETRY = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 PRIMITIVES = {
     "add": Primitive("add", "Add", "+"),
     "sub": Primitive("subtract", "Sub", "-"),
     "mul": Primitive("multiply", "Mul", "*"),
-    "div": Primitive("divide", "Div", "/"),
-    "eq": Primitive("equal", "Equal", "=="),
-    "lt": Primitive("less", "Less", "<"),
-    "le": Primitive("less_equal", "LessOrEqual", "<="),
-    "gt": Primitive("greater", "Greater", ">"),
-    "ge": Primitive("greater_equal", "GreaterOrEqual", ">="),
-    "and": Primitive("logical_and", "And", "and"),
-    "or": Primitive("logical_or", "Or", "or"),
-    "xor": Primitive("logical_xor", "Xor"),
-    "not": Primitive("logical_not", "Not"),
-    "isnan": Primitive("isnan", "IsNaN"),
-    "max": Primitive("maximum", "Max"),
-    "min": Primitive("minimum", "Min"),
-    "neg": Primitive("negative", "Neg"),
-    "pow": Primitive("power", "Pow"),
-    "round": Primitive("rint", "Round"),
+    # A GPU may be two units in the last place off in `div`, but it rounds `exact_div` correctly.
+    **dict.fromkeys(("div", "exact_div"), Primitive("divide", "Div", "/", "float32")),
+    # It rounds toward zero. For a divisor of 0, it and `fmod` of integers give 0.
+    "quotient": Primitive("", "Div"),
     "fmod": Primitive("fmod", "Mod"),
-    "trunc": Primitive("trunc", "Cast"),
-    # `signed(x, bits)` and `unsigned(x, bits)` truncate x, and keep its low bits in two's complement.
-    **dict.fromkeys(WRAPS, Primitive("", "Cast")),
-    **{name: Primitive(name, name.title()) for name in ("abs", "sign", "floor", "ceil", "sqrt", "where")},
-    **{name: Primitive(name, name.title()) for name in ("exp", "log", "sin", "cos", "tanh", "erf")},
+    "pow": Primitive("power", "Pow"),
+    "neg": Primitive("negative", "Neg"),
+    "max": Primitive("maximum", "Max"),  # It and `min` give NaN if either argument is NaN.
+    "min": Primitive("minimum", "Min"),
+    "round": Primitive("rint", "Round"),
+    "trunc": Primitive("trunc", ""),
+    **{name: Primitive(name, name.title()) for name in ("abs", "sign", "floor", "ceil", "where")},
+    "eq": Primitive("equal", "Equal", "==", gives_bool=True),
+    "lt": Primitive("less", "Less", "<", gives_bool=True),
+    "le": Primitive("less_equal", "LessOrEqual", "<=", gives_bool=True),
+    "gt": Primitive("greater", "Greater", ">", gives_bool=True),
+    "ge": Primitive("greater_equal", "GreaterOrEqual", ">=", gives_bool=True),
+    "isnan": Primitive("isnan", "IsNaN", least="float32", gives_bool=True),
+    **{name: Primitive(f"logical_{name}", name.title(), name, "bool") for name in ("and", "or")},
+    **{name: Primitive(f"logical_{name}", name.title(), "", "bool") for name in ("xor", "not")},
+    **{f"bit{name}": Primitive(f"bitwise_{name}", f"Bitwise{name.title()}") for name in ("and", "or", "xor")},
+    # The second argument of a shift must be less than the bits of the type, and not negative.
+    **{f"sh{side[0]}": Primitive(f"bitwise_{side}_shift", "") for side in ("left", "right")},
+    **{name: _of_floats(name, name.title()) for name in ("sqrt", "exp", "log", "erf", *_TRIGONOMETRY)},
+    **{f"a{name}": _of_floats(f"a{name}", f"A{name}") for name in _TRIGONOMETRY},
+    **{name: _of_floats(name, "") for name in ("log1p", "expm1", "log2", "log10", "atan2", "hypot")},
+    "copysign": _of_floats("copysign", ""),
 }
-"""The functions that every back end implements. All other arithmetic is written in terms of them."""
+"""The functions that every back end implements. All other arithmetic is written in terms of them.
+
+Arithmetic on integers wraps around.
+"""
 
 COMBINERS = {"sum": ("add", 0.0), "prod": ("mul", 1.0), "max": ("max", -inf), "min": ("min", inf)}
 """For each kind of reduction, the primitive that combines two values and its identity."""
@@ -137,17 +219,77 @@ def parts(value: Scalar) -> Iterator[Scalar]:
         case Call(_, args):
             for each in args:
                 yield from parts(each)
-        case Let(_, inner) | Reduce(_, _, inner) | Operand(_, inner):
+        case Let(_, inner) | Reduce(_, _, inner):
             yield from parts(inner)
+        case Operand(_, _, fill):
+            yield from parts(fill)
 
 
-def call(function: str, *args: Scalar) -> Call:
-    return Call(function, args)
+def common_type(*values: Scalar, least: str = "bool") -> str:
+    return max(least, *map(_own_type, values), key=REGISTER_TYPES.index)
 
 
-def where(condition: Scalar, if_true: Scalar, if_false: Scalar) -> Call:
+def _own_type(value: Scalar) -> str:
+    if isinstance(value, Expr):
+        return value.dtype
+    if not isfinite(value) or value != int(value) or not -(2**63) <= value < 2**63:
+        return "float32"
+    return "int32" if -(2**31) <= value < 2**31 else "int64"
+
+
+def call(function: str, *args: Scalar) -> Expr:
+    primitive, conditions = PRIMITIVES[function], int(function == "where")
+    dtype = "bool" if primitive.least == "bool" else common_type(*args[conditions:], least=primitive.least)
+    typed = tuple([cast(each, "bool" if at < conditions else dtype) for at, each in enumerate(args)])
+    if function in _OF_INTEGERS and is_float(dtype):
+        raise RunError(f"{function} takes integers, not {dtype}")
+    if function in _ROUNDINGS and not is_float(dtype):
+        return typed[0]
+    return Call(function, typed, "bool" if primitive.gives_bool else dtype)
+
+
+def cast(value: Scalar, dtype: str) -> Expr:
+    """The value in any data type of 16 bits or more, or in any integer type. It is held in a register type.
+
+    A float rounds to the nearest. An integer drops the fraction, and keeps the low bits.
+    """
+    held, limits = register_type(dtype), integer_range(dtype)
+    if not isinstance(value, Expr):
+        constant = Constant(nearest(value, dtype), held)
+        return Call(dtype, (constant,), held) if dtype in HALF_FLOATS else constant
+    match value:
+        case Call(function) if function == dtype:
+            return value
+        case Call(_, (flag,)) if value.is_cast and flag.dtype == dtype == "bool":
+            return flag
+        case Constant(number) if dtype == held and (not limits or limits[0] <= number <= limits[1]):
+            return cast(number, dtype)
+    if value.dtype == dtype:
+        return value
+    if limits and is_float(value.dtype) and dtype != "int64":
+        below = where(value >= 2.0**63, value - 2.0**64, value) if dtype == "uint64" else value
+        return cast(cast(below, "int64"), dtype)
+    if dtype != held:
+        value = cast(value, held)
+    if limits and DTYPE_BITS[dtype] < 8:  # No back end has such a type.
+        return call("bitand", value - limits[0], limits[1] - limits[0]) + limits[0]
+    return Call(dtype, (value,), held)
+
+
+def nearest(number: float, dtype: str) -> float:
+    """A constant for a type. One that an integer type cannot hold becomes the nearest that it can."""
+    if limits := integer_range(dtype):
+        return 0 if isnan(number) else int(min(max(number, limits[0]), limits[1]))
+    return int(number != 0) if dtype == "bool" else float(number)
+
+
+def identity(combiner: str, dtype: str) -> Expr:
+    return cast(COMBINERS[combiner][1], dtype)
+
+
+def where(condition: Scalar, if_true: Scalar, if_false: Scalar) -> Expr:
     return call("where", condition, if_true, if_false)
 
 
-def clamp(value: Scalar, low: Scalar, high: Scalar) -> Call:
+def clamp(value: Scalar, low: Scalar, high: Scalar) -> Expr:
     return call("min", call("max", value, low), high)

@@ -1,7 +1,8 @@
 """Integer expressions in the loop variables, for bounds and indices."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 from fusionviz.tiling.batch import maximum, minimum
@@ -69,6 +70,14 @@ def variable(name: str) -> Affine:
 
 def constant(value: int) -> Affine:
     return Affine((), value)
+
+
+def row_major(indices: Sequence[Affine], shape: Sequence[int]) -> Affine:
+    """The position of an element in a flat array."""
+    position = Affine()
+    for axis, index in enumerate(indices):
+        position = position.plus(index, prod(shape[axis + 1 :]))
+    return position
 
 
 VariableBounds = Mapping[str, tuple[int, int]]

@@ -1,8 +1,8 @@
 """Evaluates a nest's scalar expressions for a whole box of indices at once, with NumPy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, reduce
 from math import prod
 from types import EllipsisType
 from typing import Any, NamedTuple
@@ -11,12 +11,14 @@ import numpy as np
 import scipy
 from numpy.lib.stride_tricks import as_strided
 
+from fusionviz.ir.dtypes import converted, exact_matmul
 from fusionviz.ir.errors import RunError
-from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, WRAPS, Call, Scalar
+from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Call, Constant, Expr, nearest
 from fusionviz.ir.source import Array
-from fusionviz.ir.tensor import Shape
+from fusionviz.ir.tensor import DTYPE_BITS, Shape
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.nodes import Buffer, Fold, IndexValue, Piecewise, Read, View
+from fusionviz.ops.view import checked_indices
 
 Box = list[range]
 Domain = Mapping[str, range]
@@ -34,58 +36,44 @@ def crop(box: Box, within: Box | None = None) -> tuple[slice | EllipsisType, ...
     return *[slice(each.start - at, each.stop - at if each.start >= at else 0) for each, at in pairs], ...
 
 
+def apply(function: str, operands: Sequence[Any]) -> Any:
+    """A primitive or a cast, on arrays that have the types of its arguments."""
+    if function in DTYPE_BITS:
+        return converted(operands[0], function)
+    if function not in PRIMITIVES:
+        raise RunError(f"the arithmetic of a {function} op is not known")
+    match function, operands:
+        case "quotient", (left, right):
+            return np.floor_divide(np.subtract(left, np.fmod(left, right)), right)
+        case "pow", (base, exponent) if base.dtype.kind != "f":  # NumPy refuses a negative exponent.
+            reciprocal = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
+            return np.where(exponent < 0, reciprocal, np.power(base, np.maximum(exponent, 0)))
+    ufunc = getattr(scipy.special if function == "erf" else np, PRIMITIVES[function].numpy)
+    return ufunc(*operands) if function == "where" or len(operands) == 1 else reduce(ufunc, operands)
+
+
 class Evaluator(ABC):
-    """It never looks at tensor values itself. All arithmetic goes through `do`, so it can be recorded."""
-
     variables: dict[str, int]
-
-    @abstractmethod
-    def do(self, function: Callable[..., object], *arguments: object, **keywords: object) -> None:
-        """Call the function, now or later."""
-
-    @abstractmethod
-    def scratch(self, shape: Shape) -> Array:
-        """A contiguous array that is needed only until the end of the current statement."""
 
     @abstractmethod
     def block(self, buffer: Buffer, box: Box) -> Array:
         """A view of the part of a buffer that holds `box`."""
 
-    def evaluate_into(self, out: Array, value: Scalar, domain: Domain) -> None:
-        if (result := self.evaluate(value, domain, out)) is not out:
-            self.do(np.copyto, out, result)
-
-    def evaluate(self, value: Scalar, domain: Domain, out: Array | None = None) -> Any:
-        """An array or a number. The array may be `out`, if that is given."""
+    def evaluate(self, value: Expr, domain: Domain) -> Any:
+        """An array of the expression's type."""
         match value:
             case Read():
-                return self._read(value, domain)
+                return self._read(value, domain).astype(value.dtype, copy=False)
             case Call(function, args):
-                operands = [self.evaluate(each, domain) for each in args]
-                while len(operands) > 2 and function != "where":
-                    operands[:2] = [self.apply(function, operands[:2])]
-                # The result of a nested call is not needed again, so it can be overwritten.
-                spare = [array for each, array in zip(args, operands, strict=False) if isinstance(each, Call)]
-                return self.apply(function, operands, out, spare if len(args) == len(operands) else ())
+                return apply(function, [self.evaluate(each, domain) for each in args])
             case Fold():
-                return self._fold(value, domain, out)
+                return self._fold(value, domain)
             case Piecewise():
                 return self._piecewise(value, domain)
-            case IndexValue(index):
-                return index.evaluate(self._grid(domain))
-        return value
-
-    def apply(
-        self, function: str, operands: Sequence[Any], out: Array | None = None, spare: Sequence[Array] = ()
-    ) -> Array:
-        if function not in PRIMITIVES:
-            raise RunError(f"the arithmetic of a {function} op is not known")
-        if out is None:
-            shape = np.broadcast(*operands).shape
-            out = next((each for each in spare if each.shape == shape), None)
-            out = self.scratch(shape) if out is None else out
-        self.do(_function(function), *operands, out=out)
-        return out
+            case IndexValue(index, dtype):
+                return np.asarray(index.evaluate(self._grid(domain)), dtype)
+        assert isinstance(value, Constant)
+        return np.asarray(value.value, value.dtype)
 
     def _grid(self, domain: Domain) -> dict[str, Any]:
         axes = np.ix_(*(np.arange(each.start, each.stop) for each in domain.values()))
@@ -133,81 +121,63 @@ class Evaluator(ABC):
             if isinstance(index, Read):
                 table = read.source.tensor if isinstance(read.source, Buffer) else read.source
                 box.append(range(table.shape[axis]))
-                indices.append(self._read(index, domain))
+                indices.append(checked_indices(table.name, self._read(index, domain), table.shape[axis]))
             else:
                 positions = np.asarray(index.evaluate(grid))
                 box.append(range(int(positions.min()), int(positions.max()) + 1))
                 indices.append(positions - box[-1].start)
-        block, shape = self._fetch(read.source, box), np.broadcast_shapes(*(each.shape for each in indices))
-        if all(isinstance(each, Affine) for each in read.indices):
-            positions = np.ravel_multi_index(indices, block.shape).ravel()
-            if np.array_equal(positions, np.arange(block.size)):
-                return self._reshaped(block, shape)
-        self.do(_take, block, indices, out := self.scratch(shape))
-        return out
-
-    def _reshaped(self, values: Array, shape: Shape) -> Array:
-        try:
-            return values.reshape(shape, copy=False)
-        except ValueError:  # NumPy needs a copy where a real kernel would only compute addresses.
-            self.do(np.copyto, copy := self.scratch(values.shape), values)
-            return copy.reshape(shape)
+        return np.asarray(self._fetch(read.source, box)[tuple(indices)])
 
     def _piecewise(self, value: Piecewise, domain: Domain) -> Any:
         parts = []
-        for conditions, read in value.pieces:
+        for conditions, piece in value.pieces:
             part = dict(domain)
             for condition in conditions:
                 (name,) = condition.value.variables()
                 old = part[name]
                 part[name] = range(max(old.start, condition.start), min(old.stop, condition.stop))
             if all(part.values()):
-                parts.append((list(part.values()), self._read(read, part)))
+                parts.append((list(part.values()), self.evaluate(piece, part)))
         whole = list(domain.values())
         if parts and parts[0][0] == whole:
             return parts[0][1]
-        out = self.scratch(tuple(map(len, whole)))
-        if sum(prod(map(len, box)) for box, _ in parts) < out.size:
-            self.evaluate_into(out, value.fill, domain)
+        out = np.full(tuple(map(len, whole)), self.evaluate(value.fill, domain))
         for box, values in parts:
-            self.do(np.copyto, out[crop(box, whole)], values)
+            out[crop(box, whole)] = values
         return out
 
-    def _fold(self, fold: Fold, domain: Domain, out: Array | None) -> Array:
+    def _fold(self, fold: Fold, domain: Domain) -> Any:
         over = {each.variable: each.at(self.variables) for each in fold.over}
-        rank, reduced, inner = len(domain), tuple(map(len, over.values())), {**domain, **over}
+        rank, lengths, inner = len(domain), tuple(map(len, over.values())), {**domain, **over}
 
-        def terms(value: Scalar) -> Array:
+        def terms(value: Expr) -> Array:
             values = self.evaluate(value, inner)
-            return _broadcast(values, (getattr(values, "shape", ()) or (1,) * rank)[:rank] + reduced)
+            return _broadcast(values, (values.shape or (1,) * rank)[:rank] + lengths)
 
         match fold:
             case Fold("sum", Call("mul", (left, right))) if left != right:
-                return self._contract(terms(left), terms(right), rank, out)
-        values, (function, identity) = terms(fold.body), COMBINERS[fold.combiner]
-        if out is None or out.shape != values.shape[:rank]:
-            out = self.scratch(values.shape[:rank])
-        self.do(_function(function).reduce, values, tuple(range(rank, len(inner))), out=out, initial=identity)
-        return out
+                return _contract(terms(left), terms(right), rank)
+        (function, identity), axes = COMBINERS[fold.combiner], tuple(range(rank, len(inner)))
+        ufunc = getattr(np, PRIMITIVES[function].numpy)
+        return ufunc.reduce(terms(fold.body), axes, fold.dtype, initial=nearest(identity, fold.dtype))
 
-    def _contract(self, left: Array, right: Array, rank: int, out: Array | None) -> Array:
-        """The sum of products over the axes from `rank` on, as one call of `np.matmul`."""
-        if left.shape[:rank][::-1] > right.shape[:rank][::-1]:  # The last axis should be the columns.
-            left, right = right, left
-        shape, order, left_order, right_order, batch, m, n, k = _plan_matmul(left.shape, right.shape, rank)
-        a = self._reshaped(left.transpose(left_order), (*batch, m, k))
-        b = self._reshaped(right.transpose(right_order), (*batch, k, n))
-        if out is not None and out.shape == shape and (ordered := out.transpose(order)).flags.c_contiguous:
-            self.do(np.matmul, a, b, ordered.reshape(*batch, m, n))
-            return out
-        self.do(np.matmul, a, b, product := self.scratch((*batch, m, n)))
-        inverse = [order.index(axis) for axis in range(rank)]
-        return product.reshape([shape[axis] for axis in order]).transpose(inverse)
+
+def _contract(left: Array, right: Array, rank: int) -> Any:
+    """The sum of products over the axes from `rank` on, as one matmul."""
+    if left.shape[:rank][::-1] > right.shape[:rank][::-1]:  # The last axis should be the columns.
+        left, right = right, left
+    shape, order, left_order, right_order, batch, m, n, k = _plan_matmul(left.shape, right.shape, rank)
+    a, b = (
+        left.transpose(left_order).reshape(*batch, m, k),
+        right.transpose(right_order).reshape(*batch, k, n),
+    )
+    inverse = [order.index(axis) for axis in range(rank)]
+    return exact_matmul(a, b).reshape([shape[axis] for axis in order]).transpose(inverse)
 
 
 def _broadcast(values: Any, shape: Shape) -> Array:
     """As `np.broadcast_to`, but quick, and still writable, if the shape is right already."""
-    return values if getattr(values, "shape", None) == shape else np.broadcast_to(values, shape)
+    return values if values.shape == shape else np.broadcast_to(values, shape)
 
 
 @lru_cache(maxsize=1024)
@@ -249,26 +219,3 @@ def _plan_matmul(left: Shape, right: Shape, rank: int) -> _MatmulPlan:
         prod(shape[axis] for axis in columns),
         prod(left[rank:]),
     )
-
-
-def _function(name: str) -> Any:
-    """A primitive as a function of its operands and of the keyword `out`."""
-    if name in WRAPS:
-        return partial(_wrap, name == "signed")
-    module = scipy.special if name == "erf" else np
-    return _where if name == "where" else getattr(module, PRIMITIVES[name].numpy)
-
-
-def _wrap(is_signed: bool, x: Any, bits: Any, out: Array) -> None:
-    count = 2.0**bits
-    least, rest = -count / 2 * is_signed, np.nan_to_num(np.fmod(np.trunc(x), count), nan=0)
-    np.copyto(out, rest + count * (rest < least) - count * (rest >= least + count))
-
-
-def _where(condition: Any, if_true: Any, if_false: Any, out: Array) -> None:
-    np.copyto(out, np.where(condition, if_true, if_false))
-
-
-def _take(block: Array, indices: Sequence[Array], out: Array) -> None:
-    wrapped = [each.astype(np.int64) % size for each, size in zip(indices, block.shape, strict=True)]
-    np.copyto(out, block[tuple(wrapped)])

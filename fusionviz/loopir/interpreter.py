@@ -1,14 +1,14 @@
 """Runs a loop nest. `Walker` follows its loops, and `Interpreter` adds the values, in NumPy."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 
 import numpy as np
 
+from fusionviz.ir.dtypes import converted
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.scalar import COMBINERS, PRIMITIVES
 from fusionviz.ir.source import Array
-from fusionviz.loopir.evaluator import Box, Evaluator, crop
+from fusionviz.loopir.evaluator import Box, Evaluator, apply, crop
 from fusionviz.loopir.nodes import (
     Accumulate,
     Assign,
@@ -23,6 +23,7 @@ from fusionviz.loopir.nodes import (
     Scatter,
     TileBody,
 )
+from fusionviz.ops.view import checked_indices
 
 
 class Walker:
@@ -105,17 +106,25 @@ class Interpreter(Walker, Evaluator):
             return
         box = self.box(target)
         self.held[target] = box, (out := self.whole(target) if target.storage else self.room(target, box))
-        self.do(np.copyto, out, self.block(source, box))
+        out[...] = converted(self.block(source, box), target.dtype)
 
     def store(self, statement: BufferStore) -> None:
         box, values = self.held[statement.source]
-        self.do(np.copyto, self.block(statement.target, box), values)
+        self.block(statement.target, box)[...] = converted(values, statement.target.dtype)
 
     def scatter(self, statement: Scatter) -> None:
         box, values = self.held[statement.source]
         domain = {each.variable: indices for each, indices in zip(statement.source.region, box, strict=True)}
-        indices = [self.evaluate(index, domain) for index in statement.indices]
-        self.do(_put, self.whole(statement.target), indices, values, statement.combiner)
+        target, tensor = statement.target, self.whole(statement.target)
+        places = tuple(
+            np.broadcast_to(
+                checked_indices(target.tensor.name, self.evaluate(index, domain), size), values.shape
+            )
+            for index, size in zip(statement.indices, tensor.shape, strict=True)
+        )
+        if statement.combiner:
+            getattr(np, PRIMITIVES[COMBINERS[statement.combiner][0]].numpy).at(tensor, places, values)
+        tensor[places] = converted(tensor[places] if statement.combiner else values, target.dtype)
 
     def compute(self, statement: Assign | Accumulate) -> None:
         target = statement.target
@@ -124,12 +133,14 @@ class Interpreter(Walker, Evaluator):
         box, out = self.held[target]
         domain = {each.variable: indices for each, indices in zip(target.region, box, strict=True)}
         if isinstance(statement, Assign):
-            self.evaluate_into(out, statement.value, domain)
+            out[...] = self.evaluate(statement.value, domain)
             return
         if only := statement.only:
             domain[only.variable] = only.at(self.variables)
             out = self.block(target, list(domain.values()))
-        self.apply(COMBINERS[statement.value.combiner][0], [out, self.evaluate(statement.value, domain)], out)
+        out[...] = apply(
+            COMBINERS[statement.value.combiner][0], [out, self.evaluate(statement.value, domain)]
+        )
 
     def block(self, buffer: Buffer, box: Box) -> Array:
         if buffer.storage:
@@ -145,12 +156,3 @@ class Interpreter(Walker, Evaluator):
                 f"its loop nest reads {buffer.tensor.name!r} outside the region that is in its buffer"
             )
         return values
-
-
-def _put(tensor: Array, indices: Sequence[Array], values: Array, combiner: str | None) -> None:
-    pairs = zip(indices, tensor.shape, strict=True)
-    places = tuple(np.broadcast_to(each, values.shape).astype(np.int64) % size for each, size in pairs)
-    if combiner is None:
-        tensor[places] = values
-    else:
-        getattr(np, PRIMITIVES[COMBINERS[combiner][0]].numpy).at(tensor, places, values)

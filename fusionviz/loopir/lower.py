@@ -7,11 +7,13 @@ from math import prod
 from typing import NamedTuple
 
 from fusionviz.ir.definition import Family
-from fusionviz.ir.errors import RunError, listing
+from fusionviz.ir.dtypes import register_type
+from fusionviz.ir.errors import RunError, listing, located
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.index_map import IndexMap
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Scalar
+from fusionviz.ir.scalar import Expr, Reduce
 from fusionviz.ir.schedule import TileChoice
 from fusionviz.loopir.affine import Affine, constant
 from fusionviz.loopir.compute import FormulaLowering, OperandReads, band_value
@@ -23,6 +25,7 @@ from fusionviz.loopir.nodes import (
     BufferLoad,
     BufferStore,
     For,
+    IndexValue,
     LoopNest,
     MemorySpace,
     Produce,
@@ -32,18 +35,23 @@ from fusionviz.loopir.nodes import (
     Stage,
     View,
 )
-from fusionviz.loopir.partials import PartialTensors, combined, one_step
+from fusionviz.loopir.partials import PartialTensors, combined, one_step, terms_of_part
 from fusionviz.loopir.scopes import LoopScopes, reduction_loops
 from fusionviz.tiling.buffers import Request, TileBuffer, share
 from fusionviz.tiling.dataflow import Dataflow
-from fusionviz.tiling.kernel import PlacedKernel, Roles, TileSizes, number_kernel, numbered_depths
+from fusionviz.tiling.kernel import KernelBody, PlacedKernel, Roles, TileSizes, number_kernel, numbered_depths
 from fusionviz.tiling.regions import LoopContext, LoopId
 from fusionviz.tiling.stages import partial_results, reductions_in
 from fusionviz.tiling.tiler import Tiling
 
 
-def lower(flow: Dataflow, index: int, hardware: Hardware, choice: TileChoice) -> LoopNest:
-    """The nest of the kernel at `index`, with a tile as it was priced. Raises `RunError` if it has none."""
+def lower(
+    flow: Dataflow, index: int, hardware: Hardware, choice: TileChoice, typed: Graph | None = None
+) -> LoopNest:
+    """The nest of the kernel at `index`, with a tile as it was priced. Raises `RunError` if it has none.
+
+    `typed` is the graph with the types that the values are to have, if not with those of `Graph.typed`.
+    """
     ops, boundary = flow.kernels[index].ops, flow.boundaries[index]
     if not boundary.size:
         raise RunError("it only renames its input, so it has no steps")
@@ -58,7 +66,8 @@ def lower(flow: Dataflow, index: int, hardware: Hardware, choice: TileChoice) ->
     storage = [*names[: len(ops)], *map(flow.storage, boundary.reads)]
     assert isinstance(choice.tile, tuple)
     sizes = TileSizes(choice.tile, choice.depth, choice.split, numbered_depths(names, body, choice.depths))
-    return _KernelLowering(Tiling(kernel, hardware, LoopContext(), sizes), storage).build()
+    _, values = number_kernel(typed or flow.graph.typed, ops, boundary.reads)
+    return _KernelLowering(Tiling(kernel, hardware, LoopContext(), sizes), storage, values).build()
 
 
 class _Production(NamedTuple):
@@ -75,13 +84,13 @@ class _Production(NamedTuple):
 class _KernelLowering:
     """Visits the ops in topological order, so each statement is placed after those that it depends on."""
 
-    def __init__(self, tiling: Tiling, storage: Sequence[str]) -> None:
+    def __init__(self, tiling: Tiling, storage: Sequence[str], typed: KernelBody) -> None:
         self._tiling, self._kernel, self._body = tiling, tiling.kernel, tiling.kernel.body
-        self._storage = storage
+        self._storage, self._typed = storage, typed
         self._declarations, self._scopes = Declarations(), LoopScopes(tiling)
         self._whole: dict[tuple[int, MemorySpace], Buffer] = {}
         self._sources: dict[Request, Buffer | View] = {}
-        self._statistics: dict[Request | None, dict[Scalar, Read]] = {}
+        self._statistics: dict[Request | None, dict[Expr, Read]] = {}
         self._workspaces: dict[int, PartialTensors] = {}
         self._inputs = {
             request: (index, buffer)
@@ -100,7 +109,8 @@ class _KernelLowering:
         for index in sorted(tiling.generated):
             mask = self._body.tensors[index]
             self._sources |= dict.fromkeys(
-                tiling.requests[index], declared.view(mask, band_value(mask), mask.shape)
+                tiling.requests[index],
+                declared.view(mask, band_value(self._typed.tensors[index]), mask.shape),
             )
         self._lower_ops()
         scattered = sorted(self._body.scatters & kernel.resident)
@@ -149,7 +159,8 @@ class _KernelLowering:
                 Stage.ONLINE if index in tiling.online else Stage.RESULT,
             )
             return _Production(target, op, stage, (), (Assign(target, reads.view_value()),))
-        formula, stage = tiling.formula(index), Stage.RESULT
+        with located(f"op {op.name!r}"):
+            formula, stage = tiling.formula(index, self._typed), Stage.RESULT
         if tiled is tiling.partials.get(index):
             stage = Stage.PARTIAL
         elif tiled in tiling.statistics.get(index, ()):
@@ -158,29 +169,37 @@ class _KernelLowering:
         if stage is Stage.RESULT:
             target = self._tile_buffer(index, tiled)
         else:
-            target = self._accumulator(index, tiled, reductions[0].name)
+            target = self._accumulator(index, tiled, reductions[0])
 
         slices = [(self._scopes.range(f"r{at}", span, nest), span.hi) for at, span in enumerate(spans)]
-        wanted: list[Scalar] = [formula] if stage is Stage.RESULT else [*reductions]
+        wanted: list[Expr] = [formula] if stage is Stage.RESULT else [*reductions]
         if combines := tiling.combines(index, tiled):
             parts = Range(next(self._scopes.unused_variables), constant(0), constant(tiling.loops.split))
             slices = [(one_step(parts.variable), 1)]
             loads, values = self._workspace(index).loads(target, slices[0][0])
+            for count in (each for each in reductions if each.is_count):
+                values[count.name] = IndexValue(self._terms_of_part(index, slices[0][0].start), count.dtype)
             wanted = [combined(each, values) for each in wanted]
         in_steps, known = combines or bool(reduction_loops(tiled)), self._statistics.get(tiled.statistics, {})
         lowering = FormulaLowering(reads, target, slices, in_steps=in_steps, known=known)
         if stage is Stage.RESULT:
             lowering.assign(wanted[0])
         else:
-            reduced: dict[Scalar, Read] = dict(zip(reductions, map(lowering.reduced, wanted), strict=True))
+            reduced: dict[Expr, Read] = dict(zip(reductions, map(lowering.reduced, wanted), strict=True))
             self._statistics |= dict.fromkeys(tiled.requests, reduced)
             lowering.after += self._workspace(index).stores(target, reduced) if stage is Stage.PARTIAL else ()
         step = (For(parts, (*loads, *lowering.step)),) if combines else tuple(lowering.step)
         return _Production(target, op, stage, tuple(lowering.before), step, tuple(lowering.after))
 
+    def _terms_of_part(self, index: int, part: Affine) -> Affine:
+        bounds, reductions = self._tiling.partials[index].bounds, self._kernel.reductions
+        assert bounds is not None
+        axis, split = reductions.dealt_axis, self._tiling.loops.split
+        return terms_of_part(part, reductions.extents[index], axis, bounds.reductions[axis].hi, split)
+
     def _workspace(self, index: int) -> PartialTensors:
         if index not in self._workspaces:
-            results = partial_results(self._tiling.formula(index), self._body.accesses[index][0])
+            results = partial_results(self._tiling.formula(index, self._typed), self._body.accesses[index][0])
             op, split = self._body.ops[index], self._tiling.loops.split
             self._workspaces[index] = PartialTensors(self._declarations, op, results, split)
         return self._workspaces[index]
@@ -207,8 +226,8 @@ class _KernelLowering:
         self, index: int, index_map: IndexMap, requests: Sequence[Request | None]
     ) -> OperandReads:
         """Also places the loads that the op is the first to need."""
-        op = self._body.ops[index]
-        reads = OperandReads(self._declarations, op, index_map, self._body.accesses[index][1])
+        op, operands = self._typed.ops[index], [self._typed.whole(at) for at in self._body.operands[index]]
+        reads = OperandReads(self._declarations, op, index_map, operands)
         # A gather cannot load its table's rows before it has the indices, which are its second operand.
         for position in (1, 0) if op.kind == "gather" else range(len(requests)):
             if (request := requests[position]) is None:
@@ -236,18 +255,19 @@ class _KernelLowering:
             MemorySpace.REGISTERS if tiled.in_registers and space is MemorySpace.FAST else space,
             tuple(self._scopes.range(f"d{axis}", span, nest) for axis, span in enumerate(spans)),
             tuple(span.longest(nest) for span in spans),
+            register_type(self._typed.tensors[index].dtype),
         )
         self._sources |= dict.fromkeys(tiled.requests, buffer)
         return buffer
 
-    def _accumulator(self, index: int, tiled: TileBuffer, name: str) -> Buffer:
+    def _accumulator(self, index: int, tiled: TileBuffer, reduce: Reduce) -> Buffer:
         """The registers of a reduction that is not the op's result. It has no axes along a norm's rows."""
         nest, rows = tiled.region.nest, self._body.accesses[index][0].normalized
         spans = {f"d{axis}": span for axis, span in enumerate(tiled.region.spans) if axis not in rows}
         region = tuple(self._scopes.range(variable, span, nest) for variable, span in spans.items())
         shape = tuple(span.longest(nest) for span in spans.values())
         return self._declarations.buffer(
-            self._body.tensors[index], name, MemorySpace.REGISTERS, region, shape
+            self._body.tensors[index], reduce.name, MemorySpace.REGISTERS, region, shape, reduce.dtype
         )
 
     def _whole_tensor(self, index: int, space: MemorySpace) -> Buffer:
@@ -258,6 +278,12 @@ class _KernelLowering:
             )
             suffix = "" if space is MemorySpace.SLOW else "retained"
             self._whole[index, space] = self._declarations.buffer(
-                tensor, suffix, space, region, tensor.shape, self._storage[index]
+                tensor,
+                suffix,
+                space,
+                region,
+                tensor.shape,
+                self._typed.tensors[index].dtype,
+                self._storage[index],
             )
         return self._whole[index, space]

@@ -5,11 +5,11 @@ import re
 from itertools import count
 
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Scalar
-from fusionviz.ir.tensor import Shape, Tensor
+from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Expr
+from fusionviz.ir.tensor import DTYPE_BITS, Shape, Tensor
 from fusionviz.loopir.nodes import Buffer, MemorySpace, Range, View
 
-_RESERVED = {*keyword.kwlist, *PRIMITIVES, *COMBINERS, "range", "inf", "nan"}
+_RESERVED = {*keyword.kwlist, *PRIMITIVES, *COMBINERS, *DTYPE_BITS, "range", "inf", "nan"}
 _LONGEST_STEM = 32
 
 
@@ -24,7 +24,7 @@ def identifier_stem(name: str) -> str:
 class Declarations:
     def __init__(self) -> None:
         self.buffers: list[Buffer] = []
-        self.views: dict[tuple[str, Scalar], View] = {}
+        self.views: dict[tuple[str, Expr], View] = {}
         self._names: set[str] = set()
 
     def buffer(
@@ -34,13 +34,14 @@ class Declarations:
         space: MemorySpace,
         region: tuple[Range, ...],
         shape: Shape,
+        dtype: str,
         storage: str = "",
     ) -> Buffer:
         name = self._identifier(tensor.name, suffix)
-        self.buffers.append(Buffer(name, tensor, space, region, shape, storage))
+        self.buffers.append(Buffer(name, tensor, space, region, shape, dtype, storage))
         return self.buffers[-1]
 
-    def view(self, origin: Op | Tensor, value: Scalar, shape: Shape, suffix: str = "") -> View:
+    def view(self, origin: Op | Tensor, value: Expr, shape: Shape, suffix: str = "") -> View:
         """A view that an op or a mask defines. An equal one is declared only once."""
         if (origin.name, value) not in self.views:
             op = origin if isinstance(origin, Op) else None

@@ -11,8 +11,9 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from fusionviz.ir.dtypes import register_type
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Expr, Scalar
+from fusionviz.ir.scalar import Expr
 from fusionviz.ir.tensor import Shape, Tensor
 from fusionviz.loopir.affine import Affine, variable
 
@@ -61,6 +62,11 @@ class Buffer:
     """The part of the tensor that it holds, in terms of the loops around the statement that fills it."""
     shape: Shape
     """The region's largest extents."""
+    dtype: str
+    """The type of its values, where `tensor` has the type that is priced. A store rounds to it.
+
+    Only a whole tensor can have a type that is not a register type.
+    """
     storage: str = ""
     """For a whole tensor, the tensor whose bytes it is. They differ after a free reshape."""
 
@@ -71,7 +77,7 @@ class View:
 
     name: str
     shape: Shape
-    value: Scalar
+    value: Expr
     op: Op | None
     """None for a mask."""
 
@@ -80,7 +86,12 @@ class View:
 class Read(Expr):
     source: Buffer | View
     indices: "tuple[Affine | Read, ...]"
-    """An index that is read from a tensor wraps around, so that −1 is the last row."""
+    """An index that is read from a tensor may count from the end, so that −1 is the last row."""
+
+    @cached_property
+    def dtype(self) -> str:
+        source = self.source
+        return register_type(source.dtype) if isinstance(source, Buffer) else source.value.dtype
 
     @cached_property
     def variables(self) -> tuple[str, ...] | None:
@@ -92,14 +103,19 @@ class Read(Expr):
 @dataclass(frozen=True)
 class IndexValue(Expr):
     value: Affine
+    dtype: str
 
 
 @dataclass(frozen=True)
 class Piecewise(Expr):
     """The first piece whose conditions hold, or else `fill`. Each condition tests one `d` variable."""
 
-    pieces: tuple[tuple[tuple[Within, ...], Read], ...]
-    fill: Scalar
+    pieces: tuple[tuple[tuple[Within, ...], Expr], ...]
+    fill: Expr
+
+    @property
+    def dtype(self) -> str:
+        return self.fill.dtype
 
 
 @dataclass(frozen=True)
@@ -107,8 +123,12 @@ class Fold(Expr):
     """`body`, combined over some ranges by one of `ir.scalar.COMBINERS`."""
 
     combiner: str
-    body: Scalar
+    body: Expr
     over: tuple[Range, ...]
+
+    @property
+    def dtype(self) -> str:
+        return self.body.dtype
 
 
 class For(NamedTuple):
@@ -148,11 +168,11 @@ class BufferStore(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """Write each element of the source's region into a whole tensor, at indices that wrap around."""
+    """Write each element of the source's region into a whole tensor, at indices that are computed."""
 
     target: Buffer
     source: Buffer
-    indices: tuple[Scalar, ...]
+    indices: tuple[Expr, ...]
     combiner: str | None = None
     """One of `ir.scalar.COMBINERS`, if the element is combined with the one that is there."""
 
@@ -180,7 +200,7 @@ class Assign(NamedTuple):
     """Set every element of the target's region."""
 
     target: Buffer
-    value: Scalar
+    value: Expr
 
 
 class Accumulate(NamedTuple):

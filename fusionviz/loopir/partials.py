@@ -1,10 +1,11 @@
 """The partial results of a split: how its first pass stores them, and how its final pass combines them."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Call, Let, Previous, Reduce, Scalar
-from fusionviz.loopir.affine import constant, variable
+from fusionviz.ir.scalar import Call, Expr, Let, Previous, Reduce, cast
+from fusionviz.loopir.affine import Affine, constant, variable
 from fusionviz.loopir.compute import read_of
 from fusionviz.loopir.names import Declarations
 from fusionviz.loopir.nodes import Assign, Block, Buffer, BufferLoad, BufferStore, MemorySpace, Range, Read
@@ -26,10 +27,12 @@ class PartialTensors:
                 Range(f"d{at}", constant(0), constant(size)) for at, size in enumerate(tensor.shape)
             )
             self._tensors.append(
-                declarations.buffer(tensor, "", MemorySpace.WORKSPACE, region, tensor.shape, tensor.name)
+                declarations.buffer(
+                    tensor, "", MemorySpace.WORKSPACE, region, tensor.shape, result.reduce.dtype, tensor.name
+                )
             )
 
-    def stores(self, tile: Buffer, values: Mapping[Scalar, Read]) -> Block:
+    def stores(self, tile: Buffer, values: Mapping[Expr, Read]) -> Block:
         """Store the value of each reduction, for the region of `tile`."""
         block: Block = ()
         for result, whole in zip(self._results, self._tensors, strict=True):
@@ -37,9 +40,9 @@ class PartialTensors:
             block += Assign(part, values[result.reduce]), BufferStore(whole, part)
         return block
 
-    def loads(self, tile: Buffer, step: Range) -> tuple[Block, dict[str, Read]]:
+    def loads(self, tile: Buffer, step: Range) -> tuple[Block, dict[str, Expr]]:
         """Load what one tile of the split has stored. Also gives its value for each reduction's name."""
-        loads, values = [], {}
+        loads, values = [], dict[str, Expr]()
         for result, whole in zip(self._results, self._tensors, strict=True):
             part = self._part(result, whole, tile, step)
             loads.append(BufferLoad(part, whole))
@@ -52,7 +55,9 @@ class PartialTensors:
             each for each in zip(tile.region, tile.shape, strict=True) if each[0].variable not in collapsed
         ]
         region, shape = (step, *[each for each, _ in axes]), (1, *[size for _, size in axes])
-        return self._declarations.buffer(whole.tensor, "tile", MemorySpace.REGISTERS, region, shape)
+        return self._declarations.buffer(
+            whole.tensor, "tile", MemorySpace.REGISTERS, region, shape, whole.dtype
+        )
 
 
 def one_step(name: str) -> Range:
@@ -60,22 +65,28 @@ def one_step(name: str) -> Range:
     return Range("r0", variable(name), variable(name).plus(1))
 
 
-def combined(value: Scalar, partial: Mapping[str, Read], *, of_part: bool = False) -> Scalar:
+def terms_of_part(part: Affine, extents: Sequence[int], axis: int, depth: int, split: int) -> Affine:
+    """How many terms one tile of a split takes, when slices of `depth` along `axis` are dealt out in turn."""
+    rounds, rest = divmod(extents[axis], depth * split)
+    last = constant(rest).plus(part, -depth).apply("max", 0).apply("min", depth)
+    return last.plus(rounds * depth).times(prod(extents) // extents[axis])
+
+
+def combined(value: Expr, partial: Mapping[str, Expr], *, of_part: bool = False) -> Expr:
     """The formula with each reduction running over its partial results instead of its terms.
 
     A partial result is corrected just as the running one is, so `of_part` puts it in place of `Previous`.
     """
     match value:
-        case Reduce(name, combiner, _, None):
-            return Reduce(name, combiner, partial[name])
+        case Reduce(name, combiner, _, None, merge):
+            return Reduce(name, combiner, partial[name] if merge is None else combined(merge, partial))
         case Reduce(name, combiner, _, rescale) if rescale is not None:
-            return Reduce(
-                name, combiner, combined(rescale, partial, of_part=True), combined(rescale, partial)
-            )
-        case Previous(name) if of_part:
+            term = cast(combined(rescale, partial, of_part=True), value.dtype)
+            return Reduce(name, combiner, term, combined(rescale, partial))
+        case Previous(name) if of_part or value.of_part:
             return partial[name]
         case Let(name, named):
             return Let(name, combined(named, partial, of_part=of_part))
-        case Call(function, args):
-            return Call(function, tuple(combined(each, partial, of_part=of_part) for each in args))
+        case Call():
+            return value.mapped(lambda each: combined(each, partial, of_part=of_part))
     return value

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Call, Scalar
+from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Call, Constant, Expr
 from fusionviz.loopir.affine import Affine, IndexCall
 from fusionviz.loopir.listing import Line, Listing
 from fusionviz.loopir.nodes import (
@@ -60,9 +60,8 @@ def _declaration(buffer: Buffer, updated: Buffer | None) -> str:
     if updated:
         notes.append(f"in the place of {updated.name}")
     if buffer.storage and tensor.scalar is not None:
-        notes.append(f"equal to {_value(tensor.scalar)}")
-    # Intermediate values have no type of their own.
-    dtype = "" if buffer.space is MemorySpace.REGISTERS else tensor.dtype
+        notes.append(f"equal to {_number(tensor.scalar)}")
+    dtype = buffer.dtype if buffer.space is MemorySpace.REGISTERS else tensor.dtype
     keyword = "tensor" if buffer.storage else "buffer"
     return f"{keyword} {buffer.name}: {dtype}{list(buffer.shape)}  # {', '.join(notes)}"
 
@@ -130,7 +129,7 @@ def _update(combiner: str | None, place: str, value: str) -> str:
     return f"{symbol}= {value}" if symbol else f"= {function}({place}, {value})"
 
 
-def _value(value: Scalar, outer: int = 0) -> str:
+def _value(value: Expr, outer: int = 0) -> str:
     """`outer` is the precedence that the place of the text demands. Anything lower gets brackets."""
     match value:
         case Read(source, indices):
@@ -138,6 +137,8 @@ def _value(value: Scalar, outer: int = 0) -> str:
             return f"{source.name}[{', '.join(parts)}]"
         case IndexValue(index):
             return f"({_index(index)})" if outer > _PRECEDENCE["+"] else _index(index)
+        case Fold(_, body, ()):
+            return _value(body, outer)
         case Fold(combiner, body, over):
             return f"{combiner}({_value(body)}{_for(over)})"
         case Piecewise(pieces, fill):
@@ -152,6 +153,11 @@ def _value(value: Scalar, outer: int = 0) -> str:
             return f"({text})" if own < outer else text
         case Call(function, args):
             return f"{function}({', '.join(map(_value, args))})"
+    assert isinstance(value, Constant)
+    return _number(value.value)
+
+
+def _number(value: float) -> str:
     return repr(value).removesuffix(".0")
 
 

@@ -137,8 +137,11 @@ def cross_entropy(
     if reduction not in _LOSS_REDUCTIONS:
         raise GraphError(unknown("reduction", reduction, _LOSS_REDUCTIONS))
     dtype, classes = emit.tensor(scores).dtype, emit.tensor(scores).shape[1]
-    # An ignored label may be any number. The remainder makes it a valid index.
-    valid = emit("mod", labels, scalar(emit, "classes", classes, "int64"), name="class")
+    # An ignored label may be any number. The remainder makes it a valid index. Any other label that
+    # is out of range leads past the end of the scores, so that the gather reports it.
+    checks = {"outside": emit.tensor(scores).shape[0] * classes}
+    checks |= {} if ignore_index is None else {"ignored": ignore_index}
+    valid = emit("mod", labels, scalar(emit, "classes", classes, "int64"), name="class", **checks)
     picked = _picked(emit, scores, valid)
     if is_normalized:
         losses = emit("neg", picked, name="losses")

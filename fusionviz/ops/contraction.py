@@ -1,13 +1,13 @@
 """Matmul, and the parts of a contraction that a convolution shares: zero points and biases."""
 
 from collections.abc import Callable, Sequence
-from math import inf
 from typing import Any
 
 import numpy as np
 
 from fusionviz.ir.attributes import AttributeReader, Parameter, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
+from fusionviz.ir.dtypes import exact_matmul
 from fusionviz.ir.errors import GraphError, ShapeMismatchError
 from fusionviz.ir.index_map import Index, IndexMap, broadcast_indices
 from fusionviz.ir.op import Op
@@ -60,7 +60,7 @@ MATMUL = Access(Family.CONTRACTION, _matmul_shape, _matmul_map, contracts=True, 
 def contract(op: Op, left: Operand, right: Expr, *extras: Expr) -> Scalar:
     """The formula of a matmul or convolution. `extras` are biases, or the zero points of integers."""
     zeros = _zero_points(op, extras)
-    a = Operand(left.position, fill=zeros[0]) - zeros[0] if 0 in zeros else left
+    a = left.padded(zeros[0]) - zeros[0] if 0 in zeros else left
     b = right - zeros[1] if 1 in zeros else right
     return _with_biases(op, Reduce("sum", "sum", a * b), extras)
 
@@ -74,7 +74,7 @@ def contract_online(op: Op, scores: Operand, right: Expr, *extras: Expr, is_guar
     b = right - zeros[1] if 1 in zeros else right
     result = softmax.sum("weighted", softmax.weight * b) / softmax.total
     if is_guarded:
-        result = where((softmax.total > 0) & (softmax.total < inf), result, 0)
+        result = where(softmax.total > 0, result, 0)
     return _with_biases(op, result, extras)
 
 
@@ -95,18 +95,20 @@ def contract_reference(
 ) -> Any:
     """`product` is the plain matmul or convolution. Zero points are applied by expanding (a − za)(b − zb)."""
     result, sides = product(a, b), op.parameters["zero_points"]
+    factors = (op.parameters.get(name, 1) for name in ("alpha", "beta"))
+    alpha, beta = (int(each) if each % 1 == 0 and abs(each) < 2**31 else each for each in factors)
     if sides is None:
-        return op.parameters.get("alpha", 1) * result + op.parameters.get("beta", 1) * sum(extras)
+        return alpha * result + beta * sum(extras) if extras else alpha * result
     za, zb = (dict(zip(sides, extras, strict=False)).get(side, 0) for side in (0, 1))
     ones_a, ones_b = np.ones_like(a), np.ones_like(b)
     result = result - za * product(ones_a, b) - zb * product(a, ones_b) + za * zb * product(ones_a, ones_b)
-    return op.parameters.get("alpha", 1) * result
+    return alpha * result
 
 
 def _matmul_reference(op: Op, a: Array, b: Array, *extras: Array) -> Any:
     a = a.mT if op.attrs["transpose_a"] and a.ndim > 1 else a
     b = b.mT if op.attrs["transpose_b"] and b.ndim > 1 else b
-    return contract_reference(op, np.matmul, a, b, *extras)
+    return contract_reference(op, exact_matmul, a, b, *extras)
 
 
 def _sides(value: Any) -> tuple[int, ...]:

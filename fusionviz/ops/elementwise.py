@@ -1,7 +1,6 @@
 """Elementwise ops. To add one, add an entry to the call of `define` below."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import reduce
 from math import inf, pi, sqrt
 from typing import Any
@@ -11,22 +10,14 @@ import scipy
 
 from fusionviz.ir.attributes import AttributeReader, choice, flag, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
+from fusionviz.ir.dtypes import is_float
 from fusionviz.ir.index_map import IndexMap
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Expr, Let, Scalar, call, clamp, where
+from fusionviz.ir.scalar import Call, Expr, Let, Scalar, call, cast, clamp, where
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape, integer_range
 from fusionviz.ops.broadcast import broadcast, broadcast_map, by_channel, check_broadcast
-from fusionviz.ops.number_formats import (
-    ROUNDING,
-    WRAPPING,
-    converted,
-    converted_reference,
-    truncated,
-    truncated_reference,
-    wrapped,
-    wrapped_reference,
-)
+from fusionviz.ops.number_formats import ROUNDING, converted, converted_reference
 
 
 def _per_channel_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
@@ -73,15 +64,6 @@ def _primitive(
     )
 
 
-def _arithmetic(onnx: str, function: str, ufunc: Any, **more: Any) -> OpDefinition:
-    """A primitive whose result can overflow an integer type."""
-    return replace(
-        _primitive(onnx, 1, function, ufunc, parameters=WRAPPING, **more),
-        formula=lambda op, *operands: wrapped(op, call(function, *operands)),
-        reference=lambda op, *arrays: wrapped_reference(op, _folded(ufunc, arrays)),
-    )
-
-
 def _per_channel(
     kind: str, flops: float, formula: Callable[..., Scalar], reference: Callable[..., Any], **more: Any
 ) -> OpDefinition:
@@ -96,11 +78,64 @@ def _silu(op: Op, x: Expr) -> Scalar:
     return x / (1 + call("exp", -x if alpha == 1 else -alpha * x))
 
 
+def _sign(op: Op, x: Expr) -> Scalar:
+    if op.parameters["nan"] is None or not is_float(x.dtype):
+        return call("sign", x)
+    return where(call("isnan", x), op.parameters["nan"], call("sign", x))
+
+
+def _sign_reference(op: Op, x: Array) -> Any:
+    return np.sign(x) if op.parameters["nan"] is None else np.nan_to_num(np.sign(x), nan=op.parameters["nan"])
+
+
+def _div(op: Op, x: Expr, y: Expr) -> Scalar:
+    return call("exact_div" if is_float(x.dtype) else "quotient", x, y)
+
+
+def quotient_reference(op: Op, x: Any, y: Any) -> Any:
+    """An integer result drops its fraction."""
+    if x.dtype.kind != "f":
+        return (x - np.fmod(x, y)) // y
+    return x / y if is_float(op.result.dtype) else np.trunc(x / y)
+
+
+def _pow(op: Op, x: Expr, y: Expr) -> Scalar:
+    """An integer to the power of a float takes a float64, since the result may be an integer again."""
+    is_mixed = is_float(x.dtype) and not is_float(op.result.dtype)
+    return call("pow", cast(x, "float64") if is_mixed else x, y)
+
+
+def _pow_reference(op: Op, x: Array, y: Array) -> Any:
+    if x.dtype.kind == "f":
+        return x**y if is_float(op.result.dtype) else np.trunc(x**y)
+    return np.where((y >= 0) | (abs(x) == 1), x ** np.where(y < 0, y % 2, y), 0)
+
+
+def _rounds_up(remainder: Expr, y: Expr) -> Expr:
+    """Whether the division that left this remainder of `fmod` rounded up, and not down."""
+    return cast(remainder, "bool") & ((remainder < 0) ^ (y < 0))
+
+
 def _mod(op: Op, x: Expr, y: Expr) -> Scalar:
     if op.parameters["fmod"]:
         return call("fmod", x, y)
     remainder = Let("remainder", call("fmod", x, y))
-    return where(call("sign", remainder) * y < 0, remainder + y, remainder)
+    result = where(_rounds_up(remainder, y), remainder + y, remainder)
+    outside, ignored = op.parameters["outside"], op.parameters["ignored"]
+    if outside is None:
+        return result
+    is_index = (x < y) & (x >= -y) if ignored is None else (x < y) & (x >= 0) | call("eq", x, ignored)
+    return where(is_index, result, outside)
+
+
+def _mod_reference(op: Op, x: Array, y: Array) -> Any:
+    if op.parameters["fmod"]:
+        return np.fmod(x, y)
+    outside, ignored = op.parameters["outside"], op.parameters["ignored"]
+    if outside is None:
+        return x % y
+    is_index = np.isin(x // y, (-1, 0)) if ignored is None else (x // y == 0) | (x == ignored)
+    return np.where(is_index, x % y, int(outside))
 
 
 def _gelu(op: Op, x: Expr) -> Scalar:
@@ -115,24 +150,32 @@ def _gelu_reference(op: Op, x: Array) -> Any:
     return x * scipy.special.ndtr(x)
 
 
-def _clip_bounds(op: Op, operands: Sequence[Any]) -> tuple[Any, Any]:
-    """Operands win over attributes. A `min` of "none" says that the only operand given is the upper bound."""
-    given = [-inf, *operands] if op.parameters["min"] == "none" else list(operands)
-    low, high, *_ = given + [op.parameters["min"], op.parameters["max"]][len(given) :]
-    return low, high
+def _clip_bounds(op: Op, operands: Sequence[Any]) -> list[Any]:
+    """Operands win over attributes. A `min` of "none" says that the only operand given is the upper bound.
+
+    A bound that no value can pass is None.
+    """
+    least, most = integer_range(op.result.dtype) or (-inf, inf)
+    low, high = op.parameters["min"], op.parameters["max"]
+    given = [None, *operands] if low == "none" else list(operands)
+    stated = [None if low == "none" or low <= least else low, None if high >= most else high]
+    stated = [
+        int(each) if each is not None and each % 1 == 0 and abs(each) < 2**63 else each for each in stated
+    ]
+    return (given + stated[len(given) :])[:2]
 
 
 def _clip(op: Op, x: Expr, *bounds: Expr) -> Scalar:
     low, high = _clip_bounds(op, bounds)
-    result = x if low == -inf else call("max", x, low)
-    return result if high == inf else call("min", result, high)
+    result = x if low is None else call("max", x, low)
+    return result if high is None else call("min", result, high)
 
 
 def _batchnorm(
     op: Op, x: Expr, scale: Scalar = 1, bias: Scalar = 0, mean: Scalar = 0, variance: Scalar = 1
 ) -> Scalar:
-    factor = Let("factor", scale / call("sqrt", variance + op.parameters["epsilon"]))
-    return x * factor + (bias - mean * factor)
+    variance = variance if isinstance(variance, Expr) else cast(variance, x.dtype)
+    return (x - mean) * Let("factor", scale / call("sqrt", variance + op.parameters["epsilon"])) + bias
 
 
 def _batchnorm_reference(
@@ -143,8 +186,8 @@ def _batchnorm_reference(
 
 def _quantize(op: Op, x: Expr, scale: Expr, zero: Scalar = 0.0) -> Scalar:
     if limits := integer_range(op.result.dtype):
-        return clamp(call("round", x / scale) + zero, *limits)
-    return converted(op, x / scale + zero)
+        return clamp(call("round", call("exact_div", x, scale)) + zero, *limits)
+    return converted(op, call("exact_div", x, scale) + zero)
 
 
 def _quantize_reference(op: Op, x: Array, scale: Array, zero: Any = 0) -> Any:
@@ -156,14 +199,13 @@ def _quantize_reference(op: Op, x: Array, scale: Array, zero: Any = 0) -> Any:
 # Each entry gives the kind, the flops for one element, the formula, and an independent reference.
 # fmt: off
 define(
-    _arithmetic("Add", "add", np.add, inputs=(2, None), onnx_imports=("Add", "Sum")),
-    _arithmetic("Mul", "mul", np.multiply, inputs=(2, None)),
+    _primitive("Add", 1, "add", np.add, inputs=(2, None), onnx_imports=("Add", "Sum")),
+    _primitive("Mul", 1, "mul", np.multiply, inputs=(2, None)),
     _primitive("Max", 1, "max", np.maximum, "maximum", inputs=(2, None)),
     _primitive("Min", 1, "min", np.minimum, "minimum", inputs=(2, None)),
-    _arithmetic("Sub", "sub", np.subtract),
-    _arithmetic("Neg", "neg", np.negative),
-    _arithmetic("Abs", "abs", np.abs),
-    _primitive("Sign", 1, "sign", np.sign),
+    _primitive("Sub", 1, "sub", np.subtract),
+    _primitive("Neg", 1, "neg", np.negative),
+    _primitive("Abs", 1, "abs", np.abs),
     _primitive("Floor", 1, "floor", np.floor),
     _primitive("Ceil", 1, "ceil", np.ceil),
     _primitive("Round", 1, "round", np.rint),
@@ -186,18 +228,18 @@ define(
     pointwise("erf", 4, lambda op, x: call("erf", x), lambda op, x: scipy.special.erf(x),
               onnx="Erf", aten="erf"),
     pointwise("relu", 1, lambda op, x: call("max", x, 0), lambda op, x: x.clip(0), onnx="Relu", aten="relu"),
-    pointwise("div", 1, lambda op, x, y: truncated(op, x / y),
-              lambda op, x, y: truncated_reference(op, x / y),
+    pointwise("sign", 1, _sign, _sign_reference, parameters={"nan": number(None)},
+              onnx_imports=("Sign",), aten="sign"),
+    pointwise("div", 1, _div, quotient_reference,
               inputs=(2, 2), positive=(1,), onnx_imports=("Div",), aten="div"),
-    pointwise("pow", 2, lambda op, x, y: truncated(op, call("pow", x, y)),
-              lambda op, x, y: truncated_reference(op, x**y),
+    pointwise("pow", 2, _pow, _pow_reference,
               inputs=(2, 2), positive=(0,), onnx_imports=("Pow",), aten="pow"),
-    pointwise("reciprocal", 1, lambda op, x: 1 / x, lambda op, x: np.reciprocal(x),
+    pointwise("reciprocal", 1, lambda op, x: 1 / x, lambda op, x: x**-1.0,
               positive=(0,), onnx="Reciprocal", aten="reciprocal"),
     pointwise("rsqrt", 2, lambda op, x: 1 / call("sqrt", x), lambda op, x: np.sqrt(x) ** -1,
               positive=(0,), aten="rsqrt"),
-    pointwise("mod", 2, _mod, lambda op, x, y: np.fmod(x, y) if op.parameters["fmod"] else x % y,
-              inputs=(2, 2), parameters={"fmod": flag()}, positive=(1,),
+    pointwise("mod", 2, _mod, _mod_reference, inputs=(2, 2), positive=(1,),
+              parameters={"fmod": flag(), "outside": number(None), "ignored": number(None)},
               onnx_imports=("Mod",), aten="remainder"),
     pointwise("cast", 1, converted, converted_reference,
               parameters=ROUNDING, onnx_imports=("Cast", "CastLike"), aten="_to_copy"),
@@ -211,17 +253,17 @@ define(
               onnx="Sigmoid", aten="sigmoid"),
     pointwise("silu", 5, _silu, lambda op, x: x * scipy.special.expit(op.parameters["alpha"] * x),
               parameters={"alpha": number(1.0)}, aliases=("swish",), onnx_imports=("Swish",), aten="silu"),
-    pointwise("softplus", 5, lambda op, x: call("max", x, 0) + call("log", 1 + call("exp", -call("abs", x))),
+    pointwise("softplus", 5, lambda op, x: call("max", x, 0) + call("log1p", call("exp", -call("abs", x))),
               lambda op, x: np.logaddexp(x, 0), onnx="Softplus", aten="softplus"),
     pointwise("gelu", 8, _gelu, _gelu_reference,
               parameters={"approximate": choice("none", "tanh")}, onnx="Gelu", aten="gelu"),
     pointwise("prelu", 2, lambda op, x, slope: where(x < 0, slope * x, x),
-              lambda op, x, slope: x.clip(min=0) + slope * x.clip(max=0),
+              lambda op, x, slope: x * np.where(x >= 0, 1, slope),
               inputs=(2, 2), onnx_imports=("PRelu",), aten="_prelu_kernel"),
     pointwise("leakyrelu", 2, lambda op, x: where(x < 0, op.parameters["alpha"] * x, x),
               lambda op, x: x.clip(min=0) + op.parameters["alpha"] * x.clip(max=0),
               parameters={"alpha": number(0.01)}, onnx="LeakyRelu", aten="leaky_relu"),
-    pointwise("elu", 5, lambda op, x: where(x < 0, op.parameters["alpha"] * (call("exp", x) - 1), x),
+    pointwise("elu", 5, lambda op, x: where(x < 0, op.parameters["alpha"] * call("expm1", x), x),
               lambda op, x: x.clip(min=0) + op.parameters["alpha"] * np.expm1(x.clip(max=0)),
               parameters={"alpha": number(1.0)}, onnx="Elu", aten="elu"),
     pointwise("hardsigmoid", 4, lambda op, x: clamp(op.parameters["alpha"] * x + op.parameters["beta"], 0, 1),
@@ -239,7 +281,7 @@ define(
                  lambda op, x, scale, zero=0: np.multiply(np.subtract(x, zero), scale),
                  inputs=(2, 3), dtype="float32", onnx_imports=("DequantizeLinear",)),
     # Any elementwise op of which only the cost is known. It has a loop nest, but cannot be run.
-    OpDefinition("pointwise", POINTWISE, 1, lambda op, *operands: call("pointwise", *operands),
+    OpDefinition("pointwise", POINTWISE, 1, lambda op, *xs: Call("pointwise", xs, xs[0].dtype),
                  inputs=(1, None)),
 )
 # fmt: on

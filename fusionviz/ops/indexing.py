@@ -13,8 +13,9 @@ def gather_at(emit: Emitter, x: str, first: int, indices: Sequence[str]) -> str:
     shape, stop = emit.tensor(x).shape, first + len(indices)
     offsets = []
     for axis, index in enumerate(indices, first):
-        # A negative index counts from the end of its own axis.
-        offsets.append(emit("mod", index, scalar(emit, "extent", shape[axis], "int64"), name="wrapped"))
+        # A negative index counts from the end of its own axis. One out of range leads out of the whole table.
+        extent, outside = scalar(emit, "extent", shape[axis], "int64"), prod(shape[first : axis + 1])
+        offsets.append(emit("mod", index, extent, name="wrapped", outside=outside))
         if (stride := prod(shape[axis + 1 : stop])) != 1:
             offsets[-1] = emit("mul", offsets[-1], scalar(emit, "stride", stride, "int64"), name="scaled")
     flat = reshaped(emit, x, (*shape[:first], prod(shape[first:stop]), *shape[stop:]), "flat")

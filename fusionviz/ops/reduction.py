@@ -9,13 +9,29 @@ import scipy
 
 from fusionviz.ir.attributes import AttributeReader, choice, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
+from fusionviz.ir.dtypes import is_float
 from fusionviz.ir.index_map import Index, IndexMap
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Expr, Let, Position, Previous, Reduce, Scalar, call, clamp, where
+from fusionviz.ir.scalar import (
+    Expr,
+    Let,
+    Position,
+    Previous,
+    Reduce,
+    Scalar,
+    call,
+    cast,
+    clamp,
+    common_type,
+    nearest,
+    where,
+)
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.broadcast import broadcast_map, by_channel, check_broadcast
-from fusionviz.ops.number_formats import truncated, truncated_reference
+from fusionviz.ops.elementwise import quotient_reference
+
+Axes = tuple[int, ...]
 
 
 def _normalize_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
@@ -53,84 +69,118 @@ NORMALIZE = Access(Family.REDUCTION, _normalize_shape, _normalize_map, normalize
 REDUCE = Access(Family.REDUCTION, _reduce_shape, _reduce_map)
 
 
-def _sum(body: Scalar, name: str = "sum") -> Reduce:
+def _sum(body: Expr, name: str = "sum") -> Reduce:
     return Reduce(name, "sum", body)
 
 
 class OnlineSoftmax:
     """The parts of a softmax whose row arrives in slices, with a running maximum as in FlashAttention."""
 
-    def __init__(self, x: Expr) -> None:
+    def __init__(self, x: Expr, *, allows_infinity: bool = False) -> None:
+        """A term of +∞ makes the total NaN, as in a plain softmax, or +∞ if it `allows_infinity`."""
         self.maximum = Reduce("max", "max", x)
         # While every value so far is masked with −∞, subtracting the maximum would give NaN.
-        shift = Let("shift", where(call("eq", call("abs", self.maximum), inf), 0, self.maximum))
-        self._factor = Let("rescale", call("exp", Previous("max") - shift))
+        size = call("abs", self.maximum) if allows_infinity else -self.maximum
+        shift = Let("shift", where(call("eq", size, inf), 0, self.maximum))
+        self._factor = Let("rescale", call("exp", Previous("max", self.maximum.dtype) - shift))
         self.weight = Let("exp", call("exp", x - shift))
         self.total = self.sum("sum", self.weight)
 
-    def sum(self, name: str, body: Scalar) -> Reduce:
+    def sum(self, name: str, body: Expr) -> Reduce:
         """A sum of terms that are proportional to `weight`."""
-        return Reduce(name, "sum", body, rescale=Previous(name) * self._factor)
+        return Reduce(name, "sum", body, rescale=Previous(name, body.dtype) * self._factor)
+
+
+def _running_moments(x: Expr) -> tuple[Reduce, Reduce]:
+    """The mean of a row that arrives in slices, and its sum of squared deviations.
+
+    This is Welford's update. It sums only differences from a running mean, so a large mean loses no digits.
+    """
+    count, seen = _sum(cast(1, "int64"), "count"), Previous("count", "int64")
+    old_mean, old_squares = Previous("mean", x.dtype), Previous("squares", x.dtype)
+    part, part_mean = Previous("count", "int64", of_part=True), Previous("mean", x.dtype, of_part=True)
+    share = Let("share", 1 / cast(count, x.dtype))
+    mean = Reduce("mean", "sum", (x - old_mean) * share, merge=(part_mean - old_mean) * (part * share))
+    centred, moved = Let("centred", x - mean), old_mean - mean
+    return mean, Reduce("squares", "sum", centred * centred, rescale=old_squares + seen * moved * moved)
+
+
+def _mean(op: Op, x: Expr) -> Scalar:
+    if is_float(x.dtype):
+        return _sum(x) / op.terms
+    return call("quotient", _sum(cast(x, common_type(x, least="int64"))), op.terms)
 
 
 def _log_sum_exp(op: Op, x: Expr) -> Scalar:
-    softmax = OnlineSoftmax(x)
+    softmax = OnlineSoftmax(x, allows_infinity=True)
     return call("log", softmax.total) + softmax.maximum
 
 
 def _first_extreme(op: Op, x: Expr) -> Scalar:
     """Argmax or argmin: the first row-major position that holds the extreme value, or a NaN."""
-    best = Reduce("best", op.attrs["mode"].removeprefix("arg"), x)
-    candidate = where(call("eq", x, best) | call("isnan", x), Position(), inf)
-    unchanged = call("eq", Previous("best"), best) | call("isnan", Previous("best"))
-    return Reduce("position", "min", candidate, rescale=where(unchanged, Previous("position"), inf))
+    best, position = Reduce("best", op.attrs["mode"].removeprefix("arg"), x), Position(common_type(op.terms))
+
+    def is_best(value: Expr) -> Expr:
+        return (
+            call("eq", value, best) | call("isnan", value) if is_float(x.dtype) else call("eq", value, best)
+        )
+
+    earlier = where(is_best(Previous("best", best.dtype)), Previous("position", position.dtype), op.terms)
+    return Reduce("position", "min", where(is_best(x), position, op.terms), rescale=earlier)
 
 
-def _first_extreme_reference(function: Callable[..., Any]) -> Callable[[Array, tuple[int, ...]], Any]:
-    def reference(x: Array, axes: tuple[int, ...]) -> Any:
+def _first_extreme_reference(function: Callable[..., Any]) -> Callable[[Op, Array, Axes], Any]:
+    def reference(op: Op, x: Array, axes: Axes) -> Any:
         rows = np.moveaxis(x, sorted(axes), range(x.ndim - len(axes), x.ndim))
         return function(rows.reshape(*rows.shape[: x.ndim - len(axes)], -1), -1)
 
     return reference
 
 
-REDUCE_MODES: dict[str, tuple[Callable[[Op, Expr], Scalar], Callable[[Array, tuple[int, ...]], Any]]] = {
-    "sum": (lambda op, x: _sum(x), np.sum),
-    "mean": (lambda op, x: _sum(x) / op.terms, lambda x, axes: x.mean(axes)),
-    "max": (lambda op, x: Reduce("max", "max", x), lambda x, axes: x.max(axes, initial=-inf)),
-    "min": (lambda op, x: Reduce("min", "min", x), lambda x, axes: x.min(axes, initial=inf)),
-    "prod": (lambda op, x: Reduce("product", "prod", x), np.prod),
-    "l1": (lambda op, x: _sum(call("abs", x)), lambda x, axes: abs(x).sum(axes)),
-    "l2": (lambda op, x: call("sqrt", _sum(x * x)), lambda x, axes: (x**2).sum(axes) ** 0.5),
-    "sumsquare": (lambda op, x: _sum(x * x), lambda x, axes: (x**2).sum(axes)),
-    "logsum": (lambda op, x: call("log", _sum(x)), lambda x, axes: np.log(x.sum(axes))),
-    "logsumexp": (_log_sum_exp, lambda x, axes: np.logaddexp.reduce(x, axes)),
+REDUCE_MODES: dict[str, tuple[Callable[[Op, Expr], Scalar], Callable[[Op, Array, Axes], Any]]] = {
+    "sum": (lambda op, x: _sum(x), lambda op, x, axes: x.sum(axes)),
+    "mean": (_mean, lambda op, x, axes: quotient_reference(op, x.sum(axes), op.terms)),
+    "max": (
+        lambda op, x: Reduce("max", "max", x),
+        lambda op, x, axes: x.max(axes, initial=nearest(-inf, x.dtype.name)),
+    ),
+    "min": (
+        lambda op, x: Reduce("min", "min", x),
+        lambda op, x, axes: x.min(axes, initial=nearest(inf, x.dtype.name)),
+    ),
+    "prod": (lambda op, x: Reduce("product", "prod", x), lambda op, x, axes: x.prod(axes)),
+    "l1": (lambda op, x: _sum(call("abs", x)), lambda op, x, axes: abs(x).sum(axes)),
+    "l2": (lambda op, x: call("sqrt", _sum(x * x)), lambda op, x, axes: (x**2).sum(axes) ** 0.5),
+    "sumsquare": (lambda op, x: _sum(x * x), lambda op, x, axes: (x**2).sum(axes)),
+    "logsum": (lambda op, x: call("log", _sum(x)), lambda op, x, axes: np.log(x.sum(axes))),
+    "logsumexp": (_log_sum_exp, lambda op, x, axes: np.logaddexp.reduce(x, axes)),
     "argmax": (_first_extreme, _first_extreme_reference(np.argmax)),
     "argmin": (_first_extreme, _first_extreme_reference(np.argmin)),
 }
 """The formula and the reference for each `mode` of a reduce."""
-FRACTIONAL_MODES = ("mean", "l2", "logsum", "logsumexp")
-"""The modes whose result is truncated if its type is an integer."""
+_IN_FLOAT64 = ("l2", "logsum", "logsumexp")
+"""For an integer result, these modes work in float64 and then drop the fraction."""
 
 
 def _reduce(op: Op, x: Expr) -> Scalar:
     if not op.parameters["yields"]:
-        result = REDUCE_MODES[op.attrs["mode"]][0](op, x)
+        is_fraction = op.attrs["mode"] in _IN_FLOAT64 and not is_float(op.result.dtype)
+        result = REDUCE_MODES[op.attrs["mode"]][0](op, cast(x, "float64") if is_fraction else x)
         if op.result.dtype == "bool":  # The maximum of no flags is false, where that of no numbers is −∞.
             return result > 0
-        return truncated(op, result) if op.attrs["mode"] in FRACTIONAL_MODES else result
+        return cast(result, op.result.dtype) if is_fraction else result
     # The scale or the zero point with which dynamic quantisation maps the input's range to 8 bits.
     low, high = call("min", Reduce("min", "min", x), 0), call("max", Reduce("max", "max", x), 0)
-    scale = where(call("eq", low, high), 1, (high - low) / 255)
-    return scale if op.parameters["yields"] == "scale" else call("round", clamp(-low / scale, 0, 255))
+    scale = where(call("eq", low, high), 1, call("exact_div", high - low, 255))
+    zero_point = call("round", clamp(call("exact_div", -low, scale), 0, 255))
+    return scale if op.parameters["yields"] == "scale" else zero_point
 
 
 def _reduce_reference(op: Op, x: Array) -> Any:
     if not op.parameters["yields"]:
-        result = np.reshape(REDUCE_MODES[op.attrs["mode"]][1](x, op.attrs["axes"]), op.result.shape)
-        if op.result.dtype == "bool":
-            return result > 0
-        return truncated_reference(op, result) if op.attrs["mode"] in FRACTIONAL_MODES else result
+        x = x.astype(np.float64) if op.attrs["mode"] in _IN_FLOAT64 and x.dtype.kind != "f" else x
+        result = np.reshape(REDUCE_MODES[op.attrs["mode"]][1](op, x, op.attrs["axes"]), op.result.shape)
+        return result > 0 if op.result.dtype == "bool" else result
     low, high = (extreme(op.attrs["axes"], initial=0).reshape(op.result.shape) for extreme in (x.min, x.max))
     scale = np.where(high == low, 1, (high - low) / 255)
     return scale if op.parameters["yields"] == "scale" else np.around(np.clip(-low / scale, 0, 255))
@@ -144,6 +194,11 @@ def _softmax(op: Op, x: Expr) -> Scalar:
 def _log_softmax(op: Op, x: Expr) -> Scalar:
     shifted = Let("shifted", x - Reduce("max", "max", x))
     return shifted - call("log", _sum(call("exp", shifted)))
+
+
+def _log_softmax_reference(op: Op, x: Array) -> Any:
+    shifted = x - x.max(op.attrs["axes"], keepdims=True)
+    return shifted - np.logaddexp.reduce(shifted, op.attrs["axes"], keepdims=True)
 
 
 def _streamed_softmax(op: Op, x: Expr) -> Scalar:
@@ -171,9 +226,8 @@ def _layer_norm(op: Op, x: Expr, *affine: Expr) -> Scalar:
 
 
 def _streamed_layer_norm(op: Op, x: Expr, *affine: Expr) -> Scalar:
-    mean = Let("mean", _sum(x) / op.reduced_elements)
-    variance = call("max", _sum(x * x, "squares") / op.reduced_elements - mean * mean, 0)
-    return _scaled(op, x - mean, variance, *affine)
+    mean, squares = _running_moments(cast(x, common_type(x, least="float32")))
+    return _scaled(op, x - mean, squares / op.reduced_elements, *affine)
 
 
 def _norm_reference(op: Op, x: Array, *affine: Array) -> Any:
@@ -191,8 +245,7 @@ _REDUCE_IN_ONNX = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare",
 define(
     OpDefinition("softmax", NORMALIZE, 5, _softmax, lambda op, x: scipy.special.softmax(x, op.attrs["axes"]),
                  onnx_imports=("Softmax",), aten="_softmax", streamed_formula=_streamed_softmax),
-    OpDefinition("logsoftmax", NORMALIZE, 5, _log_softmax,
-                 lambda op, x: scipy.special.log_softmax(x, op.attrs["axes"]),
+    OpDefinition("logsoftmax", NORMALIZE, 5, _log_softmax, _log_softmax_reference,
                  onnx_imports=("LogSoftmax",), aten="_log_softmax", streamed_formula=_streamed_log_softmax),
     OpDefinition("layernorm", NORMALIZE, 5, _layer_norm, _norm_reference, (1, 3), _EPSILON,
                  aliases=("layernormalization",), aten="layer_norm", streamed_formula=_streamed_layer_norm,

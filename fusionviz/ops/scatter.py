@@ -3,7 +3,8 @@
 `scatter(data, updates, *indices)` has one operand of indices for each of its `axes`. `updates` has the rank
 of `data`, and the indices broadcast to its shape. Each element of `updates` goes to its own position in
 `data`, except that on each of the `axes` it goes where the index says. With `consecutive`, the index is
-where a run starts, so the element's own position on that axis is added. An index wraps around.
+where a run starts, so the element's own position on that axis is added. An index of −1 is the last.
+One that is out of range is an error, unless the scatter is `circular`, as for a ring buffer.
 """
 
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.broadcast import broadcast_map, check_broadcast
+from fusionviz.ops.view import checked_indices
 
 _REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 """How an update can be combined with the element that it lands on. With "none" it replaces the element."""
@@ -46,8 +48,9 @@ def _scatter_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
 def _scatter_reference(op: Op, data: Array, updates: Array, *indices: Array) -> Array:
     result, positions = np.array(data), list(np.indices(updates.shape))
     for axis, index in zip(op.attrs["axes"], indices, strict=True):
-        offset = positions[axis] * op.attrs["consecutive"]
-        positions[axis] = (index.astype(np.int64) + offset) % max(data.shape[axis], 1)
+        place, extent = index + positions[axis] * op.attrs["consecutive"], data.shape[axis]
+        place = place % extent if op.parameters["circular"] else place
+        positions[axis] = checked_indices(op.inputs[0], place, extent)
     if op.attrs["reduction"] == "none":
         result[tuple(positions)] = updates
     else:

@@ -9,9 +9,10 @@ import numpy as np
 
 from fusionviz.ir.attributes import AttributeReader, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
-from fusionviz.ir.errors import GraphError, ShapeMismatchError
+from fusionviz.ir.errors import GraphError, RunError, ShapeMismatchError
 from fusionviz.ir.index_map import Gathered, Index, IndexMap, Layout, result_indices
 from fusionviz.ir.op import Op
+from fusionviz.ir.scalar import nearest
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.broadcast import broadcast
@@ -107,7 +108,9 @@ def _pad_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
 
 def _pad_reference(op: Op, x: Array) -> Any:
     margins = np.reshape(op.attrs["pads"], (2, x.ndim)).T
-    return np.pad(x, margins, constant_values=op.parameters["value"]) if x.ndim else x
+    return (
+        np.pad(x, margins, constant_values=nearest(op.parameters["value"], op.result.dtype)) if x.ndim else x
+    )
 
 
 def _gather_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
@@ -120,6 +123,18 @@ def _gather_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
     start, same = op.attrs["axis"], result_indices(len(op.result.shape))
     stop = start + len(shapes[1])
     return IndexMap(((*same[:start], Gathered(range(start, stop)), *same[stop:]), same[start:stop]))
+
+
+def checked_indices(name: str, values: Any, extent: int) -> Array:
+    """Indices into an axis of the named tensor, where −1 is the last. Raises if one is out of range."""
+    indices = np.asarray(values)
+    if (outside := indices[~((indices >= -extent) & (indices < extent))]).size:
+        raise RunError(f"the index {outside[0]} into {name!r} is out of range for an axis of {extent}")
+    return indices.astype(np.int64)
+
+
+def _gather_reference(op: Op, table: Array, rows: Array) -> Any:
+    return table.take(checked_indices(op.inputs[0], rows, table.shape[op.attrs["axis"]]), op.attrs["axis"])
 
 
 def _opaque_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
@@ -156,8 +171,7 @@ define(
                  inputs=(1, None), onnx_imports=("Concat",), aten="cat"),
     OpDefinition("pad", PAD, 0, None, _pad_reference,
                  parameters={"value": number(0.0)}, onnx_imports=("Pad",), aten="constant_pad_nd"),
-    OpDefinition("gather", GATHER, 0, lambda op, table, rows: table,
-                 lambda op, table, rows: table.take(rows.astype(np.int64), op.attrs["axis"], mode="wrap"),
+    OpDefinition("gather", GATHER, 0, lambda op, table, rows: table, _gather_reference,
                  inputs=(2, 2), onnx_imports=("Gather",), aten="index_select"),
     OpDefinition("opaque", OPAQUE, 1, inputs=(0, None)),
 )

@@ -8,11 +8,12 @@ import numpy as np
 
 from fusionviz.ir.attributes import AttributeReader, flag
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
+from fusionviz.ir.dtypes import exact_matmul
 from fusionviz.ir.errors import GraphError, ShapeMismatchError
 from fusionviz.ir.index_map import GroupedChannel, Index, IndexMap, result_indices, window_reach
 from fusionviz.ir.limits import MAX_INDEX
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Inside, Operand, Reduce, Scalar
+from fusionviz.ir.scalar import Inside, Operand, Reduce, Scalar, nearest
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.broadcast import broadcast_map, by_channel, check_broadcast
@@ -152,18 +153,23 @@ def _convolution_reference(op: Op, image: Array, weight: Array, *extras: Array) 
     groups, (batch, filters, *pixels) = op.attrs["group"], op.result.shape
 
     def convolve(image: Array, weight: Any) -> Array:
-        total = np.zeros((batch, groups, filters // groups, prod(pixels)))
+        total = np.zeros((batch, groups, filters // groups, prod(pixels)), image.dtype)
         for tap, seen in _taps(op, image, 0, 0):
             matrices = weight[..., *tap].reshape(groups, filters // groups, weight.shape[1])
             columns = seen.reshape(batch, groups, weight.shape[1], prod(pixels))
-            total += np.ascontiguousarray(matrices) @ columns
+            total += exact_matmul(np.ascontiguousarray(matrices), columns)
         return total.reshape(op.result.shape)
 
     return contract_reference(op, convolve, image, weight, *by_channel(extras, 1, image.ndim))
 
 
+def _max_pool(op: Op, x: Operand) -> Scalar:
+    return Reduce("max", "max", x.padded(nearest(-inf, op.result.dtype)))
+
+
 def _max_pool_reference(op: Op, image: Array) -> Any:
-    return np.max([seen for _, seen in _taps(op, image, -inf, -inf)], axis=0)
+    least = nearest(-inf, op.result.dtype)
+    return np.max([seen for _, seen in _taps(op, image, least, least)], axis=0)
 
 
 def _average_pool_reference(op: Op, image: Array) -> Any:
@@ -176,8 +182,7 @@ define(
     OpDefinition("conv2d", CONVOLUTION, 2, contract, _convolution_reference, (2, 4), ZERO_POINTS,
                  aliases=("conv", "conv1d", "conv3d"), onnx_imports=("Conv", "ConvInteger"),
                  aten="convolution"),
-    OpDefinition("maxpool", POOL, 1, lambda op, x: Reduce("max", "max", Operand(x.position, fill=-inf)),
-                 _max_pool_reference,
+    OpDefinition("maxpool", POOL, 1, _max_pool, _max_pool_reference,
                  aliases=("maxpool2d",), onnx_imports=("MaxPool", "GlobalMaxPool"), aten="max_pool2d"),
     OpDefinition("avgpool", POOL, 1, _average_pool, _average_pool_reference,
                  parameters={"count_include_pad": flag()}, aliases=("averagepool", "avgpool2d"),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fusionviz.analysis.comparison import Entry, run_fuser
-from fusionviz.codegen.c.steps import CType
+from fusionviz.codegen.c.steps import array_type
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute import limits
 from fusionviz.execute.calibration import CALIBRATED, device_name
@@ -51,7 +51,7 @@ def time_schedules(
     speed_ups = pattern_speed_ups(graph, results, (*BUILT_IN, *own), device_name())
     priced_for = PricedFor.of(graph, project.hardware)
     notes = measuring_warnings(project.hardware)
-    dtype = CType.of(main_dtype(graph.original or graph)).dtype
+    dtype = array_type(main_dtype(graph.typed))
     if priced_for.dtype != dtype:
         notes.append(f"the schedules ran in {dtype}, but the predictions are for {priced_for.dtype}")
     return Timings(results, speed_ups, priced_for, notes, method, dtype)

@@ -60,6 +60,9 @@ class KernelBody:
         """They always write to slow memory."""
         return frozenset([at for at, op in enumerate(self.ops) if op.access is SCATTER and not op.declared])
 
+    def operand_tensors(self, index: int) -> list[Tensor]:
+        return [self.tensors[at] for at in self.operands[index]]
+
     def whole(self, index: int) -> Tensor:
         """The tensor as it lies in memory. For a scatter, `tensors` has only the part that it writes."""
         if index not in self.scatters:

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fusionviz.ir.formulas import typed_formula
 from fusionviz.ir.index_map import Index, IndexMap, Layout
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Operand, Reduce, Scalar, parts
 from fusionviz.ir.tensor import Shape, Tensor
-from fusionviz.ops.contraction import contract_online
 from fusionviz.tiling.regions import Region, Span
 
 PARTIAL_DTYPE = "float32"
+"""The type in which partial results are priced. Their values have the type of their reduction."""
 
 
 class PartialResult(NamedTuple):
@@ -27,17 +28,6 @@ class PartialResult(NamedTuple):
         return Tensor(f"{op.name} partial {self.reduce.name}", (split, *self.shape(op)), PARTIAL_DTYPE)
 
 
-def formula(op: Op, *, streamed: bool = False) -> Scalar:
-    """`streamed` asks a softmax or a norm for the form whose reductions can take their row in slices."""
-    build = op.definition.streamed_formula if streamed else op.definition.formula
-    assert build is not None
-    return build(op, *map(Operand, range(len(op.inputs))))
-
-
-def online_formula(op: Op, *, is_guarded: bool) -> Scalar:
-    return contract_online(op, *map(Operand, range(len(op.inputs))), is_guarded=is_guarded)
-
-
 def reductions_in(value: Scalar) -> list[Reduce]:
     """The largest first, so each comes before those that it uses."""
     found = dict.fromkeys(part for part in parts(value) if isinstance(part, Reduce))
@@ -49,6 +39,7 @@ def partial_results(value: Scalar, index_map: IndexMap) -> list[PartialResult]:
     return [
         PartialResult(reduce, () if 1 in _operands_in(reduce) else index_map.normalized or index_map.columns)
         for reduce in reductions_in(value)
+        if not reduce.is_count
     ]
 
 
@@ -60,9 +51,9 @@ def statistics_map(op: Op, index_map: IndexMap) -> IndexMap:
     return IndexMap((indices, *unread), tuple(shape[axis] for axis in axes), len(axes))
 
 
-def split_maps(op: Op, index_map: IndexMap) -> tuple[IndexMap, IndexMap]:
+def split_maps(op: Op, operands: Sequence[Tensor], index_map: IndexMap) -> tuple[IndexMap, IndexMap]:
     """What the two passes of a split read. The final pass reads what no reduction does, such as a bias."""
-    inside = set().union(*map(_operands_in, reductions_in(formula(op))))
+    inside = set().union(*map(_operands_in, reductions_in(typed_formula(op, operands))))
     first = [each if at in inside else Layout.UNREAD for at, each in enumerate(index_map.operands)]
     final = [Layout.UNREAD if at in inside else each for at, each in enumerate(index_map.operands)]
     return index_map._replace(operands=tuple(first)), IndexMap(tuple(final))

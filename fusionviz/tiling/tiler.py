@@ -1,20 +1,22 @@
 """Tiles a kernel: walks from its sinks to its inputs, and gives every required region a buffer."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import TooTangledError
+from fusionviz.ir.formulas import typed_formula
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.index_map import IndexMap
-from fusionviz.ir.scalar import Scalar
+from fusionviz.ir.scalar import Expr
+from fusionviz.ops.contraction import contract_online
 from fusionviz.ops.view import CONCAT, PAD
 from fusionviz.tiling import stages
 from fusionviz.tiling.attention import live_band
 from fusionviz.tiling.blocks import LiveBlocks
 from fusionviz.tiling.bounds import Bounds, infer_bounds
 from fusionviz.tiling.buffers import Request, TileBuffer, share
-from fusionviz.tiling.kernel import PlacedKernel, TileSizes
+from fusionviz.tiling.kernel import KernelBody, PlacedKernel, TileSizes
 from fusionviz.tiling.loops import KernelLoops
 from fusionviz.tiling.regions import LoopContext, Region, Span
 
@@ -65,13 +67,14 @@ class Tiling:
         for index in self.online if loops.streams and body.bands else ():
             self._skip_masked_blocks(index)
 
-    def formula(self, index: int) -> Scalar:
-        """One element of the op's result, in the form that suits its loops."""
+    def formula(self, index: int, typed: KernelBody | None = None) -> Expr:
+        """One element of the op's result, in the form that suits its loops. `typed` gives the types."""
         softmax = next((softmax for softmax, matmul in self.online.items() if matmul == index), None)
-        op = self._body.ops[index]
+        body = typed or self._body
+        build = body.ops[index].definition.streamed_formula if index in self.statistics else None
         if softmax is not None:
-            return stages.online_formula(op, is_guarded=softmax in self._guarded)
-        return stages.formula(op, streamed=index in self.statistics)
+            build = partial(contract_online, is_guarded=softmax in self._guarded)
+        return typed_formula(body.ops[index], body.operand_tensors(index), build)
 
     def computed(self, index: int) -> list[TileBuffer]:
         """All the buffers that an op fills, in the order in which it fills them."""
@@ -142,7 +145,9 @@ class Tiling:
 
     def _split(self, index: int, index_map: IndexMap, buffers: Sequence[TileBuffer]) -> None:
         """The buffers are filled from partial results, which a pass before theirs has stored."""
-        partial_map, final_map = stages.split_maps(self._body.ops[index], index_map)
+        partial_map, final_map = stages.split_maps(
+            self._body.ops[index], self._body.operand_tensors(index), index_map
+        )
         self._fill(index, final_map, buffers)
         is_first = not self.partials
         region = self.loops.partial_tile(index, buffers[0].region if buffers else None)

@@ -123,7 +123,7 @@ def test_integers_and_flags_keep_their_values(tmp_path):
     graph = graph_of(
         {"a": (4,), "b": (4,)},
         *("sum add a b", "same equal a b", "chosen where same sum b", "quotient div a b", "rest mod a b"),
-        *(("most reduce a", {"mode": "max"}), ("at reduce a", {"mode": "argmax"}), "picked gather a b"),
+        *(("most reduce a", {"mode": "max"}), ("at reduce a", {"mode": "argmax"}), "picked gather a rest"),
         *(("mean reduce b", {"mode": "mean"}), ("all reduce same", {"mode": "min"}), "running prefixsum a"),
         dtype="int64",
         outputs=["same", "chosen", "quotient", "rest", "most", "at", "picked", "mean", "all", "running"],
@@ -137,11 +137,11 @@ def test_integers_and_flags_keep_their_values(tmp_path):
         "rest": [0, 1, 1, 0],
         "most": [big + 3],
         "at": [1],
-        "picked": [big + 3, -7, -7, big + 1],
+        "picked": [big + 1, big + 3, big + 3, big + 1],
         "all": [0],
         "running": [big + 1, 2 * big + 4, 2 * big - 3, 2 * big + 6],
     }
-    assert found["mean"][0] == pytest.approx(big / 4)
+    assert found["mean"].tolist() == [big // 4 + 1]
 
 
 def test_the_vectorised_functions_are_accurate_and_keep_infinities_and_nans(tmp_path):

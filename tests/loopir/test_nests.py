@@ -62,10 +62,11 @@ for i0 in range(3):
 
 
 @pytest.mark.parametrize(
-    ("mode", "lines"),
+    ("mode", "dtype", "lines"),
     [
         (
             "max",
+            "float32",
             [
                 "y_tile[d0] = -inf",
                 "y_tile[d0] = max(y_tile[d0], max(x_tile[d0, r0] for r0 in 4*k0 : 4*k0 + 4))",
@@ -73,15 +74,18 @@ for i0 in range(3):
         ),
         (
             "mean",
+            "int8",
             [
-                "y_tile[d0] += sum(x_tile[d0, r0] for r0 in 4*k0 : 4*k0 + 4)",
-                "y_tile[d0] = trunc(y_tile[d0] / 8)",
+                "y_sum[d0] += sum(int64(x_tile[d0, r0]) for r0 in 4*k0 : 4*k0 + 4)",
+                "y_tile[d0] = int8(int32(quotient(y_sum[d0], 8)))",
             ],
         ),
     ],
 )
-def test_a_sliced_reduction_combines_in_its_own_way(mode, lines):
-    text = printed(graph_of({"x": (2, 8)}, ("y reduce x", {"mode": mode, "keepdims": False})), (2,), 4)
+def test_a_sliced_reduction_combines_in_its_own_way(mode, dtype, lines):
+    text = printed(
+        graph_of({"x": (2, 8)}, ("y reduce x", {"mode": mode, "keepdims": False}), dtype=dtype), (2,), 4
+    )
     assert set(lines) <= {line.strip() for line in text.splitlines()}
 
 
@@ -92,10 +96,10 @@ def test_a_nest_is_as_long_for_a_trillion_tiles_as_for_four():
 
 def assert_text_computes_the_result(graph, tile, depth, split=None, hardware=UNIT):
     kernel = Kernel(tuple(graph.op), tile, depth, split=split)
-    values = {name: np.float64(each) for name, each in starting_values(graph, None, 0, []).items()}
+    values = starting_values(graph, None, 0, [])
     with np.errstate(all="ignore"):
         found = run_printed(kernel_loops(*priced(graph, kernel, hardware=hardware), 0).text, values)
-        for op in graph.ops:
+        for op in graph.typed.ops:
             values[op.name] = evaluate(op, [values[name] for name in op.inputs])
     for name in graph.outputs:
         result = np.reshape([found[name][at] for at in np.ndindex(values[name].shape)], values[name].shape)
@@ -153,7 +157,9 @@ def test_names_become_identifiers_and_are_otherwise_quoted():
 
 
 def test_a_kernel_without_a_nest_says_why():
-    graph = graph_of({"x": (4,)}, ("r reshape x", {"shape": [2, 2]}), "s sort r", "y pointwise s")
+    graph = graph_of(
+        {"x": (4,)}, ("r reshape x", {"shape": [2, 2]}), "s sort r", "y pointwise s", dtype="float32"
+    )
     flow, cost = priced(graph, *(Kernel((name,)) for name in graph.op))
     text = schedule_loops(flow, cost)
     assert "# K1 has no loop nest: it only renames" in text and "# K2 has no loop nest: an opaque op" in text

@@ -26,7 +26,7 @@ INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 8, 16, 3
 def assert_gives(kind, operands, attrs, expected, what_if=None):
     """Both the reference and the loop nest must give exactly the expected values."""
     graph = one_op(kind, [(each.shape, each.dtype.name) for each in operands], attrs)
-    expected = expected.astype(np.float64)
+    expected = expected.astype(np.float64) if expected.dtype.kind not in "iu" else expected
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(evaluate(graph.ops[0], operands), expected)
     source = SortingSource()
@@ -54,10 +54,10 @@ def test_unsigned_subtraction_wraps(dtype):
     assert_gives("sub", [x, y], {}, x - y)
 
 
-def test_signed_arithmetic_wraps_if_it_is_told_to_as_an_onnx_model_does(tmp_path):
+def test_signed_arithmetic_wraps(tmp_path):
     x = np.int8([100, -100, 3])
-    assert_gives("mul", [x, x], {"wraps": True}, x * x)
-    assert_gives("mul", [x, x], {}, np.int64([10_000, 10_000, 9]))
+    for attrs in {}, {"wraps": True}:
+        assert_gives("mul", [x, x], attrs, x * x)
     text = "g (int8[4,8] x) => (y) <int8 k = {127}> { y = Add(x, k) }"
     assert_agrees_with_onnx_runtime(load_text(tmp_path, text), 0)
 

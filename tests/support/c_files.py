@@ -95,7 +95,7 @@ def reference_values(graph, given=None):
     """Every tensor, by the ops' NumPy references."""
     values = starting_values(graph, None, 0, []) | (given or {})
     with np.errstate(all="ignore"):
-        for op in graph.ops:
+        for op in graph.typed.ops:
             values[op.name] = evaluate(op, [values[name] for name in op.inputs])
     return values
 

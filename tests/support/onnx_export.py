@@ -33,6 +33,6 @@ def assert_same_in_onnx_runtime(graph, content, tolerance=1e-4):
     values = starting_values(graph, None, 0, [])
     found = outputs_of(content, values)
     with np.errstate(all="ignore"):
-        for op in graph.ops:
+        for op in graph.typed.ops:
             values[op.name] = evaluate(op, [values[name] for name in op.inputs])
     assert max(map(error_between, found, (values[name] for name in graph.outputs))) < tolerance

@@ -1,7 +1,9 @@
 """Runs a printed loop nest one element at a time, knowing nothing but its text."""
 
 import math
+import operator
 import re
+from fractions import Fraction
 from itertools import pairwise, product
 
 import numpy as np
@@ -43,11 +45,16 @@ class _View:
 
 def run_printed(text, inputs):
     """`inputs` are arrays by their printed names. Returns every tensor and buffer, as a dict of elements."""
-    names = {name: getattr(np, name) for name in ("exp", "log", "sin", "cos", "tanh", "sqrt", "abs", "sign")}
-    names |= {name: getattr(np, name) for name in ("floor", "ceil", "trunc", "fmod", "isnan", "inf")}
-    names |= {"round": np.rint, "pow": np.power, "erf": math.erf, "prod": math.prod, "xor": np.logical_xor}
-    names["unsigned"] = lambda x, bits: int(x) % 2**bits
-    names["signed"] = lambda x, bits: (int(x) + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+    functions = "exp log sin cos tan tanh sinh cosh sqrt abs sign floor ceil trunc fmod isnan inf pow hypot"
+    functions += " asin acos atan asinh acosh atanh atan2 log1p expm1 log2 log10 copysign nan"
+    names = {name: getattr(np, name) for name in functions.split()}
+    names |= {"round": np.rint, "erf": math.erf, "prod": math.prod, "xor": np.logical_xor, "bool": bool}
+    names |= {"bitand": operator.and_, "bitor": operator.or_, "bitxor": operator.xor}
+    names |= {"shl": operator.lshift, "shr": operator.rshift, "float32": np.float64, "float64": np.float64}
+    names |= {"quotient": lambda a, b: int(Fraction(a, b)) if b else 0, "float16": np.float16}
+    for bits in 8, 16, 32, 64:
+        names[f"uint{bits}"] = lambda x, count=2**bits: int(x) % count
+        names[f"int{bits}"] = lambda x, count=2**bits: (int(x) + count // 2) % count - count // 2
     names["where"] = lambda condition, a, b: a if condition else b
     head, _, body = re.sub("  # .*", "", text).partition("\n\n")
     for line in head.splitlines():
@@ -55,11 +62,16 @@ def run_printed(text, inputs):
             names[view[1]] = _View(re.findall(r"\w+", view[2]), view[3], names)
         else:
             name = re.match(r"\w+ (\w+):", line)[1]
-            names[name] = _Elements(np.ndenumerate(inputs[name]) if name in inputs else ())
+            names[name] = _Elements((at, _number(each)) for at, each in np.ndenumerate(inputs.get(name, [])))
     for result, old in re.findall(r"^tensor (\w+):.*in the place of (\w+)", text, re.MULTILINE):
         names[result].update(names[old])
     _run(body.splitlines(), names, {})
     return names
+
+
+def _number(value):
+    """Integers stay exact, and floats divide by zero as NumPy's do."""
+    return np.float64(value) if isinstance(value, float | np.floating) else int(value)
 
 
 def _ranges(text, names):
@@ -97,22 +109,22 @@ def _run(lines, names, region):
         elif found := re.fullmatch(r"load (\w+)\[(.*?)\] = (.*)", line):
             _assign(found[1], _ranges(found[2], names), found[3], names)
         else:
-            target, indices, operator, value = re.fullmatch(r"(\w+)\[(.*?)\] ([+*]?)= (.*)", line).groups()
+            target, indices, symbol, value = re.fullmatch(r"(\w+)\[(.*?)\] ([+*]?)= (.*)", line).groups()
             own = ""
             if (at := value.rfind(" for ")) >= 0 and value.count("(", 0, at) == value.count(")", 0, at):
                 value, own = value[:at], value[at + 5 :]
             ranges = region | _ranges(own, names)
-            value = f"{target}[{indices}] {operator} {value}" if operator else value
+            value = f"{target}[{indices}] {symbol} {value}" if symbol else value
             _assign(target, {name: ranges[name] for name in re.findall(r"\w+", indices)}, value, names)
 
 
-def _scatter(target, indices, operator, value, over, names):
+def _scatter(target, indices, symbol, value, over, names):
     ranges, tensor = _ranges(over, names), names[target]
     shape = np.add(max(tensor), 1)
     for index in product(*ranges.values()):
         names.update(zip(ranges, index, strict=True))
         names["place"] = tuple(np.mod(eval(f"[{indices}]", names), shape).astype(int).tolist())
-        update = f"{target}[place] {operator} {value}" if operator else value
+        update = f"{target}[place] {symbol} {value}" if symbol else value
         tensor[names["place"]] = eval(update.replace(f"{target}[{indices}]", f"{target}[place]"), names)
 
 
@@ -120,4 +132,4 @@ def _assign(target, ranges, value, names):
     code = compile(_python(value), "statement", "eval")
     for index in product(*ranges.values()):
         names.update(zip(ranges, index, strict=True))
-        names[target][index] = np.float64(eval(code, names))
+        names[target][index] = _number(eval(code, names))

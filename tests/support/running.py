@@ -40,7 +40,7 @@ def plain_values(graph):
     """Every tensor of a graph that remembers its weights and inputs."""
     values = starting_values(graph, graph.open_source(), 0, [])
     with np.errstate(all="ignore"):
-        for op in graph.ops:
+        for op in graph.typed.ops:
             values[op.name] = evaluate(op, [values[name] for name in op.inputs])
     return values
 

@@ -37,7 +37,7 @@ class Exported:
         return [kernel.runs_in for kernel in self.module["KERNELS"]]
 
     def tensors(self):
-        graph, wanted = self.graph.original or self.graph, self.module["TENSORS"]
+        graph, wanted = self.graph.typed, self.module["TENSORS"]
         return {
             each.name: torch.tensor(np.array(seeded(graph, each, 0))).to(wanted[each.name].dtype)
             for each in (*graph.inputs, *graph.weights)
@@ -45,9 +45,12 @@ class Exported:
 
     def errors(self, opaque=None):
         """How far the kernels and the plain PyTorch version are from the ops' NumPy references."""
-        values = {name: tensor.double().numpy() for name, tensor in self.tensors().items()}
+        values = {
+            name: (tensor.double() if tensor.is_floating_point() else tensor).numpy()
+            for name, tensor in self.tensors().items()
+        }
         with np.errstate(all="ignore"):
-            for op in (self.graph.original or self.graph).ops:
+            for op in self.graph.typed.ops:
                 operands = [values[name] for name in op.inputs]
                 values[op.name] = opaque(op, operands) if op.kind == "opaque" else evaluate(op, operands)
             results = [self.module[name](**self.tensors()) for name in ("run", "reference")]

@@ -1,6 +1,6 @@
 """The C back end. docs/c.md describes the file that it writes.
 
-A kernel's nest is flattened into `steps`, which are given types, sped up and then printed.
+A kernel's nest is flattened into `steps`, which are sped up and then printed.
 """
 
 from fusionviz.codegen.c.file import c_file, c_kernel

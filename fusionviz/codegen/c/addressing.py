@@ -8,18 +8,9 @@ those loops.
 from collections.abc import Mapping, Sequence
 from math import prod
 
-from fusionviz.codegen.c.indices import greatest, recombined, substituted
-from fusionviz.codegen.c.steps import (
-    CArray,
-    CountedLoop,
-    CType,
-    Element,
-    Guarded,
-    Lookup,
-)
-from fusionviz.ir.graph import Graph
-from fusionviz.ir.scalar import Call, Scalar
-from fusionviz.loopir.affine import Affine, constant, interval, variable
+from fusionviz.codegen.c.steps import CArray, CountedLoop, Element, Guarded, Lookup, array_type
+from fusionviz.ir.scalar import Call, Expr, cast
+from fusionviz.loopir.affine import Affine, constant, variable
 from fusionviz.loopir.nodes import (
     Buffer,
     IndexValue,
@@ -30,6 +21,7 @@ from fusionviz.loopir.nodes import (
     View,
     Within,
 )
+from fusionviz.loopir.simplify import decided, greatest, recombined, simplified
 
 TENSOR_SPACES = (MemorySpace.SLOW, MemorySpace.RETAINED)
 LoopDomain = Sequence[tuple[Range, int]]
@@ -39,12 +31,11 @@ LoopDomain = Sequence[tuple[Range, int]]
 class Addressing:
     """Knows one function's arrays, and the bounds of the loops around the current statement."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self) -> None:
         self.bounds: dict[str, tuple[int, int]] = {}
         self.arrays: dict[Buffer | str, CArray] = {}
         """A tensor has one array whether it is retained or not, so those go by their storage."""
-        self.stand_ins: dict[Buffer, Buffer | float] = {}
+        self.stand_ins: dict[Buffer, Buffer | Expr] = {}
         """The buffers that need no load: parts of retained tensors, and constants."""
 
     def enter(self, domain: LoopDomain) -> tuple[tuple[CountedLoop, ...], dict[str, Affine]]:
@@ -59,50 +50,42 @@ class Addressing:
         return tuple(axes), values
 
     def index(self, index: Affine, values: Mapping[str, Affine]) -> Affine:
-        return substituted(index, values, self.bounds)
+        return simplified(index, self.bounds, values)
 
     def undecided(
         self, conditions: Sequence[Within], values: Mapping[str, Affine]
     ) -> tuple[Within, ...] | None:
         """The conditions that the bounds do not decide. None if one of them never holds."""
-        undecided = []
-        for each in conditions:
-            low, high = interval(value := self.index(each.value, values), self.bounds)
-            is_inside, is_outside = (
-                each.start <= low and high < each.stop,
-                high < each.start or low >= each.stop,
-            )
-            if not is_inside and not is_outside:
-                undecided.append(each._replace(value=value))
-            elif is_inside == each.negated:
-                return None
-        return tuple(undecided)
+        own = [each._replace(value=self.index(each.value, values)) for each in conditions]
+        outcomes = {each: decided(each, self.bounds) for each in own}
+        return None if False in outcomes.values() else tuple(each for each in own if not outcomes[each])
 
-    def value(self, value: Scalar, values: Mapping[str, Affine]) -> Scalar:
+    def value(self, value: Expr, values: Mapping[str, Affine]) -> Expr:
         match value:
-            case Call(function, args):
-                return Call(function, tuple(self.value(each, values) for each in args))
-            case IndexValue(index):
+            case Call():
+                return value.mapped(lambda each: self.value(each, values))
+            case IndexValue(index, dtype):
                 index = self.index(index, values)
-                return IndexValue(index) if index.terms else index.constant
+                return IndexValue(index, dtype) if index.terms else cast(index.constant, dtype)
             case Read(View() as view, indices):
                 plain = [self.index(each, values) for each in indices if isinstance(each, Affine)]
                 assert len(plain) == len(indices)
                 return self.value(view.value, {f"d{axis}": each for axis, each in enumerate(plain)})
             case Read(Buffer() as buffer, indices):
                 source = self.stand_ins.get(buffer, buffer)
-                return self.element(source, indices, values) if isinstance(source, Buffer) else source
+                found = self.element(source, indices, values) if isinstance(source, Buffer) else source
+                return _in_register(found, value.dtype)
             case Piecewise(pieces, fill):
                 result = self.value(fill, values)
-                for conditions, read in reversed(pieces):
+                for conditions, piece in reversed(pieces):
                     if (undecided := self.undecided(conditions, values)) is not None:
-                        chosen = self.value(read, values)
+                        chosen = self.value(piece, values)
                         result = Guarded(undecided, chosen, result) if undecided else chosen
                 return result
         return value
 
     def element(
-        self, buffer: Buffer, indices: Sequence[Affine | Scalar], values: Mapping[str, Affine]
+        self, buffer: Buffer, indices: Sequence[Affine | Expr], values: Mapping[str, Affine]
     ) -> Element:
         offset, lookups = Affine(), []
         for axis, (index, held) in enumerate(zip(indices, buffer.region, strict=True)):
@@ -111,15 +94,22 @@ class Addressing:
             if isinstance(index, Affine):
                 offset = offset.plus(self.index(index, values), step)
             else:
-                lookups.append(Lookup(self.value(index, values), buffer.tensor.shape[axis], step))
+                lookups.append(
+                    Lookup(cast(self.value(index, values), "int64"), buffer.tensor.shape[axis], step)
+                )
         return Element(self.array(buffer), recombined(offset, self.bounds), tuple(lookups))
 
     def array(self, buffer: Buffer) -> CArray:
         key = buffer.storage if buffer.space in TENSOR_SPACES else buffer
         if key not in self.arrays:
-            array = CArray(buffer.name, buffer.shape, in_registers=buffer.space is MemorySpace.REGISTERS)
+            array = CArray(buffer.name, buffer.shape, array_type(buffer.dtype))
+            array.in_registers = buffer.space is MemorySpace.REGISTERS
             if isinstance(key, str):
-                array.type, array.storage = CType.of(self._graph.tensor[key].dtype), key
-                array.stem = buffer.name.removesuffix("_retained")
+                array.storage, array.stem = key, buffer.name.removesuffix("_retained")
             self.arrays[key] = array
         return self.arrays[key]
+
+
+def _in_register(value: Expr, dtype: str) -> Expr:
+    """A float array holds a narrow integer exactly, so reading it takes none of the steps of a `cast`."""
+    return value if value.dtype == dtype else Call(dtype, (value,), dtype)

@@ -7,41 +7,32 @@ from math import isinf, isnan
 import numpy as np
 
 from fusionviz.codegen.c.indices import index_text
-from fusionviz.codegen.c.inference import TESTS, arithmetic_type, real_type, type_of
-from fusionviz.codegen.c.steps import CArray, CType, Element, Guarded, RowFold
-from fusionviz.ir.scalar import PRIMITIVES, Call, Expr, Scalar
+from fusionviz.codegen.c.steps import SPELLINGS, CArray, Element, Guarded, RowFold
+from fusionviz.ir.dtypes import is_float
+from fusionviz.ir.scalar import PRIMITIVES, Call, Constant, Expr, nearest
 from fusionviz.ir.tensor import integer_range
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.nodes import IndexValue, Within
 
-SUFFIXES = {CType.INT64: "i64", CType.FLOAT: "f32", CType.DOUBLE: "f64"}
+SUFFIXES = {"int32": "i32", "int64": "i64", "uint64": "u64", "float32": "f32", "float64": "f64"}
 """A helper's name ends with the type that it works on."""
 _LOOSEST, _SUM, _PRODUCT, _UNARY = range(4)
-_OPERATORS = {"add": _SUM, "sub": _SUM, "mul": _PRODUCT, "div": _PRODUCT}
-_VECTORISED = ("exp", "log", "tanh", "erf")
-"""The functions of the C library that have a version for floats in support.c."""
+_OF_FLOATS = {"add": _SUM, "sub": _SUM, "mul": _PRODUCT, "div": _PRODUCT, "exact_div": _PRODUCT}
+_OF_BITS = {"and": "&", "or": "|", "xor": "^", "bitand": "&", "bitor": "|", "bitxor": "^", "shr": ">>"}
+"""Unlike && and ||, these need no branch."""
+_VECTORISED = ("exp", "log", "tanh", "erf", "log1p", "expm1", "square", "cube")
+"""The functions that have a version for floats in support.c."""
 _IN_LIBRARY = {"abs": "fabs", "round": "rint"}
+_ROUNDINGS = {"float16": "to_f16", "bfloat16": "to_bf16"}
 
 
 class ExpressionPrinter:
-    def __init__(self, name: Callable[[CArray], str], working: CType) -> None:
-        self._name, self._working = name, working
+    def __init__(self, name: Callable[[CArray], str]) -> None:
+        self._name = name
 
-    def text(self, value: Scalar, wanted: CType, outer: int = _LOOSEST) -> str:
-        """The value, converted to a type. It gets brackets if it binds less tightly than `outer`."""
-        if not isinstance(value, Expr):
-            return literal(value, wanted)
-        found = type_of(value, self._working) or (wanted if wanted.is_real else CType.INT64)
-        if isinstance(value, Element) and value.array.type:
-            found = value.array.type
-        if found is wanted:
-            return self._plain(value, found, outer)
-        if wanted is CType.BOOL:
-            return _bracketed(f"{self._plain(value, found, _SUM)} != 0", _LOOSEST, outer)
-        if found.is_real and not wanted.is_real:  # A plain cast is undefined for NaN and for large values.
-            cast = "" if wanted is CType.INT64 else f"({wanted.spelling})"
-            return f"{cast}to_i64({self._plain(value, found)})"
-        return f"({wanted.spelling}){self._plain(value, found, _UNARY)}"
+    def assigned(self, value: Expr, dtype: str) -> str:
+        """The value for an array of this type, which holds it exactly."""
+        return self.text(value) if value.dtype == dtype else f"({SPELLINGS[dtype]}){self.text(value, _UNARY)}"
 
     def element(self, element: Element) -> str:
         name = self._name(element.array)
@@ -54,15 +45,18 @@ class ExpressionPrinter:
 
     def _offset(self, element: Element) -> str:
         parts = [
-            f"{'' if stride == 1 else f'{stride}*'}wrap_index({self.text(value, CType.INT64)}, {extent})"
+            f"{'' if stride == 1 else f'{stride}*'}checked_index({self.text(value)}, {extent}, &out_of_range)"
             for value, extent, stride in element.lookups
         ]
         if element.offset != Affine() or not parts:
             parts.append(index_text(element.offset))
         return " + ".join(parts).replace("+ -", "- ")
 
-    def _plain(self, value: Scalar, own: CType, outer: int = _LOOSEST) -> str:
+    def text(self, value: Expr, outer: int = _LOOSEST) -> str:
+        """It gets brackets if it binds less tightly than `outer`."""
         match value:
+            case Constant(number, dtype):
+                return literal(number, dtype)
             case Element():
                 return self.element(value)
             case IndexValue(index):
@@ -71,76 +65,71 @@ class ExpressionPrinter:
                 function = "row_dot" if len(rows) > 1 else f"row_{combiner}"
                 return f"{function}({', '.join(map(self.argument, rows))}, {index_text(count)})"
             case Guarded(conditions, chosen, otherwise):
-                cases = f"{self.text(chosen, own, _SUM)} : {self.text(otherwise, own)}"
+                cases = f"{self.text(chosen, _SUM)} : {self.text(otherwise)}"
                 return _bracketed(f"{conditions_text(conditions)} ? {cases}", _LOOSEST, outer)
-            case Call(function, args) if function in TESTS:
-                return _bracketed(self._test(function, args), _LOOSEST, outer)
         assert isinstance(value, Call)
-        return self._call(value, own, outer)
+        text, own = self._cast(value) if value.is_cast else self._call(value)
+        return _bracketed(text, own, outer)
 
-    def _test(self, function: str, args: Sequence[Scalar]) -> str:
-        if function in ("and", "or", "xor"):  # Unlike && and ||, these need no branch.
-            symbol = {"and": " & ", "or": " | ", "xor": " ^ "}[function]
-            return symbol.join(self.text(each, CType.BOOL, _UNARY) for each in args)
-        if function == "not":
-            return f"!{self.text(args[0], CType.BOOL, _UNARY)}"
-        common = arithmetic_type(args, self._working)
-        if function == "isnan":
-            return f"isnan({self.text(args[0], max(common, real_type(self._working)))}) != 0"
-        return f" {PRIMITIVES[function].symbol} ".join(self.text(each, common, _SUM) for each in args)
+    def _cast(self, call: Call) -> tuple[str, int]:
+        (value,), dtype = call.args, call.function
+        if dtype == "bool":
+            return f"{self.text(value, _SUM)} != 0", _LOOSEST
+        if dtype in _ROUNDINGS or (is_float(value.dtype) and not is_float(dtype)):
+            return f"{_ROUNDINGS.get(dtype) or f'to_{SUFFIXES[dtype]}'}({self.text(value)})", _UNARY
+        types = dict.fromkeys(SPELLINGS.get(each, f"{each}_t") for each in (call.dtype, dtype))
+        return "".join(f"({each})" for each in types) + self.text(value, _UNARY), _UNARY
 
-    def _call(self, call: Call, own: CType, outer: int) -> str:
-        function, args = call.function, call.args
+    def _call(self, call: Call) -> tuple[str, int]:
+        """The text, and how tightly it binds."""
+        function, args, dtype = call.function, call.args, call.args[-1].dtype
+        symbol = PRIMITIVES[function].symbol
         match call:
-            case Call("where", (condition, *cases)):
-                common = max(own, CType.INT64)
-                texts = [self.text(condition, CType.BOOL), *(self.text(each, common) for each in cases)]
-                return f"where_{SUFFIXES[common]}({', '.join(texts)})"
-            case Call("trunc", (Call("div", pair),)) if not own.is_real:
-                function, args = "quotient", pair
-            case Call("round" | "trunc" | "floor" | "ceil", (whole,)) if not own.is_real:
-                return self.text(whole, own, outer)
-            case Call("neg", (operand,)):
-                text = self.text(operand, own, _UNARY)
-                return f"-({text})" if text.startswith("-") else f"-{text}"
-            case Call("pow", (base, 2 | 3 as exponent)):
+            case Call("not", (flag,)):
+                return f"!{self.text(flag, _UNARY)}", _UNARY
+            case Call("isnan", (number,)):
+                return f"isnan({self.text(number)}) != 0", _LOOSEST
+            case Call("neg", (number,)) if is_float(dtype):
+                text = self.text(number, _UNARY)
+                return f"-({text})" if text.startswith("-") else f"-{text}", _UNARY
+            case Call("pow", (base, Constant(2 | 3 as exponent)), "float32"):
                 function, args = "square" if exponent == 2 else "cube", (base,)
-        if level := _OPERATORS.get(function):
-            texts = [self.text(each, own, level + (at > 0)) for at, each in enumerate(args)]
-            return _bracketed(f" {PRIMITIVES[function].symbol} ".join(texts), level, outer)
-        name, texts = _function_name(function, own), [self.text(each, own) for each in args]
-        return (
-            reduce(lambda left, right: f"{name}({left}, {right})", texts)
-            if args[1:]
-            else f"{name}({texts[0]})"
-        )
+        if function in _OF_BITS:
+            return f" {_OF_BITS[function]} ".join(self.text(each, _UNARY) for each in args), _LOOSEST
+        if call.dtype == "bool":
+            return f" {symbol} ".join(self.text(each, _SUM) for each in args), _LOOSEST
+        if is_float(dtype) and (level := _OF_FLOATS.get(function)):
+            return f" {symbol} ".join(
+                self.text(each, level + (at > 0)) for at, each in enumerate(args)
+            ), level
+        name, texts = _function_name(function, dtype), list(map(self.text, args))
+        if function == "where" or len(args) == 1:
+            return f"{name}({', '.join(texts)})", _UNARY
+        return reduce(lambda left, right: f"{name}({left}, {right})", texts), _UNARY
 
 
-def _function_name(function: str, own: CType) -> str:
-    is_helper = function in ("max", "min", "sign", "square", "cube") or not own.is_real
-    if is_helper or (function in _VECTORISED and own is CType.FLOAT):
-        return f"{function}_{SUFFIXES[own]}"
-    return _IN_LIBRARY.get(function, function) + ("f" if own is CType.FLOAT else "")
+def _function_name(function: str, dtype: str) -> str:
+    is_helper = function in ("max", "min", "sign", "where") or not is_float(dtype)
+    if is_helper or (function in _VECTORISED and dtype == "float32"):
+        return f"{function}_{SUFFIXES[dtype]}"
+    return _IN_LIBRARY.get(function, function) + ("f" if dtype == "float32" else "")
 
 
 def _bracketed(text: str, own: int, outer: int) -> str:
     return f"({text})" if own < outer else text
 
 
-def literal(value: float, wanted: CType) -> str:
-    """A constant. One that an integer type cannot hold becomes the nearest that it can."""
-    if wanted is CType.BOOL:
-        return str(int(value != 0))
-    if limits := integer_range(wanted.dtype):
-        whole = 0 if isnan(value) else int(min(max(value, limits[0]), limits[1]))
-        if whole and whole in limits:
-            return f"{wanted.name}_{'MIN' if whole < 0 else 'MAX'}"
-        return f"{whole}u" if whole >= 2**63 else str(whole)
+def literal(value: float, dtype: str) -> str:
+    if not is_float(dtype):
+        whole = int(nearest(value, dtype))
+        if whole and whole in (integer_range(dtype) or ()):
+            return f"{dtype.upper()}_{'MIN' if whole < 0 else 'MAX'}"
+        return f"{whole}u" if dtype.startswith("u") else str(whole)
     with np.errstate(over="ignore"):
-        number = np.dtype(wanted.dtype).type(float(value))
+        number = np.dtype(dtype).type(float(value))
     if isnan(number) or isinf(number):
         return "NAN" if isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
-    return str(number) + ("f" if wanted is CType.FLOAT else "")
+    return str(number) + ("f" if dtype == "float32" else "")
 
 
 def conditions_text(conditions: Sequence[Within]) -> str:

@@ -15,10 +15,13 @@ from fusionviz.codegen.c.program import (
     kernel_name,
     kernel_nest,
 )
+from fusionviz.codegen.c.steps import SPELLINGS
 from fusionviz.codegen.c.support import FLAGS, preamble
 from fusionviz.codegen.c.text import CNames, block_comment, comment
 from fusionviz.cost.results import ScheduleCost
+from fusionviz.ir.dtypes import converted
 from fusionviz.ir.errors import listing as listed
+from fusionviz.ir.scalar import nearest
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.loopir.listing import Line, Listing
 from fusionviz.loopir.names import Declarations
@@ -30,15 +33,15 @@ _USAGE = (
     f"    cc {' '.join(FLAGS)} -c FILE.c",
     "To call it, point each member of a `struct graph_tensors` at a row-major array, allocate "
     "`graph_workspace_bytes` once, and link with -lm. The arrays must not overlap, unless a member's comment "
-    "allows it.",
-    "    graph_run(&tensors, workspace);",
+    "allows it. The result is 0, or 1 if an index that came from a tensor was out of range.",
+    "    int failed = graph_run(&tensors, workspace);",
 )
 
 
 def c_kernel(flow: Dataflow, cost: ScheduleCost, index: int) -> Listing:
     """One kernel's function, without the helpers that it calls. Raises `RunError` if it has none."""
     function, listing = (
-        c_function(kernel_name(index), kernel_nest(flow, cost, index).body, flow.graph),
+        c_function(kernel_name(index), kernel_nest(flow, cost, index).body),
         Listing(),
     )
     listing.warnings += _differences(flow, cost, [index])
@@ -82,7 +85,7 @@ def _differences(flow: Dataflow, cost: ScheduleCost, kernels: Sequence[int]) -> 
     graph, placements = flow.graph, [flow.placements()[index] for index in kernels]
     ops = [graph.op[name] for index in kernels for name in flow.kernels[index].ops]
     names = {name for op in ops for name in (op.name, *op.inputs)}
-    changed = {(graph.tensor[name].dtype, held_type(graph, name).dtype) for name in names}
+    changed = {(graph.tensor[name].dtype, held_type(graph, name)) for name in names}
     for held in sorted({held for priced, held in changed if priced != held}):
         dtypes = " and ".join(sorted(priced for priced, other in changed if other == held != priced))
         yield f"the C code holds tensors of {dtypes} as {held}, so it moves other bytes than were priced"
@@ -101,7 +104,7 @@ def _add_function(code: Listing, call: ProgramCall, flow: Dataflow, cost: Schedu
     label, graph, names = kernel_label(call.kernel), flow.graph, call.function.tensors
     if op := call.opaque:
         shapes = " ".join(str(list(graph.tensor[name].shape)) for name in (*op.inputs, op.name))
-        pointers = [f"{held_type(graph, name).spelling} *" for name in names]
+        pointers = [f"{SPELLINGS[held_type(graph, name)]} *" for name in names]
         parameters = ", ".join([*(f"const {each}" for each in pointers[:-1]), pointers[-1]])
         with code.about(op.name):
             about = f"{label}: {op.name!r} is the opaque op {op.label}, so you must define this function."
@@ -144,25 +147,26 @@ class _GraphFunction:
             for name in graph.outputs:
                 self._add_output(name)
         code.add("", f"const size_t graph_workspace_bytes = {program.workspace_bytes + ALIGNMENT};", "")
-        code.add("void graph_run(const struct graph_tensors *tensors, void *workspace)")
+        code.add("int graph_run(const struct graph_tensors *tensors, void *workspace)")
         with code.indented("{", "}"):
             self._add_body()
 
     def _name(self, name: str) -> str:
-        stem = self._declarations.buffer(self._graph.tensor[name], "", MemorySpace.SLOW, (), ()).name
+        stem = self._declarations.buffer(self._graph.tensor[name], "", MemorySpace.SLOW, (), (), "").name
         return self._identifiers.tensor(stem)
 
     def _add_constant(self, name: str, values: tuple[float, ...]) -> None:
         held, self._pointers[name] = held_type(self._graph, name), self._name(name)
-        numbers = ", ".join(literal(each, held) for each in values)
-        with self._code.indented(f"static const {held.spelling} {self._pointers[name]}[] = {{", "};"):
+        dtype = self._graph.typed.tensor[name].dtype
+        numbers = ", ".join(literal(converted(nearest(each, dtype), dtype).item(), held) for each in values)
+        with self._code.indented(f"static const {SPELLINGS[held]} {self._pointers[name]}[] = {{", "};"):
             self._code.add(*wrap(numbers, 100, break_on_hyphens=False))
         self._code.add("")
 
     def _add_member(self, name: str, role: str, more: str = "") -> str:
         member, held = self._name(name), held_type(self._graph, name)
         note = comment(f"{role} {name!r} {list(self._graph.tensor[name].shape)}{more}")
-        declared = f"{'' if role == 'output' else 'const '}{held.spelling} *{member};"
+        declared = f"{'' if role == 'output' else 'const '}{SPELLINGS[held]} *{member};"
         self._code.extend([Line(f"{declared} {note}", name)])
         return f"tensors->{member}"
 
@@ -181,7 +185,7 @@ class _GraphFunction:
         code.add(comment("The kernels' scratch memory comes first, and the tensors between kernels follow."))
         code.add(f"char *memory = (char *)workspace + -(uintptr_t)workspace % {ALIGNMENT};")
         for name, offset in self._program.offsets.items():
-            pointers[name], spelling = self._name(name), held_type(self._graph, name).spelling
+            pointers[name], spelling = self._name(name), SPELLINGS[held_type(self._graph, name)]
             code.extend([Line(f"{spelling} *{pointers[name]} = ({spelling} *)(memory + {offset});", name)])
         lines = []
         for call in self._program.calls:
@@ -189,8 +193,15 @@ class _GraphFunction:
                 [] if call.opaque else ["memory"]
             )
             guard = f"if ({arguments[0]} != {arguments[1]}) " if call.is_update else ""
+            guard += "out_of_range |= " if call.function.checks_indices else ""
             lines.append(f"{guard}{call.function.name}({', '.join(arguments)});")
         lines += self._copies
         words = set(re.findall(r"\w+", " ".join(lines)))
         unused = [name for name in ("memory", "tensors") if name not in words]
-        code.add("", *(f"(void){name};" for name in unused), *lines)
+        code.add(
+            "",
+            *(f"(void){name};" for name in unused),
+            "int out_of_range = 0;",
+            *lines,
+            "return out_of_range;",
+        )

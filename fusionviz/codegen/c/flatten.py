@@ -1,25 +1,23 @@
 """Turns the statements of a loop nest into steps on flat arrays."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from fusionviz.codegen.c.addressing import TENSOR_SPACES, Addressing, LoopDomain
-from fusionviz.codegen.c.indices import greatest, stride
+from fusionviz.codegen.c.indices import stride
 from fusionviz.codegen.c.steps import (
     Branch,
     CArray,
     CBlock,
     CountedLoop,
     CStep,
-    CType,
     ElementLoops,
     Origin,
     StepLoop,
     Write,
 )
-from fusionviz.ir.definition import Family
-from fusionviz.ir.graph import Graph
-from fusionviz.ir.scalar import COMBINERS, Call, Scalar
+from fusionviz.ir.dtypes import HALF_FLOATS, register_type
+from fusionviz.ir.formulas import as_element
+from fusionviz.ir.scalar import COMBINERS, Call, Expr, call, cast, identity, nearest
 from fusionviz.ir.tensor import Tensor
 from fusionviz.loopir.affine import Affine, constant, interval, variable
 from fusionviz.loopir.compute import read_of
@@ -40,23 +38,20 @@ from fusionviz.loopir.nodes import (
     Range,
     Read,
     Scatter,
-    Stage,
     TileBody,
     View,
     Within,
 )
+from fusionviz.loopir.simplify import greatest
 
-_WITHOUT_REDUCTIONS = (Family.ELEMENTWISE, Family.VIEW, Family.LOOKUP)
 
-
-def flatten(block: Block, graph: Graph) -> CBlock:
-    """The graph gives the tensors' types."""
-    return tuple(_Flattening(graph.original or graph).block(block))
+def flatten(block: Block) -> CBlock:
+    return tuple(_Flattening().block(block))
 
 
 class _Flattening:
-    def __init__(self, graph: Graph) -> None:
-        self._flat = Addressing(graph)
+    def __init__(self) -> None:
+        self._flat = Addressing()
         self._origins: dict[str, Origin] = {}
         self._stored: set[tuple[Buffer, CArray]] = set()
 
@@ -92,19 +87,9 @@ class _Flattening:
 
     def _produce(self, produce: Produce) -> Iterator[CStep]:
         target, op, body, stage = produce
-        held = CType.of(op.result.dtype)
-        working = CType.FLOAT if held is CType.BOOL else max(held, CType.INT64)
         note = f"{op.label} {op.name!r}{f': {stage}' if stage else ''}"
-        origin = self._origins[target.tensor.name] = Origin(op.name, note, working)
-        # An integer cannot hold the running value of a reduction, which may be infinite or a fraction.
-        if stage is Stage.RESULT and (held.is_real or op.family in _WITHOUT_REDUCTIONS):
-            self._flat.array(target).type = held
-        yield from self.block(body)
-        if stage is Stage.RESULT and (running := self._flat.array(target)).type is None:
-            self._flat.arrays[twin := replace(target)] = running
-            self._flat.arrays[target] = CArray(target.name, target.shape, held)
-            running.stem += "_running"
-            yield from self._assign(target, read_of(twin), origin)
+        self._origins[target.tensor.name] = Origin(op.name, note)
+        return self.block(body)
 
     def _load(self, load: BufferLoad) -> Iterator[CStep]:
         target, source, gathered = load
@@ -112,14 +97,18 @@ class _Flattening:
         if target.space in TENSOR_SPACES and self._flat.array(target) is array:
             return
         if target.space not in TENSOR_SPACES:
-            self._flat.array(target).type = array.type
             if (value := source.tensor.scalar) is not None:
-                self._flat.stand_ins[target] = value
+                self._flat.stand_ins[target] = cast(
+                    cast(nearest(value, source.dtype), source.dtype), target.dtype
+                )
                 return
             if target.space is MemorySpace.IN_PLACE and gathered is None:
                 self._flat.stand_ins[target] = source
                 return
-        yield from self._assign(target, Read(source, gathered or read_of(target).indices), origin)
+        read = Read(source, gathered or read_of(target).indices)
+        yield from self._assign(
+            target, read if source.dtype == target.dtype else _stored(read, target), origin
+        )
 
     def _store(self, store: BufferStore | Scatter) -> Iterator[CStep]:
         target, source = store[:2]
@@ -130,12 +119,15 @@ class _Flattening:
         value = self._flat.value(read_of(source), values)
         if isinstance(store, BufferStore):
             origin = Origin(source.tensor.name, f"store {target.name}")
-            write = Write(self._flat.element(target, read_of(source).indices, values), value, origin)
+            element = self._flat.element(target, read_of(source).indices, values)
         else:
             indices = [each.value if isinstance(each, IndexValue) else each for each in store.indices]
-            origin = self._origins[source.tensor.name]._replace(note=f"scatter into {target.name}")
-            write = Write(self._flat.element(target, indices, values), value, origin, store.combiner)
-        yield from _loops(axes, write)
+            origin = Origin(source.tensor.name, f"scatter into {target.name}")
+            element = self._flat.element(target, indices, values)
+            if store.combiner:
+                value = call(COMBINERS[store.combiner][0], cast(element, value.dtype), value)
+                value = as_element(value, target.dtype)
+        yield from _loops(axes, Write(element, _stored(value, target), origin))
 
     def _compute(self, statement: Assign | Accumulate) -> Iterator[CStep]:
         target, value = statement[:2]
@@ -144,7 +136,7 @@ class _Flattening:
             yield from self._assign(target, value, origin)
             return
         if isinstance(statement, Assign):
-            yield from self._assign(target, COMBINERS[value.combiner][1], origin)
+            yield from self._assign(target, identity(value.combiner, value.dtype), origin)
         only = statement.only if isinstance(statement, Accumulate) else None
         free = [(only if only and only.variable == at.variable else at, most) for at, most in _domain(target)]
         over = [(each, greatest(each.stop.plus(each.start, -1), self._flat.bounds)) for each in value.over]
@@ -157,9 +149,7 @@ class _Flattening:
             axes, Write(element, self._flat.value(body, values | more), origin, value.combiner), reduced
         )
 
-    def _assign(
-        self, target: Buffer, value: Scalar, origin: Origin, part: LoopDomain = ()
-    ) -> Iterator[CStep]:
+    def _assign(self, target: Buffer, value: Expr, origin: Origin, part: LoopDomain = ()) -> Iterator[CStep]:
         domain = part or _domain(target)
         if isinstance(value, Piecewise):
             yield from self._assign_pieces(target, value, origin)
@@ -175,7 +165,7 @@ class _Flattening:
         """Loops of its own for each piece, since a test on every element would keep them from vectorising."""
         if len(value.pieces) < 2:  # The pieces of a concat leave no gap.
             yield from self._assign(target, value.fill, origin)
-        for conditions, read in value.pieces:
+        for conditions, piece in value.pieces:
             part, overlaps = {each.variable: (each, most) for each, most in _domain(target)}, list[Within]()
             for index, first, end, _ in conditions:
                 (name,) = index.variables()
@@ -184,23 +174,28 @@ class _Flattening:
                 part[name] = inner, min(most, end - first)
                 (least, _), (_, last) = (interval(each, self._flat.bounds) for each in (start, stop))
                 overlaps += Within(start, least, end), Within(stop, first + 1, last + 1)
-            yield from self._where(overlaps, self._assign(target, read, origin, list(part.values())))
+            yield from self._where(overlaps, self._assign(target, piece, origin, list(part.values())))
 
-    def _staged(self, value: Scalar, domain: LoopDomain, origin: Origin, steps: list[CStep]) -> Scalar:
+    def _staged(self, value: Expr, domain: LoopDomain, origin: Origin, steps: list[CStep]) -> Expr:
         """Write out the views that are padded, joined or gathered from, by adding to `steps`."""
         if isinstance(value, Call):
-            return Call(
-                value.function, tuple(self._staged(each, domain, origin, steps) for each in value.args)
-            )
+            return value.mapped(lambda each: self._staged(each, domain, origin, steps))
         if not isinstance(value, Read) or not isinstance(view := value.source, View):
             return value
         is_gathered = any(isinstance(each, Read) for each in value.indices)
         if not (is_gathered or isinstance(view.value, Piecewise)) or not (box := _box(value, view, domain)):
             return value
         region, shape = tuple(each for each, _ in box), tuple(most for _, most in box)
-        buffer = Buffer(view.name, Tensor(origin.tensor, view.shape), MemorySpace.FAST, region, shape)
+        buffer = Buffer(
+            view.name, Tensor(origin.tensor, view.shape), MemorySpace.FAST, region, shape, value.dtype
+        )
         steps += self._assign(buffer, view.value, origin._replace(note=f"write out the view {view.name}"))
         return Read(buffer, value.indices)
+
+
+def _stored(value: Expr, target: Buffer) -> Expr:
+    """The array of a float of 16 bits is wider than that, so the value has to be rounded."""
+    return cast(value, target.dtype if target.dtype in HALF_FLOATS else register_type(target.dtype))
 
 
 def _domain(buffer: Buffer) -> LoopDomain:

@@ -9,12 +9,11 @@ from fusionviz.codegen.c.flatten import flatten
 from fusionviz.codegen.c.fusion import fused
 from fusionviz.codegen.c.hoisting import hoisted
 from fusionviz.codegen.c.indices import index_text
-from fusionviz.codegen.c.inference import infer_types
 from fusionviz.codegen.c.steps import (
+    SPELLINGS,
     Branch,
     CArray,
     CBlock,
-    CType,
     ElementLoops,
     HelperCall,
     Origin,
@@ -26,7 +25,7 @@ from fusionviz.codegen.c.steps import (
 )
 from fusionviz.codegen.c.text import CNames, comment
 from fusionviz.codegen.c.vectorise import vectorised
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.dtypes import is_float
 from fusionviz.ir.scalar import COMBINERS, PRIMITIVES
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.listing import Line, Listing
@@ -42,16 +41,16 @@ class CFunction(NamedTuple):
     """The storage behind each parameter. A last one, after these, points to the scratch memory."""
     scratch_bytes: int
     lines: Sequence[Line]
+    checks_indices: bool = False
+    """Whether it returns a flag that says that an index was out of range."""
 
 
 def aligned(nbytes: int) -> int:
     return -(-max(nbytes, 1) // ALIGNMENT) * ALIGNMENT
 
 
-def c_function(name: str, block: Block, graph: Graph) -> CFunction:
-    steps = flatten(block, graph)
-    infer_types(steps)
-    steps = hoisted(vectorised(fused(steps)))
+def c_function(name: str, block: Block) -> CFunction:
+    steps = hoisted(vectorised(fused(flatten(block))))
     arrays = list(dict.fromkeys(each.array for step in leaves(steps) for each in mentions(step)))
     results = {each.array for step in leaves(steps) for each in written(step)}
     tensors = sorted((each for each in arrays if each.storage is not None), key=results.__contains__)
@@ -59,21 +58,23 @@ def c_function(name: str, block: Block, graph: Graph) -> CFunction:
 
     printer = _FunctionPrinter()
     listing, names = printer.listing, printer.name
-    with listing.indented(f"void {name}("):
+    checks_indices = any(each.lookups for step in leaves(steps) for each in mentions(step))
+    with listing.indented(f"{'int' if checks_indices else 'void'} {name}("):
         for each in tensors:
-            declared = f"{'' if each in results else 'const '}{_spelling(each)} *restrict {names(each)},"
+            declared = (
+                f"{'' if each in results else 'const '}{SPELLINGS[each.dtype]} *restrict {names(each)},"
+            )
             listing.extend([Line(f"{declared} {comment(str(list(each.shape)))}", each.storage or "")])
         listing.add("void *scratch)")
     with listing.indented("{", "}"):
         printer.declare(buffers)
+        listing.add(*["int out_of_range = 0;"] * checks_indices)
         printer.block(steps)
+        listing.add(*["return out_of_range;"] * checks_indices)
     storage = tuple(each.storage or "" for each in tensors)
-    return CFunction(name, storage, sum(aligned(each.nbytes) for each in buffers), listing.lines)
-
-
-def _spelling(array: CArray) -> str:
-    assert array.type is not None
-    return array.type.spelling
+    return CFunction(
+        name, storage, sum(aligned(each.nbytes) for each in buffers), listing.lines, checks_indices
+    )
 
 
 class _FunctionPrinter:
@@ -101,7 +102,7 @@ class _FunctionPrinter:
             for each in buffers:
                 size = " * ".join(map(str, each.shape)) if each.shape and all(each.shape) else "1"
                 member = self.name(each).removeprefix("fast->")
-                self.listing.add(f"_Alignas({ALIGNMENT}) {_spelling(each)} {member}[{size}];")
+                self.listing.add(f"_Alignas({ALIGNMENT}) {SPELLINGS[each.dtype]} {member}[{size}];")
         self.listing.add("")
 
     def block(self, steps: CBlock) -> None:
@@ -118,8 +119,8 @@ class _FunctionPrinter:
                     case Branch(conditions, body):
                         with self._nested([f"if ({conditions_text(conditions)})"], body):
                             self.block(body)
-                    case HelperCall(function, arguments, origin):
-                        texts = map(ExpressionPrinter(self.name, origin.working).argument, arguments)
+                    case HelperCall(function, arguments):
+                        texts = map(ExpressionPrinter(self.name).argument, arguments)
                         self.listing.add(f"{function}({', '.join(texts)});")
                     case ElementLoops(axes, writes):
                         headers = [_loop_header(Range(axis.variable, Affine(), axis.extent)) for axis in axes]
@@ -147,13 +148,14 @@ class _FunctionPrinter:
             self.listing.add(comment(origin.note))
 
     def _write(self, write: Write) -> None:
-        array, expressions = write.target.array, ExpressionPrinter(self.name, write.origin.working)
-        assert array.type is not None
-        declared = f"{_spelling(array)} " if array.is_scalar and array not in self._names else ""
-        symbol = PRIMITIVES[COMBINERS[write.combiner][0]].symbol if write.combiner else ""
-        if array.type < CType.INT64:
-            symbol = ""
-        value = expressions.text(write.value if symbol else write.result, array.type)
+        array, expressions = write.target.array, ExpressionPrinter(self.name)
+        declared = f"{SPELLINGS[array.dtype]} " if array.is_scalar and array not in self._names else ""
+        symbol = (
+            PRIMITIVES[COMBINERS[write.combiner][0]].symbol
+            if write.combiner and is_float(array.dtype)
+            else ""
+        )
+        value = expressions.assigned(write.value if symbol else write.result, array.dtype)
         with self.listing.about(write.origin.tensor):
             self._introduce(write.origin)
             self.listing.add(f"{declared}{expressions.element(write.target)} {symbol}= {value};")

@@ -3,7 +3,6 @@
 Clang vectorises no loop that reads a fixed element of one buffer while it writes to another.
 """
 
-from fusionviz.codegen.c.inference import type_of
 from fusionviz.codegen.c.steps import (
     CArray,
     CBlock,
@@ -18,7 +17,7 @@ from fusionviz.codegen.c.steps import (
     uses,
     written,
 )
-from fusionviz.ir.scalar import Call, Scalar
+from fusionviz.ir.scalar import Call, Expr
 from fusionviz.loopir.affine import Affine
 
 _SHORTEST_LOOP = 4
@@ -32,21 +31,19 @@ def _hoisted(loops: CStep) -> CBlock:
     if not isinstance(loops, ElementLoops) or not loops.axes or loops.axes[-1].most < _SHORTEST_LOOP:
         return (loops,)
     *outer, last = loops.axes
-    changing, before = {each.array for each in written(loops)}, dict[Scalar, Write]()
+    changing, before = {each.array for each in written(loops)}, dict[Expr, Write]()
 
-    def replaced(value: Scalar, origin: Origin) -> Scalar:
+    def replaced(value: Expr, origin: Origin) -> Expr:
         arrays = [each.array for each in elements(value)]
         if arrays and changing.isdisjoint(arrays) and not uses(value, last):
-            array = CArray(
-                arrays[0].stem.replace("_tile", ""), (), type_of(value, origin.working), is_scalar=True
-            )
+            array = CArray(arrays[0].stem.replace("_tile", ""), (), value.dtype, is_scalar=True)
             return before.setdefault(value, Write(Element(array, Affine()), value, origin)).target
         return in_operands(value, origin)
 
-    def in_operands(value: Scalar, origin: Origin) -> Scalar:
+    def in_operands(value: Expr, origin: Origin) -> Expr:
         if not isinstance(value, Call):
             return value
-        return Call(value.function, tuple(replaced(each, origin) for each in value.args))
+        return value.mapped(lambda each: replaced(each, origin))
 
     writes = tuple(each._replace(value=in_operands(each.value, each.origin)) for each in loops.writes)
     if not before:

@@ -1,71 +1,6 @@
-"""Arithmetic on index expressions: substitution, simplification by the variables' bounds, and printing."""
+"""The strides of index expressions, and their text in C."""
 
-from collections.abc import Mapping
-
-from fusionviz.loopir.affine import Affine, IndexCall, VariableBounds, constant, interval
-
-
-def greatest(length: Affine, bounds: VariableBounds) -> int:
-    """An upper bound that sees through clamps: it is 8 for `min(8*i + 8, 20) - 8*i`."""
-    for atom, factor in length.terms:
-        if isinstance(atom, IndexCall) and atom.function == ("min" if factor > 0 else "max"):
-            rest = length.plus(Affine(((atom, 1),)), -factor)
-            return min(greatest(rest.plus(each, factor), bounds) for each in atom[1:])
-    return interval(length, bounds)[1]
-
-
-def substituted(index: Affine, values: Mapping[str, Affine], bounds: VariableBounds) -> Affine:
-    """The index with these values for some variables, and without the calls that the bounds decide."""
-    total = constant(index.constant)
-    for atom, factor in index.terms:
-        if isinstance(atom, IndexCall):
-            left, right = (substituted(each, values, bounds) for each in atom[1:])
-            total = total.plus(_applied(atom.function, left, right, bounds), factor)
-        elif atom in values:
-            total = total.plus(substituted(values[atom], {}, bounds), factor)
-        else:
-            low, high = bounds[atom]
-            total = total.plus(constant(low) if low == high else Affine(((atom, 1),)), factor)
-    return total
-
-
-def _applied(function: str, left: Affine, right: Affine, bounds: VariableBounds) -> Affine:
-    if function in ("min", "max"):
-        low, high = interval(left.plus(right, -1), bounds)
-        if low >= 0 or high <= 0:
-            return left if (high <= 0) == (function == "min") else right
-        return left.apply(function, right)
-    divisor = right.constant
-    quotient = Affine(tuple((atom, by // divisor) for atom, by in left.terms if by % divisor == 0))
-    rest = left.plus(quotient, -divisor)
-    low, high = (end // divisor for end in interval(rest, bounds))
-    if low != high:
-        return left.apply(function, right)
-    return quotient.plus(low) if function == "//" else rest.plus(-low * divisor)
-
-
-def recombined(offset: Affine, bounds: VariableBounds) -> Affine:
-    """Turn `n * (x // n) + x % n` back into `x`, as where a reshape reads memory in order."""
-    for atom, factor in reversed(offset.terms):
-        if isinstance(atom, IndexCall) and atom.function == "%":
-            quotient = _quotient(atom.left, atom.right.constant, bounds)
-            remainder = atom.left.plus(quotient, -atom.right.constant)
-            simpler = offset.plus(Affine(((atom, 1),)), -factor).plus(remainder, factor)
-            if _divisions(simpler) < _divisions(offset):
-                return recombined(simpler, bounds)
-    return offset
-
-
-def _quotient(value: Affine, divisor: int, bounds: VariableBounds) -> Affine:
-    match value:
-        case Affine(((IndexCall("//", inner, first), 1),), 0):
-            return _applied("//", inner, first.times(divisor), bounds)
-    return _applied("//", value, constant(divisor), bounds)
-
-
-def _divisions(index: Affine) -> int:
-    calls = [atom for atom, _ in index.terms if isinstance(atom, IndexCall)]
-    return sum((call.function in ("//", "%")) + _divisions(call.left) for call in calls)
+from fusionviz.loopir.affine import Affine, IndexCall
 
 
 def stride(index: Affine, name: str) -> int | None:
@@ -80,7 +15,6 @@ def without(index: Affine, *names: str) -> Affine:
 
 
 def index_text(index: Affine) -> str:
-    """C's division rounds toward zero. A dividend is negative only in the end of a loop that has no steps."""
     is_alone = not index.constant and [factor for _, factor in index.terms] == [1]
     parts = [
         f"{'' if factor == 1 else '-' if factor == -1 else f'{factor}*'}{_atom_text(atom, is_alone)}"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from fusionviz.codegen.c.function import CFunction, aligned, c_function
-from fusionviz.codegen.c.steps import CType
+from fusionviz.codegen.c.steps import array_type
 from fusionviz.cost.protocol import Feature
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import rules_of
@@ -13,7 +13,7 @@ from fusionviz.ir.errors import RunError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.schedule import kernel_label
-from fusionviz.ir.tensor import Tensor
+from fusionviz.ir.tensor import DTYPE_BITS, Tensor
 from fusionviz.loopir.affine import constant
 from fusionviz.loopir.compute import band_value
 from fusionviz.loopir.lower import lower
@@ -42,13 +42,13 @@ class CProgram(NamedTuple):
     """The scratch memory that the kernels share comes first."""
 
 
-def held_type(graph: Graph, name: str) -> CType:
+def held_type(graph: Graph, name: str) -> str:
     """A what-if data type changes prices only, so a tensor is held in the type that it was loaded with."""
-    return CType.of((graph.original or graph).tensor[name].dtype)
+    return array_type(graph.typed.tensor[name].dtype)
 
 
 def held_bytes(graph: Graph, name: str) -> int:
-    return graph.tensor[name].elements * held_type(graph, name).size
+    return graph.tensor[name].elements * DTYPE_BITS[held_type(graph, name)] // 8
 
 
 def kernel_nest(flow: Dataflow, cost: ScheduleCost, index: int) -> LoopNest:
@@ -74,7 +74,7 @@ def c_program(flow: Dataflow, cost: ScheduleCost) -> CProgram:
             own = list(_kernel_calls(flow, cost, index))
         masks = dict.fromkeys(name for call in own for name in call.function.tensors if name in unfilled)
         for number, name in enumerate(masks, 1):
-            function = _mask_function(f"{kernel_name(index)}_mask_{number}", graph.tensor[name], graph)
+            function = _mask_function(f"{kernel_name(index)}_mask_{number}", graph.typed.tensor[name])
             calls.append(ProgramCall(index, function, prepares=True))
         calls += own
         unfilled -= masks.keys()
@@ -91,18 +91,18 @@ def _kernel_calls(flow: Dataflow, cost: ScheduleCost, index: int) -> Iterator[Pr
     elif flow.boundaries[index].size:
         nest = kernel_nest(flow, cost, index)
         for number, (result, old) in enumerate(nest.in_place, 1):
-            function = c_function(f"{name}_start_{number}", (BufferStore(result, old),), flow.graph)
+            function = c_function(f"{name}_start_{number}", (BufferStore(result, old),))
             if function.tensors:
                 types = {held_type(flow.graph, each) for each in function.tensors}
                 is_alike = result.shape == old.shape and len(types) == 1
                 yield ProgramCall(index, function, prepares=True, is_update=is_alike)
-        yield ProgramCall(index, c_function(name, nest.body, flow.graph))
+        yield ProgramCall(index, c_function(name, nest.body))
 
 
-def _mask_function(name: str, mask: Tensor, graph: Graph) -> CFunction:
+def _mask_function(name: str, mask: Tensor) -> CFunction:
     region = tuple(Range(f"d{axis}", constant(0), constant(size)) for axis, size in enumerate(mask.shape))
-    whole = Declarations().buffer(mask, "", MemorySpace.SLOW, region, mask.shape, mask.name)
-    return c_function(name, (Assign(whole, band_value(mask)),), graph)
+    whole = Declarations().buffer(mask, "", MemorySpace.SLOW, region, mask.shape, mask.dtype, mask.name)
+    return c_function(name, (Assign(whole, band_value(mask)),))
 
 
 def _placed(

@@ -2,47 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from math import prod
 from typing import NamedTuple
 
-from fusionviz.ir.scalar import COMBINERS, Call, Expr, Scalar
-from fusionviz.ir.tensor import Shape
+from fusionviz.ir.scalar import COMBINERS, Call, Expr, call
+from fusionviz.ir.tensor import DTYPE_BITS, Shape
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.nodes import IndexValue, Range, Within
 
+SPELLINGS = {"bool": "uint8_t", "float32": "float", "float64": "double"}
+SPELLINGS |= {name: f"{name}_t" for name in ("int32", "uint32", "int64", "uint64")}
+"""The types of arrays."""
 
-class CType(IntEnum):
-    """Values of two types are combined in the later one. Arithmetic on integers is always in 64 bits."""
 
-    BOOL = 1
-    INT32 = 2
-    UINT32 = 3
-    UINT64 = 4
-    INT64 = 5
-    FLOAT = 6
-    DOUBLE = 7
-
-    @classmethod
-    def of(cls, dtype: str) -> "CType":
-        """The type that holds a tensor. Numbers of 16 bits or fewer are held exactly in a float."""
-        return cls.DOUBLE if dtype == "float64" else cls.__members__.get(dtype.upper(), cls.FLOAT)
-
-    @property
-    def is_real(self) -> bool:
-        return self >= CType.FLOAT
-
-    @property
-    def dtype(self) -> str:
-        return {CType.FLOAT: "float32", CType.DOUBLE: "float64"}.get(self, self.name.lower())
-
-    @property
-    def spelling(self) -> str:
-        return "uint8_t" if self is CType.BOOL else self.name.lower() if self.is_real else f"{self.dtype}_t"
-
-    @property
-    def size(self) -> int:
-        return 1 if self is CType.BOOL else 8 if self.dtype.endswith("64") else 4
+def array_type(dtype: str) -> str:
+    """The type that holds a tensor. Numbers of 16 bits or fewer are held exactly in a float."""
+    return dtype if dtype in SPELLINGS else "float32"
 
 
 @dataclass(eq=False)
@@ -52,8 +27,7 @@ class CArray:
     stem: str
     """An ASCII identifier, from which its name is made."""
     shape: Shape
-    type: CType | None = None
-    """None until it has been inferred from the values that are written to it."""
+    dtype: str
     storage: str | None = None
     """For a whole tensor, the name of the tensor whose bytes it is."""
     in_registers: bool = False
@@ -63,14 +37,13 @@ class CArray:
 
     @property
     def nbytes(self) -> int:
-        assert self.type is not None
-        return prod(self.shape) * self.type.size
+        return prod(self.shape) * DTYPE_BITS[self.dtype] // 8
 
 
 class Lookup(NamedTuple):
-    """The part of an offset that is read from a tensor: `stride` times an index that wraps at `extent`."""
+    """The part of an offset that is read from a tensor: `stride` times an index into an axis of `extent`."""
 
-    value: Scalar
+    value: Expr
     extent: int
     stride: int
 
@@ -81,14 +54,22 @@ class Element(Expr):
     offset: Affine
     lookups: tuple[Lookup, ...] = ()
 
+    @property
+    def dtype(self) -> str:
+        return self.array.dtype
+
 
 @dataclass(frozen=True)
 class Guarded(Expr):
     """`value` if the conditions hold, and else `otherwise`. Only the one that is chosen is evaluated."""
 
     conditions: tuple[Within, ...]
-    value: Scalar
-    otherwise: Scalar
+    value: Expr
+    otherwise: Expr
+
+    @property
+    def dtype(self) -> str:
+        return self.value.dtype
 
 
 @dataclass(frozen=True)
@@ -98,6 +79,7 @@ class RowFold(Expr):
     combiner: str
     rows: tuple[Element, ...]
     count: Affine
+    dtype: str = "float32"
 
 
 class Origin(NamedTuple):
@@ -105,8 +87,6 @@ class Origin(NamedTuple):
 
     tensor: str
     note: str
-    working: CType = CType.FLOAT
-    """INT64 if the op's result is a wide integer, DOUBLE if it is a float64, and otherwise FLOAT."""
 
 
 class CountedLoop(NamedTuple):
@@ -119,14 +99,14 @@ class CountedLoop(NamedTuple):
 
 class Write(NamedTuple):
     target: Element
-    value: Scalar
+    value: Expr
     origin: Origin
     combiner: str | None = None
     """One of `COMBINERS`, if the value is combined with the one that is there."""
 
     @property
-    def result(self) -> Scalar:
-        return Call(COMBINERS[self.combiner][0], (self.target, self.value)) if self.combiner else self.value
+    def result(self) -> Expr:
+        return call(COMBINERS[self.combiner][0], self.target, self.value) if self.combiner else self.value
 
 
 class ElementLoops(NamedTuple):
@@ -174,10 +154,10 @@ def rewritten(steps: CBlock, rewrite: Callable[[CBlock], CBlock]) -> CBlock:
     )
 
 
-def terms(value: Scalar) -> Iterator[Scalar]:
+def terms(value: Expr) -> Iterator[Expr]:
     """The expression and all that it is made of."""
     yield value
-    inner: tuple[Scalar, ...] = ()
+    inner: tuple[Expr, ...] = ()
     match value:
         case Call(_, args) | RowFold(_, args):
             inner = args
@@ -189,7 +169,7 @@ def terms(value: Scalar) -> Iterator[Scalar]:
         yield from terms(each)
 
 
-def elements(*values: Scalar) -> list[Element]:
+def elements(*values: Expr) -> list[Element]:
     return [each for value in values for each in terms(value) if isinstance(each, Element)]
 
 
@@ -204,7 +184,7 @@ def written(step: ElementLoops | HelperCall) -> list[Element]:
     return mentions(step)[:1] if isinstance(step, HelperCall) else [each.target for each in step.writes]
 
 
-def indices_in(*values: Scalar) -> Iterator[Affine]:
+def indices_in(*values: Expr) -> Iterator[Affine]:
     for each in (each for value in values for each in terms(value)):
         match each:
             case Element(_, index) | IndexValue(index):
@@ -213,7 +193,7 @@ def indices_in(*values: Scalar) -> Iterator[Affine]:
                 yield from (condition.value for condition in conditions)
 
 
-def uses(value: Scalar, axis: CountedLoop) -> bool:
+def uses(value: Expr, axis: CountedLoop) -> bool:
     return any(axis.variable in index.variables() for index in indices_in(value))
 
 
@@ -224,13 +204,13 @@ def inside(axes: Sequence[CountedLoop], *steps: CStep) -> CBlock:
     return steps
 
 
-def reindexed(value: Scalar, change: Callable[[Affine], Affine]) -> Scalar:
+def reindexed(value: Expr, change: Callable[[Affine], Affine]) -> Expr:
     """The expression with `change` applied to each of its `indices_in`."""
     match value:
-        case Call(function, args):
-            return Call(function, tuple(reindexed(each, change) for each in args))
-        case IndexValue(index):
-            return IndexValue(change(index))
+        case Call():
+            return value.mapped(lambda each: reindexed(each, change))
+        case IndexValue(index, dtype):
+            return IndexValue(change(index), dtype)
         case Element(_, offset, lookups):
             lookups = tuple(each._replace(value=reindexed(each.value, change)) for each in lookups)
             return replace(value, offset=change(offset), lookups=lookups)

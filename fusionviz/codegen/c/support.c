@@ -2,7 +2,8 @@
  * The helpers that generated kernels call. A file gets only those that it needs.
  *
  * support.py cuts this file at each pair of blank lines, so a part has none inside it, and uses only the
- * parts above it. A part that mentions TYPE is a template for int64_t, float and double.
+ * parts above it. A part that mentions TYPE is a template for every type of number, and one that mentions
+ * WHOLE is a template for the integers.
  */
 
 
@@ -18,52 +19,67 @@ static inline TYPE min_SUFFIX(TYPE a, TYPE b) { return ((a < b) | IS_NAN(a)) ? a
 static inline TYPE where_SUFFIX(int condition, TYPE a, TYPE b) { return condition ? a : b; }
 
 
-static inline TYPE sign_SUFFIX(TYPE x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+static inline TYPE sign_SUFFIX(TYPE x) { return x > 0 ? 1 : x < 1 && x != 0 ? (TYPE)-1 : x; }
 
 
-static inline TYPE square_SUFFIX(TYPE x) { return x * x; }
+/* Arithmetic on integers wraps around, which C promises only for unsigned types. */
+static inline WHOLE add_SUFFIX(WHOLE a, WHOLE b) { return (WHOLE)((UNSIGNED)a + (UNSIGNED)b); }
 
 
-static inline TYPE cube_SUFFIX(TYPE x) { return x * x * x; }
+static inline WHOLE sub_SUFFIX(WHOLE a, WHOLE b) { return (WHOLE)((UNSIGNED)a - (UNSIGNED)b); }
 
 
-static inline int64_t abs_i64(int64_t x) { return x < 0 ? -x : x; }
+static inline WHOLE mul_SUFFIX(WHOLE a, WHOLE b) { return (WHOLE)((UNSIGNED)a * (UNSIGNED)b); }
 
 
-/* Division that rounds toward zero, and gives 0 for a divisor of 0. */
-static inline int64_t quotient_i64(int64_t a, int64_t b)
+static inline WHOLE shl_SUFFIX(WHOLE a, WHOLE b) { return (WHOLE)((UNSIGNED)a << b); }
+
+
+static inline WHOLE neg_SUFFIX(WHOLE x) { return sub_SUFFIX(0, x); }
+
+
+static inline WHOLE abs_SUFFIX(WHOLE x) { return x > 0 ? x : neg_SUFFIX(x); }
+
+
+/* Rounds toward zero. The processor would stop at a divisor of 0, and perhaps at one of -1. */
+static inline WHOLE quotient_SUFFIX(WHOLE a, WHOLE b)
 {
-    return b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
+    return b == 0 ? 0 : b < 1 && b + 1 == 0 ? neg_SUFFIX(a) : a / b;
 }
 
 
-static inline int64_t fmod_i64(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
+static inline WHOLE fmod_SUFFIX(WHOLE a, WHOLE b) { return b < 1 && b + 2 > 0 ? 0 : a % b; }
 
 
-/* The low bits of x, as an integer of that many bits. */
-static inline int64_t unsigned_i64(int64_t x, int64_t bits)
+/* A negative power drops its fraction, so it is 0 for any base but 1 and -1. */
+static inline WHOLE pow_SUFFIX(WHOLE base, WHOLE exponent)
 {
-    return (int64_t)((uint64_t)x << (64 - bits) >> (64 - bits));
+    WHOLE result = exponent > 0 || exponent == 0 || abs_SUFFIX(base) == 1;
+    for (UNSIGNED bits = (UNSIGNED)exponent; bits; bits >>= 1, base = mul_SUFFIX(base, base))
+        result = bits & 1 ? mul_SUFFIX(result, base) : result;
+    return result;
 }
 
 
-static inline int64_t signed_i64(int64_t x, int64_t bits)
+static inline float square_f32(float x) { return x * x; }
+
+
+static inline float cube_f32(float x) { return x * x * x; }
+
+
+/* Rounds toward zero. A plain cast would be undefined for NaN and for a value out of range. */
+static inline int64_t to_i64(double x) { return fabs(x) < 0x1p63 ? (int64_t)x : INT64_MIN; }
+
+
+static inline int32_t to_i32(float x) { return (int32_t)(fabsf(x) < 0x1p31f ? x : -0x1p31f); }
+
+
+/* An index that comes from a tensor. -1 is the last. One out of range is reported, and 0 stands in for it. */
+static inline int64_t checked_index(int64_t index, int64_t extent, int *out_of_range)
 {
-    return (int64_t)((uint64_t)x << (64 - bits)) >> (64 - bits);
-}
-
-
-/* Rounds toward zero. A NaN gives 0, and a value out of range gives the nearest integer. */
-static inline int64_t to_i64(double x)
-{
-    return isnan(x) ? 0 : x >= 0x1p63 ? INT64_MAX : x <= -0x1p63 ? INT64_MIN : (int64_t)x;
-}
-
-
-/* An index that comes from a tensor wraps around, so -1 is the last row and none is out of bounds. */
-static inline int64_t wrap_index(int64_t index, int64_t extent)
-{
-    return index % extent + (index % extent < 0 ? extent : 0);
+    int is_outside = index < -extent || index >= extent;
+    *out_of_range |= is_outside;
+    return is_outside ? 0 : index < 0 ? index + extent : index;
 }
 
 
@@ -78,6 +94,25 @@ static void copy_rows(void *target, int64_t target_stride, const void *source, i
 
 
 typedef union { float real; uint32_t bits; } float_bits;
+
+
+/* Rounds to the nearest float16. Adding a power of two that is 2^13 times as large pushes out the rest. */
+static inline float to_f16(float x)
+{
+    float size = fabsf(x);
+    float_bits power = {size < 0x1p-14f ? 0x1p-14f : size < 0x1p16f ? size : 0x1p16f};
+    power.bits = (power.bits & 0x7f800000) + (13 << 23);
+    return copysignf(size >= 65520.0f ? INFINITY : size + power.real - power.real, x);
+}
+
+
+/* Rounds to the nearest bfloat16, and to the even one in a tie. */
+static inline float to_bf16(float x)
+{
+    float_bits rounded = {x};
+    rounded.bits = (rounded.bits + 0x7fff + (rounded.bits >> 16 & 1)) & 0xffff0000;
+    return x != x ? x : rounded.real;
+}
 
 
 /* Like the functions below, this has no branch and no call, so a loop around it vectorises. */
@@ -107,6 +142,23 @@ static inline float log_f32(float x)
     /* The logarithm of zero is -inf. The square root gives +inf for +inf, and NaN for all that has none. */
     float special = sqrtf(x) + where_f32(x == 0.0f, -INFINITY, 0.0f);
     return where_f32(given.bits - 1 < 0x7f7fffff, n * 0.693147181f + s * series, special);
+}
+
+
+/* 1 + x is rounded, and the ratio of x to what is left of it makes up for that. */
+static inline float log1p_f32(float x)
+{
+    float sum = 1.0f + x;
+    return where_f32((sum == 1.0f) | (x == INFINITY), x, log_f32(sum) * (x / (sum - 1.0f)));
+}
+
+
+/* Near zero the difference would lose its digits, so a series takes over. */
+static inline float expm1_f32(float x)
+{
+    float tail = 1.0f / 120 + x * (1.0f / 720 + x * (1.0f / 5040 + x * (1.0f / 40320)));
+    float series = x + x * x * (0.5f + x * (1.0f / 6 + x * (1.0f / 24 + x * tail)));
+    return where_f32(fabsf(x) < 0.5f, series, exp_f32(x) - 1.0f);
 }
 
 
@@ -145,8 +197,11 @@ static inline float erf_f32(float x)
 typedef float floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 
+/* A long row is summed by halves, so that the rounding error does not grow with its length. */
 static float row_sum(const float *x, int64_t count)
 {
+    if (count > 2048)
+        return row_sum(x, count / 64 * 32) + row_sum(x + count / 64 * 32, count - count / 64 * 32);
     floats even = {0}, odd = {0};
     float sum = 0.0f;
     int64_t paired = count - count % (2 * LANES);

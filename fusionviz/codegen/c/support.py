@@ -5,6 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 from fusionviz.codegen.c.expressions import SUFFIXES
+from fusionviz.codegen.c.steps import SPELLINGS
 from fusionviz.codegen.c.text import COMMENTS
 
 FLAGS = (
@@ -25,9 +26,13 @@ def _helpers() -> dict[str, str]:
     """The text of each part of support.c, by the name that it defines."""
     helpers = {}
     for part in files(__package__).joinpath("support.c").read_text("utf-8").strip().split("\n\n\n")[1:]:
-        for each, suffix in SUFFIXES.items():
-            text = part.replace("TYPE", each.spelling).replace("SUFFIX", suffix)
-            if each.is_real:
+        for dtype, suffix in SUFFIXES.items():
+            if "WHOLE" in part and "float" in dtype:
+                continue
+            spelling = SPELLINGS[dtype]
+            text = re.sub("TYPE|WHOLE", spelling, part).replace("SUFFIX", suffix)
+            text = text.replace("UNSIGNED", f"u{spelling.removeprefix('u')}")
+            if "float" in dtype:
                 text = text.replace("IS_NAN(a)", "(a != a)")
             elif "IS_NAN" in text:
                 text = re.sub(r"\(\((a . b)\) \| IS_NAN\(a\)\)", r"\1", text.partition("\n")[2])

@@ -9,7 +9,6 @@ from fusionviz.codegen.c.steps import (
     CBlock,
     CountedLoop,
     CStep,
-    CType,
     Element,
     ElementLoops,
     HelperCall,
@@ -23,7 +22,8 @@ from fusionviz.codegen.c.steps import (
     rewritten,
     uses,
 )
-from fusionviz.ir.scalar import Call, Scalar
+from fusionviz.ir.scalar import Call, Expr
+from fusionviz.ir.tensor import DTYPE_BITS
 from fusionviz.loopir.affine import Affine, constant, interval, variable
 
 _SHORTEST_ROW = 8
@@ -92,9 +92,9 @@ def _copy(loops: ElementLoops) -> CBlock:
     (target, source, origin, combiner), *others = loops.writes
     if others or combiner or not loops.axes or not isinstance(source, Element):
         return ()
-    columns, size = loops.axes[-1], source.array.type.size if source.array.type else 0
+    columns, size = loops.axes[-1], DTYPE_BITS[source.dtype] // 8
     pair = target, source
-    if source.array.type is not target.array.type or not all(_is_row(each, columns) for each in pair):
+    if source.dtype != target.dtype or not all(_is_row(each, columns) for each in pair):
         return ()
     rows = [axis for axis in loops.axes[-2:-1] if all(_is_plain(each, [axis]) for each in pair)]
     arguments: list[Element | Affine] = []
@@ -104,12 +104,12 @@ def _copy(loops: ElementLoops) -> CBlock:
     return inside(loops.axes[: -1 - len(rows)], HelperCall("copy_rows", (*arguments, *counts), origin))
 
 
-def _is_row(value: Scalar, axis: CountedLoop) -> bool:
+def _is_row(value: Expr, axis: CountedLoop) -> bool:
     return isinstance(value, Element) and _is_plain(value, [axis]) and _stride(value, axis) == constant(1)
 
 
 def _is_in_floats(write: Write) -> bool:
-    return write.target.array.type is CType.FLOAT and write.origin.working is CType.FLOAT
+    return write.value.dtype == "float32"
 
 
 def _matmul(loops: ElementLoops) -> CBlock:
@@ -146,7 +146,7 @@ def _matmul(loops: ElementLoops) -> CBlock:
 
 
 def _operand(
-    value: Scalar,
+    value: Expr,
     rows: Sequence[CountedLoop],
     columns: Sequence[CountedLoop],
     origin: Origin,
@@ -159,7 +159,6 @@ def _operand(
     axes = (*rows, *columns)
     if (
         isinstance(value, Element)
-        and value.array.type is CType.FLOAT
         and _is_plain(value, axes)
         and all(_is_dense([value.offset], side) for side in (rows, columns))
     ):
@@ -171,7 +170,7 @@ def _operand(
 
 
 def _widened(
-    value: Scalar, depth: Sequence[CountedLoop], columns: Sequence[CountedLoop]
+    value: Expr, depth: Sequence[CountedLoop], columns: Sequence[CountedLoop]
 ) -> Sequence[CountedLoop]:
     """The columns with the last at its full length, if a buffer has room for that at a ragged edge.
 
@@ -189,7 +188,7 @@ def _scratch(stem: str, axes: Sequence[CountedLoop]) -> Element:
     offset = Affine()
     for axis in axes:
         offset = offset.times(axis.most).plus(variable(axis.variable))
-    return Element(CArray(stem, tuple(axis.most for axis in axes), CType.FLOAT), offset)
+    return Element(CArray(stem, tuple(axis.most for axis in axes), "float32"), offset)
 
 
 def _span(axes: Sequence[CountedLoop]) -> Affine:
@@ -218,7 +217,7 @@ def _row_fold(write: Write, axis: CountedLoop) -> Iterator[CStep]:
     assert combiner is not None
     is_product = combiner == "sum" and isinstance(value, Call) and value.function == "mul"
     factors = value.args if isinstance(value, Call) and is_product and len(value.args) == 2 else (value,)
-    rows = [each for each in factors if isinstance(each, Element) and each.array.type is CType.FLOAT]
+    rows = [each for each in factors if isinstance(each, Element)]
     if len(rows) < len(factors) or not all(_is_row(each, axis) for each in rows):
         rows = [_scratch("row", [axis])]
         yield ElementLoops((axis,), (Write(rows[0], value, write.origin),))

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Sequence
 from math import isfinite, prod
 from typing import NamedTuple
 
+from fusionviz.ir.dtypes import register_type
 from fusionviz.ir.errors import RunError
+from fusionviz.ir.scalar import nearest
 from fusionviz.loopir.affine import Affine
 
 MOST_ELEMENTS = 2**20
 """Triton refuses a larger block."""
-_NARROWEST_FIRST = ("int1", "int32", "int64", "float32", "float64")
 
 
 class InexpressibleError(RunError):
@@ -39,8 +40,9 @@ class BlockValue(NamedTuple):
     text: str
     axes: tuple[Axis, ...] = ()
     dtype: str = "float32"
+    """It is the expression's own, unless the block is only moved and so keeps the type of its tensor."""
     literal: float | None = None
-    """Its value, if it is a constant. A constant takes the type of whatever it meets."""
+    """Its value, if it is a constant. The text is then a plain number."""
     zeroed: frozenset[Axis] = frozenset()
     """The axes along which it is known to be zero where the mask is false."""
 
@@ -50,12 +52,16 @@ def block_extent(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-def literal(number: float) -> BlockValue:
-    if not isfinite(number):
-        return BlockValue(f"float('{number}')", literal=number)
-    if float(number).is_integer() and abs(number) < 2**31:
-        return BlockValue(str(int(number)), dtype="int1" if number in (0, 1) else "int32", literal=number)
-    return BlockValue(repr(float(number)), literal=number)
+def number_text(number: float) -> str:
+    return repr(number) if isfinite(number) else f"float('{number}')"
+
+
+def literal(number: float, dtype: str = "bool") -> BlockValue:
+    return BlockValue(number_text(number := nearest(number, dtype)), (), dtype, number)
+
+
+def triton_type(dtype: str) -> str:
+    return "tl.int1" if dtype == "bool" else f"tl.{dtype}"
 
 
 def tidy(statement: str) -> str:
@@ -78,32 +84,22 @@ def check_size(axes: Sequence[Axis]) -> None:
         )
 
 
-def register_dtype(dtype: str) -> str:
-    """The type in which arithmetic on this type is done."""
-    if dtype in _NARROWEST_FIRST:
-        return dtype
-    return "float32" if "float" in dtype else "int32"
-
-
-def widest(dtypes: Iterable[str]) -> str:
-    return max(map(register_dtype, dtypes), key=_NARROWEST_FIRST.index)
-
-
 def converted(value: BlockValue, dtype: str) -> BlockValue:
-    if value.literal is not None:
-        number = float(value.literal != 0) if dtype == "int1" else value.literal
-        is_whole_float = "float" in dtype and isfinite(number)
-        return value._replace(
-            text=repr(float(number)) if is_whole_float else literal(number).text, dtype=dtype
-        )
+    """The block in one of Triton's types."""
     if value.dtype == dtype:
         return value
-    text = f"({value.text}) != 0" if dtype == "int1" else f"({value.text}).to(tl.{dtype})"
+    if value.literal is not None:
+        return converted(filled(value, ()), dtype)
+    text = f"({value.text}) != 0" if dtype == "bool" else f"({value.text}).to(tl.{dtype})"
+    if dtype == "bfloat16":
+        text = f"_bfloat16({converted(value, 'float32').text})"
+    elif value.dtype == "bfloat16" and dtype != "float32":  # Triton's interpreter knows only this conversion.
+        return converted(widened(value), dtype)
     return value._replace(text=text, dtype=dtype)
 
 
 def widened(value: BlockValue) -> BlockValue:
-    return converted(value, register_dtype(value.dtype))
+    return converted(value, register_type(value.dtype))
 
 
 def permuted(value: BlockValue, order: Sequence[Axis]) -> BlockValue:
@@ -119,24 +115,23 @@ def permuted(value: BlockValue, order: Sequence[Axis]) -> BlockValue:
 def aligned(value: BlockValue, axes: Sequence[Axis]) -> str:
     """The value's text in brackets, such that it broadcasts to a block with these axes."""
     text = f"({permuted(value, axes).text})"
-    if axes and not value.axes and value.dtype == "int1" and value.literal is None:
+    if axes and not value.axes and value.dtype == "bool" and value.literal is None:
         return f"(True & {text})"  # Triton's interpreter would broadcast a bare comparison as an integer.
     if len(value.axes) in (0, len(axes)):
         return text
     return f"{text}[{', '.join(':' if axis in value.axes else 'None' for axis in axes)}]"
 
 
-def filled(value: BlockValue, axes: Sequence[Axis], dtype: str) -> BlockValue:
-    """The value as a block that has all these axes, and this type."""
+def filled(value: BlockValue, axes: Sequence[Axis]) -> BlockValue:
+    """The value as a block that has all these axes."""
     check_size(axes)
-    value = converted(value, dtype)
     if value.literal is not None:
-        text = f"tl.full({shape_of(axes)}, {value.text}, tl.{dtype})"
+        text = f"tl.full({shape_of(axes)}, {value.text}, {triton_type(value.dtype)})"
     elif len(value.axes) < len(axes):
         text = f"tl.broadcast_to({aligned(value, axes)}, {shape_of(axes)})"
     else:
         text = aligned(value, axes)
-    return BlockValue(text, tuple(axes), dtype, zeroed=value.zeroed)
+    return BlockValue(text, tuple(axes), value.dtype, zeroed=value.zeroed)
 
 
 def reshaped(value: BlockValue, shape: Sequence[int]) -> str:

@@ -1,12 +1,13 @@
 """The types in which the generated code keeps tensors."""
 
-from dataclasses import replace
-
+from fusionviz.ir.dtypes import HALF_FLOATS, is_float, promoted
+from fusionviz.ir.formulas import with_value_types
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.op import Op, operand_dtype
+from fusionviz.ir.op import Op
+from fusionviz.ir.tensor import DTYPE_BITS, NARROW_FLOATS, Tensor
 from fusionviz.loopir.nodes import Buffer, MemorySpace
 
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_FLOATS = (*HALF_FLOATS, "float32", "float64")
 _STAND_INS = {"int4": "int8", "uint4": "uint8", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
 _STAND_INS |= {"int2": "int8", "uint2": "uint8"}
 """For the integers that PyTorch cannot compute with."""
@@ -16,29 +17,41 @@ class StoredTypes:
     def __init__(self, graph: Graph) -> None:
         graph.check_computable()
         self._graph = graph
+        self.typed = with_value_types(graph, self._value_type)
+        """The graph as the code computes it. It follows a what-if float of 16 bits or more."""
+
+    def _value_type(self, tensor: Tensor) -> str:
+        if not is_float(tensor.dtype) or tensor.dtype in NARROW_FLOATS:
+            return tensor.dtype
+        return self._real_float(tensor)
+
+    def _real_float(self, tensor: Tensor) -> str:
+        """A float of under 16 bits needs scales that the graph lacks, and so does a what-if integer."""
+        choices = self._graph.tensor[tensor.name].dtype, self._graph.what_if_dtype, tensor.dtype
+        return next((each for each in choices if each in _FLOATS), "float16")
 
     def of(self, name: str) -> str:
-        """A float of under 16 bits needs scales that the graph lacks, and so does a what-if integer."""
-        graph = self._graph
-        dtype, original = graph.tensor[name].dtype, (graph.original or graph).tensor[name].dtype
-        if "float" not in original:
-            return _STAND_INS.get(dtype, dtype)
-        return next((each for each in (dtype, graph.what_if_dtype, original) if each in _FLOATS), "float16")
+        tensor = self.typed.tensor[name]
+        return (
+            self._real_float(tensor) if is_float(tensor.dtype) else _STAND_INS.get(tensor.dtype, tensor.dtype)
+        )
 
     def of_buffer(self, whole: Buffer) -> str:
-        if whole.space is MemorySpace.WORKSPACE:
-            return "float64" if "float64" in map(self.of, self._graph.tensor) else "float32"
-        return self.of(whole.storage)
-
-    def of_operands(self, op: Op) -> str:
-        operands = [replace(self._graph.tensor[name], dtype=self.of(name)) for name in op.inputs]
-        return operand_dtype(op.kind, operands)
+        return (
+            _STAND_INS.get(whole.dtype, whole.dtype)
+            if whole.space is MemorySpace.WORKSPACE
+            else self.of(whole.storage)
+        )
 
     def of_product(self, op: Op) -> str | None:
-        """The floating-point type in which a matmul multiplies. None for any other op."""
+        """The type of a matmul's factors. None for any other op."""
         if not op.access.contracts:
             return None
-        return dtype if (dtype := self.of_operands(op)) in _FLOATS else "float32"
+        factors = [Tensor(name, (), self.of(name)) for name in op.inputs[:2]]
+        if self.of(op.name) == "float64":
+            return "float64"
+        is_small = all(DTYPE_BITS[each.dtype] <= 8 for each in factors)
+        return "int8" if is_small else promoted(factors)
 
     def warnings(self) -> list[str]:
         changed = {(each.dtype, self.of(name)) for name, each in self._graph.tensor.items()}

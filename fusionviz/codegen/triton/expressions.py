@@ -3,19 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from fusionviz.codegen.triton.arithmetic import apply, dot, integer_quotient, reduced
+from fusionviz.codegen.triton.arithmetic import apply, dot, reduced
 from fusionviz.codegen.triton.blocks import (
     Axis,
     BlockValue,
     block_extent,
     converted,
+    filled,
     literal,
     widened,
-    widest,
 )
 from fusionviz.codegen.triton.memory import Pointer, rearranged
 from fusionviz.codegen.triton.scope import Indices, Scope
-from fusionviz.ir.scalar import Call, Scalar
+from fusionviz.ir.scalar import Call, Constant, Expr, cast
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.nodes import Buffer, Fold, IndexValue, Piecewise, Read, View
 
@@ -28,13 +28,13 @@ class Usage:
     """The inputs' buffers that are read as they lie. The others are loaded where they are read."""
     widened: set[Buffer] = field(default_factory=set)
     """Those that arithmetic reads. The others keep their tensor's type, for `tl.dot` or a store."""
-    carried: dict[Buffer, str] = field(default_factory=dict)
-    """Those that a loop or a branch changes, with their types. Triton needs these and their shapes fixed."""
+    carried: set[Buffer] = field(default_factory=set)
+    """Those that a loop or a branch changes. Triton needs their types and shapes fixed."""
     outliving: set[Buffer] = field(default_factory=set)
     """Those that are read after the loop or the branch that first fills them."""
 
     def copy(self) -> "Usage":
-        return Usage(set(self.loaded), set(self.widened), dict(self.carried), set(self.outliving))
+        return Usage(set(self.loaded), set(self.widened), set(self.carried), set(self.outliving))
 
 
 class Expressions:
@@ -58,42 +58,40 @@ class Expressions:
     def start_statement(self, guards: Sequence[BlockValue]) -> None:
         self._reads, self._conditions = {}, tuple(guards)
 
-    def value(self, value: Scalar, indices: Indices, *, is_moved: bool = False) -> BlockValue:
+    def value(self, value: Expr, indices: Indices, *, is_moved: bool = False) -> BlockValue:
         """An element that `is_moved` is not computed with, so it may keep a narrow type."""
         scope = self._scope
         match value:
             case Read():
-                return self._read(value, indices, is_moved)
-            case Call("pow", (base, Read(Buffer(tensor=exponent)))) if exponent.scalar is not None:
-                return apply(scope, "pow", [self.value(base, indices), literal(exponent.scalar)])
-            case Call("trunc", (Call("div", operands),)):
-                left, right = (self.value(each, indices) for each in operands)
-                if "float" in widest([left.dtype, right.dtype]):
-                    return apply(scope, "trunc", [apply(scope, "div", [left, right])])
-                return integer_quotient(scope, left, right)
-            case Call(function, operands):
-                return apply(scope, function, [self.value(each, indices) for each in operands])
+                block = self._read(value, indices, is_moved)
+                return block if is_moved else converted(block, value.dtype)
+            case Call("pow", (base, exponent), dtype) if (number := _constant(exponent)) is not None:
+                return apply(scope, "pow", [self.value(base, indices), literal(number, dtype)], dtype)
+            case Call(function, operands, dtype):
+                return apply(scope, function, [self.value(each, indices) for each in operands], dtype)
             case Fold():
                 return self._fold(value, indices)
             case Piecewise():
                 return self._piecewise(value, indices)
-            case IndexValue(index):
+            case IndexValue(index, dtype):
                 found = scope.index(scope.simplified(index, indices))
-                if found.axes or found.literal is not None:
-                    return found
+                if found.literal is not None:
+                    return literal(found.literal, dtype)
                 # In Triton's interpreter, a loop's variable is a plain integer.
-                return found._replace(text=f"tl.cast({found.text}, tl.{found.dtype})")
-        assert isinstance(value, int | float)
-        return literal(value)
+                plain = BlockValue(f"tl.cast({found.text}, tl.{dtype})", dtype=dtype)
+                return converted(found, dtype) if found.axes else plain
+        assert isinstance(value, Constant)
+        return literal(value.value, value.dtype)
 
-    def wrapped(self, index: BlockValue, extent: int) -> Affine:
-        """An index that was computed or read. It wraps around, so that −1 is the last."""
-        scope = self._scope
-        if index.literal is not None:
+    def checked(self, value: Expr, indices: Indices, extent: int) -> Affine:
+        """An index that was computed or read. −1 is the last, and one out of range stops the kernel."""
+        scope, index = self._scope, self.value(cast(value, "int64"), indices)
+        if index.literal is not None and -extent <= index.literal < extent:
             return Affine((), int(index.literal) % extent)
-        whole = converted(index, "int64" if "64" in index.dtype + scope.index_dtype else "int32")
-        inside = scope.combine(f"({{}} % {extent} + {extent}) % {extent}", [whole], whole.dtype)
-        inside = scope.named("index", inside)
+        is_used = scope.all_of([*(scope.mask(axis) for axis in index.axes if axis.mask), *self._conditions])
+        operands = [each if each.literal is None else filled(each, ()) for each in (index, is_used)]
+        inside = scope.combine(f"_checked({{}}, {extent}, {{}})", operands, "int64")
+        inside, scope.checks_indices = scope.named("index", converted(inside, scope.index_dtype)), True
         return scope.declare(inside.text, inside, 0, extent - 1)
 
     def _read(self, read: Read, indices: Indices, is_moved: bool) -> BlockValue:
@@ -102,7 +100,7 @@ class Expressions:
         places = tuple(
             scope.simplified(index, indices)
             if isinstance(index, Affine)
-            else self.wrapped(self.value(index, indices), shape[axis])
+            else self.checked(index, indices, shape[axis])
             for axis, index in enumerate(read.indices)
         )
         if isinstance(source, View):
@@ -127,7 +125,7 @@ class Expressions:
         if (block := self.blocks.get(buffer)) is None:
             # What is printed now is thrown away, since the usage has grown.
             self._usage.outliving.update([buffer] if not whole or buffer in self.was_loaded else [])
-            return BlockValue(buffer.name)
+            return BlockValue(buffer.name, dtype=buffer.dtype)
         if not block.axes:
             return block
         long = [place for place, size in zip(places, buffer.shape, strict=True) if size > 1]
@@ -148,13 +146,13 @@ class Expressions:
     def _piecewise(self, value: Piecewise, indices: Indices) -> BlockValue:
         scope, outer = self._scope, self._conditions
         result = self.value(value.fill, indices)
-        for conditions, read in reversed(value.pieces):
+        for conditions, piece in reversed(value.pieces):
             tests = [scope.condition(each, indices) for each in conditions]
             if any(test.literal == 0 for test in tests):
                 continue
             inside = scope.named("inside", scope.all_of([test for test in tests if test.literal is None]))
             self._conditions = outer if inside.literal else (*outer, inside)
-            result = apply(scope, "where", [inside, self.value(read, indices), result])
+            result = apply(scope, "where", [inside, self.value(piece, indices), result], value.dtype)
         self._conditions = outer
         return result
 
@@ -168,10 +166,22 @@ class Expressions:
         match fold:
             case Fold("sum", Call("mul", operands)) if self.dot_dtype and len(over) == 1 and not guards:
                 left, right = (self.value(each, indices, is_moved=True) for each in operands)
-                result = dot(scope, left, right, over[0], self.dot_dtype, self._precision) or reduced(
-                    scope, "sum", apply(scope, "mul", [left, right]), over, guards
-                )
+                if result := dot(scope, left, right, over[0], self.dot_dtype, self._precision):
+                    result = converted(result, fold.dtype)
+                else:
+                    factors = [converted(each, fold.dtype) for each in (left, right)]
+                    result = reduced(scope, "sum", apply(scope, "mul", factors, fold.dtype), over, guards)
             case _:
                 result = reduced(scope, fold.combiner, self.value(fold.body, indices), over, guards)
         scope.order, self._conditions = outer_axes, outer
         return result
+
+
+def _constant(value: Expr) -> float | None:
+    """The value of a constant tensor with one element, perhaps after a conversion."""
+    match value:
+        case Call(_, (inner,)) if value.is_cast:
+            return _constant(inner)
+        case Read(Buffer(tensor=tensor)):
+            return tensor.scalar
+    return None

@@ -6,13 +6,13 @@ import re
 import zlib
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from math import inf
 from textwrap import wrap
 from typing import Any
 
-from fusionviz.codegen.triton.blocks import literal
+from fusionviz.codegen.triton.blocks import number_text
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.codegen.triton.kernel import KernelCode, KernelPrinter
 from fusionviz.codegen.triton.names import Identifiers, comment
@@ -20,6 +20,7 @@ from fusionviz.codegen.triton.pytorch import plain_expression
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.ir.errors import located
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.scalar import nearest
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.ir.tensor import Tensor
 from fusionviz.loopir.listing import Listing
@@ -56,16 +57,10 @@ try:
     import triton
     import triton.language as tl
     import triton.testing
+    from triton.language.extra import libdevice
 except ModuleNotFoundError as error:
     print("This file needs PyTorch and Triton, on Linux: pip install torch triton", file=sys.stderr)
     raise SystemExit(2) if __name__ == "__main__" else error"""
-
-_SETTINGS = {
-    "DOT_BFLOAT16": """# Triton's interpreter cannot multiply matrices in bfloat16.
-DOT_BFLOAT16 = tl.constexpr(tl.float32 if triton.knobs.runtime.interpret else tl.bfloat16)""",
-    "BEFORE_HOPPER": """# An older GPU needs one more stage for the same number of buffers in shared memory.
-BEFORE_HOPPER = int(torch.cuda.is_available() and torch.cuda.get_device_capability() < (9, 0))""",
-}
 
 _ENTRY_POINTS = """def run(**tensors):
     return SCHEDULE.run(SCHEDULE.prepared(tensors))
@@ -98,7 +93,6 @@ def triton_file(flow: Dataflow, cost: ScheduleCost, heading: str, project: Any) 
         "\n\n".join(
             [_DOCSTRING, "\n".join(comment(line) for note in notes for line in wrap(note, 100)), _IMPORTS]
         ),
-        *(text for name, text in _SETTINGS.items() if name in body),
         *_definitions("functions", used_in=body),
         body,
         *_definitions("driver"),
@@ -123,14 +117,19 @@ def _grouped_warnings(kernels: Sequence[KernelCode]) -> list[str]:
     ]
 
 
-def _definitions(module: str, used_in: str | None = None) -> Iterator[str]:
-    """The source of what a module of `runtime` defines, or of the functions that some code calls."""
+def _definitions(module: str, used_in: str | None = None) -> list[str]:
+    """The source of what a module of `runtime` defines, or of the parts that some code needs.
+
+    Two blank lines end a part. It is known by the first name that it defines, and uses only parts above it.
+    """
     source = files(__package__).joinpath("runtime", f"{module}.py").read_text(encoding="utf-8")
     imports = [node for node in ast.parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)]
-    for text in "\n".join(source.splitlines()[imports[-1].end_lineno :]).strip().split("\n\n\n"):
-        name = getattr(ast.parse(text).body[0], "name", "_opaque")
-        if used_in is None or re.search(rf"\b{name}\b", used_in):
-            yield text
+    needed: list[str] = []
+    for text in reversed("\n".join(source.splitlines()[imports[-1].end_lineno :]).strip().split("\n\n\n")):
+        name = re.search(r"^(?:def |class | *)(\w+)(?:\(| =|:)", text, re.MULTILINE)
+        if used_in is None or (name and re.search(rf"\b{name[1]}\b", " ".join([used_in, *needed]))):
+            needed.insert(0, text)
+    return needed
 
 
 def _plain(graph: Graph, types: StoredTypes) -> str:
@@ -141,7 +140,7 @@ def _plain(graph: Graph, types: StoredTypes) -> str:
         for op in graph.ops:
             names[op.name] = identifiers.new(op.name)
             operands = [names[each] for each in op.inputs]
-            code.add(f"{names[op.name]} = {plain_expression(graph, types, op, operands)}")
+            code.add(f"{names[op.name]} = {plain_expression(types, op.name, operands)}")
             done = [
                 names[each]
                 for each in dict.fromkeys(op.inputs)
@@ -169,27 +168,26 @@ def _tables(graph: Graph, types: StoredTypes, kernels: Sequence[KernelCode]) -> 
 
 def _described(graph: Graph, types: StoredTypes, tensor: Tensor) -> str:
     def numbers(*values: float) -> str:
-        return ", ".join(literal(each).text for each in values)
+        return ", ".join(number_text(each) for each in values)
 
     form = f"{tensor.shape}, torch.{types.of(tensor.name)}"
     if tensor.values is not None:
-        is_float = "float" in types.of(tensor.name)
-        values = (
-            numbers(*tensor.values) if is_float else ", ".join(str(_int64(each)) for each in tensor.values)
-        )
+        values = numbers(*(_held(each, types.typed.tensor[tensor.name].dtype) for each in tensor.values))
         return f"BuiltIn({form}, [{values}])"
     if band := tensor.band:
         lower, upper = -inf if band.lower is None else band.lower, inf if band.upper is None else band.upper
         return f"BandMask({form}, {numbers(lower, upper, band.inside, band.outside)})"
-    original = graph.original or graph
+    original = graph.typed
     low, high, distinct_along, _ = sample_range(original, original.tensor[tensor.name])
     more = "" if distinct_along is None else f", distinct_along={distinct_along}"
     ends = [float(f"{end:.3g}") if isinstance(end, float) else end for end in (low, high)]
     return f"Supplied({form}, {ends[0]}, {ends[1]}{more})"
 
 
-def _int64(value: float) -> int:
-    return int(min(max(value, -(2**63)), 2**63 - 1)) if value == value else 0
+def _held(value: float, dtype: str) -> float:
+    """An int64 holds the bits of a uint64."""
+    number = nearest(value, dtype)
+    return number - 2**64 if dtype == "uint64" and number >= 2**63 else number
 
 
 def _packed(project: Any) -> str:

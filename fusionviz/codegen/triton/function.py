@@ -6,7 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from fusionviz.codegen.triton.arithmetic import apply
-from fusionviz.codegen.triton.blocks import Axis, BlockValue, block_extent, converted, filled, widened, widest
+from fusionviz.codegen.triton.blocks import Axis, BlockValue, block_extent, converted, filled, triton_type
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.codegen.triton.expressions import Expressions, Usage
 from fusionviz.codegen.triton.memory import Pointer
@@ -44,6 +44,7 @@ class JitFunction(NamedTuple):
     largest_block: int
     roundings: Mapping[int, int]
     dots: Sequence[bool]
+    checks_indices: bool
 
 
 def jit_functions(nest: LoopNest, types: StoredTypes, precision: str) -> Iterator[JitFunction]:
@@ -114,13 +115,19 @@ class _Printer:
             scope.assign(each.variable, f"pid{inner} % {trips[at]}" if at else f"pid{inner}")
             scope.declare(each.variable, BlockValue(each.variable, dtype=scope.index_dtype), 0, trips[at] - 1)
         for buffer in sorted(self._usage.outliving, key=lambda buffer: buffer.name):
-            dtype = self._usage.carried.setdefault(buffer, "int1")
+            self._usage.carried.add(buffer)
             shape = [block_extent(size) for size in buffer.shape if size > 1]
             with scope.listing.about(buffer.tensor.name):
-                scope.assign(self._name(buffer), f"tl.zeros({shape}, tl.{dtype})")
+                scope.assign(self._name(buffer), f"tl.zeros({shape}, {triton_type(buffer.dtype)})")
         self._block(block)
         return JitFunction(
-            scope.listing, self._pointers, prod(trips), scope.largest_block, scope.roundings, scope.dots
+            scope.listing,
+            self._pointers,
+            prod(trips),
+            scope.largest_block,
+            scope.roundings,
+            scope.dots,
+            scope.checks_indices,
         )
 
     def _block(self, block: Block) -> None:
@@ -198,7 +205,7 @@ class _Printer:
                 self._fill(target, axes, expressions.value(value, indices, is_moved=True))
             case Accumulate(_, fold):
                 operands = [expressions.value(each, indices) for each in (Read(target, element), fold)]
-                self._fill(target, axes, apply(scope, COMBINERS[fold.combiner][0], operands))
+                self._fill(target, axes, apply(scope, COMBINERS[fold.combiner][0], operands, target.dtype))
             case BufferStore():
                 stored = expressions.value(Read(buffer, element), indices, is_moved=True)
                 self._pointer(target).store(list(indices.values()), stored, guards)
@@ -212,17 +219,17 @@ class _Printer:
         return [
             self._scope.simplified(index.value, indices)
             if isinstance(index, IndexValue)
-            else self._expressions.wrapped(self._expressions.value(index, indices), extent)
+            else self._expressions.checked(index, indices, extent)
             for index, extent in zip(scatter.indices, scatter.target.shape, strict=True)
         ]
 
     def _fill(self, buffer: Buffer, axes: tuple[Axis, ...], value: BlockValue) -> None:
         usage = self._usage
         if buffer in self._outside or buffer in usage.carried:
-            usage.carried[buffer] = widest([usage.carried.get(buffer, "int1"), value.dtype])
-            value = filled(value, axes, usage.carried[buffer])._replace(zeroed=frozenset())
+            usage.carried.add(buffer)
+            value = filled(converted(value, buffer.dtype), axes)._replace(zeroed=frozenset())
         elif buffer in usage.widened:
-            value = widened(value)
+            value = converted(value, buffer.dtype)
         if value.literal is None:
             self._scope.assign(self._name(buffer), value.text)
             value = value._replace(text=self._name(buffer))

@@ -94,7 +94,8 @@ class KernelPrinter:
             if not all(graph.tensor[name].elements for name in needed):
                 raise InexpressibleError(f"{op.name!r} has an empty tensor")
         # On a device with one core the tiles would share their buffers, and so could not run side by side.
-        return lower(self._flow, index, replace(hardware, cores=max(hardware.cores, 2)), priced.choice)
+        hardware = replace(hardware, cores=max(hardware.cores, 2))
+        return lower(self._flow, index, hardware, priced.choice, self.types.typed)
 
     def _launches(
         self, index: int, code: Listing, nest: LoopNest, functions: Sequence[JitFunction]
@@ -113,6 +114,7 @@ class KernelPrinter:
             warps = 8 if function.largest_block > _LARGEST_FOR_FOUR_WARPS else 4
             arguments = [host.variable(each.storage) for each in function.pointers]
             options = f"num_warps={warps}, num_stages={self._stages(function)}"
+            options += ", debug=True, sanitize_overflow=False" if function.checks_indices else ""
             calls.append(Line(f"{name}[({function.programs},)]({', '.join(arguments)}, {options})"))
         return host.function(code, stem, [*allocations, *calls], "triton")
 
@@ -163,7 +165,7 @@ class KernelPrinter:
             name: f"{names[name]}.view({graph.tensor[name].shape})" for name in names if name in flow.aliases
         }
         for op in map(graph.op.__getitem__, graph.in_order(flow.kernels[index].ops)):
-            text = plain_expression(graph, self.types, op, [names[name] for name in op.inputs])
+            text = plain_expression(self.types, op.name, [names[name] for name in op.inputs])
             if "_opaque(" in text:
                 _warn(code, f"PyTorch has no function for {op.name!r}, so put your own in OPAQUE")
             names[op.name] = host.result(op.name)

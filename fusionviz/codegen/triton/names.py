@@ -8,7 +8,18 @@ from itertools import count
 
 from fusionviz.loopir.names import identifier_stem
 
-_RESERVED = {*keyword.kwlist, *dir(builtins), "tl", "triton", "torch", "F", "pid", "tensors", "device"}
+_RESERVED = {
+    *keyword.kwlist,
+    *dir(builtins),
+    "tl",
+    "libdevice",
+    "triton",
+    "torch",
+    "F",
+    "pid",
+    "tensors",
+    "device",
+}
 _OURS = re.compile(r"[dgikrs]\d+(_\d+|_kernel.*)?|[A-Z0-9_]{4,}")
 """The names of loops, axes, kernels and the file's constants."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from fusionviz.codegen.triton.blocks import literal
+from fusionviz.codegen.triton.blocks import number_text
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 
@@ -51,7 +51,7 @@ def known_call(graph: Graph, op: Op, xs: Sequence[str]) -> str | None:
 
 def _onnx_call(graph: Graph, op: Op, xs: Sequence[str], attrs: dict[str, str | float]) -> str | None:
     def number(name: str, default: float) -> str:
-        return literal(float(attrs.get(name, default))).text
+        return number_text(float(attrs.get(name, default)))
 
     x, shape, result = xs[0], graph.tensor[op.inputs[0]].shape, op.result.shape
     constants = [graph.tensor[name].values for name in op.inputs[1:]]

@@ -1,17 +1,18 @@
 """Each op as plain PyTorch, for the file's reference and for the kernels that Triton cannot express."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from math import inf, prod
 
-from fusionviz.codegen.triton.arithmetic import low_bits_text
-from fusionviz.codegen.triton.blocks import literal, tidy
+from fusionviz.codegen.triton.blocks import number_text, tidy
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.codegen.triton.opaque import opaque_call, torch_pads
 from fusionviz.ir.definition import Family
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.dtypes import is_float, promoted, register_type
+from fusionviz.ir.formulas import typed_formula
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import PRIMITIVES, Call, Let, Operand, Scalar
-from fusionviz.ir.tensor import Shape, integer_range
+from fusionviz.ir.scalar import PRIMITIVES, Call, Constant, Expr, Let, Operand, Position, Reduce, nearest
+from fusionviz.ir.tensor import DTYPE_BITS, Shape, Tensor
 
 _NATIVE = {
     **{kind: f"torch.{kind}({{0}})" for kind in ("relu", "sigmoid", "rsqrt", "reciprocal")},
@@ -21,54 +22,84 @@ _NATIVE = {
     "elu": "F.elu({0}, {alpha})",
 }
 """The elementwise ops for which PyTorch has one kernel. The others are printed from their formulas."""
-_LOGICAL = ("and", "or", "xor", "not")
-_REDUCTIONS = {
-    **{mode: f"{{x}}.{mode}({{over}})" for mode in ("sum", "mean", "logsumexp")},
-    **{mode: f"{{x}}.a{mode}({{over}})" for mode in ("max", "min")},
-    **{mode: f"{{rows}}.{mode}(-1)" for mode in ("prod", "argmax", "argmin")},
-    "l1": "{x}.abs().sum({over})",
-    "l2": "{x}.square().sum({over}).sqrt()",
-    "sumsquare": "{x}.square().sum({over})",
-    "logsum": "{x}.sum({over}).log()",
-}
+_NATIVE_MODES = ("sum", "mean", "logsumexp")
+_RENAMED = {"power": "pow", "rint": "round"}
+"""PyTorch has the other primitives under their names in NumPy."""
+_COMBINED = {"sum": "sum", "prod": "prod", "max": "amax", "min": "amin"}
 
 
-def plain_expression(graph: Graph, types: StoredTypes, op: Op, operands: Sequence[str]) -> str:
-    """`operands` are the variables that hold the op's inputs."""
-    dtype, given = types.of(op.name), [types.of(name) for name in op.inputs]
-    op, shapes = (graph.original or graph).op[op.name], [graph.tensor[name].shape for name in op.inputs]
+def plain_expression(types: StoredTypes, name: str, operands: Sequence[str]) -> str:
+    """The op of this name. `operands` are the variables that hold its inputs."""
+    graph, dtype = types.typed, types.of(name)
+    op, tensors = graph.op[name], [graph.tensor[each] for each in graph.op[name].inputs]
+    given, shapes = list(map(types.of, op.inputs)), [each.shape for each in tensors]
     if op.family is Family.OPAQUE or op.kind == "pointwise":
         return f"{opaque_call(graph, op, operands)}.to(torch.{dtype})"
     if not op.result.elements:
         return f"{operands[0]}.new_zeros({op.result.shape}, dtype=torch.{dtype})"
-    work = _working_dtype(op, dtype, types.of_operands(op))
-    wanted = [work] * len(given)
-    if op.kind == "where":
-        wanted[0] = "bool"
-    elif op.family is Family.LOOKUP:
-        first_index = 2 if op.kind == "scatter" else 1
-        wanted[first_index:] = ["int64" for _ in given[first_index:]]
-    typed = [
-        name if own == other else f"{name}.to(torch.{other})"
-        for name, own, other in zip(operands, given, wanted, strict=True)
-    ]
-    text = _PRINTERS.get(op.kind, _elementwise)(op, typed, shapes)
-    is_typed = work == dtype and "float" in dtype and not str(op.attrs.get("mode")).startswith("arg")
-    is_typed |= work == dtype and op.family in (Family.VIEW, Family.LOOKUP)
-    return tidy(text if is_typed else f"({text}).to(torch.{dtype})")
+    is_real = is_float(dtype) and is_float(given[0])
+    if op.kind in _PRINTERS or (is_real and _is_native(op)):
+        work = _working_dtype(op, dtype, given)
+        indices = {"gather": 1, "scatter": 2}.get(op.kind, len(given))
+        typed = [
+            _to(x, own, work if at < indices else "int64")
+            for at, (x, own) in enumerate(zip(operands, given, strict=True))
+        ]
+        if op.access.contracts and work == "int64":  # PyTorch multiplies integers only on a CPU.
+            text = (
+                f"({_PRINTERS[op.kind](op, [f'{x}.cpu()' for x in typed], shapes)}).to({operands[0]}.device)"
+            )
+        else:
+            text = _PRINTERS.get(op.kind, _native)(op, typed, shapes)
+        if not is_float(dtype) and op.family not in (Family.VIEW, Family.LOOKUP):
+            text, work = _wrapped(_to(f"({text})", work, "int64"), op.result.dtype), "int64"
+    else:
+        text, work = _Formula(op, tensors, operands, given).whole()
+    return tidy(_to(f"({text})", work, dtype))
 
 
-def _working_dtype(op: Op, result: str, operands: str) -> str:
-    if op.kind == "cast" or op.family in (Family.VIEW, Family.LOOKUP):
-        return operands if op.kind in ("cast", "gather") else result
-    if op.family is Family.ELEMENTWISE:
-        return result if "float" in result or (operands == "bool" and result != "bool") else operands
-    # PyTorch cannot multiply integer matrices on a GPU, and float64 holds their sums exactly.
-    return operands if "float" in operands else "float64"
+def _to(text: str, own: str, wanted: str) -> str:
+    return text if own == wanted else f"{text}.to(torch.{wanted})"
 
 
-def _number(value: float) -> str:
-    return literal(value).text
+def _wrapped(text: str, dtype: str) -> str:
+    """The low bits, for the integer types that are kept in wider ones."""
+    if dtype in ("bool", "int8", "uint8", "int16", "int32", "int64", "uint64"):
+        return text
+    half = 0 if dtype.startswith("u") else 2 ** (DTYPE_BITS[dtype] - 1)
+    return f"(({text} + {half} & {2 ** DTYPE_BITS[dtype] - 1}) - {half})"
+
+
+def _working_dtype(op: Op, result: str, given: Sequence[str]) -> str:
+    """The type in which one of PyTorch's own functions is called. Those add up in float32 at least."""
+    if op.family in (Family.VIEW, Family.LOOKUP):
+        return given[0] if op.kind == "gather" else result
+    deciding = [Tensor("", (), each) for each in (*given[: op.access.typed_operands], result)]
+    if is_float(dtype := promoted(deciding)):
+        return dtype
+    # A float64 holds the sums of narrow integers exactly.
+    is_narrow = all(DTYPE_BITS[each.dtype] <= 16 for each in deciding[:-1])
+    return (
+        "float64"
+        if op.access.normalizes or op.kind == "avgpool" or (is_narrow and op.kind != "prefixsum")
+        else "int64"
+    )
+
+
+def _is_native(op: Op) -> bool:
+    if op.kind == "reduce":
+        return op.attrs["mode"] in _NATIVE_MODES and bool(op.attrs["axes"]) and not op.parameters["yields"]
+    return op.kind in _NATIVE and (op.kind != "silu" or op.parameters["alpha"] == 1)
+
+
+def _native(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
+    if op.kind == "reduce":
+        return f"{xs[0]}.{op.attrs['mode']}({tuple(op.attrs['axes'])}, keepdim={op.attrs['keepdims']})"
+    parameters = {
+        name: repr(each) if isinstance(each, str) else number_text(each)
+        for name, each in op.parameters.items()
+    }
+    return _NATIVE[op.kind].format(*xs, **parameters)
 
 
 def _on_axis(x: str, shape: Shape, axis: int | None, rank: int) -> str:
@@ -80,47 +111,79 @@ def _on_axis(x: str, shape: Shape, axis: int | None, rank: int) -> str:
     )
 
 
-def _elementwise(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
-    rank, axis = len(op.result.shape), op.attrs.get("axis")
-    xs = [xs[0], *(_on_axis(x, shape, axis, rank) for x, shape in zip(xs[1:], shapes[1:], strict=True))]
-    if op.kind == "cast" and op.result.dtype in ("bool", "int32", "int64"):
-        return xs[0]
-    if op.kind in _NATIVE and (op.kind != "silu" or op.parameters["alpha"] == 1):
-        parameters = {
-            name: repr(each) if isinstance(each, str) else _number(each)
-            for name, each in op.parameters.items()
-        }
-        return _NATIVE[op.kind].format(*xs, **parameters)
-    if op.kind == "div" and integer_range(op.result.dtype):
-        return f"torch.div({xs[0]}, {xs[1]}, rounding_mode='trunc')"
-    if op.kind == "mod":
-        return f"torch.{'fmod' if op.parameters['fmod'] else 'remainder'}({xs[0]}, {xs[1]})"
-    assert op.definition.formula is not None
-    return _formula(op.definition.formula(op, *map(Operand, range(len(xs)))), xs)
+class _Formula:
+    """Prints the formula of an elementwise op or a reduce. An int64 holds the bits of a uint64."""
 
+    def __init__(self, op: Op, tensors: Sequence[Tensor], xs: Sequence[str], given: Sequence[str]) -> None:
+        self._op, self._given, self._formula = op, given, typed_formula(op, tensors)
+        self._shapes, rank, self._first = [each.shape for each in tensors], len(op.result.shape), xs[0]
+        self._xs = [
+            _on_axis(x, each.shape, op.attrs.get("axis") if at else None, rank)
+            for at, (x, each) in enumerate(zip(xs, tensors, strict=True))
+        ]
+        if op.kind == "reduce":
+            self._xs = [_as_rows(xs[0], tensors[0].shape, op.attrs["axes"])]
 
-def _formula(value: Scalar, xs: Sequence[str]) -> str:
-    match value:
-        case Operand(position):
-            return xs[position]
-        case Let(_, named):
-            return _formula(named, xs)
-        case Call("signed" | "unsigned" as function, (inner, int(bits))):
-            return f"({low_bits_text(function, bits).format(f'{_formula(inner, xs)}.long()')})"
-        case Call(function, args):
-            texts = [_formula(each, xs) for each in args]
-            if function not in _LOGICAL and (symbol := PRIMITIVES[function].symbol):
-                return f"({f' {symbol} '.join(texts)})"
-            if function == "sqrt" and isinstance(args[0], float):
-                return f"({texts[0]} ** 0.5)"
-            if function in ("max", "min") and isinstance(args[1], int | float):
-                return f"{texts[0]}.clamp({'min' if function == 'max' else 'max'}={texts[1]})"
-            if function in ("max", "min") and args[2:]:
-                return f"torch.stack(torch.broadcast_tensors({', '.join(texts)})).a{function}(0)"
-            name = PRIMITIVES[function].numpy if function in (*_LOGICAL, "max", "min") else function
-            return f"torch.{name}({', '.join(texts)})"
-    assert isinstance(value, int | float)
-    return f"({_number(value)})"
+    def whole(self) -> tuple[str, str]:
+        """The text, and its type."""
+        formula, dtype = self._formula, self._formula.dtype.replace("uint", "int")
+        if self._op.kind == "reduce":
+            return f"{self._text(formula)}.reshape({self._op.result.shape})", dtype
+        # One step on floats needs no conversion, since PyTorch's kernel works in float32 too.
+        if isinstance(formula, Call) and not formula.is_cast and len(set(self._given)) == 1:
+            operands = [each.position for each in formula.args if isinstance(each, Operand)]
+            if (
+                len(operands) == len(formula.args) <= 2
+                and register_type(self._given[0]) == dtype == "float32"
+            ):
+                return self._call(formula, [self._xs[at] for at in operands]), self._given[0]
+        return self._text(formula), dtype
+
+    def _text(self, value: Expr) -> str:
+        dtype = value.dtype.replace("uint", "int")
+        match value:
+            case Operand(position):
+                return _to(self._xs[position], self._given[position], dtype)
+            case Let(_, named):
+                return self._text(named)
+            case Position():
+                return f"torch.arange({self._op.terms}, dtype=torch.{dtype}, device={self._first}.device)"
+            case Reduce(_, combiner, body):
+                options = f", dtype=torch.{dtype}" if combiner in ("sum", "prod") else ""
+                return f"{self._text(body)}.{_COMBINED[combiner]}(-1, keepdim=True{options})"
+            case Call("bool", (Operand(position),)):
+                return _to(self._xs[position], self._given[position], "bool")
+            case Call(function, (inner,)) if value.is_cast:
+                narrow = function.replace("uint64", "int64")
+                return _to(_to(self._text(inner), inner.dtype.replace("uint", "int"), narrow), narrow, dtype)
+            case Call(_, args):
+                return self._call(value, list(map(self._text, args)))
+        assert isinstance(value, Constant)
+        number = value.value - 2**64 if dtype == "int64" and value.value >= 2**63 else value.value
+        return f"{self._first}.new_full((), {number_text(number)}, dtype=torch.{dtype})"
+
+    def _call(self, call: Call, texts: list[str]) -> str:
+        primitive, dtype = PRIMITIVES[call.function], call.args[-1].dtype
+        if dtype == "uint64" and call.function in ("lt", "le", "gt", "ge"):
+            texts = [f"({each} ^ -2**63)" for each in texts]
+        if primitive.symbol and primitive.least != "bool":
+            # A plain number takes the type of the tensor beside it.
+            for at, each in enumerate(call.args[:2]):
+                if (
+                    isinstance(each, Constant)
+                    and not isinstance(call.args[1 - at], Constant)
+                    and dtype != "uint64"
+                ):
+                    texts[at] = f"({number_text(each.value)})"
+            return f"({f' {primitive.symbol} '.join(texts)})"
+        name = f"torch.{_RENAMED.get(primitive.numpy, primitive.numpy)}"
+        if call.function in ("quotient", "fmod") and not is_float(dtype):
+            name = f"_integer_{call.function}"
+        if call.function == "sign":  # PyTorch's own gives 0 for NaN.
+            return f"torch.where({texts[0]}.isnan(), {texts[0]}, {texts[0]}.sign())"
+        if call.function == "where" or len(texts) == 1:
+            return f"{name}({', '.join(texts)})"
+        return reduce(lambda left, right: f"{name}({left}, {right})", texts)
 
 
 def _as_rows(x: str, shape: Shape, axes: Sequence[int]) -> str:
@@ -128,17 +191,6 @@ def _as_rows(x: str, shape: Shape, axes: Sequence[int]) -> str:
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     rows = (*(shape[axis] for axis in kept), prod(shape[axis] for axis in axes))
     return f"{x}.permute({(*kept, *sorted(axes))}).reshape({rows})"
-
-
-def _reduce(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
-    rows, axes = _as_rows(xs[0], shapes[0], op.attrs["axes"]), tuple(op.attrs["axes"])
-    if yields := op.parameters["yields"]:
-        low, high = f"{rows}.amin(-1).clamp(max=0)", f"{rows}.amax(-1).clamp(min=0)"
-        scale = f"torch.where({low} == {high}, 1, ({high} - {low}) / 255)"
-        text = scale if yields == "scale" else f"(-{low} / {scale}).clamp(0, 255).round()"
-    else:
-        text = _REDUCTIONS[op.attrs["mode"]].format(x=xs[0] if axes else rows, over=axes or -1, rows=rows)
-    return f"{text}.reshape({op.result.shape})" if op.attrs["keepdims"] else text
 
 
 def _softmax(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
@@ -153,7 +205,7 @@ def _norm(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     shape, axes, axis = shapes[0], tuple(sorted(op.attrs["axes"])), op.attrs.get("channel_axis")
     function = "F.layer_norm" if op.kind == "layernorm" else "F.rms_norm"
     last, row = tuple(range(len(shape) - len(axes), len(shape))), tuple(shape[each] for each in axes)
-    epsilon = f"eps={_number(op.parameters['epsilon'])}"
+    epsilon = f"eps={number_text(op.parameters['epsilon'])}"
     if axes and axes == last and axis is None and all(each == row for each in shapes[1:]):
         return f"{function}({', '.join([xs[0], str(row), *xs[1:], epsilon])})"
     if axes:
@@ -172,8 +224,8 @@ def _contraction(op: Op, product: Callable[[str, str], str], a: str, b: str, ext
     )
     zeros = dict(zip(sides or (), extras, strict=False))
     text = product(*(f"({x} - {zeros[side]})" if side in zeros else x for side, x in enumerate((a, b))))
-    biases = [each if beta == 1 else f"{_number(beta)} * {each}" for each in extras if sides is None]
-    return " + ".join([text if alpha == 1 else f"{_number(alpha)} * {text}", *biases])
+    biases = [each if beta == 1 else f"{number_text(beta)} * {each}" for each in extras if sides is None]
+    return " + ".join([text if alpha == 1 else f"{number_text(alpha)} * {text}", *biases])
 
 
 def _matmul(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
@@ -205,19 +257,20 @@ def _pool(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     )
     rank, counts_padding = len(sizes), bool(op.parameters.get("count_include_pad"))
     is_even = all(pads[at] == pads[at + rank] <= size // 2 for at, size in enumerate(sizes))
-    if is_even and rank <= 3 and set(gaps) == {1} and not op.attrs["ceil_mode"]:
+    if is_even and rank <= 3 and set(gaps) == {1} and is_float(op.result.dtype) and not op.attrs["ceil_mode"]:
         more = f", count_include_pad={counts_padding}" if op.kind == "avgpool" else ""
         return f"F.{op.kind[:3]}_pool{rank}d({xs[0]}, {sizes}, {strides}, {pads[:rank]}{more})"
 
     def windows(image: str, padding: float, beyond: float) -> str:
         """With `ceil_mode`, the last window can reach beyond the padding."""
-        padded = f"F.pad({image}, {torch_pads(pads)}, value={_number(padding)})"
-        longer = f"F.pad({padded}, {torch_pads((0,) * rank + strides)}, value={_number(beyond)})"
+        padded = f"F.pad({image}, {torch_pads(pads)}, value={number_text(padding)})"
+        longer = f"F.pad({padded}, {torch_pads((0,) * rank + strides)}, value={number_text(beyond)})"
         cuts = ", ".join(f":{count}" for count in op.result.shape)
         return f"_windows({longer}, {sizes}, {strides}, {gaps})[{cuts}]"
 
     if op.kind == "maxpool":
-        return f"{windows(xs[0], -inf, -inf)}.amax(-1)"
+        least = nearest(-inf, op.result.dtype)
+        return f"{windows(xs[0], least, least)}.amax(-1)"
     return (
         f"{windows(xs[0], 0, 0)}.sum(-1) / {windows(f'torch.ones_like({xs[0]})', counts_padding, 0)}.sum(-1)"
     )
@@ -242,21 +295,27 @@ def _slice(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     return f"{x}[{', '.join(cuts) or '...'}]" + (f".flip({backward})" if backward else "")
 
 
+def _pad(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
+    value = number_text(nearest(op.parameters["value"], op.result.dtype))
+    return f"F.pad({xs[0]}, {torch_pads(op.attrs['pads'])}, value={value})"
+
+
 def _gather(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     axis = op.attrs["axis"]
-    return f"{xs[0]}.index_select({axis}, {xs[1]}.flatten() % {shapes[0][axis]}).view({op.result.shape})"
+    rows = f"_in_range({xs[1]}.flatten(), {shapes[0][axis]})"
+    return f"{xs[0]}.index_select({axis}, {rows}).view({op.result.shape})"
 
 
 def _scatter(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     indices = ", ".join(f"{axis}: {x}" for axis, x in zip(op.attrs["axes"], xs[2:], strict=True))
-    return f"_scatter({xs[0]}, {xs[1]}, {{{indices}}}, {op.attrs['consecutive']}, {op.attrs['reduction']!r})"
+    options = op.attrs["consecutive"], op.parameters["circular"], op.attrs["reduction"]
+    return f"_scatter({xs[0]}, {xs[1]}, {{{indices}}}, {', '.join(map(repr, options))})"
 
 
 _PRINTERS: dict[str, Callable[[Op, Sequence[str], Sequence[Shape]], str]] = {
     **dict.fromkeys(("softmax", "logsoftmax"), _softmax),
     **dict.fromkeys(("layernorm", "rmsnorm"), _norm),
     **dict.fromkeys(("maxpool", "avgpool"), _pool),
-    "reduce": _reduce,
     "matmul": _matmul,
     "conv2d": _convolution,
     "prefixsum": _prefix_sum,
@@ -267,7 +326,5 @@ _PRINTERS: dict[str, Callable[[Op, Sequence[str], Sequence[Shape]], str]] = {
     "reshape": lambda op, xs, _: f"{xs[0]}.reshape({op.result.shape})",
     "expand": lambda op, xs, _: f"{xs[0]}.expand({op.result.shape})",
     "concat": lambda op, xs, _: f"torch.cat([{', '.join(xs)}], {op.attrs['axis']})",
-    "pad": lambda op, xs, _: (
-        f"F.pad({xs[0]}, {torch_pads(op.attrs['pads'])}, value={_number(op.parameters['value'])})"
-    ),
+    "pad": _pad,
 }

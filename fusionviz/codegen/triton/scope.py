@@ -15,11 +15,11 @@ from fusionviz.codegen.triton.blocks import (
     shape_of,
     tidy,
 )
-from fusionviz.codegen.triton.indices import simplified
 from fusionviz.codegen.triton.names import Identifiers
 from fusionviz.loopir.affine import Affine, IndexCall, interval, variable
 from fusionviz.loopir.listing import Line, Listing
 from fusionviz.loopir.nodes import Range, Within
+from fusionviz.loopir.simplify import decided, greatest, simplified
 
 Indices = Mapping[str, Affine]
 """What each of a statement's `d` and `r` variables stands for."""
@@ -46,6 +46,7 @@ class Scope:
         """The extents that were rounded up to a power of two."""
         self.dots: list[bool] = []
         """For each `tl.dot`, whether it suits a Hopper GPU's asynchronous matrix instruction."""
+        self.checks_indices = False
         self._axes: list[Axis] = []
         self._definitions: dict[str, tuple[str, set[str]]] = {}
         """The text of each axis's indices and of its mask, with the loop variables that it uses."""
@@ -93,7 +94,7 @@ class Scope:
 
     def longest(self, indices: Range) -> int:
         """The greatest length that a range may have."""
-        return interval(self._length(indices), self.bounds)[1]
+        return greatest(self.simplified(indices.stop.plus(indices.start, -1)), self.bounds)
 
     def _length(self, indices: Range) -> Affine:
         start, stop = self.simplified(indices.start), self.simplified(indices.stop)
@@ -142,13 +143,13 @@ class Scope:
     def mask(self, axis: Axis) -> BlockValue:
         self._define(axis.name)
         self._define(axis.mask)
-        return BlockValue(axis.mask, (axis,), "int1")
+        return BlockValue(axis.mask, (axis,), "bool")
 
     def guards(self, ranges: Sequence[Range], sizes: Sequence[int]) -> list[BlockValue]:
         """For each range of at most one index that is sometimes empty, the condition that it is not."""
         lengths = [self._length(each) for each, size in zip(ranges, sizes, strict=True) if size <= 1]
         return [
-            BlockValue(f"{self.index(length).text} > 0", dtype="int1")
+            BlockValue(f"{self.index(length).text} > 0", dtype="bool")
             for length in lengths
             if interval(length, self.bounds)[0] < 1
         ]
@@ -168,12 +169,12 @@ class Scope:
     def all_of(self, conditions: Sequence[BlockValue]) -> BlockValue:
         if not (conditions := list(dict.fromkeys(conditions))):
             return literal(1)
-        return self.combine(" & ".join(["{}"] * len(conditions)), conditions, "int1")
+        return self.combine(" & ".join(["{}"] * len(conditions)), conditions, "bool")
 
     def index(self, index: Affine) -> BlockValue:
         """A simplified index as an expression."""
         if not index.terms:
-            return literal(index.constant)._replace(text=str(index.constant), dtype=self.index_dtype)
+            return literal(index.constant, self.index_dtype)
         terms = [
             ("- " if factor < 0 else "+ ") + (f"{abs(factor)} * {{}}" if abs(factor) != 1 else "{}")
             for _, factor in index.terms
@@ -193,9 +194,9 @@ class Scope:
     def condition(self, within: Within, indices: Mapping[str, Affine] = {}) -> BlockValue:
         """It is a constant if the bounds decide it."""
         index, start, stop = self.simplified(within.value, indices), within.start, within.stop
+        if (outcome := decided(within._replace(value=index), self.bounds)) is not None:
+            return literal(outcome)
         low, high = interval(index, self.bounds)
-        if (is_always := start <= low and high < stop) or high < start or stop <= low:
-            return literal(is_always != within.negated)
         if stop == start + 1:
             tests = [f"!= {start}" if within.negated else f"== {start}"]
         else:
@@ -203,7 +204,7 @@ class Scope:
             ends = [(above, start, low < start), (below, stop, high >= stop)]
             tests = [f"{symbol} {end}" for symbol, end, can_fail in ends if can_fail]
         template = (" | " if within.negated else " & ").join(f"({{0}} {test})" for test in tests)
-        return self.combine(template, [self.index(index)], "int1")
+        return self.combine(template, [self.index(index)], "bool")
 
 
 def _choices(index: Affine, function: str) -> list[Affine]:

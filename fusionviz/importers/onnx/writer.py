@@ -10,26 +10,42 @@ import onnx
 from onnx import TensorProto, helper
 
 from fusionviz.importers.onnx.op_nodes import OpNodes, constant_node
+from fusionviz.importers.onnx.spellings import SPELLED_OUT
 from fusionviz.ir.definition import Family
+from fusionviz.ir.dtypes import is_float, register_type
+from fusionviz.ir.formulas import typed_formula, working_type
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.index_map import window_reach
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import PRIMITIVES, Call, Let, Operand, Scalar
+from fusionviz.ir.scalar import (
+    PRIMITIVES,
+    Call,
+    Constant,
+    Expr,
+    Let,
+    Operand,
+    Position,
+    Reduce,
+    cast,
+    nearest,
+)
 from fusionviz.ir.source import Array
-from fusionviz.ir.tensor import Shape, Tensor, integer_range
+from fusionviz.ir.tensor import Shape, Tensor
 from fusionviz.ops.broadcast import along_axis
-from fusionviz.ops.reduction import FRACTIONAL_MODES
 
 OPSET = 20
 
-_FLOAT, _INT64, _BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
-_TYPES = {"float16": TensorProto.FLOAT16, "int32": TensorProto.INT32, "int64": _INT64, "bool": _BOOL}
-"""Any other type is written as float32, since runtimes have few kernels for it."""
-_KEEP_INTEGERS = {"add", "sub", "mul", "div", "max", "min", "neg", "abs", "cast", "where", "gather"}
+_FLOAT, _DOUBLE, _INT64 = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64
+_TYPES = {
+    name: helper.np_dtype_to_tensor_dtype(np.dtype(name))
+    for name in ("bool", "int32", "int64", "uint64", "float16", "float32", "float64")
+} | {"uint32": _INT64}
+"""Runtimes have few kernels for any other type, so it is written as float32, which holds it exactly."""
+_NOT_IN_FLOAT64 = {"Conv", "AveragePool", "Erf", "Tan", "Sinh", "Cosh"}
+_NOT_IN_FLOAT64 |= {f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+"""ONNX Runtime has only float32 kernels for these."""
 _FIRST_INDEX = {"gather": 1, "scatter": 2}
 """For the ops that take indices, the position of the first such operand."""
-_GIVE_FLAGS = {"eq", "lt", "le", "gt", "ge", "isnan", "and", "or", "xor", "not"}
-_TAKE_FLAGS = {"and", "or", "xor", "not"}
 _REDUCERS = {
     name.lower(): f"Reduce{name}"
     for name in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
@@ -38,6 +54,7 @@ _REDUCERS = {
 
 def lowered(graph: Graph) -> OpNodes:
     graph.check_computable()
+    graph = graph.typed
     value, types = {name: name for name in graph.tensor}, element_types(graph.tensor.values())
 
     def constant(name: str) -> Array | None:
@@ -54,25 +71,46 @@ def element_types(tensors: Iterable[Tensor]) -> dict[str, int]:
 def listed_values(tensor: Tensor, element_type: int) -> Array | None:
     if tensor.values is None:
         return None
-    return np.array(tensor.values).astype(helper.tensor_dtype_to_np_dtype(element_type)).reshape(tensor.shape)
+    numbers = np.array([nearest(each, tensor.dtype) for each in tensor.values], register_type(tensor.dtype))
+    return numbers.astype(helper.tensor_dtype_to_np_dtype(element_type)).reshape(tensor.shape)
 
 
 def nodes_of_op(
     graph: Graph, value: Mapping[str, str], types: Mapping[str, int], opset: int, op: Op
 ) -> list[onnx.NodeProto]:
     """`value` gives each tensor's name in ONNX, and `types` the element type for each such name."""
-    given = [_Given(value[name], types[value[name]], graph.tensor[name].shape) for name in op.inputs]
-    writer, wanted = _Writer(op, given, opset), types[value[op.name]]
-    if rule := _RULES.get(op.kind, _same_op if op.definition.onnx else None):
-        gives_index = op.kind == "reduce" and op.attrs["mode"].startswith("arg")
-        made = _INT64 if gives_index else _BOOL if op.definition.dtype == "bool" else writer.working
-        result = writer.cast(rule(writer, *writer.operands()), made, wanted)
+    op, operands = graph.typed.op[op.name], [graph.typed.tensor[name] for name in op.inputs]
+    given = [_Given(value[each.name], types[value[each.name]], each.shape) for each in operands]
+    writer, wanted = _Writer(op, given, _working_type(op, operands), opset), types[value[op.name]]
+    rule = _RULES.get(op.kind)
+    if writer.working in (_FLOAT, TensorProto.FLOAT16) and not rule and op.definition.onnx:
+        rule = _same_op
+    if (result := rule and rule(writer, *writer.operands())) is None:
+        writer.nodes.clear()
+        result = writer.scalar(typed_formula(op, operands), wanted)
+        result = writer.reshaped(result, op.result.shape) if op.kind == "reduce" else result
+    elif op.family in (Family.VIEW, Family.LOOKUP) or is_float(op.result.dtype):
+        result = writer.cast(result, writer.working, wanted)
     else:
-        result = writer.formula(wanted)
+        whole = Operand(len(given), "int64")
+        given.append(_Given(result, writer.working, op.result.shape))
+        result = writer.scalar(cast(whole, op.result.dtype), wanted)
     if not writer.nodes or writer.nodes[-1].output[0] != result:
         writer("Identity", result)
     writer.nodes[-1].output[0], writer.nodes[-1].name = value[op.name], op.name
     return writer.nodes
+
+
+def _working_type(op: Op, operands: Sequence[Tensor]) -> int:
+    """The element type of the nodes that a rule writes."""
+    if op.family in (Family.VIEW, Family.LOOKUP):
+        return _TYPES.get(op.result.dtype, _FLOAT)
+    dtype = working_type(op, operands)
+    if dtype == "float32":
+        return TensorProto.FLOAT16 if op.result.dtype == "float16" else _FLOAT
+    # ONNX has no convolution or pool of wide integers.
+    needs_floats = op.access.normalizes or op.kind in ("conv2d", "maxpool", "avgpool")
+    return _DOUBLE if needs_floats else _TYPES["int32" if dtype == "bool" else dtype]
 
 
 class _Given(NamedTuple):
@@ -86,25 +124,19 @@ class _Given(NamedTuple):
 class _Writer:
     """Collects the nodes of one op. Calling it adds a node, and returns the name of that node's result."""
 
-    def __init__(self, op: Op, given: Sequence[_Given], opset: int) -> None:
+    def __init__(self, op: Op, given: Sequence[_Given], working: int, opset: int) -> None:
         self.op, self.attrs, self._given, self.opset = op, op.attrs, given, opset
         self.shapes = [each.shape for each in given]
         self.nodes: list[onnx.NodeProto] = []
-        self.working = _TYPES.get(op.result.dtype, _FLOAT)
-        """The type in which the op is computed."""
-        keeps = op.family is Family.VIEW or op.kind in ("cast", *_FIRST_INDEX)
-        if op.kind in ("and", "or", "xor", "not"):
-            self.working = _BOOL
-        elif (
-            "float" not in op.result.dtype
-            and not keeps
-            and (op.kind not in _KEEP_INTEGERS or self.working == _BOOL)
-        ):
-            self.working = _FLOAT
+        self._written: dict[Expr, str] = {}
+        self.working = working
+        """The element type in which nodes compute, unless they say otherwise."""
 
     def __call__(self, kind: str, *inputs: str, **attrs: Any) -> str:
-        self.nodes.append(helper.make_node(kind, inputs, [self._fresh()], **attrs))
-        return str(self.nodes[-1].output[0])
+        is_narrowed = kind in _NOT_IN_FLOAT64 and self.working == _DOUBLE
+        inputs = tuple(self.cast(each, _DOUBLE, _FLOAT) if is_narrowed else each for each in inputs)
+        self.nodes.append(helper.make_node(kind, inputs, [name := self._fresh()], **attrs))
+        return self.cast(name, _FLOAT, _DOUBLE) if is_narrowed else name
 
     def _fresh(self) -> str:
         return f"{self.op.name}/part:{len(self.nodes)}"
@@ -139,55 +171,50 @@ class _Writer:
         """`along`, for the operands from position `first` on."""
         return [self.along(name, shape, axis) for name, shape in zip(names, self.shapes[first:], strict=True)]
 
-    def over_axes(self, kind: str, name: str) -> str:
-        axes, keepdims = self.attrs["axes"], int(self.attrs.get("keepdims", 1))
+    def over_axes(self, kind: str, name: str, *, keepdims: bool = True) -> str:
+        if not (axes := self.attrs["axes"]):  # To ONNX, no axes would mean all.
+            return name
         if self.opset < (13 if kind == "ReduceSum" else 18):
-            return self(kind, name, axes=axes, keepdims=keepdims)
-        return self(kind, name, self.integers(axes), keepdims=keepdims)
+            return self(kind, name, axes=axes, keepdims=int(keepdims))
+        return self(kind, name, self.integers(axes), keepdims=int(keepdims))
 
-    def formula(self, element_type: int) -> str:
-        """Write an elementwise op's formula, with a node for each primitive."""
-        assert self.op.definition.formula is not None
-        return self._scalar(
-            self.op.definition.formula(self.op, *map(Operand, range(len(self.shapes)))), element_type
-        )
-
-    def _scalar(self, value: Scalar, wanted: int) -> str:
+    def scalar(self, value: Expr, wanted: int) -> str:
+        """Write a formula with a node for each primitive, and convert it to an element type."""
+        own = _TYPES[value.dtype]
         match value:
-            case Operand(position):
+            case Constant(number):
+                return self.cast(self.number(number, own), own, wanted)
+            case Operand(position) | Call("bool", (Operand(position),)):
                 given, axis = self._given[position], self.attrs.get("axis") if position else None
-                return self.along(self.cast(given.name, given.element_type, wanted), given.shape, axis)
+                name = self.cast(self.cast(given.name, given.element_type, own), own, wanted)
+                return self.along(name, given.shape, axis if position < len(self.shapes) else None)
             case Let(_, named):
-                return self._scalar(named, wanted)
-            case Call("signed" | "unsigned" as function, (inner, int(bits))):
-                return self.cast(*self._low_bits(self._scalar(inner, _INT64), bits, function), wanted)
-            case Call(function, args):
-                made = _BOOL if function in _GIVE_FLAGS else self.working
-                return self.cast(self._primitive(function, args), made, wanted)
-        return self.number(value, wanted)
+                return self.scalar(named, wanted)
+        if value not in self._written:
+            self._written[value] = self._computed(value, own)
+        return self.cast(self._written[value], own, wanted)
 
-    def _low_bits(self, whole: str, bits: int, function: str) -> tuple[str, int]:
-        """The name and the element type of what is left of an int64."""
-        if bits == 64:
-            made = _INT64 if function == "signed" else TensorProto.UINT64
-            return self.cast(whole, _INT64, made), made
-        count = self.number(2**bits, _INT64)
-        if function == "unsigned":
-            return self("Mod", whole, count), _INT64
-        half = self.number(2 ** (bits - 1), _INT64)
-        return self("Sub", self("Mod", self("Add", whole, half), count), half), _INT64
-
-    def truncated(self, name: str) -> str:
-        """An integer result that ONNX Runtime has no kernels for is carried as a float."""
-        return self.cast(self("Cast", name, to=_INT64), _INT64, _FLOAT) if self.working == _FLOAT else name
-
-    def _primitive(self, function: str, args: Sequence[Scalar]) -> str:
-        flags = len(args) if function in _TAKE_FLAGS else 1 if function == "where" else 0
-        inputs = [self._scalar(each, _BOOL if at < flags else self.working) for at, each in enumerate(args)]
-        if function == "trunc":
-            return self.truncated(*inputs)
-        node = partial(self, PRIMITIVES[function].onnx, **{"fmod": 1} if function == "fmod" else {})
-        return reduce(node, inputs) if len(inputs) > 1 and function != "where" else node(*inputs)
+    def _computed(self, value: Expr, own: int) -> str:
+        match value:
+            case Position():
+                axes, shape = self.attrs["axes"], self.shapes[0]
+                extents = [extent if axis in axes else 1 for axis, extent in enumerate(shape)]
+                return self.number(np.arange(self.op.terms).reshape(extents), own)
+            case Reduce(_, combiner, body):
+                return self.over_axes(_REDUCERS[combiner], self.scalar(body, own))
+            case Call(function, (inner,)) if value.is_cast:
+                narrow = TensorProto.DataType.Value(
+                    function.upper().replace("FLOAT32", "FLOAT").replace("FLOAT64", "DOUBLE")
+                )
+                return self.cast(self.scalar(inner, narrow), narrow, own)
+        assert isinstance(value, Call)
+        if spelling := SPELLED_OUT.get(value.function):
+            return self.scalar(spelling(*value.args), own)
+        inputs = [self.scalar(each, _TYPES[each.dtype]) for each in value.args]
+        self.working = _TYPES[value.args[-1].dtype]
+        is_fmod = value.function == "fmod"
+        node = partial(self, PRIMITIVES[value.function].onnx, **{"fmod": 1} if is_fmod else {})
+        return reduce(node, inputs) if len(inputs) > 1 and value.function != "where" else node(*inputs)
 
 
 def _same_op(write: _Writer, *inputs: str) -> str:
@@ -199,10 +226,10 @@ def _chained(kind: str, write: _Writer, *inputs: str) -> str:
     return reduce(partial(write, kind), inputs)
 
 
-def _batchnorm(write: _Writer, *inputs: str) -> str:
+def _batchnorm(write: _Writer, *inputs: str) -> str | None:
     if write.attrs.get("axis") == 1 and write.shapes[1:] == [write.op.result.shape[1:2]] * 4:
         return write("BatchNormalization", *inputs, epsilon=write.op.parameters["epsilon"])
-    return write.formula(write.working)
+    return None
 
 
 def _softmax(write: _Writer, x: str) -> str:
@@ -228,30 +255,11 @@ def _norm(write: _Writer, x: str, *given: str) -> str:
     return x
 
 
-def _reduce(write: _Writer, x: str) -> str:
-    mode, axes, shape = write.attrs["mode"], sorted(write.attrs["axes"]), write.shapes[0]
-    if write.op.parameters["yields"]:
-        low, high = (
-            write(kind, write.over_axes(f"Reduce{kind}", x), write.number(0)) for kind in ("Min", "Max")
-        )
-        scale = write("Div", write("Sub", high, low), write.number(255))
-        return (
-            scale
-            if write.op.parameters["yields"] == "scale"
-            else write("Round", write("Div", write("Neg", low), scale))
-        )
-    if mode in _REDUCERS:
-        result = write.over_axes(_REDUCERS[mode], x)
-        return (
-            write.truncated(result)
-            if mode in FRACTIONAL_MODES and integer_range(write.op.result.dtype)
-            else result
-        )
-    rows = write("Transpose", x, perm=[*(axis for axis in range(len(shape)) if axis not in axes), *axes])
-    rows = write.reshaped(rows, (write.op.result.elements, write.op.terms))
-    return write.reshaped(
-        write("ArgMax" if mode == "argmax" else "ArgMin", rows, axis=1), write.op.result.shape
-    )
+def _reduce(write: _Writer, x: str) -> str | None:
+    mode, axes, dtype = write.attrs["mode"], write.attrs["axes"], write.op.result.dtype
+    if mode not in _REDUCERS or not axes or not is_float(dtype) or write.op.parameters["yields"]:
+        return None
+    return write.over_axes(_REDUCERS[mode], x, keepdims=write.attrs["keepdims"])
 
 
 def _without_zero_points(write: _Writer, factors: list[str], extras: Sequence[str]) -> Sequence[str]:
@@ -335,7 +343,12 @@ def _scatter(write: _Writer, data: str, updates: str, *indices: str) -> str:
         own = np.arange(written[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
         place = write.number(own if axis not in by_axis or write.attrs["consecutive"] else 0 * own, _INT64)
         if axis in by_axis:
-            place = write("Mod", write("Add", place, by_axis[axis]), write.number(max(extent, 1), _INT64))
+            place = write("Add", place, by_axis[axis])
+            if write.op.parameters["circular"]:
+                place = write("Mod", place, write.number(max(extent, 1), _INT64))
+            else:  # A gather counts a negative index from the end, and refuses one out of range.
+                ends = (write.number(each, _INT64) for each in (0, extent, 1))
+                place = write("Gather", write("Range", *ends), place)
         offsets.append(write("Mul", place, write.number(prod(shape[axis + 1 :]), _INT64)))
     places = _chained("Add", write, *offsets)
     flat = [write.reshaped(name, (-1,)) for name in (data, places, updates)]
@@ -346,7 +359,7 @@ def _scatter(write: _Writer, data: str, updates: str, *indices: str) -> str:
     return write.reshaped(write("ScatterElements", *flat, reduction=named), shape)
 
 
-_RULES: dict[str, Callable[..., str]] = {
+_RULES: dict[str, Callable[..., str | None]] = {
     "batchnorm": _batchnorm,
     **dict.fromkeys(("softmax", "logsoftmax"), _softmax),
     **dict.fromkeys(("layernorm", "rmsnorm"), _norm),
@@ -362,7 +375,10 @@ _RULES: dict[str, Callable[..., str]] = {
     "slice": _slice,
     "concat": lambda write, *inputs: write("Concat", *inputs, axis=write.attrs["axis"]),
     "pad": lambda write, x: write(
-        "Pad", x, write.integers(write.attrs["pads"]), write.number(write.op.parameters["value"])
+        "Pad",
+        x,
+        write.integers(write.attrs["pads"]),
+        write.number(nearest(write.op.parameters["value"], write.op.result.dtype)),
     ),
     "gather": lambda write, table, indices: write("Gather", table, indices, axis=write.attrs["axis"]),
     "scatter": _scatter,
@@ -373,4 +389,7 @@ _RULES: dict[str, Callable[..., str]] = {
         **{name: int(write.attrs[name]) for name in ("exclusive", "reverse")},
     ),
 }
-"""The ops that are not elementwise. Any other is written as its ONNX namesake, or else as its formula."""
+"""The ops that are not elementwise. Any other is written as its ONNX namesake.
+
+An op without one is written as its formula, and so is one whose rule gives None.
+"""

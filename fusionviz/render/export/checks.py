@@ -19,6 +19,8 @@ def verification_lines(result: Verification) -> list[str]:
         for check in result.checks
         if check.ok
     ]
+    if passed := [check.against for check in result.trials if check.ok]:
+        agreed.append(f"In the graph's real types, each op matches {', and '.join(passed)}.")
     verdict = "Verified: every byte counted equals the price." if result.ok else "It does not verify."
     if result.ok and not result.has_outside_reference:
         verdict += " There was no outside reference, so the values were checked only against fusionviz's own."

@@ -133,17 +133,18 @@ class ExportedSchedule:
 
     def check(self, tensors: NamedTensors, tolerance: float) -> bool:
         """An error is the largest difference, as a share of the largest value."""
-        expected = {name: each.to(torch.float64, copy=True) for name, each in self.plain(tensors).items()}
-        is_right = True
+        expected = {name: each.clone() for name, each in self.plain(tensors).items()}
+        # Integers must be equal, unless they may have been worked out from floats.
+        is_exact, is_right = not any(each.is_floating_point() for each in tensors.values()), True
         for name, found in self.run(tensors).items():
-            finite = expected[name][expected[name].isfinite()]
+            wanted = expected[name].double()
+            finite = wanted[wanted.isfinite()]
             scale = max(finite.abs().max().item() if finite.numel() else 0, 1e-3)
-            agrees = torch.isclose(
-                found.double(), expected[name], rtol=0, atol=tolerance * scale, equal_nan=True
-            )
-            differences = (found - expected[name])[expected[name].isfinite()].abs()
-            error = differences.max().item() / scale if finite.numel() else 0
-            print(f"{name!a}: error {error:.2g}, {'within' if agrees.all() else 'ABOVE'} {tolerance:g}")
+            agrees = torch.isclose(found.double(), wanted, rtol=0, atol=tolerance * scale, equal_nan=True)
+            if is_exact and not found.is_floating_point():
+                agrees = found == expected[name]
+            error = (found - wanted)[wanted.isfinite()].abs().max().item() / scale if finite.numel() else 0
+            print(f"{name!a}: error {error:.2g}, {'which passes' if agrees.all() else 'which FAILS'}")
             is_right &= bool(agrees.all())
         return is_right
 

@@ -6,6 +6,34 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
+
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+# Triton's interpreter cannot multiply matrices in bfloat16.
+DOT_BFLOAT16 = tl.constexpr(tl.float32 if INTERPRETED else tl.bfloat16)
+
+
+# An older GPU needs one more stage for the same number of buffers in shared memory.
+BEFORE_HOPPER = int(torch.cuda.is_available() and torch.cuda.get_device_capability() < (9, 0))
+
+
+class _InterpretedLibdevice:
+    """Triton's interpreter cannot call CUDA's math library, so PyTorch's functions stand in for it."""
+
+    def __getattr__(self, name: str) -> Any:
+        def function(*blocks: tl.tensor) -> tl.tensor:
+            blocks = tl.broadcast(*blocks) if len(blocks) > 1 else blocks
+            values = getattr(torch, name.replace("rint", "round"))(
+                *(torch.tensor(x.handle.data) for x in blocks)
+            )
+            return tl.tensor(type(blocks[0].handle)(values.numpy(), blocks[0].dtype), blocks[0].type)
+
+        return function
+
+
+libdevice = _InterpretedLibdevice() if INTERPRETED else libdevice
 
 
 @triton.jit
@@ -14,32 +42,80 @@ def _sign(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _trunc(x: tl.tensor) -> tl.tensor:
-    return tl.where(x < 0, tl.ceil(x), tl.floor(x))
+def _bfloat16(x: tl.tensor) -> tl.tensor:
+    """Rounds a float32 to the nearest. Triton's interpreter would only cut off its low bits."""
+    result = x.to(tl.bfloat16)
+    if INTERPRETED:
+        bits = x.to(tl.uint32, bitcast=True)
+        bits = tl.where(x != x, bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1))
+        result = (bits >> 16).to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    return result
 
 
 @triton.jit
-def _round(x: tl.tensor) -> tl.tensor:
-    """A half goes to the even neighbour."""
-    below = tl.floor(x)
-    return tl.where((x - below > 0.5) | ((x - below == 0.5) & (below % 2 != 0)), below + 1, below)
+def _maximum(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    return tl.maximum(x, y, tl.PropagateNan.ALL)
 
 
 @triton.jit
-def _tanh(x: tl.tensor) -> tl.tensor:
-    """Near zero the difference would lose its digits, so a series takes over."""
-    return tl.where(tl.abs(x) < 0.03, x - x * x * x / 3, 1 - 2 / (tl.exp(2 * x) + 1))
+def _max(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    """Unlike `tl.max`, it does not skip NaN. Triton's interpreter is very slow at `tl.reduce`."""
+    if INTERPRETED:
+        result = tl.max(x, axis) + tl.sum(tl.where(x != x, x, 0), axis)
+    else:
+        result = tl.reduce(x, axis, _maximum)
+    return result
+
+
+@triton.jit
+def _min(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    return -_max(-x, axis)
+
+
+@triton.jit
+def _quotient(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    """It rounds toward zero, and is 0 for a divisor of 0."""
+    return x // tl.where(y == 0, 1, y) * (y != 0).to(x.dtype)
+
+
+@triton.jit
+def _fmod(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    return x % tl.where(y == 0, 1, y)
 
 
 @triton.jit
 def _pow(x: tl.tensor, y: tl.tensor) -> tl.tensor:
-    size = tl.where(y == 0, 1, tl.exp2(y * tl.log2(tl.abs(x))))
-    return tl.where((x >= 0) | (y % 2 == 0), size, tl.where(y % 1 == 0, -size, float("nan")))
+    """Of integers. A negative power drops its fraction."""
+    x, y = tl.broadcast(x, y)
+    result = ((y >= 0) | (tl.abs(x) == 1)).to(x.dtype)
+    for _ in range(64):
+        result, x, y = tl.where(y & 1 == 1, result * x, result), x * x, y >> 1
+    return result
+
+
+@triton.jit
+def _checked(index: tl.tensor, extent: tl.constexpr, is_used: tl.tensor) -> tl.tensor:
+    """An index from a tensor, where -1 is the last. As in PyTorch, one out of range stops the kernel."""
+    is_inside = ((index >= -extent) & (index < extent)).to(tl.int32)
+    is_fine = is_inside | (1 - is_used.to(tl.int32))
+    if INTERPRETED:
+        assert is_fine.handle.data.all(), "an index is out of range"
+    else:
+        tl.device_assert(is_fine != 0, "an index is out of range")
+    return tl.where(index < 0, index + extent, index) * is_inside
 
 
 @triton.jit
 def _multiply(x: tl.tensor, y: tl.tensor) -> tl.tensor:
     return x * y
+
+
+def _integer_quotient(x: torch.Tensor, y: torch.Tensor) -> Any:
+    return torch.div(x, y + (y == 0), rounding_mode="trunc") * (y != 0)
+
+
+def _integer_fmod(x: torch.Tensor, y: torch.Tensor) -> Any:
+    return torch.fmod(x, y + (y == 0))
 
 
 def _windows(x: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], gaps: Sequence[int]) -> Any:
@@ -49,15 +125,27 @@ def _windows(x: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], gaps
     return x.flatten(-len(sizes))
 
 
+def _in_range(index: torch.Tensor, extent: int) -> torch.Tensor:
+    """-1 is the last. Raises for an index out of range: at once on a CPU, and soon after on a GPU."""
+    torch._assert_async(((index >= -extent) & (index < extent)).all(), "an index is out of range")
+    return index % extent
+
+
 def _scatter(
-    data: torch.Tensor, updates: torch.Tensor, indices: dict[int, torch.Tensor], runs: bool, reduction: str
+    data: torch.Tensor,
+    updates: torch.Tensor,
+    indices: dict[int, torch.Tensor],
+    runs: bool,
+    circular: bool,
+    reduction: str,
 ) -> Any:
     """`indices` has the places along some axes. With `runs`, an element's own position is added to them."""
     offsets = torch.zeros_like(updates, dtype=torch.int64)
     for axis, extent in enumerate(data.shape):
         own = torch.arange(updates.shape[axis], device=data.device).view(-1, *[1] * (data.ndim - 1 - axis))
+        place = indices[axis] + own * runs if axis in indices else own
         offsets = offsets * extent + (
-            (indices[axis].long() + own * runs) % extent if axis in indices else own
+            place % extent if circular or axis not in indices else _in_range(place, extent)
         )
     arguments = 0, offsets.flatten(), updates.flatten().to(data.dtype)
     if reduction == "none":
@@ -66,8 +154,8 @@ def _scatter(
     return data.flatten().scatter_reduce(*arguments, mode).view(data.shape)
 
 
+# By an op's name, your PyTorch function for it. It takes the op's operands and returns its result.
 OPAQUE: dict[str, Any] = {}
-"""By an op's name, your PyTorch function for it. It takes the op's operands and returns its result."""
 
 
 def _opaque(name: str, *operands: torch.Tensor) -> Any:
