@@ -5,9 +5,9 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError, Kernel, Schedule
-from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import starting_values
 from fusionviz.generate import TEMPLATES, generate
+from fusionviz.ops.evaluation import evaluate
 
 
 @pytest.mark.parametrize("name", TEMPLATES)

@@ -10,7 +10,6 @@ import numpy as np
 
 from fusionviz.execute.differences import differences, exact_error
 from fusionviz.execute.machine import Machine
-from fusionviz.execute.reference import evaluate
 from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import converted, is_float, register_type
 from fusionviz.ir.formulas import typed_formula, working_type
@@ -21,6 +20,7 @@ from fusionviz.ir.scalar import Expr, parts
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import integer_range
 from fusionviz.loopir.nodes import LoopNest
+from fusionviz.ops.evaluation import evaluate
 
 TOLERANCE = 1e-3
 _MEANS = {"float64": 1e8, "float32": 1e3, "float16": 100, "bfloat16": 30}

@@ -14,7 +14,6 @@ from fusionviz.execute.differences import error_between, exact_error
 from fusionviz.execute.inputs import seeded
 from fusionviz.execute.machine import Counters, Machine
 from fusionviz.execute.nests import dataflow_of
-from fusionviz.execute.reference import evaluate
 from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import converted, is_float
 from fusionviz.ir.errors import RunError, listing, located
@@ -26,6 +25,7 @@ from fusionviz.ir.schedule import Schedule, kernel_label
 from fusionviz.ir.source import Array, Source
 from fusionviz.ir.tensor import NARROW_FLOATS, Tensor
 from fusionviz.loopir.lower import lower
+from fusionviz.ops.evaluation import evaluate
 from fusionviz.tiling.dataflow import Dataflow
 from fusionviz.tiling.kernel import number_kernel
 

@@ -123,6 +123,6 @@ ZERO_POINTS = {"zero_points": Parameter(_sides, None, "a list of 0 (the left ope
 define(
     OpDefinition("matmul", MATMUL, 2, contract, _matmul_reference, (2, 4),
                  {"alpha": number(1.0), "beta": number(1.0), **ZERO_POINTS},
-                 aliases=("gemm", "linear"), onnx_imports=("MatMul", "MatMulInteger", "Gemm"), aten="matmul"),
+                 aliases=("gemm", "linear"), aten="matmul"),
 )
 # fmt: on

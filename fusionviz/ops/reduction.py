@@ -239,22 +239,18 @@ def _norm_reference(op: Op, x: Array, *affine: Array) -> Any:
 
 
 _EPSILON = {"epsilon": number(1e-5)}
-_REDUCE_IN_ONNX = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
 
 # fmt: off
 define(
     OpDefinition("softmax", NORMALIZE, 5, _softmax, lambda op, x: scipy.special.softmax(x, op.attrs["axes"]),
-                 onnx_imports=("Softmax",), aten="_softmax", streamed_formula=_streamed_softmax),
+                 aten="_softmax", streamed_formula=_streamed_softmax),
     OpDefinition("logsoftmax", NORMALIZE, 5, _log_softmax, _log_softmax_reference,
-                 onnx_imports=("LogSoftmax",), aten="_log_softmax", streamed_formula=_streamed_log_softmax),
+                 aten="_log_softmax", streamed_formula=_streamed_log_softmax),
     OpDefinition("layernorm", NORMALIZE, 5, _layer_norm, _norm_reference, (1, 3), _EPSILON,
-                 aliases=("layernormalization",), aten="layer_norm", streamed_formula=_streamed_layer_norm,
-                 onnx_imports=("LayerNormalization", "InstanceNormalization")),
+                 aliases=("layernormalization",), aten="layer_norm", streamed_formula=_streamed_layer_norm),
     OpDefinition("rmsnorm", NORMALIZE, 4, _rms_norm, _norm_reference, (1, 2), _EPSILON,
-                 aliases=("rmsnormalization",), aten="rms_norm", streamed_formula=_rms_norm,
-                 onnx_imports=("RMSNormalization", "SimplifiedLayerNormalization")),
+                 aliases=("rmsnormalization",), aten="rms_norm", streamed_formula=_rms_norm),
     OpDefinition("reduce", REDUCE, 1, _reduce, _reduce_reference,
-                 parameters={"yields": choice("", "scale", "zero_point")}, aten="sum",
-                 onnx_imports=(*(f"Reduce{mode}" for mode in _REDUCE_IN_ONNX), "ArgMax", "ArgMin")),
+                 parameters={"yields": choice("", "scale", "zero_point")}, aten="sum"),
 )
 # fmt: on

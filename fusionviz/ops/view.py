@@ -161,18 +161,17 @@ OPAQUE = Access(
 # fmt: off
 define(
     OpDefinition("transpose", TRANSPOSE, 0, None, lambda op, x: x.transpose(op.attrs["perm"]),
-                 onnx_imports=("Transpose",), aten="permute"),
-    OpDefinition("reshape", RESHAPE, 0, None, lambda op, x: x.reshape(op.result.shape), aten="view",
-                 onnx_imports=("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")),
+                 aten="permute"),
+    OpDefinition("reshape", RESHAPE, 0, None, lambda op, x: x.reshape(op.result.shape), aten="view"),
     OpDefinition("expand", EXPAND, 0, None, lambda op, x: np.broadcast_to(x, op.result.shape),
-                 onnx_imports=("Expand",), aten="expand"),
-    OpDefinition("slice", SLICE, 0, None, _slice_reference, onnx_imports=("Slice",), aten="slice"),
+                 aten="expand"),
+    OpDefinition("slice", SLICE, 0, None, _slice_reference, aten="slice"),
     OpDefinition("concat", CONCAT, 0, None, lambda op, *parts: np.concatenate(parts, op.attrs["axis"]),
-                 inputs=(1, None), onnx_imports=("Concat",), aten="cat"),
+                 inputs=(1, None), aten="cat"),
     OpDefinition("pad", PAD, 0, None, _pad_reference,
-                 parameters={"value": number(0.0)}, onnx_imports=("Pad",), aten="constant_pad_nd"),
+                 parameters={"value": number(0.0)}, aten="constant_pad_nd"),
     OpDefinition("gather", GATHER, 0, lambda op, table, rows: table, _gather_reference,
-                 inputs=(2, 2), onnx_imports=("Gather",), aten="index_select"),
+                 inputs=(2, 2), aten="index_select"),
     OpDefinition("opaque", OPAQUE, 1, inputs=(0, None)),
 )
 # fmt: on

@@ -180,13 +180,13 @@ def _average_pool_reference(op: Op, image: Array) -> Any:
 # fmt: off
 define(
     OpDefinition("conv2d", CONVOLUTION, 2, contract, _convolution_reference, (2, 4), ZERO_POINTS,
-                 aliases=("conv", "conv1d", "conv3d"), onnx_imports=("Conv", "ConvInteger"),
+                 aliases=("conv", "conv1d", "conv3d"),
                  aten="convolution"),
     OpDefinition("maxpool", POOL, 1, _max_pool, _max_pool_reference,
-                 aliases=("maxpool2d",), onnx_imports=("MaxPool", "GlobalMaxPool"), aten="max_pool2d"),
+                 aliases=("maxpool2d",), aten="max_pool2d"),
     OpDefinition("avgpool", POOL, 1, _average_pool, _average_pool_reference,
                  parameters={"count_include_pad": flag()}, aliases=("averagepool", "avgpool2d"),
-                 onnx_imports=("AveragePool", "GlobalAveragePool"), aten="avg_pool2d"),
+                 aten="avg_pool2d"),
     OpDefinition("prefixsum", PREFIX, 1, lambda op, x: Reduce("sum", "sum", x), _prefix_reference,
                  aten="cumsum"),
 )

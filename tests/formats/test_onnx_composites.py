@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 
 import fusionviz
-from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import error_between, starting_values
+from fusionviz.ops.evaluation import evaluate
 from tests.support.onnx_export import exported, outputs_of
 
 IMAGE, MS = "float[2,4,5,6] x", "com.microsoft."

@@ -6,9 +6,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import fusionviz
-from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import error_between, starting_values
 from fusionviz.ir.tensor import Band
+from fusionviz.ops.evaluation import evaluate
 from tests.support.onnx_export import exported, outputs_of
 
 QKV = "float[2,4,3,8] q, float[2,2,5,8] k, float[2,2,5,6] v"

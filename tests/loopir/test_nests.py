@@ -8,7 +8,6 @@ import pytest
 import fusionviz
 from fusionviz import FusionvizError, Kernel, Schedule
 from fusionviz.cost.rules import cost_model
-from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import error_between, starting_values
 from fusionviz.ir.graph import build_graph
 from fusionviz.ir.op import OpSpec
@@ -16,6 +15,7 @@ from fusionviz.ir.tensor import Tensor
 from fusionviz.loopir.nodes import Within
 from fusionviz.loopir.scopes import LoopScopes
 from fusionviz.ops import OPS, elementwise
+from fusionviz.ops.evaluation import evaluate
 from fusionviz.render.export.loops import kernel_loops, schedule_loops
 from tests.support.graphs import NODE_LIST, ROOT, UNIT, graph_of, worked
 from tests.support.onnx_export import assert_same_in_onnx_runtime, exported

@@ -10,12 +10,12 @@ from onnx import TensorProto, helper
 
 import fusionviz
 from fusionviz import FusionvizError, Kernel, Schedule
-from fusionviz.execute.reference import evaluate
 from fusionviz.ir.attributes import number
 from fusionviz.ir.definition import define
 from fusionviz.ir.scalar import PRIMITIVES, Reduce, call
 from fusionviz.ops import OPS
 from fusionviz.ops.elementwise import POINTWISE, pointwise
+from fusionviz.ops.evaluation import evaluate
 from fusionviz.ops.reduction import OnlineSoftmax
 from tests.support.graphs import UNIT, WORKED, worked
 from tests.support.onnx_export import assert_same_in_onnx_runtime, exported, outputs_of

@@ -10,10 +10,10 @@ import pytest
 import fusionviz
 from fusionviz import Kernel, Schedule
 from fusionviz.cost.dtypes import retyped
-from fusionviz.execute.reference import evaluate
 from fusionviz.importers.onnx.nodes import dtype_of
 from fusionviz.ir.source import Sample
 from fusionviz.ir.tensor import DTYPE_BITS
+from fusionviz.ops.evaluation import evaluate
 from fusionviz.ops.number_formats import FLOAT_FORMATS
 from tests.support.graphs import graph_of
 from tests.support.onnx_text import assert_agrees_with_onnx_runtime, load_text

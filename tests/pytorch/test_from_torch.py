@@ -1,10 +1,10 @@
 import pytest
 
 import fusionviz
-from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import error_between, starting_values
 from fusionviz.ops import OPS
 from fusionviz.ops.elementwise import POINTWISE
+from fusionviz.ops.evaluation import evaluate
 from tests.support.op_cases import one_op, plain_case
 from tests.support.optional import optional
 

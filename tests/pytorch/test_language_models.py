@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fusionviz
-from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import starting_values
+from fusionviz.ops.evaluation import evaluate
 from tests.support.optional import optional
 
 torch, transformers = optional("torch"), optional("transformers")

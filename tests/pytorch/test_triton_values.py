@@ -40,6 +40,8 @@ def test_every_op_in_ragged_tiles(tmp_path, case):
     file = Exported(tmp_path, graph, fused(graph, (3,) * len(graph.ops[0].result.shape), 3))
     assert max(file.errors()) < 1e-5
     expected = {"conv2d": "pytorch", "prefixsum": "pytorch", "reshape": "nothing"}.get(case[0], "triton")
+    if case[2].get("reduction") == "max" and graph.inputs[0].dtype == "float32":
+        expected = "pytorch"  # Triton's atomic maximum can lose a NaN.
     assert file.runs_in == [expected] or not all(each.elements for each in graph.inputs)
 
 

@@ -15,8 +15,8 @@ from fusionviz import Kernel, Schedule
 from fusionviz.codegen.c import c_file
 from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.rules import cost_model
-from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import error_between, starting_values
+from fusionviz.ops.evaluation import evaluate
 from tests.support.graphs import UNIT
 
 CC = os.environ.get("CC", "cc")

@@ -7,8 +7,8 @@ import onnxruntime
 import fusionviz
 from fusionviz.analysis.comparison import price_entry
 from fusionviz.cost.rules import cost_model
-from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import error_between, starting_values
+from fusionviz.ops.evaluation import evaluate
 from fusionviz.tasks.exports import EXPORTS, Subject
 
 

@@ -21,7 +21,7 @@ _VARIANTS = [
     *[("cast", [M], {"dtype": dtype}) for dtype in ("float8", "float6", "float4")],
     ("cast", [M], {"dtype": "float8", "format": "e5m2", "saturate": False}),
     *[("sub", [(M, dtype), (M, dtype)], {}) for dtype in ("uint8", "uint16", "uint32")],
-    ("mul", [(M, "int2"), (M, "int2")], {"wraps": True}),
+    ("mul", [(M, "int2"), (M, "int2")], {}),
     ("pow", [(M, "int8"), M], {"dtype": "int8"}),
     ("silu", [M], {"alpha": 1.702}),
     ("quantize", [M, ()], {"dtype": "float8"}),
@@ -72,6 +72,8 @@ _VARIANTS = [
     ("scatter", [IMAGE, (2, 4, 3, 6), ((2, 1, 1, 1), "int64")], {"axes": [2], "consecutive": True}),
     ("scatter", [M, (4, 7), ((4, 7), "int64")], {"axes": [0], "reduction": "sum"}),
     ("scatter", [M, (6, 1), ((6, 1), "int64"), ((6, 1), "int64")], {"axes": [0, 1], "reduction": "max"}),
+    ("scatter", [(M, "int32"), ((4, 7), "int32"), ((4, 7), "int64")], {"axes": [0], "reduction": "min"}),
+    ("scatter", [M, (3, 7), ((1, 1), "int64")], {"axes": [0], "consecutive": True, "circular": True}),
 ]
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 import fusionviz
-from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import error_between, starting_values, verify
 from fusionviz.ir.errors import RunError
+from fusionviz.ops.evaluation import evaluate
 
 
 class SortingSource:

@@ -10,10 +10,10 @@ import numpy as np
 from fusionviz.analysis.comparison import price_entry
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute.inputs import seeded
-from fusionviz.execute.reference import evaluate
 from fusionviz.execute.verification import error_between
 from fusionviz.ir.graph import build_graph
 from fusionviz.ir.op import OpSpec
+from fusionviz.ops.evaluation import evaluate
 from fusionviz.tasks.exports import EXPORTS, Subject
 from tests.support.optional import optional
 

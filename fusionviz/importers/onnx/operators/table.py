@@ -79,9 +79,7 @@ def translation_of(domain: str, op_type: str) -> OnnxTranslation | None:
         return None
 
     def direct(emit: OnnxEmitter, *operands: str | None, **attrs: Any) -> str:
-        # Narrow signed integers wrap around. Wider ones hold indices and sizes, which stay in range.
-        wraps = "wraps" in definition.parameters and emit.result.dtype in ("int8", "int16")
-        return emit(definition.kind, *operands, **attrs, wraps=wraps or None)
+        return emit(definition.kind, *operands, **attrs)
 
     return OnnxTranslation(direct, definition.inputs[1], frozenset(definition.parameters))
 
