@@ -45,7 +45,7 @@ Scalar = Expr | float
 
 
 @dataclass(frozen=True)
-class Constant(Expr):
+class Const(Expr):
     """Make one with `cast`."""
 
     value: float
@@ -99,7 +99,7 @@ class Call(Expr):
     def mapped(self, change: Callable[[Expr], Expr]) -> Expr:
         """The same call of changed arguments, which keep their types."""
         args = tuple(map(change, self.args))
-        may_fold = self.function == "bool" or (self.is_cast and isinstance(args[0], Constant))
+        may_fold = self.function == "bool" or (self.is_cast and isinstance(args[0], Const))
         return cast(args[0], self.function) if may_fold else Call(self.function, args, self.dtype)
 
 
@@ -140,7 +140,7 @@ class Reduce(Expr):
     @property
     def is_count(self) -> bool:
         """Whether it only counts its terms. It then follows from the loops' bounds."""
-        return self.combiner == "sum" and self.body == Constant(1, self.dtype)
+        return self.combiner == "sum" and self.body == Const(1, self.dtype)
 
 
 @dataclass(frozen=True)
@@ -255,14 +255,14 @@ def cast(value: Scalar, dtype: str) -> Expr:
     """
     held, limits = register_type(dtype), integer_range(dtype)
     if not isinstance(value, Expr):
-        constant = Constant(nearest(value, dtype), held)
+        constant = Const(nearest(value, dtype), held)
         return Call(dtype, (constant,), held) if dtype in HALF_FLOATS else constant
     match value:
         case Call(function) if function == dtype:
             return value
         case Call(_, (flag,)) if value.is_cast and flag.dtype == dtype == "bool":
             return flag
-        case Constant(number) if dtype == held and (not limits or limits[0] <= number <= limits[1]):
+        case Const(number) if dtype == held and (not limits or limits[0] <= number <= limits[1]):
             return cast(number, dtype)
     if value.dtype == dtype:
         return value

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from fusionviz.ir.dtypes import converted, exact_matmul
 from fusionviz.ir.errors import RunError
-from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Call, Constant, Expr, nearest
+from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Call, Const, Expr, nearest
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import DTYPE_BITS, Shape
 from fusionviz.loopir.affine import Affine
@@ -72,7 +72,7 @@ class Evaluator(ABC):
                 return self._piecewise(value, domain)
             case IndexValue(index, dtype):
                 return np.asarray(index.evaluate(self._grid(domain)), dtype)
-        assert isinstance(value, Constant)
+        assert isinstance(value, Const)
         return np.asarray(value.value, value.dtype)
 
     def _grid(self, domain: Domain) -> dict[str, Any]:

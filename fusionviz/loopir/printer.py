@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Call, Constant, Expr
+from fusionviz.ir.scalar import COMBINERS, PRIMITIVES, Call, Const, Expr
 from fusionviz.loopir.affine import Affine, IndexCall
 from fusionviz.loopir.listing import Line, Listing
 from fusionviz.loopir.nodes import (
@@ -153,7 +153,7 @@ def _value(value: Expr, outer: int = 0) -> str:
             return f"({text})" if own < outer else text
         case Call(function, args):
             return f"{function}({', '.join(map(_value, args))})"
-    assert isinstance(value, Constant)
+    assert isinstance(value, Const)
     return _number(value.value)
 
 

@@ -15,7 +15,7 @@ from tests.support.node_cases import (
 )
 
 HARD = re.compile(
-    r"test_(cast_|sub_uint|quantizelinear|onehot|batchnorm|swish|.*_bool$|.*bias_3d_mask_causal$)"
+    r"test_(cast_|sub_uint|(dynamic)?quantizelinear|onehot|batchnorm|swish|.*_bool$|.*bias_3d_mask_causal$)"
 )
 """The cases that are always run, since their types or attributes are easy to get wrong."""
 

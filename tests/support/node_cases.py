@@ -23,13 +23,13 @@ FORMS = "as it is", "with its later inputs as weights"
 KNOWN_DIFFERENCES = {
     # ONNX Runtime and PyTorch do not count the part of a last window that lies beyond the padding.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    # One quotient is exactly -127.5 in float64, but not in float32, so it rounds the other way.
-    "test_dynamicquantizelinear",
-    "test_dynamicquantizelinear_expanded",
+    # The loss is below the spacing of float32 at 1, so it comes out as 0, as it does in ONNX Runtime.
+    "test_sce_small_loss_float32_sum",
+    "test_sce_small_loss_float32_sum_expanded",
 }
 
 _NARROW_TOLERANCES = {"float16": 2**-8, "bfloat16": 2**-5}
-"""The expected outputs were rounded to these types after each op, and fusionviz computes in float64."""
+"""The expected outputs were rounded to these types after each op. fusionviz rounds only what it stores."""
 
 
 class Outcome(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from fusionviz.codegen.c.indices import index_text
 from fusionviz.codegen.c.steps import SPELLINGS, CArray, Element, Guarded, RowFold
 from fusionviz.ir.dtypes import is_float
-from fusionviz.ir.scalar import PRIMITIVES, Call, Constant, Expr, nearest
+from fusionviz.ir.scalar import PRIMITIVES, Call, Const, Expr, nearest
 from fusionviz.ir.tensor import integer_range
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.nodes import IndexValue, Within
@@ -55,7 +55,7 @@ class ExpressionPrinter:
     def text(self, value: Expr, outer: int = _LOOSEST) -> str:
         """It gets brackets if it binds less tightly than `outer`."""
         match value:
-            case Constant(number, dtype):
+            case Const(number, dtype):
                 return literal(number, dtype)
             case Element():
                 return self.element(value)
@@ -92,7 +92,7 @@ class ExpressionPrinter:
             case Call("neg", (number,)) if is_float(dtype):
                 text = self.text(number, _UNARY)
                 return f"-({text})" if text.startswith("-") else f"-{text}", _UNARY
-            case Call("pow", (base, Constant(2 | 3 as exponent)), "float32"):
+            case Call("pow", (base, Const(2 | 3 as exponent)), "float32"):
                 function, args = "square" if exponent == 2 else "cube", (base,)
         if function in _OF_BITS:
             return f" {_OF_BITS[function]} ".join(self.text(each, _UNARY) for each in args), _LOOSEST

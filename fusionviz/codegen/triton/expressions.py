@@ -15,7 +15,7 @@ from fusionviz.codegen.triton.blocks import (
 )
 from fusionviz.codegen.triton.memory import Pointer, rearranged
 from fusionviz.codegen.triton.scope import Indices, Scope
-from fusionviz.ir.scalar import Call, Constant, Expr, cast
+from fusionviz.ir.scalar import Call, Const, Expr, cast
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.nodes import Buffer, Fold, IndexValue, Piecewise, Read, View
 
@@ -80,7 +80,7 @@ class Expressions:
                 # In Triton's interpreter, a loop's variable is a plain integer.
                 plain = BlockValue(f"tl.cast({found.text}, tl.{dtype})", dtype=dtype)
                 return converted(found, dtype) if found.axes else plain
-        assert isinstance(value, Constant)
+        assert isinstance(value, Const)
         return literal(value.value, value.dtype)
 
     def checked(self, value: Expr, indices: Indices, extent: int) -> Affine:

@@ -11,7 +11,7 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import is_float, promoted, register_type
 from fusionviz.ir.formulas import typed_formula
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import PRIMITIVES, Call, Constant, Expr, Let, Operand, Position, Reduce, nearest
+from fusionviz.ir.scalar import PRIMITIVES, Call, Const, Expr, Let, Operand, Position, Reduce, nearest
 from fusionviz.ir.tensor import DTYPE_BITS, Shape, Tensor
 
 _NATIVE = {
@@ -158,7 +158,7 @@ class _Formula:
                 return _to(_to(self._text(inner), inner.dtype.replace("uint", "int"), narrow), narrow, dtype)
             case Call(_, args):
                 return self._call(value, list(map(self._text, args)))
-        assert isinstance(value, Constant)
+        assert isinstance(value, Const)
         number = value.value - 2**64 if dtype == "int64" and value.value >= 2**63 else value.value
         return f"{self._first}.new_full((), {number_text(number)}, dtype=torch.{dtype})"
 
@@ -169,11 +169,7 @@ class _Formula:
         if primitive.symbol and primitive.least != "bool":
             # A plain number takes the type of the tensor beside it.
             for at, each in enumerate(call.args[:2]):
-                if (
-                    isinstance(each, Constant)
-                    and not isinstance(call.args[1 - at], Constant)
-                    and dtype != "uint64"
-                ):
+                if isinstance(each, Const) and not isinstance(call.args[1 - at], Const) and dtype != "uint64":
                     texts[at] = f"({number_text(each.value)})"
             return f"({f' {primitive.symbol} '.join(texts)})"
         name = f"torch.{_RENAMED.get(primitive.numpy, primitive.numpy)}"

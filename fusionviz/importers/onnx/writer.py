@@ -20,7 +20,7 @@ from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import (
     PRIMITIVES,
     Call,
-    Constant,
+    Const,
     Expr,
     Let,
     Operand,
@@ -182,7 +182,7 @@ class _Writer:
         """Write a formula with a node for each primitive, and convert it to an element type."""
         own = _TYPES[value.dtype]
         match value:
-            case Constant(number):
+            case Const(number):
                 return self.cast(self.number(number, own), own, wanted)
             case Operand(position) | Call("bool", (Operand(position),)):
                 given, axis = self._given[position], self.attrs.get("axis") if position else None
