@@ -12,7 +12,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 SLOW = re.compile(
     r"tests/(browser|pytorch|search)/"
     r"|test_(big_models|every_fuser|against_counting|manual|properties|strangers|sweeps|comparing)\.py"
-    r"|kokoro|minilm|gpt2|real_model|welder|calibrate|every_step|node_cases"
+    r"|kokoro|minilm|gpt2|real_model|welder|calibrate|every_step|node_cases|searched|was_stopped|host_link|random_visits"
 )
 """The tests that the everyday subset leaves out, by their ids."""
 

@@ -41,7 +41,9 @@ def test_order_tiles_recomputation_and_retention_replace_what_the_repeats_had():
         return Kernel((f"a{n}", f"c{n}"), 4, retain=(f"c{n}",)), Kernel((f"a{n}", f"b{n}", f"d{n}"), (2, 8))
 
     start = schedule("d0", Kernel(("a1", "b1"), 2, retain=("a1",)), "c1 d1", *layer(2), "a3 b3 c3 d3 end")
-    assert copied(start, 2) == (schedule("d0", *layer(1), *layer(2), *layer(3), "end"), 2, 0)
+    assert copied(start, 2) == (schedule("d0", *layer(1), *layer(2), *layer(3), "end"), 2, 0, 0)
+    done = copied(start, 2).schedule
+    assert copied(done, 2) == (done, 0, 0, 2)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_an_input_that_the_layer_finds_retained_is_retained_for_every_repeat():
 def test_the_copy_goes_around_a_locked_kernel_and_skips_a_locked_layer():
     part, whole = Kernel(("a2", "b2"), 2, locked=True), Kernel(("a3", "b3", "c3", "d3"), locked=True)
     start = schedule("d0", "a1", "b1 c1 d1", part, "c2", "d2", whole, "end")
-    assert copied(start, 1) == (schedule("d0", "a1", "b1 c1 d1", part, "c2 d2", whole, "end"), 1, 1)
+    assert copied(start, 1) == (schedule("d0", "a1", "b1 c1 d1", part, "c2 d2", whole, "end"), 0, 2, 0)
 
 
 def layers_of(graph, name):
@@ -111,7 +113,7 @@ def test_copying_a_layer_of_minilm_equals_editing_each_layer_by_hand():
     for ops in layers:
         by_hand = edited(by_hand, ops)
     start = edited(one_op_per_kernel(graph), layers[1])
-    assert edits.copy_to_repeats(model, start, layers[1], twins) == (by_hand, 5, 0)
+    assert edits.copy_to_repeats(model, start, layers[1], twins) == (by_hand, 5, 0, 0)
 
 
 def test_ops_that_name_no_scope_are_copied_with_the_kernel_that_holds_them():

@@ -1,13 +1,18 @@
 import json
 import xml.etree.ElementTree as ET
+import zlib
+from base64 import urlsafe_b64encode
+from hashlib import sha256
 from itertools import pairwise
 
 import pytest
+from hypothesis import given, strategies
 
 import fusionviz
 from fusionviz import FusionvizError, Project
 from fusionviz.generate import generate
-from fusionviz.workspace.links import link_text, pack, read_link
+from fusionviz.workspace.gallery import example_graph
+from fusionviz.workspace.links import link_text, pack, read_link, unpack
 from tests.support.graphs import NODE_LIST, WORKED, graph_of, worked
 from tests.support.models import RESNET
 
@@ -29,8 +34,27 @@ def test_a_link_carries_a_small_or_a_generated_graph_but_not_a_large_one():
     project = Project(small, small.machine("a100"), {"mine": fusionviz.fuse(small)})
     assert read_link(link_text(project)) == project
     assert read_link(link_text(Project(generated, generated.hardware))).graph == generated
-    large = graph_of({"n0": (2,)}, *(f"n{at + 1} relu n{at}" for at in range(3000)))
+    names = ["n0", *(sha256(bytes(at)).hexdigest()[:12] for at in range(1000))]
+    large = graph_of({"n0": (2,)}, *(f"{after} relu {before}" for before, after in pairwise(names)))
     assert link_text(Project(large, large.machine())) is None
+
+
+def test_a_link_holds_a_repeated_layer_once():
+    """Eighty layers in three schedules take 600 kB as JSON."""
+    graph = example_graph("Llama 3 70B")
+    single = [fusionviz.Kernel((op.name,)) for op in graph.ops]
+    schedules = {
+        "unfused": fusionviz.Schedule(single),
+        "tiled": fusionviz.Schedule([fusionviz.Kernel(each.ops, 64) for each in single]),
+        "one edit": fusionviz.Schedule([fusionviz.Kernel(single[0].ops, 8), *single[1:]]),
+    }
+    back = read_link(link_text(Project(graph, graph.hardware, schedules, name="Mine, 2 of 007")))
+    assert (back.schedules, back.name) == (schedules, "Mine, 2 of 007")
+
+
+@given(strategies.lists(strategies.text('0123456789-"\\\x01é.a', max_size=12), max_size=12))
+def test_any_names_come_back_from_a_link(names):
+    assert unpack(pack(names)) == names
 
 
 def test_a_link_names_no_file_and_an_edited_graph_is_not_sent_as_its_recipe(tmp_path):
@@ -46,7 +70,7 @@ def test_a_link_names_no_file_and_an_edited_graph_is_not_sent_as_its_recipe(tmp_
     [
         ("no!é", "damaged"),
         (pack({"project": {}})[:-6], "cut short"),
-        (pack(" " * 10**7), "inflates to more than 2 MB"),
+        (urlsafe_b64encode(zlib.compress(b" " * 10**7)).decode(), "inflates to more than 8 MB"),
     ],
     ids=["damaged", "short", "bomb"],
 )

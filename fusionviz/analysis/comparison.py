@@ -28,6 +28,8 @@ class Entry:
     cost: ScheduleCost
     fusion: Fusion | None = None
     run_seconds: float | None = None
+    was_stopped: bool = False
+    """Whether the user stopped the fuser, so that this is only the best that it had found."""
 
     @property
     def schedule(self) -> Schedule:

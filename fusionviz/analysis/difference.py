@@ -1,12 +1,14 @@
 """Finds where two schedules of one graph differ, and how much latency each difference accounts for."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import rustworkx
 
 from fusionviz.analysis.comparison import Entry
 from fusionviz.cost.results import KernelCost
-from fusionviz.ir.graph import digraph
+from fusionviz.ir.graph import Graph, digraph
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,14 @@ def differences(left: Entry, right: Entry) -> list[Part]:
         for places, (on_left, on_right) in zip(components, sides, strict=True)
     ]
     return sorted((part for part in parts if part.cause), key=lambda part: -abs(part.gap))
+
+
+def repeated_parts(graph: Graph, parts: Sequence[Part]) -> list[list[Part]]:
+    """The parts in groups that differ only in their layer. The group with the largest total gap is first."""
+    groups: dict[object, list[Part]] = {}
+    for part in sorted(parts, key=lambda part: graph.position[part.ops[0]]):
+        ops = tuple(
+            (re.sub(r"\d+", "", name), graph.op[name].kind, graph.tensor[name].shape) for name in part.ops
+        )
+        groups.setdefault((ops, part.cause, len(part.left), len(part.right)), []).append(part)
+    return sorted(groups.values(), key=lambda group: -abs(sum(part.gap for part in group)))

@@ -49,6 +49,19 @@ class PricedPhase(NamedTuple):
         return self.step.batch * self.step.tokens / seconds if seconds else None
 
 
+def kept_on_device(graph: Graph) -> set[str]:
+    """The inputs and outputs that are a model's state, such as a KV cache, and never travel to the host.
+
+    State is an input that an output appends to or writes into, or what Hugging Face's exporters name so.
+    """
+    inputs = {tensor.name for tensor in graph.inputs}
+    state = {name for name in inputs | graph.output_set if name.startswith(("past_key_values.", "present."))}
+    for op in filter(None, map(graph.op.get, graph.outputs)):
+        if op.kind in ("concat", "scatter") and op.inputs[0] in inputs and graph.readers[op.name]:
+            state |= {op.name, op.inputs[0]}
+    return state
+
+
 class ModelMemory(NamedTuple):
     weight_bytes: int
     cache_bytes: int

@@ -122,7 +122,7 @@ def _crossings(
         if below == above:
             continue
         for _ in range(_HALVINGS):
-            middle = rounded(sqrt(low * high) or high / 2)
+            middle = min(max(rounded(sqrt(low * high) or high / 2), low), high)
             low, high = (middle, high) if leader(middle) == below else (low, middle)
         yield low, Crossing(high, point(above, high).latency, below, above)
 

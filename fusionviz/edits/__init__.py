@@ -14,7 +14,7 @@ from fusionviz.edits.grouping import (
     split,
     ungroup,
 )
-from fusionviz.edits.locks import check_locks, set_locked
+from fusionviz.edits.locks import broken_lock, check_locks, set_locked
 from fusionviz.edits.resizing import at_other_sizes
 from fusionviz.edits.routes import EdgeRoute, edge_route, recompute, release, retain, route, route_choices
 
@@ -24,6 +24,7 @@ __all__ = [
     "WouldCycleError",
     "adopt_kernel",
     "at_other_sizes",
+    "broken_lock",
     "check_locks",
     "copy_to_repeats",
     "edge_route",

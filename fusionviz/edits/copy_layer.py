@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits.arrange import RefusedError, drop_unneeded_copies, finish, order_on_demand, with_ops
+from fusionviz.edits.locks import check_locks
 from fusionviz.edits.repeats import Repeated
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Kernel, Schedule
@@ -31,15 +32,13 @@ def copy_to_repeats(
     for across_boundaries in (True, False):
         copies = [layer.copy_for(twin, across_boundaries) for twin in unlocked]
         with suppress(RefusedError):
-            return Repeated(
-                layer.pasted(copies) if copies else schedule, len(copies), len(twins) - len(copies)
-            )
+            return layer.outcome(layer.pasted(copies) if copies else schedule, copies, len(twins))
     result, accepted = schedule, list[_Copy]()
     for copy in copies:
         with suppress(RefusedError):
             result = layer.pasted([*accepted, copy])
             accepted.append(copy)
-    return Repeated(result, len(accepted), len(twins) - len(accepted))
+    return layer.outcome(result, accepted, len(twins))
 
 
 class _Copy(NamedTuple):
@@ -116,7 +115,31 @@ class _Layer:
         if (ordered := order_on_demand(graph, kernels)) is None:
             raise RefusedError("The copied kernels would form a cycle.")
         retained = [*self._retained_inputs, *(name for copy in copies for name in copy.retained_inputs)]
-        return finish(self._model, _retaining(drop_unneeded_copies(graph, ordered), retained))
+        pasted = finish(self._model, _retaining(drop_unneeded_copies(graph, ordered), retained))
+        check_locks(self._schedule, pasted)
+        return pasted
+
+    def outcome(self, result: Schedule, copies: Sequence[_Copy], repeats: int) -> Repeated:
+        """A repeat counts as copied to only if it has changed, and no lock kept any of the copy out."""
+        locked = {name: kernel for kernel in self._schedule.kernels if kernel.locked for name in kernel.ops}
+
+        def is_whole(copy: _Copy) -> bool:
+            pairs = (
+                (kernel, locked[name]) for kernel in copy.kernels for name in kernel.ops if name in locked
+            )
+            return all(replace(kernel, locked=True) == there for kernel, there in pairs)
+
+        def by_repeat(schedule: Schedule) -> list[list[Kernel]]:
+            kernels: list[list[Kernel]] = [[] for _ in whole]
+            for kernel in schedule.kernels:
+                for number in {repeat_of[name] for name in kernel.ops if name in repeat_of}:
+                    kernels[number].append(kernel)
+            return kernels
+
+        whole = list(filter(is_whole, copies))
+        repeat_of = {name: number for number, copy in enumerate(whole) for name in copy.ops}
+        made = sum(old != new for old, new in zip(by_repeat(self._schedule), by_repeat(result), strict=True))
+        return Repeated(result, made, repeats - len(whole), len(whole) - made)
 
     def _without_overlaps(self, copies: Sequence[_Copy]) -> tuple[set[str], dict[int, list[Kernel]]]:
         """The ops that the copies and the fixed kernels compute, and each copy's kernels without duplicates.

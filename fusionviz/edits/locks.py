@@ -1,5 +1,6 @@
 """Locks. A locked kernel keeps its ops together, and the search and the suggestions leave it alone."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -17,16 +18,30 @@ def set_locked(schedule: Schedule, indices: Collection[int], locked: bool) -> Sc
     )
 
 
-def check_locks(before: Schedule, after: Schedule, *, whole: bool = False) -> None:
-    """Refuse an edit that changes a locked kernel's ops. With `whole`, its tile and retentions count too."""
+def broken_lock(before: Schedule, after: Schedule, *, whole: bool = False) -> int | None:
+    """The index of a locked kernel whose ops an edit has changed, or now computes elsewhere too.
+
+    With `whole`, its tile and retentions count as well.
+    """
 
     def protected(kernel: Kernel) -> object:
         return replace(kernel, release=()) if whole else kernel.ops
 
+    if not (locked := [(index, kernel) for index, kernel in enumerate(before.kernels) if kernel.locked]):
+        return None
     kept = {protected(kernel) for kernel in after.kernels if kernel.locked}
-    for index, kernel in enumerate(before.kernels):
-        if kernel.locked and protected(kernel) not in kept:
-            raise RefusedError(f"{kernel_label(index)} is locked. Select it and press L to unlock it.")
+    had, has = (Counter(name for kernel in each.kernels for name in kernel.ops) for each in (before, after))
+    broken = (
+        index
+        for index, kernel in locked
+        if protected(kernel) not in kept or any(has[name] > had[name] for name in kernel.ops)
+    )
+    return next(broken, None)
+
+
+def check_locks(before: Schedule, after: Schedule, *, whole: bool = False) -> None:
+    if (index := broken_lock(before, after, whole=whole)) is not None:
+        raise RefusedError(f"{kernel_label(index)} is locked. Select it and press L to unlock it.")
 
 
 def pin_locked_tiles(schedule: Schedule, cost: ScheduleCost) -> Schedule:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits.arrange import drop_unneeded_copies, finish, valid_order, with_ops
+from fusionviz.edits.locks import check_locks, set_locked
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Kernel, Schedule
 
@@ -40,6 +41,8 @@ class Repeated(NamedTuple):
     made: int
     skipped: int
     """How many repeats were left unchanged because of a lock or a cycle."""
+    alike: int = 0
+    """How many repeats needed no change."""
 
 
 def repeat_edit(
@@ -48,18 +51,28 @@ def repeat_edit(
     after: Schedule,
     counterparts: Callable[[Collection[str]], Iterable[Mapping[str, str]]],
 ) -> Repeated:
+    """Make the edit from `before` to `after` in each repeat, unless it would touch a locked kernel."""
     graph, change = model.graph, ScheduleChange.between(before, after)
     taken = change.ops
-    locked = {name: set(kernel.ops) for kernel in after.kernels if kernel.locked for name in kernel.ops}
-    changes, found = [], 0
-    for twin in counterparts(change.ops) if taken else ():
+    twins = list(counterparts(taken)) if taken else []
+    if change.old != change.new and _unlocked(change.old) == _unlocked(change.new):
+        return _repeat_lock(after, change.new, twins)
+    places = {name: index for index, kernel in enumerate(after.kernels) for name in kernel.ops}
+    locked = {name for kernel in after.kernels if kernel.locked for name in kernel.ops}
+    changes, found, alike = [], 0, 0
+    for twin in twins:
         if taken.isdisjoint(twin.values()):
-            found += 1
             there = ScheduleChange(
-                *([renamed_kernel(graph, kernel, twin) for kernel in side] for side in change)
+                *([renamed_kernel(graph, kernel, twin) for kernel in _unlocked(side)] for side in change)
             )
-            kept = [set(kernel.ops) for kernel in there.new]
-            if all(locked[name] in kept for name in there.ops & locked.keys()):
+            if (
+                _unlocked(after.kernels[at] for at in sorted({places[name] for name in there.ops}))
+                == there.new
+            ):
+                alike += 1
+                continue
+            found += 1
+            if locked.isdisjoint(there.ops):
                 changes.append(there)
                 taken |= there.ops
     made, kernels = len(changes), _applied(graph, after.kernels, changes)
@@ -68,9 +81,31 @@ def repeat_edit(
         for each in changes:
             if (changed := _applied(graph, kernels, [each])) is not None:
                 made, kernels = made + 1, changed
-    return Repeated(
-        finish(model, drop_unneeded_copies(graph, kernels)) if made else after, made, found - made
-    )
+    schedule = finish(model, drop_unneeded_copies(graph, kernels)) if made else after
+    check_locks(after, schedule)
+    return Repeated(schedule, made, found - made, alike)
+
+
+def _unlocked(kernels: Iterable[Kernel]) -> list[Kernel]:
+    return [replace(kernel, locked=False) for kernel in kernels]
+
+
+def _repeat_lock(
+    schedule: Schedule, kernels: Sequence[Kernel], twins: Sequence[Mapping[str, str]]
+) -> Repeated:
+    """Lock or unlock the kernels that have the same ops in each repeat. Nothing else about them changes."""
+    places = {frozenset(kernel.ops): index for index, kernel in enumerate(schedule.kernels)}
+    is_locked, indices, made, alike = kernels[0].locked, set[int](), 0, 0
+    for twin in twins:
+        there = [frozenset(twin[name] for name in kernel.ops) for kernel in kernels]
+        changing = {
+            places[ops]
+            for ops in there
+            if ops in places and schedule.kernels[places[ops]].locked != is_locked
+        }
+        indices |= changing
+        made, alike = made + bool(changing), alike + (not changing and all(ops in places for ops in there))
+    return Repeated(set_locked(schedule, indices, is_locked), made, 0, alike)
 
 
 def renamed_kernel(graph: Graph, kernel: Kernel, twin: Mapping[str, str]) -> Kernel:

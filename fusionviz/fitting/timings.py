@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from fusionviz.ir.schedule import Kernel, Schedule, one_op_per_kernel
 from fusionviz.ir.tensor import canonical_dtype
 
 _NO_TIMES = "its first line must name the columns, among them time_us and either workload or graph"
+_DECIMAL_COMMA = re.compile(r"(\d+|[1-9]\d{0,2}([.\s]\d{3})+)(,\d+)?([eE][-+]?\d+)?")
 _LAUNCHES = {"graph": "graph", "events": "stream", "host": "eager"}
 """The launch mode that each method of timing implies."""
 
@@ -101,6 +103,11 @@ def _cells(path: Path) -> dict[int, dict[str, str]]:
         raise FormatError(f"it is not valid CSV ({error})") from None
     if not rows:
         raise FormatError("it has no rows")
+    # A spreadsheet writes semicolons between cells where the comma is the decimal mark.
+    if delimiter == ";" and any("," in cells.get("time_us", "") for cells in rows.values()):
+        for cells in rows.values():
+            if _DECIMAL_COMMA.fullmatch(time := cells.get("time_us", "")):
+                cells["time_us"] = re.sub(r"[.\s]", "", time).replace(",", ".")
     return rows
 
 

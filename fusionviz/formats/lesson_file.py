@@ -1,11 +1,13 @@
 """A lesson, either inside a project or as a file with its graph: `"format": "fusionviz.lesson"`."""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.rules import cost_model
 from fusionviz.formats.hardware_file import changed
 from fusionviz.formats.schedule_file import read_schedule, schedule_data
 from fusionviz.formats.schema import Name, Number, Record, check
@@ -35,8 +37,11 @@ class LessonEntry(Record):
     solutions: Annotated[dict[Name, Any], Field(min_length=1)]
 
 
-def read_lesson(data: Any, model: CostModel) -> Lesson:
+def read_lesson(data: Any, model: CostModel, *, is_begun: bool) -> Lesson:
+    """A new lesson must suit its device. One that `is_begun` need not, since the student may pick another."""
     entry, graph = check(LessonEntry, data), model.graph
+    if is_begun:
+        model = cost_model(graph, replace(model.hardware, max_fusion_depth=len(graph.ops)))
 
     def schedule(place: str, given: Any) -> Schedule:
         with located(place):
@@ -46,7 +51,7 @@ def read_lesson(data: Any, model: CostModel) -> Lesson:
         if name not in FIGURES:
             raise FormatError(unknown("figure in braces", name, FIGURES))
     sliders = tuple(Slider(each.label, each.figure, tuple(each.values)) for each in entry.sliders)
-    for index, slider in enumerate(sliders):
+    for index, slider in enumerate(() if is_begun else sliders):
         with located(f"sliders[{index}]"):
             for value in slider.values:
                 changed(model.hardware, slider.path, value)

@@ -27,6 +27,7 @@ FORMAT = "fusionviz.project"
 class ProjectFile(Record):
     format: Literal["fusionviz.project"] = "fusionviz.project"
     version: Literal[1] = 1
+    name: Name | None = None
     graph: dict[str, Any]
     hardware: Any = None
     schedules: dict[Name, Any] = Field(default_factory=dict)
@@ -62,14 +63,23 @@ def read_project(data: Any, default_name: str, graph: Graph | None = None) -> Pr
     with located("performance"):
         performance = () if file.performance is None else read_performance(file.performance)
     with located("lesson"):
-        lesson = None if file.lesson is None else read_lesson(file.lesson, model)
+        lesson = None if file.lesson is None else read_lesson(file.lesson, model, is_begun=bool(schedules))
     with located("timings"):
         timings = None if file.timings is None else read_gpu_timings(file.timings, graph)
     if lesson and not schedules:
         schedules = {FIRST_SCHEDULE: lesson.start}
     graph = with_notes(graph, notes)
     return Project(
-        graph, hardware, schedules, file.active, file.fuser_options, deployment, performance, lesson, timings
+        graph,
+        hardware,
+        schedules,
+        file.active,
+        file.fuser_options,
+        deployment,
+        performance,
+        lesson,
+        timings,
+        file.name,
     )
 
 
@@ -77,6 +87,7 @@ def project_data(project: Project, *, with_graph: bool = True) -> dict[str, Any]
     return without_none(
         format=FORMAT,
         version=VERSION,
+        name=project.name,
         graph=graph_data(project.graph) if with_graph else {},
         # The figures are saved, not a preset's name, so that prices stay the same if the preset changes.
         hardware=hardware_data(project.hardware),

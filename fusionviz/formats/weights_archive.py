@@ -28,7 +28,8 @@ def weights_archive(graph: Graph, comment: str, warn: Callable[[str], None]) -> 
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, np.reshape(values, shape).astype(_numpy_dtype(weight.dtype)))
     if missing:
-        warn(f"there are no values for {listing(missing, 2)}, so they are left out")
+        count = f"{len(missing):,} of the {len((graph.original or graph).weights):,} weights"
+        warn(f"there are no values for {listing(missing, 2)}, so {count} are left out")
     return content.getvalue()
 
 

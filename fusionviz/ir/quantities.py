@@ -67,7 +67,14 @@ DIMENSIONS = {
     "step_overhead": TIME,
     "clock_hz": FREQUENCY,
 }
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[,\s]\d{3})+(?:\.\d*)?")
 _WITH_UNIT = re.compile(r"\s*([-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:[eE][-+]?\d+)?)\s*([^\W\deE][\w/]*)\s*")
+
+
+def plain_number(text: str) -> str:
+    """A number as the page writes it, such as "−1,024.5", in the form that Python reads."""
+    text = text.strip().replace("−", "-")
+    return re.sub(r"[,\s]", "", text) if _GROUPED.fullmatch(text) else text
 
 
 def in_cycles(figures: Mapping[str, Any]) -> dict[str, Any]:

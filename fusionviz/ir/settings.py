@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusionviz.ir.errors import FusionvizError, unknown
+from fusionviz.ir.quantities import plain_number
 
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
@@ -43,7 +44,9 @@ class Setting:
             return text if self.choices else str(value)
         whole = isinstance(self.default, int)
         with suppress(ValueError):
-            if self.least <= (number := float(text)) <= self.most and (number.is_integer() or not whole):
+            if self.least <= (number := float(plain_number(text))) <= self.most and (
+                number.is_integer() or not whole
+            ):
                 return int(number) if whole else number
         kind = "a whole number" if whole else "a number"
         raise FusionvizError(

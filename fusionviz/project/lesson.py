@@ -42,13 +42,3 @@ class Lesson:
     """The target latency is this share above that of the fastest solution that fits."""
     sliders: tuple[Slider, ...] = ()
     locked: bool = False
-
-    def allows(self, schedule: Schedule) -> bool:
-        """Whether the lesson accepts a schedule.
-
-        A locked lesson accepts only the groupings of its start and its solutions.
-        """
-        given, *known = (
-            [set(k.ops) for k in each.kernels] for each in (schedule, self.start, *self.solutions.values())
-        )
-        return not self.locked or given in known

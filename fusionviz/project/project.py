@@ -34,6 +34,8 @@ class Project:
     performance: tuple[SpeedUp, ...] = ()
     lesson: Lesson | None = field(default=None, hash=False)
     timings: GpuTimings | None = field(default=None, hash=False)
+    name: str | None = field(default=None, compare=False)
+    """What its user calls it. Only a project that travels as a file or a link has a name here."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedules", MappingProxyType(dict(self.schedules)))

@@ -10,8 +10,8 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from threading import RLock
 from typing import NamedTuple
@@ -24,6 +24,8 @@ DATA_DIR_VARIABLE = "FUSIONVIZ_DATA_DIR"
 
 _VERSION = 1
 _SCHEMA = f"""
+PRAGMA auto_vacuum = FULL;
+BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS projects (
     id TEXT PRIMARY KEY,
     owner TEXT NOT NULL,
@@ -43,6 +45,7 @@ CREATE TABLE IF NOT EXISTS parts (
     PRIMARY KEY (project, hash)
 );
 PRAGMA user_version = {_VERSION};
+COMMIT;
 """
 
 
@@ -144,11 +147,12 @@ class ProjectStore:
             database.execute("UPDATE projects SET used_at = ? WHERE id = ?", (time.time(), project_id))
 
     def delete(self, owner: str, project_id: str) -> None:
-        """Delete the project, and its uploaded model unless another project uses that too."""
+        """Delete the project, and its uploaded model unless that is still needed."""
         with self._transaction("IMMEDIATE") as database:
             query = "DELETE FROM projects WHERE id = ? AND owner = ? RETURNING model"
             models = [model for (model,) in database.execute(query, (project_id, owner)) if model]
-        self.drop_unused_models(models)
+        for model in models:
+            self.drop_model_if_unused(model)
 
     def usage(self, owner: str) -> Quota:
         with self._transaction() as database:
@@ -158,27 +162,53 @@ class ProjectStore:
         # A model may name files beside it that hold its weights, so each model has a folder to itself.
         return self.folder / "models" / model_hash / "model.onnx"
 
+    def hold_model(self, model_hash: str) -> sqlite3.Connection:
+        """No server deletes the model until the result is closed, or this process ends.
+
+        The hold is a read lock on an empty database beside the model, which works wherever the store does.
+        """
+        with self._explaining_errors():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.model_path(model_hash).parent.mkdir(parents=True, exist_ok=True)
+            hold = sqlite3.connect(self._hold_path(model_hash), isolation_level=None, check_same_thread=False)
+            hold.executescript("BEGIN; SELECT * FROM sqlite_master")
+            return hold
+
     def add_model(self, model_hash: str, content: bytes) -> None:
+        """Call `hold_model` first. When this returns, the model is on the disk."""
         path = self.model_path(model_hash)
         with self._explaining_errors():
             if path.exists():
                 return
-            path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                (draft := Path(folder, "draft")).write_bytes(content)
-                draft.replace(path)
+                with Path(folder, "draft").open("wb") as draft:
+                    draft.write(content)
+                    draft.flush()
+                    os.fsync(draft.fileno())
+                Path(draft.name).replace(path)
+            for each in path.parents[:2] if os.name == "posix" else ():  # A name is kept in its folder.
+                descriptor = os.open(each, os.O_RDONLY)
+                os.fsync(descriptor)
+                os.close(descriptor)
 
-    def drop_unused_models(self, model_hashes: Collection[str]) -> None:
+    def drop_model_if_unused(self, model_hash: str) -> None:
+        """Delete an uploaded model, unless a stored project has it or a server holds it."""
         with self._transaction("IMMEDIATE") as database:
-            for model in model_hashes:
-                if not database.execute("SELECT 1 FROM projects WHERE model = ?", (model,)).fetchone():
-                    shutil.rmtree(self.model_path(model).parent, ignore_errors=True)
+            if database.execute("SELECT 1 FROM projects WHERE model = ?", (model_hash,)).fetchone():
+                return
+            with suppress(sqlite3.OperationalError):
+                with closing(sqlite3.connect(self._hold_path(model_hash), timeout=0)) as probe:
+                    probe.execute("BEGIN EXCLUSIVE")
+                shutil.rmtree(self.model_path(model_hash).parent, ignore_errors=True)
 
     def close(self) -> None:
         with self._lock:
             if self._connection is not None:
                 self._connection.close()
                 self._connection = None
+
+    def _hold_path(self, model_hash: str) -> Path:
+        return self.model_path(model_hash).with_name("in-use")
 
     def _usage(self, database: sqlite3.Connection, owner: str) -> Quota:
         query = """
@@ -206,9 +236,13 @@ class ProjectStore:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > _VERSION:
                 raise StoreError(f"{self.path} was written by a newer fusionviz; upgrade this one")
-            # With a write-ahead log, a commit survives a killed process without waiting for the disk.
+            # A write-ahead log needs shared memory, which a network folder lacks, so the store has a rollback
+            # journal. A store that has such a log leaves it as soon as no other server has the store open.
+            with suppress(sqlite3.OperationalError):
+                database.execute("PRAGMA journal_mode = DELETE")
+            # With these settings a commit returns only when it is on the disk, on macOS too.
             database.executescript(
-                "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON;"
                 f"PRAGMA foreign_keys = ON; {_SCHEMA if version < _VERSION else ''}"
             )
         except BaseException:

@@ -87,9 +87,14 @@ def percent_text(share: float, decimals: int = 0) -> str:
     return f"{share:.{digits}%}"
 
 
+def figure_text(value: float) -> str:
+    """A device's figure. One of up to six digits may have been typed, and stays. A longer one is rounded."""
+    return rounded_text(value, 6 if math.isclose(float(f"{value:.6g}"), value, rel_tol=1e-11) else 4)
+
+
 def exact_text(value: float) -> str:
     """A figure that the user gave, which is not rounded."""
-    return f"{value:,.12g}"
+    return rounded_text(value, 12)
 
 
 def shape_text(shape: Sequence[int]) -> str:

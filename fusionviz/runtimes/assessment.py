@@ -154,7 +154,7 @@ def _assessed(
             excess = max(kernel.excess_bytes for kernel in entry.cost.kernels)
             yield f"its schedule does not fit the hardware, by {excess:,} bytes"
 
-    launches, saving = count_launches(entry, runtime), baseline_ms - stack.total
+    launches, saving = count_launches(entry, runtime), baseline_ms - stack.total if entry.cost.feasible else 0
     return Assessment(
         runtime,
         stack,

@@ -6,6 +6,7 @@ from math import ceil
 from statistics import fmean
 
 from fusionviz.analysis.comparison import Entry
+from fusionviz.analysis.serving import kept_on_device
 from fusionviz.cost.results import KernelCost
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.quantities import NANOSECOND_CLOCK
@@ -62,9 +63,8 @@ def dispatch_stack(entry: Entry, runtime: Runtime, profile: Profile) -> Stack:
     launches, slowdown = count_launches(entry, runtime), runtime.latency_multiplier
     waiting = sum(max(kernel.latency - kernel.launch_time - kernel.compute_time, 0) for kernel in kernels)
     mean_launch = sum(kernel.launch_time for kernel in kernels) / (len(kernels) or 1)
-    host_bytes = sum(
-        tensor.nbytes for tensor in (*graph.inputs, *map(graph.tensor.__getitem__, graph.outputs))
-    )
+    crossing = {*(tensor.name for tensor in graph.inputs), *graph.outputs} - kept_on_device(graph)
+    host_bytes = sum(graph.tensor[name].nbytes for name in crossing)
     return Stack(
         compute=slowdown * sum(kernel.compute_time for kernel in kernels) * ms_a_cycle,
         runtime_dispatch=launches * _dispatch_ms(runtime, kernels, entry.cost.hardware, ms_a_cycle),

@@ -12,7 +12,7 @@ from fusionviz.formats.deployment_file import read_deployment
 from fusionviz.fusers.fuser import Context
 from fusionviz.fusers.registry import fuser_name
 from fusionviz.ir.errors import FusionvizError
-from fusionviz.project.deployment import Deployment, DeploymentFieldError
+from fusionviz.project.deployment import Deployment, DeploymentFieldError, Runtime
 from fusionviz.project.project import Project
 from fusionviz.runtimes.assessment import RuntimeComparison, assess
 from fusionviz.search.budget import SearchProgress
@@ -38,6 +38,12 @@ def assess_project(project: Project, progress: SearchProgress | None = None) -> 
     return assess(project.graph, deployment_of(project), own, fused_by)
 
 
+def runtime_of(deployment: Deployment, name: str) -> Runtime:
+    if name not in deployment.runtimes:
+        raise FusionvizError(f"There is no runtime “{name}”.")
+    return deployment.runtimes[name]
+
+
 def with_profile(deployment: Deployment, **changes: Any) -> Deployment:
     with _in_words():
         return replace(deployment, profile=replace(deployment.profile, name="custom", **changes))
@@ -47,7 +53,7 @@ def with_runtime(deployment: Deployment, name: str, **changes: Any) -> Deploymen
     if "dispatch_us" in changes:  # The user's own figure must not be overruled by the device's.
         changes.setdefault("launch", None)
     with _in_words():
-        runtime = replace(deployment.runtimes[name], **changes)
+        runtime = replace(runtime_of(deployment, name), **changes)
     return replace(deployment, runtimes={**deployment.runtimes, name: runtime})
 
 
@@ -64,7 +70,7 @@ def _in_words() -> Iterator[None]:
 def with_copy(deployment: Deployment, original: str, name: str) -> Deployment:
     if not (name := name.strip()) or name in deployment.runtimes:
         raise FusionvizError("A copy of a runtime needs a name of its own.")
-    return replace(deployment, runtimes={**deployment.runtimes, name: deployment.runtimes[original]})
+    return replace(deployment, runtimes={**deployment.runtimes, name: runtime_of(deployment, original)})
 
 
 def without_runtime(deployment: Deployment, name: str) -> Deployment:

@@ -27,7 +27,7 @@ from fusionviz.render.export.dot import schedule_dot, schedule_svg
 from fusionviz.render.export.loops import schedule_loops
 from fusionviz.render.export.markdown import handover_markdown
 from fusionviz.render.hardware.fields import device_figures, op_figures
-from fusionviz.render.units import markdown_text, printable
+from fusionviz.render.units import figure_text, markdown_text, printable
 
 
 class Subject(NamedTuple):
@@ -89,7 +89,7 @@ def _figures(entry: Entry) -> dict[str, str]:
         f"{kind}: {each.label}": each for kind in hardware.op_costs for each in op_figures(hardware, kind)
     }
     return {
-        label: f"{each.value:,.10g}" for label, each in figures.items() if each.value or "none" not in label
+        label: figure_text(each.value) for label, each in figures.items() if each.value or "none" not in label
     }
 
 

@@ -1,11 +1,10 @@
 """Runs sweeps over a project's hardware figures and dimensions, and reads their ranges."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from math import inf
+from math import inf, log2
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.sweeps import Sweep, front, spaced, sweep
@@ -20,7 +19,7 @@ from fusionviz.ir.errors import FusionvizError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.progress import Progress
-from fusionviz.ir.quantities import DIMENSIONS, in_cycles
+from fusionviz.ir.quantities import DIMENSIONS, in_cycles, plain_number
 from fusionviz.ir.schedule import Schedule
 from fusionviz.migrations.former_schedules import upgraded_project
 from fusionviz.project.project import Project
@@ -34,7 +33,6 @@ from fusionviz.render.hardware.sweep_tables import (
 )
 
 POINTS = 13
-_THOUSANDS = re.compile(r",(?=\d{3}(?!\d))")
 _SPAN = 8
 """By default a sweep reaches this many times below and above the present value."""
 
@@ -49,7 +47,7 @@ class GraphDimension(NamedTuple):
         """Round to a multiple of a power of two that divides the present size, so that heads and tiles still
         divide it.
         """
-        step = max((self.size & -self.size) // _SPAN, 1)
+        step = max(min((self.size & -self.size) // _SPAN, 2 ** int(log2(max(value, 1)))), 1)
         return max(round(value / step), 1) * step
 
 
@@ -115,7 +113,7 @@ class DefaultRange(NamedTuple):
 
 def default_range(project: Project, over: str) -> DefaultRange:
     size, unit = axis_unit(over, project.hardware)
-    least, most = (float(f"{end / size:.6g}" if unit else end) for end in _default_ends(project, over))
+    least, most = (float(f"{end / size:.4g}" if unit else round(end)) for end in _default_ends(project, over))
     return DefaultRange(least, most, unit)
 
 
@@ -130,6 +128,7 @@ def parse_range(
     least, most = (
         _parse_end(project, over, (text or "").strip(), size, end) for end, text in enumerate(texts)
     )
+    _checked_ends(project, over, (least, most))
     return least, most
 
 
@@ -140,9 +139,7 @@ def _parse_end(project: Project, over: str, text: str, unit_size: float, end: in
     with suppress(OverflowError, ValueError):
         converted = in_cycles({figure: text, "clock_hz": project.hardware.clock_hz})[figure]
         # Text without a unit comes back as it is.
-        value = (
-            float(_THOUSANDS.sub("", text)) * unit_size if isinstance(converted, str) else float(converted)
-        )
+        value = float(plain_number(text)) * unit_size if isinstance(converted, str) else float(converted)
     if not 0 <= value < inf:
         units = f", with or without a unit such as {DIMENSIONS[figure].usual}" if figure else ""
         raise RangeError(f"{text!r} is not a number of at least 0{units}", end)
@@ -167,12 +164,14 @@ def _checked_ends(
     project: Project, over: str, ends: tuple[float | None, float | None]
 ) -> tuple[float, float]:
     hardware, (least, most) = project.hardware, _default_ends(project, over)
-    least = least if ends[0] is None else max(ends[0], _is_whole(over))
+    least = least if ends[0] is None else ends[0]
     most = most if ends[1] is None else ends[1]
     texts = [value_text(over, value, hardware) for value in (least, most)]
     if not least < most:
         message = f"a sweep must start below where it ends, not go from {texts[0]} to {texts[1]}"
         raise RangeError(message, 0 if ends[1] is None else 1)
+    if over not in FIGURES and round(least) < 1:
+        raise RangeError(f"a sweep over {over} must start at 1 or more", 0)
     for end, value in enumerate((least, most) if over in FIGURES else ()):
         try:
             _hardware_at(hardware, over, round(value) if _is_whole(over) else value)
@@ -208,7 +207,10 @@ def run_sweep(
         swept = upgraded_project(replace(project, schedules=schedules, active=None), again)
         graph, schedules = swept.graph, swept.schedules
     rounded: Callable[[float], float] = known[over].rounded if known else round if is_whole else float
-    values = sorted(set(map(rounded, values)))
+    # The ends that were typed are priced as they are, and rounding takes no point beyond them.
+    low, high = (round(end) if is_whole else end for end in (least, most))
+    low, high = rounded(low) if ends[0] is None else low, rounded(high) if ends[1] is None else high
+    values = sorted({low, high, *(value for value in map(rounded, values[1:-1]) if low < value < high)})
 
     def model_at(value: float) -> CostModel:
         if not known:

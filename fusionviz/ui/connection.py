@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
@@ -20,8 +21,6 @@ from fusionviz.workspace.tab import Tab
 T = TypeVar("T")
 
 _PROGRESS_SECONDS = 0.4
-_SAVED_FIRST_OPS = 1000
-"""An edit of a graph up to this size is saved before it is shown. A larger one is shown first, then saved."""
 
 
 class Connection:
@@ -62,9 +61,11 @@ class Connection:
             self._thread.shutdown(wait=False)
 
     async def run(self, message: Mapping[str, Any]) -> None:
-        """Run a command that came by another route, and show its result."""
+        """Run a command that came by another route, and show its result. Returns once it is saved."""
         await self._in_thread(lambda: self._apply([message]))
         self._woken.set()
+        await asyncio.to_thread(self.tab.library.save)
+        self.tab.library.notify()
 
     async def _listen(self) -> None:
         try:
@@ -79,48 +80,40 @@ class Connection:
         self._woken.clear()
         messages, self._inbox = self._inbox, []
         await self._send(await self._in_thread(lambda: self._first_answer(messages)))
+        await self._in_thread(self.tab.library.save_soon)
         if not self._inbox:
             await self._send(await self._in_thread(self._second_answer))
 
     def _first_answer(self, messages: list[Mapping[str, Any]]) -> str | None:
         with self.tab.library.lock:
             self._apply(messages)
-            if self.tab.opened and len(self.tab.graph.ops) <= _SAVED_FIRST_OPS and messages:
-                self._save()
             return self._changes(page_parts(self.tab) | {"acknowledged": self._acknowledged})
 
     def _second_answer(self) -> str | None:
-        tab = self.tab
-        with tab.library.lock:
+        tab, library = self.tab, self.tab.library
+        with library.lock:
             if tab.opened:
-                if tab.opened.save_error is None or self._sent.get("complete") != self._acknowledged:
-                    self._save()
-                follow_state(tab.library, tab.opened)
-            status = {"complete": self._acknowledged, "working": is_working(tab)}
+                follow_state(library, tab.opened)
+            status: dict[str, Any] = {"working": is_working(tab), "unsaved": bool(library.unsaved)}
+            if not library.is_saving:
+                status["complete"] = self._acknowledged
+            if not library.unsaved:  # The tab may now forget its messages, and would resume from here.
+                status["stored"] = {"number": self._acknowledged, "choices": asdict(tab.choices)}
             return self._changes(page_parts(tab) | late_parts(tab) | status)
 
     def _apply(self, messages: list[Mapping[str, Any]]) -> None:
         library = self.tab.library
         with library.lock:
             for message in messages:
-                before = self.tab.opened
                 run_message(self.tab, message)
                 self._acknowledged = message.get("number", self._acknowledged)
-                if before and before is not self.tab.opened:
-                    library.save(before)
             for other in library.tabs if messages else ():
                 if other is not self.tab:
                     other.wake()
 
-    def _save(self) -> None:
-        self.tab.library.save(self.tab.project)
-
     def _close(self) -> None:
         """Messages that arrived just before the tab closed are still applied and saved."""
         self._apply(self._inbox)
-        with self.tab.library.lock:
-            if self.tab.opened:
-                self._save()
         self._reception.close_tab(self.tab)
 
     def _changes(self, parts: dict[str, Any]) -> str | None:

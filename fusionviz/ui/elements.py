@@ -11,6 +11,7 @@ from typing import Any
 import htpy as h
 from markupsafe import Markup
 
+from fusionviz.render.units import figure_text
 from fusionviz.workspace.editing import Selection
 from fusionviz.workspace.tab import Tab
 
@@ -181,4 +182,4 @@ def hint(*text: h.Node) -> h.Element:
 
 
 def field_text(value: object) -> str:
-    return f"{value:.12g}" if isinstance(value, float) else "" if value is None else str(value)
+    return figure_text(value) if isinstance(value, float) else "" if value is None else str(value)

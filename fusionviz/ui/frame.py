@@ -14,6 +14,7 @@ from fusionviz.render.graph.marks import Pane, pane_marks
 from fusionviz.ui.views import compare, dialogs, explore, export, hardware, header, stage, start, step_mode
 from fusionviz.ui.views.scene import Scene
 from fusionviz.workspace.editing import Selection
+from fusionviz.workspace.jobs import FAULT
 from fusionviz.workspace.notices import Notice
 from fusionviz.workspace.tab import START, Choices, Tab
 
@@ -27,11 +28,11 @@ _SHEETS = {START: start.start_screen, "hardware": hardware.hardware_view, "expor
 def page_parts(tab: Tab) -> dict[str, Any]:
     try:
         return _parts(tab)
-    except Exception as error:  # A fault in one view must leave the way to the others, and to the work, open.
+    except Exception:  # A fault in one view must leave the way to the others, and to the work, open.
         logging.getLogger(__name__).exception("the %s view could not be drawn", tab.view)
         tab.view, tab.choices, tab.dialog = START, Choices(), None
         tab.select(Selection())
-        tab.notice = Notice(f"That could not be shown, through a fault in fusionviz: {error!r}", "refused")
+        tab.notice = Notice(f"That could not be shown, through {FAULT}.", "refused")
         return _parts(tab)
 
 

@@ -29,6 +29,7 @@ from fusionviz.tasks.loader import Opening
 from fusionviz.ui import visitors
 from fusionviz.ui.connection import Connection
 from fusionviz.workspace.arrival import Reception
+from fusionviz.workspace.commands.registry import VIEW_COMMANDS
 from fusionviz.workspace.downloads import make_download
 
 _STATIC = Path(__file__).with_name("static")
@@ -75,7 +76,7 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     if not st.get_option("server.headless"):  # Streamlit opens no browser for an app with routes of its own.
         Thread(target=webbrowser.open, args=(_address(),), daemon=True).start()
     yield
-    _reception().store.close()
+    _reception().close()
 
 
 def _address() -> str:
@@ -101,7 +102,9 @@ async def _socket(socket: WebSocket) -> None:
     connection = Connection(socket, _reception(), owner)
     _connections[connection.secret] = connection
     try:
-        await socket.send_json({"secret": connection.secret, "scripts": static_route()})
+        await socket.send_json(
+            {"secret": connection.secret, "scripts": static_route(), "viewCommands": sorted(VIEW_COMMANDS)}
+        )
         await connection.serve()
     finally:
         del _connections[connection.secret]

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import streamlit as st
 from starlette.requests import HTTPConnection
+from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
 
 from fusionviz.project.store import content_hash
 from fusionviz.workspace.library import LOCAL_OWNER
@@ -30,6 +31,8 @@ def is_from_our_page(connection: HTTPConnection) -> bool:
     """Browsers let any site open a socket to any server, so the server checks where the page came from."""
     headers = connection.headers
     origin = urlsplit(headers.get("origin", ""))
+    if not is_host_allowed(headers.get("host")):
+        return False
     allowed = st.get_option("server.corsAllowedOrigins") or ()
     return origin.geturl() in allowed or origin.netloc in (
         headers.get("host"),

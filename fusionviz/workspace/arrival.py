@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from threading import Lock
+from threading import Lock, Timer
 
 from fusionviz.importers.document import Document
 from fusionviz.ir.errors import FusionvizError
@@ -16,6 +16,9 @@ from fusionviz.workspace.library import Library
 from fusionviz.workspace.links import read_link
 from fusionviz.workspace.notices import Notice, Offer
 from fusionviz.workspace.tab import START, Tab
+
+_GRACE_SECONDS = 600
+"""How long a visitor's work that cannot be saved stays in memory after their last tab has closed."""
 
 
 class Reception:
@@ -43,13 +46,30 @@ class Reception:
         return tab
 
     def close_tab(self, tab: Tab) -> None:
+        """Visitors come and go, and must leave nothing behind. Work that is not saved waits for a while."""
         library = tab.library
-        with library.lock, self._lock:
+        library.save()
+        with library.lock:
             tab.close()
-            if (
-                not library.tabs and not library.is_local
-            ):  # Visitors come and go, and must leave nothing behind.
-                library.release(keep=0)
+            if library.is_local:
+                return
+            if library.unsaved:
+                timer = Timer(_GRACE_SECONDS, self._forget_if_gone, [library])
+                timer.daemon = True
+                timer.start()
+            else:
+                self._forget_if_gone(library)
+
+    def close(self) -> None:
+        """Save all the work, as the server stops."""
+        for library in list(self._libraries.values()):
+            library.save()
+        self.store.close()
+
+    def _forget_if_gone(self, library: Library) -> None:
+        with library.lock, self._lock:
+            if not library.tabs and self._libraries.get(library.owner) is library:
+                library.close()
                 del self._libraries[library.owner]
 
     def _follow(self, tab: Tab, query: Mapping[str, str]) -> None:
@@ -58,12 +78,9 @@ class Reception:
             projects.open_lesson(tab, query["lesson"])
         elif "share" in query:
             project = read_link(query["share"])
-            intake.start_project(tab, project.lesson.title if project.lesson else project.graph.name, project)
+            intake.start_project(tab, intake.project_name(project), project)
         elif "project" in query:
-            projects.open_project(tab, query["project"])
-            navigation.show_view(tab, query.get("view", "explore"))
-            if "module" in query:
-                navigation.open_group(tab, query["module"])
+            navigation.go_to(tab, query["project"], query.get("view", "explore"), query.get("module"))
             if opening.graph is not None and library.owner not in self._served:
                 tab.open_launch_file = partial(self._open_launch_file, tab)
                 offer = Offer("Open it", "open-launch-file")

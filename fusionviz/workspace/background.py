@@ -5,6 +5,7 @@ from typing import Any
 
 from fusionviz.analysis.serving import PricedPhase, StepSizes
 from fusionviz.analysis.suggestions import Advice, suggest
+from fusionviz.cost.protocol import CostModel
 from fusionviz.edits import at_other_sizes
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.render.units import sentence
@@ -12,6 +13,7 @@ from fusionviz.workspace.jobs import Job
 from fusionviz.workspace.library import Library
 from fusionviz.workspace.notices import Notice
 from fusionviz.workspace.open_project import OpenProject, Run
+from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
 
 _SUGGESTING_SECONDS = 1.5, 3, 6
@@ -44,7 +46,7 @@ def start_job(
                 notice = Notice(f"Nothing was improved: {job.error}.", "refused")
             if notice:
                 library.announce(opened, notice)
-            library.save(opened)
+            library.save_soon()
 
     opened.runs[kind] = Run(
         Job(title, work, on_end, library.notify, needs_machine=needs_machine), opened.state
@@ -76,15 +78,10 @@ def follow_state(library: Library, opened: OpenProject) -> None:
             other_phase.wait()  # It is short, and would take half of the suggestions' time.
         if earlier:
             earlier.job.wait()  # The two share a cost model.
-        model, lesson = state.bench.background_model, state.project.lesson
+        model = state.bench.background_model
         job.checkpoint()
         with model.watched(job.checkpoint):
-            allows = lesson.allows if lesson else None
-            for seconds in _SUGGESTING_SECONDS:
-                advice = suggest(model, state.entry, seconds, scopes=state.bench.scopes, allows=allows)
-                if advice.suggestions or advice.tried == advice.possible:
-                    break
-            return advice
+            return next_steps(model, state)
 
     def on_end(job: Job[Advice]) -> None:
         with library.lock:
@@ -94,6 +91,15 @@ def follow_state(library: Library, opened: OpenProject) -> None:
 
     opened.runs["advice"] = Run(Job("Looking for next steps", advise, on_end, library.notify), state)
     opened.runs["advice"].job.start()
+
+
+def next_steps(model: CostModel, state: State) -> Advice:
+    allows = state.bench.lesson.allows if state.bench.lesson else None
+    for seconds in _SUGGESTING_SECONDS:
+        advice = suggest(model, state.entry, seconds, scopes=state.bench.scopes, allows=allows)
+        if advice.suggestions or advice.tried == advice.possible:
+            break
+    return advice
 
 
 def _price_other_phase(library: Library, opened: OpenProject) -> Job[Any]:

@@ -1,7 +1,8 @@
 """The files that the page offers. Each is made when it is asked for, from the state at that moment."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.comparison import Entry, beside_fusers
@@ -18,9 +19,11 @@ from fusionviz.ir.errors import FusionvizError
 from fusionviz.render.export.csv_tables import comparison_csv, runtimes_csv
 from fusionviz.render.hardware.runtimes import memo
 from fusionviz.render.hardware.sweep_tables import sweep_csv
+from fusionviz.render.units import count_text, sentence
 from fusionviz.runtimes.assessment import RuntimeComparison, assess
 from fusionviz.tasks.deployment import deployment_of
 from fusionviz.tasks.exports import EXPORTS, Subject
+from fusionviz.workspace.notices import Notice
 from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
 
@@ -84,9 +87,14 @@ def make_download(tab: Tab, name: str) -> Download:
         ending = (
             f"{rules_of(project.graph).schedule_format}.json" if name == "json" else _ENDINGS.get(name, name)
         )
-        return Download(f"{stem}.{ending}", EXPORTS[name](Subject(state.entry, all_fusers)))
+        warnings: list[str] = []
+        made = Download(f"{stem}.{ending}", EXPORTS[name](Subject(state.entry, all_fusers, warnings.append)))
+        with tab.library.lock:
+            tab.notice = _warnings_notice(made.file_name, warnings) if warnings else None
+        tab.wake()
+        return made
     files: dict[str, Callable[[], str]] = {
-        "project.json": lambda: dump_json(project_data(project)),
+        "project.json": lambda: dump_json(project_data(replace(project, name=opened.row.name))),
         "hardware.json": lambda: dump_json(hardware_file_data(project.hardware)),
         "actions.json": lambda: dump_json(actions_data(actions)),
         "patterns.json": lambda: dump_json(pattern_options_data(project.fuser_options.get("patterns", {}))),
@@ -101,3 +109,10 @@ def make_download(tab: Tab, name: str) -> Download:
     if name not in files:
         raise FusionvizError(f"There is no download “{name}”.")
     return Download(f"{stem}.{name}", files[name]())
+
+
+def _warnings_notice(file_name: str, warnings: Sequence[str]) -> Notice:
+    text = f"{file_name} has {count_text(len(warnings), 'warning')}."
+    if len(warnings) > 1:
+        return Notice(text, "refused", details=tuple(map(sentence, warnings)))
+    return Notice(f"{text} {sentence(warnings[0])}", "refused")

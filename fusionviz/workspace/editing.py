@@ -5,7 +5,7 @@ renumber the kernels.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fusionviz import edits
@@ -180,12 +180,9 @@ def edit_schedule(
 
 def repeat_last_edit(workspace: Workspace, repeats: Scopes) -> Repeated:
     """Make the last edit in every repeat. The edit and its repeats become one step to undo."""
-    before, now = workspace.before, workspace.state
-    is_last = before is not None and workspace.past and workspace.past[-1].project is before.project
-    if before is None or not is_last or before.bench is not now.bench or before.active != now.active:
+    before, now = workspace.past[-1].project if workspace.past else None, workspace.project
+    if before is None or before.active != now.active or replace(before, schedules=now.schedules) != now:
         raise RefusedError("Make an edit first.")
-    repeated = repeat_edit(
-        workspace.model, before.project.schedule, now.project.schedule, repeats.counterparts
-    )
+    repeated = repeat_edit(workspace.model, before.schedule, now.schedule, repeats.counterparts)
     workspace.set_schedule(repeated.schedule, merge=True)
     return repeated

@@ -49,6 +49,12 @@ class FuserRuns:
             if self._current:
                 self._current[1].cancel()
 
+    def run_again(self, fuser: str) -> None:
+        """Forget what a fuser gave, as when it was stopped or has failed, and run it once more."""
+        with self._lock:
+            self._results = {run: result for run, result in self._results.items() if run.fuser != fuser}
+            self._start_next()
+
     @property
     def job(self) -> Job[Entry] | None:
         """The run that is under way."""
@@ -67,8 +73,9 @@ class FuserRuns:
     def pending(self, options: FuserOptions) -> list[str]:
         return [run.fuser for run in self._runs(options) if run not in self._results]
 
-    def failures(self, options: FuserOptions) -> list[str]:
-        return [result for result in map(self._results.get, self._runs(options)) if isinstance(result, str)]
+    def failures(self, options: FuserOptions) -> dict[str, str]:
+        results = {run.fuser: self._results.get(run) for run in self._runs(options)}
+        return {name: result for name, result in results.items() if isinstance(result, str)}
 
     @cached_property
     def unfused(self) -> Entry:
@@ -102,7 +109,8 @@ class FuserRuns:
         with model.watched(job.checkpoint):
             context = Context(None, rivals, job.report_search, is_stopped=job.is_asked_to_stop)
             entry = run_fuser(model, run.fuser, json.loads(run.options), context)
-        return replace(entry, run_seconds=(entry.run_seconds or 0) - job.paused_seconds)
+        seconds = (entry.run_seconds or 0) - job.paused_seconds
+        return replace(entry, run_seconds=seconds, was_stopped=job.was_stopped)
 
     def _take_result(self, run: _Run, job: Job[Entry]) -> None:
         with self._lock:

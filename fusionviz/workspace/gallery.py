@@ -22,7 +22,7 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.quantities import DIMENSIONS, SIZE, TIME
 from fusionviz.project.lesson import Slider
 from fusionviz.project.project import FIRST_SCHEDULE, Project
-from fusionviz.render.units import bytes_text, time_text
+from fusionviz.render.units import bytes_text, figure_text, time_text
 from fusionviz.tasks.loader import schedule_name
 
 _PACKAGE = Path(__file__).parents[1]
@@ -104,7 +104,7 @@ def with_figures(text: str, prices: LessonPrices) -> str:
     start, solution = prices.start.cost, prices.solutions[prices.best].cost
     hardware = start.hardware
     times = {"start": start.latency, "solution": solution.latency, "target": prices.target}
-    times["launch"] = hardware.launch_time
+    times["launch"] = max(kernel.launch_time for kernel in start.kernels)
     sizes = {"start_bytes": start.bytes_moved, "solution_bytes": solution.bytes_moved}
     sizes["fast_memory"] = hardware.fast_mem_capacity
     figures = {name: time_text(cycles, hardware) for name, cycles in times.items()}
@@ -126,4 +126,4 @@ def slider_text(slider: Slider, hardware: Hardware, value: float) -> str:
     dimension = DIMENSIONS.get(slider.path[-1])
     if dimension is SIZE:
         return bytes_text(value)
-    return time_text(value, hardware) if dimension is TIME else f"{value:,g}"
+    return time_text(value, hardware) if dimension is TIME else figure_text(value)

@@ -1,5 +1,6 @@
 """Turns a file, link or template into a new project, or adds it to the open one."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,6 +24,7 @@ from fusionviz.tasks.resizing import device_for, resized_project
 from fusionviz.workspace.notices import Notice, Offer
 from fusionviz.workspace.tab import START, PendingModel, Tab
 
+LONGEST_NAME = 200
 _LIKELY_SIZES = {"batch": 1, "seq": 128, "token": 128, "height": 224, "width": 224, "channel": 3}
 """By a word in a symbolic dimension's name."""
 
@@ -80,7 +82,7 @@ def open_graph(
     if document.kind != "project" and not (has_flags or project.graph.hardware or project.schedules):
         project = on_present_device(tab, project)
     with located(document.name):
-        start_project(tab, _project_name(document, project), project, uploads, can_cancel=True)
+        start_project(tab, project_name(project, document.name), project, uploads, can_cancel=True)
     if project.timings:
         tab.view = "export"
     offers = tab.notice.offers if tab.notice else ()
@@ -100,14 +102,15 @@ def start_project(
     *,
     can_cancel: bool = False,
 ) -> None:
-    """Show a new project. If the same was opened before and never changed, that project is used again."""
+    """Show a new project. One that was opened before, and never changed, renamed or copied, is used again."""
     library, previous = tab.library, tab.opened
     opened = library.create(name, project, uploads)
     earlier_work = None
     for row in library.twins(opened):
         with suppress(FusionvizError):  # A damaged project must not keep a new one from opening.
             twin = library.open(row.id, touch=False)
-            if twin.is_untouched and not library.is_shown(twin):
+            is_as_named = re.fullmatch(rf"{re.escape(name)}( \d+)?", row.name) and " copy" not in row.name
+            if twin.is_untouched and is_as_named and not library.is_shown(twin):
                 library.delete(opened.row.id)
                 opened, can_cancel = library.open(row.id), False
                 break
@@ -115,11 +118,11 @@ def start_project(
                 earlier_work = earlier_work or row.id
     opened.earlier_work = earlier_work
     if previous:
-        opened.shelf = previous.shelf
+        opened.shelf = opened.shelf.joined(previous.shelf)
     tab.show_project(opened)
     if previous and can_cancel:
         options = {"project_id": opened.row.id, "then_open": previous.row.id}
-        discard = Offer("Discard it and go back", "delete-project", options)
+        discard = Offer("Discard it and go back", "discard-project", options)
         tab.notice = Notice(f"“{opened.row.name}” is a new project.", offers=(discard,))
 
 
@@ -210,11 +213,13 @@ def _likely_sizes(dimensions: Sequence[str]) -> dict[str, int]:
     }
 
 
-def _project_name(document: Document, project: Project) -> str:
-    """The graph's name. A `model.onnx` in the Hugging Face cache goes by its repository's name."""
+def project_name(project: Project, file_name: str = "") -> str:
+    """Its own name, or else its graph's. A `model.onnx` in the Hugging Face cache goes by its repository."""
+    if project.name:
+        return project.name[:LONGEST_NAME]
     if project.lesson:
         return project.lesson.title
     if project.graph.name != "model":
         return project.graph.name
-    folders = [part for part in Path(document.name).parent.parts if part.startswith("models--")]
+    folders = [part for part in Path(file_name).parent.parts if part.startswith("models--")]
     return folders[-1].rpartition("--")[2] if folders else project.graph.name

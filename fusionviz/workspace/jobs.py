@@ -11,6 +11,8 @@ from fusionviz.workspace.turns import wait_for_turn
 
 T = TypeVar("T")
 
+FAULT = "a fault in fusionviz. The server's log has the details"
+"""What the user is told of an error that no input should cause."""
 _MACHINE = Lock()
 """Jobs that execute schedules run one at a time: they need much memory, and would spoil the timings."""
 _POLL_SECONDS = 0.2
@@ -45,12 +47,13 @@ class Job(Generic[T]):
         """For a search, the latency of the best schedule so far that fits."""
         self.is_queued = needs_machine
         self.is_cancelled = False
+        self.was_stopped = False
+        """Whether it was asked to end early with the best result so far."""
         self.paused_seconds = 0.0
         self.result: T | None = None
         self.error: str | None = None
         self._work, self._on_end, self._notify = work, on_end, notify
         self._machine = _MACHINE if needs_machine else Lock()
-        self._has_had_enough = False
         self._ended = Event()
 
     def start(self) -> "Job[T]":
@@ -72,7 +75,7 @@ class Job(Generic[T]):
     def stop(self) -> None:
         """End a fuser with the best schedule that it has found, and any other job without a result."""
         if self.keeps_best:
-            self._has_had_enough = True
+            self.was_stopped = True
         else:
             self.cancel()
 
@@ -96,7 +99,7 @@ class Job(Generic[T]):
     def is_asked_to_stop(self) -> bool:
         self.keeps_best = True
         self.checkpoint()
-        return self._has_had_enough
+        return self.was_stopped
 
     def _run(self) -> None:
         try:
@@ -105,9 +108,9 @@ class Job(Generic[T]):
             self.error = "it was stopped"
         except FusionvizError as error:
             self.error = str(error)
-        except Exception as error:  # A fault in a job must not leave the page waiting for ever.
+        except Exception:  # A fault in a job must not leave the page waiting for ever.
             logging.getLogger(__name__).exception("%s failed", self.title)
-            self.error = f"it failed: {error!r}"
+            self.error = f"it failed, through {FAULT}"
         try:
             self._on_end(self)
         finally:

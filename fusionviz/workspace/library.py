@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from threading import RLock
+from threading import Event, Lock, RLock, Thread
 from typing import Protocol
 
 from fusionviz.ir.errors import FusionvizError
@@ -10,6 +10,7 @@ from fusionviz.project.project import Project
 from fusionviz.project.store import ProjectRow, ProjectStore, Quota, StoreError
 from fusionviz.workspace.notices import Notice
 from fusionviz.workspace.open_project import OpenProject
+from fusionviz.workspace.stored_project import Draft
 from fusionviz.workspace.workspace import unused_name
 
 LOCAL_OWNER = "local"
@@ -18,6 +19,9 @@ VISITOR_QUOTA = Quota(projects=50, nbytes=500_000_000)
 
 _CACHED_PROJECTS = 3
 """How many projects stay in memory, with their fusers' results, while no tab shows them."""
+_MOST_UNSAVED = 3
+"""A visitor with this many projects that cannot be saved can start no more, since they stay in memory."""
+_RETRY_SECONDS = 3.0
 
 
 class Viewer(Protocol):
@@ -45,6 +49,21 @@ class Library:
         self.store_error: str | None = None
         """Why the store could not be listed the last time."""
         self._open: list[OpenProject] = []
+        self._last_opened: str | None = None
+        """The project that the store has yet to note as the most recently used."""
+        self._writing = Lock()
+        """Held while `save` runs. Take it before `lock`, and never while holding `lock`."""
+        self._wants_saving = Event()
+        self._saver: Thread | None = None
+
+    @property
+    def unsaved(self) -> list[OpenProject]:
+        return [each for each in self._open if not each.is_saved]
+
+    @property
+    def is_saving(self) -> bool:
+        """Whether some change has yet to reach the disk, or to fail to."""
+        return self._last_opened is not None or any(not each.has_failed_to_save for each in self.unsaved)
 
     def notify(self) -> None:
         """Tell every tab that something it shows may have changed."""
@@ -81,12 +100,13 @@ class Library:
             )
         self._open = [*(each for each in self._open if each is not opened), opened]
         if touch:
-            with suppress(StoreError):  # The next save reports it.
-                self.store.touch(project_id)
+            self._last_opened = project_id
         return opened
 
     def create(self, name: str, project: Project, uploads: dict[str, bytes] | None = None) -> OpenProject:
-        """A new project, which is in the store once `save` has been called."""
+        """A new project, which is in the store after the next `save`."""
+        if self.quota and len(failed := [each for each in self.unsaved if each.save_error]) >= _MOST_UNSAVED:
+            raise FusionvizError(f"No project can be started, because {failed[-1].save_error}.")
         names = [row.name for row in self.rows()]
         opened = OpenProject.new(self.store, self.owner, unused_name(name, names), project, uploads or {})
         self._open.append(opened)
@@ -96,32 +116,98 @@ class Library:
         """The other projects that started from the same graph, device and schedules."""
         return [row for row in self.rows() if row.origin == opened.row.origin and row.id != opened.row.id]
 
-    def save(self, opened: OpenProject) -> None:
-        if opened in self._open and opened.save(self.store, self.quota):
-            text = (
-                "Another fusionviz server changed this project, so your work here was saved as "
-                f"“{opened.row.name}”. The other version is on the start screen."
-            )
-            self.announce(opened, Notice(text, "refused"))
+    def save(self) -> None:
+        """Write every project that has changed, or could not be written before. Do not hold `lock`.
+
+        The lock is free while the disk is busy, so that the tabs can go on. A failure is kept in the
+        project's `save_error`, and the work in memory.
+        """
+        with self._writing:
+            with self.lock:
+                drafts, last_opened = [(each, each.draft()) for each in self.unsaved], self._last_opened
+            for opened, draft in drafts:
+                self._write(opened, draft)
+            if last_opened:
+                with suppress(StoreError):  # The next edit reports it.
+                    self.store.touch(last_opened)
+                with self.lock:
+                    self._last_opened = None if self._last_opened == last_opened else self._last_opened
+
+    def save_soon(self) -> None:
+        """Save in the background, and go on trying until nothing is unsaved. The tabs hear of each try."""
+        with self.lock:
+            if not self.is_saving:
+                return
+            self._wants_saving.set()
+            if self._saver is None:
+                self._saver = Thread(target=self._keep_saving, name="Saving", daemon=True)
+                self._saver.start()
 
     def delete(self, project_id: str) -> None:
         opened = next((each for each in self._open if each.row.id == project_id), None)
         if opened is None or opened.row.revision:
             self.store.delete(self.owner, project_id)
         if opened is not None:
+            opened.is_deleted = True
             self._close(opened)
             self.announce(opened, Notice(f"“{opened.row.name}” was deleted."))
             for tab in self.tabs:
                 if tab.opened is opened:
                     tab.show_project(None)
+        for each in self.unsaved:  # There may be room for them now.
+            each.forget_failure()
+
+    def discard(self, project_id: str, viewer: Viewer) -> None:
+        """Delete a project that was opened by mistake, unless someone has begun to use it."""
+        opened = self.open(project_id, touch=False)
+        is_shown_elsewhere = any(tab.opened is opened and tab is not viewer for tab in self.tabs)
+        stored = next((row for row in self.rows() if row.id == project_id), opened.row)
+        if is_shown_elsewhere or not opened.is_untouched or max(stored.revision, opened.row.revision) > 1:
+            raise FusionvizError(f"“{opened.row.name}” has been used since, so it was not discarded.")
+        self.delete(project_id)
 
     def release(self, keep: int = _CACHED_PROJECTS) -> None:
-        """Free the projects that no tab shows, except the latest few and those that could not be saved."""
-        idle = [
-            each for each in self._open if not self.is_shown(each) and (each.is_saved or not self.is_local)
-        ]
+        """Free the projects that no tab shows, except the latest few and those that are not saved."""
+        idle = [each for each in self._open if not self.is_shown(each) and each.is_saved]
         for opened in idle[: max(len(idle) - keep, 0)]:
             self._close(opened)
+
+    def close(self) -> None:
+        """Free every project, saved or not."""
+        for opened in list(self._open):
+            self._close(opened)
+
+    def _keep_saving(self) -> None:
+        while True:
+            self._wants_saving.clear()
+            self.save()
+            self.notify()
+            with self.lock:
+                if not (self.unsaved or self.is_saving):
+                    self._saver = None
+                    return
+                pause = 0 if self.is_saving else _RETRY_SECONDS
+            self._wants_saving.wait(pause)
+
+    def _write(self, opened: OpenProject, draft: Draft) -> None:
+        try:
+            stored = draft.write(self.store, self.quota, opened.hold)
+        except StoreError as error:
+            with self.lock:
+                opened.mark_failed(draft, str(error))
+            return
+        with self.lock:
+            opened.mark_saved(draft, stored)
+            if opened.is_deleted:  # It was deleted while it was being written.
+                opened.hold.release()
+                with suppress(StoreError):
+                    self.store.delete(self.owner, stored.id)
+            elif stored.id != draft.row.id:
+                text = (
+                    "Another fusionviz server changed or deleted this project, so your work here was "
+                    f"saved as “{stored.name}”. The start screen lists every version."
+                )
+                self.announce(opened, Notice(text, "refused"))
 
     def _is_current(self, opened: OpenProject) -> bool:
         """False if another server has changed or deleted the project."""
@@ -130,4 +216,5 @@ class Library:
 
     def _close(self, opened: OpenProject) -> None:
         opened.cancel_jobs()
+        opened.hold.release()
         self._open.remove(opened)

@@ -8,7 +8,7 @@ from fusionviz.workspace.editing import Selection
 
 
 class Offer(NamedTuple):
-    """A button in a notice."""
+    """A button in a notice. With the option `change`, it is shown only while that is the latest change."""
 
     label: str
     command: str
@@ -23,3 +23,5 @@ class Notice:
     offers: tuple[Offer, ...] = ()
     marked: tuple[str, ...] = ()
     """Ops to point out in the graph."""
+    details: tuple[str, ...] = ()
+    """Sentences that are listed under the text."""

@@ -1,17 +1,18 @@
 """A project that is open on this server. All the tabs that show it share this one object."""
 
 import json
-import secrets
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.suggestions import Advice
 from fusionviz.formats.action_list import actions_data, read_actions
+from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.hardware import Hardware
 from fusionviz.project.deployment import Deployment
 from fusionviz.project.project import Project
-from fusionviz.project.store import ConflictError, ProjectRow, ProjectStore, Quota, StoreError, content_hash
+from fusionviz.project.store import ProjectRow, ProjectStore, StoreError, content_hash
 from fusionviz.render.units import count_text, time_text
 from fusionviz.workspace.jobs import Job
 from fusionviz.workspace.notices import Notice, Offer
@@ -19,9 +20,11 @@ from fusionviz.workspace.shelf import Shelf
 from fusionviz.workspace.snapshots import Parts, Snapshot
 from fusionviz.workspace.state import State
 from fusionviz.workspace.steps import Steps
+from fusionviz.workspace.stored_project import Draft, ModelHold, Receipt, new_project_id
 from fusionviz.workspace.workspace import Workspace
 
 STORED_UNDO_STEPS = 50
+_STORED_RECEIPTS = 16
 
 
 class Run(NamedTuple):
@@ -47,8 +50,12 @@ class Run(NamedTuple):
 
 
 class OpenProject:
-    def __init__(self, row: ProjectRow, workspace: Workspace, parts: Parts) -> None:
+    def __init__(self, store: ProjectStore, row: ProjectRow, workspace: Workspace, parts: Parts) -> None:
         self.row, self.workspace, self.parts = row, workspace, parts
+        self.hold = ModelHold(store)
+        if (model := parts.model_hash(workspace.project.graph)) and model not in parts.uploads:
+            with suppress(StoreError):  # A store that cannot be written still opens.
+                self.hold.take(model)
         self.steps = Steps()
         self.shelf = Shelf()
         self.runs: dict[str, Run] = {}
@@ -58,16 +65,22 @@ class OpenProject:
         self.earlier_work: str | None = None
         """The id of an older project that began from the same graph, and has been edited."""
         self.save_error: str | None = None
-        self._saved: tuple[object, ...] = ()
+        self.receipts: dict[str, Receipt] = {}
+        """By the tabs' ids, with the latest last."""
+        self.is_deleted = False
+        self._saved: object = None
+        self._failed: object = None
 
     @classmethod
     def new(
         cls, store: ProjectStore, owner: str, name: str, project: Project, uploads: dict[str, bytes]
     ) -> "OpenProject":
-        workspace, parts = Workspace(project), Parts(store)
+        workspace, parts = Workspace(replace(project, name=None)), Parts(store)
         parts.uploads = dict(uploads)
-        origin = content_hash(json.dumps(parts.encode(workspace.present)).encode())
-        return cls(ProjectRow(_new_id(), owner, name, "", 0, time.time(), origin, None), workspace, parts)
+        hashes = {key: value for key, value in parts.encode(workspace.present).items() if key != "id"}
+        origin = content_hash(json.dumps(hashes).encode())
+        row = ProjectRow(new_project_id(), owner, name, "", 0, time.time(), origin, None)
+        return cls(store, row, workspace, parts)
 
     @classmethod
     def read(cls, store: ProjectStore, owner: str, project_id: str) -> "OpenProject | None":
@@ -78,12 +91,14 @@ class OpenProject:
         try:
             manifest = json.loads(text)
             past, future = (list(map(parts.decode, manifest[key])) for key in ("past", "future"))
-            opened = cls(row, Workspace(parts.decode(manifest["present"]), past, future), parts)
+            opened = cls(store, row, Workspace(parts.decode(manifest["present"]), past, future), parts)
             opened.steps = Steps(read_actions(manifest["steps"]), is_active=manifest["is_stepping"])
             opened.shelf = Shelf.from_data(manifest["shelf"])
+            opened.receipts = {tab: Receipt(*each) for tab, each in manifest.get("receipts", {}).items()}
         except (KeyError, TypeError, ValueError) as error:
-            raise StoreError(f"the stored project “{row.name}” is damaged ({error})") from None
-        opened._saved = opened._what_is_saved()
+            cause = f" ({error})" if isinstance(error, FusionvizError) else ""
+            raise StoreError(f"the stored project “{row.name}” is damaged{cause}") from None
+        opened._saved = opened.version
         return opened
 
     @property
@@ -96,10 +111,30 @@ class OpenProject:
 
     @property
     def is_saved(self) -> bool:
-        return self._saved == self._what_is_saved()
+        return self._saved == self.version
+
+    @property
+    def has_failed_to_save(self) -> bool:
+        """Whether saving was tried in vain for the project as it is now."""
+        return self._failed == self.version
+
+    @property
+    def version(self) -> object:
+        """A value that changes whenever the project needs saving."""
+        workspace, steps = self.workspace, self.steps
+        history = workspace.present, len(workspace.past), len(workspace.future)
+        return history, self.row.name, steps.actions, steps.is_active, self.shelf, self.receipts
+
+    def add_receipt(self, tab_id: str, receipt: Receipt) -> None:
+        others = [each for each in self.receipts.items() if each[0] != tab_id]
+        self.receipts = dict([*others[1 - _STORED_RECEIPTS :], (tab_id, receipt)])
 
     def rename(self, name: str) -> None:
         self.row = self.row._replace(name=name)
+
+    def undo_offer(self) -> Offer:
+        """A button that takes back the change that was just made, and no other."""
+        return Offer("Undo", "undo", {"change": self.workspace.present.id})
 
     def edit_device(self, hardware: Hardware) -> Notice | None:
         """Replace the device. Returns a notice if kernels had to be cut for it."""
@@ -107,7 +142,7 @@ class OpenProject:
             return None
         most = count_text(hardware.max_fusion_depth, "op")
         text = f"This device fuses at most {most}, so deeper kernels were cut."
-        return Notice(text, offers=(Offer("Undo", "undo"),))
+        return Notice(text, offers=(self.undo_offer(),))
 
     def switch_device(self, hardware: Hardware) -> Notice | None:
         """Take another device. The present one goes on the shelf, unless it is a preset."""
@@ -123,38 +158,12 @@ class OpenProject:
         if project.deployment:
             self.shelf = self.shelf.with_profile(project.deployment.profile)
 
-    def save(self, store: ProjectStore, quota: Quota | None) -> bool:
-        """Write the project if it has changed. A failure is kept in `save_error`, and the work in memory.
-
-        If another server has changed the project meanwhile, it is saved as a copy, and this returns True.
-        """
-        if self.is_saved:
-            return False
-        was_copied = False
-        try:
-            try:
-                self._write(store, quota)
-            except ConflictError:
-                self.row = self.row._replace(id=_new_id(), name=f"{self.row.name} (copy)", revision=0)
-                was_copied = True
-                self._write(store, quota)
-        except StoreError as error:
-            self.save_error = str(error)
-        else:
-            self.save_error, self._saved = None, self._what_is_saved()
-        return was_copied
-
     def cancel_jobs(self) -> None:
         self.state.bench.runs.cancel()
         for run in self.runs.values():
             run.job.cancel()
 
-    def _what_is_saved(self) -> tuple[object, ...]:
-        workspace = self.workspace
-        counts = len(workspace.past), len(workspace.future)
-        return workspace.present, counts, self.row.name, self.steps.actions, self.steps.is_active, self.shelf
-
-    def _write(self, store: ProjectStore, quota: Quota | None) -> None:
+    def draft(self) -> Draft:
         workspace, parts = self.workspace, self.parts
 
         def recent(snapshots: list[Snapshot]) -> list[dict[str, Any]]:
@@ -173,20 +182,23 @@ class OpenProject:
             "steps": actions_data(self.steps.actions),
             "is_stepping": self.steps.is_active,
             "shelf": self.shelf.to_data(),
+            "receipts": self.receipts,
         }
         graph, cost = workspace.project.graph, workspace.state.cost
         summary = f"{count_text(len(graph.ops), 'op')}, {time_text(cost.latency, cost.hardware)}"
         model = parts.model_hash(graph)
         self.row = self.row._replace(summary=f"{summary} on {cost.hardware.name}", model=model)
-        if model in parts.uploads:
-            store.add_model(model, parts.uploads[model])
-        try:
-            self.row = store.write(self.row, json.dumps(manifest), parts.contents, quota)
-        except StoreError:
-            if model in parts.uploads:
-                store.drop_unused_models([model])
-            raise
+        return Draft(self.row, manifest, dict(parts.contents), parts.uploads.get(model or ""), self.version)
 
+    def mark_saved(self, draft: Draft, stored: ProjectRow) -> None:
+        """The project may have been edited or renamed while the draft was being written."""
+        was_current = draft.version == self.version
+        self.row = stored if self.row.name == draft.row.name else stored._replace(name=self.row.name)
+        self.save_error, self._saved = None, self.version if was_current else draft.version
+        self.forget_failure()
 
-def _new_id() -> str:
-    return secrets.token_hex(8)
+    def mark_failed(self, draft: Draft, cause: str) -> None:
+        self.save_error, self._failed = cause, draft.version
+
+    def forget_failure(self) -> None:
+        self._failed = None

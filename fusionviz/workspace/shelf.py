@@ -1,6 +1,7 @@
 """Devices and deployment profiles that the user has edited or calibrated, kept when another is chosen."""
 
 from dataclasses import asdict, dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 from fusionviz.formats.deployment_file import PROFILE_NAMES, read_profile
@@ -31,6 +32,11 @@ class Shelf:
             return self
         name = unused_name(profile.name, [*PROFILE_NAMES, *self.profiles])
         return replace(self, profiles={**self.profiles, name: replace(profile, name=name)})
+
+    def joined(self, other: "Shelf") -> "Shelf":
+        """This shelf, with what the other has that it lacks."""
+        shelf = reduce(Shelf.with_profile, other.profiles.values(), self)
+        return reduce(lambda joined, device: joined.with_device(device, None), other.devices.values(), shelf)
 
     def to_data(self) -> dict[str, Any]:
         return {

@@ -5,6 +5,7 @@ file. Snapshots share the parts that they have in common, so a long history is s
 """
 
 import json
+import secrets
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -30,6 +31,8 @@ class Snapshot:
     def __init__(self, project: Project | Callable[[], Project], hashes: Hashes | None = None) -> None:
         self._project = project
         self.hashes = hashes
+        self.id: str = (hashes or {}).get("id") or secrets.token_hex(8)
+        """Names the change that led here, so that a button can say which change it acts on."""
 
     @property
     def project(self) -> Project:
@@ -61,7 +64,7 @@ class Parts:
                 },
                 "rest": self._add(rest | {"active": project.active}),
             }
-        return snapshot.hashes
+        return snapshot.hashes | {"id": snapshot.id}
 
     def decode(self, hashes: Hashes) -> Snapshot:
         # The snapshot keeps its own parts, since `keep_only` may drop them from here before it is read.

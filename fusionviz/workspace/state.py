@@ -7,6 +7,7 @@ from time import sleep
 
 from fusionviz.analysis.breakdown import Breakdown, OpFacts, main_modules
 from fusionviz.analysis.comparison import Entry, beside_fusers, price_entry
+from fusionviz.analysis.lesson_prices import LessonPrices
 from fusionviz.analysis.modules import Module, top_level_modules
 from fusionviz.analysis.scopes import Scopes
 from fusionviz.analysis.serving import other_phase_graph
@@ -33,6 +34,7 @@ class Bench:
         self.model: CostModel = cost_model(project.graph, project.hardware)
         self.scopes = scopes if scopes and scopes.graph is project.graph else Scopes(project.graph)
         self.runs = FuserRuns(self.model)
+        self.lesson = LessonPrices.of(project.lesson, self.model) if project.lesson else None
 
     @cached_property
     def dimensions(self) -> list[str]:

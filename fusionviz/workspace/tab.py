@@ -1,7 +1,7 @@
 """One browser tab: which project and view it shows, its selection, and what it has to say or ask."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
 from fusionviz.analysis.comparison import Entry, ranked
@@ -71,6 +71,11 @@ class Choices:
     runtime: str = ""
     timed: list[str] | None = None
     template: str = ""
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> "Choices":
+        """Choices that were stored or sent by another version of fusionviz may have other names."""
+        return cls(**{each.name: data[each.name] for each in fields(cls) if each.name in data})
 
 
 @dataclass(eq=False)

@@ -57,6 +57,11 @@ class Workspace:
             self.past = [*self.past[1 - UNDO_STEPS :], self.present]
         self.present, self.future = Snapshot(self.project), []
 
+    def require_latest(self, change: str | None) -> None:
+        """Refuse an action that was offered for a change, if another change has followed that one."""
+        if change is not None and change != self.present.id:
+            raise FusionvizError("Nothing was done, because the project has changed since that was offered.")
+
     def undo(self) -> None:
         self._travel(self.past, self.future, "undo")
 
@@ -65,7 +70,7 @@ class Workspace:
 
     def set_schedule(self, schedule: Schedule, name: str | None = None, *, merge: bool = False) -> None:
         """Replace the named schedule, or else the active one."""
-        if (lesson := self.project.lesson) and not lesson.allows(schedule):
+        if (lesson := self.state.bench.lesson) and not lesson.allows(schedule):
             raise edits.RefusedError(
                 "This lesson locks the kernels' boundaries. Click an edge to spill, retain or recompute it."
             )
@@ -82,7 +87,7 @@ class Workspace:
 
     def rename_schedule(self, old: str, new: str) -> None:
         project, new = self.project, _checked_name(new)
-        self._check_exists(old)
+        self.schedule(old)
         if new != old and new in project.schedules:
             raise FusionvizError(f"There is already a schedule “{new}”.")
         schedules = {new if name == old else name: each for name, each in project.schedules.items()}
@@ -96,7 +101,7 @@ class Workspace:
         self.take(replace(project, schedules=schedules, active=active, deployment=deployment))
 
     def delete_schedule(self, name: str) -> None:
-        self._check_exists(name)
+        self.schedule(name)
         others = {each: schedule for each, schedule in self.project.schedules.items() if each != name}
         if not others:
             raise FusionvizError("The only schedule cannot be deleted.")
@@ -104,7 +109,7 @@ class Workspace:
         self.take(replace(self.project, schedules=others, active=active))
 
     def switch_to(self, name: str) -> None:
-        self._check_exists(name)
+        self.schedule(name)
         self.take(replace(self.project, active=name))
 
     def set_fuser_options(self, name: str, options: Mapping[str, Any]) -> None:
@@ -115,14 +120,18 @@ class Workspace:
 
     def set_hardware(self, hardware: Hardware) -> bool:
         """Returns whether kernels had to be cut, because the new device fuses fewer ops."""
-        project = with_schedules_of(self.project, replace(self.project, hardware=hardware))
+        model = cost_model(self.project.graph, hardware)
+        schedules = {name: edits.fit_to_depth(model, each) for name, each in self.project.schedules.items()}
+        project = replace(self.project, hardware=hardware, schedules=schedules)
         was_cut = project.schedules != self.project.schedules
         self.take(project)
         return was_cut
 
-    def _check_exists(self, name: str) -> None:
+    def schedule(self, name: str) -> Schedule:
+        """Another tab may have renamed or deleted the schedule that a control names."""
         if name not in self.project.schedules:
             raise FusionvizError(f"There is no schedule “{name}”.")
+        return self.project.schedules[name]
 
     def _travel(self, source: list[Snapshot], destination: list[Snapshot], verb: str) -> None:
         if not source:
@@ -135,13 +144,6 @@ class Workspace:
         self.before, self.state = self.state, State.of(project, self.state)
         if self.state.bench is not self.before.bench:
             self.before.bench.runs.cancel()
-
-
-def with_schedules_of(old: Project, new: Project) -> Project:
-    """`new` with the schedules of `old`, which has the same ops. Kernels that are now too deep are cut."""
-    model = cost_model(new.graph, new.hardware)
-    schedules = {name: edits.fit_to_depth(model, schedule) for name, schedule in old.schedules.items()}
-    return replace(new, schedules=schedules, active=old.active)
 
 
 def unused_name(name: str, taken: Mapping[str, object] | Sequence[str]) -> str:

@@ -12,11 +12,8 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 import fusionviz
-from fusionviz.formats.graph_file import graph_data
-from fusionviz.formats.project_file import project_data
-from fusionviz.workspace.links import pack
 from tests.support.browser import serving
-from tests.support.graphs import NODE_LIST, ROOT
+from tests.support.graphs import NODE_LIST
 from tests.support.tabs import ONE_KERNEL, RETAIN, SKIP, SPILL
 
 ARGUMENTS = SKIP.graph, "--schedule", SKIP.schedule
@@ -114,19 +111,6 @@ def test_with_a_damaged_store_the_work_can_still_be_downloaded(visit, tmp_path):
         assert (
             fusionviz.evaluate(project.graph, project.schedule, hardware=project.hardware).latency == RETAIN
         )
-
-
-def test_a_tab_that_was_open_in_version_0_1_brings_its_work(explorer):
-    kept = fusionviz.load_project(ROOT / "tests/formats/version-1/project.json")
-    parts = {
-        "fusionviz.graph": pack(graph_data(kept.graph)),
-        "fusionviz.work": pack(project_data(kept, with_graph=False)),
-    }
-    keep = "(parts) => Object.entries(parts).forEach((pair) => sessionStorage.setItem(...pair))"
-    explorer.page.evaluate(keep, parts)
-    explorer.page.reload()
-    explorer.expect_latency(RETAIN)
-    explorer.page.wait_for_function("!sessionStorage.getItem('fusionviz.work')")
 
 
 def test_a_bad_file_is_reported_and_a_mistaken_one_cancelled(explorer, tmp_path):

@@ -73,7 +73,7 @@ def open_in_the_page(content):
             assert str(error).startswith("file: ")
             assert tab.state.project is before
         else:
-            tab.library.save(tab.project)
+            tab.library.save()
             assert (
                 server(Path(folder)).open_tab(LOCAL_OWNER, {}).state.cost.latency
                 == tab.state.cost.latency

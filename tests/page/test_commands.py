@@ -197,8 +197,9 @@ def test_a_step_gains_what_it_states_and_a_second_click_does_nothing(visitor):
         visitor.latency,
         float(re.search(r'data-saving="(.*?)"', visitor.parts["region:panel"])[1]),
     )
+    step = visitor.control("take-step")
     for _ in range(2):
-        assert before - visitor.do("take-step", place=0, latency=before).latency == pytest.approx(stated)
+        assert before - visitor.send(step).latency == pytest.approx(stated)
 
 
 def test_a_patterns_file_adds_to_those_made_in_the_page_and_removal_takes_the_figure_too(visitor):

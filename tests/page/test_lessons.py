@@ -42,7 +42,7 @@ def test_the_solution_meets_the_target_and_the_start_does_not(name, tmp_path):
 def test_the_next_steps_of_a_locked_lesson_can_all_be_taken(visitor):
     _, advice = visitor.do("open-lesson", name="skip").finish_jobs().tab.project.advice
     assert advice.suggestions and all(
-        visitor.project.lesson.allows(each.schedule) for each in advice.suggestions
+        visitor.tab.state.bench.lesson.allows(each.schedule) for each in advice.suggestions
     )
 
 

@@ -11,14 +11,12 @@ import pytest
 from onnx import helper, numpy_helper
 
 import fusionviz
-from fusionviz.formats.graph_file import graph_data
-from fusionviz.formats.project_file import project_data
 from fusionviz.project.store import Quota, content_hash
 from fusionviz.tasks.loader import Opening
 from fusionviz.workspace import library
 from fusionviz.workspace.downloads import make_download
 from fusionviz.workspace.editing import Selection
-from fusionviz.workspace.links import link_text, pack
+from fusionviz.workspace.links import link_text
 from tests.support.graphs import ROOT, WORKED, graph_of, groups
 from tests.support.tabs import ONE_KERNEL, RETAIN, SKIP, SPILL, Visitor, server
 
@@ -94,7 +92,9 @@ def test_a_model_is_stored_once_and_goes_with_its_last_project(visitor, tmp_path
     second = visitor.do("duplicate-project", project_id=first).id
     assert len(list((tmp_path / "data/models").iterdir())) == 1
     visitor.do("delete-project", project_id=first)
-    assert weight_of(Visitor(server(tmp_path / "data"), project=second)) == 2
+    back = Visitor(server(tmp_path / "data"), project=second)
+    assert weight_of(back) == 2
+    back.tab.library.close()
     visitor.do("delete-project", project_id=second)
     assert (list((tmp_path / "data/models").iterdir()), visitor.tab.view) == ([], "start")
 
@@ -247,12 +247,6 @@ def test_one_damaged_project_is_named_and_can_be_deleted(visitor, tmp_path, chan
     back = Visitor(server(tmp_path / "data"))
     assert back.tab.view == "start" and "“skip” is damaged" in back.notice
     assert back.do("delete-project", project_id=visitor.id).names == []
-
-
-def test_work_that_version_0_1_kept_in_a_tab_becomes_a_project(visitor):
-    kept = fusionviz.load_project(ROOT / "tests/formats/version-1/project.json")
-    graph, work = pack(graph_data(kept.graph)), pack(project_data(kept, with_graph=False))
-    assert visitor.do("open-tab-storage", graph=graph, work=work).project == kept
 
 
 def test_a_store_of_version_1_opens(tmp_path):

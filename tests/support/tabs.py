@@ -1,6 +1,7 @@
 """Drives the page without a browser: the same messages go in, and the same HTML comes out."""
 
 import html
+import json
 import re
 import time
 
@@ -31,12 +32,18 @@ class Visitor:
 
     def do(self, command, *ops, tensor=None, field=None, **options):
         selection = {"ops": ops, "tensor": tensor} if ops else None
+        return self.send({"command": command, "options": options, "selection": selection, "field": field})
+
+    def send(self, message):
         with self.tab.library.lock:
-            run_message(
-                self.tab, {"command": command, "options": options, "selection": selection, "field": field}
-            )
-            self._draw()
-        return self
+            run_message(self.tab, message)
+        return self._draw()
+
+    def control(self, command):
+        """The message of the first control on the page that sends this command."""
+        markup = "".join(part for name, part in self.parts.items() if name.startswith("region:"))
+        messages = (json.loads(html.unescape(each)) for each in re.findall(r'data-send="(.*?)"', markup))
+        return next((each for each in messages if each["command"] == command), None)
 
     def upload(self, path, content=None):
         return self.do("open-upload", name=getattr(path, "name", path), content=content or path.read_bytes())
@@ -47,15 +54,16 @@ class Visitor:
         while True:
             with self.tab.library.lock:
                 follow_state(self.tab.library, self.tab.project)
-                if not is_working(self.tab):
-                    return self._draw()
+                is_done = not is_working(self.tab)
+            if is_done:
+                return self._draw()
             assert time.monotonic() < deadline
             time.sleep(0.01)
 
     def _draw(self):
-        if self.tab.opened:
-            self.tab.library.save(self.tab.opened)
-        self.parts = page_parts(self.tab)
+        self.tab.library.save()
+        with self.tab.library.lock:
+            self.parts = page_parts(self.tab)
         assert "a fault in fusionviz" not in self.notice
         return self
 

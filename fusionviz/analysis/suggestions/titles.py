@@ -4,14 +4,12 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import takewhile
 
-from fusionviz.fusers.patterns.matcher import matches
+from fusionviz.analysis.composites import composites
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
-from fusionviz.project.patterns import BUILT_IN, ROLES
+from fusionviz.project.patterns import ROLES
 
-_COMPOSITES = {"gelu": "GELU", "layer norm": "layer norm", "rms norm": "RMS norm", "attention": "attention"}
-"""The built-in patterns that people think of as one op, with their usual names."""
 _KIND_NAMES = {
     "gelu": "GELU",
     "relu": "ReLU",
@@ -24,7 +22,6 @@ _KIND_NAMES = {
     "avgpool": "average pool",
     **{kind: kind.upper() for kind in ("and", "or", "xor", "not")},
 }
-_LONGEST_COMPOSITE = 16
 _LONGEST_PROJECTION = 2
 _MOST_NAMES = 3
 
@@ -34,16 +31,12 @@ class OpNames:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self.composites: list[tuple[str, ...]] = []
-        """The ops of each attention, norm and GELU that the graph spells out."""
+        found, self._composite_of = composites(graph)
+        self.composites = [each.ops for each in found]
+        """The ops of each attention, norm, GELU and rotary embedding that the graph spells out."""
         self._names = {op.name: self._own_name(op) for op in graph.ops}
-        for pattern in BUILT_IN:
-            if name := _COMPOSITES.get(pattern.name):
-                for ops in matches(graph, pattern, _LONGEST_COMPOSITE):
-                    ops = self._with_scale_and_shift(ops) if pattern.family == "normalization" else ops
-                    self.composites.append(ops)
-                    self._names.update(dict.fromkeys(ops, name))
-        self._composite_of = {name: ops for ops in self.composites for name in ops}
+        self._names |= {name: each.name for name, each in self._composite_of.items()}
+        self._composite_names = {each.name for each in found} | {"GELU", "layer norm", "RMS norm"}
 
     def of_op(self, name: str) -> str:
         return self._names[name]
@@ -75,7 +68,7 @@ class OpNames:
         names = self._names_in(list(ops), ops)
         if anchors[1:] and "attention" not in names:
             return f"Fuse {_listed([self.of_kernel(kernel) for kernel in anchors])}"
-        if len(names) == 1 and names[0] not in _COMPOSITES.values():
+        if len(names) == 1 and names[0] not in self._composite_names:
             return f"Fuse the {names[0]} kernels"
         return f"Fuse {self._summary(names)}"
 
@@ -91,7 +84,7 @@ class OpNames:
 
     def _name(self, name: str, kernel: Collection[str]) -> str:
         """A composite lends its name to an op only if the kernel holds all of the composite."""
-        if all(other in kernel for other in self._composite_of.get(name, ())):
+        if name not in self._composite_of or all(other in kernel for other in self._composite_of[name].ops):
             return self._names[name]
         return self._own_name(self._graph.op[name])
 
@@ -118,15 +111,6 @@ class OpNames:
                 break
             tensor = graph.op[tensor].inputs[0]
         return len(graph.readers[tensor]) > 1
-
-    def _with_scale_and_shift(self, ops: tuple[str, ...]) -> tuple[str, ...]:
-        """A norm's ops, with the multiplication and addition of learned weights that follow them."""
-        graph = self._graph
-        for kind in ("mul", "add"):
-            readers = [graph.op[name] for name in graph.readers[ops[-1]]]
-            if [op.kind for op in readers] == [kind] and not graph.weight_names.isdisjoint(readers[0].inputs):
-                ops = (*ops, readers[0].name)
-        return ops
 
 
 def module_name(paths: Mapping[str, tuple[str, ...]], places: Iterable[Iterable[str]]) -> str:

@@ -1,11 +1,20 @@
 """The user's schedules beside the fusers': the comparison's rows, and a fuser's statistics."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from html import escape
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fusionviz.analysis.comparison import Entry, speed_up
-from fusionviz.render.units import bytes_text, percent_text, sentence, time_text
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.render.units import bytes_text, percent_text, rounded_text, sentence, time_text
+
+
+def speed_up_text(cost: ScheduleCost, baseline: ScheduleCost) -> str:
+    """A schedule that does not fit cannot run, so it is neither faster nor slower than another."""
+    return f"{speed_up(cost, baseline):.2f}×" if cost.feasible and baseline.feasible else "–"
+
+
+def latency_text(cost: ScheduleCost) -> str:
+    return time_text(cost.latency, cost.hardware) if cost.feasible else "does not fit"
 
 
 def comparison_row(name: str, entries: Mapping[str, Entry]) -> dict[str, str]:
@@ -14,7 +23,7 @@ def comparison_row(name: str, entries: Mapping[str, Entry]) -> dict[str, str]:
     return {
         "schedule": name,
         "latency": time_text(cost.latency, cost.hardware),
-        "speed-up": f"{speed_up(cost, entries['unfused'].cost):.2f}×",
+        "speed-up": speed_up_text(cost, entries["unfused"].cost),
         "kernels": f"{len(cost.kernels):,}",
         "moved": bytes_text(cost.bytes_moved),
         "reloads": f"{entry.reloads:,}",
@@ -38,23 +47,6 @@ def bound_text(entry: Entry) -> str:
     return f"{bound}, and this is {percent_text(entry.bound_gap, 1)} above that."
 
 
-def table_html(rows: Sequence[Mapping[str, str]], bold: int | None = None) -> str:
-    lines = [
-        f'<tr class="{"active" if at == bold else ""}">{_cells(row.values())}</tr>'
-        for at, row in enumerate(rows)
-    ]
-    return _table(rows[0], lines)
-
-
-def _table(titles: Iterable[str], rows: Iterable[str]) -> str:
-    head = "".join(f"<th>{escape(title[:1].upper() + title[1:])}</th>" for title in titles)
-    return f'<div class="fv-table"><table><tr>{head}</tr>{"".join(rows)}</table></div>'
-
-
-def _cells(texts: Iterable[str]) -> str:
-    return "".join(f"<td>{escape(text)}</td>" for text in texts)
-
-
 def statistics_text(statistics: Mapping[str, Any]) -> str:
     wording: dict[str, Callable[[Any], str]] = {
         "success_rate": percent_text,
@@ -65,7 +57,7 @@ def statistics_text(statistics: Mapping[str, Any]) -> str:
     }
     figures = {name: value for name, value in statistics.items() if isinstance(value, int | float | str)}
     text = ", ".join(
-        f"{name.replace('_', ' ')} {wording.get(name, str)(value)}" for name, value in figures.items()
+        f"{name.replace('_', ' ')} {wording.get(name, _plain)(value)}" for name, value in figures.items()
     )
     return sentence(text)
 
@@ -83,6 +75,10 @@ def pattern_rows(statistics: Mapping[str, Any]) -> list[dict[str, str]]:
         for name, row in statistics.get("patterns", {}).items()
         if row["matches"]
     ]
+
+
+def _plain(value: float | str) -> str:
+    return value if isinstance(value, str) else rounded_text(value)
 
 
 def _ratio(value: float | None) -> str:

@@ -9,7 +9,7 @@ from fusionviz.analysis.training import kept_bytes
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.episode import Episode
 from fusionviz.ir.hardware import Hardware
-from fusionviz.render.compare.ranking import bound_text
+from fusionviz.render.compare.ranking import bound_text, speed_up_text
 from fusionviz.render.hardware.accuracy import error_sentence, margin_text
 from fusionviz.render.units import bytes_text, count_text, signed, time_text
 
@@ -39,7 +39,10 @@ def schedule_totals(
     earlier = before.latency * clocks[0] / clocks[1] if clocks[0] and clocks[1] else before.latency
     if (clocks[0] is None) != (clocks[1] is None):
         earlier = cost.latency
-    factor = speed_up(cost, fusers["unfused"].cost)
+    unfused = fusers["unfused"].cost
+    if not (cost.feasible and before.feasible):
+        earlier = cost.latency
+    is_slower = cost.feasible and unfused.feasible and speed_up(cost, unfused) < 0.995
     where = "peak in a core" if hardware.cores > 1 else "peak fast memory"
     return [
         Total(
@@ -49,7 +52,7 @@ def schedule_totals(
             *_change(cost.latency, earlier, lambda cycles: time_text(cycles, hardware)),
             tooltip=error_sentence(entry.expected_error, hardware),
         ),
-        Total("speed-up", f"{factor:.2f}×", "over unfused", alarm="slower" if factor < 0.995 else ""),
+        Total("speed-up", speed_up_text(cost, unfused), "over unfused", alarm="slower" if is_slower else ""),
         gap_total(entry, fusers, pending),
         Total(
             "kernels",
@@ -90,6 +93,8 @@ def gap_total(entry: Entry, fusers: dict[str, Entry], pending: int) -> Total:
     if pending:
         return Total("gap", "…", f"waiting for {count_text(pending, 'fuser')}")
     cost, best = entry.cost, fusers[name := ranked(fusers)[0]]
+    if not (cost.feasible and best.cost.feasible):
+        return Total("gap", "–", "no fuser's schedule fits" if cost.feasible else "no rank until it fits")
     gap = speed_up(best.cost, cost) - 1
     if abs(gap) < _LEVEL:
         value = "level"
@@ -100,7 +105,8 @@ def gap_total(entry: Entry, fusers: dict[str, Entry], pending: int) -> Total:
     else:
         value = f"{abs(gap):.1%} {'slower' if gap > 0 else 'faster'}"
     is_optimal = any(each.fusion and each.fusion.optimal for each in fusers.values())
-    rival = "the optimum" if is_optimal else f"the best fuser ({name})"
+    stopped = ", stopped" if best.was_stopped else ""
+    rival = "the optimum" if is_optimal else f"the best fuser ({name}{stopped})"
     tooltip = bound_text(fusers["search"]) if "search" in fusers else ""
     if value == "a tie":
         tooltip = f"They differ by {abs(gap):.1%}, which is less than the model can tell. {tooltip}"
@@ -129,6 +135,8 @@ def change_text(cost: ScheduleCost, before: ScheduleCost) -> str:
     """What an edit would do to the latency, or that its result would not fit."""
     if not cost.feasible:
         return "does not fit"
+    if not before.feasible:
+        return "then it fits"
     return _change(cost.latency, before.latency, lambda cycles: time_text(cycles, cost.hardware))[0]
 
 

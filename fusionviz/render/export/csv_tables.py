@@ -59,6 +59,7 @@ def comparison_csv(entries: Mapping[str, Entry]) -> str:
             "bytes_moved": entry.cost.bytes_moved,
             "reloads": entry.reloads,
             "peak_fast_bytes": entry.cost.peak_fast_bytes,
+            "stopped": entry.was_stopped,
         }
         for name, entry in ((name, entries[name]) for name in ranked(entries))
     ]

@@ -18,8 +18,8 @@ from fusionviz.render.units import (
 )
 from fusionviz.runtimes.assessment import NO_CLOCK_WARNING, Assessment, RuntimeComparison
 
-ILLUSTRATIVE_NOTE = (
-    "The runtimes and profiles that ship are illustrative, not measured. Put in your own figures."
+_EXAMPLES_NOTE = (
+    "The runtimes that ship are illustrative examples, and were not measured. Put in your own figures."
 )
 
 
@@ -72,7 +72,12 @@ def stack_rows(verdicts: RuntimeComparison) -> list[dict[str, str]]:
 
 
 def choice_text(verdicts: RuntimeComparison) -> str:
-    """Says which runtime to deploy, and why."""
+    """Says which runtime to deploy and why, and whether that rests on the example runtimes."""
+    has_examples = any(runtime.illustrative for runtime in verdicts.deployment.runtimes.values())
+    return f"{_choice(verdicts)} {_EXAMPLES_NOTE}" if has_examples else _choice(verdicts)
+
+
+def _choice(verdicts: RuntimeComparison) -> str:
     deployment, name = verdicts.deployment, verdicts.choice
     if name is None:
         return f"No runtime keeps the budgets of the {deployment.profile.name} profile."
@@ -120,8 +125,7 @@ def unsupported_text(each: Assessment) -> str:
 
 
 def caveats(verdicts: RuntimeComparison, graph: Graph, hardware: Hardware) -> list[str]:
-    is_illustrative = any(runtime.illustrative for runtime in verdicts.deployment.runtimes.values())
-    notes = [ILLUSTRATIVE_NOTE] if is_illustrative else []
+    notes = []
     if hardware.clock_hz is None:
         notes.append(sentence(NO_CLOCK_WARNING))
     if names := [name for name, each in verdicts.deployment.runtimes.items() if each.launches_as(hardware)]:

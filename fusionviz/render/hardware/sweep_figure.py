@@ -8,16 +8,16 @@ import plotly.graph_objects as go
 from fusionviz.analysis.sweeps import Sweep, SweepPoint
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render import palette
-from fusionviz.render.hardware.sweep_tables import TITLES, axis_unit, crossing_lines, value_text
+from fusionviz.render.hardware.sweep_tables import TITLES, axis_unit, crossing_lines, latency_unit, value_text
 from fusionviz.render.plots import axis_title, figure
-from fusionviz.render.units import time_text, time_unit
+from fusionviz.render.units import time_text
 
 
 def sweep_figure(sweep: Sweep, hardware: Hardware) -> go.Figure:
     """Plot latency against the swept value. A curve has a gap where its schedule does not fit."""
     points = sweep.points
     across, across_name = axis_unit(sweep.over, hardware)
-    up, up_name = time_unit(min(point.latency for point in points), hardware)
+    up, up_name = latency_unit(sweep, hardware)
     curves: dict[str, list[SweepPoint]] = {}
     for point in sorted([*points, *sweep.corners], key=lambda each: each.value):
         curves.setdefault("the front" if sweep.over == "front" else point.schedule, []).append(point)
@@ -64,7 +64,9 @@ def sweep_figure(sweep: Sweep, hardware: Hardware) -> go.Figure:
     axis = {"type": "log", "minorloglabels": "complete"}
     return figure(
         traces,
-        xaxis=axis | {"title": axis_title(title), "dtick": "D2"},
+        # A logarithmic axis has no place for zero.
+        xaxis=(axis | {"dtick": "D2"} if all(point.value for point in points) else {})
+        | {"title": axis_title(title)},
         yaxis=axis | {"title": axis_title(f"latency ({up_name})"), "nticks": 6, "automargin": True},
         legend={"font": {"size": 11}},
     )

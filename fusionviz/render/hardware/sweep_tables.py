@@ -7,7 +7,7 @@ from fusionviz.formats.csv_file import rows_csv
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render.export.csv_tables import cycle_columns
-from fusionviz.render.units import byte_unit, time_text, time_unit
+from fusionviz.render.units import byte_unit, rounded_text, time_text, time_unit
 
 TITLES = {
     "fast-memory": "fast memory",
@@ -39,6 +39,11 @@ def axis_unit(over: str, hardware: Hardware) -> tuple[float, str]:
     return value_unit(over, present_value(over, hardware) if over in FIGURES else 1, hardware)
 
 
+def latency_unit(sweep: Sweep, hardware: Hardware) -> tuple[float, str]:
+    """The unit of the chart's y axis: its length in cycles, and its name."""
+    return time_unit(min((point.latency for point in sweep.points), default=0), hardware)
+
+
 def value_unit(over: str, value: float, hardware: Hardware) -> tuple[float, str]:
     """A unit that suits `value` of the swept figure: its size in stored units, and its name."""
     if over == "bandwidth":
@@ -48,7 +53,7 @@ def value_unit(over: str, value: float, hardware: Hardware) -> tuple[float, str]
 
 def value_text(over: str, value: float, hardware: Hardware) -> str:
     size, unit = value_unit(over, value, hardware)
-    return f"{float(f'{value / size:.{3 if unit else 15}g}'):,.15g} {unit}".strip()
+    return f"{rounded_text(value / size, 3)} {unit}".strip()
 
 
 def crossing_lines(sweep: Sweep, hardware: Hardware) -> list[str]:
@@ -86,6 +91,7 @@ def sweep_csv(
     graph: Graph,
 ) -> str:
     """A row for each point, and then a row for each crossing, which names two schedules instead of one."""
+    (across, across_name), (up, up_name) = axis_unit(sweep.over, hardware), latency_unit(sweep, hardware)
 
     def row(kind: str, point: SweepPoint, below: str = "", above: str = "") -> dict[str, Any]:
         seconds = hardware.seconds(point.latency)
@@ -96,6 +102,10 @@ def sweep_csv(
             "row": kind,
             "below": below,
             "above": above,
+            "chart_value": point.value / across,
+            "chart_value_unit": across_name or "elements",
+            "chart_latency": point.latency / up,
+            "chart_latency_unit": up_name,
         }
 
     rows = [row("point", point) for point in sweep.points]

@@ -67,6 +67,17 @@ export class Controls {
     if ("submitOnLeave" in form.dataset && form.contains(document.activeElement)) this.page.graph.focus();
   }
 
+  /** Put back what the field, and the rest of its form, held before anything was typed. */
+  cancel(field) {
+    const { form } = field;
+    if (field.type === "search") return;
+    for (const each of form?.elements ?? [field]) {
+      if (each.matches("input:not([type=range])")) Object.assign(each, { value: each.defaultValue, isBeingEdited: false });
+    }
+    if (form) form.hasChanges = false;
+    if (field.getAttribute("aria-invalid")) this.page.send("dismiss");
+  }
+
   leave(field, { relatedTarget }) {
     if (field.isBeingEdited && field.value !== field.defaultValue) this.change(field);
     field.isBeingEdited = false;

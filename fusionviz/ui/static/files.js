@@ -55,7 +55,7 @@ export class Files {
       this.say();
     } catch (error) {
       const dismiss = html("button", { class: "fv-plain", "aria-label": "Dismiss", onclick: () => this.say() }, "×");
-      if (!cancel.signal.aborted) this.say(error.message, "refused", dismiss);
+      if (!cancel.signal.aborted) this.say(error instanceof TypeError ? "The server did not answer. Try again." : error.message, "refused", dismiss);
     } finally {
       this.count(-1);
     }

@@ -29,7 +29,7 @@ const KEYS = [
   [["x"], "Fold the module or kernel around the selection", (page) => page.send("close-group")],
   [["f"], "Fit the graph in the window", (page) => page.graph.viewport?.fit()],
   [["-", "+", "="], "Zoom", (page, at) => page.graph.viewport?.zoom(at ? ZOOM_STEP : 1 / ZOOM_STEP)],
-  [["escape"], "Clear the selection; from a field, go back to the graph", (page) => (page.graph.select({ ops: [] }), page.graph.focus())],
+  [["escape"], "Clear the selection; in a field, cancel what was typed", (page) => (page.graph.select({ ops: [] }), page.graph.focus())],
   [["?"], "This list", (page) => page.help.showModal()],
 ];
 const MOUSE = [
@@ -70,7 +70,7 @@ function actionFor(event, page) {
   // Left to the browser, the focus stays in the closed dialog for a frame, and a quick next key is lost.
   if (key === "escape" && page.help.open) return () => (page.help.close(), graph.focus());
   if (page.root.querySelector(":popover-open, dialog[open]")) return null;
-  if (key === "escape" && showsGraph && target.matches?.("input, select")) return () => graph.focus();
+  if (key === "escape" && target.matches?.("input, select")) return () => (page.controls.cancel(target), showsGraph ? graph.focus() : target.blur());
   if (target.closest?.(TYPING)) return null;
   // AltGr, which some keyboards need for brackets, arrives as Ctrl + Alt.
   if ((event.ctrlKey && !event.altKey) || event.metaKey) {

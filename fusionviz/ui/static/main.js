@@ -26,7 +26,8 @@ class Page {
     this.setTheme(readSetting(THEME));
     listenForKeys(this);
     document.body.append(this.root);
-    this.recoverTabStorage();
+    addEventListener("popstate", () => this.goBackOrForward());
+    addEventListener("beforeunload", (event) => (this.socket.hasUnstoredEdits || this.parts.unsaved) && event.preventDefault());
   }
 
   build() {
@@ -80,7 +81,7 @@ class Page {
 
   /** `changed` holds the parts that differ from the last ones. */
   update(changed) {
-    const { project: before } = this.parts;
+    const { project: before, view: viewBefore } = this.parts;
     const parts = Object.assign(this.parts, changed);
     this.root.dataset.view = parts.view;
     this.root.dataset.dock = parts.dock ?? "none";
@@ -92,16 +93,36 @@ class Page {
     this.timeline.update(parts, changed);
     this.controls.refresh();
     drawPlots(this);
-    if (location.search !== this.query) history.replaceState(history.state, "", this.query);
+    this.followInHistory(Boolean(viewBefore) && (viewBefore !== parts.view || before?.id !== parts.project?.id));
     document.title = parts.project ? `${parts.project.name} · fusionviz` : "fusionviz";
     if (parts.latency === null) delete this.root.dataset.latency;
     else this.root.dataset.latency = parts.latency;
     this.showStatus();
   }
 
+  /** Each view and each project is a place that Back returns to. */
+  followInHistory(hasMoved) {
+    if (this.isTravelling && !this.socket.isAnswered) return;
+    const change = hasMoved && !this.isTravelling ? "pushState" : "replaceState";
+    if (location.search !== this.query) history[change](history.state, "", this.query);
+    this.isTravelling = false;
+  }
+
+  goBackOrForward() {
+    const { project, view, module } = Object.fromEntries(new URLSearchParams(location.search));
+    this.isTravelling = true;
+    this.send("go-to", { project, view, module });
+  }
+
   showStatus() {
+    const { hasUnstoredEdits, isLost } = this.socket;
+    const label = this.root.querySelector(".fv-saved");
+    if (label) {
+      const known = label.dataset.status;
+      label.textContent = hasUnstoredEdits && isLost ? "not saved" : hasUnstoredEdits && known === "saved" ? "saving" : known;
+      label.classList.toggle("bad", label.textContent === "not saved");
+    }
     this.offline.hidden = !this.socket.isLost;
-    this.root.dataset.offline = this.socket.isLost;
     this.root.setAttribute("aria-busy", !this.socket.isComplete || this.files.isBusy);
     this.root.dataset.working = Boolean(this.parts.working);
   }
@@ -118,20 +139,11 @@ class Page {
     this.timeline.draw();
     drawPlots(this);
   }
-
-  /** Version 0.1 kept each tab's work in session storage. A tab that was open across the upgrade still has it. */
-  async recoverTabStorage() {
-    const [graph, work] = ["graph", "work"].map((part) => readSetting(`fusionviz.${part}`, "sessionStorage"));
-    if (!graph || !work) return;
-    this.send("open-tab-storage", { graph, work });
-    await this.socket.answered();
-    if (this.root.querySelector("[data-saved=true]")) sessionStorage.removeItem("fusionviz.work");
-  }
 }
 
-function readSetting(name, storage = "localStorage") {
+function readSetting(name) {
   try {
-    return window[storage].getItem(name);
+    return localStorage.getItem(name);
   } catch {
     return null; // The browser has storage switched off.
   }

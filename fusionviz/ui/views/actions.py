@@ -2,6 +2,7 @@
 
 import htpy as h
 
+from fusionviz.edits import broken_lock
 from fusionviz.render.explore.totals import change_text
 from fusionviz.ui.elements import button, key_hint, send
 from fusionviz.workspace.tab import Tab
@@ -57,7 +58,7 @@ def actions(tab: Tab) -> h.Node:
 
 def _route_actions(tab: Tab) -> h.Node:
     """The ways for the selected edge's tensor other than the present one, each with what it would change."""
-    now, lesson = tab.state.entry, tab.state.project.lesson
+    now, lesson = tab.state.entry, tab.state.bench.lesson
     return [
         button(
             [h.span[way.capitalize()], h.span[change_text(cost, now.cost)]],
@@ -66,6 +67,7 @@ def _route_actions(tab: Tab) -> h.Node:
         )
         for way, (schedule, cost, _) in tab.route_choices().items()
         if schedule and cost and schedule != now.schedule and (lesson is None or lesson.allows(schedule))
+        if broken_lock(now.schedule, schedule) is None
     ]
 
 

@@ -7,12 +7,13 @@ import htpy as h
 
 from fusionviz.analysis.accuracy import is_tie, tied_for_fastest
 from fusionviz.analysis.comparison import Entry, ranked
-from fusionviz.analysis.difference import differences
+from fusionviz.analysis.difference import Part, differences, repeated_parts
 from fusionviz.analysis.replay import groups_after
+from fusionviz.analysis.suggestions.titles import module_name
 from fusionviz.edits import kernels_of
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
-from fusionviz.render.compare.ranking import bound_text, comparison_row
+from fusionviz.render.compare.ranking import bound_text, comparison_row, latency_text
 from fusionviz.render.graph.marks import Pane
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.hardware.accuracy import tie_sentence
@@ -52,7 +53,8 @@ def _ranking(tab: Tab, shown: str) -> h.Node:
         entry, own = entries[name], state.own_name(entries[name])
         _, *figures = comparison_row(name, entries).items()
         remark = "yours" if own else "options changed" if state.project.fuser_options.get(name) else ""
-        remark = ", ".join(filter(None, (remark, "tied" if len(tied) > 1 and name in tied else "")))
+        tie = "tied" if len(tied) > 1 and name in tied else ""
+        remark = ", ".join(filter(None, (remark, "stopped early" if entry.was_stopped else "", tie)))
         edit = entry is not state.entry and button(
             "Edit" if own else "Edit a copy",
             send("edit-schedule", source=name),
@@ -60,15 +62,20 @@ def _ranking(tab: Tab, shown: str) -> h.Node:
         )
         return {
             "schedule": h.span(class_={"fv-shown": name == shown})[name, remark and h.small[remark]],
-            "": bar(entry.cost.latency / slowest),
+            "": entry.cost.feasible and bar(entry.cost.latency / slowest),
             **dict(figures),
-            " ": edit,
+            " ": [entry.was_stopped and _rerun(name), edit],
         }
 
     actions = [send("compare-with", value=name) for name in names]
     job, pending = state.bench.runs.job, state.pending_fusers
-    problems = state.bench.runs.failures(state.project.fuser_options)
-    problems += [text for entry in state.fusers.values() if entry.fusion for text in entry.fusion.warnings]
+    failures = state.bench.runs.failures(state.project.fuser_options)
+    problems = [
+        f"{name}: {text}."
+        for name, entry in state.fusers.items()
+        if entry.fusion and not entry.was_stopped
+        for text in entry.fusion.warnings
+    ]
     return [
         table(
             list(map(row, names)),
@@ -81,13 +88,17 @@ def _ranking(tab: Tab, shown: str) -> h.Node:
             hint(f"Still to come: {', '.join(pending)}."),
             job is not None and job.keeps_best and progress(tab, "fusers", job),
         ],
-        [h.p(".fv-problem")[sentence(text)] for text in problems],
+        [h.p(".fv-problem")[sentence(text), " ", _rerun(name)] for name, text in failures.items()],
+        [h.p(".fv-problem")[text] for text in problems],
     ]
 
 
+def _rerun(fuser: str) -> h.Element:
+    return button("Run again", send("rerun-fuser", fuser=fuser), aria_label=f"Run {fuser} again")
+
+
 def _pickers(tab: Tab, sides: Sequence[Side], page: str) -> h.Element:
-    hardware, entries = tab.state.project.hardware, tab.state.entries
-    options = {name: f"{name}: {time_text(entry.cost.latency, hardware)}" for name, entry in entries.items()}
+    options = {name: f"{name}: {latency_text(entry.cost)}" for name, entry in tab.state.entries.items()}
     pickers = [
         select(side.capitalize(), options, name, **send("compare-with", side=side))
         for side, (name, _) in zip(("left", "right"), sides, strict=True)
@@ -101,49 +112,32 @@ def _gap_text(cycles: float, hardware: Hardware) -> str:
 
 def _side_by_side(tab: Tab, sides: Sequence[Side]) -> Scene:
     """Ops on which the two schedules agree are faded, and each part that differs shows its gap."""
-    (left_name, left), (right_name, right) = sides
+    (_, left), (right_name, right) = sides
     graph, hardware, key = tab.graph, left.cost.hardware, (tab.state, left.flow, right.flow)
     parts = tab.memo("differences", key, lambda: differences(left, right))
+    groups = tab.memo("repeated differences", key, lambda: repeated_parts(graph, parts))
+    both_fit = left.cost.feasible and right.cost.feasible
 
     def panes() -> list[Pane]:
         faded = graph.op.keys() - {name for part in parts for name in part.ops}
-        notes = {part.ops[-1]: _gap_text(part.gap, hardware) for part in parts if part.gap}
+        notes = {part.ops[-1]: _gap_text(part.gap, hardware) for part in parts if part.gap and both_fit}
         drawn = {node.ops[0] for node in tab.graph_view.drawing(tab.state).nodes if node.key is None}
         notes = {name: note for name, note in notes.items() if name in drawn}
         return [Pane.of(left, faded=faded, notes=notes), Pane.of(right, faded=faded)]
 
-    rows = [
-        h.div(".fv-row", row_action(send("show", Selection(part.ops))), data_gap=repr(part.gap))[
-            h.span(".fv-grow")[
-                ops_title(graph, part.ops),
-                h.small[
-                    f"{count_text(len(part.left), 'kernel')} against {len(part.right)}"
-                    if part.cause == "grouping"
-                    else f"another {part.cause}",
-                    f", at {short_name(part.ops[0], 26)}",
-                ],
-            ],
-            h.span(class_="bad" if part.gap > 0 else "good")[_gap_text(part.gap, hardware)],
-        ]
-        for part in parts[:_MOST_PARTS]
-    ]
-    if rest := parts[_MOST_PARTS:]:
-        figure = _gap_text(sum(part.gap for part in rest), hardware)
+    rows = [_difference_row(tab, group, both_fit) for group in groups[:_MOST_PARTS]]
+    if rest := [part for group in groups[_MOST_PARTS:] for part in group]:
+        figure = both_fit and _gap_text(sum(part.gap for part in rest), hardware)
         rows.append(h.div(".fv-row")[h.span(".fv-grow")[count_text(len(rest), "smaller part")], figure])
     gap = left.cost.latency - right.cost.latency
-    outcome = (
-        f"takes {time_text(abs(gap), hardware)} {'more' if gap > 0 else 'less'} than"
-        if gap
-        else "is level with"
-    )
     panel = h.section[
-        h.h2[f"“{left_name}” {outcome} “{right_name}”"],
+        h.h2[_headline(sides)],
         bool(gap) and is_tie(graph, left.cost, right.cost) and h.p(".fv-verdict")[_TIE],
         _adoptions(tab, sides),
         why_not(tab, is_open=True),
         hint(
-            "These parts add up to the difference. Click one to see it in both pictures. "
-            "Select two ops to ask each fuser about them."
+            f"These parts {'add up to the difference' if both_fit else 'differ'}. "
+            "Click one to see it in both pictures. Select two ops to ask each fuser about them."
             if parts
             else "The two schedules are the same."
         ),
@@ -151,6 +145,39 @@ def _side_by_side(tab: Tab, sides: Sequence[Side]) -> Scene:
         (bound := bound_text(right)) and hint(f"About {right_name}: {bound}", _SEARCH_NOTE),
     ]
     return Scene(panes, key, panel)
+
+
+def _headline(sides: Sequence[Side]) -> str:
+    """A schedule that does not fit cannot run, so it is neither faster nor slower than the other."""
+    (left_name, left), (right_name, right) = sides
+    if unfit := list(dict.fromkeys(f"“{name}”" for name, entry in sides if not entry.cost.feasible)):
+        return f"{' and '.join(unfit)} {'do' if unfit[1:] else 'does'} not fit"
+    if not (gap := left.cost.latency - right.cost.latency):
+        return f"“{left_name}” is level with “{right_name}”"
+    amount = f"{time_text(abs(gap), left.cost.hardware)} {'more' if gap > 0 else 'less'}"
+    return f"“{left_name}” takes {amount} than “{right_name}”"
+
+
+def _difference_row(tab: Tab, repeats: Sequence[Part], shows_gap: bool) -> h.Element:
+    """One row for a difference and its repeats in other layers. A click shows the first."""
+    first, gap, scopes = repeats[0], sum(part.gap for part in repeats), tab.state.bench.scopes
+    module = module_name(scopes.path, (part.ops for part in repeats)) if scopes.has_names else ""
+    facts = [
+        f"{count_text(len(first.left), 'kernel')} against {len(first.right)}"
+        if first.cause == "grouping"
+        else f"another {first.cause}",
+        f"in {module}" if module else f"at {short_name(first.ops[0], 26)}",
+        f"in {len(repeats):,} places" if repeats[1:] else "",
+    ]
+    return h.div(
+        ".fv-row.fv-wraps",
+        row_action(send("show", Selection(first.ops))),
+        data_gap=repr(gap),
+        aria_current=str(tab.selection.ops == first.ops).lower(),
+    )[
+        h.span(".fv-grow")[ops_title(tab.graph, first.ops), h.small[", ".join(filter(None, facts))]],
+        shows_gap and h.span(class_="bad" if gap > 0 else "good")[_gap_text(gap, tab.state.project.hardware)],
+    ]
 
 
 def _adoptions(tab: Tab, sides: Sequence[Side]) -> h.Node:

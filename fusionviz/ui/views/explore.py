@@ -26,7 +26,7 @@ def explore_scene(tab: Tab) -> Scene:
     panel = [
         _earlier_work(tab),
         improvement is not None and improvement.is_under_way and progress(tab, "improve", improvement.job),
-        state.project.lesson is not None and lesson.lesson_card(tab, state.project.lesson),
+        state.bench.lesson is not None and lesson.lesson_card(tab, state.bench.lesson),
         details,
         _copy_to_repeats(tab),
     ]

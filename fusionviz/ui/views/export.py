@@ -1,5 +1,7 @@
 """The Export view: is it right, and how do I take it with me?"""
 
+from dataclasses import replace
+
 import htpy as h
 
 from fusionviz.cost.protocol import Feature
@@ -8,19 +10,18 @@ from fusionviz.execute.verification import Verification
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.importers.model_file import ModelFile
 from fusionviz.ir.graph import Graph
-from fusionviz.project.performance import devices
 from fusionviz.render.export import checks
 from fusionviz.render.units import sentence
 from fusionviz.tasks.exports import export_obstacle
-from fusionviz.tasks.measurement import Timings, measuring_warnings
-from fusionviz.ui.elements import button, download, hint, plot, send, table, toggle
+from fusionviz.ui.elements import button, download, hint, send, table
 from fusionviz.ui.views.gpu_timings import gpu_card
 from fusionviz.ui.views.jobs import job_outcome
-from fusionviz.workspace.commands.checks import timed_names
+from fusionviz.ui.views.measuring import measure_card
 from fusionviz.workspace.links import link_text
 from fusionviz.workspace.open_project import Run
 from fusionviz.workspace.tab import Tab
 
+_MAIN_FILES = ("triton", "json", "project.json", "html")
 _FILES = {
     "triton": ("Triton kernels", "A Python file that runs, checks and times the schedule on a GPU"),
     "weights": ("weights", "The model's weights as .npz, under the names that the generated code takes"),
@@ -41,7 +42,7 @@ def export_view(tab: Tab) -> h.Element:
     if reason := rules_of(tab.graph).unsupported.get(Feature.EXECUTION):
         running: h.Node = h.section(".fv-card")[hint(sentence(reason))]
     else:
-        cards = [_verify_card(tab), _measure_card(tab)]
+        cards = [_verify_card(tab), measure_card(tab)]
         running = [gpu_card(tab), *cards] if tab.state.project.timings else [*cards, gpu_card(tab)]
     return h.div(".fv-split")[_files_card(tab), h.div(".fv-stack")[running, _link_card(tab)]]
 
@@ -57,18 +58,18 @@ def _files_card(tab: Tab) -> h.Element:
             name: (files[name][0], "Made once the fusers have finished")
             for name in ("html", "comparison.csv")
         }
+    buttons = {
+        name: download(
+            what, name, "fv-option", h.span(".fv-grow")[h.strong[what[:1].upper() + what[1:]], h.small[about]]
+        )
+        for name, (what, about) in files.items()
+    }
+    main = [buttons.pop(name) for name in _MAIN_FILES if name in buttons]
     return h.section(".fv-card")[
         h.h2[f"Download “{state.active}”"],
         hint(PricedFor.of(tab.graph, state.project.hardware).sentence),
-        [
-            download(
-                what,
-                name,
-                "fv-option",
-                h.span(".fv-grow")[h.strong[what[:1].upper() + what[1:]], h.small[about]],
-            )
-            for name, (what, about) in files.items()
-        ],
+        main,
+        h.details[h.summary["More formats"], h.div(".fv-stack")[list(buttons.values())]],
     ]
 
 
@@ -81,8 +82,10 @@ def _is_offered(name: str, graph: Graph) -> bool:
 
 
 def _link_card(tab: Tab) -> h.Element:
-    state = tab.state
-    if (text := tab.memo("link", state, lambda: link_text(state.project))) is None:
+    state, name = tab.state, tab.project.row.name
+    if (
+        text := tab.memo("link", (state, name), lambda: link_text(replace(state.project, name=name)))
+    ) is None:
         content: h.Node = hint("This project is too large for a link. Send the project file instead.")
     else:
         content = [
@@ -121,65 +124,4 @@ def _verification(run: Run, result: Verification) -> h.Node:
             h.h3(class_="good" if result.ok else "bad")[verdict], [h.p[line] for line in lines]
         ],
         h.div(".fv-scrolls")[table(rows, actions=[send("show-kernel", index=at) for at in range(len(rows))])],
-    ]
-
-
-def _measure_card(tab: Tab) -> h.Element:
-    names, project = timed_names(tab), tab.state.project
-    choices = [
-        toggle(
-            name, send("choose", timed=sorted(set(names) ^ {name})), name in names, aria_label=f"Time {name}"
-        )
-        for name in tab.state.entries
-        if name != "unfused"
-    ]
-    return h.section(".fv-card")[
-        h.h2["How long does it really take?"],
-        hint(
-            "Measure times schedules on this machine, as compiled C on one thread, beside one op per kernel."
-        ),
-        h.div(".fv-line.fv-wraps")[h.span(".fv-faint")["Schedules"], choices],
-        h.div(".fv-line")[
-            button("Measure", send("measure"), "fv-primary"),
-            button("Calibrate", send("calibrate"), title="Measure this machine, and take it as the device"),
-        ],
-        [hint(sentence(each)) for each in measuring_warnings(project.hardware)],
-        job_outcome(tab, "calibrate", lambda run: True, lambda run, result: None),
-        job_outcome(tab, "measure", lambda run: run.has_same_schedules(tab.state), _timings),
-        _database(tab),
-    ]
-
-
-def _timings(run: Run, timings: Timings) -> h.Node:
-    from fusionviz.render.export.timing_figure import timing_figure  # Plotly takes a while to import.
-
-    results = timings.results
-    return [
-        table(checks.timing_rows(results)),
-        h.p[f"{timings.method} {checks.agreement_text(results)}"],
-        [h.p[sentence(note)] for note in timings.notes],
-        h.div(".fv-pair")[
-            [
-                plot(timing_figure(results, by_kernel=by_kernel), 280, data_schedules=True)
-                for by_kernel in (False, True)
-            ]
-        ],
-        download("measurements", "measurements.csv"),
-    ]
-
-
-def _database(tab: Tab) -> h.Node:
-    if not (database := tab.state.project.performance):
-        return None
-    return h.details[
-        h.summary["Performance database"],
-        hint("The speed-ups of the patterns that were timed as kernels. Open a saved database to add to it."),
-        table(checks.speed_up_rows(database)),
-        h.div(".fv-line.fv-wraps")[
-            [
-                button(f"Let patterns use those of {each}", send("use-speed-ups", device=each))
-                for each in devices(database)
-            ],
-            download("database", "performance.json"),
-        ],
     ]

@@ -38,7 +38,8 @@ def fuser_panel(tab: Tab) -> h.Element:
         entry is not None and hint(statistics_text(entry.statistics), " ", bound_text(entry)),
         entry is not None and bool(rows := pattern_rows(entry.statistics)) and table(rows),
         bool(options) and [h.h3["Options"], options],
-        bool(given) and button("Reset to the defaults", send("reset-fuser", fuser=name)),
+        any(each.is_plain and each.name in given for each in fuser.options)
+        and button("Reset to the defaults", send("reset-fuser", fuser=name)),
         name == "patterns" and _own_patterns(tab),
         hint(STYLE_NOTE),
     ]

@@ -1,5 +1,7 @@
 """The Hardware view: what if the device or the runtime were different?"""
 
+from dataclasses import replace
+
 import htpy as h
 
 from fusionviz.analysis.roofline import place_kernels, roofs
@@ -11,7 +13,19 @@ from fusionviz.ir.hardware import DEVICE_KINDS, Hardware
 from fusionviz.ops import OPS
 from fusionviz.render.hardware.fields import DeviceFigure, device_figures, op_figures
 from fusionviz.render.units import sentence
-from fusionviz.ui.elements import cached, download, hint, labelled_select, live_input, plot, send, table, tabs
+from fusionviz.ui.elements import (
+    cached,
+    download,
+    field_text,
+    hint,
+    labelled_select,
+    live_input,
+    plot,
+    send,
+    table,
+    tabs,
+)
+from fusionviz.ui.views.measuring import calibration
 from fusionviz.ui.views.runtimes import runtimes_page
 from fusionviz.ui.views.sweeps import sweeps_page
 from fusionviz.workspace.state import State
@@ -55,6 +69,7 @@ def _device_form(tab: Tab) -> h.Element:
         ],
         hint(hardware.source, any(each.is_assumed for each in figures) and " Figures marked * are assumed."),
         download("hardware", "hardware.json"),
+        is_device and calibration(tab),
     ]
 
 
@@ -84,16 +99,14 @@ def _field(tab: Tab, figure: DeviceFigure) -> h.Node:
 
 def _op_costs(tab: Tab) -> h.Element:
     hardware = tab.state.project.hardware
+    plain = replace(hardware, op_costs={})
     kinds = list(dict.fromkeys([*(op.kind for op in tab.graph.ops), *OPS]))
     kind = tab.choices.op_kind if tab.choices.op_kind in kinds else kinds[0]
-    titles = "flops", "bandwidth", "launch", "efficiency", "step"
     changed = [
-        {"op": each}
-        | {
-            title: f"{figure.value:g}"
-            for title, figure in zip(titles, op_figures(hardware, each), strict=True)
-        }
+        {"op": each, "figure": figure.title, "value": f"{field_text(figure.value)} {figure.unit}"}
         for each in hardware.op_costs
+        for figure, usual in zip(op_figures(hardware, each), op_figures(plain, each), strict=True)
+        if figure != usual
     ]
     return h.details[
         h.summary["Cost by op kind"],

@@ -3,9 +3,10 @@
 import htpy as h
 
 from fusionviz.importers.model_file import named_dims, pinned_shapes
-from fusionviz.render.units import time_text
+from fusionviz.render.compare.ranking import latency_text
 from fusionviz.ui.elements import button, download, menu, menu_item, send
 from fusionviz.ui.views.device_menu import device_menu
+from fusionviz.workspace.open_project import OpenProject
 from fusionviz.workspace.tab import START, VIEWS, Tab
 
 _QUESTIONS = {
@@ -42,12 +43,10 @@ def header(tab: Tab) -> h.Node:
 
 
 def _save_status(tab: Tab) -> h.Element:
-    if tab.project.save_error:
-        return h.span(".fv-saved.bad", data_saved="false")["not saved"]
-    tooltip = "Every edit is saved by itself."
-    return h.span(".fv-saved", data_saved="true", title=tooltip)[
-        "saved" if tab.project.is_saved else "saving"
-    ]
+    opened = tab.project
+    status = "saved" if opened.is_saved else "not saved" if opened.save_error else "saving"
+    tooltip = "Every edit is saved by itself. “Saved” means that it is on the disk."
+    return h.span(".fv-saved", data_status=status, title=tooltip)[status]
 
 
 def _project_menu(tab: Tab) -> h.Element:
@@ -75,7 +74,7 @@ def _schedule_menu(tab: Tab) -> h.Element:
     schedules = (
         h.div(".fv-item-row")[
             menu_item(name, send("switch-schedule", name=name), is_on=name == state.active),
-            h.span(".fv-faint")[time_text(entry.cost.latency, entry.cost.hardware)],
+            h.span(".fv-faint")[latency_text(entry.cost)],
             len(state.own) > 1
             and button("×", send("delete-schedule", name=name), "fv-plain", aria_label=f"Delete {name}"),
         ]
@@ -94,21 +93,38 @@ def _schedule_menu(tab: Tab) -> h.Element:
 
 
 def banner(tab: Tab) -> h.Node:
-    if tab.opened and tab.opened.save_error:
-        text = f"Your work is not being saved: {tab.opened.save_error}. Download it to keep it."
-        return h.div(".fv-banner", role="alert")[h.span[text], download("project", "project.json")]
+    """Every project that cannot be saved is named, whichever one the tab shows."""
+    if failed := [each for each in tab.library.unsaved if each.save_error]:
+        return [_unsaved_banner(tab, each) for each in failed]
     if tab.view == START and tab.library.store_error:
         text = f"Your projects cannot be listed: {tab.library.store_error}."
         return h.div(".fv-banner", role="alert")[h.span[text]]
     return None
 
 
+def _unsaved_banner(tab: Tab, opened: OpenProject) -> h.Element:
+    if opened is tab.opened:
+        work, advice = "Your work", "Download it to keep it."
+        action = download("project", "project.json")
+    else:
+        work, advice = f"Your work on “{opened.row.name}”", "Open it to download it."
+        action = button(f"Open “{opened.row.name}”", send("open-project", project_id=opened.row.id))
+    text = f"{work} is not being saved: {opened.save_error}. {advice}"
+    return h.div(".fv-banner", role="alert", data_key=opened.row.id)[h.span[text], action]
+
+
 def notice(tab: Tab) -> h.Node:
     if (shown := tab.notice) is None:
         return None
-    offers = (button(each.label, send(each.command, each.selection, **each.options)) for each in shown.offers)
+    latest = tab.opened and tab.workspace.present.id
+    offers = (
+        button(each.label, send(each.command, each.selection, **each.options))
+        for each in shown.offers
+        if each.options.get("change", latest) == latest
+    )
     return h.div(class_=["fv-notice", shown.tone], role="alert" if shown.tone == "refused" else None)[
         h.span[shown.text],
         offers,
         shown.tone == "refused" and button("×", send("dismiss"), "fv-plain", aria_label="Dismiss"),
+        bool(shown.details) and h.ul(tabindex=0)[(h.li[each] for each in shown.details)],
     ]

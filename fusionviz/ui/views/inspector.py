@@ -96,14 +96,17 @@ def _grouping_preview(tab: Tab, indices: Sequence[int]) -> h.Element:
         cost = model.price(edits.group(model, tab.state.entry.schedule, indices))
     except edits.RefusedError as refusal:
         return hint(str(refusal))
+    if not cost.feasible:
+        return h.p(".bad")[f"Grouped, it would {'' if now.feasible else 'still '}not fit."]
+    if not now.feasible:
+        return h.p(".good")[
+            f"Grouped, it would fit, and take {time_text(cost.latency, now.hardware)} in all."
+        ]
     change, moved = cost.latency - now.latency, cost.bytes_moved - now.bytes_moved
     size = f"{time_text(abs(change), now.hardware)} ({percent_text(abs(change) / (now.latency or 1), 1)})"
     text = f"Grouping would {'cost' if change > 0 else 'save'} {size if change else 'no time'}"
     text += f", and move {bytes_text(abs(moved))} {'more' if moved > 0 else 'less'}." if moved else "."
-    overflows = now.feasible and not cost.feasible
-    return h.p(class_="bad" if overflows or change > 0 else "good", data_preview=repr(change))[
-        text, overflows and " It would not fit."
-    ]
+    return h.p(class_="bad" if change > 0 else "good", data_preview=repr(change))[text]
 
 
 def _edge_panel(tab: Tab, tensor: str, index: int) -> h.Element:
@@ -122,18 +125,20 @@ def _kept_change(tab: Tab, entry: Entry) -> h.Node:
 
 
 def _passage_option(tab: Tab, tensor: str, index: int, way: EdgeRoute) -> h.Element:
-    state, lesson = tab.state, tab.state.project.lesson
+    state, lesson = tab.state, tab.state.bench.lesson
     now, (label, meaning) = edits.edge_route(state.flow, tensor, index), _PASSAGES[way]
     if is_fused := now is EdgeRoute.FUSED and way is EdgeRoute.RECOMPUTE:
         label, meaning = "Fused", "It is computed in the kernel that reads it."
     attributes = {"data_way": way, "aria_pressed": str(way is now or is_fused).lower()}
     schedule, cost, refusal = tab.route_choices()[way]
+    if schedule and (locked := edits.broken_lock(state.project.schedule, schedule)) is not None:
+        refusal = f"{kernel_label(locked)} is locked."
     if schedule and lesson and not lesson.allows(schedule):
         refusal = "This lesson locks the kernels' boundaries."
     if refusal or cost is None:
         face: h.Node = h.span(".fv-grow")[h.strong[label], h.small[refusal]]
         return button(face, {}, "fv-option", disabled=True, **attributes)
-    is_better = cost.feasible and cost.latency < state.cost.latency
+    is_better = cost.feasible and (cost.latency < state.cost.latency or not state.cost.feasible)
     face = [
         h.span(".fv-grow")[h.strong[label], h.small[meaning]],
         h.span(".fv-figure")[

@@ -13,6 +13,7 @@ from fusionviz.render.hardware.accuracy import error_sentence
 from fusionviz.render.units import count_text, percent_text, sentence, short_name, signed, time_text
 from fusionviz.ui.elements import Trigger, bar, button, hint, key_hint, row_action, send
 from fusionviz.ui.views.device_menu import preset_update
+from fusionviz.ui.views.lesson import is_unsolved
 from fusionviz.ui.views.serving import serving
 from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
@@ -50,7 +51,7 @@ def overview(tab: Tab) -> h.Node:
             else _chart(state, "By kernel", _by_kernel(state)),
             len(kinds) > 1 and _chart(state, "By kind of kernel", kinds),
         ],
-        _next_steps(tab),
+        not is_unsolved(tab) and _next_steps(tab),
         preset_update(tab),
         warnings(tab),
         hint(rules_of(tab.graph).note),
@@ -144,13 +145,13 @@ def _step(tab: Tab, place: int, step: Suggestion, is_current: bool) -> h.Element
     facts = [step.where if is_place_known else "", f"in {step.repeats} places" if step.repeats > 1 else ""]
     if not now.feasible:
         facts.append("then it fits" if step.cost.feasible else "still does not fit")
-    change = signed(time_text(abs(step.saving), step.cost.hardware), -step.saving)
+    change = signed(time_text(abs(step.saving), step.cost.hardware), -step.saving) if now.feasible else ""
     return button(
         [
             h.span(".fv-grow")[h.strong[step.title], h.small[", ".join(filter(None, facts))]],
             h.strong(class_="good" if step.saving > 0 else "bad")[change if is_current else "…"],
         ],
-        send("take-step", place=place, latency=now.latency),
+        send("take-step", change=tab.workspace.present.id, title=step.title, op=step.ops[0]),
         "fv-option first" if place == 0 else "fv-option",
         disabled=not is_current,
         data_saving=repr(step.saving) if is_current else None,

@@ -25,7 +25,10 @@ def sweeps_page(tab: Tab) -> h.Node:
         "range", (tab.state.bench, over), lambda: default_range(tab.state.project, over)
     )
     return [
-        hint("A curve for each of your schedules and each fuser's. Automatic tiles are chosen afresh."),
+        hint(
+            "A curve for each of your schedules and each fuser's. Automatic tiles are chosen afresh, "
+            "and at other sizes so are those that a fuser chose."
+        ),
         h.div(".fv-fields")[
             labelled_select("Sweep over", choices, over, send("choose-value", name="sweep_over")),
             form(

@@ -80,7 +80,11 @@ def start_sweep(tab: Tab, over: str, value: Mapping[str, str]) -> None:
     def sweep(job: Job[object]) -> object:
         state.wait_for_fusers(job.checkpoint)
         schedules = {name: entry.schedule for name, entry in state.entries.items()}
-        solutions = project.lesson.solutions if project.lesson else {}
+        solutions = (
+            {name: each.schedule for name, each in lesson.solutions.items()}
+            if (lesson := state.bench.lesson)
+            else {}
+        )
         return run_sweep(project, over, {**solutions, **schedules}, job.report, ends)
 
     start_job(tab, "sweep", "Sweeping", sweep)

@@ -7,13 +7,13 @@ from fusionviz import edits
 from fusionviz.formats.patterns_file import without_pattern
 from fusionviz.fusers.patterns.matcher import chain_kinds
 from fusionviz.fusers.registry import find_fuser
-from fusionviz.workspace.commands.registry import command
+from fusionviz.workspace.commands.registry import command, view_command
 from fusionviz.workspace.commands.values import typed_setting
-from fusionviz.workspace.notices import Notice, Offer
+from fusionviz.workspace.notices import Notice
 from fusionviz.workspace.tab import Tab
 
 
-@command("compare-with")
+@view_command("compare-with")
 def compare_with(tab: Tab, value: str, side: str = "right") -> None:
     setattr(tab.choices, "left" if side == "left" else "right", value)
     tab.choices.replay_step = 0
@@ -34,12 +34,12 @@ def edit_a_schedule(tab: Tab, source: str) -> None:
 @command("adopt")
 def adopt(tab: Tab, source: str, kernel: int, into: str) -> None:
     """Copy one kernel of the schedule `source` into the user's schedule `into`."""
-    schedule, theirs = tab.state.own[into].schedule, tab.state.find(source).schedule
+    schedule, theirs = tab.workspace.schedule(into), tab.state.find(source).schedule
     if kernel < len(theirs.kernels):
         adopted = edits.adopt_kernel(tab.workspace.model, schedule, theirs, kernel)
         edits.check_locks(schedule, adopted)
         tab.workspace.set_schedule(adopted, into)
-        tab.notice = Notice(f"Adopted the kernel into “{into}”.", offers=(Offer("Undo", "undo"),))
+        tab.notice = Notice(f"Adopted the kernel into “{into}”.", offers=(tab.project.undo_offer(),))
 
 
 @command("fuser-option")
@@ -53,7 +53,14 @@ def set_fuser_option(tab: Tab, fuser: str, name: str, value: Any) -> None:
 
 @command("reset-fuser")
 def reset_fuser(tab: Tab, fuser: str) -> None:
-    _set_options(tab, fuser, {})
+    """Reset the options that the form shows. The user's own patterns and speed-ups are work, and stay."""
+    own = {each.name for each in find_fuser(fuser).options if not each.is_plain}
+    _set_options(tab, fuser, {name: value for name, value in _options(tab, fuser).items() if name in own})
+
+
+@command("rerun-fuser")
+def rerun_fuser(tab: Tab, fuser: str) -> None:
+    tab.state.bench.runs.run_again(fuser)
 
 
 @command("add-pattern")

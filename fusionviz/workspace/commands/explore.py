@@ -6,7 +6,6 @@ from typing import Any
 
 from fusionviz import edits
 from fusionviz.analysis.comparison import Entry, run_fuser
-from fusionviz.analysis.lesson_prices import LessonPrices
 from fusionviz.analysis.modules import scope_name
 from fusionviz.cost.rules import cost_model
 from fusionviz.edits.repeats import Repeated
@@ -14,15 +13,13 @@ from fusionviz.fusers.fuser import Context
 from fusionviz.ir.schedule import TileChoice
 from fusionviz.render.compare.ranking import bound_text
 from fusionviz.render.units import count_text, sentence, time_text
-from fusionviz.workspace.background import start_job
-from fusionviz.workspace.commands.registry import COMMANDS, command
+from fusionviz.workspace.background import next_steps, start_job
+from fusionviz.workspace.commands.registry import COMMANDS, command, view_command
 from fusionviz.workspace.commands.values import typed_count
 from fusionviz.workspace.editing import EDITS, Selection, edit_schedule, repeat_last_edit
 from fusionviz.workspace.jobs import Job
 from fusionviz.workspace.notices import Notice, Offer
 from fusionviz.workspace.tab import Tab
-
-_UNDO = Offer("Undo", "undo")
 
 
 def edit(name: str, tab: Tab, /, **options: Any) -> None:
@@ -40,7 +37,8 @@ def edit(name: str, tab: Tab, /, **options: Any) -> None:
         tab.notice = _repeats_notice(repeated, "The edit was made in")
     elif tab.state is not before and (others := scopes.repeats_of(tab.selection.ops[0])[1:]):
         text = f"This edit was made in one place, and {count_text(len(others), 'repeat')} could take it too."
-        tab.notice = Notice(text, offers=(Offer("Apply to every repeat", "repeat-edit"),))
+        offer = Offer("Apply to every repeat", "repeat-edit", {"change": tab.workspace.present.id})
+        tab.notice = Notice(text, offers=(offer,))
 
 
 COMMANDS.update({name: partial(edit, name) for name in EDITS})
@@ -73,8 +71,10 @@ def type_tile(tab: Tab, value: Mapping[str, str]) -> None:
 
 
 @command("undo")
-def undo(tab: Tab) -> None:
-    (tab.project.steps if tab.is_stepping else tab.workspace).undo()
+def undo(tab: Tab, change: str | None = None) -> None:
+    """With `change`, this takes back that change to the project, or nothing."""
+    tab.workspace.require_latest(change)
+    (tab.project.steps if tab.is_stepping and change is None else tab.workspace).undo()
 
 
 @command("redo")
@@ -83,14 +83,15 @@ def redo(tab: Tab) -> None:
 
 
 @command("repeat-edit")
-def repeat_edit(tab: Tab) -> None:
+def repeat_edit(tab: Tab, change: str | None = None) -> None:
+    tab.workspace.require_latest(change)
     _require_editing(tab)
     tab.notice = _repeats_notice(
         repeat_last_edit(tab.workspace, tab.state.bench.scopes), "The edit was made in"
     )
 
 
-@command("toggle-repeats")
+@view_command("toggle-repeats")
 def toggle_repeats(tab: Tab) -> None:
     tab.choices.repeats_edits = not tab.choices.repeats_edits
 
@@ -104,22 +105,35 @@ def copy_layer(tab: Tab, path: list[str]) -> None:
     ops = scopes.members[layer]
     twins = [dict(zip(ops, scopes.members[each], strict=True)) for each in repeats]
     repeated = edits.copy_to_repeats(tab.workspace.model, tab.state.project.schedule, ops, twins)
+    before = tab.state
     tab.workspace.set_schedule(repeated.schedule)
     tab.notice = _repeats_notice(repeated, f"The schedule of {scope_name(layer)} was copied to")
+    if tab.state is not before and not repeated.made:
+        tab.notice = Notice(f"The schedule of {scope_name(layer)} was copied only around the locked kernels.")
 
 
 @command("take-step")
-def take_suggestion(tab: Tab, place: int, latency: float) -> None:
-    """`latency` is that of the schedule for which the step was offered. A second click finds it changed."""
+def take_suggestion(tab: Tab, change: str, title: str, op: str) -> None:
+    """Take the step with this title and first op, which was offered after `change`.
+
+    A second click finds the project changed, and does nothing. After a restart the step is sought again.
+    """
     _require_editing(tab)
-    state, advice = tab.project.advice or (None, None)
-    if advice is None or state is not tab.state or latency != tab.state.cost.latency:
+    if change != tab.workspace.present.id:
         return
-    step = advice.suggestions[place]
+    state, advice = tab.project.advice or (None, None)
+    if advice is None or state is not tab.state:
+        advice = next_steps(tab.workspace.model, tab.state)
+    step = next((each for each in advice.suggestions if (each.title, each.ops[0]) == (title, op)), None)
+    if step is None:
+        raise edits.RefusedError(f"“{title}” was not done, since it is no longer among the best next steps.")
+    did_fit = tab.state.cost.feasible
     tab.workspace.set_schedule(step.schedule)
     gain = time_text(abs(step.saving), step.cost.hardware)
     places = f" in {step.repeats} places" if step.repeats > 1 else ""
     outcome = f"saved {gain}" if step.saving > 0 else f"cost {gain}"
+    if not did_fit:
+        outcome = "made it fit" if step.cost.feasible else "is not yet enough for it to fit"
     show = Offer("Show it", "show", selection=Selection(step.ops[:1]))
     is_drawn = any(node.ops == step.ops[:1] for node in tab.graph_view.drawing(tab.state).nodes)
     tab.notice = Notice(f"{step.title}{places}: that {outcome}.", offers=() if is_drawn else (show,))
@@ -128,7 +142,7 @@ def take_suggestion(tab: Tab, place: int, latency: float) -> None:
 @command("improve")
 def improve(tab: Tab) -> None:
     _require_editing(tab)
-    workspace, start = tab.workspace, tab.state
+    opened, workspace, start = tab.project, tab.workspace, tab.state
     project = start.project
 
     def search(job: Job[Entry]) -> Entry:
@@ -146,8 +160,14 @@ def improve(tab: Tab) -> None:
         if not run.still_fits(workspace.state):
             return Notice("Nothing was improved: the schedule or the device changed meanwhile.", "refused")
         workspace.set_schedule(found.schedule, start.active)
-        times = " to ".join(time_text(each.cost.latency, project.hardware) for each in (start.entry, found))
-        return Notice(f"Improved “{start.active}” from {times}. {bound_text(found)}", offers=(_UNDO,))
+        before, after = (time_text(each.cost.latency, project.hardware) for each in (start.entry, found))
+        outcome = (
+            f" from {before} to {after}" if start.cost.feasible else f", which now fits and takes {after}"
+        )
+        outcome = outcome if found.cost.feasible else ", but it still does not fit"
+        return Notice(
+            f"Improved “{start.active}”{outcome}. {bound_text(found)}", offers=(opened.undo_offer(),)
+        )
 
     start_job(tab, "improve", "Improving", search, take)
     run = tab.project.runs["improve"]
@@ -168,7 +188,7 @@ def switch_schedule(tab: Tab, name: str) -> None:
 
 @command("copy-schedule")
 def copy_schedule(tab: Tab, name: str) -> None:
-    copy = tab.workspace.add_schedule(tab.state.own[name].schedule, f"{name} copy")
+    copy = tab.workspace.add_schedule(tab.workspace.schedule(name), f"{name} copy")
     tab.notice = Notice(f"You are now editing “{copy}”. “{name}” stays as it is.")
 
 
@@ -181,13 +201,12 @@ def rename_schedule(tab: Tab, name: str, value: Mapping[str, str]) -> None:
 @command("delete-schedule")
 def delete_schedule(tab: Tab, name: str) -> None:
     tab.workspace.delete_schedule(name)
-    tab.notice = Notice(f"Deleted the schedule “{name}”.", offers=(_UNDO,))
+    tab.notice = Notice(f"Deleted the schedule “{name}”.", offers=(tab.project.undo_offer(),))
 
 
 @command("lesson-schedule")
 def set_lesson_schedule(tab: Tab, solved: bool) -> None:
-    if lesson := tab.state.project.lesson:
-        prices = LessonPrices.of(lesson, tab.workspace.model)
+    if prices := tab.state.bench.lesson:
         tab.workspace.set_schedule((prices.solutions[prices.best] if solved else prices.start).schedule)
 
 
@@ -198,6 +217,8 @@ def _require_editing(tab: Tab) -> None:
 
 def _repeats_notice(repeated: Repeated, done: str) -> Notice:
     text = f"{done} {count_text(repeated.made, 'repeat')}." if repeated.made else "No repeat was changed."
+    if repeated.alike:
+        text += f" {repeated.alike:,} had it already."
     if repeated.skipped:
         text += f" A lock or a cycle prevented it in {repeated.skipped}."
     return Notice(text)

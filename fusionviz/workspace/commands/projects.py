@@ -8,17 +8,17 @@ from typing import Any
 from fusionviz.generate import TEMPLATES, generate, template_dims
 from fusionviz.importers.document import Document
 from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.quantities import plain_number
 from fusionviz.project.project import Project
 from fusionviz.tasks.loader import Opening, parse_shape
 from fusionviz.workspace import gallery, intake
-from fusionviz.workspace.commands.registry import command
+from fusionviz.workspace.commands.registry import command, view_command
 from fusionviz.workspace.commands.values import typed_count, typed_setting
-from fusionviz.workspace.links import read_tab_storage
 from fusionviz.workspace.notices import Notice
 from fusionviz.workspace.tab import START, Tab
 
 
-@command("open-project")
+@view_command("open-project")
 def open_project(tab: Tab, project_id: str) -> None:
     tab.show_project(tab.library.open(project_id))
 
@@ -58,19 +58,12 @@ def open_launch_file(tab: Tab) -> None:
     tab.open_launch_file()
 
 
-@command("open-tab-storage")
-def open_tab_storage(tab: Tab, graph: str, work: str) -> None:
-    project = read_tab_storage(graph, work)
-    intake.start_project(tab, project.graph.name, project)
-    tab.notice = Notice("The work that this tab kept is now a project, and is saved on the server.")
-
-
 @command("generate")
 def generate_graph(tab: Tab, template: str, value: Mapping[str, Any]) -> None:
     """A template whose ops stay the same only resizes the open project. Any other starts a new one."""
     settings = {each.name: typed_setting(each, value[each.name]) for each in TEMPLATES[template].settings}
     try:
-        seed = int(value["seed"])
+        seed = int(plain_number(value["seed"]))
     except ValueError:
         raise FusionvizError(f"The seed must be a whole number, not “{value['seed']}”.") from None
     graph = generate(template, settings, seed)
@@ -110,8 +103,7 @@ def rename_project(tab: Tab, project_id: str, value: Mapping[str, str]) -> None:
     if not (name := value["name"].strip()):
         raise FusionvizError("A project needs a name.")
     opened = tab.library.open(project_id, touch=False)
-    opened.rename(name[:200])
-    tab.library.save(opened)
+    opened.rename(name[: intake.LONGEST_NAME])
     tab.dialog = None
 
 
@@ -120,15 +112,19 @@ def duplicate_project(tab: Tab, project_id: str) -> None:
     original = tab.library.open(project_id, touch=False)
     copy = tab.library.create(f"{original.row.name} copy", original.state.project, original.parts.uploads)
     copy.shelf, copy.steps.actions = original.shelf, original.steps.actions
-    tab.library.save(copy)
+    copy.row = copy.row._replace(origin=copy.row.id)  # Opening a file must never lead into a copy.
     if tab.view != START:
         tab.show_project(copy)
         tab.notice = Notice(f"You are now in “{copy.row.name}”. “{original.row.name}” stays as it is.")
 
 
 @command("delete-project")
-def delete_project(tab: Tab, project_id: str, then_open: str | None = None) -> None:
+def delete_project(tab: Tab, project_id: str) -> None:
     tab.library.delete(project_id)
     tab.dialog = None
-    if then_open:
-        open_project(tab, then_open)
+
+
+@command("discard-project")
+def discard_project(tab: Tab, project_id: str, then_open: str) -> None:
+    tab.library.discard(project_id, tab)
+    open_project(tab, then_open)

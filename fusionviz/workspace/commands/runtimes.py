@@ -7,7 +7,14 @@ from typing import Any
 
 from fusionviz.formats.deployment_file import read_profile
 from fusionviz.project.deployment import Deployment
-from fusionviz.tasks.deployment import deployment_of, with_copy, with_profile, with_runtime, without_runtime
+from fusionviz.tasks.deployment import (
+    deployment_of,
+    runtime_of,
+    with_copy,
+    with_profile,
+    with_runtime,
+    without_runtime,
+)
 from fusionviz.workspace.commands.registry import command
 from fusionviz.workspace.commands.values import typed_count, typed_number
 from fusionviz.workspace.tab import Tab
@@ -25,7 +32,7 @@ def choose_profile(tab: Tab, value: str) -> None:
 @command("profile-figure")
 def set_profile_figure(tab: Tab, name: str, value: str) -> None:
     if name == "inferences":
-        figure: float | None = typed_count(value.replace(",", ""))
+        figure: float | None = typed_count(value)
     else:
         figure = None if name == "transfer_gb_s" and value.strip() in ("", "0") else typed_number(value)
     _change(tab, lambda old: with_profile(old, **{name: figure}))
@@ -57,7 +64,7 @@ def set_supported_ops(tab: Tab, runtime: str, value: str) -> None:
 @command("runtime-schedule")
 def set_runtime_schedule(tab: Tab, runtime: str, value: str) -> None:
     source, _, name = value.partition(":")
-    factor = deployment_of(tab.state.project).runtimes[runtime].fusion_factor or 2.0
+    factor = runtime_of(deployment_of(tab.state.project), runtime).fusion_factor or 2.0
     changes: dict[str, dict[str, Any]] = {
         "own": {"schedule": name},
         "fuser": {"schedule": None, "fuser": name, "fusion_factor": None},

@@ -3,12 +3,13 @@
 from math import isfinite
 
 from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.quantities import plain_number
 from fusionviz.ir.settings import Setting
 
 
 def typed_number(text: str, what: str = "This") -> float:
     try:
-        number = float(text.replace("−", "-"))
+        number = float(plain_number(text))
     except ValueError:
         number = float("nan")
     if not isfinite(number):
@@ -17,9 +18,10 @@ def typed_number(text: str, what: str = "This") -> float:
 
 
 def typed_count(text: str, what: str = "This") -> int:
-    if not (text.strip().isdecimal() and len(text) < 19 and int(text) > 0):
+    digits = plain_number(text)
+    if not (digits.isdecimal() and len(digits) < 19 and int(digits) > 0):
         raise FusionvizError(f"{what} must be a whole number of at least 1, not “{text}”.")
-    return int(text)
+    return int(digits)
 
 
 def typed_setting(setting: Setting, value: object) -> object:
