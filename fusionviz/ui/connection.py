@@ -98,7 +98,11 @@ class Connection:
             if not library.is_saving:
                 status["complete"] = self._acknowledged
             if not library.unsaved:  # The tab may now forget its messages, and would resume from here.
-                status["stored"] = {"number": self._acknowledged, "choices": asdict(tab.choices)}
+                status["stored"] = {
+                    "number": self._acknowledged,
+                    "choices": asdict(tab.choices),
+                    "project": tab.opened and tab.opened.row.id,  # An upload changes it without a message.
+                }
             return self._changes(page_parts(tab) | late_parts(tab) | status)
 
     def _apply(self, messages: list[Mapping[str, Any]]) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import signal
 import sys
 import time
 from pathlib import Path
@@ -12,6 +14,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 import fusionviz
+from fusionviz.generate import generate
 from tests.support.browser import serving
 from tests.support.graphs import NODE_LIST
 from tests.support.tabs import ONE_KERNEL, RETAIN, SKIP, SPILL
@@ -25,6 +28,7 @@ def test_work_survives_a_killed_server_and_a_new_browser_on_another_port(visit, 
         explorer.select("a")
         explorer.press("r")
         expect(explorer.page.locator(f'[data-latency="{RETAIN}"]')).to_be_attached()
+        expect(explorer.page.locator(".fv-saved")).to_have_text("saved")
     expect(explorer.page.get_by_role("alert")).to_contain_text("The server does not answer")
 
     folder = {"FUSIONVIZ_DATA_DIR": str(tmp_path)}
@@ -42,6 +46,71 @@ def test_work_survives_a_killed_server_and_a_new_browser_on_another_port(visit, 
         expect(explorer.op("h")).to_contain_text("locked")
         explorer.menu("Schedule", "Edit a copy")
         assert explorer.latency == RETAIN
+
+
+@pytest.mark.skipif(os.name != "posix", reason="freezes the server with a signal")
+def test_edits_that_a_dying_server_never_answered_are_made_once_and_in_every_repeat(visit, tmp_path):
+    def would_warn():
+        return not explorer.page.evaluate("dispatchEvent(new Event('beforeunload', { cancelable: true }))")
+
+    fusionviz.save(generate("residual", {"size": 64, "blocks": 3}), path := tmp_path / "graph.json")
+    with serving(path, "--data-dir", tmp_path) as address:
+        explorer = visit(address)
+        first, second = (each[0] for each in explorer.kernels()[:2])
+        explorer.select(first)
+        explorer.press("a", "l")
+        explorer.settle()
+        explorer.select(second)
+        assert not would_warn()
+        address.process.send_signal(signal.SIGSTOP)
+        explorer.press("l")
+        expect(explorer.page.locator(".fv-saved")).to_have_text("saving")
+    expect(explorer.page.locator(".fv-saved")).to_have_text("not saved")
+    assert would_warn()
+
+    with serving("--data-dir", tmp_path, port=int(address.rpartition(":")[2])):
+        explorer.settle()
+        expect(explorer.page.locator("[data-op]", has_text="locked")).to_have_count(2 * 3)
+        expect(explorer.page.locator(".fv-saved")).to_have_text("saved")
+        expect(explorer.button("Editing every repeat")).to_be_visible()
+        assert not would_warn()
+
+
+def test_back_returns_to_the_last_view_and_the_last_project(explorer):
+    explorer.click("Hardware")
+    explorer.menu("Project", "All projects, lessons and examples")
+    explorer.click("Launch overhead")
+    for view, title in (("start", "skip"), ("hardware", "skip"), ("explore", "skip")):
+        explorer.page.evaluate("history.back()")
+        expect(explorer.page.locator(".fv")).to_have_attribute("data-view", view)
+        expect(explorer.page).to_have_title(re.compile(title))
+    explorer.page.evaluate("history.go(3)")
+    expect(explorer.page).to_have_title(re.compile("Launch overhead"))
+
+
+def test_escape_cancels_what_was_typed(explorer):
+    explorer.select("h")
+    explorer.field("Depth").fill("2")
+    explorer.press("Escape")
+    explorer.click("Hardware")
+    explorer.field("Launch (cycles)").fill("7")
+    explorer.press("Escape")
+    expect(explorer.field("Launch (cycles)")).to_have_value("2,000")
+    explorer.click("Explore")
+    assert explorer.latency == SPILL and explorer.button("Undo").count() == 0
+
+
+def test_the_socket_honours_the_allowed_hosts():
+    with serving(environment={"STREAMLIT_SERVER_ALLOWED_HOSTS": "localhost"}) as address:
+        with pytest.raises(InvalidStatus, match="403"):
+            connect(
+                f"ws{address.removeprefix('http')}/fusionviz/socket?view=start", origin=address, proxy=None
+            )
+        named = address.replace("127.0.0.1", "localhost")
+        with connect(
+            f"ws{named.removeprefix('http')}/fusionviz/socket?view=start", origin=named, proxy=None
+        ) as socket:
+            assert "secret" in json.loads(socket.recv())
 
 
 def test_two_tabs_on_one_project_see_each_others_edits(explorer, visit):

@@ -128,7 +128,7 @@ def test_a_difference_in_every_layer_is_one_row_with_an_engineers_name(llama):
     llama.do("toggle-repeats").do("group", *rotary).do("view", name="compare", right="unfused")
     (gap,) = re.findall(r'data-gap="(.*?)"', llama.parts["region:panel"])
     assert float(gap) == pytest.approx(llama.latency - llama.tab.state.fusers["unfused"].cost.latency)
-    assert "matmul + rotary embedding 1 kernel against 10, in layers.*/self_attn, in 3 places" in llama.text(
+    assert "matmul + rotary embedding 1 kernel against 10, at layers.*/self_attn/q_proj × 3" in llama.text(
         "panel"
     )
 

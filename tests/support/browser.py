@@ -72,6 +72,10 @@ def open_browser():
         yield browser.new_context()
 
 
+class Address(str):
+    """A server's address, with its `process`."""
+
+
 @contextmanager
 def serving(
     *arguments,
@@ -93,7 +97,9 @@ def serving(
         with subprocess.Popen(line, cwd=cwd, env=variables, stdout=subprocess.DEVNULL) as server:
             try:
                 _wait_for(server, host, port)
-                yield f"http://{host}:{port}"
+                address = Address(f"http://{host}:{port}")
+                address.process = server
+                yield address
             finally:
                 # A script that has called `explore` must get the chance to end the server that it started.
                 server.send_signal(KILL if "fusionviz" in command else signal.SIGTERM)
@@ -203,6 +209,8 @@ class Explorer:
         self.settle()
 
     def download(self, what, folder):
+        if not self.button(f"Download {what}").count() and self.page.get_by_text("More formats").count():
+            self.expand("More formats")
         if FIREFOX:
             return self._download_in_firefox(what, Path(folder))
         with self.page.expect_download() as download:

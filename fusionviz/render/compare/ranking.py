@@ -29,7 +29,11 @@ def comparison_row(name: str, entries: Mapping[str, Entry]) -> dict[str, str]:
         "reloads": f"{entry.reloads:,}",
         "peak fast": bytes_text(cost.peak_fast_bytes),
         "fits": "yes" if cost.feasible else "no",
-        "ran in": "" if seconds is None else f"{seconds * 1000:,.0f} ms",
+        "ran in": ""
+        if seconds is None
+        else f"{seconds * 1000:.0f} ms"
+        if seconds < 1
+        else f"{seconds:,.1f} s",
     }
 
 

@@ -13,7 +13,7 @@ from fusionviz.cost.results import ScheduleCost, TensorUse
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render import palette
 from fusionviz.render.graph.titles import ops_title
-from fusionviz.render.units import bytes_text
+from fusionviz.render.units import bytes_text, times_text
 
 _UNFIT = "does not fit"
 
@@ -116,4 +116,6 @@ def memory_contents(entry: Entry, index: int) -> list[MemoryContents]:
 
 
 def _buffer_text(use: TensorUse) -> str:
-    return "buffer, with pipeline copies" if use.fast_bytes > use.buffer_bytes else "buffer"
+    return (
+        f"pipelined, {times_text(copies)}" if (copies := use.fast_bytes / use.buffer_bytes) > 1 else "buffer"
+    )

@@ -81,7 +81,8 @@ def lay_out(graph: Graph, nodes: Sequence[Node], edges: Sequence[Link]) -> dict[
             frames.append(() if is_first else frames[head])
         pairs.append((tail, head))
     sizes = [BoxSize(box["width"], box["height"]) for box in boxes]
-    placed = place(sizes, pairs, sections, frames, len(nodes))
+    folded = [at for at, node in enumerate(nodes) if node.module]
+    placed = place(sizes, pairs, sections, frames, len(nodes), folded)
     for box, (x, y) in zip(boxes, placed.centres, strict=True):
         box.update(x=x, y=y)
     return {

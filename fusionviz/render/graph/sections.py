@@ -5,7 +5,7 @@ Each distinct section is laid out once, and the pieces are joined.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
@@ -72,6 +72,8 @@ class _Section:
     ports: dict[int, str] = field(default_factory=dict)
     clusters: dict[int, Sequence[Hashable]] = field(default_factory=dict)
     """For each box that is inside any, the clusters around it from the outermost in."""
+    folded: set[int] = field(default_factory=set)
+    """The boxes that stand for many ops."""
 
     def box(self, size: BoxSize) -> int:
         self.sizes.append(size)
@@ -104,7 +106,21 @@ class _Section:
         main_line = {
             head: tail for tail, head in sorted(self.pairs) if tail < head and tail not in self.sources
         }
-        for tail, head in self.pairs:
+        # A folded box's main line is the operand that it reads first, such as the embedding before a model's
+        # layers. Its other operands stand on one side of that line, and the graph's inputs on the other.
+        between_boxes = [
+            (tail, head) for tail, head in self.pairs if tail < head and tail not in self.sources
+        ]
+        main_line |= {head: tail for tail, head in reversed(between_boxes) if head in self.folded}
+        lines += [f"{box} [ordering=in]" for box in sorted(self.folded)]
+
+        def side(pair: Pair) -> int:
+            tail, head = pair
+            return (
+                0 if head not in self.folded else 2 if tail in self.sources else main_line.get(head) == tail
+            )
+
+        for tail, head in sorted(self.pairs, key=side):
             lines.append(f"{tail} -> {head} [weight={12 if main_line.get(head, tail) == tail else 1}]")
         return "digraph {\n" + "\n".join(lines) + "\n}\n"
 
@@ -115,12 +131,15 @@ def place(
     section_of: Sequence[int],
     clusters_of: Sequence[Sequence[Hashable]],
     first_source: int,
+    folded: Iterable[int] = (),
 ) -> Arrangement:
     """The boxes from `first_source` on are inputs and stubs. The boxes of a cluster are kept together."""
     sections = [_Section() for _ in range(max(section_of) + 1)]
     local = [sections[section].box(size) for section, size in zip(section_of, sizes, strict=True)]
     for at in range(first_source, len(sizes)):
         sections[section_of[at]].sources.add(local[at])
+    for at in folded:
+        sections[section_of[at]].folded.add(local[at])
     for at, clusters in enumerate(clusters_of):
         if clusters:
             sections[section_of[at]].clusters[local[at]] = clusters

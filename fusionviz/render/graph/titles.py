@@ -20,6 +20,9 @@ def ops_title(graph: Graph, ops: Sequence[str]) -> str:
     if len(ops) == 1:
         return graph.op[ops[0]].label
     inside, composite_of = set(ops), composites(graph).of_op
+    whole = composite_of.get(ops[0])
+    if whole and whole.name != "attention" and inside < set(whole.ops):
+        return f"part of {whole.name}"
     parts: list[tuple[str, int]] = []
     for name in ops:
         op, composite = graph.op[name], composite_of.get(name)

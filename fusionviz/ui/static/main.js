@@ -6,6 +6,7 @@ import { Files } from "./files.js";
 import { Graph } from "./graph.js";
 import { helpDialog, listenForKeys } from "./keys.js";
 import { morph } from "./morph.js";
+import { Places } from "./places.js";
 import { drawPlots } from "./plots.js";
 import { Socket } from "./socket.js";
 import { Timeline } from "./timeline.js";
@@ -26,8 +27,8 @@ class Page {
     this.setTheme(readSetting(THEME));
     listenForKeys(this);
     document.body.append(this.root);
-    addEventListener("popstate", () => this.goBackOrForward());
-    addEventListener("beforeunload", (event) => (this.socket.hasUnstoredEdits || this.parts.unsaved) && event.preventDefault());
+    this.places = new Places((parameters) => this.send("go-to", parameters));
+    addEventListener("beforeunload", (event) => (this.socket.outbox.hasEdits || this.parts.unsaved) && event.preventDefault());
   }
 
   build() {
@@ -81,7 +82,7 @@ class Page {
 
   /** `changed` holds the parts that differ from the last ones. */
   update(changed) {
-    const { project: before, view: viewBefore } = this.parts;
+    const { project: before } = this.parts;
     const parts = Object.assign(this.parts, changed);
     this.root.dataset.view = parts.view;
     this.root.dataset.dock = parts.dock ?? "none";
@@ -93,33 +94,18 @@ class Page {
     this.timeline.update(parts, changed);
     this.controls.refresh();
     drawPlots(this);
-    this.followInHistory(Boolean(viewBefore) && (viewBefore !== parts.view || before?.id !== parts.project?.id));
+    this.places.follow(`${parts.project?.id} ${parts.view}`, this.query, this.socket.isAnswered);
     document.title = parts.project ? `${parts.project.name} · fusionviz` : "fusionviz";
     if (parts.latency === null) delete this.root.dataset.latency;
     else this.root.dataset.latency = parts.latency;
-    this.showStatus();
-  }
-
-  /** Each view and each project is a place that Back returns to. */
-  followInHistory(hasMoved) {
-    if (this.isTravelling && !this.socket.isAnswered) return;
-    const change = hasMoved && !this.isTravelling ? "pushState" : "replaceState";
-    if (location.search !== this.query) history[change](history.state, "", this.query);
-    this.isTravelling = false;
-  }
-
-  goBackOrForward() {
-    const { project, view, module } = Object.fromEntries(new URLSearchParams(location.search));
-    this.isTravelling = true;
-    this.send("go-to", { project, view, module });
   }
 
   showStatus() {
-    const { hasUnstoredEdits, isLost } = this.socket;
+    const { outbox, isLost } = this.socket;
     const label = this.root.querySelector(".fv-saved");
     if (label) {
       const known = label.dataset.status;
-      label.textContent = hasUnstoredEdits && isLost ? "not saved" : hasUnstoredEdits && known === "saved" ? "saving" : known;
+      label.textContent = outbox.hasEdits && isLost ? "not saved" : outbox.hasEdits && known === "saved" ? "saving" : known;
       label.classList.toggle("bad", label.textContent === "not saved");
     }
     this.offline.hidden = !this.socket.isLost;

@@ -57,6 +57,7 @@ export class Timeline {
       html("span", { class: "fv-grow" }, "Scroll to zoom, and click to inspect."),
       html("span", {}, "Bound by"),
       ...Object.entries(data.colours).flatMap(([bound, colour]) => (bound === "free" ? [] : swatch(colour, bound))),
+      html("span", {}, "Memory"),
       swatch("var(--retained)", "retained"),
       html("span", {}, html("i", { class: "capacity" }), "capacity"),
     );

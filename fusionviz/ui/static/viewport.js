@@ -151,11 +151,17 @@ export class Viewport {
   /** Bring boxes into view at a size that can be read: all of them if they fit, and else the first. */
   reveal(boxes) {
     if (boxes.every((box) => this.shows(box)) && this.scale >= READABLE_SCALE) return;
-    const scale = Math.max(this.scale, 0.85);
-    const middle = (axis) => (Math.min(...boxes.map((box) => box[axis])) + Math.max(...boxes.map((box) => box[axis]))) / 2;
+    const ends = (axis, size) => [Math.min(...boxes.map((box) => box[axis] - box[size] / 2)), Math.max(...boxes.map((box) => box[axis] + box[size] / 2))];
+    const [[left, right], [top, bottom]] = [ends("x", "width"), ends("y", "height")];
+    const fitting = this.fittingScale({ width: right - left, height: bottom - top });
+    const scale = Math.max(READABLE_SCALE, Math.min(Math.max(this.scale, 0.85), fitting));
     this.untouched = false;
-    this.place(scale, { x: middle("x"), y: middle("y") });
-    if (!this.shows(boxes[0])) this.place(scale, boxes[0]);
+    this.place(scale, { x: (left + right) / 2, y: (top + bottom) / 2 });
+    if (this.shows(boxes[0])) return;
+    // The first box goes to the top of the window, so that as many of the others as possible follow below it.
+    const { x, y, height } = boxes[0];
+    const fitsAcross = (right - left) * scale < this.element.clientWidth;
+    this.place(scale, { x: fitsAcross ? (left + right) / 2 : x, y: y - height / 2 + (this.element.clientHeight / 2 - MARGIN) / scale });
   }
 
   /** A box's edges in pixels from the window's corner. */

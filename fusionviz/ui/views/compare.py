@@ -1,5 +1,6 @@
 """The Compare view: how good is my schedule, and what do the fusers do differently?"""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,13 +10,12 @@ from fusionviz.analysis.accuracy import is_tie, tied_for_fastest
 from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.analysis.difference import Part, differences, repeated_parts
 from fusionviz.analysis.replay import groups_after
-from fusionviz.analysis.suggestions.titles import module_name
 from fusionviz.edits import kernels_of
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render.compare.ranking import bound_text, comparison_row, latency_text
 from fusionviz.render.graph.marks import Pane
-from fusionviz.render.graph.titles import ops_title
+from fusionviz.render.graph.titles import familiar_name, ops_title
 from fusionviz.render.hardware.accuracy import tie_sentence
 from fusionviz.render.units import count_text, sentence, short_name, signed, time_text
 from fusionviz.ui.elements import bar, button, hint, row_action, select, send, table, tabs
@@ -160,14 +160,14 @@ def _headline(sides: Sequence[Side]) -> str:
 
 def _difference_row(tab: Tab, repeats: Sequence[Part], shows_gap: bool) -> h.Element:
     """One row for a difference and its repeats in other layers. A click shows the first."""
-    first, gap, scopes = repeats[0], sum(part.gap for part in repeats), tab.state.bench.scopes
-    module = module_name(scopes.path, (part.ops for part in repeats)) if scopes.has_names else ""
+    first, gap, graph = repeats[0], sum(part.gap for part in repeats), tab.graph
+    main = familiar_name(max(map(graph.op.__getitem__, first.ops), key=lambda op: op.work))
+    place = short_name(re.sub(r"\d+", "*", main) if repeats[1:] else main, 30)
     facts = [
         f"{count_text(len(first.left), 'kernel')} against {len(first.right)}"
         if first.cause == "grouping"
         else f"another {first.cause}",
-        f"in {module}" if module else f"at {short_name(first.ops[0], 26)}",
-        f"in {len(repeats):,} places" if repeats[1:] else "",
+        f"at {place} × {len(repeats):,}" if repeats[1:] else f"at {place}",
     ]
     return h.div(
         ".fv-row.fv-wraps",
@@ -175,7 +175,7 @@ def _difference_row(tab: Tab, repeats: Sequence[Part], shows_gap: bool) -> h.Ele
         data_gap=repr(gap),
         aria_current=str(tab.selection.ops == first.ops).lower(),
     )[
-        h.span(".fv-grow")[ops_title(tab.graph, first.ops), h.small[", ".join(filter(None, facts))]],
+        h.span(".fv-grow")[ops_title(tab.graph, first.ops), h.small[", ".join(facts)]],
         shows_gap and h.span(class_="bad" if gap > 0 else "good")[_gap_text(gap, tab.state.project.hardware)],
     ]
 

@@ -69,7 +69,7 @@ def _device_form(tab: Tab) -> h.Element:
         ],
         hint(hardware.source, any(each.is_assumed for each in figures) and " Figures marked * are assumed."),
         download("hardware", "hardware.json"),
-        is_device and calibration(tab),
+        is_device and h.div(".fv-line.fv-wraps")[hint("To price on this machine's CPU:"), calibration(tab)],
     ]
 
 

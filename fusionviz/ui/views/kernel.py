@@ -189,7 +189,7 @@ def _memory(tab: Tab, index: int) -> h.Node:
                 ".fv-row",
                 row_action(send("show-kernel", index=home[name])) if name in home else {},
                 data_tensor_bytes=size,
-            )[h.span(".fv-grow")[_tensor_name(tab, name, 26)], h.span(".fv-faint")[why], bytes_text(size)]
+            )[h.span(".fv-grow")[_tensor_name(tab, name, 22)], h.span(".fv-faint")[why], bytes_text(size)]
             for name, why, size in tensors
         ]
         amount = bytes_text(used) + (f" of {bytes_text(capacity)}" if capacity else "")
