@@ -46,6 +46,12 @@ def was_measured(hardware: Hardware) -> bool:
     return hardware.fit is not None and hardware.fit.device == hardware.name
 
 
+def unknown_work(graph: Graph, ops: Iterable[str] | None = None) -> list[str]:
+    """The opaque ops, of the graph or among `ops`, that state no work. A price with any is a lower bound."""
+    members = map(graph.op.__getitem__, graph.opaque_ops if ops is None else ops)
+    return [op.name for op in members if op.family is Family.OPAQUE and op.flops is None and not op.macs]
+
+
 def kernel_kind(graph: Graph, kernel: KernelCost) -> KernelKind:
     ops = [graph.op[name] for name in kernel.ops]
     kinds, families = {op.kind for op in ops}, {op.family for op in ops}
@@ -87,13 +93,16 @@ def main_kind(graph: Graph, cost: ScheduleCost) -> KernelKind:
 
 
 def kernel_error(graph: Graph, kernel: KernelCost, hardware: Hardware) -> ExpectedError | None:
-    """None if the hardware's constants were not fitted to any measurement, or the kernel is free."""
-    return _mean_error(graph, [kernel], hardware)
+    """None if the hardware's constants were not fitted to any measurement, or the kernel is free.
+
+    A price that is only a lower bound has no error either.
+    """
+    return None if unknown_work(graph, kernel.ops) else _mean_error(graph, [kernel], hardware)
 
 
 def expected_error(graph: Graph, cost: ScheduleCost) -> ExpectedError | None:
     """The kernels' errors, weighted by their times. Like kernels err alike, so errors do not cancel."""
-    return _mean_error(graph, cost.kernels, cost.hardware)
+    return None if unknown_work(graph) else _mean_error(graph, cost.kernels, cost.hardware)
 
 
 def is_tie(graph: Graph, first: ScheduleCost, second: ScheduleCost) -> bool:

@@ -11,6 +11,7 @@ from fusionviz.analysis.accuracy import (
     expected_error,
     kernel_error,
     tied_for_fastest,
+    unknown_work,
     was_measured,
 )
 from fusionviz.analysis.bottleneck import advice
@@ -19,6 +20,7 @@ from fusionviz.analysis.serving import ModelMemory, PricedPhase, StepSizes
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.fusers.fuser import Verdict
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label, one_op_per_kernel
 from fusionviz.project.project import Project
@@ -26,7 +28,13 @@ from fusionviz.render.compare.ranking import bound_text, comparison_row, pattern
 from fusionviz.render.explore.serving import memory_figure, speed_figure
 from fusionviz.render.explore.summary import breakdown_tables, repeated_kernels
 from fusionviz.render.hardware import runtimes as wording
-from fusionviz.render.hardware.accuracy import error_sentence, margin_text, tie_sentence
+from fusionviz.render.hardware.accuracy import (
+    error_sentence,
+    lower_bound_sentence,
+    margin_text,
+    tie_sentence,
+    total_text,
+)
 from fusionviz.render.units import (
     STYLE_NOTE,
     bytes_text,
@@ -92,12 +100,17 @@ def bound_data(entry: Entry) -> dict[str, Any]:
 
 def cost_data(entry: Entry) -> dict[str, Any]:
     graph, hardware, data = entry.flow.graph, entry.cost.hardware, entry.cost.to_json() | bound_data(entry)
+    data |= _unknown_work_data(graph)
     if hardware.clock_hz is None:
         return data
     for kernel, row in zip(entry.cost.kernels, data["kernels"], strict=True):
         row |= {"bottleneck": kernel.time.bound, "advice": advice(kernel, hardware)}
         row |= _error_data(kernel_error(graph, kernel, hardware))
     return data | _error_data(expected_error(graph, entry.cost)) | _device_data(hardware)
+
+
+def _unknown_work_data(graph: Graph) -> dict[str, Any]:
+    return {"unknown_work": ops} if (ops := unknown_work(graph)) else {}
 
 
 def _error_data(error: ExpectedError | None) -> dict[str, Any]:
@@ -118,7 +131,7 @@ def print_cost(entry: Entry, lists_all: bool) -> None:
     else:
         _print_summary(entry, groups)
     totals = f"{count_text(len(cost.kernels), 'kernel')}, {bytes_text(cost.bytes_moved)} moved"
-    print(f"Total on {printable(hardware.title)}: {time_text(cost.latency, hardware)}, {totals}.")
+    print(f"Total on {printable(hardware.title)}: {total_text(entry.flow.graph, cost)}, {totals}.")
     if step := StepSizes.of(entry.flow.graph):
         memory = ModelMemory.of(entry.flow.graph, hardware)
         for figure in (speed_figure(PricedPhase(step, cost)), memory_figure(memory)):
@@ -170,7 +183,7 @@ def _group_label(group: Sequence[int]) -> str:
 def _print_trust(entry: Entry) -> None:
     """Says how far to trust the entry's price."""
     graph, hardware = entry.flow.graph, entry.cost.hardware
-    lines = [error_sentence(expected_error(graph, entry.cost), hardware)]
+    lines = [lower_bound_sentence(graph), error_sentence(expected_error(graph, entry.cost), hardware)]
     print_lines(filter(None, lines if hardware.fit else [*lines, rules_of(graph).note]))
 
 
@@ -208,7 +221,7 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bo
             for name, entry in entries.items()
         }
         trust = {"fastest": fastest} | _device_data(hardware) if hardware.clock_hz else {}
-        print_json({"schedules": rows} | trust)
+        print_json({"schedules": rows} | trust | _unknown_work_data(graph))
         return
     table = {name: comparison_row(name, entries) for name in ranked(entries)}
     for name, row in table.items():

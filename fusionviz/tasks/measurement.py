@@ -32,7 +32,7 @@ class Timings(NamedTuple):
     """The type in which most of the work was done."""
 
     def to_csv(self) -> str:
-        return measurement_csv(self.results, self.priced_for, self.dtype, "c")
+        return measurement_csv(self.results, self.priced_for, self.dtype)
 
 
 def time_schedules(

@@ -201,8 +201,7 @@ def run_sweep(
     values = spaced(least, most, count, whole=is_whole)
     if over == "front":
         return front(project, values, schedules, progress)
-    if known and (graph.opaque_ops or isinstance(graph.open_source, ModelFile)):
-        # A graph that the first release saved may have other ops when its model is read again.
+    if known:  # A graph that an earlier release saved may have other ops when it is made again.
         again = known[over].graph_at(known[over].size)
         swept = upgraded_project(replace(project, schedules=schedules, active=None), again)
         graph, schedules = swept.graph, swept.schedules

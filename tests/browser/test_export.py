@@ -29,7 +29,10 @@ def test_every_file_and_the_link_open_elsewhere(explorer, visit, browser, tmp_pa
     assert other.latency == RETAIN and other.page.url != explorer.page.url
     other.upload(project := explorer.download("project", tmp_path))
     other.click("Export")
-    assert other.download("project", tmp_path / "again").read_text() == project.read_text()
+    first, again = (
+        json.loads(each.read_text()) for each in (project, other.download("project", tmp_path / "again"))
+    )
+    assert again.pop("name").startswith(first.pop("name")) and again == first  # A taken name gets a number.
 
     report = explorer.download("HTML report", tmp_path)
     with browser.new_page() as page:

@@ -119,7 +119,7 @@ def test_find_fold_repeat_and_colour_in_a_big_model(explorer, tmp_path):
     explorer.press("k")
     page.locator(".fv-kernel-table tbody tr").first.click()
     expect(explorer.op("layer0/mlp/up")).to_be_in_viewport()
-    expect(explorer.op("layer0/mlp/up")).to_contain_text("compute")
+    expect(explorer.op("layer0/mlp/up")).to_contain_text("matrix rate")
 
 
 def test_colours_follow_latency_and_bytes(explorer):

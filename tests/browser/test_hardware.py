@@ -25,7 +25,7 @@ def test_a_figure_takes_effect_on_leaving_and_a_bad_one_is_refused_beside_its_fi
     explorer.menu("Device and data type", "generic-gpu")
     expect(explorer.field("Launch (µs)")).to_have_value("1")
     explorer.press("Control+z")
-    expect(launch).to_have_value("3000")
+    expect(launch).to_have_value("3,000")
 
 
 def test_a_device_a_data_type_the_roofline_and_the_choice_of_a_runtime(explorer, tmp_path):

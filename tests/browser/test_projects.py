@@ -70,7 +70,7 @@ def test_edits_that_a_dying_server_never_answered_are_made_once_and_in_every_rep
 
     with serving("--data-dir", tmp_path, port=int(address.rpartition(":")[2])):
         explorer.settle()
-        expect(explorer.page.locator("[data-op]", has_text="locked")).to_have_count(2 * 3)
+        expect(explorer.page.locator("[data-op]", has_text="locked")).to_have_count(4)  # Two blocks repeat.
         expect(explorer.page.locator(".fv-saved")).to_have_text("saved")
         expect(explorer.button("Editing every repeat")).to_be_visible()
         assert not would_warn()

@@ -109,3 +109,16 @@ def test_the_flags_must_go_together(run, fit, tmp_path):
     assert "has no clock" in fit(HEAD + ROW, hardware="easy").err
     assert fit(HEAD + ROW, "--launch", "stream", hardware="generic-gpu").status == 0
     assert json.loads((tmp_path / "mine.json").read_text())["launch"] == "stream"
+
+
+@pytest.mark.parametrize(
+    ("written", "microseconds"),
+    [
+        (["55,5", "1.210,25", "1.210", "1,234", "7", "1,5E+03"], [55.5, 1210.25, 1210, 1.234, 7, 1500]),
+        (["55.5", "1.210"], [55.5, 1.21]),
+    ],
+)
+def test_a_table_with_semicolons_may_have_decimal_commas(tmp_path, written, microseconds):
+    rows = [f'add;"{{""shape"": [8, 64]}}";{time}' for time in written]
+    (path := tmp_path / "times.csv").write_text("\n".join(["workload;params;time_us", *rows]))
+    assert [row.seconds * 1e6 for row in read_timings(path, "h100")] == pytest.approx(microseconds)

@@ -185,3 +185,19 @@ def test_export_leads_with_four_files_and_times_the_cpu_only_for_a_device_like_i
     assert re.findall(r'data-download="(.*?)"', lead) == ["triton", "json", "project.json", "html"]
     assert visitor.control("measure") and not visitor.do("device", name="h100").control("measure")
     assert visitor.do("view", name="hardware").control("calibrate")
+
+
+@pytest.mark.parametrize(("attributes", "is_lower_bound"), [({}, True), ({"macs": 4096}, False)])
+def test_a_total_that_leaves_out_an_opaque_ops_work_is_a_lower_bound(
+    visitor, run, tmp_path, attributes, is_lower_bound
+):
+    fusionviz.save(
+        graph_of({"x": (64, 64)}, ("o opaque x", attributes), "y relu o"), path := tmp_path / "g.json"
+    )
+    totals = visitor.upload(path).do("device", name="h100").text("totals")
+    shown, data = (run("evaluate", path, "--hardware", "h100", *flags) for flags in ((), ("--json",)))
+    for text in (totals, shown.out):
+        assert ("a lower bound" in text, "≥" in text, "±" not in text) == (is_lower_bound,) * 3
+    assert (data.json.get("unknown_work") == ["o"], "expected_error" not in data.json) == (
+        is_lower_bound,
+    ) * 2

@@ -10,7 +10,7 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.episode import Episode
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render.compare.ranking import bound_text, speed_up_text
-from fusionviz.render.hardware.accuracy import error_sentence, margin_text
+from fusionviz.render.hardware.accuracy import error_sentence, lower_bound_sentence, margin_text, total_text
 from fusionviz.render.units import bytes_text, count_text, signed, time_text
 
 _LEVEL = 5e-4
@@ -43,14 +43,15 @@ def schedule_totals(
     if not (cost.feasible and before.feasible):
         earlier = cost.latency
     is_slower = cost.feasible and unfused.feasible and speed_up(cost, unfused) < 0.995
+    device, lower_bound = _device_text(hardware, entry.expected_error), lower_bound_sentence(entry.flow.graph)
     where = "peak in a core" if hardware.cores > 1 else "peak fast memory"
     return [
         Total(
             "latency",
-            time_text(cost.latency, hardware),
-            _device_text(hardware, entry.expected_error),
+            total_text(entry.flow.graph, cost),
+            f"a lower bound {device}" if lower_bound else device,
             *_change(cost.latency, earlier, lambda cycles: time_text(cycles, hardware)),
-            tooltip=error_sentence(entry.expected_error, hardware),
+            tooltip=lower_bound or error_sentence(entry.expected_error, hardware),
         ),
         Total("speed-up", speed_up_text(cost, unfused), "over unfused", alarm="slower" if is_slower else ""),
         gap_total(entry, fusers, pending),

@@ -87,9 +87,7 @@ def runtimes_csv(verdicts: RuntimeComparison, graph: Graph, hardware: Hardware) 
     )
 
 
-def measurement_csv(
-    results: Mapping[str, "Measured"], priced_for: PricedFor, measured_dtype: str, backend: str
-) -> str:
+def measurement_csv(results: Mapping[str, "Measured"], priced_for: PricedFor, measured_dtype: str) -> str:
     """For each schedule, a row for its total and then a row for each kernel."""
     rows = [
         {"schedule": name, "kernel": label}
@@ -98,7 +96,7 @@ def measurement_csv(
         for label, timing in [("total", result.total)]
         + [(kernel_label(index), each) for index, each in enumerate(result.kernels)]
     ]
-    return rows_csv(rows, {"measured_dtype": measured_dtype} | priced_for.columns | {"backend": backend})
+    return rows_csv(rows, {"measured_dtype": measured_dtype} | priced_for.columns)
 
 
 def cycle_columns(graph: Graph, hardware: Hardware) -> dict[str, Any]:

@@ -12,9 +12,10 @@ from fusionviz.render.export.dot import schedule_svg
 from fusionviz.render.export.offline import figure_html, page_html, table_html
 from fusionviz.render.export.schedule_figures import latency_figure, memory_figure
 from fusionviz.render.graph.engine import LayoutError
+from fusionviz.render.hardware.accuracy import lower_bound_sentence, total_text
 from fusionviz.render.palette import kernel_colours
 from fusionviz.render.table import table_rows
-from fusionviz.render.units import STYLE_NOTE, bytes_text, count_text, time_text
+from fusionviz.render.units import STYLE_NOTE, bytes_text, count_text
 
 _OWN = "this schedule"
 
@@ -55,11 +56,12 @@ def report_html(
     }
     latency, moved = (
         f'<span class="figure">{text}</span>'
-        for text in (time_text(cost.latency, hardware), bytes_text(cost.bytes_moved))
+        for text in (total_text(graph, cost), bytes_text(cost.bytes_moved))
     )
     summary = (
         f"<p>{latency} on {escape(hardware.title)}, in {count_text(len(cost.kernels), 'kernel')}, "
         f"with {moved} moved.{'' if cost.feasible else ' It does not fit.'}</p>"
-        f"<p>{escape(PricedFor.of(graph, hardware).sentence)} {rules_of(graph).note}</p>"
+        f"<p>{escape(PricedFor.of(graph, hardware).sentence)} {rules_of(graph).note} "
+        f"{escape(lower_bound_sentence(graph))}</p>"
     )
     return page_html(graph.name, [summary, *(f"<h2>{title}</h2>{body}" for title, body in sections.items())])

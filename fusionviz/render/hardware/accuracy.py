@@ -1,9 +1,13 @@
 """The wording of expected errors and of ties."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from fusionviz.analysis.accuracy import ExpectedError, was_measured
+from fusionviz.analysis.accuracy import ExpectedError, unknown_work, was_measured
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.ir.errors import listing
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Fit, Hardware
+from fusionviz.render.units import count_text, time_text
 
 
 def margin_text(error: ExpectedError | None) -> str:
@@ -33,6 +37,20 @@ def error_sentence(error: ExpectedError | None, hardware: Hardware) -> str:
             f"For the least accurate kind that was, the expected error is {figures}."
         )
     return f"Expected error: {figures}, from measurements of like kernels on {hardware.name}."
+
+
+def total_text(graph: Graph, cost: ScheduleCost) -> str:
+    """A schedule's latency, marked if it is only a lower bound."""
+    return f"{'≥ ' if unknown_work(graph) else ''}{time_text(cost.latency, cost.hardware)}"
+
+
+def lower_bound_sentence(graph: Graph, ops: Iterable[str] | None = None) -> str:
+    """Empty unless the price of the graph, or of these ops, leaves out the work of opaque ops."""
+    if not (unknown := unknown_work(graph, ops)):
+        return ""
+    kinds = listing(dict.fromkeys(graph.op[name].label for name in unknown), 3)
+    count = count_text(len(unknown), "opaque op")
+    return f"This is a lower bound, since the work of {count} is unknown ({kinds})."
 
 
 def tie_sentence(names: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ from fusionviz.render.explore.inspector import TensorRow, tensor_rows, verdict, 
 from fusionviz.render.explore.tile_map import tile_grid
 from fusionviz.render.explore.timeline import limited_memories, memory_contents
 from fusionviz.render.graph.titles import ops_title
-from fusionviz.render.hardware.accuracy import error_sentence, margin_text
+from fusionviz.render.hardware.accuracy import error_sentence, lower_bound_sentence, margin_text
 from fusionviz.render.units import (
     bytes_text,
     excess_text,
@@ -104,6 +104,7 @@ def _summary(tab: Tab, index: int) -> h.Node:
     return [
         h.div(".fv-times")[time_rows],
         bool(priced.latency) and hint(work_text(priced)),
+        hint(lower_bound_sentence(tab.graph, priced.ops)),
         measured_note(tab, index),
         _is_tiled(tab, priced) and loop_controls(tab, index),
         meters,

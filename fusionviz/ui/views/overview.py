@@ -9,7 +9,7 @@ from fusionviz.analysis.suggestions import Suggestion
 from fusionviz.cost.rules import rules_of
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render.graph.titles import ops_title
-from fusionviz.render.hardware.accuracy import error_sentence
+from fusionviz.render.hardware.accuracy import error_sentence, lower_bound_sentence
 from fusionviz.render.units import count_text, percent_text, sentence, short_name, signed, time_text
 from fusionviz.ui.elements import Trigger, bar, button, hint, key_hint, row_action, send
 from fusionviz.ui.views.device_menu import preset_update
@@ -55,6 +55,7 @@ def overview(tab: Tab) -> h.Node:
         preset_update(tab),
         warnings(tab),
         hint(rules_of(tab.graph).note),
+        hint(lower_bound_sentence(tab.graph)),
         hint(error_sentence(state.entry.expected_error, state.project.hardware)),
     ]
 
