@@ -21,10 +21,12 @@ from fusionviz.importers.document import Document
 from fusionviz.ir.errors import FormatError, listing, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.quantities import plain_number
 from fusionviz.ir.schedule import Kernel, Schedule, one_op_per_kernel
 from fusionviz.ir.tensor import canonical_dtype
 
-_NO_TIMES = "its first line must name the columns, among them time_us and either workload or graph"
+_NO_TIMES = "a line must name the columns, among them time_us and either workload or graph"
+_HEADER = re.compile(r'(^|[,;\t])[ "]*time_us[ "]*([,;\t]|\s*$)', re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"(\d+|[1-9]\d{0,2}([.\s]\d{3})+)(,\d+)?([eE][-+]?\d+)?")
 _LAUNCHES = {"graph": "graph", "events": "stream", "host": "eager"}
 """The launch mode that each method of timing implies."""
@@ -79,12 +81,12 @@ def read_timings(path: Path, device: str) -> list[MeasuredTime]:
 def _cells(path: Path) -> dict[int, dict[str, str]]:
     """By line number, each row's cells that are not empty."""
     try:
-        content = decode(path.read_bytes())
-        header = content.partition("\n")[0]
-        if "time_us" not in header.lower() or header.strip().lower() == "time_us":
+        lines = list(io.StringIO(decode(path.read_bytes()), newline=""))
+        skipped = next((at for at, line in enumerate(lines) if _HEADER.search(line)), None)  # Past any title.
+        if skipped is None or (header := lines[skipped].strip()).lower() == "time_us":
             raise FormatError(_NO_TIMES)
         delimiter = csv.Sniffer().sniff(header, ",;\t").delimiter
-        reader = csv.DictReader(io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.DictReader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
         reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or ()]
         if "time_us" not in reader.fieldnames:
             raise FormatError(_NO_TIMES)
@@ -94,9 +96,11 @@ def _cells(path: Path) -> dict[int, dict[str, str]]:
         rows = {}
         for row in reader:
             if None in row:
-                raise FormatError(f"line {reader.line_num} has too many cells; put params in double quotes")
+                raise FormatError(
+                    f"line {skipped + reader.line_num} has too many cells; put params in double quotes"
+                )
             if cells := {column: text.strip() for column, text in row.items() if text and text.strip()}:
-                rows[reader.line_num] = cells
+                rows[skipped + reader.line_num] = cells
     except OSError as error:
         raise FormatError(f"cannot read it: {error.strerror or error}") from None
     except csv.Error as error:
@@ -104,10 +108,15 @@ def _cells(path: Path) -> dict[int, dict[str, str]]:
     if not rows:
         raise FormatError("it has no rows")
     # A spreadsheet writes semicolons between cells where the comma is the decimal mark.
-    if delimiter == ";" and any("," in cells.get("time_us", "") for cells in rows.values()):
-        for cells in rows.values():
-            if _DECIMAL_COMMA.fullmatch(time := cells.get("time_us", "")):
-                cells["time_us"] = re.sub(r"[.\s]", "", time).replace(",", ".")
+    times = [(cells, cells["time_us"]) for cells in rows.values() if "time_us" in cells]
+    has_decimal_commas = delimiter == ";" and any(
+        "," in time and _DECIMAL_COMMA.fullmatch(time) for _, time in times
+    )
+    for cells, time in times:
+        if has_decimal_commas and _DECIMAL_COMMA.fullmatch(time):
+            cells["time_us"] = re.sub(r"[.\s]", "", time).replace(",", ".")
+        elif "." in time:  # Beside a decimal point, a comma can only group the thousands.
+            cells["time_us"] = plain_number(time)
     return rows
 
 

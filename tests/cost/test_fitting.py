@@ -115,10 +115,12 @@ def test_the_flags_must_go_together(run, fit, tmp_path):
     ("written", "microseconds"),
     [
         (["55,5", "1.210,25", "1.210", "1,234", "7", "1,5E+03"], [55.5, 1210.25, 1210, 1.234, 7, 1500]),
-        (["55.5", "1.210"], [55.5, 1.21]),
+        (["55.5", "1.210", "1,210.25"], [55.5, 1.21, 1210.25]),
     ],
 )
 def test_a_table_with_semicolons_may_have_decimal_commas(tmp_path, written, microseconds):
     rows = [f'add;"{{""shape"": [8, 64]}}";{time}' for time in written]
-    (path := tmp_path / "times.csv").write_text("\n".join(["workload;params;time_us", *rows]))
+    (path := tmp_path / "times.csv").write_text(
+        "\n".join(["sep=;", "Timings of March;;", "workload;params;time_us", *rows])
+    )
     assert [row.seconds * 1e6 for row in read_timings(path, "h100")] == pytest.approx(microseconds)

@@ -201,3 +201,9 @@ def test_a_total_that_leaves_out_an_opaque_ops_work_is_a_lower_bound(
     assert (data.json.get("unknown_work") == ["o"], "expected_error" not in data.json) == (
         is_lower_bound,
     ) * 2
+
+
+def test_a_message_calls_a_figure_by_its_label_and_a_files_key_by_its_key(visitor):
+    assert "need “Launch outside a graph”, which" in visitor.do("device-mode", launch="stream").notice
+    bad = json.dumps({"base": "h100", "stream_launch_cost": -1}).encode()
+    assert visitor.upload("my device.json", bad).notice.startswith("my device.json: stream_launch_cost")

@@ -100,7 +100,7 @@ _OPTIONAL = (
     "tf32_rate",
     "exponential_rate",
 )
-_NAMES = {str(path[0]): label for path, label in reversed(_LABELS.items())} | _OP_LABELS
+FIGURE_LABELS = {str(path[0]): label for path, label in reversed(_LABELS.items())} | _OP_LABELS
 
 
 class DeviceFigure(NamedTuple):
@@ -225,4 +225,4 @@ def _in_the_forms_words(message: str) -> str:
     """Replaces the file's keys by the form's labels. The refused value is dropped, as it is in cycles."""
     message = re.sub(r"^(matrix|vector)_rates: \w+", r"The \1 rate", message)
     message = re.sub(r", not [-\d.e+]+$", "", re.sub(r"^(\w+: )+", "", message))
-    return re.sub(r"\b[a-z]\w*_\w+|^[a-z]+", lambda word: _NAMES.get(word[0], word[0]), message)
+    return re.sub(r"\b[a-z]\w*_\w+|^[a-z]+", lambda word: FIGURE_LABELS.get(word[0], word[0]), message)

@@ -17,6 +17,7 @@ from fusionviz.render.compare.ranking import bound_text, comparison_row, latency
 from fusionviz.render.graph.marks import Pane
 from fusionviz.render.graph.titles import familiar_name, ops_title
 from fusionviz.render.hardware.accuracy import tie_sentence
+from fusionviz.render.labels import with_labels
 from fusionviz.render.units import count_text, sentence, short_name, signed, time_text
 from fusionviz.ui.elements import bar, button, hint, row_action, select, send, table, tabs
 from fusionviz.ui.views.explore import found_ops
@@ -228,7 +229,7 @@ def _replay(tab: Tab, side: Side) -> Scene:
             aria_current=str(at == played - 1).lower(),
         )[
             h.span(".fv-faint")[f"{at + 1:,}"],
-            h.span(".fv-grow")[outcomes[decisions[at].taken], decisions[at].reason],
+            h.span(".fv-grow")[outcomes[decisions[at].taken], with_labels(decisions[at].reason)],
         ]
         for at in range(max(played - 4, 0), min(max(played + 4, 8), len(decisions)))
     )
@@ -240,7 +241,9 @@ def _replay(tab: Tab, side: Side) -> Scene:
             button("Next", send("choose", replay_step=played + 1), disabled=played == len(decisions)),
         ],
         h.p(".fv-verdict")[
-            f"{outcomes[last.taken]}{last.reason}." if last else "Every op starts in a kernel of its own."
+            f"{outcomes[last.taken]}{with_labels(last.reason)}."
+            if last
+            else "Every op starts in a kernel of its own."
         ],
         last is not None
         and last.queue is not None

@@ -11,6 +11,7 @@ from fusionviz.edits import EdgeRoute
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render.explore.totals import change_text, kept_total
 from fusionviz.render.graph.titles import ops_title
+from fusionviz.render.labels import with_labels
 from fusionviz.render.units import (
     STYLE_NOTE,
     bytes_text,
@@ -57,7 +58,7 @@ def why_not(tab: Tab, *, is_open: bool) -> h.Node:
         (
             h.p(data_fuser=name)[
                 h.strong(class_={"good": answer.fused})[f"{name}: {'fused' if answer.fused else 'apart'}."],
-                f" {sentence(answer.reason)}",
+                f" {sentence(with_labels(answer.reason))}",
             ]
             for name, answer in answers.items()
         ),

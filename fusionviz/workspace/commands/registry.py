@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 from fusionviz.ir.errors import FusionvizError
+from fusionviz.render.labels import with_labels
 from fusionviz.render.units import sentence
 from fusionviz.workspace.editing import Selection
 from fusionviz.workspace.jobs import FAULT
@@ -79,7 +80,7 @@ def _run(tab: Tab, message: Mapping[str, Any]) -> None:
 
 
 def _as_sentence(text: str) -> str:
-    """A message that starts with a place, such as a file's name, keeps its spelling."""
-    if text.endswith((".", "?")):
-        return text
-    return f"{text}." if re.match(r"\S+[:.]", text) else sentence(text)
+    """A message that starts with a file's name is about that file, and keeps its spelling and its keys."""
+    if re.match(r"[^:]*\.\w+: |\S+: ", text) and not text.endswith("."):
+        return text if text.endswith("?") else f"{text}."
+    return with_labels(text if text.endswith((".", "?")) else sentence(text))
