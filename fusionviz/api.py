@@ -47,7 +47,7 @@ def load(
 ) -> Graph:
     """Read a graph, node list, ONNX model, or a project's graph with the project's hardware.
 
-    `dims` binds an ONNX model's symbolic dimensions, and `shapes` pins its tensors. `dtype` switches
+    `dims` binds a model's symbolic dimensions, and `shapes` pins its tensors. `dtype` switches
     every floating-point tensor to that type, and `weight_dtype` the weights alone.
     """
     document = Document(path)
@@ -189,12 +189,12 @@ def verify(
 
 
 def from_torch(
-    module: Any, example_inputs: Any = None, *, backward: bool = False, native: bool = False
+    module: Any, example_inputs: Any = None, *, backward: bool = False, native: bool = True
 ) -> Graph:
-    """The graph of a `torch.nn.Module` or an `ExportedProgram`.
+    """The graph of a `torch.nn.Module`, a function of tensors or an `ExportedProgram`.
 
-    A module takes a tensor, a tuple or a dict of arguments. It goes through PyTorch's ONNX exporter, unless
-    it is on the meta device, or `native` or `backward` is set: then its ATen graph is imported directly.
+    A module or a function takes a tensor, a tuple or a dict of arguments. Its ATen graph is imported. With
+    `native=False` it is exported to ONNX instead, and that model is opened.
 
     With `backward`, the graph is a training step in the module's present mode: the forward pass, and the
     gradients. Otherwise the module runs in evaluation mode, and the graph remembers the weights, the inputs

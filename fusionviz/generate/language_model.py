@@ -36,6 +36,7 @@ ARCHITECTURE = (
     Setting("positions", 0, "Learned positions (0: rotary)", least=0),
     Setting("norm", "rmsnorm", "Norm", choices=("rmsnorm", "layernorm")),
     Setting("epsilon", 1e-5, "Epsilon of the norms", least=0),
+    Setting("offset_gains", False, "Norms multiply by one plus their weight"),
     Setting("head_norms", False, "Norms on queries and keys"),
     Setting("post_norms", False, "Norms after attention and feed-forward"),
     Setting("activation", "silu", "Activation", choices=("silu", "gelu", "gelu-tanh", "relu")),
@@ -78,6 +79,7 @@ class _Decoder:
     positions: int
     norm: str
     epsilon: float
+    offset_gains: bool
     head_norms: bool
     post_norms: bool
     activation: str
@@ -244,4 +246,11 @@ class _Decoder:
     def _norm(self, x: str, name: str) -> str:
         parts = ("weight", "bias") if self.norm == "layernorm" else ("weight",)
         weights = [self.build.weight(f"{name}.{part}", self.build.tensor(x).shape[-1]) for part in parts]
-        return self.build.op(self.norm, x, *weights, name=name, epsilon=self.epsilon)
+        if (
+            self.offset_gains
+        ):  # The sum is float32, since a narrower type would round most of the weight away.
+            one = self.build.weight("one", value=1)
+            weights[0] = self.build.op("add", weights[0], one, name=f"{name}_gain", dtype="float32")
+        normed = self.build.op(self.norm, x, *weights, name=name, epsilon=self.epsilon)
+        self.build.origins |= {weights[0]: normed} if self.offset_gains else {}
+        return normed

@@ -25,12 +25,13 @@ from fusionviz.formats.contest import read_problem, read_solution
 from fusionviz.formats.node_list import read_node_list
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.text import parse_json
-from fusionviz.importers.aten.archive import exported_graph, read_archive
+from fusionviz.importers.aten.archive import archive_data, read_archive
 from fusionviz.importers.aten.logs import (
     LOG_START,
     folder_compilations,
     logged_compilations,
     read_compilations,
+    whole_log,
 )
 from fusionviz.importers.model_config import HUB_PREFIX, fetch_config, model_name, read_config
 from fusionviz.importers.model_file import Sizes, read_model, with_saved_source
@@ -99,7 +100,6 @@ _GRAPH_READERS = {
     "graph": graph_file.read_graph,
     "node list": read_node_list,
     "contest problem": read_problem,
-    "exported program": read_archive,
 }
 _WITH_SCHEDULES = ("project", "onnx", "compiler log")
 _KIND_NAMES = {
@@ -138,12 +138,9 @@ class Document:
         with self._open() as stream:
             head = stream.read(64)
             if LOG_START.match(head):
-                self.kind, self._data = (
-                    "compiler log",
-                    logged_compilations(head + stream.read(MAX_JSON_BYTES)),
-                )
+                self.kind, self._data = "compiler log", logged_compilations(whole_log(stream, head))
                 return
-            if head.startswith(_ZIP_START) and (exported := exported_graph(stream)) is not None:
+            if head.startswith(_ZIP_START) and (exported := archive_data(stream)) is not None:
                 self.kind, self._data = "exported program", exported
                 return
             _refuse_known_mistakes(head)
@@ -159,7 +156,14 @@ class Document:
 
     @property
     def has_graph(self) -> bool:
-        return self.kind in ("onnx", "project", "model config", "compiler log", *_GRAPH_READERS)
+        return self.kind in (
+            "onnx",
+            "project",
+            "model config",
+            "compiler log",
+            "exported program",
+            *_GRAPH_READERS,
+        )
 
     def project(self, sizes: Sizes | None = None) -> Project:
         """The file's graph, with whatever hardware and schedules come with it."""
@@ -173,9 +177,12 @@ class Document:
             if self.kind == "model config":
                 graph = read_config(self._data, model_name(self.name), sizes)
                 return Project(graph, graph.machine())
+            if self.kind == "exported program":
+                graph = read_archive(self._data, stem, sizes)
+                return Project(graph, graph.machine())
             if sizes.dims or sizes.shapes:
                 raise FormatError(
-                    "its shapes are fixed; sizes can be given only for an ONNX model or a config.json"
+                    "its shapes are fixed; only an ONNX model, a .pt2 file or a config.json takes sizes"
                 )
             if self.kind == "project":
                 project = project_file.read_project(self._data, stem)

@@ -1,5 +1,6 @@
 """A Hugging Face `config.json`, read as the settings of the language-model template."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -166,6 +167,7 @@ class _Gemma2(_Mistral):
 
     def settings(self) -> dict[str, Any]:
         own = {
+            "offset_gains": True,
             "post_norms": True,
             "embedding_scale": self.hidden_size**0.5,
             "score_scale": self.query_pre_attn_scalar**-0.5,
@@ -236,23 +238,23 @@ def read_config(data: Mapping[str, Any], name: str, sizes: Sizes) -> Graph:
     if sizes.shapes:
         raise FormatError("a language model takes the dimensions batch, tokens and context, and no shapes")
     dims = parse_settings(DIMS, sizes.dims, "dimension")
-    graph = generate(LANGUAGE_MODEL, config.settings() | dims | {"name": name})
+    graph = generate(LANGUAGE_MODEL, config.settings() | dims | {"name": name or _own_name(data)})
     return replace(graph, import_revision=IMPORT_REVISION)
 
 
+def _own_name(data: Mapping[str, Any]) -> str:
+    """For a config whose place tells nothing: the repository that it names, or else its architecture."""
+    repository = re.split(r"[/\\]", str(data.get("_name_or_path") or "").rstrip("/\\"))[-1]
+    return repository.strip(".") or str(data["model_type"])
+
+
 def model_name(path: str) -> str:
-    """The repository's name, the file's, or for a `config.json` its folder's."""
+    """The repository's name, the file's, or for a `config.json` its folder's, which may be empty."""
     place = Path(path.removeprefix(HUB_PREFIX))
     if path.startswith(HUB_PREFIX):
         return place.name
     cached = [part.rpartition("--")[2] for part in place.parts if part.startswith("models--")]
-    return (
-        place.stem
-        if place.stem != "config"
-        else cached[-1]
-        if cached
-        else place.parent.name or LANGUAGE_MODEL
-    )
+    return place.stem if place.stem != "config" else cached[-1] if cached else place.parent.name
 
 
 def fetch_config(address: str) -> Path:

@@ -1,7 +1,7 @@
 """Remembers where a graph's ONNX model is, so that its weights are read only when they are needed."""
 
 import os.path
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, ClassVar
@@ -10,7 +10,7 @@ from fusionviz.cost.dtypes import retyped, retyped_like
 from fusionviz.generate import template_dims
 from fusionviz.ir.errors import FormatError, RunError
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.source import CompiledKernel, Sample
+from fusionviz.ir.source import Sample
 from fusionviz.project.project import Project
 
 if TYPE_CHECKING:  # ONNX takes a while to import.
@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # ONNX takes a while to import.
 
 @dataclass(frozen=True)
 class Sizes:
-    """What an ONNX model leaves open: its symbolic dimensions, and shapes that depend on data."""
+    """What a model leaves open: its symbolic dimensions, and shapes that depend on data."""
 
     dims: Mapping[str, int] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
@@ -30,12 +30,12 @@ class ModelFile:
     """Opens the ONNX model behind a graph. It is the value of `Graph.open_source`."""
 
     is_onnx: ClassVar[bool] = True
+    compiled_kernels: ClassVar[None] = None
     graph: Graph
     place: Path | bytes
     """The model's path, or its content if it was uploaded."""
     sizes: Sizes
     sample: Sample | None = None
-    compiled_kernels: Callable[[], Sequence[CompiledKernel]] | None = None
 
     def __call__(self) -> "OnnxSource":
         from fusionviz.importers.onnx.source import OnnxSource

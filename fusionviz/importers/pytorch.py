@@ -1,12 +1,11 @@
-"""A PyTorch module or exported program as a graph, directly or through PyTorch's ONNX exporter."""
+"""A PyTorch module, function or exported program as a graph, directly or through PyTorch's ONNX exporter."""
 
 import io
-from ast import literal_eval
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 from importlib.util import find_spec
+from inspect import isfunction, ismethod
 from typing import Any
 
 import torch
@@ -14,32 +13,51 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fusionviz.importers.aten.fx import TracedGraph, array_of, has_values, read_fx, stored_names
 from fusionviz.importers.aten.importer import import_program
+from fusionviz.importers.aten.program import with_ties
 from fusionviz.importers.aten.source import AtenSource
 from fusionviz.importers.aten.training import training_step
 from fusionviz.importers.model_file import ModelFile, Sizes, read_model
 from fusionviz.ir.errors import FormatError, FusionvizError, located
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.source import Array, CompiledKernel, Sample
+from fusionviz.ir.source import Array, Sample
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
+class _Function(torch.nn.Module):  # type: ignore[misc]
+    """PyTorch exports only modules. A method's module is a child, so that its weights have their names."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        if isinstance(owner := getattr(function, "__self__", None), torch.nn.Module):
+            self.module = owner
+        # The inputs are named after the parameters, which a built-in function does not reveal.
+        self.forward = function if isfunction(function) or ismethod(function) else _forwarding(function)
+
+
+def _forwarding(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *inputs, **keywords: function(*inputs, **keywords)
+
+
 def torch_graph(model: Any, example_inputs: Any, *, backward: bool, native: bool) -> Graph:
-    if isinstance(model, torch.export.ExportedProgram):
+    is_exported = isinstance(model, torch.export.ExportedProgram)
+    if not native and (backward or is_exported):
+        raise FusionvizError("native=False takes only a module or a function, and only its forward pass")
+    if is_exported:
         arguments = model.example_inputs if example_inputs is None else _arguments(example_inputs)
         return _imported(model, arguments, "ExportedProgram", backward)
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"expected a torch.nn.Module or an ExportedProgram, not {type(model).__name__}")
+    if not callable(model):
+        raise TypeError(f"expected a module, a function or an ExportedProgram, not {type(model).__name__}")
     if example_inputs is None:
-        raise TypeError("a module needs example_inputs")
-    name, arguments = type(model).__name__, _arguments(example_inputs)
-    is_meta = any(each.is_meta for each in (*model.parameters(), *model.buffers(), *_tensors(arguments)))
-    if not (native or backward or is_meta):
-        return _through_onnx(model, arguments, name)
-    if is_meta and any(each.is_meta for each in model.parameters()):
+        raise TypeError("a module or a function needs example_inputs")
+    name, arguments = getattr(model, "__name__", type(model).__name__).strip("<>"), _arguments(example_inputs)
+    module = model if isinstance(model, torch.nn.Module) else _Function(model)
+    if not native:
+        return _through_onnx(module, arguments, name)
+    if any(each.is_meta for each in module.parameters()):
         arguments = tree_map_only(torch.Tensor, lambda each: each.to("meta"), arguments)
-    with nullcontext() if backward else _evaluating(model), _exporting(name):
-        exported = torch.export.export(model, *arguments)
+    with nullcontext() if backward else _evaluating(module), _exporting(name):
+        exported = torch.export.export(module, *arguments)
     return _imported(exported, arguments, name, backward)
 
 
@@ -51,12 +69,12 @@ def _imported(exported: Any, arguments: Arguments | None, name: str, backward: b
             else TracedGraph(exported.graph_module, stored_names(exported))
         )
         program = read_fx(traced)
-    with located(name):
-        imported = import_program(program, name)
     state = {**exported.state_dict, **exported.constants}
-    stored = {
-        key: array_of(each) for key, each in state.items() if torch.is_tensor(each) and has_values(each)
-    }
+    tensors = {key: each for key, each in state.items() if torch.is_tensor(each)}
+    places = {key: (each.untyped_storage()._cdata, each.storage_offset()) for key, each in tensors.items()}
+    with located(name):
+        imported = import_program(program := with_ties(program, places), name)
+    stored = {key: array_of(each) for key, each in tensors.items() if has_values(each)}
     sample = None
     if arguments is not None and all(map(has_values, _tensors([arguments, state]))):
         with _exporting(name):
@@ -65,7 +83,7 @@ def _imported(exported: Any, arguments: Arguments | None, name: str, backward: b
         sample = Sample("PyTorch", given, dict(zip(imported.outputs, outputs, strict=True)))
     return replace(
         imported.graph,
-        open_source=AtenSource(program, imported.origins, {**stored, **imported.constants}, sample),
+        open_source=AtenSource(program, imported.node_ops, {**stored, **imported.constants}, sample),
     )
 
 
@@ -83,7 +101,7 @@ def _run(traced: TracedGraph, state: Mapping[str, Any], given: list[Any]) -> tup
 
 def _through_onnx(module: Any, arguments: Arguments, name: str) -> Graph:
     if find_spec("onnxscript") is None:
-        raise FormatError("from_torch needs native=True, or PyTorch's ONNX exporter: pip install onnxscript")
+        raise FormatError("native=False needs PyTorch's ONNX exporter: pip install onnxscript")
     (positional, keywords), inputs = arguments, _arrays(arguments)
     with _evaluating(module), torch.no_grad():
         with _exporting(name):
@@ -100,21 +118,7 @@ def _through_onnx(module: Any, arguments: Arguments, name: str) -> Graph:
         sample = Sample(
             "PyTorch", dict(zip(names, inputs, strict=True)), dict(zip(graph.outputs, outputs, strict=True))
         )
-    compiled = partial(_compiled_kernels, program, graph)
-    return replace(graph, open_source=ModelFile(graph, content, Sizes(), sample, compiled))
-
-
-def _compiled_kernels(program: Any, graph: Graph) -> list[CompiledKernel]:
-    """The exporter records on each ONNX node the ATen node that it came from, after the modules around it."""
-    scopes = {
-        node.name: node.metadata_props.get("pkg.torch.onnx.name_scopes") for node in program.model.graph
-    }
-    origins = {name: literal_eval(text)[-1] for name, text in scopes.items() if text}
-    for each in graph.decompositions:
-        origins |= {op: origins[result] for result in each.results if result in origins for op in each.ops}
-    exported = program.exported_program
-    aten = read_fx(TracedGraph(exported.graph_module, stored_names(exported)))
-    return AtenSource(aten, origins, {}).compiled_kernels()
+    return replace(graph, open_source=ModelFile(graph, content, Sizes(), sample))
 
 
 def _arguments(given: Any) -> Arguments:

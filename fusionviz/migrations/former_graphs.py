@@ -6,9 +6,17 @@ from fusionviz.ir.graph import Graph, build_graph
 from fusionviz.ir.op import OpSpec
 from fusionviz.migrations.names import operator_of
 
-_FORMER_OPS = {
-    **dict.fromkeys(("input_norm", "output_norm", "norm"), 1),
-}
+_ONCE_ONE_OP = """input_norm output_norm norm lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell
+rnn_relu_cell addbmm linalg_multi_dot chain_matmul weight_int8pack_mm scaled_mm grouped_mm tensordot inner
+bilinear trilinear conv1d conv2d conv3d
+max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d
+adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d tile
+pixel_shuffle pixel_unshuffle channel_shuffle diagonal diagonal_scatter unfold meshgrid pad reflection_pad2d
+reflection_pad3d replication_pad2d replication_pad3d upsample_nearest_exact1d upsample_nearest_exact2d take
+take_along_dim one_hot index_fill index_reduce scatter_reduce l1_loss smooth_l1_loss huber_loss kl_div
+binary_cross_entropy binary_cross_entropy_with_logits soft_margin_loss margin_ranking_loss
+hinge_embedding_loss cosine_embedding_loss triplet_margin_loss"""
+_FORMER_OPS = dict.fromkeys(_ONCE_ONE_OP.split(), 1)
 """The nodes whose import has changed since the second release, and how many ops in a row each was then."""
 
 

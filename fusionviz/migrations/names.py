@@ -6,7 +6,7 @@ kernel that runs after the op's operands and before its readers.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from math import inf
 
@@ -103,9 +103,19 @@ def _is_same_model(
     """No import has ever changed which products a model has, so these must agree. Little else may differ."""
     known = {graph.node_of[name] for name in names}
     strangers = [op for op in graph.ops if graph.node_of[op.name] not in known]
-    products = {operator_of(names[op.name]) for op in graph.ops if op.access.contracts and op.name in names}
+    # A node with several products, such as an LSTM, may have been an opaque op for each of its results.
+    counts = Counter(graph.node_of[op.name] for op in graph.ops if op.access.contracts)
+    products = {
+        operator_of(stored)
+        for name, stored in names.items()
+        if graph.op[name].access.contracts and counts[graph.node_of[name]] == 1
+    }
     if any(op.macs for op in strangers) or not products.isdisjoint(map(operator_of, gone)):
         return False
+    if gone and not graph.origins:  # Its ops have the names of the model's own nodes, which cannot go.
+        return False
+    scopes = {"", *(op.scope for op in graph.ops)}
+    lost = [name for name in gone if name.rpartition("/")[0] not in scopes]
     too_early = [
         name
         for name, stored in names.items()
@@ -114,5 +124,5 @@ def _is_same_model(
         if first_kernel[names[source]] > first_kernel[stored]
     ]
     computing = [op for op in strangers if op.family not in (Family.VIEW, Family.OPAQUE)]
-    is_close = len(computing) + len(too_early) <= _MOST_STRANGERS * len(graph.ops)
+    is_close = len(computing) + len(lost) + len(too_early) <= _MOST_STRANGERS * len(graph.ops)
     return is_close and len(gone) <= 2 * len(names) > 0

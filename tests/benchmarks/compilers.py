@@ -24,7 +24,7 @@ def print_table():
     print("| Module | Inductor's kernels | The same in `inductor` |\n|---|--:|--:|")
     total = agreed = 0
     for build in MODULES:
-        graph = fusionviz.from_torch(*build(), native=True)
+        graph = fusionviz.from_torch(*build())
         real, imitated = (first_computed(graph, fuser) for fuser in ("torch-compile", "inductor"))
         same = sum(kernel in imitated for kernel in real)
         print(f"| {build.__name__} | {len(real)} | {same} |", flush=True)

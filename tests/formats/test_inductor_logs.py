@@ -58,6 +58,14 @@ def test_of_several_graphs_the_largest_is_opened(tmp_path):
     assert len(graph.outputs) == 3 and "it holds 2 graphs, and this is the largest" in graph.warnings
 
 
+def test_a_log_that_is_too_long_is_refused_as_a_file_and_in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("fusionviz.importers.aten.logs.MAX_LOG_BYTES", LOG.stat().st_size - 1)
+    (tmp_path / "dedicated_log_torch_trace_1.log").write_bytes(LOG.read_bytes())
+    for path in (LOG, tmp_path):
+        with pytest.raises(FusionvizError, match="the limit for a log"):
+            fusionviz.load(path)
+
+
 def test_code_in_a_log_is_only_text(tmp_path):
     call = f"open({str(tmp_path / 'written')!r}, 'w').write(mul_3)"
     graph = opened(tmp_path, TEXT.replace("torch.ops.aten.erf.default(mul_3)", call)).graph

@@ -139,6 +139,88 @@ def writes(x, image, index):
     yield from (y, row + 1, flat * 2, z)
 
 
+def more_views(x, image, index):
+    yield from (
+        x.tile(2, 1),
+        x.movedim(0, -1),
+        image.movedim((0, 1), (3, 0)),
+        x.repeat_interleave(2),
+        x.roll(5),
+    )
+    yield from (F.pixel_shuffle(image, 2), F.pixel_unshuffle(image, 4), F.channel_shuffle(image, 2))
+    yield from (x.diagonal(1, 1, 2), x.diagonal(-1, 2, 0), x.unfold(1, 2, 1), *x.tensor_split(4, 2))
+    yield from (F.pad(image, (3, 1, 0, 2), mode) for mode in ("reflect", "replicate", "circular"))
+    yield from torch.meshgrid(x[0, 0], x[1, :, 0], indexing="xy")
+    yield from (x + torch.linspace(-1, 2, 6) + torch.eye(4, 6), x.slice_scatter(x[:, :, :2], 2, 1, None, 3))
+
+
+def more_indexing(x, image, index):
+    rows, counts = index[0, 0], torch.tensor([2, 0, 1, 3]) + 0 * index[0, :, 0]
+    yield from (x.take(index), x.take_along_dim(index[:1], 2), F.one_hot(index, 5), x.index_fill(1, rows, 2))
+    yield from (x.index_add(2, rows, x[:, :, :3], alpha=-2), x.repeat_interleave(counts, 1, output_size=6))
+    for reduce in ("sum", "prod", "mean", "amax", "amin"):
+        yield from (x.scatter_reduce(1, index, -x, reduce, include_self=each) for each in (True, False))
+    yield from (x.index_put((x > 0,), torch.tensor(3.0)), x.index_put((x[..., 0] > 0,), x[0, 0], True))
+    apart = image.clone()
+    apart[:, torch.tensor([3, 1]), :, torch.tensor([0, 5])] = image[:, :2, 0]
+    yield apart
+
+
+def products(x, image, index):
+    weight, filters = x[0], image[:, :, :3, :3]
+    yield from (torch.tensordot(x, image[:, :, :6, 0], ([0, 2], [0, 2])), torch.inner(x, weight))
+    yield from (torch.addmv(weight[:, 0], weight, weight[0], alpha=2), torch.addbmm(weight[:, :4], x, x.mT))
+    yield from (
+        F.bilinear(x, x[..., :3], image[0, :, :6, :3], x[0, :, 0]),
+        torch.linalg.multi_dot([weight, weight.T, weight[:, :1]]),
+    )
+    yield from (F.conv2d(image[0], filters), F.conv_transpose1d(weight, filters[0]), F.max_pool2d(x, 2))
+    yield from (F.adaptive_avg_pool2d(image, (3, 5)), F.adaptive_avg_pool1d(weight, 9))
+    yield from (*F.adaptive_max_pool2d(image, (3, 5), True), *F.adaptive_max_pool2d(x, 2, True))
+    five = image.unflatten(1, (2, 2))
+    yield F.scaled_dot_product_attention(five, five[:1], five[:1], five[0, :, :1])
+
+
+def losses(x, image, index):
+    y, scores, labels = x.flip(0), x.flatten(0, 1), index.flatten()[:8]
+    weight, shares = x[0, 0].abs(), y.softmax(-1)
+    yield from (F.l1_loss(x, y), F.smooth_l1_loss(x, y, beta=0.5), F.huber_loss(x, y, "sum", 0.7))
+    yield from (
+        F.binary_cross_entropy(x.sigmoid(), shares, weight),
+        F.kl_div(x, shares.tril(), reduction="batchmean"),
+    )
+    yield from (
+        F.binary_cross_entropy_with_logits(30 * x, shares, weight, pos_weight=weight + 1),
+        F.soft_margin_loss(x, y.sign()),
+    )
+    yield from (F.margin_ranking_loss(x, y, x.sign(), 0.3), F.cross_entropy(scores[0], labels[0]))
+    yield from (
+        F.cross_entropy(scores, labels, each, ignore_index=1, label_smoothing=0.2) for each in (weight, None)
+    )
+    yield from (F.hinge_embedding_loss(x, y.sign()), F.cosine_embedding_loss(x[0], x[1], x[0, :, 0].sign()))
+    yield F.triplet_margin_loss(x[0], x[1], x[0].flip(0), swap=True)
+    yield F.cross_entropy(scores, shares.flatten(0, 1), weight, label_smoothing=0.1)
+
+
+def aliases(x, image, index):
+    y, z, whole = x * 2, x * 3, image[0, 0] + 1
+    y[:, :2].reshape(-1).zero_()  # The slice is not contiguous, so these two are copies.
+    y.mT.contiguous().add_(1)
+    y.to(torch.float32, copy=True).neg_()
+    y.double().neg_()
+    y.contiguous().to(torch.float32).flatten(1)[:, ::5].mul_(7)  # All of these are views.
+    first, second = z.chunk(2, -1)
+    first.mul_(second)
+    z.permute(2, 0, 1)[1:3].unbind(1)[0].sub_(4)
+    whole.diagonal(1).fill_(5)
+    torch.add(x[0, 0], 1, out=z[1, 2])
+    with torch.no_grad():
+        z[0, 1].neg_()
+    flags = x > 0
+    flags |= y < -1
+    yield from (y, z, second + 0, whole, flags, (x + 1).transpose_(0, 1).add_(1))
+
+
 class Function(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -154,7 +236,22 @@ def exported(function):
     return torch.export.export(Function(function), inputs)
 
 
-@pytest.mark.parametrize("function", [views, arithmetic, reductions, layers, indexing, writes])
+@pytest.mark.parametrize(
+    "function",
+    [
+        views,
+        more_views,
+        arithmetic,
+        reductions,
+        losses,
+        layers,
+        products,
+        indexing,
+        more_indexing,
+        writes,
+        aliases,
+    ],
+)
 def test_operators_give_what_pytorch_gives_as_exported_decomposed_and_saved(function, tmp_path):
     program = exported(function)
     for form, each in {"exported": program, "decomposed": program.run_decompositions()}.items():
@@ -167,8 +264,8 @@ def test_operators_give_what_pytorch_gives_as_exported_decomposed_and_saved(func
 
 def test_what_is_not_modelled_is_opaque_and_says_why():
     def unusual(x, image, index):
-        yield from (x.sort()[0], F.pad(x, (1, 1), "reflect"), F.selu(x), x.view(torch.int32))
+        yield from (x.sort()[0], torch.linalg.qr(x)[0], x.view(torch.int32))
 
     graph = fusionviz.from_torch(exported(unusual))
-    assert [graph.op[name].label for name in graph.opaque_ops] == ["sort", "pad", "selu", "view"]
-    assert "pad is opaque, because its mode is reflect" in graph.warnings
+    assert [graph.op[name].label for name in graph.opaque_ops] == ["sort", "linalg_qr", "view"]
+    assert "view is opaque, because it reads the bits as another type" in graph.warnings

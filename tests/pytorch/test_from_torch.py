@@ -23,11 +23,12 @@ class Block(nn.Module):
         return self.encoder(tokens + shift), {"mean": tokens.mean(1)}
 
 
-def test_a_module_becomes_a_graph_with_scopes_and_verifies_against_its_own_output():
+@pytest.mark.parametrize("native", [True, False])
+def test_a_module_becomes_a_graph_with_scopes_and_verifies_against_its_own_output(native):
     torch.manual_seed(0)
     module = Block()
     nn.init.uniform_(module.stem[1].running_var, 0.5, 2)
-    graph = fusionviz.from_torch(module, (torch.randn(2, 3, 6, 6), torch.randn(8)))
+    graph = fusionviz.from_torch(module, (torch.randn(2, 3, 6, 6), torch.randn(8)), native=native)
     assert module.training
     scopes = {op.kind: op.scope for op in graph.ops}
     assert (scopes["conv2d"], scopes["batchnorm"], scopes["layernorm"]) == (
@@ -36,7 +37,7 @@ def test_a_module_becomes_a_graph_with_scopes_and_verifies_against_its_own_outpu
         "encoder/norm2",
     )
     assert graph.opaque_ops == ()
-    for fuser in ("unfused", "greedy", "xla", "onnxruntime"):
+    for fuser in ("unfused", "greedy", "xla", *([] if native else ["onnxruntime"])):
         result = fusionviz.verify(graph, fusionviz.fuse(graph, fuser))
         assert result.problems == []
         assert "PyTorch" in [check.against for check in result.checks]
@@ -47,6 +48,21 @@ def test_one_tensor_or_keywords_will_do_and_a_failure_names_the_module():
         assert fusionviz.from_torch(nn.Linear(4, 3), inputs).macs == 5 * 4 * 3
     with pytest.raises(fusionviz.FusionvizError, match="cannot export Linear"):
         fusionviz.from_torch(nn.Linear(4, 3), torch.ones(5, 7))
+
+
+def test_a_function_a_method_and_a_built_in_will_do():
+    x, layer = torch.randn(5, 4), nn.Linear(4, 3)
+
+    def gated(value, gate):
+        return layer(value * gate.sigmoid())
+
+    graph = fusionviz.from_torch(gated, (x, x + 1))
+    assert (graph.name, [each.name for each in graph.inputs], graph.macs) == ("gated", ["value", "gate"], 60)
+    assert fusionviz.verify(graph).ok
+    assert fusionviz.from_torch(layer.forward, x).weight_names == {"module.weight", "module.bias"}
+    assert [op.kind for op in fusionviz.from_torch(torch.relu, x).ops] == ["relu"]
+    with pytest.raises(fusionviz.FusionvizError, match="only its forward pass"):
+        fusionviz.from_torch(layer, x, backward=True, native=False)
 
 
 def test_a_saved_module_gets_the_recipe(tmp_path):

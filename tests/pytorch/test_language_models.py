@@ -141,9 +141,7 @@ def llama_layout(model):
         value = tensor.numpy().T if ".c_" in name else tensor.numpy()
         for old, new in renamed.items():
             name = re.sub(old.replace(".", r"\."), new, name)
-        weights[name] = value + (
-            model_type == "gemma2" and "norm" in name
-        )  # Gemma stores each gain less one.
+        weights[name] = value
         if "qkv_proj" in name:
             weights |= {
                 name.replace("qkv", each): part for each, part in zip("qkv", np.split(value, 3), strict=True)

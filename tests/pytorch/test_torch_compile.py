@@ -17,7 +17,7 @@ def kinds(graph, schedule):
     )
 
 
-@pytest.mark.parametrize("route", ["onnx", "native", "meta", "file"])
+@pytest.mark.parametrize("route", ["module", "meta", "file"])
 def test_convolutions_are_library_calls_and_what_lies_between_is_fused(route, tmp_path):
     with torch.device("meta" if route == "meta" else "cpu"):
         module, inputs = torch_modules.convnet()
@@ -26,14 +26,14 @@ def test_convolutions_are_library_calls_and_what_lies_between_is_fused(route, tm
         torch.export.save(torch.export.export(module, (), inputs), tmp_path / "net.pt2")
         graph = fusionviz.load(tmp_path / "net.pt2")
     else:
-        graph = fusionviz.from_torch(module, inputs, native=route == "native")
+        graph = fusionviz.from_torch(module, inputs)
     fusion = fusionviz.explain(graph, "torch-compile", hardware="h100")
     assert kinds(graph, fusion.schedule) == ["conv2d", "batchnorm relu maxpool", "conv2d"]
     assert "decisions for a CPU" in fusion.warnings[0]
 
 
 def test_a_library_s_attention_takes_in_no_producer_as_in_the_imitation():
-    graph = fusionviz.from_torch(*torch_modules.llama(), native=True)
+    graph = fusionviz.from_torch(*torch_modules.llama())
     real, imitated = (fusionviz.fuse(graph, name, hardware="h100") for name in ("torch-compile", "inductor"))
     assert_runs(graph, graph.machine("h100"), real)
     for schedule in real, imitated:

@@ -1,10 +1,12 @@
-"""Reads the graph of a `.pt2` archive, which is JSON inside a zip file. Nothing else in it is opened."""
+"""Reads the graph of a `.pt2` archive, which is JSON inside a zip file. Nothing but JSON is opened."""
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, BinaryIO
+from pathlib import PurePosixPath
+from typing import Any, BinaryIO, NamedTuple
 
 from fusionviz.formats.text import parse_json
 from fusionviz.importers.aten.importer import import_program
@@ -18,9 +20,13 @@ from fusionviz.importers.aten.program import (
     module_scope,
     result_name,
     tensors_in,
+    with_ties,
 )
+from fusionviz.importers.aten.schemas import schema_named
 from fusionviz.importers.aten.source import AtenSource
-from fusionviz.ir.errors import FormatError
+from fusionviz.importers.aten.symbols import Symbols
+from fusionviz.importers.model_file import Sizes
+from fusionviz.ir.errors import FormatError, FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.limits import MAX_JSON_BYTES
 from fusionviz.ir.tensor import Tensor
@@ -33,31 +39,87 @@ _STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_const
 _KEYWORD = 2
 
 
-def exported_graph(stream: BinaryIO) -> Any:
-    """The JSON of the archive's first model. None if the zip file holds none, as after `torch.save`."""
+class ArchiveData(NamedTuple):
+    model: Any
+    """The JSON of the archive's first model."""
+    places: Mapping[str, tuple[str, int]]
+    """For each weight whose values the archive has, its file and its offset in that."""
+
+
+def archive_data(stream: BinaryIO) -> ArchiveData | None:
+    """None if the zip file holds no model, as after `torch.save`."""
     try:
         with zipfile.ZipFile(stream) as archive:
             for name in archive.namelist():
                 if name.endswith(".json") and ("/models/" in f"/{name}" or "exported_program" in name):
-                    with archive.open(name) as member:
-                        return parse_json(member.read(MAX_JSON_BYTES + 1))
+                    return ArchiveData(_json_in(archive, name), _places(archive, PurePosixPath(name)))
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
         raise FormatError(f"it is a zip file that cannot be read: {error}") from None
     return None
 
 
-def read_archive(data: Any, name: str) -> Graph:
+def _json_in(archive: zipfile.ZipFile, name: str) -> Any:
+    """Only with these two methods does `zipfile` stop at the size that the archive states."""
+    member = archive.getinfo(name)
+    if member.file_size > MAX_JSON_BYTES:
+        limit = f"the limit for JSON is {MAX_JSON_BYTES / 1e6:g} MB"
+        raise FormatError(f"its {name} inflates to {member.file_size / 1e6:,.0f} MB, and {limit}")
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise FormatError(f"its {name} is compressed in a way that PyTorch neither writes nor reads")
+    with archive.open(member) as stream:
+        return parse_json(stream.read(member.file_size))
+
+
+def _places(archive: zipfile.ZipFile, model: PurePosixPath) -> dict[str, tuple[str, int]]:
+    """Weights on the meta device all name one empty file, and older archives have no index."""
+    places = {}
+    for kind in ("weights", "constants"):
+        folder = model.parent.parent / "data" / kind
+        with suppress(FormatError, KeyError, TypeError, AttributeError):
+            for name, entry in _json_in(archive, f"{folder}/{model.stem}_{kind}_config.json")[
+                "config"
+            ].items():
+                if (
+                    archive.getinfo(file := f"{folder}/{entry['path_name']}").file_size
+                    and entry["tensor_meta"]
+                ):
+                    places[name] = file, int(entry["tensor_meta"]["storage_offset"]["as_int"])
+    return places
+
+
+def read_archive(data: ArchiveData, name: str, sizes: Sizes) -> Graph:
+    with _well_formed():
+        module = data.model["graph_module"]
+        graph, specs = module["graph"], list(map(_only, module["signature"]["input_specs"]))
+        stored = {spec["arg"]["name"]: spec[_STORED[kind]] for kind, spec in specs if kind in _STORED}
+        inputs = {each: graph["tensor_values"][each]["sizes"] for each in _given(graph) if each not in stored}
+        symbols = Symbols(inputs, data.model.get("range_constraints", {}), sizes)
+        program = with_ties(_GraphReader(graph, stored, symbols).program(), data.places)
+        for each in program.inputs:
+            if tuple(pinned := sizes.shapes.get(each.name, each.shape)) != each.shape:
+                raise FormatError(
+                    f"{each.name!r} has shape {list(each.shape)}, so it cannot be {list(pinned)}"
+                )
+        if symbols.unbound:
+            program = program._replace(
+                warnings=[f"{DYNAMIC_SHAPES}; --dim sets {', '.join(symbols.unbound)}"]
+            )
+        imported = import_program(program, name)
+    return replace(imported.graph, open_source=AtenSource(program, imported.node_ops, imported.constants))
+
+
+@contextmanager
+def _well_formed() -> Iterator[None]:
     try:
-        module = data["graph_module"]
-        stored = {
-            spec["arg"]["name"]: spec[_STORED[kind]]
-            for kind, spec in map(_only, module["signature"]["input_specs"])
-            if kind in _STORED
-        }
-        imported = import_program(program := _GraphReader(module["graph"], stored).program(), name)
-        return replace(imported.graph, open_source=AtenSource(program, imported.origins, imported.constants))
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
+        yield
+    except FusionvizError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise FormatError(f"its graph is not in the form that torch.export.save writes ({error!r})") from None
+
+
+def _given(graph: Mapping[str, Any]) -> list[str]:
+    return [value["name"] for kind, value in map(_only, graph["inputs"]) if kind == "as_tensor"]
 
 
 def _only(union: Mapping[str, Any]) -> tuple[str, Any]:
@@ -67,10 +129,10 @@ def _only(union: Mapping[str, Any]) -> tuple[str, Any]:
 
 
 class _GraphReader:
-    def __init__(self, graph: Mapping[str, Any], stored: Mapping[str, str]) -> None:
+    def __init__(self, graph: Mapping[str, Any], stored: Mapping[str, str], symbols: Symbols) -> None:
         """`stored` gives the names of the inputs that are weights."""
-        self._graph, self._stored = graph, stored
-        self._given = [value["name"] for kind, value in map(_only, graph["inputs"]) if kind == "as_tensor"]
+        self._graph, self._stored, self._symbols = graph, stored, symbols
+        self._given = _given(graph)
         self._names = {name: stored.get(name, name) for name in self._given}
 
     def program(self) -> AtenProgram:
@@ -78,28 +140,36 @@ class _GraphReader:
         weights = [self._tensor(name) for name in self._given if name in self._stored]
         nodes = [self._node(number, node) for number, node in enumerate(self._graph["nodes"])]
         outputs = list(tensors_in(list(map(self._argument, self._graph["outputs"]))))
-        sizes = [size for each in self._graph["tensor_values"].values() for size in each["sizes"]]
-        return AtenProgram(
-            inputs, weights, nodes, outputs, [DYNAMIC_SHAPES] * any("as_expr" in each for each in sizes)
-        )
+        return AtenProgram(inputs, weights, nodes, outputs)
 
     def _node(self, number: int, node: Mapping[str, Any]) -> AtenNode:
-        given = [
-            (each["name"], self._argument(each["arg"]), each.get("kind") == _KEYWORD)
-            for each in node["inputs"]
-        ]
-        outputs = [self._argument(each) for each in node["outputs"]]
+        schema, arguments, keywords = schema_named(str(node["target"])), [], {}
+        for each in node["inputs"]:
+            # PyTorch 2.6 does not say which arguments are keywords.
+            if each.get("kind") == _KEYWORD or (schema and each["name"] in schema.keywords):
+                keywords[each["name"]] = self._argument(each["arg"])
+            else:
+                arguments.append(self._argument(each["arg"]))
+        outputs = [] if node["outputs"] == [{"as_none": True}] else list(map(self._argument, node["outputs"]))
         results = [each for output in outputs for each in (output if isinstance(output, list) else [output])]
         # Each module on the stack is written as "key,path,class".
         innermost = node["metadata"].get("nn_module_stack", "").rpartition(";")[2]
         return AtenNode(
-            str(node.get("name", number)),
+            str(node.get("name") or number),
             str(node["target"]),
-            [value for _, value, is_keyword in given if not is_keyword],
-            {name: value for name, value, is_keyword in given if is_keyword},
+            arguments,
+            keywords,
             [each if isinstance(each, Tensor) else None for each in results],
+            schema,
             module_scope(innermost.partition(",")[2].partition(",")[0]),
+            (self._strides([each["arg"] for each in node["inputs"][:1]]), self._strides(node["outputs"][:1])),
         )
+
+    def _strides(self, first: list[Any]) -> list[int]:
+        described = [
+            self._graph["tensor_values"][each["as_tensor"]["name"]] for each in first if "as_tensor" in each
+        ]
+        return [self._argument(stride) for each in described for stride in each.get("strides", ())]
 
     def _argument(self, argument: Mapping[str, Any]) -> Any:
         match _only(argument):
@@ -120,14 +190,17 @@ class _GraphReader:
             case "as_name", name:
                 symbols = self._graph["sym_int_values"] | self._graph.get("sym_float_values", {})
                 return self._argument(symbols[name]) if name in symbols else None
-            case "as_expr", {"hint": hint} if hint:
-                return self._argument(hint)
+            case "as_expr", {"expr_str": expression, "hint": hint}:
+                kind, value = _only(hint) if hint else ("as_int", None)
+                if (bound := self._symbols.value(expression)) is not None:
+                    return int(bound) if kind == "as_int" else bound
+                return value
             case "as_scalar_type", number:
                 return TorchName(_DTYPES[number])
             case "as_device", _:
                 return TorchName("cpu")
             case "as_graph", {"graph": graph}:
-                return _GraphReader(graph, {}).program()
+                return _GraphReader(graph, {}, self._symbols).program()
         return None
 
     def _tensor(self, name: str) -> Tensor:

@@ -1,7 +1,6 @@
 """Collects the ops of a translation. It folds constants, and drops the ops that no output needs."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -11,61 +10,66 @@ import numpy as np
 from fusionviz.importers.aten.program import AtenNode
 from fusionviz.importers.masks import MOST_ELEMENTS, with_bands
 from fusionviz.ir.definition import Family
-from fusionviz.ir.graph import Graph, build_graph, check_op_count
-from fusionviz.ir.op import Op, OpSpec, infer_op
+from fusionviz.ir.errors import GraphError
+from fusionviz.ir.graph import Graph, build_graph
+from fusionviz.ir.op import Op, OpSpec
 from fusionviz.ir.source import Array
-from fusionviz.ir.tensor import Shape, Tensor
+from fusionviz.ir.tensor import Tensor, integer_range
+from fusionviz.ops.builder import GraphBuilder
 
 _KEPT_VALUES = 16
 """A constant with up to this many elements is written into the graph."""
 
 
-class AtenEmitter:
-    """An `Emitter` that also knows the node which is being translated."""
+class AtenEmitter(GraphBuilder):
+    """A builder that also knows the node which is being translated."""
+
+    first_number = 1
 
     def __init__(self, sources: Sequence[Tensor], keeps_names: bool) -> None:
-        self._keeps_names = keeps_names
-        self.scope = self.node_name = ""
+        super().__init__()
+        self._keeps_names = self._is_prefixed = keeps_names
+        self.target = self.node_name = self._owner = ""
         self.results: Sequence[Tensor | None] = ()
         """The shapes and types that PyTorch gives the node's results."""
-        self.ops: dict[str, Op] = {}
-        self.known: dict[str, Array] = {
-            each.name: np.reshape(each.values, each.shape) for each in sources if each.values is not None
-        }
+        self.owners: dict[str, str] = {}
+        """For each op, the name of the node that it came from."""
+        self.known: dict[str, Array] = {}
         """The values of the tensors that depend on no input or weight."""
-        self._tensors = {each.name: each for each in sources}
-        self._specs: dict[str, OpSpec] = {}
-        self._uses: Counter[str] = Counter()
+        for each in sources:
+            self._tensors[each.name] = each
+            if each.values is not None:
+                self._know(each.name, np.reshape(each.values, each.shape))
 
-    def start(self, node: AtenNode) -> None:
-        self.scope, self.results = node.scope, node.results
+    def start(self, node: AtenNode, *, is_composite: bool = False) -> None:
+        self.scope, self.results, self._owner = node.scope, node.results, node.name
         self.node_name = node.name if self._keeps_names else node.target.strip("_")
+        self.target, self._is_prefixed = node.pure_target, self._keeps_names or is_composite
 
     @property
     def result(self) -> Tensor:
         """The first of `results`. A printed graph describes only those that are used."""
-        return next(filter(None, self.results))
-
-    def tensor(self, name: str) -> Tensor:
-        return self._tensors[name]
-
-    def shape(self, name: str) -> Shape:
-        return self._tensors[name].shape
+        if (result := next(filter(None, self.results), None)) is None:
+            raise GraphError("it has no result")
+        return result
 
     def axis(self, name: str, dim: int) -> int:
         return dim % max(len(self.shape(name)), 1)
 
-    def __call__(self, kind: str, *inputs: str, name: str | None = None, **attrs: Any) -> str:
+    def __call__(self, kind: str, *inputs: str | None, name: str | None = None, **attrs: Any) -> str:
         """An op is named after its module and, by default, after its node's operator."""
-        check_op_count(len(self.ops) + 1)
-        spec = OpSpec(self._unique(self._op_name(name)), kind, inputs, attrs, scope=self.scope)
-        op = infer_op(spec, [self._tensors[each] for each in inputs])
-        self._tensors[op.name] = op.result
-        if (value := self._folded(op)) is None:
-            self.ops[op.name], self._specs[op.name] = op, spec
-        else:
-            self.known[op.name] = value
-        return op.name
+        name = super().__call__(kind, *inputs, name=self._op_name(name), **attrs)
+        self.owners[name] = self._owner
+        if (value := self._folded(self.ops[name])) is not None:
+            del self.ops[name]
+            self._know(name, value)
+        return name
+
+    def opaque(self, operator: str, operands: Sequence[str], result: Tensor, **attrs: Any) -> str:
+        return self("opaque", *operands, original=operator, shape=result.shape, dtype=result.dtype, **attrs)
+
+    def cast(self, x: str, dtype: str) -> str:
+        return x if self.tensor(x).dtype == dtype else self("cast", x, name="to", dtype=dtype)
 
     def typed(self, kind: str, *operands: str | float, **attrs: Any) -> str:
         """Emit an op whose result has the type of the node's. An operand may be a number."""
@@ -76,21 +80,27 @@ class AtenEmitter:
             return value
         own = "bool" if isinstance(value, bool) else "int64" if isinstance(value, int) else "float32"
         dtype = self.result.dtype if "float" in self.result.dtype else own
-        if (name := f"{float(value)!r} as {dtype}") not in self._tensors:
-            self._tensors[name], self.known[name] = Tensor(name, (), dtype), np.array(value, float)
+        if (name := f"{value if float(value) != value else float(value)!r} as {dtype}") not in self._tensors:
+            self._tensors[name] = Tensor(name, (), dtype)
+            self._know(name, value)
         return name
 
     def constant(self, tensor: Tensor) -> str:
-        name = self._unique(tensor.name)
-        self._tensors[name] = replace(tensor, name=name, values=None)
+        name = super().constant(replace(tensor, values=None))
         if tensor.values is not None:
-            self.known[name] = np.reshape(tensor.values, tensor.shape)
+            self._know(name, np.reshape(tensor.values, tensor.shape))
         return name
 
     def array(self, values: Array | float) -> str:
         """A constant with the shape and type of the node's result."""
         name = self.constant(Tensor(self.node_name, self.result.shape, self.result.dtype))
-        self.known[name] = np.broadcast_to(np.asarray(values, float), self.result.shape)
+        self._know(name, values)
+        return name
+
+    def table(self, name: str, values: Array, dtype: str = "int64") -> str:
+        """A constant with these values."""
+        name = self.constant(Tensor(name, values.shape, dtype))
+        self._know(name, values)
         return name
 
     def reshape(self, x: str, shape: Sequence[int]) -> str:
@@ -102,40 +112,38 @@ class AtenEmitter:
     def uniform_value(self, name: str) -> float | None:
         """The value of a constant whose elements are all the same."""
         values = _compact(self.known[name]) if name in self.known else np.empty(0)
-        return float(values.flat[0]) if values.size and (values == values.flat[0]).all() else None
+        return values.flat[0].item() + 0 if values.size and (values == values.flat[0]).all() else None
 
     def graph(
         self, name: str, inputs: Sequence[Tensor], weights: Sequence[Tensor], outputs: Sequence[str]
     ) -> Graph:
         needed = self.ancestors(outputs)
         given = {each.name for each in (*inputs, *weights)}
-        specs = [spec for spec in self._specs.values() if spec.name in needed]
+        specs = [
+            OpSpec(op.name, op.kind, op.inputs, op.attrs, scope=op.scope)
+            for op in self.ops.values()
+            if op.name in needed
+        ]
         constants = []
         for each in [each for each in self._tensors if each in needed - given - self.ops.keys()]:
             tensor = self._tensors[each]
             if each in self.known and tensor.elements <= _KEPT_VALUES:
-                tensor = replace(tensor, values=tuple(map(float, self.known[each].flat)))
+                tensor = replace(tensor, values=tuple(each + 0 for each in self.known[each].ravel().tolist()))
             elif (value := self.uniform_value(each)) is not None:
                 scope = next((spec.scope for spec in specs if each in spec.inputs), "")
-                fill = Tensor(self._unique(f"{each} fill"), (), tensor.dtype, values=(value,))
+                fill = Tensor(self.unique(f"{each} fill"), (), tensor.dtype, values=(value,))
                 specs.append(OpSpec(each, "expand", [fill.name], {"shape": tensor.shape}, scope=scope))
                 tensor = fill
             constants.append(tensor)
         graph = build_graph(name, inputs, [*weights, *constants], list(_before_readers(specs)), outputs)
-        return with_bands(graph, self._typed_values, self.known)
+        return with_bands(graph, self.known.get, self.known)
 
-    def ancestors(self, names: Collection[str]) -> set[str]:
-        """These tensors, and all that they are computed from."""
-        found = set(names)
-        for op in reversed(self.ops.values()):
-            if op.name in found:
-                found.update(op.inputs)
-        return found
-
-    def _typed_values(self, name: str) -> Array | None:
-        if name not in self.known or self._tensors[name].dtype != "bool":
-            return self.known.get(name)
-        return np.broadcast_to(_compact(self.known[name]) != 0, self.shape(name))
+    def _know(self, name: str, values: Array | float) -> None:
+        """Integers are held exactly, and floats in 64 bits."""
+        dtype, array = self.tensor(name).dtype, _compact(np.asarray(values))
+        held = bool if dtype == "bool" else np.int64 if integer_range(dtype) else float
+        with np.errstate(all="ignore"):
+            self.known[name] = np.broadcast_to(array.astype(held, copy=False), self.shape(name))
 
     def _folded(self, op: Op) -> Array | None:
         reference = op.definition.reference
@@ -148,21 +156,12 @@ class AtenEmitter:
         if size > MOST_ELEMENTS and not op.is_strided_view:
             return None
         with np.errstate(all="ignore"):
-            value = reference(op, *[np.asarray(each, float) for each in operands])
-        return np.broadcast_to(np.asarray(value, float), op.result.shape)
+            return np.asarray(reference(op, *[np.asarray(each, float) for each in operands]))
 
     def _op_name(self, suggested: str | None) -> str:
-        if not self._keeps_names or not suggested:
+        if not self._is_prefixed or not suggested:
             return suggested or self.node_name
         return self.node_name if self.node_name.startswith(suggested) else f"{self.node_name}_{suggested}"
-
-    def _unique(self, name: str) -> str:
-        scoped = f"{self.scope}/{name}" if self.scope else name
-        candidate = scoped
-        while candidate in self._tensors:
-            self._uses[scoped] += 1
-            candidate = f"{scoped}_{self._uses[scoped]}"
-        return candidate
 
 
 def _compact(array: Array) -> Array:

@@ -18,6 +18,7 @@ from fusionviz.importers.aten.program import (
     result_name,
     tensors_in,
 )
+from fusionviz.importers.aten.schemas import described
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Tensor
 
@@ -56,7 +57,7 @@ def read_fx(traced: TracedGraph) -> AtenProgram:
     for node in module.graph.nodes:
         example = node.meta.get("val")
         if node.op == "placeholder":
-            values[node] = _described(example, stored.get(node.name) or input_names.get(node.name, node.name))
+            values[node] = _tensor_of(example, stored.get(node.name) or input_names.get(node.name, node.name))
             if isinstance(values[node], Tensor):
                 (weights if node.name in stored else inputs).append(values[node])
                 is_dynamic |= not all(isinstance(size, int) for size in example.shape)
@@ -70,12 +71,13 @@ def read_fx(traced: TracedGraph) -> AtenProgram:
         else:
             is_list = isinstance(example, list | tuple)
             results = [
-                _described(each, result_name(node.name, at))
+                _tensor_of(each, result_name(node.name, at))
                 for at, each in enumerate(example if is_list else [example])
             ]
             values[node] = results if is_list else results[0]
             keywords = {key: resolved(each) for key, each in node.kwargs.items()}
             tensors = [each if isinstance(each, Tensor) else None for each in results]
+            first = getattr(next(iter(node.args), None), "meta", {}).get("val")
             nodes.append(
                 AtenNode(
                     node.name,
@@ -83,7 +85,9 @@ def read_fx(traced: TracedGraph) -> AtenProgram:
                     resolved(node.args),
                     keywords,
                     tensors,
+                    described(node.target._schema) if hasattr(node.target, "_schema") else None,
                     scope_of(node),
+                    (_strides(first), _strides(example)),
                 )
             )
     return AtenProgram(inputs, weights, nodes, outputs, [DYNAMIC_SHAPES] * is_dynamic)
@@ -107,17 +111,22 @@ def has_values(tensor: Any) -> bool:
 def _attribute(value: Any, name: str) -> Any:
     if not isinstance(value, torch.Tensor):
         return read_fx(TracedGraph(value, {}))
-    is_kept = has_values(value) and value.numel() <= _MOST_CONSTANT_ELEMENTS
+    is_kept = has_values(value) and not value.is_complex() and value.numel() <= _MOST_CONSTANT_ELEMENTS
     return replace(
-        _described(value, name), values=tuple(map(float, array_of(value).flat)) if is_kept else None
+        _tensor_of(value, name), values=tuple(array_of(value).ravel().tolist()) if is_kept else None
     )
 
 
-def _described(example: Any, name: str) -> Any:
+def _tensor_of(example: Any, name: str) -> Any:
     if not isinstance(example, torch.Tensor):
         return _plain(example)
     shape = tuple(known_size(_plain(size), name) for size in example.shape)
     return Tensor(name, shape, dtype_named(str(example.dtype)))
+
+
+def _strides(example: Any) -> list[int]:
+    is_strided = isinstance(example, torch.Tensor) and example.layout == torch.strided
+    return list(map(_plain, example.stride())) if is_strided else []
 
 
 def _plain(value: Any) -> Any:

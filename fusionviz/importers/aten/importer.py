@@ -1,28 +1,19 @@
 """Translates an `AtenProgram` into a graph, node by node."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fusionviz.importers.aten.emitter import AtenEmitter
-from fusionviz.importers.aten.operators import OPERATORS, VIEW_OPERATORS, views
-from fusionviz.importers.aten.program import WRAPPERS, AtenNode, AtenProgram, tensors_in
+from fusionviz.importers.aten.macs import macs_of
+from fusionviz.importers.aten.memory import viewed, written_through
+from fusionviz.importers.aten.operators import COMPOSITE_OPERATORS, translated
+from fusionviz.importers.aten.program import AtenNode, AtenProgram, flattened, tensors_in
 from fusionviz.ir.errors import FormatError, GraphError, located
-from fusionviz.ir.graph import Decomposition, Graph
+from fusionviz.ir.graph import IMPORT_REVISION, Decomposition, Graph
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Tensor
-
-_WITHOUT_EFFECT = {
-    "dtype",
-    "layout",
-    "device",
-    "pin_memory",
-    "memory_format",
-    "non_blocking",
-    "requires_grad",
-}
-"""Keywords that a result's own shape and type make up for."""
 
 
 class ImportedProgram(NamedTuple):
@@ -30,156 +21,148 @@ class ImportedProgram(NamedTuple):
     outputs: Sequence[str]
     """For each output of the program, its tensor in the graph."""
     constants: Mapping[str, Array]
-    origins: Mapping[str, str]
-    """For each op, the name of the node that it came from."""
+    node_ops: Mapping[str, Sequence[str]]
+    """The ops of each node, by the node's name."""
 
 
 def import_program(program: AtenProgram, name: str, *, keeps_names: bool = False) -> ImportedProgram:
     """With `keeps_names`, ops are named after their nodes, and not after their operators."""
+    program = flattened(program)
     sources = [*program.inputs, *program.weights]
-    emit = AtenEmitter(sources, keeps_names)
-    walk = _Walk(emit, {each.name: each.name for each in sources}, {}, [])
-    outputs = walk.run(program)
+    walk = _Walk(emit := AtenEmitter(sources, keeps_names), sources)
+    for node in program.nodes:
+        with located(f"node {node.name!r} ({node.target})"):
+            walk.add(node)
+    outputs = list(map(walk.value, program.outputs))
     # A weight that the program writes into is state, such as a KV cache. It comes in, and goes out changed.
     changed = {each.name: walk.value(each) for each in sources if walk.value(each) != each.name}
+    changed = {name: op for name, op in changed.items() if not any(op in ops for ops in walk.possible_writes)}
     inputs = [*program.inputs, *[each for each in program.weights if each.name in changed]]
     weights = [each for each in program.weights if each.name not in changed]
-    graph = emit.graph(name, inputs, weights, [*outputs, *changed.values()])
-    reasons = [f"{op} {reason}" for op, reason in walk.refusals if op in graph.op]
+    kept = [*outputs, *changed.values()]
+    needed = emit.ancestors(kept)
+    kept += [ops[0] for ops in walk.possible_writes if needed.isdisjoint(ops)]
+    graph = emit.graph(name, inputs, weights, kept)
+    node_ops: dict[str, list[str]] = {node.name: [] for node in program.nodes}
+    for op in filter(graph.op.__contains__, emit.ops):
+        node_ops[emit.owners[op]].append(op)
+    origins = {
+        op: f"{node.scope}/{node.target.strip('_')}_{at}".removeprefix("/")
+        for at, node in enumerate(program.nodes)
+        for op in node_ops[node.name]
+    }
+    attentions = [node_ops[node.name] for node in program.nodes if "attention" in node.target]
+    reasons = [f"{op} {reason}" for op, reason in walk.reasons.items() if op in graph.op]
     graph = replace(
         graph,
         import_warnings=(*program.warnings, *reasons[:5]),
-        decompositions=_attentions(graph, program, walk.origins),
+        decompositions=tuple(_decomposition(graph, ops) for ops in attentions if ops[1:]),
+        origins=origins,
+        import_revision=IMPORT_REVISION,
     )
     constants = {each: emit.known[each] for each in graph.weight_names & emit.known.keys()}
-    return ImportedProgram(graph, outputs, constants, walk.origins)
+    return ImportedProgram(graph, outputs, constants, node_ops)
 
 
-def _attentions(graph: Graph, program: AtenProgram, origins: Mapping[str, str]) -> tuple[Decomposition, ...]:
-    members: dict[str, list[str]] = {node.name: [] for node in program.nodes if "attention" in node.target}
-    for op in graph.ops:
-        members.get(origins.get(op.name, ""), []).append(op.name)
-    return tuple(
-        Decomposition((ops[-1],), _outside_inputs(graph, ops), tuple(ops))
-        for ops in members.values()
-        if len(ops) > 1
-    )
+def _decomposition(graph: Graph, ops: Sequence[str]) -> Decomposition:
+    inputs = dict.fromkeys(each for name in ops for each in graph.op[name].inputs if each not in ops)
+    return Decomposition((ops[-1],), tuple(inputs), tuple(ops))
 
 
-def _outside_inputs(graph: Graph, ops: Sequence[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(each for name in ops for each in graph.op[name].inputs if each not in ops))
+def _opaque_macs(node: AtenNode) -> int:
+    """Of several subgraphs, the costliest counts. A map or a scan runs its own once for each row."""
+    most = 0
+    for body in (each for each in node.arguments if isinstance(each, AtenProgram)):
+        with suppress(GraphError):  # It may have no ops.
+            most = max(most, import_program(body, node.name).graph.macs)
+    position = {"map_impl": 1, "scan": 2}.get(node.target)
+    rows = next(tensors_in(node.arguments[position])).shape[0] if position else 1
+    return macs_of(node) or rows * most
+
+
+class _View(NamedTuple):
+    node: AtenNode
+    base: Tensor
+    seen: str
+    """The value that the base had when the view got its present value."""
 
 
 class _Walk:
-    def __init__(
-        self,
-        emit: AtenEmitter,
-        values: dict[str, str],
-        origins: dict[str, str],
-        refusals: list[tuple[str, str]],
-    ) -> None:
-        self._emit, self.origins, self.refusals = emit, origins, refusals
-        self._values = values
-        """For each tensor of the program, the graph's tensor that holds its present value."""
-        self._views: dict[str, tuple[AtenNode, str]] = {}
-        """For each view, its node, and the value that its base had when the view was last translated."""
+    """Follows the value of each of the program's tensors, through views and writes."""
 
-    def run(self, program: AtenProgram) -> list[str]:
-        for node in program.nodes:
-            with located(f"node {node.name!r} ({node.target})"):
-                if node.target in WRAPPERS:
-                    self._inline(node)
-                elif any(node.results):
-                    self._translate(node)
-        return list(map(self.value, program.outputs))
+    def __init__(self, emit: AtenEmitter, sources: Sequence[Tensor]) -> None:
+        self._emit = emit
+        self.reasons: dict[str, str] = {}
+        """For some opaque ops, the rest of a sentence that says why."""
+        self.possible_writes: list[list[str]] = []
+        """For each node that has no schema and no result, an op for each operand that it may write."""
+        self._values = {each.name: each.name for each in sources}
+        """For each tensor of the program, the graph's tensor that holds its present value."""
+        self._views: dict[str, _View] = {}
+        self._same: dict[str, Tensor] = {}
+        """For the result of an operator that works in place, the tensor that it is."""
+
+    def add(self, node: AtenNode) -> None:
+        written = [] if viewed(node) else node.written()
+        if not (written or any(node.results)):
+            return
+        operands, before = list(map(self.value, node.operands())), list(map(self.value, written))
+        further, returned = iter(self._translate(node)[len(node.results) :]), node.returned()
+        values = []
+        for tensor, old in zip(written, before, strict=True):
+            if result := returned.get(tensor.name):
+                values.append(self._values[result.name])
+            elif value := next(further, None):
+                values.append(self._emit.cast(value, tensor.dtype))
+            else:
+                values.append(self._emit.opaque(node.target, operands, tensor, writes=operands.index(old)))
+        for tensor, value in zip(written, values, strict=True):
+            # An `out` argument of another shape is resized, and the program then uses only the result.
+            if self._emit.shape(value) == tensor.shape:
+                self._write(node, tensor, value)
+                if result := returned.get(tensor.name):
+                    self._same[result.name] = self._same.get(tensor.name, tensor)
+        if written and node.schema is None and not returned:
+            self.possible_writes.append(values)
+            self.reasons |= dict.fromkeys(
+                values, "has no schema here, so it is taken to write into its operands"
+            )
 
     def value(self, tensor: Tensor) -> str:
         """A view follows its base, which may have been written since."""
+        tensor = self._same.get(tensor.name, tensor)
         if tensor.name not in self._values:
             raise FormatError(f"{tensor.name!r} is read before it is computed")
-        if tensor.name in self._views:
-            node, base = self._views[tensor.name]
-            if self.value(node.arguments[0]) != base:
-                self._translate(node)
+        if (view := self._views.get(tensor.name)) and self.value(view.base) != view.seen:
+            self._translate(view.node)
         return self._values[tensor.name]
 
-    def _inline(self, node: AtenNode) -> None:
-        body, operands = node.body()
-        values = {own.name: self.value(given) for own, given in zip(body.inputs, operands, strict=True)}
-        outputs = _Walk(self._emit, values, self.origins, self.refusals).run(body)
-        self._values |= {
-            each.name: output for each, output in zip(filter(None, node.results), outputs, strict=False)
-        }
-
-    def _translate(self, node: AtenNode) -> None:
-        is_in_place = node.target.endswith("_") and not node.target.endswith("__")
-        target = node.target.removesuffix("_") if is_in_place else node.target
-        arguments = self._resolved(node.arguments)
-        keywords = {
-            key: self._resolved(each) for key, each in node.keywords.items() if key not in _WITHOUT_EFFECT
-        }
-        emit, operands = (
-            self._emit,
-            list(map(self.value, tensors_in([node.arguments, [*node.keywords.values()]]))),
-        )
-        emit.start(node)
-        count, reason = len(emit.ops), ""
-        try:
-            found = self._results(target, arguments, keywords)
-        except GraphError as error:
-            found, reason = [], f"is opaque, because {error}"
-        except (TypeError, ValueError, IndexError):
-            found, reason = [], "is opaque, because its arguments have a form that is not modelled"
+    def _translate(self, node: AtenNode) -> Sequence[str | None]:
+        """Give the node's results their values. Returns all that its translation gives."""
+        emit, operands, base = self._emit, list(map(self.value, node.operands())), viewed(node)
+        emit.start(node, is_composite=node.pure_target in COMPOSITE_OPERATORS)
+        found, reason = translated(emit, node, self.value)
+        macs = 0 if found else _opaque_macs(node)
         for result, name in zip(node.results, [*found, *[None] * len(node.results)], strict=False):
             if result is None:
                 continue
             if name is None:
-                name = emit("opaque", *operands, original=target, shape=result.shape, dtype=result.dtype)
-                self.refusals += [(name, reason)] if reason else []
-            if emit.tensor(name).dtype != result.dtype:
-                name = emit("cast", name, name="to", dtype=result.dtype)
-            self._values[result.name] = name
-            if target in VIEW_OPERATORS:
-                self._views[result.name] = node, arguments[0]
-        self.origins |= dict.fromkeys(islice(reversed(emit.ops), len(emit.ops) - count), node.name)
-        if is_in_place and (written := node.results[0]):
-            self._write(node.arguments[0], self._values[written.name])
-            self._views[written.name] = (
-                node._replace(operator="aten.alias", arguments=node.arguments[:1], keywords={}),
-                "",
-            )
+                name = emit.opaque(node.pure_target, operands, result, macs=macs or None)
+                self.reasons |= {name: reason} if reason else {}
+                # The other results wait for the op that has the MACs, so that these count whichever is used.
+                operands, macs = [*operands, name] if macs else operands, 0
+            self._values[result.name] = emit.cast(name, result.dtype)
+            if base:
+                self._views[result.name] = _View(node, base, self.value(base))
+        return found
 
-    def _results(
-        self, target: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> Sequence[str | None]:
-        if (translation := OPERATORS.get(target)) is None:
-            return []
-        found = translation(self._emit, *arguments, **keywords)
-        names = [found] if isinstance(found, str) else found
-        for name, result in zip(names, self._emit.results, strict=False):
-            if name and result and self._emit.shape(name) != result.shape:
-                raise GraphError(f"its translation does not give the shape {list(result.shape)}")
-        return names
-
-    def _write(self, tensor: Tensor, value: str) -> None:
+    def _write(self, node: AtenNode, tensor: Tensor, value: str) -> None:
         """Give a tensor a new value. A write into a view changes the view's base."""
-        if tensor.name not in self._views:
-            self._values[tensor.name] = value
-            return
-        node, emit = self._views[tensor.name][0], self._emit
-        base, *rest = node.arguments
-        if node.target in ("slice", "select"):
-            scatter = views.slice_scatter if node.target == "slice" else views.select_scatter
-            self._write(base, scatter(emit, self.value(base), value, *rest))
-        elif OPERATORS[node.target] in (OPERATORS["view"], OPERATORS["alias"]):
-            self._write(base, emit.reshape(value, base.shape))
-        else:
-            raise FormatError(
-                f"it writes through a {node.target}; call run_decompositions() on the program first"
-            )
-
-    def _resolved(self, value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return self.value(value)
-        is_list = isinstance(value, list | tuple) and not isinstance(value, AtenProgram)
-        return list(map(self._resolved, value)) if is_list else value
+        tensor = self._same.get(tensor.name, tensor)
+        if view := self._views.get(tensor.name):
+            old = self.value(view.base)
+            self._emit.start(node)
+            new = written_through(self._emit, view.node, tensor, old, value)
+            self._write(node, view.base, new)
+            self._views[tensor.name] = view._replace(seen=new)
+        self._values[tensor.name] = value

@@ -1,8 +1,7 @@
 """Asks the installed Inductor which kernels it makes of a program. No code is compiled or run."""
 
 import operator
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from threading import Lock
 from typing import Any
@@ -13,7 +12,7 @@ from torch._inductor import config, debug
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.graph import GraphLowering
 
-from fusionviz.importers.aten.program import WRAPPERS, AtenNode, AtenProgram, TorchName, tensors_in
+from fusionviz.importers.aten.program import AtenNode, AtenProgram, TorchName, flattened
 from fusionviz.importers.aten.provenance import compiled_kernels
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.source import CompiledKernel
@@ -28,11 +27,9 @@ class _ScheduledError(BaseException):
     """Ends the compilation once the kernels are known. Inductor would wrap an ordinary exception."""
 
 
-def inductor_kernels(program: AtenProgram, origins: Mapping[str, str]) -> list[CompiledKernel]:
-    """`origins` gives for each op the name of the program's node that it came from."""
-    ops_of_node: dict[str, list[str]] = defaultdict(list)
-    for op, node in origins.items():
-        ops_of_node[node].append(op)
+def inductor_kernels(program: AtenProgram, node_ops: Mapping[str, Sequence[str]]) -> list[CompiledKernel]:
+    """`node_ops` gives the graph's ops for each node of the flattened program."""
+    program = flattened(program)
     try:
         rebuilt = _Rebuilt(program)
         mappings = _provenance(torch.fx.GraphModule({}, rebuilt.graph), [*program.inputs, *program.weights])
@@ -42,7 +39,7 @@ def inductor_kernels(program: AtenProgram, origins: Mapping[str, str]) -> list[C
 
     def ops_of(post_grad: str) -> list[str]:
         sources = [rebuilt.names.get(each, "") for each in mappings["postToPre"].get(post_grad, ())]
-        return [op for source in sources for op in ops_of_node[source]]
+        return [op for source in sources for op in node_ops.get(source, ())]
 
     return compiled_kernels(mappings, ops_of)
 
@@ -86,9 +83,7 @@ class _Rebuilt:
         """For each node of the FX graph, the program's node."""
         sources = [*program.inputs, *program.weights]
         values = {each.name: self.graph.placeholder(f"input_{at}") for at, each in enumerate(sources)}
-        self.graph.output(tuple(self._add(program, values)))
 
-    def _add(self, program: AtenProgram, values: dict[str, Any]) -> list[Any]:
         def resolved(value: Any) -> Any:
             if isinstance(value, Tensor):
                 return values[value.name]
@@ -97,22 +92,13 @@ class _Rebuilt:
             return list(map(resolved, value)) if isinstance(value, list) else value
 
         for node in program.nodes:
-            if node.target in WRAPPERS:
-                body, operands = node.body()
-                results = self._add(
-                    body,
-                    {own.name: values[given.name] for own, given in zip(body.inputs, operands, strict=True)},
-                )
-            elif any(node.results):
-                results = self._call(
-                    node,
-                    list(map(resolved, node.arguments)),
-                    {key: resolved(each) for key, each in node.keywords.items()},
-                )
-            else:
-                continue
-            values |= {each.name: result for each, result in zip(node.results, results, strict=False) if each}
-        return [values[each.name] for each in tensors_in(program.outputs)]
+            if any(node.results) or node.written():
+                keywords = {key: resolved(each) for key, each in node.keywords.items()}
+                results = self._call(node, list(map(resolved, node.arguments)), keywords)
+                values |= {
+                    each.name: result for each, result in zip(node.results, results, strict=False) if each
+                }
+        self.graph.output(tuple(map(resolved, program.outputs)))
 
     def _call(self, node: AtenNode, arguments: list[Any], keywords: dict[str, Any]) -> list[Any]:
         namespace, name, overload = node.operator.removeprefix("torch.ops.").split(".")

@@ -2,11 +2,10 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from fusionviz.cost.rules import cost_model
 from fusionviz.edits.kernel_lists import schedule_of
@@ -14,7 +13,8 @@ from fusionviz.formats.text import parse_json
 from fusionviz.importers.aten.importer import import_program
 from fusionviz.importers.aten.printed import forward_function, parameters, read_printed
 from fusionviz.importers.aten.provenance import compiled_kernels
-from fusionviz.ir.errors import FormatError
+from fusionviz.ir.errors import FormatError, located
+from fusionviz.ir.limits import MAX_LOG_BYTES
 from fusionviz.ir.tensor import Tensor
 from fusionviz.project.project import Project
 
@@ -33,6 +33,18 @@ class Compilation(NamedTuple):
     kernels: str = ""
     traced: str = ""
     """The graph as Dynamo traced it, which has the names of the inputs."""
+
+
+def whole_log(stream: BinaryIO, head: bytes = b"") -> bytes:
+    if len(content := head + stream.read(MAX_LOG_BYTES + 1)) > MAX_LOG_BYTES:
+        advice = "compile fewer graphs in one run, or open one graph's torch_compile_debug folder"
+        raise FormatError(f"it is over {MAX_LOG_BYTES / 1e6:g} MB, which is the limit for a log; {advice}")
+    return content
+
+
+def _content(path: Path) -> bytes:
+    with located(path.name), path.open("rb") as stream:
+        return whole_log(stream)
 
 
 def logged_compilations(log: bytes) -> list[Compilation]:
@@ -55,13 +67,15 @@ def folder_compilations(folder: Path) -> list[Compilation]:
     found = [
         each
         for log in sorted(folder.glob("dedicated_log_torch_trace*"))
-        for each in logged_compilations(log.read_bytes())
+        for each in logged_compilations(_content(log))
     ]
     depths = ("", "*/", "*/*/", "*/*/*/", "*/*/*/*/")
     for graph in sorted(path for depth in depths for path in folder.glob(f"{depth}fx_graph_transformed.py")):
         kernels = graph.with_name(f"{_KERNELS}.json")
         found.append(
-            Compilation(*(each.read_text("utf-8", "replace") for each in (graph, kernels) if each.exists()))
+            Compilation(
+                *(_content(each).decode(errors="replace") for each in (graph, kernels) if each.exists())
+            )
         )
     if not found:
         raise FormatError("it is a folder, and holds neither a TORCH_TRACE log nor Inductor's debug files")
@@ -89,10 +103,9 @@ def read_compilations(compilations: Sequence[Compilation], name: str) -> Project
             * (len(compilations) > 1),
         )
         imported = import_program(program, name, keeps_names=True)
-        ops_of_node: dict[str, list[str]] = defaultdict(list)
-        for op, node in imported.origins.items():
-            ops_of_node[node].append(op)
-        kernels = compiled_kernels(parse_json(chosen.kernels.encode()), ops_of_node.__getitem__)
+        kernels = compiled_kernels(
+            parse_json(chosen.kernels.encode()), lambda node: imported.node_ops.get(node, ())
+        )
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise FormatError(f"it is not in the form that Inductor writes ({error!r})") from None
     graph = replace(imported.graph, hardware=imported.graph.machine(_DEVICE))

@@ -6,6 +6,7 @@ from textwrap import dedent
 from typing import Any
 
 from fusionviz.importers.aten.program import AtenNode, AtenProgram, result_name, tensors_in
+from fusionviz.importers.aten.schemas import schema_named
 from fusionviz.ir.errors import FormatError
 from fusionviz.ir.tensor import Tensor
 
@@ -63,7 +64,8 @@ def read_printed(function: ast.FunctionDef, inputs: dict[str, Tensor]) -> AtenPr
 def _node(name: str, call: ast.Call, values: dict[str, Any], results: list[Tensor | None]) -> AtenNode:
     arguments = [_value(each, values) for each in call.args]
     keywords = {each.arg: _value(each.value, values) for each in call.keywords if each.arg}
-    return AtenNode(name, ast.unparse(call.func), arguments, keywords, results)
+    operator = ast.unparse(call.func)
+    return AtenNode(name, operator, arguments, keywords, results, schema_named(operator))
 
 
 def _value(expression: ast.expr, values: dict[str, Any]) -> Any:

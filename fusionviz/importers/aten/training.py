@@ -1,5 +1,7 @@
 """Traces the forward and the backward pass of an exported program as one graph."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -58,12 +60,26 @@ def training_step(exported: Any) -> TracedGraph:
     table = {
         op: rule for op, rule in core_aten_decompositions().items() if operator_name(str(op)) not in OPERATORS
     }
-    # PyTorch's fused attention would hide its backward pass in one operator.
-    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+    with torch.enable_grad(), _attention_as_ops():
         joint = make_fx(step, table, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples, *seeds)
     names = [node.name for node in placeholders] + [f"grad_output_{at}" for at in range(len(seeds))]
     known = dict(zip((node.name for node in joint.graph.find_nodes(op="placeholder")), names, strict=True))
     return TracedGraph(joint, {new: stored[old] for new, old in known.items() if old in stored}, known)
+
+
+@contextmanager
+def _attention_as_ops() -> Iterator[None]:
+    """PyTorch's fused attention would hide its backward pass in one operator.
+
+    The unfused one converts its operands to float32 unless it is told not to, which the fused one never does.
+    """
+    was_allowed = torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
+    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(was_allowed)
 
 
 class _ScopedInterpreter(torch.fx.Interpreter):  # type: ignore[misc]

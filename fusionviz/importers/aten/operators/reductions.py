@@ -13,8 +13,6 @@ from fusionviz.ir.errors import GraphError
 from fusionviz.ops import composite
 
 Dims = int | Sequence[int] | None
-_LOSS_REDUCTIONS = ("none", "mean", "sum")
-"""In the order of PyTorch's numbers for them."""
 
 
 def _axes(emit: AtenEmitter, x: str, dims: Dims) -> list[int]:
@@ -241,44 +239,3 @@ def _trained_batch_norm(
 ) -> list[str]:
     momentum, eps = rest
     return _batch_norm(emit, x, weight, bias, mean, variance, False, momentum, eps)
-
-
-def _loss(*, is_normalized: bool) -> Translation:
-    def translate(
-        emit: AtenEmitter,
-        scores: str,
-        labels: str,
-        weight: str | None = None,
-        reduction: int = 1,
-        ignore_index: int = -100,
-    ) -> str:
-        if "float" in emit.tensor(labels).dtype or len(emit.shape(scores)) < 2:
-            raise GraphError("its labels are not a batch of classes")
-        return composite.cross_entropy(
-            emit,
-            scores,
-            labels,
-            weight,
-            is_normalized=is_normalized,
-            ignore_index=ignore_index,
-            reduction=_LOSS_REDUCTIONS[reduction],
-        )
-
-    return translate
-
-
-translates("cross_entropy_loss")(_loss(is_normalized=False))
-translates("nll_loss nll_loss_nd")(_loss(is_normalized=True))
-
-
-@translates("mse_loss")
-def _mean_squared_error(emit: AtenEmitter, x: str, target: str, reduction: int = 1) -> str:
-    error = emit("sub", x, target, name="error")
-    squares = emit("mul", error, error, name="squared")
-    return (
-        emit.typed(
-            "reduce", squares, mode=_LOSS_REDUCTIONS[reduction], axes=_axes(emit, x, None), keepdims=False
-        )
-        if reduction
-        else squares
-    )

@@ -1,4 +1,4 @@
-"""Matmuls, attention, convolutions and pools."""
+"""Convolutions, pools and resizing."""
 
 from collections.abc import Sequence
 from math import prod
@@ -7,107 +7,29 @@ from typing import Any
 import numpy as np
 
 from fusionviz.importers.aten.emitter import AtenEmitter
+from fusionviz.importers.aten.operators.products import factor
 from fusionviz.importers.aten.operators.table import Translation, translates
-from fusionviz.ir.errors import GraphError
-from fusionviz.ir.tensor import Band
+from fusionviz.ir.source import Array
 from fusionviz.ops import resampling
-from fusionviz.ops.attention import Masking, grouped_attention
-from fusionviz.ops.einsum import einsum
+from fusionviz.ops.composite import positions, reshaped
 
 Sides = Sequence[int]
 """One number for every spatial axis, or one for each."""
 
 
-def _untransposed(emit: AtenEmitter, x: str) -> tuple[str, bool]:
-    """A matmul reads through a swap of the last two axes, as a library's does."""
-    axes = tuple(range(len(emit.shape(x))))
-    if (op := emit.ops.get(x)) and op.kind == "transpose" and op.attrs["perm"] == axes[:-2] + axes[:-3:-1]:
-        return op.inputs[0], True
-    return x, False
+def _any_batch(translation: Translation) -> Translation:
+    """Lets an operator whose name ends with its rank, such as `conv2d`, take an image without a batch."""
 
+    def translate(emit: AtenEmitter, x: str, *arguments: Any, **keywords: Any) -> str | Sequence[str | None]:
+        if f"{len(emit.shape(x)) - 1}d" not in emit.target:
+            return translation(emit, x, *arguments, **keywords)
+        found = translation(emit, emit.reshape(x, (1, *emit.shape(x))), *arguments, **keywords)
+        return [
+            each and emit.reshape(each, emit.result.shape)
+            for each in ([found] if isinstance(found, str) else found)
+        ]
 
-@translates("matmul mm bmm mv dot")
-def _matmul(emit: AtenEmitter, left: str, right: str, *bias: str, **scales: float) -> str:
-    (a, transpose_a), (b, transpose_b) = _untransposed(emit, left), _untransposed(emit, right)
-    return emit.typed("matmul", a, b, *bias, transpose_a=transpose_a, transpose_b=transpose_b, **scales)
-
-
-@translates("addmm baddbmm")
-def _add_matmul(
-    emit: AtenEmitter, bias: str, left: str, right: str, beta: float = 1, alpha: float = 1
-) -> str:
-    scales = {name: value for name, value in (("alpha", alpha), ("beta", beta)) if value != 1}
-    return _matmul(emit, left, right, *([bias] if beta else []), **scales)
-
-
-@translates("linear")
-def _linear(emit: AtenEmitter, x: str, weight: str, bias: str | None = None) -> str:
-    return emit.typed("matmul", x, weight, *filter(None, [bias]), transpose_b=True)
-
-
-@translates("einsum")
-def _einsum(emit: AtenEmitter, equation: str, tensors: Sequence[str], path: object = None) -> str:
-    return einsum(emit, equation, tensors)
-
-
-@translates("outer")
-def _outer(emit: AtenEmitter, column: str, row: str) -> str:
-    return emit.typed("mul", emit.reshape(column, [*emit.shape(column), 1]), row)
-
-
-@translates("scaled_dot_product_attention")
-def _attention(
-    emit: AtenEmitter,
-    query: str,
-    key: str,
-    value: str,
-    attn_mask: str | None = None,
-    dropout_p: float = 0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> str:
-    if dropout_p or len(emit.shape(query)) > 4:
-        raise GraphError("it has dropout, or more than four axes")
-    if attn_mask and emit.uniform_value(attn_mask) == (emit.tensor(attn_mask).dtype == "bool"):
-        attn_mask = None  # It hides nothing.
-    query, key, value = [emit.reshape(each, (1, 1, *emit.shape(each))[-4:]) for each in (query, key, value)]
-    mask = attn_mask and emit.reshape(attn_mask, (1, 1, 1, *emit.shape(attn_mask))[-4:])
-    stages = grouped_attention(
-        emit, query, key, value, Masking(mask, Band() if is_causal else None), scale=scale
-    )
-    return emit.reshape(stages.context, emit.result.shape)
-
-
-@translates("_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu")
-def _flash_attention(
-    emit: AtenEmitter,
-    query: str,
-    key: str,
-    value: str,
-    dropout_p: float = 0,
-    is_causal: bool = False,
-    *_: object,
-    attn_mask: str | None = None,
-    scale: float | None = None,
-) -> str:
-    return _attention(emit, query, key, value, attn_mask, dropout_p, is_causal, scale)
-
-
-@translates("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention")
-def _efficient_attention(
-    emit: AtenEmitter,
-    query: str,
-    key: str,
-    value: str,
-    bias: str | None,
-    keeps_sums: bool,
-    dropout_p: float = 0,
-    is_causal: bool = False,
-    *_: object,
-    scale: float | None = None,
-) -> str:
-    return _attention(emit, query, key, value, bias, dropout_p, is_causal, scale)
+    return translate
 
 
 def _window(rank: int, stride: Sides, padding: Sides, dilation: Sides) -> dict[str, Any]:
@@ -120,6 +42,7 @@ def _each_axis(sides: Sides, rank: int) -> list[int]:
 
 
 @translates("conv1d conv2d conv3d")
+@_any_batch
 def _convolve(
     emit: AtenEmitter,
     x: str,
@@ -135,10 +58,13 @@ def _convolve(
     if padding == "same":
         totals = [(side - 1) * step for side, step in zip(sides, window["dilations"], strict=True)]
         window["pads"] = [total // 2 for total in totals] + [total - total // 2 for total in totals]
-    return emit.typed("conv2d", x, weight, *filter(None, [bias]), group=groups, **window)
+    return emit.typed(
+        "conv2d", factor(emit, x), factor(emit, weight), *filter(None, [bias]), group=groups, **window
+    )
 
 
 @translates("conv_transpose1d conv_transpose2d conv_transpose3d")
+@_any_batch
 def _conv_transpose(
     emit: AtenEmitter,
     x: str,
@@ -150,7 +76,7 @@ def _conv_transpose(
     groups: int = 1,
     dilation: Sides = (1,),
 ) -> str:
-    image = emit.result.shape[2:]
+    x, weight, image = factor(emit, x), factor(emit, weight), emit.result.shape[2 - len(emit.shape(x)) :]
     strides, crops, dilations = (_each_axis(sides, len(image)) for sides in (stride, padding, dilation))
     return resampling.transposed_convolution(
         emit, x, weight, bias, image, strides=strides, crops=crops, dilations=dilations, groups=groups
@@ -170,7 +96,7 @@ def _convolution(
     output_padding: Sides,
     groups: int,
     *_: object,
-) -> str:
+) -> str | Sequence[str | None]:
     if transposed:
         return _conv_transpose(emit, x, weight, bias, stride, padding, output_padding, groups, dilation)
     return _convolve(emit, x, weight, bias, stride, padding, dilation, groups)
@@ -195,6 +121,7 @@ def _convolution_backward(
 
 @translates("max_pool1d max_pool2d max_pool3d max_pool2d_with_indices max_pool3d_with_indices")
 @translates("_low_memory_max_pool_with_offsets")
+@_any_batch
 def _max_pool(
     emit: AtenEmitter,
     x: str,
@@ -212,6 +139,7 @@ def _max_pool(
 
 
 @translates("avg_pool1d avg_pool2d avg_pool3d")
+@_any_batch
 def _average_pool(
     emit: AtenEmitter,
     x: str,
@@ -233,27 +161,69 @@ def _average_pool(
     )
 
 
-def _ratios(larger: Sequence[int], smaller: Sequence[int]) -> list[int]:
-    if any(not side or extent % side for extent, side in zip(larger, smaller, strict=True)):
-        raise GraphError("its sizes are no whole multiples of each other")
-    return [extent // side for extent, side in zip(larger, smaller, strict=True)]
+def _adaptive_windows(emit: AtenEmitter, x: str) -> tuple[list[Array], list[int] | None]:
+    """For each spatial axis, the positions in each window. A short window repeats its last.
+
+    The second result has the sides of the windows, if they are all alike and do not overlap.
+    """
+    given = emit.shape(x)[2:]
+    sizes, windows = list(zip(given, emit.result.shape[-len(given) :], strict=True)), []
+    for size, count in sizes:
+        starts, ends = np.arange(count) * size // count, -(-np.arange(1, count + 1) * size // count)
+        windows.append(np.minimum(starts[:, None] + np.arange((ends - starts).max()), ends[:, None] - 1))
+    return windows, None if any(size % count for size, count in sizes) else [
+        size // count for size, count in sizes
+    ]
 
 
-def _adaptive(pool: Translation) -> Translation:
-    return lambda emit, x, sizes: pool(emit, x, _ratios(emit.shape(x), emit.result.shape)[2:])
-
-
-translates("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d adaptive_avg_pool3d")(
-    _adaptive(_average_pool)
+@translates(
+    "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d"
 )
-translates("adaptive_max_pool1d adaptive_max_pool2d")(_adaptive(_max_pool))
+@_any_batch
+def _adaptive_average_pool(emit: AtenEmitter, x: str, sizes: object) -> str | Sequence[str | None]:
+    windows, sides = _adaptive_windows(emit, x)
+    if sides:
+        return _average_pool(emit, x, sides)
+    taps = {}
+    for axis, places in enumerate(windows, 2):
+        is_last, lengths = places == places[:, -1:], places[:, -1:] - places[:, :1] + 1
+        taps[axis] = resampling.Taps(
+            places, np.where(is_last, 1 / is_last.sum(1, keepdims=True), 1) / lengths
+        )
+    return resampling.resample(emit, x, taps)
+
+
+@translates("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d")
+@_any_batch
+def _adaptive_max_pool(emit: AtenEmitter, x: str, sizes: object) -> list[str | None]:
+    """The largest elements, and their positions in the flattened image."""
+    (windows, sides), (batch, channels, *image) = _adaptive_windows(emit, x), emit.shape(x)
+    table = np.zeros((1, 1), np.int64)
+    for places, size in zip(windows, image, strict=True):
+        joined = table[:, None, :, None] * size + places[None, :, None, :]
+        table = joined.reshape(len(table) * len(places), -1)
+    shape, flat = (
+        (batch, channels, *map(len, windows)),
+        reshaped(emit, x, (batch, channels, prod(image)), "flat"),
+    )
+    seen = emit("gather", flat, emit.table("windows", table), name="seen", axis=2)
+    over_window: dict[str, Any] = {"axes": [3], "keepdims": False}
+    best = emit("reduce", seen, name="best", mode="argmax", dtype="int64", **over_window)
+    at = emit("add", best, positions(emit, "starts", table.shape[:1], step=table.shape[1]), name="in_windows")
+    where = reshaped(
+        emit, emit("gather", emit.table("places", table.ravel()), at, name="place"), shape, "places"
+    )
+    if sides:
+        return [str(_max_pool(emit, x, sides)), where]
+    return [reshaped(emit, emit("reduce", seen, mode="max", **over_window), shape, "largest"), where]
 
 
 @translates("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
+@translates("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d")
 def _upsample_nearest(emit: AtenEmitter, x: str, size: object, *scales: Sides | float | None) -> str:
-    steps = _steps(emit, x, scales).items()
+    steps, centre = _steps(emit, x, scales).items(), 0.5 if "exact" in emit.target else 0
     taps = {
-        axis: resampling.nearest_taps(np.floor(np.arange(emit.result.shape[axis]) * step))
+        axis: resampling.nearest_taps(np.floor((np.arange(emit.result.shape[axis]) + centre) * step))
         for axis, step in steps
     }
     return resampling.resample(emit, x, taps)
