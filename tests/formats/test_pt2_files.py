@@ -9,7 +9,7 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError
-from fusionviz.execute.reference import evaluate
+from fusionviz.ops.evaluation import evaluate
 
 FILES = Path(__file__).with_name("pt2")
 

@@ -10,12 +10,14 @@ import numpy as np
 from fusionviz.importers.aten.program import AtenNode
 from fusionviz.importers.masks import MOST_ELEMENTS, with_bands
 from fusionviz.ir.definition import Family
+from fusionviz.ir.dtypes import HALF_FLOATS, converted, is_float, register_type
 from fusionviz.ir.errors import GraphError
 from fusionviz.ir.graph import Graph, build_graph
 from fusionviz.ir.op import Op, OpSpec
 from fusionviz.ir.source import Array
-from fusionviz.ir.tensor import Tensor, integer_range
+from fusionviz.ir.tensor import Tensor
 from fusionviz.ops.builder import GraphBuilder
+from fusionviz.ops.evaluation import evaluate
 
 _KEPT_VALUES = 16
 """A constant with up to this many elements is written into the graph."""
@@ -75,11 +77,15 @@ class AtenEmitter(GraphBuilder):
         """Emit an op whose result has the type of the node's. An operand may be a number."""
         return self(kind, *map(self.operand, operands), dtype=self.result.dtype, **attrs)
 
-    def operand(self, value: str | float) -> str:
+    def operand(self, value: str | float, dtype: str | None = None) -> str:
+        """A number becomes a constant, by default of the result's type, if that is a float that holds it."""
         if isinstance(value, str):
             return value
-        own = "bool" if isinstance(value, bool) else "int64" if isinstance(value, int) else "float32"
-        dtype = self.result.dtype if "float" in self.result.dtype else own
+        if dtype is None and is_float(own := self.result.dtype):
+            is_exact = own in HALF_FLOATS and converted(value, own).item() == value
+            dtype = own if is_exact else register_type(own)
+        elif dtype is None:
+            dtype = "bool" if isinstance(value, bool) else "int64" if isinstance(value, int) else "float32"
         if (name := f"{value if float(value) != value else float(value)!r} as {dtype}") not in self._tensors:
             self._tensors[name] = Tensor(name, (), dtype)
             self._know(name, value)
@@ -139,24 +145,30 @@ class AtenEmitter(GraphBuilder):
         return with_bands(graph, self.known.get, self.known)
 
     def _know(self, name: str, values: Array | float) -> None:
-        """Integers are held exactly, and floats in 64 bits."""
+        """Integers are held exactly, and floats in 64 bits. Half floats are rounded first."""
         dtype, array = self.tensor(name).dtype, _compact(np.asarray(values))
-        held = bool if dtype == "bool" else np.int64 if integer_range(dtype) else float
-        with np.errstate(all="ignore"):
-            self.known[name] = np.broadcast_to(array.astype(held, copy=False), self.shape(name))
+        if dtype in HALF_FLOATS or not is_float(dtype):
+            array = converted(array, dtype)
+        self.known[name] = np.broadcast_to(
+            array.astype(float) if is_float(dtype) else array, self.shape(name)
+        )
 
     def _folded(self, op: Op) -> Array | None:
         reference = op.definition.reference
         if reference is None or not all(each in self.known for each in op.inputs):
             return None
-        operands, size = [self.known[each] for each in op.inputs], op.result.elements
+        operands = [self.known[each] for each in op.inputs]
+        if op.is_strided_view:
+            return np.asarray(reference(op, *operands))
+        # A mask is small only while it stays broadcast, so it is widened here and not by `evaluate`.
+        compact = [
+            each.astype(np.int64) if each.dtype.kind in "bi" else each for each in map(_compact, operands)
+        ]
         if op.family is Family.ELEMENTWISE and "axis" not in op.attrs:
-            operands = list(map(_compact, operands))
-            size = prod(np.broadcast_shapes(*(each.shape for each in operands)))
-        if size > MOST_ELEMENTS and not op.is_strided_view:
-            return None
-        with np.errstate(all="ignore"):
-            return np.asarray(reference(op, *[np.asarray(each, float) for each in operands]))
+            operands, size = compact, prod(np.broadcast_shapes(*(each.shape for each in compact)))
+        else:
+            operands, size = list(map(np.broadcast_to, compact, map(np.shape, operands))), op.result.elements
+        return evaluate(op, operands) if size <= MOST_ELEMENTS else None
 
     def _op_name(self, suggested: str | None) -> str:
         if not self._is_prefixed or not suggested:
