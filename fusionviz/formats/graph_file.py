@@ -15,6 +15,7 @@ from fusionviz.ir.graph import DEFAULT_RULES, Decomposition, Graph, Recipe, buil
 from fusionviz.ir.limits import MAX_ELEMENTS
 from fusionviz.ir.op import Op, OpSpec
 from fusionviz.ir.tensor import Band, Tensor
+from fusionviz.migrations.former_graphs import is_opaque_scatter
 from fusionviz.ops import OPS, canonical_kind
 
 FORMAT = "fusionviz.graph"
@@ -100,7 +101,7 @@ def read_graph(data: Any, default_name: str) -> Graph:
         hardware = None if file.hardware is None else read_hardware(file.hardware, file.tensor_bytes)
     strange = dict.fromkeys(op.op for op in file.ops if canonical_kind(op.op) is None)
     warnings = tuple(unknown("op", kind, OPS) for kind in strange)
-    if bare := [op.name for op in file.ops if _is_opaque_scatter(op)]:
+    if bare := [op.name for op in file.ops if is_opaque_scatter(op.op, op.model_extra or {})]:
         advice = "give it 'axes', and the data, the updates and the indices as its inputs"
         warnings += (f"the scatter {listing(bare)} is opaque; to price it as an update, {advice}",)
     graph = replace(graph, rules=file.rules)
@@ -124,15 +125,9 @@ def read_graph(data: Any, default_name: str) -> Graph:
 
 def _spec(op: OpEntry) -> OpSpec:
     attrs = op.model_extra or {}
-    if _is_opaque_scatter(op):
+    if is_opaque_scatter(op.op, attrs):
         return OpSpec(op.name, "opaque", op.inputs, {"original": op.op, **attrs}, op.flops, op.scope)
     return OpSpec(op.name, op.op, op.inputs, attrs, op.flops, op.scope)
-
-
-def _is_opaque_scatter(op: OpEntry) -> bool:
-    """The first release had no scatter, so a file from then may use the name for an op of any form."""
-    attrs = op.model_extra or {}
-    return canonical_kind(op.op) == "scatter" and ("axes" not in attrs or "shape" in attrs)
 
 
 def _read_tensor(entry: TensorEntry) -> Tensor:

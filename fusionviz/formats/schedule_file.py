@@ -78,9 +78,11 @@ def read_schedule(
         if found := repaired(schedule, graph, hardware, warn, is_strict=not file.fingerprint):
             return found
     if file.fingerprint:
+        is_exported = graph.origins and all(name.startswith("node_") for each in kernels for name in each.ops)
+        advice = "; it names the nodes of an ONNX export, so pass native=False" if is_exported else ""
         raise ScheduleError(
             f"fingerprint: this schedule was saved for another graph, whose ops or edges differ from "
-            f"those of {graph.name!r}"
+            f"those of {graph.name!r}{advice}"
         )
     return schedule
 

@@ -14,7 +14,7 @@ _ON_A_CPU = "these are Inductor's decisions for a CPU; on a GPU it may fuse diff
 def fuse(model: CostModel) -> Fusion:
     opener = model.graph.open_source
     if opener is None or opener.compiled_kernels is None:
-        raise RunError("it needs a graph from from_torch, or from a .pt2 file")
+        raise RunError("it needs a graph from from_torch without native=False, or from a .pt2 file")
     if find_spec("torch") is None:
         raise RunError("it needs PyTorch: pip install torch")
     schedule = schedule_of(model, opener.compiled_kernels())

@@ -1,9 +1,8 @@
 """A Hugging Face `config.json`, read as the settings of the language-model template."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
@@ -238,14 +237,17 @@ def read_config(data: Mapping[str, Any], name: str, sizes: Sizes) -> Graph:
     if sizes.shapes:
         raise FormatError("a language model takes the dimensions batch, tokens and context, and no shapes")
     dims = parse_settings(DIMS, sizes.dims, "dimension")
-    graph = generate(LANGUAGE_MODEL, config.settings() | dims | {"name": name or _own_name(data)})
+    settings = config.settings() | dims
+    graph = generate(LANGUAGE_MODEL, settings | {"name": name or _own_name(data, settings)})
     return replace(graph, import_revision=IMPORT_REVISION)
 
 
-def _own_name(data: Mapping[str, Any]) -> str:
-    """For a config whose place tells nothing: the repository that it names, or else its architecture."""
-    repository = re.split(r"[/\\]", str(data.get("_name_or_path") or "").rstrip("/\\"))[-1]
-    return repository.strip(".") or str(data["model_type"])
+def _own_name(data: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    """For a config whose place tells nothing: the repository that it names, or its architecture and size."""
+    if repository := PureWindowsPath(str(data.get("_name_or_path") or "")).name:  # It takes either separator.
+        return repository
+    count = sum(each.elements for each in generate(LANGUAGE_MODEL, settings).weights if not each.band)
+    return f"{data['model_type']} " + (f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.3g}M")
 
 
 def model_name(path: str) -> str:

@@ -1,7 +1,8 @@
 """What is needed of the graphs that earlier releases made of a model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
+from fusionviz.ir.definition import canonical_kind
 from fusionviz.ir.graph import Graph, build_graph
 from fusionviz.ir.op import OpSpec
 from fusionviz.migrations.names import operator_of
@@ -74,3 +75,8 @@ def is_earlier_import(stored: Graph, graph: Graph) -> bool:
 
     is_older = stored.import_revision < graph.import_revision
     return is_older and stored.inputs == graph.inputs and all(map(agrees, stored.op))
+
+
+def is_opaque_scatter(kind: str, attrs: Container[str]) -> bool:
+    """The first release had no scatter, so a graph file from then may use the name for an op of any form."""
+    return canonical_kind(kind) == "scatter" and ("axes" not in attrs or "shape" in attrs)

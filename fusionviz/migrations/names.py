@@ -7,7 +7,7 @@ kernel that runs after the op's operands and before its readers.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from math import inf
 
 from fusionviz.ir.definition import Family
@@ -31,7 +31,7 @@ _BY_CERTAINTY: tuple[Callable[[Op], bool], ...] = (
 
 
 def stem(name: str) -> str:
-    return re.sub(r"_+\d+$", "", name)
+    return re.sub(r"(?<!_)(_+\d+)+$", "", name)
 
 
 def operator_of(name: str) -> str:
@@ -47,10 +47,23 @@ def stored_names(first_kernel: Mapping[str, int], graph: Graph) -> dict[str, str
     then, now = _by_stem(first_kernel), _by_stem(graph.op)
     names = {name: name for key, group in now.items() if group == then.get(key) for name in group}
     unused = {key: group for key, group in then.items() if group != now.get(key)}
+    # By default the second release took a module through ONNX, whose import folds what needs no input.
+    folded = (
+        _independent_of_inputs(graph) if all(name.startswith("node_") for name in first_kernel) else set()
+    )
     for is_due in _BY_CERTAINTY:
-        _match(graph, first_kernel, names, unused, is_due)
+        due = {op.name for op in graph.ops if is_due(op)} - folded - names.keys()
+        _match(graph, first_kernel, names, unused, due)
     gone = [name for group in unused.values() for name in group]
-    return names if _is_same_model(graph, first_kernel, names, gone) else None
+    return names if _is_same_model(graph, first_kernel, names, gone, folded) else None
+
+
+def _independent_of_inputs(graph: Graph) -> set[str]:
+    found = set(graph.weight_names)
+    for op in graph.ops:
+        if found.issuperset(op.inputs):
+            found.add(op.name)
+    return found
 
 
 def _by_stem(names: Iterable[str]) -> dict[str, list[str]]:
@@ -66,7 +79,7 @@ def _match(
     first_kernel: Mapping[str, int],
     names: dict[str, str],
     unused: Mapping[str, list[str]],
-    is_due: Callable[[Op], bool],
+    due: Container[str],
 ) -> None:
     """Move names from `unused` to `names`."""
     latest: dict[str, float] = {}
@@ -76,7 +89,7 @@ def _match(
     earliest: dict[str, int] = {}
     for op in graph.ops:
         earliest[op.name] = max((earliest.get(source, 0) for source in op.inputs), default=0)
-        for group in _candidates(graph, op, names, unused) if op.name not in names and is_due(op) else ():
+        for group in _candidates(graph, op, names, unused) if op.name in due else ():
             possible = [name for name in group if earliest[op.name] <= first_kernel[name] <= latest[op.name]]
             if possible:
                 names[op.name] = possible[0]
@@ -98,11 +111,15 @@ def _candidates(
 
 
 def _is_same_model(
-    graph: Graph, first_kernel: Mapping[str, int], names: Mapping[str, str], gone: list[str]
+    graph: Graph,
+    first_kernel: Mapping[str, int],
+    names: Mapping[str, str],
+    gone: list[str],
+    folded: Container[str],
 ) -> bool:
     """No import has ever changed which products a model has, so these must agree. Little else may differ."""
     known = {graph.node_of[name] for name in names}
-    strangers = [op for op in graph.ops if graph.node_of[op.name] not in known]
+    strangers = [op for op in graph.ops if graph.node_of[op.name] not in known and op.name not in folded]
     # A node with several products, such as an LSTM, may have been an opaque op for each of its results.
     counts = Counter(graph.node_of[op.name] for op in graph.ops if op.access.contracts)
     products = {

@@ -66,6 +66,11 @@ def test_a_log_that_is_too_long_is_refused_as_a_file_and_in_a_folder(tmp_path, m
             fusionviz.load(path)
 
 
+def test_spaces_at_the_ends_of_lines_change_nothing(tmp_path):
+    (tmp_path / LOG.name).write_text(TEXT.replace("\n", " \n"), "utf-8")
+    assert fusionviz.load_project(tmp_path / LOG.name) == fusionviz.load_project(LOG)
+
+
 def test_code_in_a_log_is_only_text(tmp_path):
     call = f"open({str(tmp_path / 'written')!r}, 'w').write(mul_3)"
     graph = opened(tmp_path, TEXT.replace("torch.ops.aten.erf.default(mul_3)", call)).graph

@@ -6,6 +6,7 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError, Project
+from fusionviz.importers.document import Document
 from fusionviz.tasks.sweeps import run_sweep
 from fusionviz.workspace import gallery
 from fusionviz.workspace.links import link_text, read_link
@@ -123,3 +124,16 @@ def test_a_long_schedule_is_summarised_unless_all_is_asked_for(config, run):
     assert f"Tokens a second: {1 / seconds:,.0f} (decoding with 2,048 tokens cached)" in summary
     # Six layers of keys and values, each 2 heads × 2,049 tokens × 4 elements of 2 bytes.
     assert "and 393 kB of KV cache" in summary
+
+
+@pytest.mark.parametrize(
+    ("keys", "name"),
+    [
+        ({}, "llama 6.7B"),
+        ({"_name_or_path": "meta-llama/Llama-2-7b-hf"}, "Llama-2-7b-hf"),
+        ({"model_type": "gpt2"}, "gpt2 124M"),
+    ],
+)
+def test_an_uploaded_config_is_named_after_its_repository_or_its_size(keys, name):
+    content = json.dumps({"model_type": "llama"} | keys).encode()
+    assert Document("config.json", content).project().graph.name == name

@@ -154,6 +154,12 @@ def more_views(x, image, index):
     yield from (x + torch.linspace(-1, 2, 6) + torch.eye(4, 6), x.slice_scatter(x[:, :, :2], 2, 1, None, 3))
 
 
+def eight_bits(x, image, index):
+    yield from (
+        (300 * x).to(each).float() for each in (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e5m2fnuz)
+    )
+
+
 def more_indexing(x, image, index):
     rows, counts = index[0, 0], torch.tensor([2, 0, 1, 3]) + 0 * index[0, :, 0]
     yield from (x.take(index), x.take_along_dim(index[:1], 2), F.one_hot(index, 5), x.index_fill(1, rows, 2))
@@ -250,6 +256,7 @@ def exported(function):
         more_indexing,
         writes,
         aliases,
+        eight_bits,
     ],
 )
 def test_operators_give_what_pytorch_gives_as_exported_decomposed_and_saved(function, tmp_path):

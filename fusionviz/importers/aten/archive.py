@@ -33,7 +33,8 @@ from fusionviz.ir.tensor import Tensor
 
 _DTYPES = dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"), 1))
 _DTYPES |= {9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16", 28: "uint16"}
-_DTYPES |= dict.fromkeys(range(29, 34), "float8") | {34: "uint32", 35: "uint64"}
+_DTYPES |= {29: "float8_e4m3fn", 30: "float8_e5m2", 31: "float8_e4m3fnuz", 32: "float8_e5m2fnuz"}
+_DTYPES |= {33: "float8_e8m0fnu", 34: "uint32", 35: "uint64"}
 """By their numbers in PyTorch's schema."""
 _STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 _KEYWORD = 2

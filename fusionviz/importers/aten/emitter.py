@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusionviz.importers.aten.program import AtenNode
+from fusionviz.importers.aten.program import AtenNode, TorchName
 from fusionviz.importers.masks import MOST_ELEMENTS, with_bands
 from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import HALF_FLOATS, converted, is_float, register_type
@@ -32,6 +32,8 @@ class AtenEmitter(GraphBuilder):
         super().__init__()
         self._keeps_names = self._is_prefixed = keeps_names
         self.target = self.node_name = self._owner = ""
+        self.float_format = ""
+        """The format of the 8-bit float that the node asks for, such as "e5m2"."""
         self.results: Sequence[Tensor | None] = ()
         """The shapes and types that PyTorch gives the node's results."""
         self.owners: dict[str, str] = {}
@@ -46,6 +48,10 @@ class AtenEmitter(GraphBuilder):
     def start(self, node: AtenNode, *, is_composite: bool = False) -> None:
         self.scope, self.results, self._owner = node.scope, node.results, node.name
         self.node_name = node.name if self._keeps_names else node.target.strip("_")
+        named = (
+            each.name for each in (*node.arguments, *node.keywords.values()) if isinstance(each, TorchName)
+        )
+        self.float_format = next((name.partition("_")[2] for name in named if name.startswith("float8_")), "")
         self.target, self._is_prefixed = node.pure_target, self._keeps_names or is_composite
 
     @property

@@ -17,7 +17,7 @@ _ANNOTATION = re.compile(r"(\w+)\[([^\]]*)\].*")
 
 def forward_function(text: str) -> ast.FunctionDef:
     """The class around it has a name that is not valid Python, so only the function is parsed."""
-    found = re.search(r"^( *)def forward\(.*\n(?:(?:\1 .*)?\n)*", f"{text}\n", re.MULTILINE)
+    found = re.search(r"^( *)def forward\(.*\n(?:(?:\1 .*|[ \t]*)\n)*", f"{text}\n", re.MULTILINE)
     try:
         function = ast.parse(dedent(found[0])).body[0] if found else None
     except (SyntaxError, ValueError, RecursionError) as error:

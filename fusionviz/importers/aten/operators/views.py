@@ -9,13 +9,18 @@ import numpy as np
 from fusionviz.importers.aten.emitter import AtenEmitter
 from fusionviz.importers.aten.operators.table import translates
 from fusionviz.ir.errors import GraphError
+from fusionviz.ops.number_formats import FLOAT_FORMATS
 
 
 @translates("clone contiguous lift_fresh_copy to _to_copy type_as convert_element_type")
 @translates("alias detach lift_fresh positive resolve_conj resolve_neg")
 def _same(emit: AtenEmitter, x: str, *_: object) -> str:
     """Layouts are not modelled. The importer adds a cast wherever a result's type differs from PyTorch's."""
-    return x
+    if emit.float_format in ("", "e4m3fn"):  # PyTorch saturates only in this format, as a plain cast does.
+        return x
+    if emit.float_format not in FLOAT_FORMATS:
+        raise GraphError(f"its format is {emit.float_format}")
+    return emit.typed("cast", x, name="to", format=emit.float_format, saturate=False)
 
 
 @translates("view _unsafe_view reshape view_as reshape_as flatten unflatten squeeze unsqueeze")
