@@ -68,7 +68,7 @@ def is_earlier_import(stored: Graph, graph: Graph) -> bool:
     def agrees(name: str) -> bool:
         old, new = stored.op[name], graph.op.get(name)
         if new is None:
-            return name in graph.node_ops
+            return name in graph.node_ops or name in stored.decomposed_ops
         return "opaque" in (old.kind, new.kind) or (
             old.kind in (new.kind, "reshape") and old.inputs[0] in new.inputs
         )

@@ -7,6 +7,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
 import pytest
 
 import fusionviz
@@ -69,3 +70,20 @@ def test_a_project_can_be_swept_over_its_model_s_dimension(graph):
     linked = fusionviz.Project(replace(project.graph, open_source=graph.open_source), project.hardware)
     sweep = run_sweep(linked, "n", project.schedules, lambda share: None, (2, 4), 2)
     assert [point.value for point in sweep.points] == [2, 4]
+
+
+def test_a_project_is_not_linked_to_a_model_that_has_been_edited(tmp_path):
+    (tmp_path / "project.json").write_bytes((KEPT / "project.json").read_bytes())
+    model = onnx.load(KEPT / "model.onnx")
+    model.graph.node[1].op_type = "Log"
+    onnx.save(model, tmp_path / "model.onnx")
+    with pytest.raises(FusionvizError, match="no longer matches"):
+        fusionviz.load_project(tmp_path / "project.json").graph.open_source()
+
+
+def test_a_project_is_exported_with_the_function_that_was_opaque_in_it(run, tmp_path):
+    assert run("export", KEPT / "project.json", "--format", "onnx", "-o", tmp_path / "out.onnx").status == 0
+    functions = onnx.load(tmp_path / "out.onnx").functions
+    assert "Older" in {each.name for each in functions} & {
+        node.op_type for each in functions for node in each.node
+    }
