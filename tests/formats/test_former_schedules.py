@@ -82,7 +82,10 @@ def test_a_project_is_not_linked_to_a_model_that_has_been_edited(tmp_path):
 
 
 def test_a_project_is_exported_with_the_function_that_was_opaque_in_it(run, tmp_path):
-    assert run("export", KEPT / "project.json", "--format", "onnx", "-o", tmp_path / "out.onnx").status == 0
+    assert (
+        run("export", *[KEPT / "project.json"] * 2, "--format", "onnx", "-o", tmp_path / "out.onnx").status
+        == 0
+    )
     functions = onnx.load(tmp_path / "out.onnx").functions
     assert "Older" in {each.name for each in functions} & {
         node.op_type for each in functions for node in each.node
