@@ -214,10 +214,12 @@ def aliases(x, image, index):
     y.mT.contiguous().add_(1)
     y.to(torch.float32, copy=True).neg_()
     y.double().neg_()
+    y[..., 0].ravel().neg_()
     y.contiguous().to(torch.float32).flatten(1)[:, ::5].mul_(7)  # All of these are views.
     first, second = z.chunk(2, -1)
     first.mul_(second)
     z.permute(2, 0, 1)[1:3].unbind(1)[0].sub_(4)
+    torch.broadcast_tensors(whole[0], torch.einsum("ij->ji", whole))[1][2].neg_()
     whole.diagonal(1).fill_(5)
     torch.add(x[0, 0], 1, out=z[1, 2])
     with torch.no_grad():

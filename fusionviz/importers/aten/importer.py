@@ -139,20 +139,20 @@ class _Walk:
 
     def _translate(self, node: AtenNode) -> Sequence[str | None]:
         """Give the node's results their values. Returns all that its translation gives."""
-        emit, operands, base = self._emit, list(map(self.value, node.operands())), viewed(node)
+        emit, operands = self._emit, list(map(self.value, node.operands()))
         emit.start(node, is_composite=node.pure_target in COMPOSITE_OPERATORS)
         found, reason = translated(emit, node, self.value)
         macs = 0 if found else _opaque_macs(node)
-        for result, name in zip(node.results, [*found, *[None] * len(node.results)], strict=False):
+        for position, result in enumerate(node.results):
             if result is None:
                 continue
-            if name is None:
+            if (name := found[position] if position < len(found) else None) is None:
                 name = emit.opaque(node.pure_target, operands, result, macs=macs or None)
                 self.reasons |= {name: reason} if reason else {}
                 # The other results wait for the op that has the MACs, so that these count whichever is used.
                 operands, macs = [*operands, name] if macs else operands, 0
             self._values[result.name] = emit.cast(name, result.dtype)
-            if base:
+            if base := viewed(node, position):
                 self._views[result.name] = _View(node, base, self.value(base))
         return found
 

@@ -13,28 +13,30 @@ from fusionviz.importers.aten.schemas import view_operators
 from fusionviz.ir.op import Op
 from fusionviz.ir.tensor import Shape, Tensor
 
-_RESHAPES = ("reshape", "reshape_as", "flatten", "ravel")
+_RESHAPES = ("reshape", "reshape_as", "flatten")
 _CONVERSIONS = ("to", "type_as", "contiguous")
-_IDLE_OPERATORS = ("type_as", "dropout", "feature_dropout", "atleast_1d", "atleast_2d", "atleast_3d")
-"""These return their operand when they have nothing to do, although their schemas do not say so."""
+_UNDECLARED_VIEWS = {"type_as", "dropout", "feature_dropout", "atleast_1d", "atleast_2d", "atleast_3d"}
+_UNDECLARED_VIEWS |= {"broadcast_tensors", "meshgrid", "einsum"}
+"""These can return views of their operands, although their schemas do not say so."""
 
 
-def viewed(node: AtenNode) -> Tensor | None:
-    """The operand of which the node's results are views. None if they have memory of their own.
+def viewed(node: AtenNode, position: int = 0) -> Tensor | None:
+    """The operand of which the result at `position` is a view. None if that has memory of its own.
 
     A schema says only that a result may share memory. The strides and the types tell whether it does.
     """
-    schema, base, result = (
-        node.schema,
-        next(iter(node.arguments), None),
-        next(filter(None, node.results), None),
-    )
-    if not (schema and isinstance(base, Tensor) and result):
+    schema, operands, result = node.schema, node.operands(), next(filter(None, node.results), None)
+    if not (schema and operands and result):
         return None
+    base = operands[0]
     if schema.writes:  # An operator such as `transpose_` changes only the sizes and the strides.
         return base if node.target.removesuffix("_") in view_operators() else None
-    if not any(schema.aliases) and node.target not in _IDLE_OPERATORS:
+    if not any(schema.aliases) and node.target not in _UNDECLARED_VIEWS:
         return None
+    if node.target == "einsum":
+        return base if not operands[1:] and base.elements == result.elements else None
+    if isinstance(node.arguments[0], list):
+        return operands[position]
     if "dropout" in node.target:
         return None if all(node.arguments[1:3]) else base
     before, after = node.strides
@@ -43,11 +45,15 @@ def viewed(node: AtenNode) -> Tensor | None:
         is_moved = any(size > 1 and a != b for size, a, b in zip(base.shape, before, after, strict=False))
         is_copy = is_moved or base.dtype != result.dtype or node.keywords.get("copy") or any(flags[1:])
         return None if is_copy else base
-    if node.target in _RESHAPES and before:
-        try:
-            np.reshape(as_strided(np.empty(1, np.uint8), base.shape, before), result.shape, copy=False)
-        except ValueError:
-            return None
+    if node.target not in (*_RESHAPES, "ravel") or not before:
+        return base
+    layout = as_strided(np.empty(1, np.uint8), base.shape, before)  # None of its elements is ever read.
+    if node.target == "ravel":
+        return base if layout.flags.c_contiguous else None
+    try:
+        np.reshape(layout, result.shape, copy=False)
+    except ValueError:
+        return None
     return base
 
 
@@ -56,14 +62,14 @@ def written_through(emit: AtenEmitter, view: AtenNode, result: Tensor, base: str
 
     The view is translated on its own, and its steps are undone from last to first.
     """
-    source = replace(emit.tensor(base), name="base", values=None)
-    scratch, steps = AtenEmitter([source], keeps_names=False), list[tuple[Op, Shape]]()
+    position, steps = view.results.index(result), list[tuple[Op, Shape]]()
+    scratch = AtenEmitter([replace(each, values=None) for each in view.operands()], keeps_names=False)
     scratch.start(view)
-    found, _ = translated(scratch, view, lambda tensor: source.name)
-    name = found[view.results.index(result)] if found else None
+    found, _ = translated(scratch, view, lambda operand: operand.name)
+    name = found[position] if found else None
     while (op := scratch.ops.get(name or "")) and op.kind in ("reshape", "transpose", "slice"):
         steps.insert(0, (op, scratch.shape(name := op.inputs[0])))
-    if name != source.name:
+    if (source := viewed(view, position)) is None or name != source.name:
         return emit.opaque(f"{view.target}_scatter", [base, value], emit.tensor(base))
     return _undone(emit, steps, base, value)
 
