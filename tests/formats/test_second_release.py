@@ -5,6 +5,7 @@ the action list gave.
 """
 
 import json
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ KEPT = Path(__file__).with_name("version-2")
 NAMES = ["mixed", "recurrent", "products", "mutating-op", "tied", "addmm-from-2.6", "gemma2"]
 
 
+@cache
 def today(name):
     return fusionviz.load(
         KEPT / "gemma2.config.json" if name == "gemma2" else KEPT.with_name("pt2") / f"{name}.pt2"
@@ -105,13 +107,13 @@ def test_a_schedule_for_another_model_is_refused(name, other):
 
 
 def as_an_earlier_release_saved_it(graph, path):
-    fusionviz.save(fusionviz.fuse(graph, "greedy"), path, graph=graph)
+    fusionviz.save(fusionviz.fuse(graph, "unfused"), path, graph=graph)
     data = json.loads(path.read_text())
     path.write_text(json.dumps({key: data[key] for key in data if key != "import_revision"}))
     return path
 
 
-@pytest.mark.parametrize(("saved", "opened"), [(20, 21), (21, 20)])
+@pytest.mark.parametrize(("saved", "opened"), [(12, 13), (13, 12)])
 def test_a_model_with_one_layer_more_or_less_is_another_model(saved, opened, tmp_path):
     def gemma(layers):
         config = json.loads((KEPT / "gemma2.config.json").read_text()) | {"num_hidden_layers": layers}

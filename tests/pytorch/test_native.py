@@ -226,6 +226,15 @@ def test_a_recurrence_that_is_too_long_to_unroll_keeps_its_macs_whichever_result
     assert "513 steps are more than the 512" in graph.warnings[0]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_lstm_can_be_trained():
+    module, x = nn.LSTM(4, 4), torch.randn(3, 2, 4)
+    graph = fusionviz.from_torch(lambda given: module(given)[0].sum(), x.requires_grad_(), backward=True)
+    module(x)[0].sum().backward()
+    assert graph.opaque_ops == ()
+    np.testing.assert_allclose(plain_values(graph)[graph.outputs[-1]], x.grad, atol=1e-6)
+
+
 def test_products_have_the_macs_that_their_shapes_give():
     def eight_bits(*shape):
         return torch.randn(shape).to(torch.float8_e4m3fn)

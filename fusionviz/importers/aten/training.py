@@ -60,7 +60,12 @@ def training_step(exported: Any) -> TracedGraph:
     table = {
         op: rule for op, rule in core_aten_decompositions().items() if operator_name(str(op)) not in OPERATORS
     }
-    with torch.enable_grad(), _attention_as_ops():
+    # oneDNN's LSTM is one operator, whose backward pass cannot be traced.
+    with (
+        torch.enable_grad(),
+        _attention_as_ops(),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+    ):
         joint = make_fx(step, table, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples, *seeds)
     names = [node.name for node in placeholders] + [f"grad_output_{at}" for at in range(len(seeds))]
     known = dict(zip((node.name for node in joint.graph.find_nodes(op="placeholder")), names, strict=True))
