@@ -64,7 +64,9 @@ def c_probes(fast: int, cache: int | None) -> dict[str, Probe]:
         if definition.access is POOL:
             probes[kind] = Probe(kind, [(1, 32, 56, 56)], (1, 2, 28, 28), kernel_shape=3, strides=2, pads=1)
         # In models a power is nearly always a square or a cube, which costs no more than its flops say.
-        elif definition.access in (POINTWISE, NORMALIZE, REDUCE) and definition.reference and kind != "pow":
+        elif kind == "pow" or definition.takes_integers:
+            continue
+        elif definition.access in (POINTWISE, NORMALIZE, REDUCE) and definition.reference:
             probes[kind] = Probe(kind, [block] * definition.inputs[0], (8, 1) if kind == "reduce" else tile)
     return probes
 

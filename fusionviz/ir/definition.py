@@ -72,6 +72,8 @@ class OpDefinition:
     """The result's type, where it is not that of the widest operand."""
     positive: tuple[int, ...] = ()
     """The operands for which seeded test values must be above zero."""
+    takes_integers: bool = False
+    """Whether it has no meaning for floats."""
     aliases: tuple[str, ...] = ()
     onnx: str = ""
     """The ONNX op with the same operands and attributes. Without one, the formula is exported."""

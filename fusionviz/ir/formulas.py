@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fusionviz.ir.dtypes import REGISTER_TYPES, is_float, promoted, register_type
-from fusionviz.ir.errors import located
+from fusionviz.ir.errors import RunError, located
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Expr, Operand, Scalar, cast
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor, integer_range
@@ -35,6 +35,8 @@ def as_element(value: Scalar, dtype: str) -> Expr:
 def _unconverted(op: Op, operands: Sequence[Tensor], build: Callable[..., Scalar] | None = None) -> Scalar:
     build, working = build or op.definition.formula, working_type(op, operands)
     assert build is not None
+    if op.definition.takes_integers and is_float(working):
+        raise RunError(f"a {op.kind} takes integers, not {working}")
     count = len(operands[: op.access.typed_operands])
     types = [working] * count + [register_type(each.dtype) for each in operands[count:]]
     return build(op, *map(Operand, range(len(types)), types))

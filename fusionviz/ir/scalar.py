@@ -13,7 +13,6 @@ from math import inf, isfinite, isnan
 from typing import TYPE_CHECKING, NamedTuple
 
 from fusionviz.ir.dtypes import HALF_FLOATS, REGISTER_TYPES, is_float, register_type
-from fusionviz.ir.errors import RunError
 from fusionviz.ir.tensor import DTYPE_BITS, integer_range
 
 
@@ -169,7 +168,6 @@ def _of_floats(name: str, onnx: str) -> Primitive:
 
 
 _ROUNDINGS = ("floor", "ceil", "round", "trunc")
-_OF_INTEGERS = ("quotient", "bitand", "bitor", "bitxor", "shl", "shr")
 _TRIGONOMETRY = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 PRIMITIVES = {
     "add": Primitive("add", "Add", "+"),
@@ -177,7 +175,7 @@ PRIMITIVES = {
     "mul": Primitive("multiply", "Mul", "*"),
     # A GPU may be two units in the last place off in `div`, but it rounds `exact_div` correctly.
     **dict.fromkeys(("div", "exact_div"), Primitive("divide", "Div", "/", "float32")),
-    # It rounds toward zero. For a divisor of 0, it and `fmod` of integers give 0.
+    # Of integers. It rounds toward zero. For a divisor of 0, it and `fmod` of integers give 0.
     "quotient": Primitive("", "Div"),
     "fmod": Primitive("fmod", "Mod"),
     "pow": Primitive("power", "Pow"),
@@ -241,8 +239,6 @@ def call(function: str, *args: Scalar) -> Expr:
     primitive, conditions = PRIMITIVES[function], int(function == "where")
     dtype = "bool" if primitive.least == "bool" else common_type(*args[conditions:], least=primitive.least)
     typed = tuple([cast(each, "bool" if at < conditions else dtype) for at, each in enumerate(args)])
-    if function in _OF_INTEGERS and is_float(dtype):
-        raise RunError(f"{function} takes integers, not {dtype}")
     if function in _ROUNDINGS and not is_float(dtype):
         return typed[0]
     return Call(function, typed, "bool" if primitive.gives_bool else dtype)

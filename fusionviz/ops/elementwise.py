@@ -51,7 +51,7 @@ def _folded(ufunc: Any, arrays: Sequence[Array]) -> Any:
     return reduce(ufunc, arrays) if len(arrays) > 1 else ufunc(*arrays)
 
 
-def _primitive(
+def primitive(
     onnx: str, flops: float, function: str, ufunc: Any, aten: str = "", **more: Any
 ) -> OpDefinition:
     """An op that is a single primitive of the scalar language. Its kind is its ONNX name in lower case."""
@@ -111,7 +111,7 @@ def _pow_reference(op: Op, x: Array, y: Array) -> Any:
     return np.where((y >= 0) | (abs(x) == 1), x ** np.where(y < 0, y % 2, y), 0)
 
 
-def _rounds_up(remainder: Expr, y: Expr) -> Expr:
+def rounds_up(remainder: Expr, y: Expr) -> Expr:
     """Whether the division that left this remainder of `fmod` rounded up, and not down."""
     return cast(remainder, "bool") & ((remainder < 0) ^ (y < 0))
 
@@ -120,7 +120,7 @@ def _mod(op: Op, x: Expr, y: Expr) -> Scalar:
     if op.parameters["fmod"]:
         return call("fmod", x, y)
     remainder = Let("remainder", call("fmod", x, y))
-    result = where(_rounds_up(remainder, y), remainder + y, remainder)
+    result = where(rounds_up(remainder, y), remainder + y, remainder)
     outside, ignored = op.parameters["outside"], op.parameters["ignored"]
     if outside is None:
         return result
@@ -199,32 +199,32 @@ def _quantize_reference(op: Op, x: Array, scale: Array, zero: Any = 0) -> Any:
 # Each entry gives the kind, the flops for one element, the formula, and an independent reference.
 # fmt: off
 define(
-    _primitive("Add", 1, "add", np.add, inputs=(2, None), onnx_imports=("Add", "Sum")),
-    _primitive("Mul", 1, "mul", np.multiply, inputs=(2, None)),
-    _primitive("Max", 1, "max", np.maximum, "maximum", inputs=(2, None)),
-    _primitive("Min", 1, "min", np.minimum, "minimum", inputs=(2, None)),
-    _primitive("Sub", 1, "sub", np.subtract),
-    _primitive("Neg", 1, "neg", np.negative),
-    _primitive("Abs", 1, "abs", np.abs),
-    _primitive("Floor", 1, "floor", np.floor),
-    _primitive("Ceil", 1, "ceil", np.ceil),
-    _primitive("Round", 1, "round", np.rint),
-    _primitive("Equal", 1, "eq", np.equal, dtype="bool"),
-    _primitive("Less", 1, "lt", np.less, dtype="bool"),
-    _primitive("LessOrEqual", 1, "le", np.less_equal, dtype="bool"),
-    _primitive("Greater", 1, "gt", np.greater, dtype="bool"),
-    _primitive("GreaterOrEqual", 1, "ge", np.greater_equal, dtype="bool"),
-    _primitive("And", 1, "and", np.logical_and, "logical_and", dtype="bool"),
-    _primitive("Or", 1, "or", np.logical_or, "logical_or", dtype="bool"),
-    _primitive("Xor", 1, "xor", np.logical_xor, "logical_xor", dtype="bool"),
-    _primitive("Not", 1, "not", np.logical_not, "logical_not", dtype="bool"),
-    _primitive("IsNaN", 1, "isnan", np.isnan, dtype="bool"),
-    _primitive("Sqrt", 2, "sqrt", np.sqrt, positive=(0,)),
-    _primitive("Exp", 4, "exp", np.exp),
-    _primitive("Log", 4, "log", np.log, positive=(0,)),
-    _primitive("Sin", 4, "sin", np.sin),
-    _primitive("Cos", 4, "cos", np.cos),
-    _primitive("Tanh", 4, "tanh", np.tanh),
+    primitive("Add", 1, "add", np.add, inputs=(2, None), onnx_imports=("Add", "Sum")),
+    primitive("Mul", 1, "mul", np.multiply, inputs=(2, None)),
+    primitive("Max", 1, "max", np.maximum, "maximum", inputs=(2, None)),
+    primitive("Min", 1, "min", np.minimum, "minimum", inputs=(2, None)),
+    primitive("Sub", 1, "sub", np.subtract),
+    primitive("Neg", 1, "neg", np.negative),
+    primitive("Abs", 1, "abs", np.abs),
+    primitive("Floor", 1, "floor", np.floor),
+    primitive("Ceil", 1, "ceil", np.ceil),
+    primitive("Round", 1, "round", np.rint),
+    primitive("Equal", 1, "eq", np.equal, dtype="bool"),
+    primitive("Less", 1, "lt", np.less, dtype="bool"),
+    primitive("LessOrEqual", 1, "le", np.less_equal, dtype="bool"),
+    primitive("Greater", 1, "gt", np.greater, dtype="bool"),
+    primitive("GreaterOrEqual", 1, "ge", np.greater_equal, dtype="bool"),
+    primitive("And", 1, "and", np.logical_and, "logical_and", dtype="bool"),
+    primitive("Or", 1, "or", np.logical_or, "logical_or", dtype="bool"),
+    primitive("Xor", 1, "xor", np.logical_xor, "logical_xor", dtype="bool"),
+    primitive("Not", 1, "not", np.logical_not, "logical_not", dtype="bool"),
+    primitive("IsNaN", 1, "isnan", np.isnan, dtype="bool"),
+    primitive("Sqrt", 2, "sqrt", np.sqrt, positive=(0,)),
+    primitive("Exp", 4, "exp", np.exp),
+    primitive("Log", 4, "log", np.log, positive=(0,)),
+    primitive("Sin", 4, "sin", np.sin),
+    primitive("Cos", 4, "cos", np.cos),
+    primitive("Tanh", 4, "tanh", np.tanh),
     pointwise("erf", 4, lambda op, x: call("erf", x), lambda op, x: scipy.special.erf(x),
               onnx="Erf", aten="erf"),
     pointwise("relu", 1, lambda op, x: call("max", x, 0), lambda op, x: x.clip(0), onnx="Relu", aten="relu"),

@@ -96,6 +96,7 @@ def _running_moments(x: Expr) -> tuple[Reduce, Reduce]:
 
     This is Welford's update. It sums only differences from a running mean, so a large mean loses no digits.
     """
+    x = cast(x, common_type(x, least="float32"))
     count, seen = _sum(cast(1, "int64"), "count"), Previous("count", "int64")
     old_mean, old_squares = Previous("mean", x.dtype), Previous("squares", x.dtype)
     part, part_mean = Previous("count", "int64", of_part=True), Previous("mean", x.dtype, of_part=True)
@@ -109,6 +110,11 @@ def _mean(op: Op, x: Expr) -> Scalar:
     if is_float(x.dtype):
         return _sum(x) / op.terms
     return call("quotient", _sum(cast(x, common_type(x, least="int64"))), op.terms)
+
+
+def _variance(op: Op, x: Expr) -> Scalar:
+    _, squares = _running_moments(x)
+    return squares / max(op.terms - op.parameters["correction"], 0)
 
 
 def _log_sum_exp(op: Op, x: Expr) -> Scalar:
@@ -137,6 +143,11 @@ def _first_extreme_reference(function: Callable[..., Any]) -> Callable[[Op, Arra
     return reference
 
 
+def _variance_reference(op: Op, x: Array, axes: Axes) -> Any:
+    deviations = x - x.sum(axes, keepdims=True) / op.terms
+    return (deviations**2).sum(axes) / max(op.terms - op.parameters["correction"], 0)
+
+
 REDUCE_MODES: dict[str, tuple[Callable[[Op, Expr], Scalar], Callable[[Op, Array, Axes], Any]]] = {
     "sum": (lambda op, x: _sum(x), lambda op, x, axes: x.sum(axes)),
     "mean": (_mean, lambda op, x, axes: quotient_reference(op, x.sum(axes), op.terms)),
@@ -152,6 +163,7 @@ REDUCE_MODES: dict[str, tuple[Callable[[Op, Expr], Scalar], Callable[[Op, Array,
     "l1": (lambda op, x: _sum(call("abs", x)), lambda op, x, axes: abs(x).sum(axes)),
     "l2": (lambda op, x: call("sqrt", _sum(x * x)), lambda op, x, axes: (x**2).sum(axes) ** 0.5),
     "sumsquare": (lambda op, x: _sum(x * x), lambda op, x, axes: (x**2).sum(axes)),
+    "var": (_variance, _variance_reference),
     "logsum": (lambda op, x: call("log", _sum(x)), lambda op, x, axes: np.log(x.sum(axes))),
     "logsumexp": (_log_sum_exp, lambda op, x, axes: np.logaddexp.reduce(x, axes)),
     "argmax": (_first_extreme, _first_extreme_reference(np.argmax)),
@@ -226,7 +238,7 @@ def _layer_norm(op: Op, x: Expr, *affine: Expr) -> Scalar:
 
 
 def _streamed_layer_norm(op: Op, x: Expr, *affine: Expr) -> Scalar:
-    mean, squares = _running_moments(cast(x, common_type(x, least="float32")))
+    mean, squares = _running_moments(x)
     return _scaled(op, x - mean, squares / op.reduced_elements, *affine)
 
 
@@ -251,6 +263,7 @@ define(
     OpDefinition("rmsnorm", NORMALIZE, 4, _rms_norm, _norm_reference, (1, 2), _EPSILON,
                  aliases=("rmsnormalization",), aten="rms_norm", streamed_formula=_rms_norm),
     OpDefinition("reduce", REDUCE, 1, _reduce, _reduce_reference,
-                 parameters={"yields": choice("", "scale", "zero_point")}, aten="sum"),
+                 parameters={"yields": choice("", "scale", "zero_point"), "correction": number(0)},
+                 aten="sum"),
 )
 # fmt: on

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper
+from onnx import helper
 
 import fusionviz
 from fusionviz import FusionvizError, Kernel, Schedule
@@ -55,7 +55,7 @@ def test_an_elementwise_onnx_node_is_read_as_the_op_that_means_the_same(tmp_path
     graph = one_op(*plain_case(kind))
     given, result = (
         [
-            helper.make_tensor_value_info(t.name, TensorProto.BOOL if t.dtype == "bool" else 1, M)
+            helper.make_tensor_value_info(t.name, helper.np_dtype_to_tensor_dtype(np.dtype(t.dtype)), M)
             for t in tensors
         ]
         for tensors in (graph.inputs, [graph.tensor["y"]])

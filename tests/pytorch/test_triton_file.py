@@ -19,7 +19,7 @@ from tests.support import compiled_kernels
 from tests.support.graphs import graph_of
 from tests.support.random_graphs import random_gpu, random_graph, random_schedule, with_random_splits
 from tests.support.triton_compiler import compiled
-from tests.support.triton_files import Exported, in_float64, torch
+from tests.support.triton_files import Exported, erfc, in_float64, torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -163,14 +163,14 @@ def test_no_name_or_attribute_becomes_code(tmp_path):
     for name in HOSTILE[1:]:
         specs.append(OpSpec(name, "sub", [last, "x"], scope=HOSTILE[1]))
         last = name
-    specs.append(OpSpec("y", "Tan", [last], {HOSTILE[0]: HOSTILE[1]}))
+    specs.append(OpSpec("y", "Erfc", [last], {HOSTILE[0]: HOSTILE[1]}))
     graph = build_graph(HOSTILE[0], [Tensor(HOSTILE[0], (5,)), Tensor("x", (5,))], [], specs)
     together = Schedule([Kernel(tuple(HOSTILE[1:]), (3,)), Kernel(("y",))])
     for schedule in (together, one_op_per_kernel(graph)):
         file = Exported(tmp_path, graph, schedule)
         numbers = [node.value for node in ast.walk(ast.parse(file.text)) if isinstance(node, ast.Constant)]
         assert 7 not in numbers
-        assert max(file.errors(lambda op, operands: torch.tensor(operands[0]).tan().numpy())) < 1e-3
+        assert max(file.errors(erfc)) < 1e-3
         assert not any("OPAQUE" in each for each in file.warnings)
 
 

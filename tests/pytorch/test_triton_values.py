@@ -25,7 +25,7 @@ from tests.support.random_graphs import (
     random_schedule,
     with_random_splits,
 )
-from tests.support.triton_files import Exported, arctangent, in_float64, torch
+from tests.support.triton_files import Exported, erfc, in_float64, torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -50,7 +50,7 @@ def test_random_graphs_and_schedules(tmp_path, seed):
     graph, hardware = in_float64(random_graph(seed)), (random_gpu if seed % 3 else random_hardware)(seed)
     schedule = random_schedule(graph, hardware, seed)
     file = Exported(tmp_path, graph, with_random_splits(schedule, seed) if seed % 2 else schedule, hardware)
-    assert max(file.errors(arctangent)) < 1e-6
+    assert max(file.errors(erfc)) < 1e-6
     for kernel, runs_in in zip(schedule.kernels, file.runs_in, strict=True):
         assert (runs_in == "pytorch") == any(
             graph.op[name].kind in ("conv2d", "opaque") for name in kernel.ops
@@ -110,7 +110,6 @@ def test_large_integers_stay_exact(tmp_path):
 @pytest.mark.parametrize(
     ("inputs", "node"),
     [
-        ("", "y = Tan(x)"),
         ("", "y = Mish(x)"),
         ("", "y = Selu <alpha = 1.5> (x)"),
         ("", "y = Celu <alpha = 2.0> (x)"),

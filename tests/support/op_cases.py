@@ -23,6 +23,10 @@ _VARIANTS = [
     *[("sub", [(M, dtype), (M, dtype)], {}) for dtype in ("uint8", "uint16", "uint32")],
     ("mul", [(M, "int2"), (M, "int2")], {}),
     ("pow", [(M, "int8"), M], {"dtype": "int8"}),
+    ("floordiv", [(M, "int8"), (M, "int8")], {}),
+    ("pow", [(M, "int8"), (M, "int8")], {}),
+    *[("cast", [M], {"dtype": dtype}) for dtype in ("float16", "bfloat16")],
+    ("reduce", [IMAGE], {"mode": "var", "axes": [2], "correction": 1}),
     ("silu", [M], {"alpha": 1.702}),
     ("quantize", [M, ()], {"dtype": "float8"}),
     *[("reduce", [(M, "int8")], {"mode": mode, "axes": [0]}) for mode in ("mean", "l2")],
@@ -85,7 +89,9 @@ def one_op(kind, operands, attrs):
 
 
 def plain_case(kind):
-    operand = (M, "bool") if kind in ("and", "or", "xor", "not") else M
+    operand = (
+        (M, "bool") if kind in ("and", "or", "xor", "not") else (M, "int8") if OPS[kind].takes_integers else M
+    )
     return kind, [operand] * OPS[kind].inputs[0], {}
 
 

@@ -6,6 +6,7 @@ import re
 from fractions import Fraction
 from itertools import pairwise, product
 
+import ml_dtypes
 import numpy as np
 
 _RANGE = r"(\w+) in (.+?) : (.+?)(?=, [dr]\d+ in |$)"
@@ -52,6 +53,7 @@ def run_printed(text, inputs):
     names |= {"bitand": operator.and_, "bitor": operator.or_, "bitxor": operator.xor}
     names |= {"shl": operator.lshift, "shr": operator.rshift, "float32": np.float64, "float64": np.float64}
     names |= {"quotient": lambda a, b: int(Fraction(a, b)) if b else 0, "float16": np.float16}
+    names["bfloat16"] = lambda x: float(ml_dtypes.bfloat16(x))
     for bits in 8, 16, 32, 64:
         names[f"uint{bits}"] = lambda x, count=2**bits: int(x) % count
         names[f"int{bits}"] = lambda x, count=2**bits: (int(x) + count // 2) % count - count // 2

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 import numpy as np
+import scipy
 
 from fusionviz.analysis.comparison import price_entry
 from fusionviz.cost.rules import cost_model
@@ -62,13 +63,13 @@ class Exported:
 
 
 def in_float64(graph):
-    """A random graph's types are there to vary its bytes. Its opaque ops become arctangents."""
+    """A random graph's types are there to vary its bytes. Its opaque ops become erfc, which PyTorch has."""
     inputs, weights = (
         [each if each.dtype == "int64" else replace(each, dtype="float64") for each in tensors]
         for tensors in (graph.inputs, graph.weights)
     )
     specs = [
-        OpSpec(op.name, "atan", op.inputs)
+        OpSpec(op.name, "erfc", op.inputs)
         if op.kind == "opaque"
         else OpSpec(op.name, op.kind, op.inputs, op.attrs)
         for op in graph.ops
@@ -76,5 +77,5 @@ def in_float64(graph):
     return build_graph(graph.name, inputs, weights, specs)
 
 
-def arctangent(op, operands):
-    return np.arctan(operands[0])
+def erfc(op, operands):
+    return scipy.special.erfc(operands[0])

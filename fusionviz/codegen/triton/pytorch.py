@@ -11,7 +11,19 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import is_float, promoted, register_type
 from fusionviz.ir.formulas import typed_formula
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import PRIMITIVES, Call, Const, Expr, Let, Operand, Position, Reduce, nearest
+from fusionviz.ir.scalar import (
+    PRIMITIVES,
+    Call,
+    Const,
+    Expr,
+    Let,
+    Operand,
+    Position,
+    Previous,
+    Reduce,
+    cast,
+    nearest,
+)
 from fusionviz.ir.tensor import DTYPE_BITS, Shape, Tensor
 
 _NATIVE = {
@@ -148,6 +160,10 @@ class _Formula:
                 return self._text(named)
             case Position():
                 return f"torch.arange({self._op.terms}, dtype=torch.{dtype}, device={self._first}.device)"
+            case Previous():  # The whole row is one slice.
+                return self._text(cast(0, value.dtype))
+            case Reduce() if value.is_count:
+                return self._text(cast(self._op.terms, value.dtype))
             case Reduce(_, combiner, body):
                 options = f", dtype=torch.{dtype}" if combiner in ("sum", "prod") else ""
                 return f"{self._text(body)}.{_COMBINED[combiner]}(-1, keepdim=True{options})"

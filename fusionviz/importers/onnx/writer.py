@@ -25,6 +25,7 @@ from fusionviz.ir.scalar import (
     Let,
     Operand,
     Position,
+    Previous,
     Reduce,
     cast,
     nearest,
@@ -200,6 +201,10 @@ class _Writer:
                 axes, shape = self.attrs["axes"], self.shapes[0]
                 extents = [extent if axis in axes else 1 for axis, extent in enumerate(shape)]
                 return self.number(np.arange(self.op.terms).reshape(extents), own)
+            case Previous():  # The whole row is one slice.
+                return self.number(0, own)
+            case Reduce() if value.is_count:
+                return self.number(self.op.terms, own)
             case Reduce(_, combiner, body):
                 return self.over_axes(_REDUCERS[combiner], self.scalar(body, own))
             case Call(function, (inner,)) if value.is_cast:
