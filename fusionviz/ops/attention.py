@@ -1,7 +1,7 @@
 """Attention with masks, a soft cap and shared key heads, as ordinary ops."""
 
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fusionviz.ir.tensor import Band, Tensor
 from fusionviz.ops.composite import Emitter, positions, scalar, soft_cap
@@ -56,10 +56,8 @@ def grouped_attention(
     scores = emit("matmul", query, key, name="scores", transpose_b=True, alpha=alpha)
     capped = soft_cap(emit, scores, softcap) if softcap > 0 else scores
     masked = _masked(emit, capped, masking)
-    probabilities = _softmax(emit, masked, softmax_dtype or dtype)
-    if _may_hide_every_key(masking, *emit.tensor(scores).shape[-2:]):
-        is_hidden, zero = emit("isnan", probabilities), scalar(emit, "zero", 0, dtype)
-        probabilities = emit("where", is_hidden, zero, probabilities, name="guarded")
+    is_safe = _may_hide_every_key(masking, *emit.tensor(scores).shape[-2:])
+    probabilities = _softmax(emit, masked, softmax_dtype or dtype, {"safe": True} if is_safe else {})
     context = emit("matmul", probabilities, value, name="context")
     return AttentionStages(scores, capped, masked, probabilities, context)
 
@@ -101,10 +99,10 @@ def _keys_in_use(emit: Emitter, scores: str, key_counts: str, band: Band | None)
     return visible
 
 
-def _softmax(emit: Emitter, scores: str, dtype: str) -> str:
+def _softmax(emit: Emitter, scores: str, dtype: str, attrs: dict[str, Any]) -> str:
     if (given := emit.tensor(scores).dtype) == dtype:
-        return emit("softmax", scores)
-    return emit("cast", emit("softmax", emit("cast", scores, dtype=dtype)), dtype=given)
+        return emit("softmax", scores, **attrs)
+    return emit("cast", emit("softmax", emit("cast", scores, dtype=dtype), **attrs), dtype=given)
 
 
 def _may_hide_every_key(masking: Masking, queries: int, keys: int) -> bool:

@@ -11,7 +11,7 @@ from fusionviz.ir.dtypes import exact_matmul
 from fusionviz.ir.errors import GraphError, ShapeMismatchError
 from fusionviz.ir.index_map import Index, IndexMap, broadcast_indices
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Expr, Operand, Reduce, Scalar, where
+from fusionviz.ir.scalar import Expr, Operand, Reduce, Scalar, call, where
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.broadcast import broadcast, broadcast_map, check_broadcast
@@ -65,16 +65,20 @@ def contract(op: Op, left: Operand, right: Expr, *extras: Expr) -> Scalar:
     return _with_biases(op, Reduce("sum", "sum", a * b), extras)
 
 
-def contract_online(op: Op, scores: Operand, right: Expr, *extras: Expr, is_guarded: bool) -> Scalar:
+def contract_online(
+    op: Op, scores: Operand, right: Expr, *extras: Expr, is_guarded: bool, is_safe: bool
+) -> Scalar:
     """As `contract`, where the left operand is the softmax of `scores`, which is applied along the way.
 
-    If it `is_guarded`, a row whose softmax is NaN counts as zeros.
+    If it `is_guarded`, a row whose softmax is NaN counts as zeros. If it `is_safe`, only a row of −∞ does.
     """
     zeros, softmax = _zero_points(op, extras), OnlineSoftmax(scores)
     b = right - zeros[1] if 1 in zeros else right
     result = softmax.sum("weighted", softmax.weight * b) / softmax.total
     if is_guarded:
         result = where(softmax.total > 0, result, 0)
+    elif is_safe:
+        result = where(call("eq", softmax.total, 0), 0, result)
     return _with_biases(op, result, extras)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from fusionviz.ir.attributes import AttributeReader, choice, number
+from fusionviz.ir.attributes import AttributeReader, choice, flag, number
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
 from fusionviz.ir.dtypes import is_float
 from fusionviz.ir.index_map import Index, IndexMap
@@ -199,8 +199,18 @@ def _reduce_reference(op: Op, x: Array) -> Any:
 
 
 def _softmax(op: Op, x: Expr) -> Scalar:
-    weight = Let("exp", call("exp", x - Reduce("max", "max", x)))
-    return weight / _sum(weight)
+    weight = Let("exp", call("exp", x - (maximum := Reduce("max", "max", x))))
+    return _made_safe(op, maximum, weight / _sum(weight))
+
+
+def _made_safe(op: Op, maximum: Expr, share: Expr) -> Expr:
+    """A `safe` softmax gives zeros, and not NaN, for a row that is all −∞."""
+    return where(call("eq", maximum, -inf), 0, share) if op.parameters["safe"] else share
+
+
+def _softmax_reference(op: Op, x: Array) -> Any:
+    is_hidden = op.parameters["safe"] and np.isneginf(x).all(op.attrs["axes"], keepdims=True)
+    return np.where(is_hidden, 0, scipy.special.softmax(x, op.attrs["axes"]))
 
 
 def _log_softmax(op: Op, x: Expr) -> Scalar:
@@ -215,7 +225,7 @@ def _log_softmax_reference(op: Op, x: Array) -> Any:
 
 def _streamed_softmax(op: Op, x: Expr) -> Scalar:
     softmax = OnlineSoftmax(x)
-    return call("exp", x - softmax.maximum) / softmax.total
+    return _made_safe(op, softmax.maximum, call("exp", x - softmax.maximum) / softmax.total)
 
 
 def _streamed_log_softmax(op: Op, x: Expr) -> Scalar:
@@ -254,7 +264,7 @@ _EPSILON = {"epsilon": number(1e-5)}
 
 # fmt: off
 define(
-    OpDefinition("softmax", NORMALIZE, 5, _softmax, lambda op, x: scipy.special.softmax(x, op.attrs["axes"]),
+    OpDefinition("softmax", NORMALIZE, 5, _softmax, _softmax_reference, parameters={"safe": flag()},
                  aten="_softmax", streamed_formula=_streamed_softmax),
     OpDefinition("logsoftmax", NORMALIZE, 5, _log_softmax, _log_softmax_reference,
                  aten="_log_softmax", streamed_formula=_streamed_log_softmax),

@@ -73,7 +73,8 @@ class Tiling:
         body = typed or self._body
         build = body.ops[index].definition.streamed_formula if index in self.statistics else None
         if softmax is not None:
-            build = partial(contract_online, is_guarded=softmax in self._guarded)
+            is_safe = not body.ops[softmax].parameter_error and body.ops[softmax].parameters["safe"]
+            build = partial(contract_online, is_guarded=softmax in self._guarded, is_safe=is_safe)
         return typed_formula(body.ops[index], body.operand_tensors(index), build)
 
     def computed(self, index: int) -> list[TileBuffer]:

@@ -43,6 +43,7 @@ _VARIANTS = [
     ("batchnorm", [IMAGE, (7,), (7,)], {"axis": 2}),
     ("quantize", [IMAGE, (4,), ((4,), "uint8")], {}),
     ("dequantize", [(IMAGE, "int8"), (4,), ((4,), "int8")], {}),
+    ("softmax", [M], {"safe": True}),
     ("softmax", [IMAGE], {"axes": [1, 3]}),
     ("layernorm", [M, (7,), (7,)], {"epsilon": 0.1}),
     ("layernorm", [IMAGE, (4,), (4,)], {"axes": [2, 3], "channel_axis": 1}),

@@ -46,7 +46,7 @@ class _View:
 
 def run_printed(text, inputs):
     """`inputs` are arrays by their printed names. Returns every tensor and buffer, as a dict of elements."""
-    functions = "exp log sin cos tan tanh sinh cosh sqrt abs sign floor ceil trunc fmod isnan inf pow hypot"
+    functions = "exp log sin cos tan tanh sinh cosh sqrt abs sign floor ceil trunc fmod isnan inf hypot"
     functions += " asin acos atan asinh acosh atanh atan2 log1p expm1 log2 log10 copysign nan"
     names = {name: getattr(np, name) for name in functions.split()}
     names |= {"round": np.rint, "erf": math.erf, "prod": math.prod, "xor": np.logical_xor, "bool": bool}
@@ -54,6 +54,7 @@ def run_printed(text, inputs):
     names |= {"shl": operator.lshift, "shr": operator.rshift, "float32": np.float64, "float64": np.float64}
     names |= {"quotient": lambda a, b: int(Fraction(a, b)) if b else 0, "float16": np.float16}
     names["bfloat16"] = lambda x: float(ml_dtypes.bfloat16(x))
+    names["pow"] = lambda x, y: np.float64(x) ** y
     for bits in 8, 16, 32, 64:
         names[f"uint{bits}"] = lambda x, count=2**bits: int(x) % count
         names[f"int{bits}"] = lambda x, count=2**bits: (int(x) + count // 2) % count - count // 2

@@ -208,9 +208,12 @@ def _as_rows(x: str, shape: Shape, axes: Sequence[int]) -> str:
 def _softmax(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     (x,), axes = xs, tuple(op.attrs["axes"])
     if len(axes) == 1:
-        return f"torch.{'softmax' if op.kind == 'softmax' else 'log_softmax'}({x}, {axes[0]})"
-    logarithm = f"({x} - {x}.logsumexp({axes}, keepdim=True))" if axes else f"({x} - {x})"
-    return f"{logarithm}.exp()" if op.kind == "softmax" else logarithm
+        text = f"torch.{'softmax' if op.kind == 'softmax' else 'log_softmax'}({x}, {axes[0]})"
+    else:
+        shifted = f"({x} - {x}.amax({axes}, keepdim=True))"
+        text = f"({shifted} - {shifted}.logsumexp({axes}, keepdim=True))" if axes else f"({x} - {x})"
+        text += ".exp()" if op.kind == "softmax" else ""
+    return f"{text}.masked_fill({x}.isneginf().all({axes}, True), 0)" if op.parameters.get("safe") else text
 
 
 def _norm(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:

@@ -237,7 +237,9 @@ def _batchnorm(write: _Writer, *inputs: str) -> str | None:
     return None
 
 
-def _softmax(write: _Writer, x: str) -> str:
+def _softmax(write: _Writer, x: str) -> str | None:
+    if write.op.parameters.get("safe"):
+        return None
     is_log = write.op.kind == "logsoftmax"
     if len(axes := write.attrs["axes"]) == 1 and write.opset >= 13:
         return write("LogSoftmax" if is_log else "Softmax", x, axis=axes[0])
