@@ -12,15 +12,14 @@ from fusionviz.execute.differences import differences, exact_error
 from fusionviz.execute.machine import Machine
 from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import converted, is_float, register_type
-from fusionviz.ir.formulas import typed_formula, working_type
+from fusionviz.ir.formulas import working_type
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.progress import Progress
-from fusionviz.ir.scalar import Expr, parts
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import integer_range
 from fusionviz.loopir.nodes import LoopNest
-from fusionviz.ops.evaluation import evaluate
+from fusionviz.ops.evaluation import evaluate, reference_result
 
 TOLERANCE = 1e-3
 _MEANS = {"float64": 1e8, "float32": 1e3, "float16": 100, "bfloat16": 30}
@@ -36,7 +35,9 @@ Change = Callable[[Array, str, np.random.Generator], Array]
 def _large(values: Array, dtype: str, random: np.random.Generator) -> Array:
     if (limits := integer_range(dtype)) is None:
         return np.asarray(values + _MEANS[dtype]) if dtype in _MEANS else values
-    return random.integers(max(limits[0], -(2**55)), min(limits[1], 2**55), values.shape, endpoint=True)
+    # Some are small, so that a quotient is large too.
+    large = random.integers(max(limits[0], -(2**55)), min(limits[1], 2**55), values.shape, endpoint=True)
+    return np.where(random.random(values.shape) < 0.7, large, values.astype(np.int64))
 
 
 def _special(values: Array, dtype: str, random: np.random.Generator) -> Array:
@@ -115,10 +116,8 @@ def _error(
 ) -> float:
     """The part of the difference that rounding does not explain."""
     tensors = [graph.tensor[name] for name in op.inputs]
-    steps = parts(typed_formula(op, tensors)) if op.definition.formula else ()
-    if not is_float(op.result.dtype) and not any(
-        isinstance(each, Expr) and is_float(each.dtype) for each in steps
-    ):
+    has_floats = any(is_float(each.dtype) for each in (op.result, *tensors))
+    if not has_floats and reference_result(op, operands).dtype.kind != "f":
         return exact_error(found, expected)
     gaps = differences(found, expected)
     if op.access.contracts:

@@ -185,8 +185,8 @@ def _kernels_to_try(
     for index in sorted(first.values(), key=seconds.__getitem__):
         if (budget := budget - len(trials.HARD_INPUTS) * seconds[index]) >= 0:
             tried.add(index)
-    if left_out := [kernel_label(index) for index in first.values() if index not in tried]:
-        notes.append(f"the budget left no time to run {listing(left_out, 3)} on large and special values")
+    if left_out := len(first) - len(tried):
+        notes.append(f"the budget left no time to run {left_out} of the kernels on large and special values")
     return tried
 
 

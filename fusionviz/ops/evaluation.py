@@ -15,6 +15,12 @@ def evaluate(op: Op, operands: Sequence[Array], precision: str = "float64") -> A
 
     The op must be one of `Graph.typed`, and have a reference, as `limits.check_runnable` makes sure.
     """
+    dtype = op.result.dtype
+    return converted(reference_result(op, operands, precision), precision if is_float(dtype) else dtype)
+
+
+def reference_result(op: Op, operands: Sequence[Array], precision: str = "float64") -> Array:
+    """As `evaluate`, before the conversion to the result's type."""
     assert op.definition.reference is not None
     dtype, arrays = op.result.dtype, list(map(np.asarray, operands))
     deciding = arrays[: op.access.typed_operands]
@@ -26,4 +32,4 @@ def evaluate(op: Op, operands: Sequence[Array], precision: str = "float64") -> A
         arrays = [each.astype(wanted, copy=False) for each, wanted in zip(arrays, types, strict=True)]
     with located(f"op {op.name!r}"), np.errstate(all="ignore"):
         result = op.definition.reference(op, *arrays) if op.result.elements else np.zeros(op.result.shape)
-    return converted(result, precision if is_float(dtype) else dtype)
+    return np.asarray(result)

@@ -59,7 +59,7 @@ def _shift(function: str) -> Callable[[Op, Expr, Expr], Scalar]:
 
 
 def _bitwise_not(op: Op, x: Expr) -> Scalar:
-    return call("not", x) if op.result.dtype == "bool" else call("bitxor", x, -1)
+    return call("not", x) if op.result.dtype == "bool" else call("bitxor", x, cast(-1, "int32"))
 
 
 def _bitwise_not_reference(op: Op, x: Array) -> Any:

@@ -298,4 +298,4 @@ def _covers(index: object, extent: int, result: Shape, reductions: Shape) -> boo
         return count >= extent
     reach = window_reach(reductions[index.reduction], index.dilation)
     has_no_gaps = index.stride <= reach or count == 1
-    return has_no_gaps and (count - 1) * index.stride + index.offset + reach >= extent
+    return has_no_gaps and index.offset <= 0 and (count - 1) * index.stride + index.offset + reach >= extent

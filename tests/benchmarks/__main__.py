@@ -11,6 +11,7 @@ from tests.benchmarks import (
     loading,
     measuring,
     onnx_nodes,
+    op_db,
     page,
     pricing,
     search,
@@ -22,6 +23,7 @@ from tests.benchmarks import (
 BENCHMARKS = {
     "loading": loading,
     "onnx-nodes": onnx_nodes,
+    "op-db": op_db,
     "pricing": pricing,
     "page": page,
     "fusers": fusers,

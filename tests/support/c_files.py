@@ -71,7 +71,8 @@ def call(library, text, values, outputs=None):
         arrays.append(outputs[name])
     workspace = np.full(ctypes.c_size_t.in_dll(library, "graph_workspace_bytes").value, 255, np.uint8)
     pointers = (ctypes.c_void_p * len(arrays))(*(each.ctypes.data for each in arrays))
-    library.graph_run(pointers, ctypes.c_void_p(workspace.ctypes.data))
+    if library.graph_run(pointers, ctypes.c_void_p(workspace.ctypes.data)):
+        raise IndexError("the C file reports an index that is out of range")
     return outputs
 
 

@@ -90,9 +90,9 @@ def nodes_of_op(
         writer.nodes.clear()
         result = writer.scalar(typed_formula(op, operands), wanted)
         result = writer.reshaped(result, op.result.shape) if op.kind == "reduce" else result
-    elif op.family in (Family.VIEW, Family.LOOKUP) or is_float(op.result.dtype):
+    elif op.family is Family.VIEW or op.kind == "gather" or is_float(op.result.dtype):
         result = writer.cast(result, writer.working, wanted)
-    else:
+    else:  # An integer wraps around.
         whole = Operand(len(given), "int64")
         given.append(_Given(result, writer.working, op.result.shape))
         result = writer.scalar(cast(whole, op.result.dtype), wanted)
@@ -182,21 +182,21 @@ class _Writer:
     def scalar(self, value: Expr, wanted: int) -> str:
         """Write a formula with a node for each primitive, and convert it to an element type."""
         own = _TYPES[value.dtype]
-        match value:
-            case Const(number):
-                return self.cast(self.number(number, own), own, wanted)
-            case Operand(position) | Call("bool", (Operand(position),)):
-                given, axis = self._given[position], self.attrs.get("axis") if position else None
-                name = self.cast(self.cast(given.name, given.element_type, own), own, wanted)
-                return self.along(name, given.shape, axis if position < len(self.shapes) else None)
-            case Let(_, named):
-                return self.scalar(named, wanted)
         if value not in self._written:
             self._written[value] = self._computed(value, own)
         return self.cast(self._written[value], own, wanted)
 
     def _computed(self, value: Expr, own: int) -> str:
         match value:
+            case Const(number):
+                return self.number(number, own)
+            case Operand(position) | Call("bool", (Operand(position),)):
+                given, axis = self._given[position], self.attrs.get("axis")
+                name = self.cast(given.name, given.element_type, own)
+                return self.along(name, given.shape, axis if 0 < position < len(self.shapes) else None)
+            # ONNX Runtime breaks its own graph when it removes a subtraction of 0 that follows a cast.
+            case Let(_, named) | Call("sub", (named, Const(0) | Previous())):
+                return self.scalar(named, own)
             case Position():
                 axes, shape = self.attrs["axes"], self.shapes[0]
                 extents = [extent if axis in axes else 1 for axis, extent in enumerate(shape)]

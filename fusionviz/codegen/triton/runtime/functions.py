@@ -38,7 +38,7 @@ libdevice = _InterpretedLibdevice() if INTERPRETED else libdevice
 
 @triton.jit
 def _sign(x: tl.tensor) -> tl.tensor:
-    return tl.where(x > 0, 1, tl.where(x < 0, -1, x))
+    return tl.where(x != x, x, (x > 0).to(x.dtype) - (x < 0).to(x.dtype))
 
 
 @triton.jit
