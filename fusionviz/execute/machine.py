@@ -29,6 +29,7 @@ from fusionviz.loopir.nodes import (
     Scatter,
     Stage,
 )
+from fusionviz.ops.partial_reads import opaque_read_bytes
 from fusionviz.ops.scatter import SCATTER
 from fusionviz.tiling.dataflow import Dataflow, Placement
 
@@ -141,7 +142,7 @@ class Machine:
                 tensor.shape
             )
             if storage not in self.retained:
-                counters.bytes_loaded += tensor.nbytes
+                counters.bytes_loaded += opaque_read_bytes(op, op.inputs.index(name), tensor)
             elif self._has_cache and storage not in placement.fetched:
                 counters.cached_bytes += tensor.nbytes
         result = self.run_opaque(self.typed.op[op.name], [operands[name] for name in op.inputs])

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Mapping
 
 from fusionviz.ir.definition import canonical_kind
 from fusionviz.ir.graph import Graph, build_graph
-from fusionviz.ir.op import OpSpec
+from fusionviz.ir.op import Op, OpSpec
 from fusionviz.migrations.names import operator_of
 
 _ONCE_ONE_OP = """input_norm output_norm norm lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell
@@ -16,7 +16,10 @@ pixel_shuffle pixel_unshuffle channel_shuffle diagonal diagonal_scatter unfold m
 reflection_pad3d replication_pad2d replication_pad3d upsample_nearest_exact1d upsample_nearest_exact2d take
 take_along_dim one_hot index_fill index_reduce scatter_reduce l1_loss smooth_l1_loss huber_loss kl_div
 binary_cross_entropy binary_cross_entropy_with_logits soft_margin_loss margin_ranking_loss
-hinge_embedding_loss cosine_embedding_loss triplet_margin_loss"""
+hinge_embedding_loss cosine_embedding_loss triplet_margin_loss glu logit isclose signbit frac addcdiv ldexp
+isfinite selu celu log_sigmoid threshold softshrink hardshrink heaviside fmax fmin xlogy special_xlog1py sinc
+logaddexp2 aminmax count_nonzero nansum nanmean linalg_norm dist pairwise_distance cosine_similarity std
+std_mean"""
 _FORMER_OPS = dict.fromkeys(_ONCE_ONE_OP.split(), 1)
 """The nodes whose import has changed since the second release, and how many ops in a row each was then."""
 
@@ -44,7 +47,11 @@ def _collapsed(graph: Graph, counts: Mapping[str, int]) -> Graph:
         if "writes" in op.attrs:  # A write without a result was left out.
             dropped[op.name] = dropped.get(written := op.inputs[op.attrs["writes"]], written)
         elif node not in counts:
-            add(op.name, list(op.inputs))
+            inputs = list(op.inputs)
+            for step in range(1, _former_length(op) if graph.origins else 1):
+                add(f"{op.name} step {step}", inputs)
+                inputs = [specs[-1].name]
+            add(op.name, inputs)
         elif op.name == ops[0]:
             inside = set(ops)
             inputs = [each for name in ops for each in graph.op[name].inputs if each not in inside]
@@ -57,6 +64,13 @@ def _collapsed(graph: Graph, counts: Mapping[str, int]) -> Graph:
             for name in results:
                 add(name, inputs)
     return build_graph(graph.name, graph.inputs, graph.weights, specs)
+
+
+def _former_length(op: Op) -> int:
+    """How many ops in a row did the work of this one, up to the second release."""
+    if op.attrs.get("mode") == "var":
+        return 4 if op.attrs["keepdims"] else 5
+    return 3 if op.attrs.get("safe") else 2 if op.kind in ("log1p", "expm1", "log2", "floordiv") else 1
 
 
 def is_earlier_import(stored: Graph, graph: Graph) -> bool:

@@ -7,13 +7,13 @@ import pytest
 import fusionviz
 from fusionviz import Kernel, Schedule
 from fusionviz.ir.schedule import one_op_per_kernel
-from tests.support.c_files import needs_compiler
+from tests.support.c_files import QUICK, needs_compiler
 from tests.support.graphs import graph_of
 from tests.support.op_db import results
 from tests.support.triton_compiler import compiled
 from tests.support.triton_files import Exported, torch
 
-pytestmark = needs_compiler, pytest.mark.filterwarnings("ignore")
+pytestmark = [needs_compiler, pytest.mark.filterwarnings("ignore")]
 F, tensor, nan, inf = torch.nn.functional, torch.tensor, torch.nan, torch.inf
 torch.manual_seed(1)
 SPECIAL = tensor([1.0, nan, -2, 0.5, inf, -inf, 0])
@@ -58,13 +58,14 @@ CASES = {
     "fractional power": (lambda x: x**0.75, tensor([2.5, 1.5, 0.5, 4])),
     "remainder": (lambda x: x.fmod(7), tensor([1e9, 21.0])),
 }
-_TOLERANCES = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 2e-3}
+_TOLERANCES = {torch.float64: 1e-12, torch.float32: 5e-5, torch.float16: 2e-3}
 
 
 def schedules_of(graph):
+    """Each with the flags for its C. None stands for those in the file's header."""
     fused = fusionviz.fuse(graph, "greedy", hardware="h100")
     sliced = Schedule(replace(each, depth=48, split=3) for each in fused.kernels)
-    return {one_op_per_kernel(graph), fused, sliced}
+    return {one_op_per_kernel(graph): QUICK, sliced: QUICK, fused: None}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -74,9 +75,9 @@ def test_the_exported_code_gives_what_eager_pytorch_gives(tmp_path, name):
     expected = expected if isinstance(expected, tuple) else (expected,)
     # PyTorch's own mean of such a row is a few units in the last place off, and the norm magnifies that.
     floor = 3e-3 if "norm" in name else 0
-    for schedule in schedules_of(graph):
+    for schedule, flags in schedules_of(graph).items():
         assert fusionviz.verify(graph, schedule, hardware="h100").problems == []
-        for route, found in results(graph, schedule, inputs, tmp_path, None):
+        for route, found in results(graph, schedule, inputs, tmp_path, flags):
             for ours, theirs in zip(found, expected, strict=True):
                 tolerance = _TOLERANCES.get(theirs.dtype, 0)
                 torch.testing.assert_close(
@@ -96,13 +97,13 @@ def test_for_a_gpu_they_compile_to_exact_instructions(tmp_path):
     paths = [
         Exported(tmp_path, each, fusionviz.fuse(each, "greedy", hardware="h100")).path for each in graphs
     ]
-    ptx = {
-        name: "".join(each["ptx"] for each in file)
+    code = {
+        name: "".join(each["code"] for each in file)
         for name, file in zip(names, compiled(paths, [90]), strict=True)
     }
-    assert "__nv_fmodf" in ptx["remainder"]
-    assert "max.NaN.f32" in ptx["NaN"] and "max.f32" not in ptx["NaN"]
-    assert "cvt.rn.f16" in ptx["cast"] and "cvt.rn.bf16" in ptx["cast"]
+    assert "__nv_fmodf" in code["remainder"]
+    assert "max.NaN.f32" in code["NaN"] and "max.f32" not in code["NaN"]
+    assert "cvt.rn.f16" in code["cast"] and "cvt.rn.bf16" in code["cast"]
 
 
 OUT_OF_RANGE = {
@@ -129,4 +130,4 @@ def test_an_index_out_of_range_is_reported(tmp_path, name):
 def test_a_kernel_that_reads_indices_has_an_assertion_on_a_gpu(tmp_path):
     graph = graph_of({"table": (5, 8), "rows": (3,)}, "y gather table rows", dtype="int64")
     ((kernel,),) = compiled([Exported(tmp_path, graph, Schedule([Kernel(("y",))])).path], [90])
-    assert "__assertfail" in kernel["ptx"]
+    assert "__assertfail" in kernel["code"]

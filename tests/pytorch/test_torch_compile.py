@@ -37,7 +37,7 @@ def test_a_library_s_attention_takes_in_no_producer_as_in_the_imitation():
     real, imitated = (fusionviz.fuse(graph, name, hardware="h100") for name in ("torch-compile", "inductor"))
     assert_runs(graph, graph.machine("h100"), real)
     for schedule in real, imitated:
-        assert kinds(graph, schedule).count("matmul where softmax isnan where matmul") == 2
+        assert kinds(graph, schedule).count("matmul where softmax matmul") == 2
 
 
 def test_any_other_graph_is_refused():

@@ -120,6 +120,9 @@ def outcome(case, folder):
         graph.check_computable()
     except fusionviz.FusionvizError as error:
         return REFUSED, str(error)
+    known = graph.open_source().weights() if graph.open_source else {}
+    if any(not (each.values is not None or each.band or each.name in known) for each in graph.weights):
+        return REFUSED, "the values of its constants are not read from the archive"
     if unknown := [op.label for op in graph.ops if op.definition.reference is None]:
         return OPAQUE, unknown[0]
     schedules = {one_op_per_kernel(graph), fusionviz.fuse(graph, "greedy", hardware="h100")}

@@ -66,7 +66,7 @@ def _resources(function, tensors, options, architecture):
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "spilled": int(re.search(r"STACK:(\d+)", usage)[1]),
         "uses_matrix_units": "mma" in kernel.asm["ptx"],
-        "ptx": kernel.asm["ptx"],
+        "code": kernel.asm["ttir"] + kernel.asm["ptx"],
     }
 
 

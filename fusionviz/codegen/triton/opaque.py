@@ -37,6 +37,8 @@ def opaque_call(graph: Graph, op: Op, xs: Sequence[str]) -> str:
 def known_call(graph: Graph, op: Op, xs: Sequence[str]) -> str | None:
     if op.kind != "opaque":
         return None
+    if op.label == "_grouped_mm" and "transpose_b" in op.attrs and len(xs) == 3:
+        return f"torch._grouped_mm({xs[0]}, {xs[1]}{'.mT' if op.attrs['transpose_b'] else ''}, {xs[2]})"
     attrs = {
         name.removeprefix("onnx."): value for name, value in op.attrs.items() if name.startswith("onnx.")
     }

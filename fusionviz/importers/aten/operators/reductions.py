@@ -1,16 +1,20 @@
-"""Reductions, softmaxes, norms and losses."""
+"""Reductions, softmaxes and norms."""
 
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
 
 from fusionviz.importers.aten.emitter import AtenEmitter
+from fusionviz.importers.aten.operators.arithmetic import fine_step, step
 from fusionviz.importers.aten.operators.table import Translation, translates
 from fusionviz.importers.aten.operators.views import concatenated, sliced
+from fusionviz.ir.dtypes import is_float, promoted, register_type
 from fusionviz.ir.errors import GraphError
+from fusionviz.ir.tensor import Tensor
 from fusionviz.ops import composite
+from fusionviz.ops.broadcast import broadcast
 
 Dims = int | Sequence[int] | None
 
@@ -21,9 +25,20 @@ def _axes(emit: AtenEmitter, x: str, dims: Dims) -> list[int]:
     return sorted(dim % rank for dim in ([dims] if isinstance(dims, int) else dims or range(rank)) if rank)
 
 
+def _converted(emit: AtenEmitter, x: str) -> str:
+    """An operator that is given a `dtype` converts its input first. It takes an op if values change."""
+    types = [Tensor(x, (), each) for each in (emit.tensor(x).dtype, emit.result.dtype)]
+    return x if promoted(types) == emit.result.dtype else emit.cast(x, emit.result.dtype)
+
+
+def _reduced(emit: AtenEmitter, x: str, mode: str, dim: Dims, keepdim: bool, **attrs: Any) -> str:
+    attrs = {"dtype": emit.result.dtype} | attrs
+    return emit("reduce", x, mode=mode, axes=_axes(emit, x, dim), keepdims=keepdim, **attrs)
+
+
 def _reduction(mode: str) -> Translation:
     def translate(emit: AtenEmitter, x: str, dim: Dims = None, keepdim: bool = False) -> str:
-        return emit.typed("reduce", x, mode=mode, axes=_axes(emit, x, dim), keepdims=keepdim)
+        return _reduced(emit, x if mode.startswith("arg") else _converted(emit, x), mode, dim, keepdim)
 
     return translate
 
@@ -34,10 +49,8 @@ def _extreme(mode: str) -> Translation:
     ) -> list[str]:
         if isinstance(dim, str):
             return [emit.typed(mode, x, dim)]
-        places = emit(
-            "reduce", x, mode=f"arg{mode}", axes=_axes(emit, x, dim), keepdims=keepdim, dtype="int64"
-        )
-        return [emit.typed("reduce", x, mode=mode, axes=_axes(emit, x, dim), keepdims=keepdim), places]
+        places = _reduced(emit, x, f"arg{mode}", dim, keepdim, dtype="int64")
+        return [_reduced(emit, x, mode, dim, keepdim), places]
 
     return translate
 
@@ -45,7 +58,7 @@ def _extreme(mode: str) -> Translation:
 def _logical(mode: str) -> Translation:
     def translate(emit: AtenEmitter, x: str, dim: Dims = None, keepdim: bool = False) -> str:
         flags = x if emit.tensor(x).dtype == "bool" else emit("cast", x, dtype="bool")
-        return emit.typed("reduce", flags, mode=mode, axes=_axes(emit, x, dim), keepdims=keepdim)
+        return flags if dim == [] else _reduced(emit, flags, mode, dim, keepdim, dtype="bool")
 
     return translate
 
@@ -58,39 +71,104 @@ for _mode, _test in (("max", "any"), ("min", "all")):
     translates(_test)(_logical(_mode))
 
 
-@translates("linalg_vector_norm")
-def _vector_norm(emit: AtenEmitter, x: str, ord: float = 2, dim: Dims = None, keepdim: bool = False) -> str:
-    return emit.typed("reduce", x, mode=f"l{ord:g}", axes=_axes(emit, x, dim), keepdims=keepdim)
+@translates("aminmax", is_composite=True)
+def _both_extremes(emit: AtenEmitter, x: str, dim: Dims = None, keepdim: bool = False) -> list[str]:
+    return [_reduced(emit, x, mode, dim, keepdim, name=mode) for mode in ("min", "max")]
 
 
-def _moments(emit: AtenEmitter, x: str, axes: Sequence[int], correction: float = 0) -> list[str]:
-    """The variance and the mean, with the reduced axes kept."""
-    count = prod(emit.shape(x)[axis] for axis in axes) - correction
-    mean = emit("reduce", x, name="mean", axes=axes, mode="mean")
-    squares = emit(
-        "reduce", emit("sub", x, mean, name="centred"), name="squares", axes=axes, mode="sumsquare"
-    )
-    return [emit("div", squares, emit.operand(count), name="variance"), mean]
+@translates("count_nonzero", is_composite=True)
+def _count_nonzero(emit: AtenEmitter, x: str, dim: Dims = None) -> str:
+    return _reduced(emit, emit.cast(x, "bool"), "sum", dim, False)
 
 
-@translates("var var_mean")
-def _variance(
-    emit: AtenEmitter,
-    x: str,
-    dim: Dims = None,
-    unbiased: bool = True,
-    keepdim: bool = False,
-    correction: float | None = None,
-) -> list[str]:
-    if isinstance(dim, bool):  # One overload takes only `unbiased`.
-        unbiased, dim = bool(dim), ()
-    moments = _moments(emit, x, _axes(emit, x, dim), unbiased if correction is None else correction)
-    return [emit.reshape(each, emit.result.shape) for each in moments]
+@translates("nansum", is_composite=True)
+def _sum_of_numbers(emit: AtenEmitter, x: str, dim: Dims = None, keepdim: bool = False, **attrs: Any) -> str:
+    if is_float(dtype := emit.tensor(x).dtype):
+        x = step(emit, "where", step(emit, "isnan", x), 0, x, dtype=dtype)
+    return _reduced(emit, _converted(emit, x), "sum", dim, keepdim, **attrs)
+
+
+@translates("nanmean", is_composite=True)
+def _mean_of_numbers(emit: AtenEmitter, x: str, dim: Dims = None, keepdim: bool = False) -> str:
+    count = _reduced(emit, step(emit, "equal", x, x), "sum", dim, keepdim, name="count", dtype="int64")
+    total = _sum_of_numbers(emit, x, dim, keepdim, name="sum", dtype=register_type(emit.result.dtype))
+    return emit.typed("div", total, count)
+
+
+@translates("linalg_vector_norm norm")
+def _vector_norm(
+    emit: AtenEmitter, x: str, ord: float | None = 2, dim: Dims = None, keepdim: bool = False
+) -> str:
+    x = _converted(emit, x)
+    if ord is None or ord in (1, 2):
+        return _reduced(emit, x, "l1" if ord == 1 else "l2", dim, keepdim)
+    if ord == 0:
+        return _reduced(emit, emit.cast(x, "bool"), "sum", dim, keepdim)
+    if abs(ord) == inf:
+        return _reduced(emit, step(emit, "abs", x), "max" if ord > 0 else "min", dim, keepdim)
+    powers = fine_step(emit, "pow", step(emit, "abs", x), ord)
+    total = _reduced(emit, powers, "sum", dim, keepdim, name="sum", dtype=emit.tensor(powers).dtype)
+    return emit.typed("pow", total, 1 / ord)
+
+
+@translates("linalg_norm")
+def _norm(
+    emit: AtenEmitter, x: str, ord: float | str | None = None, dim: Dims = None, keepdim: bool = False
+) -> str:
+    if ord not in (None, "fro") and (isinstance(ord, str) or len(_axes(emit, x, dim)) > 1):
+        raise GraphError("it is a matrix norm")
+    return _vector_norm(emit, x, None if isinstance(ord, str) else ord, dim, keepdim)
+
+
+@translates("dist", is_composite=True)
+def _distance(emit: AtenEmitter, x: str, y: str, p: float = 2) -> str:
+    return _vector_norm(emit, step(emit, "sub", x, y), p)
+
+
+@translates("pairwise_distance", is_composite=True)
+def _pairwise_distance(
+    emit: AtenEmitter, x: str, y: str, p: float = 2, eps: float = 1e-6, keepdim: bool = False
+) -> str:
+    return _vector_norm(emit, step(emit, "add", step(emit, "sub", x, y), eps), p, -1, keepdim)
+
+
+@translates("cosine_similarity", is_composite=True)
+def _cosine_similarity(emit: AtenEmitter, x: str, y: str, dim: int = 1, eps: float = 1e-8) -> str:
+    shape, units = broadcast([emit.shape(x), emit.shape(y)]), []
+    for each in (x, y):
+        whole = each if emit.shape(each) == shape else emit("expand", each, name="expand", shape=shape)
+        length = _reduced(emit, whole, "l2", dim, True, name="length")
+        units.append(step(emit, "div", whole, fine_step(emit, "max", length, eps)))
+    return _reduced(emit, step(emit, "mul", *units), "sum", dim, False)
+
+
+def _spread(*, takes_root: bool) -> Translation:
+    def translate(
+        emit: AtenEmitter,
+        x: str,
+        dim: Dims = None,
+        unbiased: bool = True,
+        keepdim: bool = False,
+        correction: float | None = None,
+    ) -> list[str]:
+        if isinstance(dim, bool):  # One overload takes only `unbiased`.
+            unbiased, dim = bool(dim), ()
+        dtype = register_type(emit.result.dtype) if takes_root else emit.result.dtype
+        correction = int(unbiased) if correction is None else correction
+        variance = _reduced(emit, x, "var", dim, keepdim, name="variance", correction=correction, dtype=dtype)
+        spread = emit.typed("sqrt", variance) if takes_root else variance
+        return [spread, _reduced(emit, x, "mean", dim, keepdim, name="mean")]
+
+    return translate
+
+
+translates("var var_mean")(_spread(takes_root=False))
+translates("std std_mean", is_composite=True)(_spread(takes_root=True))
 
 
 @translates("cumsum")
 def _cumulative_sum(emit: AtenEmitter, x: str, dim: int) -> str:
-    return emit.typed("prefixsum", x, axis=dim)
+    return emit.typed("prefixsum", _converted(emit, x), axis=dim) if emit.shape(x) else x
 
 
 @translates("diff")
@@ -111,13 +189,12 @@ def _differences(
 
 @translates("softmax _softmax")
 def _softmax(emit: AtenEmitter, x: str, dim: int, *_: object) -> str:
-    return emit.typed("softmax", x, name="softmax", axis=dim)
+    return emit.typed("softmax", _converted(emit, x), name="softmax", axes=_axes(emit, x, dim))
 
 
 @translates("_safe_softmax")
 def _safe_softmax(emit: AtenEmitter, x: str, dim: int, *_: object) -> str:
-    weights = _softmax(emit, x, dim)
-    return emit.typed("where", emit("isnan", weights, name="is_hidden"), 0, weights, name="guarded")
+    return emit.typed("softmax", _converted(emit, x), name="softmax", axes=_axes(emit, x, dim), safe=True)
 
 
 @translates("prepare_softmax_online")
@@ -131,7 +208,7 @@ def _softmax_statistics(emit: AtenEmitter, x: str, dim: int) -> list[str]:
 
 @translates("log_softmax _log_softmax")
 def _log_softmax(emit: AtenEmitter, x: str, dim: int, *_: object) -> str:
-    return emit.typed("logsoftmax", x, name="log_softmax", axis=dim)
+    return emit.typed("logsoftmax", _converted(emit, x), name="log_softmax", axes=_axes(emit, x, dim))
 
 
 @translates("layer_norm native_layer_norm")
@@ -155,7 +232,7 @@ def _layer_norm(
 def _rms_norm(
     emit: AtenEmitter, x: str, shape: Sequence[int], weight: str | None = None, eps: float | None = None
 ) -> str:
-    epsilon = float(np.finfo(np.float32).eps) if eps is None else eps
+    epsilon = float(np.finfo(register_type(emit.result.dtype)).eps) if eps is None else eps
     return emit.typed(
         "rmsnorm", x, *filter(None, [weight]), axes=_axes(emit, x, range(-len(shape), 0)), epsilon=epsilon
     )
@@ -172,7 +249,7 @@ def _group_norm(
     *_: object,
 ) -> str:
     if bias and not weight:
-        raise GraphError("it has a bias, but no weight")
+        weight = emit("expand", emit.operand(1), name="ones", shape=emit.shape(bias))
     return composite.group_norm(emit, x, groups, list(filter(None, (weight, bias))), eps)
 
 
@@ -215,15 +292,27 @@ def _batch_norm(
     eps: float,
     *_: object,
 ) -> list[str]:
-    """In training, the small update of the running statistics is left out."""
-    if training or not (mean and variance):
-        axes = [axis for axis in range(len(emit.shape(x))) if axis != 1]
-        variance, mean = (emit.reshape(each, emit.shape(x)[1:2]) for each in _moments(emit, x, axes))
-    normed = emit.typed(
-        "batchnorm", x, weight or 1, bias or 0, mean, variance, name="batch_norm", epsilon=eps
-    )
-    scale = emit("rsqrt", emit("add", variance, emit.operand(eps)))
-    return [normed, mean, scale] if training else [normed]
+    """In training it also gives the batch's statistics, and then the new running ones."""
+    if not training and mean and variance:
+        return [
+            emit.typed("batchnorm", x, weight or 1, bias or 0, mean, variance, name="batch_norm", epsilon=eps)
+        ]
+    axes, dtype = [axis for axis in range(len(emit.shape(x))) if axis != 1], register_type(emit.result.dtype)
+    own = [
+        _reduced(emit, x, mode, axes, False, name=name, dtype=dtype)
+        for mode, name in (("mean", "mean"), ("var", "variance"))
+    ]
+    normed = emit.typed("batchnorm", x, weight or 1, bias or 0, *own, name="batch_norm", epsilon=eps)
+    results = [normed, own[0], emit("rsqrt", emit("add", own[1], emit.operand(eps)))]
+    if mean and variance:
+        count = prod(emit.shape(x)[axis] for axis in axes)
+        shares = momentum, momentum * count / max(count - 1, 1)  # The running variance is unbiased.
+        for old, new, share in zip((mean, variance), own, shares, strict=True):
+            terms = (
+                fine_step(emit, "mul", *each, name="running") for each in ((old, 1 - momentum), (new, share))
+            )
+            results.append(emit("add", *terms, name="running", dtype=emit.tensor(old).dtype))
+    return results
 
 
 @translates("_native_batch_norm_legit")
