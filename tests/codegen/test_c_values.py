@@ -148,6 +148,7 @@ def test_the_vectorised_functions_are_accurate_and_keep_infinities_and_nans(tmp_
     ordinary = np.geomspace(1e-44, 3e38, 20_000)
     x = np.float32([np.nan, np.inf, -np.inf, 0, *ordinary, *-ordinary, *np.linspace(-90, 90, 20_001)])
     references = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": scipy.special.erf}
+    references |= {"log1p": np.log1p, "expm1": np.expm1}
     references["relu"] = lambda x: np.maximum(x, 0)
     rows = np.float32([[1, -np.inf, 3], [-np.inf] * 3, [np.inf, 0, 0], [-2, np.nan, 5], [-2, -1, -3]])
     ops = [f"{kind} {kind} x" for kind in references] + [("most reduce rows", {"mode": "max"})]

@@ -14,7 +14,7 @@ from fusionviz.ir.op import OpSpec
 from fusionviz.ir.tensor import Tensor
 from fusionviz.loopir.nodes import Within
 from fusionviz.loopir.scopes import LoopScopes
-from fusionviz.ops import OPS, elementwise
+from fusionviz.ops import OPS, elementwise, reduction
 from fusionviz.ops.evaluation import evaluate
 from fusionviz.render.export.loops import kernel_loops, schedule_loops
 from tests.support.graphs import NODE_LIST, ROOT, UNIT, graph_of, worked
@@ -181,8 +181,8 @@ def test_a_load_that_is_hoisted_too_far_does_not_verify(monkeypatch):
         fusionviz.verify(graph, Schedule([Kernel(("y",), 2)]), hardware=UNIT)
 
 
-def test_the_manual_shows_what_is_printed_and_its_new_op_works(monkeypatch):
-    (nest,), (entry,) = (
+def test_the_manual_shows_what_is_printed_and_its_new_ops_work(monkeypatch):
+    (nest,), (entry, mode) = (
         re.findall("```text\n(.*?)\n```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
         for page in ("architecture.md", "contributing.md")
     )
@@ -190,4 +190,8 @@ def test_the_manual_shows_what_is_printed_and_its_new_op_works(monkeypatch):
     monkeypatch.setitem(OPS, "softsign", eval(entry, vars(elementwise)))
     graph = one_op(*plain_case("softsign"))
     assert fusionviz.verify(graph).ok
+    assert_same_in_onnx_runtime(graph, exported(graph))
+    monkeypatch.setitem(reduction.REDUCE_MODES, *eval(f"{{{mode}}}", vars(reduction)).popitem())
+    graph = one_op("reduce", [(5, 7)], {"mode": "range"})
+    assert fusionviz.verify(graph, Schedule([Kernel(("y",), 2, 2, split=3)]), hardware=UNIT).problems == []
     assert_same_in_onnx_runtime(graph, exported(graph))

@@ -88,7 +88,8 @@ def _working_dtype(op: Op, result: str, given: Sequence[str]) -> str:
         return given[0] if op.kind == "gather" else result
     deciding = [Tensor("", (), each) for each in (*given[: op.access.typed_operands], result)]
     if is_float(dtype := promoted(deciding)):
-        return dtype
+        # On a CPU, PyTorch has no average pool of three axes for floats of 16 bits.
+        return register_type(dtype) if op.kind == "avgpool" and len(op.result.shape) == 5 else dtype
     # A float64 holds the sums of narrow integers exactly.
     is_narrow = all(DTYPE_BITS[each.dtype] <= 16 for each in deciding[:-1])
     return (
