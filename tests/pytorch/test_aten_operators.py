@@ -151,6 +151,7 @@ def more_views(x, image, index):
     yield from (x.diagonal(1, 1, 2), x.diagonal(-1, 2, 0), x.unfold(1, 2, 1), *x.tensor_split(4, 2))
     yield from (F.pad(image, (3, 1, 0, 2), mode) for mode in ("reflect", "replicate", "circular"))
     yield from torch.meshgrid(x[0, 0], x[1, :, 0], indexing="xy")
+    yield (1 / (x.abs() * -0.0)).clamp(-2, 2)
     yield from (x + torch.linspace(-1, 2, 6) + torch.eye(4, 6), x.slice_scatter(x[:, :, :2], 2, 1, None, 3))
 
 

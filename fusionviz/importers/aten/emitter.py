@@ -124,7 +124,7 @@ class AtenEmitter(GraphBuilder):
     def uniform_value(self, name: str) -> float | None:
         """The value of a constant whose elements are all the same."""
         values = _compact(self.known[name]) if name in self.known else np.empty(0)
-        return values.flat[0].item() + 0 if values.size and (values == values.flat[0]).all() else None
+        return values.flat[0].item() * 1 if values.size and (values == values.flat[0]).all() else None
 
     def graph(
         self, name: str, inputs: Sequence[Tensor], weights: Sequence[Tensor], outputs: Sequence[str]
@@ -140,7 +140,7 @@ class AtenEmitter(GraphBuilder):
         for each in [each for each in self._tensors if each in needed - given - self.ops.keys()]:
             tensor = self._tensors[each]
             if each in self.known and tensor.elements <= _KEPT_VALUES:
-                tensor = replace(tensor, values=tuple(each + 0 for each in self.known[each].ravel().tolist()))
+                tensor = replace(tensor, values=tuple(each * 1 for each in self.known[each].ravel().tolist()))
             elif (value := self.uniform_value(each)) is not None:
                 scope = next((spec.scope for spec in specs if each in spec.inputs), "")
                 fill = Tensor(self.unique(f"{each} fill"), (), tensor.dtype, values=(value,))

@@ -100,7 +100,7 @@ class OnnxValues(dict[str, OnnxValue]):
             and 0 < value.array.size <= _KEPT_VALUES
             and value.array.dtype.kind in "biufV"
         ):
-            numbers = tuple(number + 0 for number in value.array.ravel().tolist())
+            numbers = tuple(number * 1 for number in value.array.ravel().tolist())
             small = None if any(map(isnan, numbers)) else numbers
         with located(f"tensor {name!r}"):
             return Tensor(name, value.shape, dtype_of(value.element_type), values=small, source=value.source)

@@ -51,6 +51,6 @@ def translated(
                 raise GraphError(f"its translation does not give the shape {list(result.shape)}")
     except GraphError as error:
         return [], f"is opaque, because {error}"
-    except (TypeError, ValueError, LookupError, ZeroDivisionError):
+    except (TypeError, ValueError, LookupError, ArithmeticError, MemoryError):
         return [], "is opaque, because its arguments have a form that is not modelled"
     return names, ""
