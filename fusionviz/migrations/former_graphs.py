@@ -48,7 +48,7 @@ def _collapsed(graph: Graph, counts: Mapping[str, int]) -> Graph:
             dropped[op.name] = dropped.get(written := op.inputs[op.attrs["writes"]], written)
         elif node not in counts:
             inputs = list(op.inputs)
-            for step in range(1, _former_length(op) if graph.origins else 1):
+            for step in range(1, _former_length(op)):
                 add(f"{op.name} step {step}", inputs)
                 inputs = [specs[-1].name]
             add(op.name, inputs)
@@ -76,13 +76,14 @@ def _former_length(op: Op) -> int:
 def is_earlier_import(stored: Graph, graph: Graph) -> bool:
     """Whether `stored` is what an earlier release made of the ONNX model that gives `graph` today.
 
-    An op may have been opaque or a free reshape then, or may be opaque now. All else must agree.
+    An op may have been opaque or a free reshape then, or may be opaque now, and a composite node may have had
+    other ops. All else must agree.
     """
 
     def agrees(name: str) -> bool:
         old, new = stored.op[name], graph.op.get(name)
-        if new is None:
-            return name in graph.node_ops or name in stored.decomposed_ops
+        if new is None or name in stored.decomposed_ops:
+            return stored.node_of[name] in graph.node_ops
         return "opaque" in (old.kind, new.kind) or (
             old.kind in (new.kind, "reshape") and old.inputs[0] in new.inputs
         )

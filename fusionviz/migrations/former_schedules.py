@@ -32,8 +32,8 @@ def repaired(
 ) -> Schedule | None:
     """The schedule for today's ops, or None if it is for another model. `warn` is told what has changed.
 
-    A kernel whose ops are all there stays as it is. A new op joins the op that it came from, and that kernel
-    gets an automatic tile. If it `is_strict`, an op that is new or gone must be part of a known node.
+    A kernel that keeps its result and gains no op stays as it is. A new op joins the op that it came from,
+    and that kernel gets an automatic tile. If it `is_strict`, no op may be gone or renamed, and no node new.
     """
     first_kernel = _first_kernels(schedule)
     if (names := stored_names(first_kernel, graph)) is None:
@@ -48,7 +48,7 @@ def repaired(
     for index, old in enumerate(schedule.kernels):
         kernel = _renamed(old, today)
         ops = graph.in_order(each for name in kernel.ops for each in guests[name])
-        if len(ops) == len(kernel.ops) == len(old.ops) and _runs(model, kernel):
+        if ops and len(ops) == len(kernel.ops) and old.ops[-1] in today and _runs(model, kernel):
             kernels.append(kernel)
         elif ops:
             kernels += _runnable(model, replace(kernel.with_choice(TileChoice()), ops=ops))

@@ -129,10 +129,11 @@ def _is_same_model(
     }
     if any(op.macs for op in strangers) or not products.isdisjoint(map(operator_of, gone)):
         return False
-    if gone and not graph.origins:  # Its ops have the names of the model's own nodes, which cannot go.
+    # An op that is gone was part of a composite node, or else of an ATen operator in some module.
+    parents = {*graph.node_ops, *(["", *(op.scope for op in graph.ops)] if graph.origins else ())}
+    lost = [name for name in gone if name.rpartition("/")[0] not in parents]
+    if lost and not graph.origins:  # Its ops have the names of the model's own nodes, which cannot go.
         return False
-    scopes = {"", *(op.scope for op in graph.ops)}
-    lost = [name for name in gone if name.rpartition("/")[0] not in scopes]
     too_early = [
         name
         for name, stored in names.items()

@@ -18,14 +18,13 @@ from tests.support.onnx_text import load_text
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*earlier import")
 KEPT = Path(__file__).with_name("version-2")
-NAMES = ["mixed", "recurrent", "products", "mutating-op", "tied", "addmm-from-2.6", "gemma2"]
+NAMES = ["mixed", "recurrent", "products", "mutating-op", "tied", "addmm-from-2.6", "gemma2", "masked"]
 
 
 @cache
 def today(name):
-    return fusionviz.load(
-        KEPT / "gemma2.config.json" if name == "gemma2" else KEPT.with_name("pt2") / f"{name}.pt2"
-    )
+    others = {"gemma2": KEPT / "gemma2.config.json", "masked": KEPT / "masked.onnx"}
+    return fusionviz.load(others.get(name, KEPT.with_name("pt2") / f"{name}.pt2"))
 
 
 def grouping(graph, schedule):
@@ -90,6 +89,18 @@ def test_each_of_gemma_s_gains_joins_its_norm():
     homes = {name: at for at, kernel in enumerate(kernels) for name in kernel.ops}
     norms = [op for op in graph.ops if op.kind == "rmsnorm"]
     assert len(norms) == 5 and all(homes[op.inputs[1]] == homes[op.name] for op in norms)
+
+
+def test_a_project_still_runs_with_an_onnx_model_whose_attention_had_other_ops():
+    project = fusionviz.load_project(KEPT / "masked.project.json")
+    report = fusionviz.verify(project.graph, project.schedule, hardware=project.hardware)
+    assert (report.problems, report.checks[-1].against) == ([], "ONNX Runtime")
+
+
+def test_a_kernel_that_has_only_lost_inner_ops_keeps_its_tile():
+    first = fusionviz.load_schedule(KEPT / "masked.schedule.json", today("masked")).kernels[0]
+    assert first.ops == ("q", "a/scores", "a/selected", "a/softmax", "a", "b")
+    assert (first.tile, first.retain) == ((1, 1, 1, 8), ("b",))
 
 
 def test_a_link_to_gemma_opens_as_it_was():

@@ -108,7 +108,17 @@ def test_sizes_and_numbers_that_follow_from_a_dimension_are_worked_out_again(tmp
     assert (graph.ops, graph.weights) == (fixed.ops, fixed.weights)
 
 
-def test_nothing_in_an_archive_is_read_but_its_graph(tmp_path):
+def test_a_file_keeps_the_tensors_that_the_code_spells_out(tmp_path):
+    class Picks(nn.Module):
+        def forward(self, x):
+            return x[[2, 0]] * torch.tensor([[1.5, 2, 3], [4, 5, 6]]) + torch.tensor(7.0)
+
+    torch.export.save(torch.export.export(Picks(), (torch.ones(3, 3),)), tmp_path / "picks.pt2")
+    weights = fusionviz.load(tmp_path / "picks.pt2").weights
+    assert [each.values for each in weights] == [(2, 0), (1.5, 2, 3, 4, 5, 6), (7,)]
+
+
+def test_an_archive_needs_nothing_but_its_graph(tmp_path):
     module, inputs = torch_modules.mlp()
     torch.export.save(torch.export.export(module, (), inputs), tmp_path / "whole.pt2")
     with (
@@ -172,7 +182,12 @@ def test_the_page_shows_what_recomputing_trades(step, tmp_path):
 def test_attention_is_trained_in_the_type_that_it_has():
     graph = fusionviz.from_torch(*stored_modules.attention(), backward=True)
     assert {graph.tensor[name].dtype for op in graph.ops if op.macs for name in op.inputs} == {"bfloat16"}
-    assert "float32" not in {op.result.dtype for op in graph.ops}
+    wide = [op.name for op in graph.ops if op.result.dtype == "float32"]
+    assert wide == [
+        "backward/mul",
+        "backward/sum",
+        "backward/mul_1",
+    ]  # These cancel in the softmax's gradient.
     assert not torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
 
 

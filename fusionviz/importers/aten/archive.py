@@ -1,12 +1,15 @@
-"""Reads the graph of a `.pt2` archive, which is JSON inside a zip file. Nothing but JSON is opened."""
+"""Reads the graph of a `.pt2` archive, which is JSON inside a zip file. Nothing in it is unpickled."""
 
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from math import prod
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
 
 from fusionviz.formats.text import parse_json
 from fusionviz.importers.aten.importer import import_program
@@ -38,6 +41,7 @@ _DTYPES |= {33: "float8_e8m0fnu", 34: "uint32", 35: "uint64"}
 """By their numbers in PyTorch's schema."""
 _STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 _KEYWORD = 2
+_MOST_LITERAL_BYTES = 2048
 
 
 class ArchiveData(NamedTuple):
@@ -45,6 +49,8 @@ class ArchiveData(NamedTuple):
     """The JSON of the archive's first model."""
     places: Mapping[str, tuple[str, int]]
     """For each weight whose values the archive has, its file and its offset in that."""
+    literals: Mapping[str, tuple[float, ...]]
+    """The values of the small tensors that the program's own code holds, as in `x[[0, 2]]`."""
 
 
 def archive_data(stream: BinaryIO) -> ArchiveData | None:
@@ -53,13 +59,15 @@ def archive_data(stream: BinaryIO) -> ArchiveData | None:
         with zipfile.ZipFile(stream) as archive:
             for name in archive.namelist():
                 if name.endswith(".json") and ("/models/" in f"/{name}" or "exported_program" in name):
-                    return ArchiveData(_json_in(archive, name), _places(archive, PurePosixPath(name)))
+                    return ArchiveData(
+                        parse_json(_inflated(archive, name)), *_stored(archive, PurePosixPath(name))
+                    )
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
         raise FormatError(f"it is a zip file that cannot be read: {error}") from None
     return None
 
 
-def _json_in(archive: zipfile.ZipFile, name: str) -> Any:
+def _inflated(archive: zipfile.ZipFile, name: str) -> bytes:
     """Only with these two methods does `zipfile` stop at the size that the archive states."""
     member = archive.getinfo(name)
     if member.file_size > MAX_JSON_BYTES:
@@ -68,24 +76,37 @@ def _json_in(archive: zipfile.ZipFile, name: str) -> Any:
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise FormatError(f"its {name} is compressed in a way that PyTorch neither writes nor reads")
     with archive.open(member) as stream:
-        return parse_json(stream.read(member.file_size))
+        return stream.read(member.file_size)
 
 
-def _places(archive: zipfile.ZipFile, model: PurePosixPath) -> dict[str, tuple[str, int]]:
-    """Weights on the meta device all name one empty file, and older archives have no index."""
-    places = {}
+def _stored(
+    archive: zipfile.ZipFile, model: PurePosixPath
+) -> tuple[dict[str, tuple[str, int]], dict[str, tuple[float, ...]]]:
+    """The places and the literals. Older archives have no index, and meta tensors all name one empty file."""
+    places, literals = {}, {}
     for kind in ("weights", "constants"):
         folder = model.parent.parent / "data" / kind
-        with suppress(FormatError, KeyError, TypeError, AttributeError):
-            for name, entry in _json_in(archive, f"{folder}/{model.stem}_{kind}_config.json")[
-                "config"
-            ].items():
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            index = parse_json(_inflated(archive, f"{folder}/{model.stem}_{kind}_config.json"))["config"]
+            for name, entry in index.items():
+                file, described = archive.getinfo(f"{folder}/{entry['path_name']}"), entry["tensor_meta"]
+                if not (file.file_size and described) or entry["use_pickle"]:
+                    continue
+                places[name] = file.filename, int(described["storage_offset"]["as_int"])
+                is_literal = name.startswith("lifted_tensor_") and file.file_size <= _MOST_LITERAL_BYTES
                 if (
-                    archive.getinfo(file := f"{folder}/{entry['path_name']}").file_size
-                    and entry["tensor_meta"]
+                    is_literal
+                    and hasattr(np, dtype := _DTYPES[described["dtype"]])
+                    and "complex" not in dtype
                 ):
-                    places[name] = file, int(entry["tensor_meta"]["storage_offset"]["as_int"])
-    return places
+                    flat = np.frombuffer(_inflated(archive, file.filename), dtype)[places[name][1] :]
+                    shape, strides = (
+                        [each["as_int"] for each in described[key]] for key in ("sizes", "strides")
+                    )
+                    if prod(shape) <= len(flat):
+                        offsets = np.tensordot(strides, np.indices(shape), 1).astype(int)
+                        literals[name] = tuple(each * 1 for each in flat[offsets].ravel().tolist())
+    return places, literals
 
 
 def read_archive(data: ArchiveData, name: str, sizes: Sizes) -> Graph:
@@ -106,7 +127,11 @@ def read_archive(data: ArchiveData, name: str, sizes: Sizes) -> Graph:
                 warnings=[f"{DYNAMIC_SHAPES}; --dim sets {', '.join(symbols.unbound)}"]
             )
         imported = import_program(program, name)
-    return replace(imported.graph, open_source=AtenSource(program, imported.node_ops, imported.constants))
+        weights = tuple(
+            replace(each, values=data.literals.get(each.name, each.values)) for each in imported.graph.weights
+        )
+    source = AtenSource(program, imported.node_ops, imported.constants)
+    return replace(imported.graph, weights=weights, open_source=source)
 
 
 @contextmanager

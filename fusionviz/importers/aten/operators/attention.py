@@ -3,6 +3,7 @@
 from math import prod
 
 from fusionviz.importers.aten.emitter import AtenEmitter
+from fusionviz.importers.aten.operators.arithmetic import fine_step
 from fusionviz.importers.aten.operators.products import factor
 from fusionviz.importers.aten.operators.table import OPERATORS, translates
 from fusionviz.importers.aten.operators.views import expanded
@@ -81,7 +82,7 @@ def _efficient_attention(
 
 @translates("_softmax_backward_data")
 def _softmax_backward(emit: AtenEmitter, gradient: str, probabilities: str, dim: int, dtype: object) -> str:
-    """PyTorch's own decomposition widens every step to float32, which its kernel does only in registers."""
-    weighted = emit("mul", gradient, probabilities, name="mul")
+    """The terms nearly cancel, so they are float32. PyTorch's own decomposition also widens the operands."""
+    weighted = fine_step(emit, "mul", gradient, probabilities)
     total = emit("reduce", weighted, name="sum", axes=[dim]) if emit.shape(weighted) else weighted
-    return emit("sub", weighted, emit("mul", probabilities, total, name="mul"), name="sub")
+    return emit.typed("sub", weighted, fine_step(emit, "mul", probabilities, total), name="sub")
