@@ -37,8 +37,14 @@ export class Socket {
     this.socket.onclose = () => {
       Object.assign(this, { secret: null, isLost: true });
       this.onStatus();
-      setTimeout(() => this.connect(), RETRY_MS);
+      this.reconnect();
     };
+  }
+
+  /** Firefox delays a socket by up to a minute after failed ones, so a plain request finds out when the server is back. */
+  reconnect() {
+    const probe = () => fetch(import.meta.url, { method: "HEAD", cache: "no-store" });
+    setTimeout(() => probe().then(this.connect.bind(this), this.reconnect.bind(this)), RETRY_MS);
   }
 
   receive(parts) {
