@@ -11,6 +11,7 @@ from fusionviz.cost.matrix_tile import MatrixTile, matrix_tile
 from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor
+from fusionviz.ops.partial_reads import opaque_read_bytes
 from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum, nearest, round_up
 from fusionviz.tiling.buffers import TileBuffer, share
 from fusionviz.tiling.kernel import PlacedKernel, TileSizes
@@ -128,12 +129,14 @@ class Traffic:
         self.loops[0].work.append(Work(0, None, self._hardware.work(self.body.ops[0]), 1))
         self._write(0, None, 0)
         for index, tensor in enumerate(self.body.tensors[1:], 1):
-            counted = self.tensors[index]
+            counted, nbytes, operands = self.tensors[index], tensor.nbytes, self.body.operands[0]
+            if index in operands and index not in kernel.resident:
+                nbytes = opaque_read_bytes(self.body.ops[0], operands.index(index), tensor)
             if index in kernel.fetched or index not in kernel.resident:
-                counted.loaded_bytes = tensor.nbytes
+                counted.loaded_bytes = nbytes
             elif self._has_cache:
-                counted.cached_bytes = tensor.nbytes
-            core_bytes = tensor.nbytes if self._has_cache or index not in kernel.resident else 0
+                counted.cached_bytes = nbytes
+            core_bytes = nbytes if self._has_cache or index not in kernel.resident else 0
             self._move(0, Transfer(index, None, counted.loaded_bytes, core_bytes))
 
     def _count_tiles(self, tiling: Tiling) -> None:

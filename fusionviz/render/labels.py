@@ -2,10 +2,12 @@
 
 import re
 
+from fusionviz.generate import TEMPLATES
 from fusionviz.project.fuser_options import FUSER_OPTIONS
 from fusionviz.render.hardware.fields import FIGURE_LABELS
 
-_LABELS = FIGURE_LABELS | {each.name: each.label for options in FUSER_OPTIONS.values() for each in options}
+_SETTINGS = *FUSER_OPTIONS.values(), *(template.settings for template in TEMPLATES.values())
+_LABELS = FIGURE_LABELS | {each.name: each.label for settings in _SETTINGS for each in settings}
 _QUOTED_OR_KEY = re.compile(r"“.*?”|'[^' ]*'|\b([a-z]+(?:_[a-z]+)+)\b")
 
 

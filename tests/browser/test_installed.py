@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import serving
+from tests.support.browser import FIREFOX, serving
 from tests.support.graphs import ROOT
 
 UV = os.environ.get("UV") or shutil.which("uv")
@@ -48,7 +48,8 @@ def test_an_install_opens_a_language_model_and_exports_its_schedule(tmp_path, vi
     program = installed(tmp_path, source)
     with serving(program=(program,), command=("config.json", "--no-browser"), cwd=tmp_path) as address:
         explorer = visit(address, scheme="dark", wait_for_fusers=False)
-        expect(explorer.page.locator(".fv")).to_have_css("background-color", "rgb(16, 20, 27)")
+        ground = "rgb(255, 255, 255)" if FIREFOX else "rgb(16, 20, 27)"  # Playwright cannot darken a Firefox.
+        expect(explorer.page.locator(".fv")).to_have_css("background-color", ground)
         rate, first_token = (explorer.panel.locator("[data-section=serving] strong").nth(at) for at in (0, 1))
         expect(first_token).to_contain_text("s")
         before = rate.inner_text()

@@ -1,6 +1,7 @@
 """Starts the explorer and a Chromium, and drives the page as a user would."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -123,7 +124,7 @@ class Explorer:
         self.page.set_default_timeout(TIMEOUT_MS)
         self.requests, self.script_errors = [], []
         self.page.on("request", lambda request: self.requests.append(request.url))
-        self.page.on("pageerror", lambda error: self.script_errors.append(error.stack))
+        self.page.on("pageerror", self._note_error)
         if slowdown := os.environ.get("FUSIONVIZ_TEST_SLOWDOWN"):
             throttle = browser.new_cdp_session(self.page)
             throttle.send("Emulation.setCPUThrottlingRate", {"rate": float(slowdown)})
@@ -211,23 +212,34 @@ class Explorer:
     def download(self, what, folder):
         if not self.button(f"Download {what}").count() and self.page.get_by_text("More formats").count():
             self.expand("More formats")
+        return self.file_from(self.button(f"Download {what}").first.click, folder)
+
+    def file_from(self, action, folder):
+        """The file that an action makes the browser download."""
         if FIREFOX:
-            return self._download_in_firefox(what, Path(folder))
+            return self._file_in_firefox(action, Path(folder))
         with self.page.expect_download() as download:
-            self.button(f"Download {what}").first.click()
+            action()
         path = Path(folder, download.value.suggested_filename)
         download.value.save_as(path)
         return path
 
-    def _download_in_firefox(self, what, folder):
-        self.button(f"Download {what}").first.click()
+    def _file_in_firefox(self, action, folder):
+        downloads = Path(_firefox_downloads().name)
+        before = set(downloads.iterdir())
+        action()
         folder.mkdir(exist_ok=True)
         for _ in range(TIMEOUT_MS // 100):
             self.page.wait_for_timeout(100)
-            files = list(Path(_firefox_downloads().name).iterdir())
+            files = list(set(downloads.iterdir()) - before)
             if len(files) == 1 and files[0].stat().st_size and files[0].suffix != ".part":
                 return Path(shutil.move(files[0], folder / files[0].name))
-        raise TimeoutError(f"no file came from “Download {what}”")
+        raise TimeoutError("no file was downloaded")
+
+    def _note_error(self, error):
+        # Firefox reports a socket to a server that has stopped as if a script had thrown.
+        if not (FIREFOX and re.search(r"connection to .*ws://", error.message)):
+            self.script_errors.append(error.stack)
 
     def menu(self, name, item):
         self.click(name)

@@ -81,6 +81,6 @@ def _run(tab: Tab, message: Mapping[str, Any]) -> None:
 
 def _as_sentence(text: str) -> str:
     """A message that starts with a file's name is about that file, and keeps its spelling and its keys."""
-    if re.match(r"[^:]*\.\w+: |\S+: ", text) and not text.endswith("."):
+    if re.match(r"[^:]*[./]\w+: ", text) and not text.endswith("."):
         return text if text.endswith("?") else f"{text}."
     return with_labels(text if text.endswith((".", "?")) else sentence(text))
