@@ -1,16 +1,18 @@
 """One visitor's projects: those in the store, and those that are open on this server."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain, repeat
 from threading import Event, Lock, RLock, Thread
 from typing import Protocol
 
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.project.project import Project
 from fusionviz.project.store import ProjectRow, ProjectStore, Quota, StoreError
+from fusionviz.workspace.jobs import FAULT
 from fusionviz.workspace.notices import Notice
 from fusionviz.workspace.open_project import OpenProject
-from fusionviz.workspace.stored_project import Draft
 from fusionviz.workspace.workspace import unused_name
 
 LOCAL_OWNER = "local"
@@ -21,7 +23,8 @@ _CACHED_PROJECTS = 3
 """How many projects stay in memory, with their fusers' results, while no tab shows them."""
 _MOST_UNSAVED = 3
 """A visitor with this many projects that cannot be saved can start no more, since they stay in memory."""
-_RETRY_SECONDS = 3.0
+_RETRY_SECONDS = 2, 2, 4, 8, 15, 30
+"""The pauses between tries. They grow, since each try may write a large model. The last one repeats."""
 
 
 class Viewer(Protocol):
@@ -124,9 +127,9 @@ class Library:
         """
         with self._writing:
             with self.lock:
-                drafts, last_opened = [(each, each.draft()) for each in self.unsaved], self._last_opened
-            for opened, draft in drafts:
-                self._write(opened, draft)
+                unsaved, last_opened = self.unsaved, self._last_opened
+            for opened in unsaved:
+                self._write(opened)
             if last_opened:
                 with suppress(StoreError):  # The next edit reports it.
                     self.store.touch(last_opened)
@@ -178,6 +181,7 @@ class Library:
             self._close(opened)
 
     def _keep_saving(self) -> None:
+        pauses = chain(_RETRY_SECONDS, repeat(_RETRY_SECONDS[-1]))
         while True:
             self._wants_saving.clear()
             self.save()
@@ -186,15 +190,22 @@ class Library:
                 if not (self.unsaved or self.is_saving):
                     self._saver = None
                     return
-                pause = 0 if self.is_saving else _RETRY_SECONDS
+                pause = 0 if self.is_saving else next(pauses)
             self._wants_saving.wait(pause)
 
-    def _write(self, opened: OpenProject, draft: Draft) -> None:
+    def _write(self, opened: OpenProject) -> None:
         try:
-            stored = draft.write(self.store, self.quota, opened.hold)
-        except StoreError as error:
             with self.lock:
-                opened.mark_failed(draft, str(error))
+                version = opened.version
+                draft = opened.draft()
+            stored = draft.write(self.store, self.quota, opened.hold)
+        except Exception as error:  # A fault in saving one project must not keep the others from the disk.
+            if not isinstance(error, StoreError):
+                logging.getLogger(__name__).exception("a project could not be saved")
+            with self.lock:
+                opened.mark_failed(
+                    version, str(error) if isinstance(error, StoreError) else f"there is {FAULT}"
+                )
             return
         with self.lock:
             opened.mark_saved(draft, stored)

@@ -197,8 +197,8 @@ class OpenProject:
         self.save_error, self._saved = None, self.version if was_current else draft.version
         self.forget_failure()
 
-    def mark_failed(self, draft: Draft, cause: str) -> None:
-        self.save_error, self._failed = cause, draft.version
+    def mark_failed(self, version: object, cause: str) -> None:
+        self.save_error, self._failed = cause, version
 
     def forget_failure(self) -> None:
         self._failed = None

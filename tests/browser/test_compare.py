@@ -122,11 +122,13 @@ def test_a_script_opens_its_graph_and_the_page_works_while_its_fuser_runs(visit,
             "matmul",
             "add",
         )
-        with explorer.page.expect_download() as report:
+
+        def ask_for_the_report():
             explorer.button("Download HTML report").click()
             explorer.button("Schedule").click()
             (tmp_path / "go").touch()
-        assert ">slow</td>" in report.value.path().read_text(encoding="utf-8")
+
+        assert ">slow</td>" in explorer.file_from(ask_for_the_report, tmp_path).read_text(encoding="utf-8")
         explorer.settle(background=True)
         expect(explorer.page.locator(":popover-open")).to_contain_text(
             "Your schedules"

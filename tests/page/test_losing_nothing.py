@@ -216,3 +216,19 @@ def test_a_projects_name_travels_with_its_file_and_its_link(visitor, tmp_path):
 def test_a_download_shows_its_warnings(visitor):
     make_download(visitor.upload(Path(RESNET)).tab, "weights")
     assert "239 of the 267 weights are left out" in visitor.do("refresh").text("notice")
+
+
+def test_saving_goes_on_in_the_background_until_the_disk_has_room(visitor, tmp_path, monkeypatch):
+    monkeypatch.setattr(library, "_RETRY_SECONDS", (0.01,))
+    errors, write, is_saved = [StoreError("the disk is full"), TypeError()], ProjectStore.write, Event()
+
+    def failing_twice(*arguments):
+        if errors:
+            raise errors.pop()
+        return write(*arguments)
+
+    monkeypatch.setattr(ProjectStore, "write", failing_twice)
+    visitor.tab.wake = lambda: visitor.tab.project.is_saved and is_saved.set()
+    run_message(visitor.tab, numbered("retain a")[0])
+    visitor.tab.library.save_soon()
+    assert is_saved.wait(60) and Visitor(server(tmp_path / "data")).latency == RETAIN
