@@ -8,7 +8,7 @@ from fusionviz.ir.op import Op, OpSpec
 from fusionviz.migrations.names import operator_of
 
 _ONCE_ONE_OP = """input_norm output_norm norm lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell
-rnn_relu_cell addbmm linalg_multi_dot chain_matmul weight_int8pack_mm scaled_mm grouped_mm tensordot inner
+rnn_relu_cell addbmm linalg_multi_dot chain_matmul weight_int8pack_mm scaled_mm tensordot inner
 bilinear trilinear conv1d conv2d conv3d
 max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d
 adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d tile

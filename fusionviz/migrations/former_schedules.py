@@ -10,7 +10,7 @@ from fusionviz.cost.dtypes import retyped, retyped_like
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.rules import cost_model
 from fusionviz.edits.arrange import cut_to_depth, divide, valid_order
-from fusionviz.ir.errors import ScheduleError, listing
+from fusionviz.ir.errors import ScheduleError, TileError, listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule, TileChoice, kernel_label, one_op_per_kernel
@@ -48,8 +48,8 @@ def repaired(
     for index, old in enumerate(schedule.kernels):
         kernel = _renamed(old, today)
         ops = graph.in_order(each for name in kernel.ops for each in guests[name])
-        if ops and len(ops) == len(kernel.ops) and old.ops[-1] in today and _runs(model, kernel):
-            kernels.append(kernel)
+        if ops and len(ops) == len(kernel.ops) and old.ops[-1] in today and _can_share(graph, ops):
+            kernels.append(kernel if kernel.ops == old.ops else replace(kernel, ops=ops))
         elif ops:
             kernels += _runnable(model, replace(kernel.with_choice(TileChoice()), ops=ops))
             changed.append(kernel_label(index))
@@ -59,10 +59,12 @@ def repaired(
     changes = [
         *[f"new ops are {listing(new, 3)}"] * bool(new),
         *[f"ops that are gone are {listing(gone, 3)}"] * bool(gone),
-        f"its kernels {listing(changed)} now have automatic tiles" if changed else "its tiles are unchanged",
+        f"its kernels {listing(changed)} now have automatic tiles"
+        if changed
+        else "its kernels have gained no op",
     ]
     warn(f"it was saved for an earlier import of the model, and has been adapted: {'; '.join(changes)}")
-    return _with_possible_retentions(graph, ordered)
+    return _with_possible_tiles(model, _with_possible_retentions(graph, ordered))
 
 
 def upgraded_project(project: Project, graph: Graph) -> Project:
@@ -129,12 +131,9 @@ def _renamed(kernel: Kernel, today: Mapping[str, str]) -> Kernel:
     return replace(kernel, ops=ops, retain=retain, release=release, depths=depths)
 
 
-def _runs(model: CostModel, kernel: Kernel) -> bool:
-    """Whether the ops can share a kernel, with this tile. One that is only too deep counts as running."""
+def _can_share(graph: Graph, ops: tuple[str, ...]) -> bool:
     try:
-        is_too_deep = boundary_of(model.graph, kernel.ops).size > model.hardware.max_fusion_depth
-        if not is_too_deep and kernel.tile is not None:
-            model.price_kernel(kernel)
+        boundary_of(graph, ops)
     except ScheduleError:
         return False
     return True
@@ -144,9 +143,7 @@ def _runnable(model: CostModel, kernel: Kernel) -> list[Kernel]:
     """The kernel, cut around an op that must run alone, and cut to the depth that the hardware allows."""
     graph, runs = model.graph, [list[str]()]
     for name in kernel.ops:
-        try:
-            boundary_of(graph, (*runs[-1], name))
-        except ScheduleError:
+        if not _can_share(graph, (*runs[-1], name)):
             runs.append([])
         runs[-1].append(name)
     kernels = []
@@ -174,3 +171,19 @@ def _with_possible_retentions(graph: Graph, kernels: list[Kernel]) -> Schedule:
             for index, kernel in enumerate(kernels)
         )
     )
+
+
+def _with_possible_tiles(model: CostModel, schedule: Schedule) -> Schedule:
+    """A tile that no longer suits its kernel becomes automatic. Any other fault is left for the caller."""
+    while any(kernel.tile for kernel in schedule.kernels):
+        try:
+            model.price(schedule)
+        except ScheduleError as error:
+            if (
+                isinstance(error, TileError)
+                and (kernel := schedule.kernels[error.kernel]).choice != TileChoice()
+            ):
+                schedule = schedule.with_kernel(error.kernel, kernel.with_choice(TileChoice()))
+                continue
+        break
+    return schedule

@@ -1,8 +1,8 @@
 """Matches the op names in a stored schedule to the ops of today's import of the same model.
 
 Most names are the same. But ops of one module are numbered, as in `add` and `add_1`, so a translation that
-has gained or lost an op shifts the later numbers. Such names are matched in their order, and only to a
-kernel that runs after the op's operands and before its readers.
+has gained or lost an op shifts the later numbers. A name is then matched only if its kernel runs after the
+op's operands and before its readers: the op's own name if that does, and else the first that does.
 """
 
 import re
@@ -92,7 +92,7 @@ def _match(
         for group in _candidates(graph, op, names, unused) if op.name in due else ():
             possible = [name for name in group if earliest[op.name] <= first_kernel[name] <= latest[op.name]]
             if possible:
-                names[op.name] = possible[0]
+                names[op.name] = op.name if op.name in possible else possible[0]
                 group.remove(names[op.name])
                 break
         if op.name in names:

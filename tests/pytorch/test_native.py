@@ -284,7 +284,7 @@ def test_a_grouped_product_reads_only_the_experts_that_its_rows_reach(ends):
     graph = fusionviz.from_torch(
         lambda x, w, stops: torch._grouped_mm(x, w.mT, stops), (rows, experts, torch.tensor(ends).int())
     )
-    schedule = fusionviz.fuse(graph, "search", hardware="h100")
+    schedule = fusionviz.fuse(graph, "unfused", hardware="h100")
     loaded = sum(each.bytes_loaded for each in fusionviz.evaluate(graph, schedule, hardware="h100").kernels)
     assert (graph.macs, loaded // experts[0].nbytes) == (len(rows) * 128 * 64, min(len(rows), 8))
     result = fusionviz.verify(graph, schedule, hardware="h100")

@@ -60,7 +60,7 @@ def _one_hot(emit: AtenEmitter, x: str, classes: int) -> str:
     return emit("equal", emit.reshape(x, (*emit.shape(x), 1)), emit.table("classes", np.arange(classes)))
 
 
-def group_of_each(emit: AtenEmitter, ends: str, count: int) -> str:
+def _run_of_each(emit: AtenEmitter, ends: str, count: int) -> str:
     """For each of `count` rows, the number of its run. `ends` says where each run stops."""
     rows = emit.table("rows", np.arange(count)[:, None])
     is_past = emit("lessorequal", sliced(emit, ends, 0, 0, -1), rows, name="is_past")
@@ -77,10 +77,10 @@ def _interleave(
 ) -> str:
     """With one operand, which holds the counts, it repeats the positions."""
     if repeats is None:
-        return group_of_each(emit, emit("prefixsum", x, name="ends"), emit.result.elements)
+        return _run_of_each(emit, emit("prefixsum", x, name="ends"), emit.result.elements)
     x, axis = (_flat(emit, x), 0) if dim is None else (x, emit.axis(x, dim))
     if isinstance(repeats, str) and emit.tensor(repeats).elements > 1:
-        places = group_of_each(emit, emit("prefixsum", repeats, name="ends"), emit.result.shape[axis])
+        places = _run_of_each(emit, emit("prefixsum", repeats, name="ends"), emit.result.shape[axis])
         return emit("gather", x, places, axis=axis)
     counts = [1] * len(emit.shape(x))
     counts[axis] = emit.result.shape[axis] // max(emit.shape(x)[axis], 1)

@@ -6,7 +6,6 @@ from string import ascii_letters
 from typing import Any
 
 from fusionviz.importers.aten.emitter import AtenEmitter
-from fusionviz.importers.aten.operators.indexing import group_of_each
 from fusionviz.importers.aten.operators.table import translates
 from fusionviz.importers.aten.program import TorchName
 from fusionviz.ir.errors import GraphError
@@ -118,7 +117,7 @@ def _scaled_matmul(
     return emit.typed("add", emit("mul", product, left_scale, right_scale, name="scaled"), bias)
 
 
-@translates("_grouped_mm", is_composite=True)
+@translates("_grouped_mm")
 def _grouped_matmul(
     emit: AtenEmitter,
     rows: str,
@@ -129,8 +128,8 @@ def _grouped_matmul(
 ) -> str:
     """Each run of rows is multiplied by its own expert. `ends` says where each run stops.
 
-    Fewer rows than experts each gather their own, so that the others are not read. More rows are taken to
-    reach every expert. No ordinary op reads each of those once, so the product is then opaque.
+    The runs are not known, so the rows are taken to reach as many experts as they can. No ordinary op reads
+    each of those just once, so the product is opaque.
     """
     if ends is None and bias is None:
         return _product(emit, rows, experts)
@@ -138,14 +137,17 @@ def _grouped_matmul(
     if ends is None or bias:
         raise GraphError("it has a bias")
     weights, is_transposed = _untransposed(emit, experts)
-    if count > groups:
-        macs = count * depth * columns
-        return emit.opaque(
-            emit.target, [rows, weights, ends], emit.result, macs=macs, transpose_b=is_transposed
-        )
-    reached = emit("gather", weights, group_of_each(emit, ends, count), name="experts")
-    product = emit.typed("matmul", emit.reshape(rows, (count, 1, depth)), reached, transpose_b=is_transposed)
-    return emit.reshape(product, emit.result.shape)
+    attrs = {"macs": count * depth * columns, "read_shares": [1, min(count / groups, 1), 1]}
+    return emit.opaque(emit.target, [rows, weights, ends], emit.result, transpose_b=is_transposed, **attrs)
+
+
+@translates("_scaled_grouped_mm _scaled_grouped_mm_v2")
+def _scaled_grouped_matmul(emit: AtenEmitter, rows: str, experts: str, *rest: Any, **_: object) -> str:
+    """Like `_grouped_mm`, with scales. It can be priced, but not run."""
+    (count, depth), (groups, _depth, columns) = emit.shape(rows), emit.shape(experts)
+    others = [x for each in rest for x in (each if isinstance(each, list) else [each]) if isinstance(x, str)]
+    attrs = {"macs": count * depth * columns, "read_shares": [1, min(count / groups, 1)]}
+    return emit.opaque(emit.target, [rows, _untransposed(emit, experts)[0], *others], emit.result, **attrs)
 
 
 @translates("einsum")
