@@ -15,10 +15,12 @@ from typing import Any
 from fusionviz.cost.rules import cost_model
 from fusionviz.fusers import stream
 from fusionviz.fusers.fuser import Fusion
+from fusionviz.ir.dtypes import HALF_FLOATS, converted, promoted
 from fusionviz.ir.errors import GraphError, located, unknown
 from fusionviz.ir.graph import Graph, build_graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.op import OpSpec, infer_op, operand_dtype
+from fusionviz.ir.op import OpSpec, infer_op
+from fusionviz.ir.scalar import nearest
 from fusionviz.ir.tensor import Tensor
 from fusionviz.ops import OPS, canonical_kind
 
@@ -104,12 +106,8 @@ class Recorder:
     ) -> "LazyTensor":
         first = next(each for each in operands if isinstance(each, LazyTensor))
         with self._lock:
-            dtype = operand_dtype(kind, [each._tensor for each in operands if isinstance(each, LazyTensor)])
-            tensors = [self._operand(each, dtype) for each in operands]
-            if dtype == "bool" and OPS[kind].dtype is None and any(type(each) is int for each in operands):
-                attrs.setdefault(
-                    "dtype", operand_dtype(kind, [each for each in tensors if each.dtype != "bool"])
-                )
+            dtype = promoted([each._tensor for each in operands if isinstance(each, LazyTensor)])
+            tensors = [self._operand(each, dtype, OPS[kind].dtype == "bool") for each in operands]
             name = name or self._fresh(kind)
             self._check_free(name)
             flops, scope = attrs.pop("flops", None), attrs.pop("scope", "")
@@ -122,17 +120,19 @@ class Recorder:
             self._queues.submit(inferred, device or first.device)
         return LazyTensor(self, inferred.result)
 
-    def _operand(self, value: "LazyTensor | float", dtype: str) -> Tensor:
-        """A number takes the type of the tensors beside it, unless that type is of too low a category."""
+    def _operand(self, value: "LazyTensor | float", dtype: str, is_compared: bool) -> Tensor:
+        """A number takes the type of the tensors beside it, if that holds it. A comparison rounds it."""
         if isinstance(value, LazyTensor):
             self._check_own(value)
             return value._tensor
         if not isinstance(value, int | float):
             raise GraphError(f"an operand must be a lazy tensor or a number, not {type(value).__name__}")
-        if isinstance(value, float) and "float" not in dtype:
+        if (isinstance(value, float) and "float" not in dtype) or (
+            dtype in HALF_FLOATS and not is_compared and converted(value, dtype).item() != value
+        ):
             dtype = "float32"
-        elif dtype == "bool" and not isinstance(value, bool):
-            dtype = "int64"
+        elif "float" not in dtype and not isinstance(value, bool):
+            dtype = dtype if dtype != "bool" and nearest(value, dtype) == value else "int64"
         return Tensor(self._fresh("constant"), (), dtype, values=(value,))
 
     def _fresh(self, stem: str) -> str:

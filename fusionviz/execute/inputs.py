@@ -1,15 +1,46 @@
-"""Seeded values for a graph's inputs, and for the weights that no file has."""
+"""The values of a graph's inputs and weights: those of its model file, or else seeded ones."""
 
 import zlib
 
 import numpy as np
 
-from fusionviz.ir.dtypes import is_float, register_type
+from fusionviz.ir.dtypes import converted, is_float, register_type
+from fusionviz.ir.errors import RunError, listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.scalar import nearest
-from fusionviz.ir.source import Array
+from fusionviz.ir.source import Array, Source
 from fusionviz.ir.tensor import Tensor
 from fusionviz.ops.samples import sample_range
+
+
+def open_source(graph: Graph, notes: list[str]) -> Source | None:
+    try:
+        return graph.open_source() if graph.open_source else None
+    except RunError as error:
+        notes.append(str(error))
+        return None
+
+
+def starting_values(graph: Graph, source: Source | None, seed: int, notes: list[str]) -> dict[str, Array]:
+    """The inputs and weights, each rounded to its type."""
+    graph = graph.typed
+    real = source.weights() if source else {}
+    if graph.source and (
+        missing := [
+            each.name for each in graph.weights if each.name not in real and not (each.values or each.band)
+        ]
+    ):
+        notes.append(
+            f"the values of {listing(missing, 2)} are missing or only stand-ins, so they were seeded"
+        )
+    real |= source.assumed_inputs() if source else {}
+    real |= source.sample.inputs if source and source.sample else {}
+    values = {}
+    for tensor in (*graph.inputs, *graph.weights):
+        array = real[tensor.name] if tensor.name in real else seeded(graph, tensor, seed)
+        # A mask is a view of very few values, and a conversion would write them all out.
+        values[tensor.name] = array if tensor.band else converted(array, tensor.dtype)
+    return values
 
 
 def seeded(graph: Graph, tensor: Tensor, seed: int) -> Array:

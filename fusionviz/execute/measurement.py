@@ -12,7 +12,7 @@ from fusionviz.analysis.comparison import Entry
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.execute import limits
 from fusionviz.execute.compiled import compiled_schedules
-from fusionviz.execute.verification import open_source, starting_values
+from fusionviz.execute.inputs import open_source, starting_values
 from fusionviz.fusers.patterns.matcher import matches
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.progress import Progress

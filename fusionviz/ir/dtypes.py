@@ -49,10 +49,9 @@ def converted(values: Any, dtype: str) -> NDArray[Any]:
     """
     array, held = np.asarray(values), register_type(dtype)
     with np.errstate(all="ignore"):
-        if integer_range(dtype) and array.dtype.kind not in "biu":
-            array = array.astype(np.float64)
-            array = (array - 2.0**64 * (array >= 2**63) if dtype == "uint64" else array).astype(np.int64)
-        array = np.asarray(array).astype(held, copy=False)
+        if dtype == "uint64" and array.dtype.kind not in "biu":
+            array = np.where(array >= 2.0**63, array - 2.0**64, array).astype(np.int64)
+        array = array.astype(held, copy=False)
         if dtype == held or dtype in NARROW_FLOATS:
             return array
         return array.astype(getattr(ml_dtypes, dtype, dtype)).astype(held)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from math import inf, isfinite, isnan
 from typing import TYPE_CHECKING, NamedTuple
 
-from fusionviz.ir.dtypes import HALF_FLOATS, REGISTER_TYPES, is_float, register_type
+from fusionviz.ir.dtypes import HALF_FLOATS, REGISTER_TYPES, converted, is_float, register_type
 from fusionviz.ir.tensor import DTYPE_BITS, integer_range
 
 
@@ -98,8 +98,7 @@ class Call(Expr):
     def mapped(self, change: Callable[[Expr], Expr]) -> Expr:
         """The same call of changed arguments, which keep their types."""
         args = tuple(map(change, self.args))
-        may_fold = self.function == "bool" or (self.is_cast and isinstance(args[0], Const))
-        return cast(args[0], self.function) if may_fold else Call(self.function, args, self.dtype)
+        return cast(args[0], self.function) if self.is_cast else Call(self.function, args, self.dtype)
 
 
 @dataclass(frozen=True)
@@ -247,24 +246,23 @@ def call(function: str, *args: Scalar) -> Expr:
 def cast(value: Scalar, dtype: str) -> Expr:
     """The value in any data type of 16 bits or more, or in any integer type. It is held in a register type.
 
-    A float rounds to the nearest. An integer drops the fraction, and keeps the low bits.
+    A float rounds to the nearest. An integer drops the fraction, and keeps the low bits. As in PyTorch, the
+    result is not defined for NaN, or for a float that does not fit the register type.
     """
     held, limits = register_type(dtype), integer_range(dtype)
     if not isinstance(value, Expr):
-        constant = Const(nearest(value, dtype), held)
-        return Call(dtype, (constant,), held) if dtype in HALF_FLOATS else constant
+        return Const(converted(value, dtype).item() if dtype in HALF_FLOATS else nearest(value, dtype), held)
     match value:
         case Call(function) if function == dtype:
             return value
         case Call(_, (flag,)) if value.is_cast and flag.dtype == dtype == "bool":
             return flag
-        case Const(number) if dtype == held and (not limits or limits[0] <= number <= limits[1]):
+        case Const(number) if not limits or limits[0] <= number <= limits[1]:
             return cast(number, dtype)
     if value.dtype == dtype:
         return value
-    if limits and is_float(value.dtype) and dtype != "int64":
-        below = where(value >= 2.0**63, value - 2.0**64, value) if dtype == "uint64" else value
-        return cast(cast(below, "int64"), dtype)
+    if dtype == "uint64" and is_float(value.dtype):  # A negative float would have no defined result.
+        value = cast(where(value >= 2.0**63, value - 2.0**64, value), "int64")
     if dtype != held:
         value = cast(value, held)
     if limits and DTYPE_BITS[dtype] < 8:  # No back end has such a type.

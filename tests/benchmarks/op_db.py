@@ -22,18 +22,20 @@ def _outcomes(number):
 
 
 def print_table():
-    from tests.support.op_db import DTYPES, FAULTS, OPAQUE, REFUSED, RIGHT, operators
+    from tests.support.op_db import DTYPES, FAULTS, ONLY_FUSED, OPAQUE, REFUSED, RIGHT, operators
 
     with ProcessPoolExecutor(2) as pool:
         rows = [row for each in pool.map(_outcomes, range(len(operators()))) for row in each]
     counts, verdicts = (
         Counter((dtype, verdict) for dtype, _, verdict, _ in rows),
-        (RIGHT, *FAULTS, OPAQUE, REFUSED),
+        (RIGHT, ONLY_FUSED, *FAULTS, OPAQUE, REFUSED),
     )
     print(f"\n| Type | {' | '.join(each.capitalize() for each in verdicts)} |\n|---|{'--:|' * len(verdicts)}")
     for dtype in DTYPES:
         cells = " | ".join(f"{counts[dtype, verdict]:,}" for verdict in verdicts)
         print(f"| {str(dtype).removeprefix('torch.')} | {cells} |")
-    faults = [f"{name} is {verdict}: {detail}" for _, name, verdict, detail in rows if verdict in FAULTS]
-    print("", *faults, "Target: none wrong, and none that cannot run.", sep="\n")
-    return bool(faults)
+    for _, name, verdict, detail in rows:
+        if verdict in (ONLY_FUSED, *FAULTS):
+            print(f"\n{name}: {verdict}. {detail}")
+    print("\nTarget: none wrong, and none that cannot run.")
+    return any(verdict in FAULTS for _, _, verdict, _ in rows)

@@ -70,9 +70,7 @@ def test_an_elementwise_onnx_node_is_read_as_the_op_that_means_the_same(tmp_path
 
 def test_the_sign_of_a_remainder_and_extreme_values_by_hand(monkeypatch):
     x, y = np.array([7.0, -7, 7, -7, 6]), np.array([3.0, 3, -3, -3, -3])
-    monkeypatch.setattr(
-        "fusionviz.execute.verification.seeded", lambda graph, t, seed: (x, y)[int(t.name[1])]
-    )
+    monkeypatch.setattr("fusionviz.execute.inputs.seeded", lambda graph, t, seed: (x, y)[int(t.name[1])])
     for attrs, expected in (({}, [1, 2, -2, -1, 0]), ({"fmod": 1}, [1, -1, 1, -1, 0])):
         graph = one_op("mod", [(5,), (5,)], attrs)
         assert (evaluate(graph.ops[0], [x, y]).tolist(), problems(graph)) == (expected, [])

@@ -30,3 +30,12 @@ def test_half_of_an_integer_tensor_keeps_its_half():
     recorder = lazy.Recorder()
     (constant,) = recorder.graph(recorder.input("x", (4,), "int32") * 0.5).weights
     assert (constant.dtype, constant.values) == ("float32", (0.5,))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "number", "expected"), [("float16", 1e5, "float32"), ("int8", 300, "int64")]
+)
+def test_a_number_that_the_tensors_type_cannot_hold_keeps_its_value(dtype, number, expected):
+    recorder = lazy.Recorder()
+    product = recorder.input("x", (4,), dtype) * number
+    assert (product.dtype, recorder.graph(product).weights[0].dtype) == (dtype, expected)

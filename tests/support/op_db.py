@@ -16,6 +16,8 @@ from tests.support.optional import optional
 from tests.support.triton_files import Exported, torch
 
 RIGHT, OPAQUE, REFUSED = "right", "opaque", "refused with a reason"
+ONLY_FUSED = "right only when fused"
+"""Apart, its ops store their results in bfloat16, where PyTorch's one kernel keeps them in float32."""
 FAULTS = WRONG, CANNOT_RUN = "wrong", "cannot run"
 DTYPES = torch.float32, torch.int64, torch.bfloat16
 _TOLERANCES = {torch.bfloat16: 2e-2, torch.float16: 2e-3}
@@ -125,12 +127,13 @@ def outcome(case, folder):
         return REFUSED, "the values of its constants are not read from the archive"
     if unknown := [op.label for op in graph.ops if op.definition.reference is None]:
         return OPAQUE, unknown[0]
-    schedules = {one_op_per_kernel(graph), fusionviz.fuse(graph, "greedy", hardware="h100")}
+    fused, apart = fusionviz.fuse(graph, "greedy", hardware="h100"), one_op_per_kernel(graph)
+    is_rounded = any(op.result.dtype == "bfloat16" and op.name not in graph.outputs for op in graph.ops)
     try:
-        for schedule in schedules:
+        for schedule in [fused, apart] if graph.ops[1:] else [fused]:
             for route, found in results(graph, schedule, case.inputs, folder):
                 if difference := _difference(found, case):
-                    return WRONG, f"{route}: {difference}"
+                    return ONLY_FUSED if schedule is apart and is_rounded else WRONG, f"{route}: {difference}"
     except Exception as error:
         return CANNOT_RUN, repr(error)[-300:]
     return RIGHT, ""

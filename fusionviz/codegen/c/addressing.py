@@ -74,7 +74,7 @@ class Addressing:
             case Read(Buffer() as buffer, indices):
                 source = self.stand_ins.get(buffer, buffer)
                 found = self.element(source, indices, values) if isinstance(source, Buffer) else source
-                return _in_register(found, value.dtype)
+                return cast(found, value.dtype)
             case Piecewise(pieces, fill):
                 result = self.value(fill, values)
                 for conditions, piece in reversed(pieces):
@@ -108,8 +108,3 @@ class Addressing:
                 array.storage, array.stem = key, buffer.name.removesuffix("_retained")
             self.arrays[key] = array
         return self.arrays[key]
-
-
-def _in_register(value: Expr, dtype: str) -> Expr:
-    """A float array holds a narrow integer exactly, so reading it takes none of the steps of a `cast`."""
-    return value if value.dtype == dtype else Call(dtype, (value,), dtype)

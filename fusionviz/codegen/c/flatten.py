@@ -17,7 +17,7 @@ from fusionviz.codegen.c.steps import (
 )
 from fusionviz.ir.dtypes import HALF_FLOATS, register_type
 from fusionviz.ir.formulas import as_element
-from fusionviz.ir.scalar import COMBINERS, Call, Expr, call, cast, identity, nearest
+from fusionviz.ir.scalar import COMBINERS, Call, Expr, call, cast, identity
 from fusionviz.ir.tensor import Tensor
 from fusionviz.loopir.affine import Affine, constant, interval, variable
 from fusionviz.loopir.compute import read_of
@@ -98,9 +98,7 @@ class _Flattening:
             return
         if target.space not in TENSOR_SPACES:
             if (value := source.tensor.scalar) is not None:
-                self._flat.stand_ins[target] = cast(
-                    cast(nearest(value, source.dtype), source.dtype), target.dtype
-                )
+                self._flat.stand_ins[target] = cast(value, source.dtype)
                 return
             if target.space is MemorySpace.IN_PLACE and gathered is None:
                 self._flat.stand_ins[target] = source

@@ -71,7 +71,7 @@ static inline float cube_f32(float x) { return x * x * x; }
 static inline int64_t to_i64(double x) { return fabs(x) < 0x1p63 ? (int64_t)x : INT64_MIN; }
 
 
-static inline int32_t to_i32(float x) { return (int32_t)(fabsf(x) < 0x1p31f ? x : -0x1p31f); }
+static inline int32_t to_i32(double x) { return (int32_t)(fabs(x) < 0x1p31 ? x : -0x1p31); }
 
 
 /* An index that comes from a tensor. -1 is the last. One out of range is reported, and 0 stands in for it. */

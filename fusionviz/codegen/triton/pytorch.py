@@ -1,27 +1,16 @@
 """Each op as plain PyTorch, for the file's reference and for the kernels that Triton cannot express."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
-from math import inf, prod
+from math import inf
 
 from fusionviz.codegen.triton.blocks import number_text, tidy
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.codegen.triton.opaque import opaque_call, torch_pads
+from fusionviz.codegen.triton.torch_formulas import TorchFormula, in_type, on_axis
 from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import is_float, promoted, register_type
-from fusionviz.ir.formulas import typed_formula
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import (
-    PRIMITIVES,
-    Call,
-    Const,
-    Expr,
-    Let,
-    Operand,
-    Position,
-    Previous,
-    Reduce,
-    cast,
     nearest,
 )
 from fusionviz.ir.tensor import DTYPE_BITS, Shape, Tensor
@@ -35,9 +24,6 @@ _NATIVE = {
 }
 """The elementwise ops for which PyTorch has one kernel. The others are printed from their formulas."""
 _NATIVE_MODES = ("sum", "mean", "logsumexp")
-_RENAMED = {"power": "pow", "rint": "round"}
-"""PyTorch has the other primitives under their names in NumPy."""
-_COMBINED = {"sum": "sum", "prod": "prod", "max": "amax", "min": "amin"}
 
 
 def plain_expression(types: StoredTypes, name: str, operands: Sequence[str]) -> str:
@@ -54,7 +40,7 @@ def plain_expression(types: StoredTypes, name: str, operands: Sequence[str]) -> 
         work = _working_dtype(op, dtype, given)
         indices = {"gather": 1, "scatter": 2}.get(op.kind, len(given))
         typed = [
-            _to(x, own, work if at < indices else "int64")
+            in_type(x, own, work if at < indices else "int64")
             for at, (x, own) in enumerate(zip(operands, given, strict=True))
         ]
         if op.access.contracts and work == "int64":  # PyTorch multiplies integers only on a CPU.
@@ -64,14 +50,10 @@ def plain_expression(types: StoredTypes, name: str, operands: Sequence[str]) -> 
         else:
             text = _PRINTERS.get(op.kind, _native)(op, typed, shapes)
         if not is_float(dtype) and op.family not in (Family.VIEW, Family.LOOKUP):
-            text, work = _wrapped(_to(f"({text})", work, "int64"), op.result.dtype), "int64"
+            text, work = _wrapped(in_type(f"({text})", work, "int64"), op.result.dtype), "int64"
     else:
-        text, work = _Formula(op, tensors, operands, given).whole()
-    return tidy(_to(f"({text})", work, dtype))
-
-
-def _to(text: str, own: str, wanted: str) -> str:
-    return text if own == wanted else f"{text}.to(torch.{wanted})"
+        text, work = TorchFormula(op, tensors, operands, given).whole()
+    return tidy(in_type(f"({text})", work, dtype))
 
 
 def _wrapped(text: str, dtype: str) -> str:
@@ -115,97 +97,6 @@ def _native(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     return _NATIVE[op.kind].format(*xs, **parameters)
 
 
-def _on_axis(x: str, shape: Shape, axis: int | None, rank: int) -> str:
-    """A vector that runs along one axis of the result."""
-    return (
-        f"{x}.view({(-1, *[1] * (rank - 1 - axis))})"
-        if axis is not None and len(shape) == 1 < rank - axis
-        else x
-    )
-
-
-class _Formula:
-    """Prints the formula of an elementwise op or a reduce. An int64 holds the bits of a uint64."""
-
-    def __init__(self, op: Op, tensors: Sequence[Tensor], xs: Sequence[str], given: Sequence[str]) -> None:
-        self._op, self._given, self._formula = op, given, typed_formula(op, tensors)
-        self._shapes, rank, self._first = [each.shape for each in tensors], len(op.result.shape), xs[0]
-        self._xs = [
-            _on_axis(x, each.shape, op.attrs.get("axis") if at else None, rank)
-            for at, (x, each) in enumerate(zip(xs, tensors, strict=True))
-        ]
-        if op.kind == "reduce":
-            self._xs = [_as_rows(xs[0], tensors[0].shape, op.attrs["axes"])]
-
-    def whole(self) -> tuple[str, str]:
-        """The text, and its type."""
-        formula, dtype = self._formula, self._formula.dtype.replace("uint", "int")
-        if self._op.kind == "reduce":
-            return f"{self._text(formula)}.reshape({self._op.result.shape})", dtype
-        # One step on floats needs no conversion, since PyTorch's kernel works in float32 too.
-        if isinstance(formula, Call) and not formula.is_cast and len(set(self._given)) == 1:
-            operands = [each.position for each in formula.args if isinstance(each, Operand)]
-            if (
-                len(operands) == len(formula.args) <= 2
-                and register_type(self._given[0]) == dtype == "float32"
-            ):
-                return self._call(formula, [self._xs[at] for at in operands]), self._given[0]
-        return self._text(formula), dtype
-
-    def _text(self, value: Expr) -> str:
-        dtype = value.dtype.replace("uint", "int")
-        match value:
-            case Operand(position):
-                return _to(self._xs[position], self._given[position], dtype)
-            case Let(_, named):
-                return self._text(named)
-            case Position():
-                return f"torch.arange({self._op.terms}, dtype=torch.{dtype}, device={self._first}.device)"
-            case Previous():  # The whole row is one slice.
-                return self._text(cast(0, value.dtype))
-            case Reduce() if value.is_count:
-                return self._text(cast(self._op.terms, value.dtype))
-            case Reduce(_, combiner, body):
-                options = f", dtype=torch.{dtype}" if combiner in ("sum", "prod") else ""
-                return f"{self._text(body)}.{_COMBINED[combiner]}(-1, keepdim=True{options})"
-            case Call("bool", (Operand(position),)):
-                return _to(self._xs[position], self._given[position], "bool")
-            case Call(function, (inner,)) if value.is_cast:
-                narrow = function.replace("uint64", "int64")
-                return _to(_to(self._text(inner), inner.dtype.replace("uint", "int"), narrow), narrow, dtype)
-            case Call(_, args):
-                return self._call(value, list(map(self._text, args)))
-        assert isinstance(value, Const)
-        number = value.value - 2**64 if dtype == "int64" and value.value >= 2**63 else value.value
-        return f"{self._first}.new_full((), {number_text(number)}, dtype=torch.{dtype})"
-
-    def _call(self, call: Call, texts: list[str]) -> str:
-        primitive, dtype = PRIMITIVES[call.function], call.args[-1].dtype
-        if dtype == "uint64" and call.function in ("lt", "le", "gt", "ge"):
-            texts = [f"({each} ^ -2**63)" for each in texts]
-        if primitive.symbol and primitive.least != "bool":
-            # A plain number takes the type of the tensor beside it.
-            for at, each in enumerate(call.args[:2]):
-                if isinstance(each, Const) and not isinstance(call.args[1 - at], Const) and dtype != "uint64":
-                    texts[at] = f"({number_text(each.value)})"
-            return f"({f' {primitive.symbol} '.join(texts)})"
-        name = f"torch.{_RENAMED.get(primitive.numpy, primitive.numpy)}"
-        if call.function in ("quotient", "fmod") and not is_float(dtype):
-            name = f"_integer_{call.function}"
-        if call.function == "sign":  # PyTorch's own gives 0 for NaN.
-            return f"torch.where({texts[0]}.isnan(), {texts[0]}, {texts[0]}.sign())"
-        if call.function == "where" or len(texts) == 1:
-            return f"{name}({', '.join(texts)})"
-        return reduce(lambda left, right: f"{name}({left}, {right})", texts)
-
-
-def _as_rows(x: str, shape: Shape, axes: Sequence[int]) -> str:
-    """The tensor with these axes joined into a last one."""
-    kept = [axis for axis in range(len(shape)) if axis not in axes]
-    rows = (*(shape[axis] for axis in kept), prod(shape[axis] for axis in axes))
-    return f"{x}.permute({(*kept, *sorted(axes))}).reshape({rows})"
-
-
 def _softmax(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     (x,), axes = xs, tuple(op.attrs["axes"])
     if len(axes) == 1:
@@ -229,7 +120,7 @@ def _norm(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     else:
         text = f"{function}({xs[0]}[..., None], (1,), {epsilon})[..., 0]"
     affine = zip("*+", xs[1:], shapes[1:], strict=False)
-    return " ".join([text, *(f"{symbol} {_on_axis(x, own, axis, len(shape))}" for symbol, x, own in affine)])
+    return " ".join([text, *(f"{symbol} {on_axis(x, own, axis, len(shape))}" for symbol, x, own in affine)])
 
 
 def _contraction(op: Op, product: Callable[[str, str], str], a: str, b: str, extras: Sequence[str]) -> str:
@@ -254,7 +145,7 @@ def _convolution(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
     rank, pads = len(shapes[0]) - 2, tuple(op.attrs["pads"])
     if rank > 3:
         return f"_opaque({op.name!a}, {', '.join(xs)})"
-    extras = [_on_axis(x, shape, 1, rank + 2) for x, shape in zip(xs[2:], shapes[2:], strict=True)]
+    extras = [on_axis(x, shape, 1, rank + 2) for x, shape in zip(xs[2:], shapes[2:], strict=True)]
     for at, side in enumerate((op.parameters["zero_points"] or ())[: len(extras)]):
         extras[at] = f"{xs[2 + at]}.view({(-1, *[1] * (rank + 1))})" if side else extras[at]
 

@@ -209,7 +209,7 @@ def _times_logarithm(kind: str) -> Translation:
     def translate(emit: AtenEmitter, x: Value, y: Value) -> str:
         """It is 0 wherever x is, unless y is NaN."""
         x, y = emit.operand(x), emit.operand(y)
-        is_zero = step(emit, "and", step(emit, "equal", x, 0), step(emit, "equal", y, y))
+        is_zero = step(emit, "and", step(emit, "equal", x, 0), step(emit, "not", step(emit, "isnan", y)))
         return emit.typed("where", is_zero, 0, step(emit, "mul", x, fine_step(emit, kind, y)))
 
     return translate
