@@ -19,7 +19,7 @@ binary_cross_entropy binary_cross_entropy_with_logits soft_margin_loss margin_ra
 hinge_embedding_loss cosine_embedding_loss triplet_margin_loss glu logit isclose signbit frac addcdiv ldexp
 isfinite selu celu log_sigmoid threshold softshrink hardshrink heaviside fmax fmin xlogy special_xlog1py sinc
 logaddexp2 aminmax count_nonzero nansum nanmean linalg_norm dist pairwise_distance cosine_similarity std
-std_mean"""
+std_mean prelu"""
 _FORMER_OPS = dict.fromkeys(_ONCE_ONE_OP.split(), 1)
 """The nodes whose import has changed since the second release, and how many ops in a row each was then."""
 

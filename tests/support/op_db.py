@@ -129,14 +129,18 @@ def outcome(case, folder):
         return OPAQUE, unknown[0]
     fused, apart = fusionviz.fuse(graph, "greedy", hardware="h100"), one_op_per_kernel(graph)
     is_rounded = any(op.result.dtype == "bfloat16" and op.name not in graph.outputs for op in graph.ops)
+    verdict = RIGHT, ""
     try:
         for schedule in [fused, apart] if graph.ops[1:] else [fused]:
             for route, found in results(graph, schedule, case.inputs, folder):
                 if difference := _difference(found, case):
-                    return ONLY_FUSED if schedule is apart and is_rounded else WRONG, f"{route}: {difference}"
+                    # The PyTorch reference in a Triton file runs op by op, whatever the schedule is.
+                    if not (is_rounded and (schedule is apart or "reference" in route)):
+                        return WRONG, f"{route}: {difference}"
+                    verdict = ONLY_FUSED, f"{route}: {difference}"
     except Exception as error:
         return CANNOT_RUN, repr(error)[-300:]
-    return RIGHT, ""
+    return verdict
 
 
 def results(graph, schedule, inputs, folder, flags=QUICK):

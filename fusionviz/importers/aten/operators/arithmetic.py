@@ -133,6 +133,15 @@ def _elu(emit: AtenEmitter, x: str, alpha: float = 1, scale: float = 1, input_sc
     return emit.typed("where", step(emit, "greater", x, 0), _scaled(emit, x, scale), below)
 
 
+@translates("prelu", is_composite=True)
+def _prelu(emit: AtenEmitter, x: str, slopes: str) -> str:
+    """It has one slope, or one for each channel."""
+    count, rank = emit.tensor(slopes).elements, len(emit.shape(x))
+    if count > 1 or len(emit.shape(slopes)) > rank:
+        slopes = emit.reshape(slopes, (count, *[1] * (rank - 2)) if rank else ())
+    return emit.typed("prelu", x, slopes)
+
+
 @translates("glu", is_composite=True)
 def _glu(emit: AtenEmitter, x: str, dim: int = -1) -> str:
     value, gate = split(emit, x, dim, [emit.shape(x)[dim] // 2] * 2, ["value", "gate"])

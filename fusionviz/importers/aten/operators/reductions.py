@@ -274,9 +274,14 @@ def _instance_norm(
 @translates("native_group_norm")
 def _native_group_norm(
     emit: AtenEmitter, x: str, weight: str | None, bias: str | None, *sizes_and_eps: int
-) -> str:
+) -> list[str]:
     *_, groups, eps = sizes_and_eps
-    return _group_norm(emit, x, groups, weight, bias, eps)
+    normed, statistics = _group_norm(emit, x, groups, weight, bias, eps), emit.results[1:]
+    if not any(statistics):
+        return [normed]
+    rows, dtype = emit.reshape(x, (emit.shape(x)[0], groups, -1)), register_type(emit.result.dtype)
+    found = composite.norm_statistics(emit, rows, [2], eps, dtype)
+    return [normed, *(emit.reshape(each, emit.shape(rows)[:2]) for each in found)]
 
 
 @translates("batch_norm native_batch_norm _native_batch_norm_legit_functional")
