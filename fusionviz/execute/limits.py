@@ -4,7 +4,8 @@ from fusionviz.cost.protocol import Feature
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import rules_of
 from fusionviz.ir.definition import Family
-from fusionviz.ir.errors import RunError, listing
+from fusionviz.ir.errors import RunError, listing, located
+from fusionviz.ir.formulas import typed_formula
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.source import Source
 
@@ -23,13 +24,16 @@ _COMPILED_GAIN = 8
 def check_runnable(graph: Graph, source: Source | None) -> None:
     """Raises if an op has no known arithmetic."""
     graph.check_computable()
-    for op in graph.ops:
+    for op in graph.typed.ops:
         if op.family is Family.OPAQUE and source is not None:
             source.check_runnable(op)
         elif op.definition.reference is None:
             raise RunError(f"op {op.name!r} ({op.label}) cannot be run: its arithmetic is not known")
         elif error := op.parameter_error:
             raise RunError(error)
+        elif op.definition.takes_integers:
+            with located(f"op {op.name!r}"):
+                typed_formula(op, [graph.typed.tensor[name] for name in op.inputs])
 
 
 def check_tileable(graph: Graph) -> None:

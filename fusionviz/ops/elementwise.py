@@ -13,7 +13,7 @@ from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, defi
 from fusionviz.ir.dtypes import is_float
 from fusionviz.ir.index_map import IndexMap
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Call, Expr, Let, Scalar, call, cast, clamp, where
+from fusionviz.ir.scalar import Call, Expr, Let, Scalar, call, cast, clamp, nearest, where
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape, integer_range
 from fusionviz.ops.broadcast import broadcast, broadcast_map, by_channel, check_broadcast
@@ -125,7 +125,7 @@ def _mod(op: Op, x: Expr, y: Expr) -> Scalar:
     if outside is None:
         return result
     is_index = (x < y) & (x >= -y) if ignored is None else (x < y) & (x >= 0) | call("eq", x, ignored)
-    return where(is_index, result, outside)
+    return where(is_index, result, nearest(outside, "int64"))
 
 
 def _mod_reference(op: Op, x: Array, y: Array) -> Any:
@@ -135,7 +135,7 @@ def _mod_reference(op: Op, x: Array, y: Array) -> Any:
     if outside is None:
         return x % y
     is_index = np.isin(x // y, (-1, 0)) if ignored is None else (x // y == 0) | (x == ignored)
-    return np.where(is_index, x % y, int(outside))
+    return np.where(is_index, x % y, nearest(outside, "int64"))
 
 
 def _gelu(op: Op, x: Expr) -> Scalar:

@@ -45,6 +45,12 @@ def test_a_fraction_of_integers_is_a_float_though_it_is_priced_as_an_integer():
     assert [op.result.dtype for op in graph.typed.ops] == ["float32", "float32", "int8", "int8"]
 
 
+@pytest.mark.parametrize("action", [fusionviz.verify, exported])
+def test_an_op_on_bits_refuses_floats(action):
+    with pytest.raises(FusionvizError, match="a bitwiseand takes integers, not float32"):
+        action(one_op("bitwiseand", [M, M], {}))
+
+
 def _naive_layer_norm(op, x):
     mean = Let("mean", Reduce("sum", "sum", x) / op.reduced_elements)
     variance = Reduce("squares", "sum", x * x) / op.reduced_elements - mean * mean
