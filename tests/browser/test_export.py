@@ -4,6 +4,7 @@ import json
 from playwright.sync_api import expect
 
 import fusionviz
+from tests.support.browser import FIREFOX
 from tests.support.graphs import WORKED
 from tests.support.tabs import RETAIN
 
@@ -42,7 +43,7 @@ def test_every_file_and_the_link_open_elsewhere(explorer, visit, browser, tmp_pa
         expect(page.locator("#latency .barlayer, #memory .barlayer").first).to_be_visible()
         expect(page.locator("tr.active")).to_contain_text("104,304 cycles")
         expect(page.locator(".graph .cluster")).to_have_count(3)
-        assert requests == [report.as_uri()]
+        assert requests == ([] if FIREFOX else [report.as_uri()])  # Firefox reports no request for a file.
 
 
 def test_verify_play_and_measure(explorer, tmp_path):

@@ -65,7 +65,10 @@ def open_browser():
     with sync_playwright() as playwright:
         if FIREFOX:
             browser = playwright.firefox.launch(
-                executable_path=FIREFOX, channel="moz-firefox", downloads_path=_firefox_downloads().name
+                executable_path=FIREFOX,
+                channel="moz-firefox",
+                downloads_path=_firefox_downloads().name,
+                firefox_user_prefs={"browser.download.alwaysOpenPanel": False},  # It would take the focus.
             )
         else:
             browser = playwright.chromium.launch(executable_path=find_chromium(playwright), args=_QUIET)
