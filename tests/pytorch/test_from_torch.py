@@ -77,5 +77,6 @@ def test_each_aten_name_exists_and_an_elementwise_one_means_the_same(kind):
     if OPS[kind].access is POINTWISE and kind not in ("cast", "clip", "where"):
         graph = one_op(*plain_case(kind))
         values = list(starting_values(graph, None, 0, []).values())
-        expected = function(*(torch.tensor(each, dtype=torch.float64) for each in values)).double().numpy()
+        dtype = torch.int8 if OPS[kind].takes_integers else torch.float64
+        expected = function(*(torch.tensor(each, dtype=dtype) for each in values)).double().numpy()
         assert error_between(evaluate(graph.ops[0], values), expected) < 1e-9
