@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache, reduce
 from math import prod
 from types import EllipsisType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy
@@ -166,13 +166,16 @@ def _contract(left: Array, right: Array, rank: int) -> Any:
     """The sum of products over the axes from `rank` on, as one matmul."""
     if left.shape[:rank][::-1] > right.shape[:rank][::-1]:  # The last axis should be the columns.
         left, right = right, left
-    shape, order, left_order, right_order, batch, m, n, k = _plan_matmul(left.shape, right.shape, rank)
-    a, b = (
-        left.transpose(left_order).reshape(*batch, m, k),
-        right.transpose(right_order).reshape(*batch, k, n),
+    columns = [axis for axis in range(rank) if left.shape[axis] == 1]
+    rows = [axis for axis in range(rank) if left.shape[axis] > 1 and right.shape[axis] == 1]
+    batch, reduced = [axis for axis in range(rank) if axis not in rows + columns], range(rank, left.ndim)
+    order, shape = batch + rows + columns, list(map(max, left.shape, right.shape))
+    b, m, n, k = (prod(shape[axis] for axis in group) for group in (batch, rows, columns, reduced))
+    product = exact_matmul(
+        left.transpose(*order, *reduced).reshape(b, m, k),
+        right.transpose(*batch, *rows, *reduced, *columns).reshape(b, k, n),
     )
-    inverse = [order.index(axis) for axis in range(rank)]
-    return exact_matmul(a, b).reshape([shape[axis] for axis in order]).transpose(inverse)
+    return product.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
 
 
 def _broadcast(values: Any, shape: Shape) -> Array:
@@ -189,33 +192,3 @@ def _arrangement(used: tuple[str, ...], domain: tuple[str, ...]) -> tuple[list[i
         return None
     kept = [slice(None) if name in used else None for name in domain]
     return [*fixed, *order], (*[0] * len(fixed), *kept, ...)
-
-
-class _MatmulPlan(NamedTuple):
-    shape: Shape
-    order: list[int]
-    """The result's axes as the product has them: batch, rows, columns."""
-    left_order: list[int]
-    right_order: list[int]
-    batch: Shape
-    m: int
-    n: int
-    k: int
-
-
-@lru_cache(maxsize=1024)
-def _plan_matmul(left: Shape, right: Shape, rank: int) -> _MatmulPlan:
-    columns = [axis for axis in range(rank) if left[axis] == 1]
-    rows = [axis for axis in range(rank) if left[axis] > 1 and right[axis] == 1]
-    batch = [axis for axis in range(rank) if left[axis] > 1 and right[axis] > 1]
-    shape, reduced = tuple(map(max, left[:rank], right[:rank])), range(rank, len(left))
-    return _MatmulPlan(
-        shape,
-        [*batch, *rows, *columns],
-        [*batch, *rows, *columns, *reduced],
-        [*batch, *rows, *reduced, *columns],
-        tuple(shape[axis] for axis in batch),
-        prod(shape[axis] for axis in rows),
-        prod(shape[axis] for axis in columns),
-        prod(left[rank:]),
-    )

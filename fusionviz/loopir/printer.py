@@ -1,6 +1,6 @@
 """Prints a loop nest as Python-like text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.op import Op
@@ -84,7 +84,11 @@ def _block(listing: Listing, block: Block) -> None:
             case TileBody(body):
                 _block(listing, body)
             case For(Range(name, start, stop), body, parallel):
-                bounds = _index(stop) if start == Affine() else f"{_index(start)}, {_index(stop)}"
+                bounds = (
+                    printed_index(stop)
+                    if start == Affine()
+                    else f"{printed_index(start)}, {printed_index(stop)}"
+                )
                 with listing.indented(f"{'parallel for' if parallel else 'for'} {name} in range({bounds}):"):
                     _block(listing, body)
             case If(conditions, body):
@@ -133,10 +137,10 @@ def _value(value: Expr, outer: int = 0) -> str:
     """`outer` is the precedence that the place of the text demands. Anything lower gets brackets."""
     match value:
         case Read(source, indices):
-            parts = (_value(each) if isinstance(each, Read) else _index(each) for each in indices)
+            parts = (_value(each) if isinstance(each, Read) else printed_index(each) for each in indices)
             return f"{source.name}[{', '.join(parts)}]"
         case IndexValue(index):
-            return f"({_index(index)})" if outer > _PRECEDENCE["+"] else _index(index)
+            return f"({printed_index(index)})" if outer > _PRECEDENCE["+"] else printed_index(index)
         case Fold(_, body, ()):
             return _value(body, outer)
         case Fold(combiner, body, over):
@@ -161,29 +165,32 @@ def _number(value: float) -> str:
     return repr(value).removesuffix(".0")
 
 
-def _index(index: Affine) -> str:
+def printed_index(index: Affine, spellings: Mapping[str, str] = {}) -> str:
+    """`spellings` has another language's names for the functions in an index."""
     is_alone = not index.constant and [factor for _, factor in index.terms] == [1]
     parts = [
-        f"{'' if factor == 1 else '-' if factor == -1 else f'{factor}*'}{_atom(atom, is_alone)}"
-        for atom, factor in index.terms
+        f"{'' if factor == 1 else '-' if factor == -1 else f'{factor}*'}{_atom(atom, is_alone, spellings)}"
+        for atom, factor in sorted(index.terms, key=lambda term: term[1] < 0)
     ]
     if index.constant or not parts:
-        parts.append(str(index.constant))
+        is_first = index.constant > 0 and all(factor < 0 for _, factor in index.terms)
+        parts.insert(0 if is_first else len(parts), str(index.constant))
     return " + ".join(parts).replace("+ -", "- ")
 
 
-def _atom(atom: str | IndexCall, is_alone: bool) -> str:
+def _atom(atom: str | IndexCall, is_alone: bool, spellings: Mapping[str, str]) -> str:
     if isinstance(atom, str):
         return atom
-    left, right = _index(atom.left), _index(atom.right)
+    left, right = (printed_index(each, spellings) for each in (atom.left, atom.right))
+    function = spellings.get(atom.function, atom.function)
     if atom.function.isalpha():
-        return f"{atom.function}({left}, {right})"
-    text = f"{left if left.isalnum() else f'({left})'} {atom.function} {right}"
+        return f"{function}({left}, {right})"
+    text = f"{left if left.isalnum() else f'({left})'} {function} {right}"
     return text if is_alone else f"({text})"
 
 
 def _slice(each: Range) -> str:
-    return f"{_index(each.start)} : {_index(each.stop)}"
+    return f"{printed_index(each.start)} : {printed_index(each.stop)}"
 
 
 def _ranges(ranges: Sequence[Range]) -> str:
@@ -197,6 +204,10 @@ def _for(ranges: Sequence[Range]) -> str:
 def _conditions(conditions: Sequence[Within]) -> str:
     texts = []
     for value, start, stop, negated in conditions:
-        text = f"{_index(value)} == {start}" if stop == start + 1 else f"{start} <= {_index(value)} < {stop}"
+        text = (
+            f"{printed_index(value)} == {start}"
+            if stop == start + 1
+            else f"{start} <= {printed_index(value)} < {stop}"
+        )
         texts.append(f"not ({text})" if negated else text)
     return " and ".join(texts) or "True"

@@ -39,9 +39,10 @@ def decided(condition: Within, bounds: VariableBounds) -> bool | None:
 def greatest(length: Affine, bounds: VariableBounds) -> int:
     """An upper bound that sees through clamps: it is 8 for `min(8*i + 8, 20) - 8*i`."""
     for atom, factor in length.terms:
-        if isinstance(atom, IndexCall) and atom.function == ("min" if factor > 0 else "max"):
+        if isinstance(atom, IndexCall) and atom.function in ("min", "max"):
             rest = length.plus(Affine(((atom, 1),)), -factor)
-            return min(greatest(rest.plus(each, factor), bounds) for each in atom[1:])
+            pick = min if (atom.function == "min") == (factor > 0) else max
+            return pick(greatest(rest.plus(each, factor), bounds) for each in atom[1:])
     return interval(length, bounds)[1]
 
 

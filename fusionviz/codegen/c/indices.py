@@ -1,6 +1,7 @@
 """The strides of index expressions, and their text in C."""
 
-from fusionviz.loopir.affine import Affine, IndexCall
+from fusionviz.loopir.affine import Affine
+from fusionviz.loopir.printer import printed_index
 
 
 def stride(index: Affine, name: str) -> int | None:
@@ -15,22 +16,4 @@ def without(index: Affine, *names: str) -> Affine:
 
 
 def index_text(index: Affine) -> str:
-    is_alone = not index.constant and [factor for _, factor in index.terms] == [1]
-    parts = [
-        f"{'' if factor == 1 else '-' if factor == -1 else f'{factor}*'}{_atom_text(atom, is_alone)}"
-        for atom, factor in sorted(index.terms, key=lambda term: term[1] < 0)
-    ]
-    if index.constant or not parts:
-        is_first = index.constant > 0 and all(factor < 0 for _, factor in index.terms)
-        parts.insert(0 if is_first else len(parts), str(index.constant))
-    return " + ".join(parts).replace("+ -", "- ")
-
-
-def _atom_text(atom: str | IndexCall, is_alone: bool) -> str:
-    if isinstance(atom, str):
-        return atom
-    left, right = index_text(atom.left), index_text(atom.right)
-    if atom.function.isalpha():
-        return f"{atom.function}_i64({left}, {right})"
-    text = f"{left if left.isalnum() else f'({left})'} {atom.function[0]} {right}"
-    return text if is_alone else f"({text})"
+    return printed_index(index, {"min": "min_i64", "max": "max_i64", "//": "/"})

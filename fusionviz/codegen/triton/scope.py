@@ -96,14 +96,6 @@ class Scope:
         """The greatest length that a range may have."""
         return greatest(self.simplified(indices.stop.plus(indices.start, -1)), self.bounds)
 
-    def _length(self, indices: Range) -> Affine:
-        start, stop = self.simplified(indices.start), self.simplified(indices.stop)
-        lengths = [end.plus(first, -1) for first in _choices(start, "max") for end in _choices(stop, "min")]
-        shortest, *others = sorted(lengths, key=lambda length: interval(length, self.bounds)[1])
-        for length in others:
-            shortest = shortest.apply("min", length)
-        return self.simplified(shortest)
-
     def _axis(self, indices: Range, size: int) -> Axis:
         """Statements share the axes that have the same range."""
         start, stop = self.simplified(indices.start), self.simplified(indices.stop)
@@ -147,11 +139,12 @@ class Scope:
 
     def guards(self, ranges: Sequence[Range], sizes: Sequence[int]) -> list[BlockValue]:
         """For each range of at most one index that is sometimes empty, the condition that it is not."""
-        lengths = [self._length(each) for each, size in zip(ranges, sizes, strict=True) if size <= 1]
+        ends = [(each.start, each.stop) for each, size in zip(ranges, sizes, strict=True) if size <= 1]
+        lengths = [self.simplified(stop.plus(start, -1)) for start, stop in ends]
         return [
             BlockValue(f"{self.index(length).text} > 0", dtype="bool")
             for length in lengths
-            if interval(length, self.bounds)[0] < 1
+            if -greatest(length.times(-1), self.bounds) < 1
         ]
 
     def combine(self, template: str, operands: Sequence[BlockValue], dtype: str) -> BlockValue:

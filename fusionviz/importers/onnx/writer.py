@@ -191,7 +191,7 @@ class _Writer:
             case Const(number):
                 return self.number(number, own)
             case Operand(position) | Call("bool", (Operand(position),)):
-                given, axis = self._given[position], self.attrs.get("axis")
+                given, axis = self._given[position], self.attrs.get("axis", self.attrs.get("channel_axis"))
                 name = self.cast(given.name, given.element_type, own)
                 return self.along(name, given.shape, axis if 0 < position < len(self.shapes) else None)
             # ONNX Runtime breaks its own graph when it removes a subtraction of 0 that follows a cast.
@@ -238,28 +238,18 @@ def _batchnorm(write: _Writer, *inputs: str) -> str | None:
 
 
 def _softmax(write: _Writer, x: str) -> str | None:
-    if write.op.parameters.get("safe"):
+    if len(axes := write.attrs["axes"]) != 1 or write.opset < 13 or write.op.parameters.get("safe"):
         return None
-    is_log = write.op.kind == "logsoftmax"
-    if len(axes := write.attrs["axes"]) == 1 and write.opset >= 13:
-        return write("LogSoftmax" if is_log else "Softmax", x, axis=axes[0])
-    logs = write("Sub", x, write.over_axes("ReduceLogSumExp", x))
-    return logs if is_log else write("Exp", logs)
+    return write("LogSoftmax" if write.op.kind == "logsoftmax" else "Softmax", x, axis=axes[0])
 
 
-def _norm(write: _Writer, x: str, *given: str) -> str:
-    axes, shape, epsilon = sorted(write.attrs["axes"]), write.shapes[0], write.op.parameters["epsilon"]
-    row, channel_axis = shape[axes[0] :], write.attrs.get("channel_axis")
-    if write.op.kind == "layernorm":
-        if len(row) == len(axes) and channel_axis is None and set(write.shapes[1:]) <= {row}:
-            given = given or (write("Expand", write.number(1), write.integers(row)),)
-            return write("LayerNormalization", x, *given, axis=axes[0], epsilon=epsilon)
-        x = write("Sub", x, write.over_axes("ReduceMean", x))
-    variance = write.over_axes("ReduceMean", write("Mul", x, x))
-    x = write("Div", x, write("Sqrt", write("Add", variance, write.number(epsilon))))
-    for kind, operand in zip(("Mul", "Add"), write.aligned(given, 1, channel_axis), strict=False):
-        x = write(kind, x, operand)
-    return x
+def _layer_norm(write: _Writer, x: str, *given: str) -> str | None:
+    axes = sorted(write.attrs["axes"])
+    row = write.shapes[0][min(axes, default=0) :]
+    if not axes or len(row) != len(axes) or "channel_axis" in write.attrs or set(write.shapes[1:]) - {row}:
+        return None
+    given = given or (write("Expand", write.number(1), write.integers(row)),)
+    return write("LayerNormalization", x, *given, axis=axes[0], epsilon=write.op.parameters["epsilon"])
 
 
 def _reduce(write: _Writer, x: str) -> str | None:
@@ -369,7 +359,7 @@ def _scatter(write: _Writer, data: str, updates: str, *indices: str) -> str:
 _RULES: dict[str, Callable[..., str | None]] = {
     "batchnorm": _batchnorm,
     **dict.fromkeys(("softmax", "logsoftmax"), _softmax),
-    **dict.fromkeys(("layernorm", "rmsnorm"), _norm),
+    "layernorm": _layer_norm,
     "reduce": _reduce,
     "matmul": _matmul,
     "conv2d": _convolution,
