@@ -15,8 +15,8 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
 from fusionviz.execute.limits import BUDGET_SECONDS
+from fusionviz.files import refuse_overwriting, write_file
 from fusionviz.formats.contest import saved_schedule_data
-from fusionviz.formats.files import refuse_overwriting, write_file
 from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.project_file import project_data

@@ -9,8 +9,8 @@ from pathlib import Path
 from fusionviz.analysis.comparison import count_reloads, run_fuser, speed_up
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
+from fusionviz.files import write_file
 from fusionviz.formats.action_list import Action, action_kernels, actions_data, kahn_order, op_ids
-from fusionviz.formats.files import write_file
 from fusionviz.formats.text import dump_json
 from fusionviz.importers.document import Document, find_hardware
 from fusionviz.ir.errors import ScheduleError, located

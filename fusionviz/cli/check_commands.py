@@ -27,9 +27,9 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.execute import calibration, verification
 from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.execute.measurement import ROUNDS
+from fusionviz.files import refuse_overwriting, write_file
 from fusionviz.fitting.timed_kernels import timed_kernels
 from fusionviz.fitting.timings import MeasuredTime, read_timings
-from fusionviz.formats.files import refuse_overwriting, write_file
 from fusionviz.formats.hardware_file import hardware_file_data
 from fusionviz.formats.performance_file import performance_data
 from fusionviz.formats.text import dump_json

@@ -18,7 +18,7 @@ from fusionviz.cli.arguments import (
 )
 from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cost.rules import cost_model
-from fusionviz.formats.files import refuse_overwriting, write_file
+from fusionviz.files import refuse_overwriting, write_file
 from fusionviz.generate import TEMPLATES
 from fusionviz.generate import generate as generate_graph
 from fusionviz.ir.errors import located

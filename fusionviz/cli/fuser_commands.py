@@ -25,8 +25,8 @@ from fusionviz.cli.arguments import (
 from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cli.progress import search_progress, share_progress
 from fusionviz.cost.rules import cost_model
+from fusionviz.files import refuse_overwriting, write_file
 from fusionviz.formats.deployment_file import PROFILE_NAMES
-from fusionviz.formats.files import refuse_overwriting, write_file
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import BUILT_IN, find_fuser, fuser_name
 from fusionviz.importers.document import Document

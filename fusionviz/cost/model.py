@@ -113,7 +113,7 @@ class TileModel(CostModel):
         return names, self._bodies.setdefault(body.signature, body)
 
     def _price_placed(self, ops: tuple[str, ...], choice: TileChoice, placement: Placement) -> KernelCost:
-        tile, depth, order, split, depths = choice
+        tile, depth, order, split, depths, _ = choice
         if order not in (None, "rows"):
             raise TileError(
                 "its tiles run by rows; only the contest's rules have a choice of traversal order"

@@ -28,6 +28,7 @@ class TileChoice(NamedTuple):
     order: Order = None
     split: int | None = None
     depths: Depths = ()
+    stock: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ class Kernel:
     """Whether a scatter or a concat copies the whole tensor where it could write in place."""
     tuned: bool = field(default=False, compare=False)
     """Whether a fuser chose its tile and retentions for the present sizes. Other sizes choose them again."""
+    stock: bool = False
+    """Whether it is the kernel that PyTorch or its library has for these ops, and is priced as written there.
+
+    Any other kernel is priced as a good one. A change to its ops or its tile makes it the user's own.
+    """
 
     def __post_init__(self) -> None:
         for sequence in ("ops", "tile", "retain", "release", "order"):
@@ -75,7 +81,7 @@ class Kernel:
 
     @cached_property
     def choice(self) -> TileChoice:
-        return TileChoice(self.tile, self.depth, self.order, self.split, self.depths)
+        return TileChoice(self.tile, self.depth, self.order, self.split, self.depths, self.stock)
 
     def with_choice(self, choice: TileChoice) -> "Kernel":
         """The same kernel with other loops. `TileChoice()` makes them automatic."""

@@ -65,6 +65,7 @@ def _convolution_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Infer
     check_broadcast(shapes[2:], result, 1)
     if attrs.has("macs"):
         attrs.integer("macs", 0, least=0)
+    attrs.keep("channels_last")
     return Inferred(result, prod(weight[1:]))
 
 

@@ -155,7 +155,7 @@ class ContestModel(CostModel):
         return tuple(number), self._slices(tuple(nodes))
 
     def _price_placed(self, ops: tuple[str, ...], choice: TileChoice, placement: Placement) -> KernelCost:
-        tile, depth, order, split, depths = choice
+        tile, depth, order, split, depths, _ = choice
         if (split or 1) > 1 or depths:
             raise TileError("the contest's rules have one depth for a kernel, and no split")
         self.boundary(ops)
