@@ -65,7 +65,7 @@ def test_a_slow_fuser_holds_up_no_one_and_a_faulty_one_is_reported(monkeypatch):
     runs.start({})
     assert started.wait(60)
     assert (runs.pending({}), list(runs.finished({}))) == (["slow"], list(OWN_FUSERS))
-    assert runs.failures({}) == ["fuser 'faulty': it raised ZeroDivisionError: division by zero"]
+    assert runs.failures({}) == {"faulty": "fuser 'faulty': it raised ZeroDivisionError: division by zero"}
     job = runs.job
     may_end.set()
     job.wait()

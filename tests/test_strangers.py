@@ -75,7 +75,7 @@ def test_a_mistake_is_the_same_message_on_the_command_line_and_in_the_page(
     result, before = run("evaluate", path), visitor.project
     assert (result.status, result.out, result.err.startswith(f"error: {path}: {message}")) == (2, "", True)
     visitor.do("open-path", value={"path": str(path)})
-    assert (f"error: {visitor.notice}\n", visitor.project) == (result.err, before)
+    assert (f"error: {visitor.notice}", visitor.project) == (f"{result.err.rstrip()}.", before)
 
 
 def test_a_misspelt_key_is_named_even_if_it_hides_the_kind_of_file():

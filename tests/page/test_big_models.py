@@ -71,7 +71,7 @@ def test_an_edit_in_every_repeat_equals_that_edit_made_in_each_by_hand(edits):
             selection = Selection(tuple(f"layer{layer}/{name}" for name in ops))
             return edit_schedule(workspace, command, selection, {"tile": 64}, repeats)
 
-        assert edit(at_once, 1, Scopes(graph))[1:] == (3, 0)
+        assert edit(at_once, 1, Scopes(graph))[1:] == (3, 0, 0)
         for layer in range(4):
             edit(by_hand, layer)
         assert at_once.project == by_hand.project
@@ -85,7 +85,7 @@ def test_a_repeat_that_is_locked_is_left_alone():
     workspace = Workspace(Project(graph, graph.hardware))
     edit_schedule(workspace, "lock", Selection(("layer2/up",)), {})
     repeated = edit_schedule(workspace, "group", Selection(("layer0/up", "layer0/up_add")), {}, Scopes(graph))
-    assert repeated[1:] == (1, 1)
+    assert repeated[1:] == (1, 1, 0)
     assert [ops for ops in groups(workspace.project.schedule) if " " in ops] == [
         "layer0/up layer0/up_add",
         "layer1/up layer1/up_add",

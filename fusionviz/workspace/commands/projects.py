@@ -63,7 +63,7 @@ def generate_graph(tab: Tab, template: str, value: Mapping[str, Any]) -> None:
     """A template whose ops stay the same only resizes the open project. Any other starts a new one."""
     settings = {each.name: typed_setting(each, value[each.name]) for each in TEMPLATES[template].settings}
     try:
-        seed = int(plain_number(value["seed"]))
+        seed = int(plain_number(str(value["seed"])))
     except ValueError:
         raise FusionvizError(f"The seed must be a whole number, not “{value['seed']}”.") from None
     graph = generate(template, settings, seed)
