@@ -75,7 +75,7 @@ def test_a_mistake_is_the_same_message_on_the_command_line_and_in_the_page(
     result, before = run("evaluate", path), visitor.project
     assert (result.status, result.out, result.err.startswith(f"error: {path}: {message}")) == (2, "", True)
     visitor.do("open-path", value={"path": str(path)})
-    assert (f"error: {visitor.notice}", visitor.project) == (f"{result.err.rstrip()}.", before)
+    assert (f"error: {visitor.notice.removesuffix('.')}\n", visitor.project) == (result.err, before)
 
 
 def test_a_misspelt_key_is_named_even_if_it_hides_the_kind_of_file():
@@ -102,7 +102,7 @@ def test_too_many_ops_are_refused_wherever_they_come_from(monkeypatch, tmp_path)
     visitor = Visitor(server(tmp_path)).do(
         "generate", template="chain", value={"size": 4, "length": 9, "seed": 0}
     )
-    assert "it has 9 ops, and the page takes up to 8" in visitor.notice
+    assert "It has 9 ops, and the page takes up to 8" in visitor.notice
     monkeypatch.setattr(graph_module, "MAX_OPS", 3)
     for make in (
         lambda: generate("transformer", {"layers": 10**5}),
