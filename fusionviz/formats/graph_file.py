@@ -86,6 +86,7 @@ class GraphFile(Record):
     decompositions: list[DecompositionEntry] = Field(default_factory=list)
     origins: dict[Name, Name] = Field(default_factory=dict)
     import_revision: Whole = 0
+    from_pytorch: bool = False
 
 
 def read_graph(data: Any, default_name: str) -> Graph:
@@ -115,7 +116,7 @@ def read_graph(data: Any, default_name: str) -> Graph:
     graph = replace(graph, decompositions=_read_decompositions(file.decompositions, graph))
     # The second release recorded no revision, but only its imports have decompositions.
     revision = file.import_revision or int(bool(graph.decompositions))
-    graph = replace(graph, origins=file.origins, import_revision=revision)
+    graph = replace(graph, origins=file.origins, import_revision=revision, from_pytorch=file.from_pytorch)
     graph = replace(
         graph, hardware=hardware, tensor_bytes=file.tensor_bytes, source=file.source, import_warnings=warnings
     )
@@ -191,6 +192,7 @@ def graph_data(graph: Graph) -> dict[str, Any]:
         decompositions=[each._asdict() for each in graph.decompositions] or None,
         origins={name: node for name, node in graph.origins.items() if node != name} or None,
         import_revision=graph.import_revision or None,
+        from_pytorch=graph.from_pytorch or None,
     )
 
 

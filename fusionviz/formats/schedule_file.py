@@ -10,7 +10,7 @@ from fusionviz.formats.schema import VERSION, Name, Record, Whole, check
 from fusionviz.ir.errors import FusionvizError, ScheduleError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.ir.schedule import Kernel, Schedule, Stock
 from fusionviz.migrations.former_schedules import Warn, repaired, suits
 
 FORMAT = "fusionviz.schedule"
@@ -50,6 +50,7 @@ class KernelEntry(Record):
     order: OrderEntry = None
     locked: bool = False
     tuned: bool = False
+    stock: Annotated[Stock, _one_message("should be true, false, 'bare' or 'channels-last'")] = False
 
 
 class ScheduleFile(Record):
@@ -122,6 +123,7 @@ def schedule_data(schedule: Schedule, graph: Graph) -> dict[str, Any]:
             order=kernel.order,
             locked=kernel.locked or None,
             tuned=kernel.tuned or None,
+            stock=kernel.stock or None,
         )
         for kernel in schedule.kernels
     ]

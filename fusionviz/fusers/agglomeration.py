@@ -10,7 +10,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import inf
 
 from fusionviz.cost.protocol import CostModel
-from fusionviz.fusers.estimates import Estimates, Ops
+from fusionviz.fusers.calls import Ops
+from fusionviz.fusers.estimates import Estimates
 from fusionviz.fusers.greedy import retain_for_next_op
 from fusionviz.fusers.merges import MergeKinds, Merges
 from fusionviz.fusers.partition import Group, Partition

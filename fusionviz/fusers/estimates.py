@@ -11,12 +11,11 @@ from math import inf, isclose
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import KernelCost
+from fusionviz.fusers.calls import Ops
 from fusionviz.fusers.view_links import ViewLinks
 from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.schedule import Kernel
 from fusionviz.ir.tensor import Shape
-
-Ops = tuple[str, ...]
 
 _CLOSE = 0.03
 _ROW_TILE = 2048

@@ -1,25 +1,29 @@
 """In the style of TorchInductor: rounds of merging the pairs of kernels that share the most bytes."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from fusionviz.cost.protocol import CostModel
+from fusionviz.fusers.calls import is_attention, library_calls, spelled_out
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.partition import Group, Partition
-from fusionviz.fusers.patterns.matcher import matches
 from fusionviz.fusers.slow_kernels import without_slow_kernels
 from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import LANGUAGE_MODEL, Graph
 from fusionviz.ir.op import Op
+from fusionviz.ir.schedule import Kernel, Schedule, Stock
+from fusionviz.ir.tensor import Shape
 from fusionviz.ops.reduction import REDUCE
 from fusionviz.project.fuser_options import FUSER_OPTIONS
-from fusionviz.project.patterns import BUILT_IN
 
 # A mask has a reader in every layer; pairing each with all the others would take quadratic time.
 NEAREST_READERS = 16
 LEAST_SHARED_BYTES = 10
+_OPS_FOR_EACH_CONVOLUTION = 300
+_CHANNELS_LAST_TIME = {"grouped": 1.358, "small": 0.783, "narrowing": 0.725, "other": 0.823}
+"""Inductor's own figures for the time of each kind of convolution in channels-last, as a ratio."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,10 @@ def fuse(model: CostModel, rounds: int, max_ops: int, max_autotune: bool) -> Fus
     partition = Partition(model)
     loops = {partition.group_of[op.name]: _loop(op) for op in model.graph.ops}
     decisions = []
-    for attention in _attention_calls(model.graph):
-        if not partition.obstacle(parts := partition.groups(attention)):
-            decisions.append(Decision(attention, (), True, "the model's attention is one library call"))
+    for call in _library_calls(model.graph):
+        if not partition.obstacle(parts := partition.groups(call)):
+            what = "attention" if is_attention(model.graph, call) else "operator"
+            decisions.append(Decision(call, (), True, f"the model's {what} is one library call"))
             for part in parts:
                 del loops[part]
             loops[partition.merge(parts)] = _Loop(Family.OPAQUE, 0)
@@ -67,18 +72,56 @@ def fuse(model: CostModel, rounds: int, max_ops: int, max_autotune: bool) -> Fus
             break
     never_tried = "their kernels were never a pair: they share no tensor, or the rounds ran out"
     fusion = Fusion(partition.schedule(), tuple(decisions), never_tried=never_tried)
-    return with_strided_views(model, without_slow_kernels(model, fusion))
+    fusion = with_strided_views(model, without_slow_kernels(model, fusion))
+    templates = [
+        name
+        for group, loop in loops.items()
+        if loop.family is Family.CONTRACTION and len(group.ops) > 1
+        for name in group.ops
+    ]
+    return replace(fusion, schedule=with_stock_calls(model.graph, fusion.schedule, set(templates)))
 
 
-def _attention_calls(graph: Graph) -> Iterator[tuple[str, ...]]:
-    """The ops from scores to context of each attention that the model has as a single node."""
-    if graph.recipe and graph.recipe.template == LANGUAGE_MODEL:
-        # For a config, `transformers` calls PyTorch's scaled_dot_product_attention.
-        yield from matches(graph, next(each for each in BUILT_IN if each.name == "attention"), len(graph.ops))
-    for each in graph.decompositions:
-        ops = graph.in_order(each.ops)
-        if len(matmuls := [at for at, name in enumerate(ops) if graph.op[name].access.contracts]) == 2:
-            yield ops[matmuls[0] : matmuls[1] + 1]
+def _library_calls(graph: Graph) -> list[tuple[str, ...]]:
+    """For a config, `transformers` calls PyTorch's scaled_dot_product_attention."""
+    is_config = graph.recipe and graph.recipe.template == LANGUAGE_MODEL
+    return library_calls(graph) + (spelled_out(graph, "attention") if is_config else [])
+
+
+def with_stock_calls(graph: Graph, schedule: Schedule, templates: Collection[str] = ()) -> Schedule:
+    """Mark the kernels that are calls of a library. Inductor writes those of the products in `templates`."""
+    is_channels_last = _prefers_channels_last(graph)
+
+    def stock(kernel: Kernel) -> Stock:
+        ops = [graph.op[name] for name in kernel.ops if name not in templates]
+        if convolution := next((op for op in ops if op.kind == "conv2d"), None):
+            return "channels-last" if is_channels_last and len(convolution.result.shape) == 4 else "bare"
+        return any(op.access.contracts or op.family is Family.OPAQUE for op in ops)
+
+    return Schedule(tuple(replace(kernel, stock=stock(kernel)) for kernel in schedule.kernels))
+
+
+def _prefers_channels_last(graph: Graph) -> bool:
+    """Inductor's layout optimisation, which goes by the kinds of the graph's convolutions."""
+    convolutions = [op for op in graph.ops if op.kind == "conv2d" and not op.declared]
+    if len(graph.ops) >= _OPS_FOR_EACH_CONVOLUTION * len(convolutions):
+        return False
+    kinds = [_convolution_kind(op, graph.tensor[op.inputs[1]].shape) for op in convolutions]
+    if any(op.is_backward for op in graph.ops):
+        return not ({"grouped", "narrowing"} & set(kinds)) and set(kinds) != {"small"}
+    return (
+        sum(op.macs * (_CHANNELS_LAST_TIME[kind] - 1) for op, kind in zip(convolutions, kinds, strict=True))
+        <= 0
+    )
+
+
+def _convolution_kind(op: Op, weight: Shape) -> str:
+    filters, channels, side, *_ = weight
+    if op.attrs["group"] > 1 and channels > 1:
+        return "grouped"
+    if max(filters, channels) <= 64:
+        return "small"
+    return "narrowing" if 2 * filters <= channels and side > 1 else "other"
 
 
 def _ranked_pairs(partition: Partition) -> list[tuple[int, tuple[str, str]]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers import (
+    eager,
     greedy,
     inductor,
     onnxruntime,
@@ -26,13 +27,14 @@ from fusionviz.ir.settings import Setting
 ENTRY_POINT_GROUP = "fusionviz.fusers"
 
 BUILT_IN: dict[str, Fuser] = {
+    "eager": eager.FUSER,
+    "inductor": inductor.FUSER,
     "unfused": unfused.FUSER,
     "greedy": greedy.FUSER,
     "patterns": patterns.FUSER,
     "stream": stream.FUSER,
     "tvm": tvm.FUSER,
     "xla": xla.FUSER,
-    "inductor": inductor.FUSER,
     "onnxruntime": onnxruntime.FUSER,
     "torch-compile": torch_compile.FUSER,
     "search": search.search_fuser(lambda graph: all_fusers(graph)),

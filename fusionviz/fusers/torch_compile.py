@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits.kernel_lists import schedule_of
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
+from fusionviz.fusers.inductor import with_stock_calls
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.graph import Graph
 
@@ -17,7 +18,7 @@ def fuse(model: CostModel) -> Fusion:
         raise RunError("it needs a graph from from_torch without native=False, or from a .pt2 file")
     if find_spec("torch") is None:
         raise RunError("it needs PyTorch: pip install torch")
-    schedule = schedule_of(model, opener.compiled_kernels())
+    schedule = with_stock_calls(model.graph, schedule_of(model, opener.compiled_kernels()))
     decisions = tuple(
         Decision(kernel.ops, (), True, f"Inductor computes them in {kernel.name or 'one kernel'}")
         for kernel in schedule.kernels

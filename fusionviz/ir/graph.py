@@ -85,6 +85,8 @@ class Graph:
     """`IMPORT_REVISION` at the time when it was imported from a model. It is 0 for any other graph."""
     dims: Mapping[str, int] = field(default_factory=dict, compare=False)
     """The sizes that its ONNX model's symbolic dimensions were given."""
+    from_pytorch: bool = field(default=False, compare=False)
+    """Whether its nodes are the operators that a PyTorch program called."""
 
     @cached_property
     def op(self) -> Mapping[str, Op]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fusionviz.ir.errors import ScheduleError, unknown
 from fusionviz.ir.graph import Graph
@@ -19,6 +19,12 @@ Order = str | tuple[int, ...] | None
 Depths = tuple[tuple[str, int], ...]
 """Pairs of an op's name and its own depth."""
 
+Stock = bool | Literal["bare", "channels-last"]
+"""The two words are for a convolution that a compiler calls. With either, the bias has no kernel.
+
+With "channels-last" the compiler also keeps the tensors in that layout, so the library changes no layouts.
+"""
+
 
 class TileChoice(NamedTuple):
     """The fields of a `Kernel` that say how its loops run."""
@@ -28,7 +34,7 @@ class TileChoice(NamedTuple):
     order: Order = None
     split: int | None = None
     depths: Depths = ()
-    stock: bool = False
+    stock: Stock = False
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class Kernel:
     """Whether a scatter or a concat copies the whole tensor where it could write in place."""
     tuned: bool = field(default=False, compare=False)
     """Whether a fuser chose its tile and retentions for the present sizes. Other sizes choose them again."""
-    stock: bool = False
+    stock: Stock = False
     """Whether it is the kernel that PyTorch or its library has for these ops, and is priced as written there.
 
     Any other kernel is priced as a good one. A change to its ops or its tile makes it the user's own.

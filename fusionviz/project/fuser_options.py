@@ -4,6 +4,7 @@ from fusionviz.ir.settings import Setting
 from fusionviz.project.patterns import FAMILIES, read_measured, read_patterns
 
 FUSER_OPTIONS: dict[str, tuple[Setting, ...]] = {
+    "eager": (),
     "unfused": (),
     "greedy": (),
     "patterns": (

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 WORKED = ROOT / "examples" / "worked"
 NODE_LIST = ROOT / "examples" / "node-list"
 
-OWN_FUSERS = ("unfused", "greedy", "patterns", "stream", "tvm", "xla", "inductor", "search")
+OWN_FUSERS = ("eager", "inductor", "unfused", "greedy", "patterns", "stream", "tvm", "xla", "search")
 """Those that need no ONNX model."""
 
 # A byte a cycle, a flop a cycle and no launch: times can be read as counts.

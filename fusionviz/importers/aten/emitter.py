@@ -34,6 +34,8 @@ class AtenEmitter(GraphBuilder):
         self.target = self.node_name = self._owner = ""
         self.float_format = ""
         """The format of the 8-bit float that the node asks for, such as "e5m2"."""
+        self.is_channels_last = False
+        """Whether the strides of the node's result or first operand put the channels innermost."""
         self.results: Sequence[Tensor | None] = ()
         """The shapes and types that PyTorch gives the node's results."""
         self.owners: dict[str, str] = {}
@@ -52,6 +54,7 @@ class AtenEmitter(GraphBuilder):
             each.name for each in (*node.arguments, *node.keywords.values()) if isinstance(each, TorchName)
         )
         self.float_format = next((name.partition("_")[2] for name in named if name.startswith("float8_")), "")
+        self.is_channels_last = any(len(each) > 2 and each[1] == 1 < each[-1] for each in node.strides)
         self.target, self._is_prefixed = node.pure_target, self._keeps_names or is_composite
 
     @property
@@ -66,6 +69,7 @@ class AtenEmitter(GraphBuilder):
 
     def __call__(self, kind: str, *inputs: str | None, name: str | None = None, **attrs: Any) -> str:
         """An op is named after its module and, by default, after its node's operator."""
+        attrs |= {"channels_last": True} if kind == "conv2d" and self.is_channels_last else {}
         name = super().__call__(kind, *inputs, name=self._op_name(name), **attrs)
         self.owners[name] = self._owner
         if (value := self._folded(self.ops[name])) is not None:

@@ -59,6 +59,7 @@ def import_program(program: AtenProgram, name: str, *, keeps_names: bool = False
         decompositions=tuple(_decomposition(graph, ops) for ops in attentions if ops[1:]),
         origins=origins,
         import_revision=IMPORT_REVISION,
+        from_pytorch=True,
     )
     constants = {each: emit.known[each] for each in graph.weight_names & emit.known.keys()}
     return ImportedProgram(graph, outputs, constants, node_ops)
