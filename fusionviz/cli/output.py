@@ -103,6 +103,11 @@ def cost_data(entry: Entry) -> dict[str, Any]:
     data |= _unknown_work_data(graph)
     if hardware.clock_hz is None:
         return data
+    if profile := graph.profile:
+        data |= {"measured_seconds": profile.seconds}
+        for kernel, row in zip(entry.cost.kernels, data["kernels"], strict=True):
+            if measured := profile.by_ops.get(frozenset(kernel.ops)):
+                row |= {"seconds": hardware.seconds(kernel.latency), "measured_seconds": measured.seconds}
     for kernel, row in zip(entry.cost.kernels, data["kernels"], strict=True):
         row |= {"bottleneck": kernel.time.bound, "advice": advice(kernel, hardware)}
         row |= _error_data(kernel_error(graph, kernel, hardware))

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.rules import rules_of
 from fusionviz.formats.hardware_file import hardware_data, is_preset, read_hardware
+from fusionviz.formats.profile_file import ProfileEntry, profile_data
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
 from fusionviz.ir.errors import FormatError, listing, located, unknown
 from fusionviz.ir.graph import DEFAULT_RULES, Decomposition, Graph, Recipe, build_graph, check_op_count
@@ -87,6 +88,7 @@ class GraphFile(Record):
     origins: dict[Name, Name] = Field(default_factory=dict)
     import_revision: Whole = 0
     from_pytorch: bool = False
+    profile: ProfileEntry | None = None
 
 
 def read_graph(data: Any, default_name: str) -> Graph:
@@ -112,7 +114,8 @@ def read_graph(data: Any, default_name: str) -> Graph:
             f"tensor_ids: it must give {len(graph.tensor)} different numbers, one for each tensor"
         )
     recipe = Recipe(**dict(file.recipe)) if file.recipe else None
-    graph = replace(graph, tensor_ids=tuple(file.tensor_ids), recipe=recipe)
+    profile = file.profile.profile() if file.profile else None
+    graph = replace(graph, tensor_ids=tuple(file.tensor_ids), recipe=recipe, profile=profile)
     graph = replace(graph, decompositions=_read_decompositions(file.decompositions, graph))
     # The second release recorded no revision, but only its imports have decompositions.
     revision = file.import_revision or int(bool(graph.decompositions))
@@ -193,6 +196,7 @@ def graph_data(graph: Graph) -> dict[str, Any]:
         origins={name: node for name, node in graph.origins.items() if node != name} or None,
         import_revision=graph.import_revision or None,
         from_pytorch=graph.from_pytorch or None,
+        profile=graph.profile and profile_data(graph.profile),
     )
 
 

@@ -35,6 +35,8 @@ from fusionviz.importers.aten.logs import (
 )
 from fusionviz.importers.model_config import HUB_PREFIX, fetch_config, model_name, read_config
 from fusionviz.importers.model_file import Sizes, read_model, with_saved_source
+from fusionviz.importers.profile.importer import read_profile
+from fusionviz.importers.profile.trace_file import GZIP_START, parse_trace, unzipped
 from fusionviz.importers.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
@@ -64,6 +66,8 @@ FileKind = Literal[
     "model config",
     "exported program",
     "compiler log",
+    "profile",
+    "execution trace",
 ]
 
 _FORMATS: dict[str, FileKind] = {
@@ -101,11 +105,12 @@ _GRAPH_READERS = {
     "node list": read_node_list,
     "contest problem": read_problem,
 }
-_WITH_SCHEDULES = ("project", "onnx", "compiler log")
+_WITH_SCHEDULES = ("project", "onnx", "compiler log", "profile")
 _KIND_NAMES = {
     "onnx": "an ONNX model",
     "action list": "an action list",
     "exported program": "an exported program",
+    "execution trace": "an execution trace",
     "hardware": "a hardware file",
     "patterns": "a patterns file",
     "deployment": "a deployment file",
@@ -147,9 +152,13 @@ class Document:
             if head[0] in _ONNX_FIRST_BYTES:
                 self.kind = "onnx"
                 return
-            if not _could_be_json(head):
+            if not (head.startswith(GZIP_START) or _could_be_json(head)):
                 raise FormatError("it is neither JSON nor an ONNX model")
-            self._data = parse_json(head + stream.read(MAX_JSON_BYTES))
+            text = unzipped(head + stream.read(MAX_JSON_BYTES))
+            if trace := parse_trace(text):
+                self.kind, self._data = trace
+                return
+            self._data = parse_json(text)
             self.kind = _json_kind(self._data)
             if self.kind == "lesson":
                 self.kind, self._data = "project", lesson_file.as_project_data(self._data)
@@ -162,6 +171,7 @@ class Document:
             "model config",
             "compiler log",
             "exported program",
+            "profile",
             *_GRAPH_READERS,
         )
 
@@ -188,6 +198,8 @@ class Document:
                 project = project_file.read_project(self._data, stem)
             elif self.kind == "compiler log":
                 project = read_compilations(self._data, stem or "compiled")
+            elif self.kind == "profile":
+                project = read_profile(self._data, stem.removesuffix(".json").removesuffix(".pt.trace"))
             else:
                 graph = _GRAPH_READERS[self.kind](self._data, stem)
                 project = Project(graph, graph.machine())

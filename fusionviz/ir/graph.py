@@ -17,6 +17,7 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.limits import MAX_INDEX, MAX_OPS
 from fusionviz.ir.op import Op, OpSpec, infer_op
 from fusionviz.ir.presets import DEFAULT_PRESET, preset
+from fusionviz.ir.profile import Profile
 from fusionviz.ir.source import SourceOpener
 from fusionviz.ir.tensor import PRICED_ONLY, Tensor
 
@@ -87,6 +88,8 @@ class Graph:
     """The sizes that its ONNX model's symbolic dimensions were given."""
     from_pytorch: bool = field(default=False, compare=False)
     """Whether its nodes are the operators that a PyTorch program called."""
+    profile: Profile | None = field(default=None, compare=False, repr=False)
+    """The kernels that ran and their times, if it came from a profiler's trace."""
 
     @cached_property
     def op(self) -> Mapping[str, Op]:
@@ -175,7 +178,8 @@ class Graph:
     def warnings(self) -> tuple[str, ...]:
         by_kind: dict[str, list[str]] = {}
         for name in self.opaque_ops:
-            by_kind.setdefault(self.op[name].label, []).append(name)
+            if "seconds" not in self.op[name].attrs:  # One whose time was measured needs no warning.
+                by_kind.setdefault(self.op[name].label, []).append(name)
         warnings = list(self.import_warnings)
         for kind, names in by_kind.items():
             body = "; the ops in its body are not counted" if kind in ("If", "Loop", "Scan") else ""

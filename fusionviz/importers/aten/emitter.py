@@ -141,7 +141,7 @@ class AtenEmitter(GraphBuilder):
             if op.name in needed
         ]
         constants = []
-        for each in [each for each in self._tensors if each in needed - given - self.ops.keys()]:
+        for each in [*filter((needed - given - self.ops.keys()).__contains__, self._tensors)]:
             tensor = self._tensors[each]
             if each in self.known and tensor.elements <= _KEPT_VALUES:
                 tensor = replace(tensor, values=tuple(each * 1 for each in self.known[each].ravel().tolist()))

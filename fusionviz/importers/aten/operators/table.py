@@ -15,8 +15,8 @@ OPERATORS: dict[str, Translation] = {}
 COMPOSITE_OPERATORS: set[str] = set()
 """Their ops are named after them, as in `tile_expand`, and so do not shift the numbers of other ops."""
 
-_WITHOUT_EFFECT = {"dtype", "out_dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
-_WITHOUT_EFFECT |= {"copy", "requires_grad"}
+WITHOUT_EFFECT = {"dtype", "out_dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+WITHOUT_EFFECT |= {"copy", "requires_grad"}
 """Keywords that a result's own shape and type make up for."""
 
 
@@ -41,7 +41,7 @@ def translated(
             return list(map(resolved, given))
         return value(given) if isinstance(given, Tensor) else given
 
-    left_out = _WITHOUT_EFFECT.union(node.schema.writes if node.schema else ())
+    left_out = WITHOUT_EFFECT.union(node.schema.writes if node.schema else ())
     keywords = {key: resolved(each) for key, each in node.keywords.items() if key not in left_out}
     try:
         found = translation(emit, *map(resolved, node.arguments), **keywords)
