@@ -62,6 +62,13 @@ def test_a_fuser_that_is_cut_short_keeps_the_kernels_that_it_has(monkeypatch, na
     assert (whole.warnings, "time limit" in early.warnings[0]) == ((), True)
 
 
+def test_the_baseline_is_never_cut_short():
+    graph = generate("transformer")
+    model = TileModel(graph, graph.hardware)
+    stopped = run_fuser(model, "eager", context=Context(is_stopped=lambda: True))
+    assert (stopped.schedule, stopped.warnings) == (run_fuser(model, "eager").schedule, ())
+
+
 def test_the_command_lines_limit_reaches_every_fuser(monkeypatch, run):
     ticks = count(step=100)
     monkeypatch.setattr(fuser, "perf_counter", lambda: next(ticks))

@@ -13,6 +13,7 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.fuser import Context, Fusion
 from fusionviz.fusers.registry import find_fuser, fuser_name, running_order
 from fusionviz.ir.errors import FusionvizError, located
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Schedule
 from fusionviz.project.project import Project
 from fusionviz.search.budget import SearchProgress
@@ -136,6 +137,11 @@ def count_reloads(flow: Dataflow, cost: ScheduleCost) -> int:
     return count
 
 
+def baseline_of(graph: Graph) -> str:
+    """The fuser against which speed-ups are measured: how the model runs if nobody fuses anything."""
+    return "eager" if graph.runs_in_pytorch else "unfused"
+
+
 def speed_up(cost: ScheduleCost, baseline: ScheduleCost) -> float:
     if not cost.latency:
         return float("inf") if baseline.latency else 1.0
@@ -145,6 +151,13 @@ def speed_up(cost: ScheduleCost, baseline: ScheduleCost) -> float:
 def ranked(entries: Mapping[str, Entry]) -> list[str]:
     """The schedules' names from fastest to slowest. Schedules that do not fit come last."""
     return sorted(entries, key=lambda name: (not entries[name].cost.feasible, entries[name].cost.latency))
+
+
+def listed(entries: Mapping[str, Entry]) -> list[str]:
+    """The names as a comparison shows them. For a PyTorch model, its two usual ways to run come first."""
+    is_pytorch = any(entry.flow.graph.runs_in_pytorch for entry in entries.values())
+    first = [name for name in ("eager", "inductor") if is_pytorch and name in entries]
+    return first + [name for name in ranked(entries) if name not in first]
 
 
 def beside_fusers(own: Mapping[str, Entry], fusers: Mapping[str, Entry]) -> dict[str, Entry]:

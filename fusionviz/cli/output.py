@@ -15,7 +15,7 @@ from fusionviz.analysis.accuracy import (
     was_measured,
 )
 from fusionviz.analysis.bottleneck import advice
-from fusionviz.analysis.comparison import Entry, ranked
+from fusionviz.analysis.comparison import Entry, baseline_of, listed
 from fusionviz.analysis.serving import ModelMemory, PricedPhase, StepSizes
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.cost.rules import cost_model, rules_of
@@ -226,9 +226,9 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bo
             for name, entry in entries.items()
         }
         trust = {"fastest": fastest} | _device_data(hardware) if hardware.clock_hz else {}
-        print_json({"schedules": rows} | trust | _unknown_work_data(graph))
+        print_json({"schedules": rows, "baseline": baseline_of(graph)} | trust | _unknown_work_data(graph))
         return
-    table = {name: comparison_row(name, entries) for name in ranked(entries)}
+    table = {name: comparison_row(name, entries) for name in listed(entries)}
     for name, row in table.items():
         row["latency"] = f"{row['latency']} {margin_text(errors[name])}".strip()
     print_rows(list(table.values()))

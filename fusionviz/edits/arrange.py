@@ -151,6 +151,7 @@ def with_ops(graph: Graph, kernel: Kernel, ops: Collection[str]) -> Kernel:
     return replace(
         kernel,
         ops=ordered,
+        stock=False,
         split=kernel.split if any(op.access.contracts or op.reduced_elements for op in members) else None,
         depths=tuple((name, depth) for name, depth in kernel.depths if name in ops),
         copy=kernel.copy and any(op.kind in ("scatter", "concat") for op in members),
@@ -182,8 +183,8 @@ def _priceable(model: CostModel, schedule: Schedule) -> Schedule:
         try:
             model.price(schedule)
         except TileError as error:
-            automatic = schedule.kernels[error.kernel].with_choice(TileChoice())
-            if automatic == schedule.kernels[error.kernel]:
+            kernel = schedule.kernels[error.kernel]
+            if (automatic := kernel.with_choice(TileChoice(stock=kernel.stock))) == kernel:
                 raise
             schedule = schedule.with_kernel(error.kernel, automatic)
         else:

@@ -169,8 +169,18 @@ def _changed(
 ) -> Schedule:
     try:
         for index in indices:
-            schedule = schedule.with_kernel(index, change(schedule.kernels[index]))
+            changed = replace(change(schedule.kernels[index]), stock=False)
+            schedule = schedule.with_kernel(index, _still_stock(model, schedule, index, changed))
         model.price(schedule)
     except ScheduleError as error:
         raise RefusedError(f"That {what} cannot be used: {error}.") from None
     return schedule
+
+
+def _still_stock(model: CostModel, schedule: Schedule, index: int, changed: Kernel) -> Kernel:
+    """A stock kernel stays one if the change leaves its loops as they are, as keeping its tile does."""
+    if not (old := schedule.kernels[index]).stock or changed.copy != old.copy:
+        return changed
+    kept, placement = replace(changed, stock=old.stock), model.dataflow(schedule).placements()[index]
+    before, after = (model.price_placed(each, placement).choice for each in (old, kept))
+    return kept if before == after else changed

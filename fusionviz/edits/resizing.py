@@ -12,7 +12,7 @@ def marked_as_tuned(schedule: Schedule) -> Schedule:
     """A fuser's schedule, with its tiles and retentions marked as chosen for the present sizes."""
 
     def marked(kernel: Kernel) -> Kernel:
-        has_choices = kernel.retain or kernel.choice != TileChoice()
+        has_choices = kernel.retain or kernel.choice != TileChoice(stock=kernel.stock)
         return replace(kernel, tuned=True) if has_choices and not kernel.locked else kernel
 
     return Schedule(tuple(map(marked, schedule.kernels)))
@@ -31,7 +31,7 @@ def at_other_sizes(model: CostModel, schedule: Schedule) -> Schedule:
         return finish(model, [replace(change(each), tuned=True) if each.tuned else each for each in kernels])
 
     def automatic(kernel: Kernel) -> Kernel:
-        return kernel.with_choice(TileChoice())
+        return kernel.with_choice(TileChoice(stock=kernel.stock))
 
     def retiled(kernel: Kernel) -> Kernel:
         return kernel if isinstance(kernel.tile, int) else automatic(kernel)

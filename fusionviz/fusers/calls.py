@@ -1,7 +1,10 @@
 """Which ops PyTorch computes in one launch, and which of those launches are calls of a library."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
+from fusionviz.fusers.partition import Partition
 from fusionviz.fusers.patterns.matcher import matches
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
@@ -11,9 +14,20 @@ from fusionviz.project.patterns import BUILT_IN, Pattern, PatternStep
 
 Ops = tuple[str, ...]
 
-_LINEAR = Pattern("linear", "", ((PatternStep(("linear",)), PatternStep(("bias",))),), None)
-_PATTERNS = {each.name: each for each in (*BUILT_IN, _LINEAR)}
-_SPELLED_OUT = ("attention", "layer norm", "rms norm", "gelu", "linear")
+
+def _followed_by(pattern: Pattern, *steps: str) -> Pattern:
+    more = tuple(map(PatternStep.parse, steps))
+    return replace(pattern, spellings=tuple(each + more for each in pattern.spellings))
+
+
+_BUILT_IN = {each.name: each for each in BUILT_IN}
+_SPELLED_OUT = {
+    "attention": _BUILT_IN["attention"],
+    "layer norm": _followed_by(_BUILT_IN["layer norm"], "mul?", "bias?"),
+    "rms norm": _followed_by(_BUILT_IN["rms norm"], "mul?"),
+    "gelu": _BUILT_IN["gelu"],
+    "linear": _followed_by(Pattern("linear", "", ((),), None), "linear", "bias"),
+}
 """The operators of PyTorch that an exporter or a template writes as several ops."""
 
 
@@ -27,27 +41,47 @@ def is_attention(graph: Graph, ops: Sequence[str]) -> bool:
 
 
 def spelled_out(graph: Graph, pattern: str) -> list[Ops]:
-    return matches(graph, _PATTERNS[pattern], len(graph.ops))
+    return matches(graph, _SPELLED_OUT[pattern], len(graph.ops))
 
 
-def launches(graph: Graph) -> Iterator[Ops]:
-    """The ops of each launch that has several. A graph from elsewhere is read as PyTorch would state it."""
-    found: list[Ops] = []
+class Launches(NamedTuple):
+    groups: list[Ops]
+    """The ops of each launch that has several."""
+    recomputed: set[str]
+    """The steps that several launches of one operator need. Each of those computes them."""
+
+
+def launches(graph: Graph) -> Launches:
+    """A graph that did not come from PyTorch is read as PyTorch would state it."""
+    found, recomputed = list[Ops](), set[str]()
     for ops in _nodes(graph):
-        has_library = any(graph.op[each].access.contracts for each in ops)
-        found += _library_call(graph, ops) if has_library else _passes(graph, ops)
+        if any(graph.op[each].access.contracts for each in ops):
+            found += _library_call(graph, ops) + _filter_change(graph, ops)
+            continue
+        passes, shared = _with_steps(graph, _passes(graph, ops))
+        found += [_without_last_reshapes(graph, each) for each in passes]
+        recomputed |= shared
     if not graph.from_pytorch:
         found += [ops for pattern in _SPELLED_OUT for ops in spelled_out(graph, pattern)]
-    taken: set[str] = set()
+    groups, taken = [], set(recomputed)
     for ops in found:
         if len(ops) > 1 and taken.isdisjoint(ops):
             taken.update(ops)
-            yield ops
+            groups.append(ops)
+    return Launches(groups, recomputed)
 
 
 def library_calls(graph: Graph) -> list[Ops]:
     """The nodes that are one call but several ops, such as an attention or a transposed convolution."""
     return [call for ops in _nodes(graph) for call in _library_call(graph, ops) if len(call) > 1]
+
+
+def runnable_part(partition: Partition, ops: Ops) -> Ops:
+    """A launch without as many of its last views as keep it from being a kernel. Its readers take those."""
+    graph = partition.model.graph
+    while len(ops) > 2 and is_view(graph.op[ops[-1]]) and partition.obstacle(partition.groups(ops)):
+        ops = ops[:-1]
+    return ops
 
 
 def _nodes(graph: Graph) -> Iterator[Ops]:
@@ -62,7 +96,8 @@ def _library_call(graph: Graph, ops: Ops) -> list[Ops]:
     """The part of a node that a library runs as one kernel. Casts of its operands are launched before it."""
     products = [at for at, name in enumerate(ops) if graph.op[name].access.contracts]
     if is_attention(graph, ops):
-        return [ops[products[0] : products[-1] + 1]]
+        scaled = [name for name in graph.op[ops[products[0]]].inputs for name in _scaling(graph, name, ops)]
+        return [graph.in_order([*scaled, *ops[products[0] : products[-1] + 1]])]
     if len(products) != 1:
         return []
     product = graph.op[ops[products[0]]]
@@ -78,8 +113,25 @@ def _library_call(graph: Graph, ops: Ops) -> list[Ops]:
     return [_without_last_reshapes(graph, graph.in_order(widened | after))]
 
 
+def _filter_change(graph: Graph, ops: Ops) -> list[Ops]:
+    """The ops with which a transposed convolution rearranges its filters."""
+    names = [graph.op[name].inputs[1] for name in ops if graph.op[name].kind == "conv2d"][:1]
+    while names and names[-1] in ops and graph.op[names[-1]].family is Family.VIEW:
+        names.append(graph.op[names[-1]].inputs[0])
+    return [graph.in_order(names[:-1])]
+
+
+def _scaling(graph: Graph, name: str, node: Ops) -> list[str]:
+    """The ops with which a spelled-out attention scales its queries or keys, if that is what gives `name`."""
+    chain = []
+    while name in node and is_view(graph.op[name]):
+        chain.append(name)
+        name = graph.op[name].inputs[0]
+    return [*chain, name] if name in node and graph.op[name].kind == "mul" else []
+
+
 def _passes(graph: Graph, ops: Ops) -> list[Ops]:
-    """A node without products is one kernel, unless it must wait for a reduction that many blocks share.
+    """A node without products is one kernel, apart from its reductions down columns, which many blocks share.
 
     So a layer norm is one pass, and a batch norm in training is two: its statistics, and then its result.
     """
@@ -95,18 +147,35 @@ def _passes(graph: Graph, ops: Ops) -> list[Ops]:
         numbers[op.name] = number + must_wait
         if op.access is REDUCE or (behind and not must_wait):
             reduces[op.name] = op if op.access is REDUCE else behind[0]
-    return [
-        _without_last_reshapes(graph, tuple(name for name in numbers if numbers[name] == number))
-        for number in sorted(set(numbers.values()))
-    ]
+    passes: dict[tuple[int, bool], list[str]] = {}
+    for name, number in numbers.items():
+        passes.setdefault((number, name in reduces and not _is_by_rows(graph, reduces[name])), []).append(
+            name
+        )
+    return list(map(tuple, passes.values()))
 
 
 def _must_wait(graph: Graph, op: Op, reduce: Op) -> bool:
     if op.access is REDUCE and op.result.elements < reduce.result.elements:
         return True
-    axes, rank = reduce.attrs.get("axes", ()), len(graph.tensor[reduce.inputs[0]].shape)
-    is_by_rows = 0 < len(axes) < rank and min(axes) == rank - len(axes)
-    return op.result.elements > reduce.result.elements and not is_by_rows
+    return op.result.elements > reduce.result.elements and not _is_by_rows(graph, reduce)
+
+
+def _is_by_rows(graph: Graph, reduce: Op) -> bool:
+    axes = reduce.attrs.get("axes", ())
+    return bool(axes) and 0 < min(axes) == len(graph.tensor[reduce.inputs[0]].shape) - len(axes)
+
+
+def _with_steps(graph: Graph, passes: list[Ops]) -> tuple[list[Ops], set[str]]:
+    """Move each cheap step into the pass that needs it. Those that several need are returned apart."""
+    places = {name: {at} for at, ops in enumerate(passes) for name in ops}
+    for name in reversed(graph.in_order(places)):
+        op, readers = graph.op[name], graph.readers[name]
+        is_cheap = op.family in (Family.ELEMENTWISE, Family.VIEW) or op.kind == "gather"
+        if is_cheap and readers and all(each in places for each in readers) and name not in graph.output_set:
+            places[name] = {at for each in readers for at in places[each]}
+    moved = [graph.in_order(name for name in places if places[name] == {at}) for at in range(len(passes))]
+    return moved, {name for name in places if len(places[name]) > 1}
 
 
 def _without_last_reshapes(graph: Graph, ops: Ops) -> Ops:

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 
 from fusionviz.cost.protocol import CostModel
-from fusionviz.fusers.calls import Ops, is_attention, is_view, launches
+from fusionviz.fusers.calls import Ops, is_attention, is_view, launches, runnable_part
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.layouts import Layouts
-from fusionviz.fusers.limits import obstacle
+from fusionviz.fusers.limits import merging_until, obstacle
 from fusionviz.fusers.partition import Partition
 from fusionviz.ir.graph import DEFAULT_RULES, Graph
 from fusionviz.ir.schedule import Kernel, Schedule
@@ -18,6 +18,12 @@ _READ = "a view is passed on as strides, so its reader reads through it"
 
 
 def fuse(model: CostModel) -> Fusion:
+    # Speed-ups are measured against this schedule, so a time limit must not cut it short.
+    with merging_until(lambda: False):
+        return _launched(model)
+
+
+def _launched(model: CostModel) -> Fusion:
     graph, partition, decisions = model.graph, Partition(model), list[Decision]()
 
     def join(ops: Ops, reason: str) -> None:
@@ -27,8 +33,9 @@ def fuse(model: CostModel) -> Fusion:
         else:
             decisions.append(Decision(partition.merge(groups).ops, (), True, reason))
 
-    for ops in launches(graph):
-        join(ops, _ONE_OPERATOR)
+    launched, recomputed = launches(graph)
+    for ops in launched:
+        join(runnable_part(partition, ops), _ONE_OPERATOR)
     layouts = Layouts(graph, [each.ops for each in partition.groups() if is_attention(graph, each.ops)])
     for op in graph.ops:
         views = () if is_view(op) else layouts.written_views(op.name) or _returned_views(graph, op.name)
@@ -36,14 +43,15 @@ def fuse(model: CostModel) -> Fusion:
             join((op.name, *views), _WRITTEN)
 
     groups = [each.ops for each in partition.groups()]
-    passed = _passed_as_strides(model, groups, layouts.copied)
+    passed = _without_kernels(model, groups, layouts.copied, recomputed)
     kernels = []
     for ops in groups:
         if ops[0] not in passed:
             kernels.append(_stock(model, whole := _with_views(graph, ops, passed)))
             if views := tuple(name for name in whole if name not in ops):
                 replaced = ops, *[(name,) for name in views]
-                decisions.append(Decision(views, ops, True, _READ, (whole,), replaced=replaced))
+                reason = _READ if recomputed.isdisjoint(views) else _ONE_OPERATOR
+                decisions.append(Decision(views, ops, True, reason, (whole,), replaced=replaced))
     never_tried = "they are separate operators, and PyTorch launches each on its own"
     return Fusion(Schedule(tuple(kernels)), tuple(decisions), never_tried=never_tried)
 
@@ -60,14 +68,15 @@ def _returned_views(graph: Graph, name: str) -> Ops:
     return tuple(chain) if is_moved and name in graph.output_set else ()
 
 
-def _passed_as_strides(model: CostModel, groups: list[Ops], copied: Collection[str]) -> set[str]:
-    """The views that have no kernel of their own, because each of their readers reads through them."""
+def _without_kernels(model: CostModel, groups: list[Ops], copied: set[str], recomputed: set[str]) -> set[str]:
+    """The ops that are passed on to each of their readers: strided views, and an operator's inner steps."""
     graph, passed = model.graph, set[str]()
     for name, *others in groups:
         op = graph.op[name]
         is_strided = op.is_strided_view or (op.is_free_reshape and op.inputs[0] in passed)
-        if is_strided and not others and graph.readers[name] and name not in graph.output_set:
-            passed.update({name}.difference(copied))
+        is_read = bool(graph.readers[name]) and name not in graph.output_set
+        if not others and (name in recomputed or (is_strided and is_read and name not in copied)):
+            passed.add(name)
     for ops in reversed(groups):
         if ops[0] not in passed and (whole := _with_views(graph, ops, passed)) != ops:
             passed.difference_update(_operands(graph, ops) if obstacle(model, whole) else ())
@@ -81,7 +90,7 @@ def _operands(graph: Graph, ops: Collection[str]) -> Iterator[str]:
 def _with_views(graph: Graph, ops: Ops, passed: Collection[str]) -> Ops:
     found = list(ops)
     for name in found:  # The loop appends to the list that it walks.
-        found += [source for source in graph.op[name].inputs if source in passed]
+        found += [source for source in graph.op[name].inputs if source in passed and source not in found]
     return graph.in_order(found)
 
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from fusionviz.cost.protocol import CostModel
-from fusionviz.fusers.calls import is_attention, library_calls, spelled_out
+from fusionviz.fusers.calls import is_attention, library_calls, runnable_part, spelled_out
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
+from fusionviz.fusers.layouts import Layouts
 from fusionviz.fusers.partition import Group, Partition
 from fusionviz.fusers.slow_kernels import without_slow_kernels
 from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.definition import Family
-from fusionviz.ir.graph import LANGUAGE_MODEL, Graph
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.schedule import Kernel, Schedule, Stock
 from fusionviz.ir.tensor import Shape
@@ -21,6 +22,7 @@ from fusionviz.project.fuser_options import FUSER_OPTIONS
 # A mask has a reader in every layer; pairing each with all the others would take quadratic time.
 NEAREST_READERS = 16
 LEAST_SHARED_BYTES = 10
+_LONGEST_UNSPLIT = 8192
 _OPS_FOR_EACH_CONVOLUTION = 300
 _CHANNELS_LAST_TIME = {"grouped": 1.358, "small": 0.783, "narrowing": 0.725, "other": 0.823}
 """Inductor's own figures for the time of each kind of convolution in channels-last, as a ratio."""
@@ -35,14 +37,16 @@ class _Loop:
     reduced: int = 1
     gathers: bool = False
     """Whether the kernel has a lookup or a pool. Such a kernel cannot be an epilogue."""
+    is_split: bool = False
+    """Whether its reduction is shared among blocks, so that it is finished only in a later launch."""
 
 
 def fuse(model: CostModel, rounds: int, max_ops: int, max_autotune: bool) -> Fusion:
     partition = Partition(model)
-    loops = {partition.group_of[op.name]: _loop(op) for op in model.graph.ops}
+    loops = {partition.group_of[op.name]: _loop(model, op) for op in model.graph.ops}
     decisions = []
     for call in _library_calls(model.graph):
-        if not partition.obstacle(parts := partition.groups(call)):
+        if not partition.obstacle(parts := partition.groups(call := runnable_part(partition, call))):
             what = "attention" if is_attention(model.graph, call) else "operator"
             decisions.append(Decision(call, (), True, f"the model's {what} is one library call"))
             for part in parts:
@@ -72,7 +76,9 @@ def fuse(model: CostModel, rounds: int, max_ops: int, max_autotune: bool) -> Fus
             break
     never_tried = "their kernels were never a pair: they share no tensor, or the rounds ran out"
     fusion = Fusion(partition.schedule(), tuple(decisions), never_tried=never_tried)
-    fusion = with_strided_views(model, without_slow_kernels(model, fusion))
+    attentions = [group.ops for group in loops if is_attention(model.graph, group.ops)]
+    copied = Layouts(model.graph, attentions).copied if model.graph.runs_in_pytorch else ()
+    fusion = with_strided_views(model, without_slow_kernels(model, fusion), copied)
     templates = [
         name
         for group, loop in loops.items()
@@ -84,7 +90,7 @@ def fuse(model: CostModel, rounds: int, max_ops: int, max_autotune: bool) -> Fus
 
 def _library_calls(graph: Graph) -> list[tuple[str, ...]]:
     """For a config, `transformers` calls PyTorch's scaled_dot_product_attention."""
-    is_config = graph.recipe and graph.recipe.template == LANGUAGE_MODEL
+    is_config = graph.runs_in_pytorch and not graph.from_pytorch
     return library_calls(graph) + (spelled_out(graph, "attention") if is_config else [])
 
 
@@ -147,15 +153,20 @@ def _ranked_pairs(partition: Partition) -> list[tuple[int, tuple[str, str]]]:
     return [(shared[pair], (pair[0].ops[0], pair[1].ops[0])) for pair in sorted(shared, key=rank)]
 
 
-def _loop(op: Op) -> _Loop:
-    elements = op.result.elements
+def _loop(model: CostModel, op: Op) -> _Loop:
+    graph, hardware, elements = model.graph, model.hardware, op.result.elements
     if op.access.contracts or op.family is Family.OPAQUE:
         return _Loop(Family.CONTRACTION if op.access.contracts else Family.OPAQUE, elements)
     if op.family is Family.REDUCTION:
         reduced = op.reduced_elements
-        return _Loop(
-            Family.REDUCTION, elements if op.access is REDUCE else elements // max(reduced, 1), reduced
-        )
+        if op.access is not REDUCE:
+            return _Loop(Family.REDUCTION, elements // max(reduced, 1), reduced)
+        is_split = hardware.gpu_rules and elements < 2 * hardware.cores and reduced > _LONGEST_UNSPLIT
+        return _Loop(Family.REDUCTION, elements, reduced, is_split=is_split)
+    readers = [graph.op[name] for name in graph.readers[op.name]]
+    is_part = [each.kind for each in readers] == ["concat"] and readers[0].inputs[0] in graph.op
+    if is_part and op.family is Family.ELEMENTWISE:
+        elements = readers[0].result.elements  # Inductor computes the part right in its place.
     return _Loop(Family.ELEMENTWISE, elements, gathers=op.family in (Family.LOOKUP, Family.WINDOW))
 
 
@@ -182,6 +193,8 @@ def _broken_rule(first: _Loop, second: _Loop, second_reads_first: bool, max_auto
         return f"reductions need equal outer and reduced sizes, and these are {sizes}"
     elif Family.REDUCTION in families:
         reduction, other = (first, second) if first.family is Family.REDUCTION else (second, first)
+        if first.is_split and second_reads_first and second.outer != first.outer:
+            return "so few and so long rows are split among blocks, and finished only in a later launch"
         if other.outer in (reduction.outer, reduction.outer * reduction.reduced):
             return None
         return f"{other.outer:,} elements is the size of neither the reduction's input nor its output"

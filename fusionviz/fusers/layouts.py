@@ -19,7 +19,8 @@ class Layouts:
     def __init__(self, graph: Graph, attentions: Collection[Sequence[str]]) -> None:
         """Inputs and weights are taken to be contiguous. `attentions` has the ops of each fused attention."""
         self._graph = graph
-        self._contexts = {ops[-1] for ops in attentions}
+        products = ([name for name in ops if graph.op[name].kind == "matmul"] for ops in attentions)
+        self._queries = {context: graph.op[scores].inputs[0] for scores, context in products}
         self._strides = {each.name: _dense(each.shape) for each in (*graph.inputs, *graph.weights)}
         self.copied: set[str] = set()
         """The views that PyTorch makes contiguous."""
@@ -36,10 +37,10 @@ class Layouts:
     def written_views(self, name: str) -> tuple[str, ...]:
         """The views after a result that lead to the order in which it really lies in memory.
 
-        Attention, for example, writes its result by token, so the transpose that merges its heads is free.
+        Attention, for example, lays its result out like its queries, so merging the heads again is free.
         """
         graph, chain = self._graph, list[str]()
-        if name not in self._contexts and self._is_dense(name):
+        if name not in self._queries and self._is_dense(name):
             return ()
         while len(graph.readers[name]) == 1 and name not in graph.output_set:
             op = graph.op[name := graph.readers[name][0]]
@@ -66,7 +67,8 @@ class Layouts:
             return [
                 name for name in op.inputs[:2] if not (self._is_dense(name) or self._is_dense(name, order))
             ]
-        return [name for name in op.inputs[:1] if op.access.normalizes and not self._is_dense(name)]
+        needs_rows = op.access.normalizes and self._graph.from_pytorch
+        return [name for name in op.inputs[:1] if needs_rows and not self._is_dense(name)]
 
     def _is_matrices(self, name: str, kept: int) -> bool:
         """cuBLAS needs one stride for the axes before the `kept` last, and a stride of 1 in a matrix."""
@@ -88,9 +90,11 @@ class Layouts:
             return None
 
     def _viewed(self, op: Op) -> Strides | None:
-        """None if no strides can express the view."""
+        """None if no strides can express the view, or if the program asked for a copy of it."""
         source, shape = op.inputs[0], op.result.shape
         strides = self._strides[source]
+        if self._graph.node_of[op.name].rpartition("/")[2].startswith(("contiguous_", "clone_")):
+            return None
         if op.kind == "reshape":
             return self._reshaped(source, shape)
         if op.kind == "transpose":
@@ -105,10 +109,12 @@ class Layouts:
 
     def _computed(self, op: Op) -> Strides:
         shape, axes = op.result.shape, range(len(op.result.shape))
-        if op.name in self._contexts and len(shape) > 3:
+        if op.name in self._queries and len(shape) > 3 and not self._is_dense(self._queries[op.name]):
             return _dense(shape, [0, axes[-2], *axes[1:-2], axes[-1]])
         if op.attrs.get("channels_last"):
             return _dense(shape, _channels_last(len(shape)))
+        if op.kind == "cast" and op.inputs and op.result.dtype == self._graph.tensor[op.inputs[0]].dtype:
+            return _dense(shape)  # This is how a profile states `contiguous`.
         if op.family is Family.ELEMENTWISE or op.kind in ("maxpool", "avgpool"):
             # The result keeps the order of the first operand that is not broadcast.
             for name in op.inputs:

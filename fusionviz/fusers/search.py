@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
+from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 from math import inf
@@ -63,7 +64,7 @@ def _fuse(
     outcome = Search(model, budget, seed, start).run(rivals)
     schedule, cost = outcome.best
     if context.start is not None:
-        schedule = unpin_locked_tiles(model, schedule, context.start)
+        schedule = _with_stock_kept(model, unpin_locked_tiles(model, schedule, context.start), context.start)
     found = "the best possible schedule" if outcome.optimal else "the fastest schedule that it found"
     warnings = [] if cost.feasible else [_why_nothing_fits(model, outcome)]
     if outcome.is_stuck:
@@ -78,6 +79,19 @@ def _fuse(
         optimal=outcome.optimal,
         warnings=tuple(warnings),
     )
+
+
+def _with_stock_kept(model: CostModel, schedule: Schedule, start: Schedule) -> Schedule:
+    """Put back each stock kernel of `start` that the search has only replaced by one that is no faster."""
+    stock = {kernel.ops: kernel for kernel in start.kernels if kernel.stock}
+    kernels = list(schedule.kernels)
+    for index, placement in enumerate(model.dataflow(schedule).placements() if stock else ()):
+        found = kernels[index]
+        if (old := stock.get(found.ops)) and old.copy == found.copy:
+            kept = replace(old, retain=found.retain, release=found.release)
+            before, after = (model.price_placed(each, placement) for each in (kept, found))
+            kernels[index] = kept if before.fits and before.latency <= after.latency else found
+    return Schedule(tuple(kernels))
 
 
 def _decisions(schedule: Schedule, reason: str) -> Iterator[Decision]:

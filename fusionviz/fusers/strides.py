@@ -1,6 +1,6 @@
 """Passes transposes, slices and expands on as strides, as a framework does, so that they are not kernels."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from fusionviz.cost.protocol import CostModel
@@ -12,11 +12,14 @@ _INTO_READER = "a view is passed on as strides, so its reader reads through it"
 _INTO_PRODUCER = "no reader can take the view as strides, so its producer writes through it"
 
 
-def with_strided_views(model: CostModel, fusion: Fusion) -> Fusion:
-    """Move each view that would be a copy into the kernels that read it, or else into its producer's."""
+def with_strided_views(model: CostModel, fusion: Fusion, copied: Collection[str] = ()) -> Fusion:
+    """Move each view that would be a copy into the kernels that read it, or else into its producer's.
+
+    A kernel with a matmul or a convolution takes none of the views in `copied`.
+    """
     if not any(op.is_strided_view for op in model.graph.ops):
         return fusion
-    views = _Views(model, fusion.schedule)
+    views = _Views(model, fusion.schedule, copied)
     for index in reversed(range(len(views.kernels))):
         views.read_through(index)
     for index in range(len(views.kernels)):
@@ -27,8 +30,8 @@ def with_strided_views(model: CostModel, fusion: Fusion) -> Fusion:
 
 
 class _Views:
-    def __init__(self, model: CostModel, schedule: Schedule) -> None:
-        self._model, self._graph = model, model.graph
+    def __init__(self, model: CostModel, schedule: Schedule, copied: Collection[str]) -> None:
+        self._model, self._graph, self._copied = model, model.graph, copied
         self.kernels = [kernel.ops for kernel in schedule.kernels]
         self.decisions: list[Decision] = []
         self._holders: dict[str, set[int]] = {name: set() for name in self._graph.op}
@@ -85,6 +88,10 @@ class _Views:
     def _joined(self, index: int, views: tuple[str, ...]) -> tuple[str, ...] | None:
         ops = self.kernels[index]
         joined = self._graph.in_order(ops + views)
+        if any(name in self._copied for name in views) and any(
+            self._graph.op[name].access.contracts for name in ops
+        ):
+            return None
         if joined == ops or obstacle(self._model, joined) or is_far_slower(self._model, joined, (views, ops)):
             return None
         return joined

@@ -151,6 +151,11 @@ class Graph:
         return found
 
     @property
+    def runs_in_pytorch(self) -> bool:
+        """Whether it came from PyTorch, or from a config that `transformers` would run."""
+        return self.from_pytorch or (self.recipe is not None and self.recipe.template == LANGUAGE_MODEL)
+
+    @property
     def macs(self) -> int:
         """Multiply-accumulates of the matmuls and convolutions, without bias adds."""
         return sum(op.macs for op in self.ops)

@@ -49,7 +49,7 @@ def repaired(
         kernel = _renamed(old, today)
         ops = graph.in_order(each for name in kernel.ops for each in guests[name])
         if ops and len(ops) == len(kernel.ops) and old.ops[-1] in today and _can_share(graph, ops):
-            kernels.append(kernel if kernel.ops == old.ops else replace(kernel, ops=ops))
+            kernels.append(kernel if kernel.ops == old.ops else replace(kernel, ops=ops, stock=False))
         elif ops:
             kernels += _runnable(model, replace(kernel.with_choice(TileChoice()), ops=ops))
             changed.append(kernel_label(index))

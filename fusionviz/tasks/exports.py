@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fusionviz.analysis.comparison import Entry, run_fuser
+from fusionviz.analysis.comparison import Entry, baseline_of, run_fuser
 from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.protocol import Feature
@@ -131,8 +131,8 @@ def _html(subject: Subject) -> str:
     from fusionviz.render.export.report import report_html  # Plotly takes a while to import.
 
     entry, rivals = subject.entry, dict(subject.rivals())
-    if "unfused" not in rivals:  # The report's speed-ups are measured against it.
-        rivals["unfused"] = run_fuser(cost_model(entry.flow.graph, entry.cost.hardware), "unfused")
+    if (baseline := baseline_of(entry.flow.graph)) not in rivals:
+        rivals[baseline] = run_fuser(cost_model(entry.flow.graph, entry.cost.hardware), baseline)
     return report_html(entry, rivals, _figures(subject.entry), subject.pending)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from threading import RLock
 from typing import Any, NamedTuple
 
-from fusionviz.analysis.comparison import Entry, run_fuser
+from fusionviz.analysis.comparison import Entry, baseline_of, run_fuser
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.fuser import Context
@@ -30,6 +30,7 @@ class FuserRuns:
         self._model = model
         self._lock = RLock()
         self._results: dict[_Run, Entry | str] = {}
+        self._untimed: dict[str, Entry] = {}
         self._wanted: list[_Run] = []
         self.has_started = False
         self._current: tuple[_Run, Job[Entry]] | None = None
@@ -68,7 +69,8 @@ class FuserRuns:
     def finished(self, options: FuserOptions) -> dict[str, Entry]:
         results = {run.fuser: self._results.get(run) for run in self._runs(options)}
         entries = {name: result for name, result in results.items() if isinstance(result, Entry)}
-        return entries if "unfused" in entries else {"unfused": self.unfused, **entries}
+        needed = dict.fromkeys((baseline_of(self._model.graph), "unfused"))
+        return {name: self._at_once(name) for name in needed if name not in entries} | entries
 
     def pending(self, options: FuserOptions) -> list[str]:
         return [run.fuser for run in self._runs(options) if run not in self._results]
@@ -77,10 +79,15 @@ class FuserRuns:
         results = {run.fuser: self._results.get(run) for run in self._runs(options)}
         return {name: result for name, result in results.items() if isinstance(result, str)}
 
-    @cached_property
+    @property
     def unfused(self) -> Entry:
-        """Every speed-up is measured against one op per kernel, so this cannot wait for its timed run."""
-        return replace(run_fuser(self._model, "unfused"), run_seconds=None)
+        return self._at_once("unfused")
+
+    def _at_once(self, fuser: str) -> Entry:
+        """The page shows speed-ups and each op's own time from the start, before any timed run has ended."""
+        if fuser not in self._untimed:
+            self._untimed[fuser] = replace(run_fuser(self._model, fuser), run_seconds=None)
+        return self._untimed[fuser]
 
     def _runs(self, options: FuserOptions) -> list[_Run]:
         return [_Run(name, json.dumps(dict(options.get(name, {})), sort_keys=True)) for name in self._names]

@@ -152,7 +152,7 @@ def test_the_gap_to_the_fusers_has_no_figure_until_all_have_finished(tmp_path, m
     may_end = Event()
     fusionviz.register_fuser("slow", lambda graph, _: may_end.wait(60) and fusionviz.fuse(graph, "tvm"))
     visitor = Visitor(server(tmp_path, SKIP))
-    assert "… waiting for 9 fusers" in visitor.text("totals")
+    assert "… waiting for 10 fusers" in visitor.text("totals")
     may_end.set()
     assert f"{SPILL / ONE_KERNEL:.2f}× slower than the optimum" in visitor.finish_jobs().text("totals")
     assert ">slow</td>" in make_download(visitor.tab, "html").content

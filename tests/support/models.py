@@ -46,5 +46,13 @@ def gpt2():
     return _beside_checkout("the GPT-2 export", "models", "gpt2-no-weights.onnx")
 
 
+def trace(name):
+    return _beside_checkout("the folder of profiles", "traces", f"{name}.json.gz")
+
+
+def wider_measurements():
+    return _beside_checkout("the wider set of measurements", "measurements", "wider")
+
+
 def contest():
     return _beside_checkout("the contest's material", "contest")

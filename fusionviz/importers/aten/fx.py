@@ -24,6 +24,8 @@ from fusionviz.ir.tensor import Tensor
 
 SCOPE = "fusionviz_scope"
 """A key of a node's `meta` that overrides the scope of its module."""
+CALL = "fusionviz_call"
+"""A key of a node's `meta` that has its `AtenNode.call`."""
 _MOST_CONSTANT_ELEMENTS = 4096
 
 
@@ -88,6 +90,7 @@ def read_fx(traced: TracedGraph) -> AtenProgram:
                     described(node.target._schema) if hasattr(node.target, "_schema") else None,
                     scope_of(node),
                     (_strides(first), _strides(example)),
+                    node.meta.get(CALL, ""),
                 )
             )
     return AtenProgram(inputs, weights, nodes, outputs, [DYNAMIC_SHAPES] * is_dynamic)

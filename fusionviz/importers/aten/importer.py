@@ -46,10 +46,15 @@ def import_program(program: AtenProgram, name: str, *, keeps_names: bool = False
     node_ops: dict[str, list[str]] = {node.name: [] for node in program.nodes}
     for op in filter(graph.op.__contains__, emit.ops):
         node_ops[emit.owners[op]].append(op)
-    origins = {
-        op: f"{node.scope}/{node.target.strip('_')}_{at}".removeprefix("/")
+    calls = {
+        node.name: f"{node.scope}/{node.call or node.target.strip('_') + f'_{at}'}".removeprefix("/")
         for at, node in enumerate(program.nodes)
-        for op in node_ops[node.name]
+    }
+    origins = {op: calls[node] for node, ops in node_ops.items() for op in ops}
+    origins |= {
+        op: calls[node]
+        for op, node in walk.copies.items()
+        if op in origins and node_ops[emit.owners[op]] == [op]
     }
     attentions = [node_ops[node.name] for node in program.nodes if "attention" in node.target]
     reasons = [f"{op} {reason}" for op, reason in walk.reasons.items() if op in graph.op]
@@ -97,6 +102,8 @@ class _Walk:
         """For some opaque ops, the rest of a sentence that says why."""
         self.possible_writes: list[list[str]] = []
         """For each node that has no schema and no result, an op for each operand that it may write."""
+        self.copies: dict[str, str] = {}
+        """For each view that the program copies, the node that does so. A copy has no op but the view's."""
         self._values = {each.name: each.name for each in sources}
         """For each tensor of the program, the graph's tensor that holds its present value."""
         self._views: dict[str, _View] = {}
@@ -155,6 +162,9 @@ class _Walk:
             self._values[result.name] = emit.cast(name, result.dtype)
             if base := viewed(node, position):
                 self._views[result.name] = _View(node, base, self.value(base))
+            elif node.target in ("contiguous", "clone") and not node.call and name in emit.ops:
+                is_view = emit.ops[name].is_strided_view or emit.ops[name].is_free_reshape
+                self.copies |= {name: node.name} if is_view else {}
         return found
 
     def _write(self, node: AtenNode, tensor: Tensor, value: str) -> None:

@@ -33,6 +33,8 @@ class AtenNode(NamedTuple):
     scope: str = ""
     strides: tuple[Sequence[int], Sequence[int]] = ((), ())
     """Those of its first argument and of its first result, where they are known."""
+    call: str = ""
+    """If tracing took an operator apart, a name that all its parts share, such as "gelu_backward_7"."""
 
     @property
     def target(self) -> str:

@@ -1,7 +1,8 @@
 """Traces the forward and the backward pass of an exported program as one graph."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch._decomp import core_aten_decompositions
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fusionviz.importers.aten.fx import SCOPE, TracedGraph, scope_of, stored_names
+from fusionviz.importers.aten.fx import CALL, SCOPE, TracedGraph, scope_of, stored_names
 from fusionviz.importers.aten.operators import OPERATORS
 from fusionviz.importers.aten.program import operator_name
 from fusionviz.ir.errors import FormatError
@@ -58,7 +59,9 @@ def training_step(exported: Any) -> TracedGraph:
 
     seeds = [] if has_loss else [each.new_empty(each.shape) for each in results]
     table = {
-        op: rule for op, rule in core_aten_decompositions().items() if operator_name(str(op)) not in OPERATORS
+        op: _as_one_call(op, rule)
+        for op, rule in core_aten_decompositions().items()
+        if operator_name(str(op)) not in OPERATORS
     }
     # oneDNN's LSTM is one operator, whose backward pass cannot be traced.
     with (
@@ -70,6 +73,20 @@ def training_step(exported: Any) -> TracedGraph:
     names = [node.name for node in placeholders] + [f"grad_output_{at}" for at in range(len(seeds))]
     known = dict(zip((node.name for node in joint.graph.find_nodes(op="placeholder")), names, strict=True))
     return TracedGraph(joint, {new: stored[old] for new, old in known.items() if old in stored}, known)
+
+
+def _as_one_call(operator: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, which now marks the nodes that it adds to the trace as parts of one operator."""
+
+    def marking(*arguments: Any, **keywords: Any) -> Any:
+        nodes = get_proxy_mode().tracer.graph.nodes
+        before = len(nodes)
+        result = function(*arguments, **keywords)
+        for node in islice(reversed(nodes), len(nodes) - before):
+            node.meta[CALL] = f"{operator_name(str(operator)).strip('_')}_{before}"
+        return result
+
+    return marking
 
 
 @contextmanager
@@ -105,7 +122,8 @@ class _ScopedInterpreter(torch.fx.Interpreter):  # type: ignore[misc]
 
     def run_node(self, node: Any) -> Any:
         self.enter(scope := scope_of(node))
-        result = super().run_node(node)
+        is_attention = "scaled_dot_product" in str(node.target)
+        result = (_as_one_call(node.target, super().run_node) if is_attention else super().run_node)(node)
         pending = [
             getattr(each, "grad_fn", None)
             for each in (result if isinstance(result, list | tuple) else [result])

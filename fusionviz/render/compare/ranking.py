@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fusionviz.analysis.comparison import Entry, speed_up
+from fusionviz.analysis.comparison import Entry, baseline_of, speed_up
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.render.units import bytes_text, percent_text, rounded_text, sentence, time_text
 
@@ -20,10 +20,13 @@ def latency_text(cost: ScheduleCost) -> str:
 def comparison_row(name: str, entries: Mapping[str, Entry]) -> dict[str, str]:
     entry = entries[name]
     cost, seconds = entry.cost, entry.run_seconds
+    baseline = baseline_of(entry.flow.graph)
     return {
         "schedule": name,
         "latency": time_text(cost.latency, cost.hardware),
-        "speed-up": speed_up_text(cost, entries["unfused"].cost),
+        "speed-up" if baseline == "unfused" else f"speed-up over {baseline}": speed_up_text(
+            cost, entries[baseline].cost
+        ),
         "kernels": f"{len(cost.kernels):,}",
         "moved": bytes_text(cost.bytes_moved),
         "reloads": f"{entry.reloads:,}",

@@ -23,8 +23,10 @@ def tile_grid(model: CostModel, entry: Entry, index: int) -> list[list[tuple[Sha
 
     def cell(row: int, column: int) -> tuple[Shape, KernelCost | None]:
         tile = (*priced.tile[:-2], row, column)[-len(priced.tile) :]
+        stock = tile == priced.tile and kernel.stock  # Any other tile makes the kernel the user's own.
         try:
-            return tile, model.price_placed(replace(priced.pinned(kernel), tile=tile, order=order), placement)
+            tiled = replace(priced.pinned(kernel), tile=tile, order=order, stock=stock)
+            return tile, model.price_placed(tiled, placement)
         except ScheduleError:
             return tile, None
 

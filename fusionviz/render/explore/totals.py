@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fusionviz.analysis.accuracy import ExpectedError, is_tie, was_measured
-from fusionviz.analysis.comparison import Entry, ranked, speed_up
+from fusionviz.analysis.comparison import Entry, baseline_of, ranked, speed_up
 from fusionviz.analysis.training import kept_bytes
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.episode import Episode
@@ -39,10 +39,10 @@ def schedule_totals(
     earlier = before.latency * clocks[0] / clocks[1] if clocks[0] and clocks[1] else before.latency
     if (clocks[0] is None) != (clocks[1] is None):
         earlier = cost.latency
-    unfused = fusers["unfused"].cost
+    baseline = fusers[against := baseline_of(entry.flow.graph)].cost
     if not (cost.feasible and before.feasible):
         earlier = cost.latency
-    is_slower = cost.feasible and unfused.feasible and speed_up(cost, unfused) < 0.995
+    is_slower = cost.feasible and baseline.feasible and speed_up(cost, baseline) < 0.995
     device, lower_bound = _device_text(hardware, entry.expected_error), lower_bound_sentence(entry.flow.graph)
     where = "peak in a core" if hardware.cores > 1 else "peak fast memory"
     return [
@@ -53,7 +53,9 @@ def schedule_totals(
             *_change(cost.latency, earlier, lambda cycles: time_text(cycles, hardware)),
             tooltip=lower_bound or error_sentence(entry.expected_error, hardware),
         ),
-        Total("speed-up", speed_up_text(cost, unfused), "over unfused", alarm="slower" if is_slower else ""),
+        Total(
+            "speed-up", speed_up_text(cost, baseline), f"over {against}", alarm="slower" if is_slower else ""
+        ),
         gap_total(entry, fusers, pending),
         Total(
             "kernels",

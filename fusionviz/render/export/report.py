@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from html import escape
 
-from fusionviz.analysis.comparison import Entry, beside_fusers, ranked
+from fusionviz.analysis.comparison import Entry, beside_fusers, listed
 from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.cost.rules import rules_of
 from fusionviz.formats.priced_for import PricedFor
@@ -32,7 +32,7 @@ def report_html(
         picture = svg[svg.index("<svg") :]
     except LayoutError as error:
         picture = escape(str(error))
-    by_tensor, order = {name: colours[index] for name, index in flow.home.items()}, ranked(entries)
+    by_tensor, order = {name: colours[index] for name, index in flow.home.items()}, listed(entries)
     kernels = [
         {
             key: value if isinstance(value, str) else f"{'K' if key == 'Kernel' else ''}{value:,}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 import htpy as h
 
 from fusionviz.analysis.accuracy import is_tie, tied_for_fastest
-from fusionviz.analysis.comparison import Entry, ranked
+from fusionviz.analysis.comparison import Entry, listed
 from fusionviz.analysis.difference import Part, differences, repeated_parts
 from fusionviz.analysis.replay import groups_after
 from fusionviz.edits import kernels_of
@@ -46,7 +46,7 @@ def compare_scene(tab: Tab) -> Scene:
 
 def _ranking(tab: Tab, shown: str) -> h.Node:
     state, entries = tab.state, tab.state.entries
-    names, slowest = ranked(entries), max(entry.cost.latency for entry in entries.values()) or 1
+    names, slowest = listed(entries), max(entry.cost.latency for entry in entries.values()) or 1
     costs = {name: entry.cost for name, entry in entries.items()}
     tied = tied_for_fastest(tab.graph, costs) if state.project.hardware.fit else []
 
