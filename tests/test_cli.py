@@ -153,7 +153,17 @@ def test_fusers_take_options_and_patterns(run, tmp_path):
     statistics = run("fuse", MATMUL, "--fuser", "patterns", "--statistics", "--json").json["statistics"]
     assert (statistics["successes"], statistics["seconds"] > 0) == (1, True)
     rows = run("compare", MATMUL, "--option", "stream.max_fusion_ops=1", "--json").json["schedules"]
-    assert list(rows) == ["eager", "inductor", "unfused", "greedy", "patterns", "stream", "tvm", "xla", "search"]
+    assert list(rows) == [
+        "eager",
+        "inductor",
+        "unfused",
+        "greedy",
+        "patterns",
+        "stream",
+        "tvm",
+        "xla",
+        "search",
+    ]
     assert (rows["stream"]["kernel_count"], rows["stream"]["reloads"], rows["tvm"]["reloads"]) == (3, 2, 0)
 
 

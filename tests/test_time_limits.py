@@ -16,7 +16,7 @@ from fusionviz.fusers.fuser import Context, Fuser, Fusion
 from fusionviz.generate import generate
 from tests.support.graphs import OWN_FUSERS, WORKED, graph_of
 
-RULE_BASED = [name for name in OWN_FUSERS if name not in ("search", "unfused")]
+RULE_BASED = [name for name in OWN_FUSERS if name not in ("search", "unfused", "eager")]
 
 
 def wide_concat(width):
