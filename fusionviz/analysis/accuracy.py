@@ -6,23 +6,27 @@ from math import isclose, prod
 from typing import NamedTuple
 
 from fusionviz.cost.results import KernelCost, ScheduleCost
+from fusionviz.cost.time_parts import TimePart
 from fusionviz.ir.definition import Family
+from fusionviz.ir.fit import Fit, Residuals
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.hardware import Fit, Hardware, Residuals
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import Op, operand_dtype
+from fusionviz.ir.tensor import DTYPE_BITS
 
 _MOST_DECODING_QUERIES = 8
+_STOCK_PARTS = {TimePart.STOCK_KERNEL, TimePart.LAYOUT_CHANGES}
 
 
 class KernelKind(StrEnum):
-    """The classes of kernel for which residuals are kept apart."""
+    """The families of kernel. `kernel_kind` refines them by data type and by who wrote the kernel."""
 
     MATMUL = "matmul"
-    FLOAT32_MATMUL = "float32 matmul"
     MATMUL_CHAIN = "matmul chain"
     PREFILL_ATTENTION = "prefill attention"
     DECODE_ATTENTION = "decode attention"
-    WINDOW = "convolution or pooling"
+    CONVOLUTION = "convolution"
+    POOLING = "pooling"
     SOFTMAX = "softmax"
     NORM = "norm"
     REDUCTION = "reduction"
@@ -52,40 +56,55 @@ def unknown_work(graph: Graph, ops: Iterable[str] | None = None) -> list[str]:
     return [op.name for op in members if op.family is Family.OPAQUE and op.flops is None and not op.macs]
 
 
-def kernel_kind(graph: Graph, kernel: KernelCost) -> KernelKind:
+def kernel_kind(graph: Graph, kernel: KernelCost) -> str:
+    """Such as "norm", "stock elementwise" or "float8 matmul". A type of 16 bits is not named."""
     ops = [graph.op[name] for name in kernel.ops]
+    is_stock = bool(kernel.time.remedies and kernel.time_parts.keys() & _STOCK_PARTS)
+    words = "stock" * is_stock, _contraction_type(graph, kernel, ops), _family(kernel, ops)
+    return " ".join(filter(None, words))
+
+
+def _family(kernel: KernelCost, ops: list[Op]) -> KernelKind:
     kinds, families = {op.kind for op in ops}, {op.family for op in ops}
+    softmax = next((op for op in ops if op.kind in ("softmax", "logsoftmax", "exp")), None)
     if Family.OPAQUE in families:
         return KernelKind.OPAQUE
-    if Family.WINDOW in families:
-        return KernelKind.WINDOW
-    if Family.CONTRACTION in families:
-        return _contraction_kind(graph, kernel, ops)
-    if not kinds.isdisjoint({"softmax", "logsoftmax"}):
-        return KernelKind.SOFTMAX
-    if any(op.access.normalizes for op in ops):
-        return KernelKind.NORM
-    if Family.REDUCTION in families:
-        return KernelKind.REDUCTION
-    return KernelKind.LOOKUP if Family.LOOKUP in families else KernelKind.ELEMENTWISE
-
-
-def _contraction_kind(graph: Graph, kernel: KernelCost, ops: list[Op]) -> KernelKind:
-    matmuls = [op for op in ops if op.access.contracts]
-    softmax = next((op for op in ops if op.kind == "softmax"), None)
-    if len(matmuls) > 1 and softmax:
+    if "conv2d" in kinds:
+        return KernelKind.CONVOLUTION
+    if sum(op.access.contracts for op in ops) > 1 and softmax:
         is_decoding = prod(softmax.result.shape[-2:-1]) <= _MOST_DECODING_QUERIES
         return KernelKind.DECODE_ATTENTION if is_decoding else KernelKind.PREFILL_ATTENTION
-    if any(loop.chain > 1 for loop in kernel.demands):
-        return KernelKind.MATMUL_CHAIN
-    largest = max(matmuls, key=lambda op: op.work)
+    if Family.CONTRACTION in families:
+        return (
+            KernelKind.MATMUL_CHAIN if any(loop.chain > 1 for loop in kernel.demands) else KernelKind.MATMUL
+        )
+    if Family.WINDOW in families:
+        return KernelKind.POOLING
+    if Family.REDUCTION not in families:
+        return KernelKind.LOOKUP if Family.LOOKUP in families else KernelKind.ELEMENTWISE
+    if softmax:
+        return KernelKind.SOFTMAX
+    scales_rows = any(op.access.normalizes or op.kind in ("sqrt", "rsqrt") for op in ops)
+    return KernelKind.NORM if scales_rows else KernelKind.REDUCTION
+
+
+def _contraction_type(graph: Graph, kernel: KernelCost, ops: list[Op]) -> str:
+    if not (contractions := [op for op in ops if op.access.contracts]):
+        return ""
+    largest, hardware = max(contractions, key=lambda op: op.work), kernel.time.hardware
     dtype = operand_dtype(largest.kind, [graph.tensor[name] for name in largest.inputs])
-    return KernelKind.FLOAT32_MATMUL if dtype == "float32" else KernelKind.MATMUL
+    if dtype == "float32" and hardware and hardware.tf32 and hardware.tf32_rate:
+        return "TF32"
+    if DTYPE_BITS[dtype] != 16:
+        return dtype
+    loaded = (graph.tensor[name] for name, use in kernel.tensors.items() if use.loaded_bytes)
+    is_narrow = any(DTYPE_BITS[each.dtype] < 16 and each.dtype != "bool" for each in loaded)
+    return "narrow-weight" if is_narrow else ""
 
 
-def main_kind(graph: Graph, cost: ScheduleCost) -> KernelKind:
+def main_kind(graph: Graph, cost: ScheduleCost) -> str:
     """The kind of kernel in which a schedule spends most of its time."""
-    times: dict[KernelKind, float] = {}
+    times: dict[str, float] = {}
     for kernel in cost.kernels:
         kind = kernel_kind(graph, kernel)
         times[kind] = times.get(kind, 0) + kernel.latency
@@ -132,17 +151,17 @@ def _mean_error(graph: Graph, kernels: Iterable[KernelCost], hardware: Hardware)
         return None
     total = median = high = measured = 0.0
     for kernel in kernels:
-        residuals = fit.kinds.get(kernel_kind(graph, kernel))
+        residuals = fit.kinds.get(kernel_kind(graph, kernel)) if was_measured(hardware) else None
         measured += kernel.latency if residuals else 0
-        residuals = residuals or _worst(fit)
+        residuals = residuals or _held_out(fit)
         total += kernel.latency
         median += residuals.median * kernel.latency
         high += residuals.high * kernel.latency
     if not total:
         return None
-    return ExpectedError(median / total, high / total, was_measured(hardware) and 2 * measured > total)
+    return ExpectedError(median / total, high / total, 2 * measured > total)
 
 
-def _worst(fit: Fit) -> Residuals:
-    """The residuals that stand in for a kind of kernel that was not measured."""
-    return max([fit.overall, *fit.kinds.values()], key=lambda each: each.median)
+def _held_out(fit: Fit) -> Residuals:
+    """What stands in for a kernel that is unlike any measured one. A small fit has only its worst kind."""
+    return fit.unseen or max([fit.overall, *fit.kinds.values()], key=lambda each: each.median)

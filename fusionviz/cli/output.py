@@ -109,7 +109,7 @@ def cost_data(entry: Entry) -> dict[str, Any]:
             if measured := profile.by_ops.get(frozenset(kernel.ops)):
                 row |= {"seconds": hardware.seconds(kernel.latency), "measured_seconds": measured.seconds}
     for kernel, row in zip(entry.cost.kernels, data["kernels"], strict=True):
-        row |= {"bottleneck": kernel.time.bound, "advice": advice(kernel, hardware)}
+        row |= {"bottleneck": kernel.time.bound, "advice": advice(graph, kernel, hardware)}
         row |= _error_data(kernel_error(graph, kernel, hardware))
     return data | _error_data(expected_error(graph, entry.cost)) | _device_data(hardware)
 
@@ -143,7 +143,7 @@ def print_cost(entry: Entry, lists_all: bool) -> None:
             print(f"{figure.label}: {figure.value} ({figure.detail}).")
     slowest = sorted(groups, key=lambda group: -cost.kernels[group[0]].latency * len(group))
     for group in sorted(slowest[:_MOST_EXPLAINED]):
-        if sentence := advice(cost.kernels[group[0]], hardware):
+        if sentence := advice(entry.flow.graph, cost.kernels[group[0]], hardware):
             print(f"{_group_label(group)}: {sentence}")
     for group in groups:
         if unfit := [index for index in group if not cost.kernels[index].fits]:

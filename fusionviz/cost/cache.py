@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from math import isqrt
 from typing import NamedTuple
 
-from fusionviz.cost.warm_cache import warm_share
+from fusionviz.cost.gpu.warm_cache import warm_share
 from fusionviz.ir.hardware import Hardware
 from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum
 from fusionviz.tiling.blocks import LiveBlocks

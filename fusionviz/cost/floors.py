@@ -6,8 +6,8 @@ from functools import cache
 from typing import NamedTuple
 
 from fusionviz.cost.demand import LoopDemand
+from fusionviz.cost.kernel_timing import KernelTiming, timing_of
 from fusionviz.cost.needed import Needs
-from fusionviz.cost.timing import KernelTiming, LoopTiming
 from fusionviz.cost.traffic import Traffic
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import HALF_RATE_SIZES, Hardware
@@ -69,11 +69,10 @@ class Floors:
     def _start_time(self, chain: int) -> float:
         """A split can put the later contractions into its final pass, which starts afresh."""
 
-        def loop(chain: int, *, is_final: bool = False) -> float:
-            demand = LoopDemand(chain=chain, is_first=not is_final, follows_split=is_final)
-            return float(LoopTiming(demand, self._hardware).start)
+        def loop(chain: int) -> float:
+            return float(timing_of(self._hardware).loop(LoopDemand(chain=chain, first_waits=1)).start)
 
-        return min(loop(chain), loop(1) + loop(chain - 1, is_final=True)) if chain > 1 else loop(chain)
+        return min(loop(chain), loop(1) + loop(chain - 1)) if chain > 1 else loop(chain)
 
     def _time_alone(self, name: str, is_padded: bool) -> float:
         """The least compute time of an op: a single tile has the least padding and the fewest steps."""
@@ -83,8 +82,12 @@ class Floors:
             if self._hardware.runs_thread_blocks and _has_batches(body):
                 # Batches that share their right operand fill the rows of one matrix tile together.
                 hardware = replace(hardware, native_tile=(1, hardware.native_tile[1]))
+            if self._hardware.runs_thread_blocks and body.ops[0].kind == "conv2d":
+                hardware = replace(hardware, native_depth=1)  # Its taps fill up K.
             traffic = Traffic(kernel, hardware, LoopContext(), TileSizes(kernel.extents))
             self._times[key] = float(KernelTiming(traffic, hardware).compute_time)
+            if self._hardware.gpu_rules and body.ops[0].kind == "exp":  # In a softmax, it counts as one flop.
+                self._times[key] /= body.ops[0].definition.flops
         return self._times[key]
 
 

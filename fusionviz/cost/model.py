@@ -5,18 +5,18 @@ from functools import cached_property, lru_cache
 from math import ceil
 
 from fusionviz.cost.floors import BodyFloor, Floors
-from fusionviz.cost.footprint import fullest_use
+from fusionviz.cost.gpu.remedies import as_written
+from fusionviz.cost.gpu.warm_cache import WarmCache
+from fusionviz.cost.kernel_timing import KernelTiming, timing_of
 from fusionviz.cost.protocol import CostModel, Floor, KernelFloor
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.cost.tiles import TileChooser, likely_tiles
 from fusionviz.cost.time_parts import TimeAccount
-from fusionviz.cost.timing import KernelTiming
 from fusionviz.cost.traffic import Traffic
-from fusionviz.cost.warm_cache import WarmCache
 from fusionviz.ir.errors import TileError
 from fusionviz.ir.graph import DEFAULT_RULES, Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Kernel, Schedule, Tile, TileChoice
+from fusionviz.ir.schedule import Kernel, Schedule, Stock, Tile, TileChoice
 from fusionviz.ir.tensor import Tensor
 from fusionviz.ops.scatter import SCATTER
 from fusionviz.tiling.dataflow import Dataflow, Placement
@@ -113,7 +113,7 @@ class TileModel(CostModel):
         return names, self._bodies.setdefault(body.signature, body)
 
     def _price_placed(self, ops: tuple[str, ...], choice: TileChoice, placement: Placement) -> KernelCost:
-        tile, depth, order, split, depths, _ = choice
+        tile, depth, order, split, depths, stock = choice
         if order not in (None, "rows"):
             raise TileError(
                 "its tiles run by rows; only the contest's rules have a choice of traversal order"
@@ -135,14 +135,21 @@ class TileModel(CostModel):
                 TileSizes((), depth, split, numbered_depths(names, body, depths)),
                 room,
                 cache_room,
+                stock,
             )
         else:
             shape, uses = body.ops[-1].result.shape, tuple(TensorUse(each.nbytes) for each in body.tensors)
-            cost = KernelCost(tile=shape, extents=shape, _uses=uses)
+            cost = KernelCost(tile=shape, extents=shape, stock=stock, _uses=uses)
         return self._in_schedule(cost, ops, names, placement, held)
 
     def _price_tiled(
-        self, kernel: PlacedKernel, tile: Tile, given: TileSizes, room: int, cache_room: int
+        self,
+        kernel: PlacedKernel,
+        tile: Tile,
+        given: TileSizes,
+        room: int,
+        cache_room: int,
+        stock: Stock,
     ) -> KernelCost:
         """The cost without the tensors' names, and without the resident tensors in its peak."""
         if tile is None:
@@ -151,8 +158,10 @@ class TileModel(CostModel):
             depth = given.depth or (tile if isinstance(tile, int) else None)
             sizes = given._replace(tile=kernel.full_tile(tile), depth=depth)
         traffic = Traffic(kernel, self.hardware, LoopContext(), sizes, cache_room)
-        timing, body, depths = KernelTiming(traffic, self.hardware), kernel.body, dict(sizes.depths)
-        staged, registers = fullest_use(traffic, self.hardware)
+        rules, body, depths = timing_of(self.hardware), kernel.body, dict(sizes.depths)
+        demands, remedies = as_written(traffic, rules.demands(traffic), self.hardware, stock)
+        timing = KernelTiming(traffic, self.hardware, demands)
+        staged, registers = rules.fullest_use(traffic)
         uses = tuple(
             TensorUse(
                 nbytes=tensor.nbytes,
@@ -184,11 +193,13 @@ class TileModel(CostModel):
             memory_time=float(timing.memory_time),
             demands=tuple(timing.demands),
             hardware=self.hardware,
+            remedies=remedies,
         )
         return KernelCost(
             tile=tuple(sizes.tile),
             depth=sizes.depth,
             split=traffic.split,
+            stock=stock,
             extents=kernel.extents,
             _uses=uses,
             latency=time.latency,

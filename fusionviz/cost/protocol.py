@@ -210,6 +210,7 @@ class CostModel(ABC):
             depth=cost.depth,
             order=cost.order,
             split=cost.split,
+            stock=cost.stock,
             extents=cost.extents,
             tiles=cost.tiles,
             steps=cost.steps,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fusionviz.cost.demand import LoopDemand
 from fusionviz.cost.time_parts import TimeAccount, TimePart
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Depths, Kernel, Order, TileChoice
+from fusionviz.ir.schedule import Depths, Kernel, Order, Stock, TileChoice
 from fusionviz.ir.tensor import Shape
 
 
@@ -89,6 +89,7 @@ class KernelCost:
     """The number of regions and depth slices that are computed, under the default rules."""
     split: int | None = None
     """None if no reduction is split."""
+    stock: Stock = False
 
     @property
     def launch_time(self) -> float:
@@ -148,7 +149,7 @@ class KernelCost:
     @property
     def choice(self) -> TileChoice:
         """The loops that were priced, with nothing left automatic."""
-        return TileChoice(self.tile, self.depth, self.order, self.split, self.depths)
+        return TileChoice(self.tile, self.depth, self.order, self.split, self.depths, self.stock)
 
     @property
     def tensors(self) -> dict[str, TensorUse]:
@@ -210,6 +211,7 @@ class KernelCost:
         head: dict[str, Any] = {"ops": list(self.ops), "tile": list(self.tile), "depth": self.depth}
         head |= {"order": self.order} if self.order else {}
         head |= {"split": self.split} if self.split else {}
+        head |= {"stock": self.stock} if self.stock else {}
         head |= {"depths": dict(self.depths)} if self.depths else {}
         head |= (
             {}

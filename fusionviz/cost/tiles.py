@@ -17,9 +17,9 @@ from fusionviz.cost.candidates import (
     depth_extents,
 )
 from fusionviz.cost.descent import GridPoint, descend
-from fusionviz.cost.gpu_tiles import depth_schemes, gpu_candidates
+from fusionviz.cost.gpu.candidates import depth_schemes, gpu_candidates
+from fusionviz.cost.kernel_timing import KernelTiming
 from fusionviz.cost.refinement import refined
-from fusionviz.cost.timing import KernelTiming
 from fusionviz.cost.traffic import Traffic
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import TooTangledError

@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from fusionviz.cost.demand import LoopDemand
-from fusionviz.cost.timing import LoopTiming
+from fusionviz.cost.kernel_timing import timing_of
 from fusionviz.ir.hardware import Hardware
 
 
@@ -20,6 +20,13 @@ class TimePart(StrEnum):
     COMPUTE = "compute"
     """Arithmetic under rules that have no separate rates for it, such as the contest's."""
     TOO_FEW_TILES = "too few tiles"
+    MISALIGNED_ROWS = "misaligned rows"
+    LAYOUT_CHANGES = "layout changes"
+    STOCK_KERNEL = "stock kernel"
+
+
+Remedy = tuple[TimePart, tuple[LoopDemand, ...]]
+"""A cause of lost time, and what the kernel's loops would demand without it and the causes before it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class TimeAccount:
     demands: tuple[LoopDemand, ...] = ()
     hardware: Hardware | None = None
     """Needed only to time the `demands`."""
+    remedies: tuple[Remedy, ...] = ()
 
     @cached_property
     def parts(self) -> dict[TimePart, float]:
@@ -48,7 +56,13 @@ class TimeAccount:
                 busy, self.memory_time, self.compute_time
             )
         else:
-            for demand in self.demands:
+            demands = self.demands
+            for part, without in self.remedies:
+                times[part], demands = (
+                    loops_time(demands, self.hardware) - loops_time(without, self.hardware),
+                    without,
+                )
+            for demand in demands:
                 _add_loop(times, demand, self.hardware)
         return {part: float(time) for part, time in times.items() if time > 1e-12 * self.latency}
 
@@ -61,9 +75,13 @@ class TimeAccount:
         return max(reversed(times), key=times.__getitem__, default=None)
 
 
+def loops_time(demands: Sequence[LoopDemand], hardware: Hardware) -> float:
+    return float(sum(timing_of(hardware).loop(demand).total for demand in demands))
+
+
 def _add_loop(times: dict[TimePart, float], demand: LoopDemand, hardware: Hardware) -> None:
     spread = on_all_cores(demand)
-    real, busy, ideal = (LoopTiming(each, hardware) for each in (demand, spread, _contiguous(spread)))
+    real, busy, ideal = map(timing_of(hardware).loop, (demand, spread, _contiguous(spread)))
     times[TimePart.START] += ideal.start
     times[TimePart.TOO_FEW_TILES] += real.total - busy.total
     times[TimePart.STRIDED_ACCESS] += busy.total - ideal.total

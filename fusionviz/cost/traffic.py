@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fusionviz.cost import sums
 from fusionviz.cost.cache import CachedLoad, misses
-from fusionviz.cost.matrix_tile import MatrixTile, matrix_tile
+from fusionviz.cost.gpu.matrix_tile import MatrixTile, idle_columns, matrix_tile
 from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor
@@ -320,6 +320,9 @@ class Traffic:
         if native == 1 or not extent or not buffer.bounds:
             return computed
         size = buffer.bounds.reductions[0].hi
+        if matrix:  # A convolution lays the taps of its window along K, beside the channels.
+            size, extent = (each * prod(index_map.reductions[1:]) for each in (size, extent))
+            computed = computed * idle_columns(self.body, index, hardware)
         full = ceil_div(extent, size) - 1
         return computed * ((full * round_up(size, native) + round_up(extent - full * size, native)) / extent)
 

@@ -59,6 +59,10 @@ class MeasuredTime:
     source: str = ""
     """Who measured it. Each source's method may add a constant that is no part of the kernel."""
     graph_file: Path | None = None
+    is_exact: bool = False
+    """Whether its method is known to add nothing."""
+    weight: float = 1
+    """How many rows it counts as in a fit. With 0, its price is only compared with it."""
 
     def used(self, hardware: Hardware) -> Hardware:
         """The hardware in this row's modes, as far as it has figures for them."""

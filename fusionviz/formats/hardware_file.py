@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
-from typing import Any, Literal
+from functools import cache
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
-from pydantic import Field
+from pydantic import create_model
 
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
 from fusionviz.ir.errors import HardwareError
-from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.figures import field_types
+from fusionviz.ir.hardware import DIMENSIONS, Hardware
 from fusionviz.ir.presets import PRESET_NAMES, preset
 from fusionviz.ir.quantities import in_cycles
+from fusionviz.migrations.former_hardware import without_retired_figures
 
 FORMAT = "fusionviz.hardware"
 CUSTOM = "custom"
@@ -19,77 +23,42 @@ FigurePath = tuple[str | int, ...]
 """The keys that lead to one figure in the hardware's JSON."""
 
 
-class OpCostEntry(Record):
-    flops: Number | None = None
-    bandwidth_factor: Number = 1
-    launch_overhead: Number = 0
-    parallel_efficiency: Number = 1
-    step_overhead: Number = 0
-    half_rate_rows: Number = 0
-    half_rate_columns: Number = 0
-    half_rate_depth: Number = 0
+def _entry(record: type, title: str = "", **more: Any) -> type[Record]:
+    """The model of a JSON object that has a key for each of a dataclass's fields."""
+    types = field_types(record)
+    keys: dict[str, Any] = {
+        each.name: (_in_json(types[each.name]), ... if each.default is MISSING else _plain(each.default))
+        for each in fields(record)
+    }
+    return create_model(title or f"{record.__name__}Entry", __base__=Record, **keys | more)
 
 
-class ResidualsEntry(Record):
-    count: Whole
-    median: Number
-    high: Number
+@cache
+def _in_json(annotation: Any) -> Any:
+    if isinstance(annotation, type) and is_dataclass(annotation):
+        return _entry(annotation)
+    if (origin := get_origin(annotation)) is None:
+        return {int: Whole, float: Number}.get(annotation, annotation)
+    containers: dict[Any, Any] = {UnionType: Union, Mapping: dict}
+    return containers.get(origin, origin)[tuple(map(_in_json, get_args(annotation)))]
 
 
-class FitEntry(Record):
-    device: Name
-    overall: ResidualsEntry
-    kinds: dict[str, ResidualsEntry] = Field(default_factory=dict)
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        pairs = ((field, getattr(value, field.name)) for field in fields(value))
+        value = {
+            field.name: item for field, item in pairs if field.default is MISSING or item != field.default
+        }
+    return {key: _plain(item) for key, item in value.items()} if isinstance(value, Mapping) else value
 
 
-class HardwareFile(Record):
-    format: Literal["fusionviz.hardware"] | None = None
-    version: Literal[1] = 1
-    name: Name = "custom"
-    fast_mem_capacity: Whole
-    slow_mem_bandwidth: Number
-    kernel_launch_cost: Number
-    max_fusion_depth: Whole
-    matrix_rate: Number = 1
-    vector_rate: Number = 1
-    native_tile: tuple[Whole, Whole] = (1, 1)
-    native_depth: Whole = 1
-    step_cost: Number = 0
-    clock_hz: Number | None = None
-    kind: str = "accelerator"
-    cores: Whole = 1
-    cache_capacity: Whole | None = None
-    slow_mem_capacity: Whole | None = None
-    cache_bandwidth: Number | None = None
-    matrix_rates: dict[str, Number] = Field(default_factory=dict)
-    vector_rates: dict[str, Number] = Field(default_factory=dict)
-    compute_efficiency: Number = 1
-    memory_efficiency: Number = 1
-    overlap: Number = 1
-    warp_size: Whole | None = None
-    threads_per_block: Whole | None = None
-    registers: Whole | None = None
-    op_costs: dict[str, OpCostEntry] = Field(default_factory=dict)
-    source: str = ""
-    assumed: tuple[str, ...] = ()
-    launch: str = "graph"
-    stream_launch_cost: Number | None = None
-    eager_launch_cost: Number | None = None
-    tf32: bool = False
-    tf32_rate: Number | None = None
-    gpu_rules: bool = False
-    pipeline_stages: Whole = 1
-    exponential_rate: Number | None = None
-    memory_latency: Number = 0
-    saturating_share: Number = 0
-    half_rate_tile: Number = 0
-    batched_rows: Number = 0
-    barrier_cost: Number = 0
-    exposed_stores: Number = 0
-    chain_latency: Number = 0
-    row_cost: Number = 0
-    half_rate_run: Number = 0
-    fit: FitEntry | None = None
+HardwareFile = _entry(
+    Hardware,
+    "HardwareFile",
+    name=(Name, CUSTOM),
+    format=(Literal["fusionviz.hardware"] | None, None),
+    version=(Literal[1], 1),
+)
 
 
 def read_hardware(data: Any, tensor_bytes: int | None = None) -> Hardware:
@@ -103,7 +72,7 @@ def read_hardware(data: Any, tensor_bytes: int | None = None) -> Hardware:
             if "base" in data
             else {}
         )
-        data = in_cycles(base | own)
+        data = in_cycles(base | without_retired_figures(own), DIMENSIONS)
     return Hardware(**check(HardwareFile, data).model_dump(exclude={"format", "version"}))
 
 
@@ -123,15 +92,6 @@ def hardware_data(hardware: Hardware) -> dict[str, Any]:
 
 def hardware_file_data(hardware: Hardware) -> dict[str, Any]:
     return {"format": FORMAT, "version": VERSION, **hardware_data(hardware)}
-
-
-def _plain(value: Any) -> Any:
-    if is_dataclass(value):
-        pairs = ((field, getattr(value, field.name)) for field in fields(value))
-        value = {
-            field.name: item for field, item in pairs if field.default is MISSING or item != field.default
-        }
-    return {key: _plain(item) for key, item in value.items()} if isinstance(value, Mapping) else value
 
 
 def changed(hardware: Hardware, path: FigurePath, value: Any) -> Hardware:

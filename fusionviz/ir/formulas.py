@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from fusionviz.ir.dtypes import REGISTER_TYPES, is_float, promoted, register_type
 from fusionviz.ir.errors import RunError, located
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Expr, Operand, Scalar, cast
+from fusionviz.ir.scalar import PRIMITIVES, Call, Expr, Let, Operand, Scalar, cast, parts
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor, integer_range
 
 if TYPE_CHECKING:
@@ -25,6 +25,23 @@ def working_type(op: Op, operands: Sequence[Tensor]) -> str:
 def typed_formula(op: Op, operands: Sequence[Tensor], build: Callable[..., Scalar] | None = None) -> Expr:
     """One element of the op's result. `build` stands in for the formula of the op's definition."""
     return as_element(_unconverted(op, operands, build), op.result.dtype)
+
+
+def exponentials(op: Op, operands: Sequence[Tensor]) -> int:
+    """The transcendental functions that an op takes of each element. Those of a whole row are left out."""
+    if op.definition.formula is None or op.declared or op.parameter_error or op.definition.takes_integers:
+        return 0
+    calls = {each for each in parts(_unconverted(op, operands)) if isinstance(each, Call)}
+    special = (
+        each for each in calls if each.function in PRIMITIVES and PRIMITIVES[each.function].is_transcendental
+    )
+    return sum(map(_varies_along_row, special))
+
+
+def _varies_along_row(value: Scalar) -> bool:
+    if isinstance(value, Call):
+        return any(map(_varies_along_row, value.args))
+    return _varies_along_row(value.value) if isinstance(value, Let) else isinstance(value, Operand)
 
 
 def as_element(value: Scalar, dtype: str) -> Expr:

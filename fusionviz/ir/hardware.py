@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import inf, isfinite
-from typing import Any
+from math import inf
+from typing import Annotated, Any
 
 from fusionviz.ir.attributes import Attributes
 from fusionviz.ir.definition import OPS, canonical_kind
 from fusionviz.ir.errors import HardwareError, located, unknown
+from fusionviz.ir.figures import Figure, check_figures, figures_of
+from fusionviz.ir.fit import Fit
 from fusionviz.ir.op import Op
-from fusionviz.ir.tensor import canonical_dtype
+from fusionviz.ir.quantities import BANDWIDTH, FREQUENCY, RATE, SIZE, TIME, Quantity
+from fusionviz.ir.tensor import NARROW_FLOATS, canonical_dtype
 
 DEVICE_KINDS = ("accelerator", "cpu", "gpu")
 LAUNCH_MODES = ("graph", "stream", "eager")
@@ -19,204 +22,131 @@ LAUNCH_MODES = ("graph", "stream", "eager")
 HALF_RATE_SIZES = ("half_rate_rows", "half_rate_columns", "half_rate_depth")
 """The figures of an `OpCost` that apply only to matmuls and convolutions."""
 
-# Outside this range a price could overflow a float.
-_SMALLEST, _LARGEST = 1e-18, 1e18
 _REGISTERS_A_THREAD = 255
 _NOTHING = Attributes({})
 
 
-def _check(name: str, value: float, least: float, most: float = _LARGEST) -> None:
-    if value > most:
-        raise HardwareError(f"{name} must be at most {'1e18' if most == _LARGEST else f'1, not {value}'}")
-    if not isfinite(value) or value < least:
-        wanted = "above zero" if least == _SMALLEST else f"at least {least}"
-        raise HardwareError(f"{name} must be {wanted}, not {value}")
+def _gpu(label: str, quantity: Quantity | None = None, **limits: Any) -> Figure:
+    return Figure(label, quantity, is_of_gpu=True, **limits)
 
 
 @dataclass(frozen=True)
 class OpCost:
     """How one kind of op differs from the ideal on some hardware."""
 
-    flops: float | None = None
-    """For each result element and each term combined into it. None keeps the op's usual figure."""
-    bandwidth_factor: float = 1
+    flops: Annotated[float | None, Figure("Flops for each element and term", least=0)] = None
+    """None keeps the op's usual figure."""
+    bandwidth_factor: Annotated[float, Figure("Bandwidth factor")] = 1
     """Multiplies the bandwidth at which the op's operands are loaded and its result is stored."""
-    launch_overhead: float = 0
+    launch_overhead: Annotated[float, Figure("Launch overhead", TIME, 0)] = 0
     """Cycles added to a kernel's launch. With several ops in a kernel, the largest counts."""
-    parallel_efficiency: float = 1
-    step_overhead: float = 0
+    parallel_efficiency: Annotated[float, Figure("Parallel efficiency", most=1)] = 1
+    step_overhead: Annotated[float, Figure("Step overhead", TIME, 0)] = 0
     """Cycles added to each of its steps."""
-    half_rate_rows: float = 0
+    half_rate_rows: Annotated[float, Figure("Tile rows that reach half the rate", least=0)] = 0
     """A contraction reaches half its rate on a tile with so few rows, if the tile is large otherwise."""
-    half_rate_columns: float = 0
-    half_rate_depth: float = 0
+    half_rate_columns: Annotated[float, Figure("Tile columns that reach half the rate", least=0)] = 0
+    half_rate_depth: Annotated[float, Figure("Depth that reaches half the rate", least=0)] = 0
 
     def __post_init__(self) -> None:
-        _check("flops", self.flops or 0, 0)
-        _check("bandwidth_factor", self.bandwidth_factor, _SMALLEST)
-        for name in ("launch_overhead", "step_overhead", *HALF_RATE_SIZES):
-            _check(name, getattr(self, name), 0)
-        _check("parallel_efficiency", self.parallel_efficiency, _SMALLEST, 1)
+        check_figures(self)
 
 
 IDEAL_COST = OpCost()
 
 
 @dataclass(frozen=True)
-class Residuals:
-    """How far the prices of one kind of kernel were from its measured times."""
-
-    count: int
-    median: float
-    """Of |predicted ÷ measured − 1|."""
-    high: float
-    """The 90th percentile of the same."""
-
-    def __post_init__(self) -> None:
-        _check("count", self.count, 1)
-        _check("median", self.median, 0)
-        _check("high", self.high, self.median)
-
-
-@dataclass(frozen=True)
-class Fit:
-    """The measurements to which a device's constants were fitted."""
-
-    device: str
-    """The name of the hardware that was measured. Hardware of another name only borrows its constants."""
-    overall: Residuals
-    kinds: Mapping[str, Residuals] = _NOTHING
-    """By kind of kernel."""
-
-    def __post_init__(self) -> None:
-        def parsed(value: Any) -> Residuals:
-            return value if isinstance(value, Residuals) else Residuals(**value)
-
-        object.__setattr__(self, "overall", parsed(self.overall))
-        object.__setattr__(
-            self, "kinds", Attributes({kind: parsed(each) for kind, each in self.kinds.items()})
-        )
-
-
-@dataclass(frozen=True)
 class Hardware:
-    """A machine with a small fast memory and a large slow one. Time is in cycles.
+    """A machine with a small fast memory and a large slow one. Time is in cycles, and sizes are in bytes.
 
-    Capacities, bandwidths and rates are peaks, and of all cores together.
+    Capacities, bandwidths and rates are peaks, and of all cores together. The hardware file has a key for
+    each field, and the page's form lists the figures in this order.
     """
 
-    fast_mem_capacity: int
-    """Bytes."""
-    slow_mem_bandwidth: float
-    """Bytes a cycle."""
-    kernel_launch_cost: float
-    max_fusion_depth: int
-    matrix_rate: float = 1
+    fast_mem_capacity: Annotated[int, Figure("Fast memory", SIZE, 1)]
+    slow_mem_bandwidth: Annotated[float, Figure("Bandwidth", BANDWIDTH)]
+    kernel_launch_cost: Annotated[float, Figure("Launch", TIME, 0)]
+    """From a CUDA graph."""
+    max_fusion_depth: Annotated[int, Figure("Most ops in a kernel", least=1)]
+    matrix_rate: Annotated[float, Figure("Matrix rate", RATE)] = 1
     """Contraction flops a cycle."""
-    vector_rate: float = 1
+    vector_rate: Annotated[float, Figure("Vector rate", RATE)] = 1
     """Other flops a cycle."""
-    native_tile: tuple[int, int] = (1, 1)
-    native_depth: int = 1
-    step_cost: float = 0
-    clock_hz: float | None = None
+    native_tile: Annotated[tuple[int, int], Figure("Native tile", least=1)] = (1, 1)
+    native_depth: Annotated[int, Figure("Native depth", least=1)] = 1
+    step_cost: Annotated[float, Figure("Cost of a step", TIME, 0)] = 0
+    clock_hz: Annotated[float | None, Figure("Clock", FREQUENCY)] = None
     kind: str = "accelerator"
     """One of `DEVICE_KINDS`. It does not change a price, only which patterns apply."""
     name: str = field(default="custom", compare=False)
-    cores: int = 1
-    cache_capacity: int | None = None
-    cache_bandwidth: float | None = None
-    """None means that the cache takes no time."""
-    matrix_rates: Mapping[str, float] = _NOTHING
-    """The rates of the data types for which it differs from `matrix_rate`."""
-    vector_rates: Mapping[str, float] = _NOTHING
-    compute_efficiency: float = 1
-    """The share of the peak rates that is really reached."""
-    memory_efficiency: float = 1
-    overlap: float = 1
-    """How much of the shorter of compute time and memory time is hidden behind the longer."""
-    warp_size: int | None = None
-    threads_per_block: int | None = None
-    registers: int | None = None
-    """The number in one core."""
-    op_costs: Mapping[str, OpCost] = _NOTHING
     source: str = field(default="", compare=False)
     assumed: tuple[str, ...] = field(default=(), compare=False)
     """The figures that the source does not give."""
-    launch: str = "graph"
-    """One of `LAUNCH_MODES`. `kernel_launch_cost` is the cost in a graph."""
-    stream_launch_cost: float | None = None
-    """The cost of a launch outside a graph."""
-    eager_launch_cost: float | None = None
-    """The time that Python takes to issue one kernel. The device works meanwhile."""
+
     tf32: bool = False
     """Whether float32 contractions run at `tf32_rate`, if the device has one."""
-    tf32_rate: float | None = None
-    gpu_rules: bool = False
+    tf32_rate: Annotated[float | None, Figure("Matrix rate in TF32", RATE)] = None
+    matrix_rates: Annotated[Mapping[str, float], Figure("Matrix rate", RATE)] = _NOTHING
+    """The rates of the data types for which it differs from `matrix_rate`."""
+    vector_rates: Annotated[Mapping[str, float], Figure("Vector rate", RATE)] = _NOTHING
+    compute_efficiency: Annotated[float, Figure("Share of peak rate reached", most=1)] = 1
+    memory_efficiency: Annotated[float, Figure("Share of peak bandwidth reached", most=1)] = 1
+    overlap: Annotated[float, Figure("Overlap of compute and memory", least=0, most=1)] = 1
+    """How much of the shorter of compute time and memory time is hidden behind the longer."""
+    op_costs: Mapping[str, OpCost] = _NOTHING
+
+    launch: str = "graph"
+    """One of `LAUNCH_MODES`."""
+    stream_launch_cost: Annotated[float | None, Figure("Launch outside a graph", TIME, 0)] = None
+    eager_launch_cost: Annotated[float | None, Figure("Host time for an eager launch", TIME, 0)] = None
+    """The time that Python takes to issue one kernel. The device works meanwhile."""
+
+    cores: Annotated[int, Figure("Cores that share the fast memory", least=1)] = 1
+    slow_mem_capacity: Annotated[int | None, Figure("Size of slow memory", SIZE)] = None
+    """It changes no price, and only says whether a language model fits."""
+    cache_capacity: Annotated[int | None, Figure("Shared cache", SIZE)] = None
+    cache_bandwidth: Annotated[float | None, Figure("Cache bandwidth", BANDWIDTH)] = None
+    """None means that the cache takes no time."""
+    half_rate_run: Annotated[float, Figure("Contiguous bytes that reach half the bandwidth", least=0)] = 0
+    warp_size: Annotated[int | None, Figure("Warp size")] = None
+    threads_per_block: Annotated[int | None, Figure("Threads a block")] = None
+    registers: Annotated[int | None, Figure("Registers a core")] = None
+
+    gpu_rules: Annotated[bool, Figure("GPU rules (1: on, 0: off)", least=0, most=1)] = False
     """Whether kernels are written as for a GPU: rows are streamed, masks come from indices, a cache is
-    appended to in place, and automatic tiles are powers of two. With several cores, the figures below
-    apply too."""
-    pipeline_stages: int = 1
+    appended to in place, and automatic tiles are powers of two. With several cores, `cost.gpu` times them."""
+    pipeline_stages: Annotated[int, _gpu("Pipeline stages", least=1)] = 1
     """The copies that shared memory holds of a buffer that a tile loads again and again."""
-    exponential_rate: float | None = None
-    """Exponentials a cycle. None means that they cost only their flops."""
-    memory_latency: float = 0
+    cluster_size: Annotated[int, _gpu("Cores that can share one load", least=1)] = 1
+    """The thread blocks of a cluster fetch an operand that they have in common from the cache only once."""
+    exponential_rate: Annotated[float | None, _gpu("Exponentials", RATE)] = None
+    """None means that they cost only their flops."""
+    memory_latency: Annotated[float, _gpu("Memory latency", TIME, least=0)] = 0
     """The cycles from a load's issue to its data."""
-    saturating_share: float = 0
-    """The share of the cores that must be busy to draw all of slow memory's bandwidth."""
-    half_rate_tile: float = 0
-    """The side of the square tile that reaches half the matrix rate."""
-    batched_rows: float = 0
-    """In a batched matmul or a chain of matmuls, a tile with fewer rows takes as long as one with so many."""
-    barrier_cost: float = 0
-    """The cycles in which a core's matrix units stand still at each step of a contraction."""
-    exposed_stores: float = 0
-    """The share of the time to store a contraction's result in which the matrix units stand still."""
-    chain_latency: float = 0
-    """The cycles that each further contraction of a chain adds to the arithmetic of a tile."""
-    row_cost: float = 0
-    """A softmax or norm of loaded rows takes at least the time of this many vector flops an element."""
-    slow_mem_capacity: int | None = None
-    """Bytes. It changes no price, and only says whether a language model fits."""
+    saturating_share: Annotated[float, _gpu("Share of the cores that saturates HBM", least=0, most=1)] = 0
+    half_rate_tile: Annotated[float, _gpu("Tile side that reaches half the matrix rate", least=0)] = 0
+    barrier_cost: Annotated[float, _gpu("Barrier at each step of a matmul", TIME, least=0)] = 0
+    """The cycles in which a core's matrix units stand still."""
+    scalar_access_rate: Annotated[float | None, _gpu("Elements that move without wide loads", RATE)] = None
+    """The rate of threads that each wait for one element at a time. None means that they are as fast."""
+    legacy_matrix_share: Annotated[float, _gpu("Share of the matrix rate for older kernels", most=1)] = 1
+    """What a library's kernel reaches if it lacks the device's newest matrix instructions."""
+    stock_attention_share: Annotated[float, _gpu("Share of the matrix rate for stock attention", most=1)] = 1
+    """What PyTorch's own attention reaches, of the rate of the best kernel for the device."""
+    stock_channel_bytes: Annotated[int, _gpu("Bytes in a stock convolution's block of channels", least=0)] = 0
+    """The library fills up the last block with zeros. 0 means that it takes any number of channels."""
+    scaled_matrix_share: Annotated[float, _gpu("Share of the matrix rate for scaled floats", most=1)] = 1
+    """What is left for floats of 8 bits or fewer, whose partial sums are scaled and widened on the way."""
     fit: Fit | None = field(default=None, compare=False)
     """None if the constants were not fitted to measurements."""
-    half_rate_run: float = 0
-    """A load or store reaches half of slow memory's bandwidth if its contiguous runs have so few bytes."""
 
     def __post_init__(self) -> None:
         for name in ("native_tile", "assumed"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
-        for name in ("fast_mem_capacity", "max_fusion_depth", "native_depth", "cores", "pipeline_stages"):
-            _check(name, getattr(self, name), 1)
-        for name in ("slow_mem_bandwidth", "matrix_rate", "vector_rate"):
-            _check(name, getattr(self, name), _SMALLEST)
-        for name in ("kernel_launch_cost", "stream_launch_cost", "eager_launch_cost", "step_cost"):
-            _check(name, getattr(self, name) or 0, 0)
-        for name in ("memory_latency", "half_rate_tile", "batched_rows", "chain_latency", "row_cost"):
-            _check(name, getattr(self, name), 0)
-        for name in ("barrier_cost", "half_rate_run"):
-            _check(name, getattr(self, name), 0)
-        for name in ("exposed_stores", "saturating_share"):
-            _check(name, getattr(self, name), 0, 1)
-        for name in ("compute_efficiency", "memory_efficiency"):
-            _check(name, getattr(self, name), _SMALLEST, 1)
-        _check("overlap", self.overlap, 0, 1)
-        for name in (
-            "clock_hz",
-            "cache_bandwidth",
-            "cache_capacity",
-            "slow_mem_capacity",
-            "warp_size",
-            "threads_per_block",
-            "registers",
-            "tf32_rate",
-            "exponential_rate",
-        ):
-            if (value := getattr(self, name)) is not None:
-                _check(name, value, _SMALLEST)
+        self._settle_tables()
+        check_figures(self)
         if len(self.native_tile) != 2:
             raise HardwareError("native_tile must be [rows, columns]")
-        for extent in self.native_tile:
-            _check("native_tile", extent, 1)
         if self.kind not in DEVICE_KINDS:
             raise HardwareError(unknown("kind", self.kind, DEVICE_KINDS))
         if self.cores > self.fast_mem_capacity:
@@ -231,7 +161,6 @@ class Hardware:
             raise HardwareError(
                 f"{self.launch} launches need {self.launch}_launch_cost, which {self.name} lacks"
             )
-        self._settle_tables()
 
     def _settle_tables(self) -> None:
         if isinstance(self.fit, Mapping):
@@ -240,8 +169,6 @@ class Hardware:
         for name in ("matrix_rates", "vector_rates"):
             with located(name):
                 rates = {canonical_dtype(dtype): rate for dtype, rate in getattr(self, name).items()}
-                for dtype, rate in rates.items():
-                    _check(dtype, rate, _SMALLEST)
             object.__setattr__(self, name, Attributes(rates))
         costs = {}
         for spelling, cost in self.op_costs.items():
@@ -335,8 +262,13 @@ class Hardware:
 
     def work(self, op: Op) -> float:
         """Flops to compute the op's whole result once."""
+        if op.kind == "dequantize" and self.gpu_rules and op.result.dtype in NARROW_FLOATS:
+            return 0  # The matmul applies the scales of such blocks, at `scaled_matrix_share` of its rate.
         flops = self.op_cost(op).flops
         return op.work if flops is None or op.flops is not None else flops * op.terms * op.result.elements
+
+    def has_matrix_units(self, dtype: str) -> bool:
+        return self.peak_rate(True, dtype) > self.vector_rate
 
     def reached_rate(self, contracts: bool, dtype: str) -> float:
         return self.peak_rate(contracts, dtype) * self.compute_efficiency
@@ -348,3 +280,8 @@ class Hardware:
             (self.matrix_rates, self.matrix_rate) if contracts else (self.vector_rates, self.vector_rate)
         )
         return rates.get(dtype, usual) if rates else usual
+
+
+FIGURES = figures_of(Hardware) | figures_of(OpCost)
+DIMENSIONS = {name: figure.quantity for name, figure in FIGURES.items() if figure.quantity}
+"""The figures that a file may give with a unit."""

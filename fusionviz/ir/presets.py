@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fusionviz.ir.errors import HardwareError, unknown
-from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.hardware import DIMENSIONS, Hardware
 from fusionviz.ir.quantities import in_cycles
 
 DEFAULT_PRESET = "generic-gpu"
@@ -45,7 +45,7 @@ def preset(name: str, tensor_bytes: int | None = None) -> Hardware:
 
 def data_sheet(name: str) -> Hardware:
     """A real device before calibration, with assumed values for its constants."""
-    return Hardware(name=name, **in_cycles(_DEVICES[name]))
+    return Hardware(name=name, **in_cycles(_DEVICES[name], DIMENSIONS))
 
 
 def _with_fitted_constants(device: Hardware) -> Hardware:

@@ -44,29 +44,6 @@ RATE = Quantity(
 TIME = Quantity({"s": 1.0, "ms": 1e-3, "µs": 1e-6, "μs": 1e-6, "us": 1e-6, "ns": 1e-9}, "µs", 1)
 FREQUENCY = Quantity({f"{prefix}Hz": size for prefix, size in _PREFIXES.items()}, "GHz", 0)
 
-DIMENSIONS = {
-    "fast_mem_capacity": SIZE,
-    "cache_capacity": SIZE,
-    "slow_mem_capacity": SIZE,
-    "slow_mem_bandwidth": BANDWIDTH,
-    "cache_bandwidth": BANDWIDTH,
-    "matrix_rate": RATE,
-    "tf32_rate": RATE,
-    "vector_rate": RATE,
-    "exponential_rate": RATE,
-    "matrix_rates": RATE,
-    "vector_rates": RATE,
-    "kernel_launch_cost": TIME,
-    "stream_launch_cost": TIME,
-    "eager_launch_cost": TIME,
-    "memory_latency": TIME,
-    "barrier_cost": TIME,
-    "chain_latency": TIME,
-    "step_cost": TIME,
-    "launch_overhead": TIME,
-    "step_overhead": TIME,
-    "clock_hz": FREQUENCY,
-}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[,\s]\d{3})+(?:\.\d*)?")
 _WITH_UNIT = re.compile(r"\s*([-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:[eE][-+]?\d+)?)\s*([^\W\deE][\w/]*)\s*")
 
@@ -77,7 +54,7 @@ def plain_number(text: str) -> str:
     return re.sub(r"[,\s]", "", text) if _GROUPED.fullmatch(text) else text
 
 
-def in_cycles(figures: Mapping[str, Any]) -> dict[str, Any]:
+def in_cycles(figures: Mapping[str, Any], dimensions: Mapping[str, Quantity]) -> dict[str, Any]:
     """A hardware object, with each figure that has a unit turned into bytes, flops and cycles."""
     clocks: list[float] = []
 
@@ -86,7 +63,7 @@ def in_cycles(figures: Mapping[str, Any]) -> dict[str, Any]:
             converted = {}
             for key, item in value.items():
                 with located(str(key)):
-                    converted[key] = convert(item, DIMENSIONS.get(key, dimension), clock_hz)
+                    converted[key] = convert(item, dimensions.get(key, dimension), clock_hz)
             return converted
         if dimension is None or not isinstance(value, str) or not (match := _WITH_UNIT.fullmatch(value)):
             return value

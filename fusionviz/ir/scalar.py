@@ -160,10 +160,12 @@ class Primitive(NamedTuple):
     least: str = "int32"
     """Its arguments are promoted to at least this type. With "bool", they are all converted to that."""
     gives_bool: bool = False
+    is_transcendental: bool = False
+    """Whether it takes an exponential, or another function of a GPU's special function units."""
 
 
 def _of_floats(name: str, onnx: str) -> Primitive:
-    return Primitive(name, onnx, least="float32")
+    return Primitive(name, onnx, least="float32", is_transcendental=name not in ("sqrt", "hypot", "copysign"))
 
 
 _ROUNDINGS = ("floor", "ceil", "round", "trunc")

@@ -62,11 +62,12 @@ def lower(
     names, body = number_kernel(flow.graph, ops, boundary.reads)
     if original := flow.graph.original:  # A what-if data type changes the bytes, but not the arithmetic.
         body = replace(body, ops=number_kernel(original, ops, boundary.reads)[1].ops)
-    kernel = PlacedKernel(body, Roles.of(names, body, flow.placements()[index], hardware))
+    roles = Roles.of(names, body, flow.placements()[index], hardware)
+    kernel = PlacedKernel(body, roles)
     storage = [*names[: len(ops)], *map(flow.storage, boundary.reads)]
     assert isinstance(choice.tile, tuple)
     sizes = TileSizes(choice.tile, choice.depth, choice.split, numbered_depths(names, body, choice.depths))
-    _, values = number_kernel(typed or flow.graph.typed, ops, boundary.reads)
+    values = number_kernel(typed or flow.graph.typed, ops, boundary.reads)[1].with_single_ops(roles.spelled)
     return _KernelLowering(Tiling(kernel, hardware, LoopContext(), sizes), storage, values).build()
 
 

@@ -30,6 +30,9 @@ TIME_PARTS: dict[str, str] = {
     TimePart.VECTOR_RATE: "#d9835b",
     TimePart.COMPUTE: "#e3a72f",
     TimePart.TOO_FEW_TILES: "#5fb37c",
+    TimePart.MISALIGNED_ROWS: "#d667a8",
+    TimePart.LAYOUT_CHANGES: "#8f9bd9",
+    TimePart.STOCK_KERNEL: "#a8a06a",
     "free": NEUTRAL,
 }
 """By the parts of a kernel's time. A kernel takes the colour of the part that bounds it."""

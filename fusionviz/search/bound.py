@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from fusionviz.cost.kernel_timing import timing_of
 from fusionviz.cost.protocol import CostModel
-from fusionviz.cost.timing import overlapped
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
@@ -26,7 +26,7 @@ def lower_bound(model: CostModel) -> float:
     moved = floor.partial_bytes + sum(graph.tensor[name].nbytes for name in floor.whole_reads)
     moved += sum(map(model.least_stored_bytes, outputs))
     launches = least_launches(graph.ops, hardware.max_fusion_depth)
-    busy = float(overlapped(floor.compute_time, moved / hardware.best_bandwidth, hardware))
+    busy = float(timing_of(hardware).overlapped(floor.compute_time, moved / hardware.best_bandwidth))
     return max(model.least_overhead(launches, floor.chain) + busy, launches * hardware.host_time)
 
 

@@ -17,9 +17,9 @@ from fusionviz.importers.document import Document
 from fusionviz.importers.model_file import ModelFile, Sizes
 from fusionviz.ir.errors import FusionvizError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.hardware import DIMENSIONS, Hardware
 from fusionviz.ir.progress import Progress
-from fusionviz.ir.quantities import DIMENSIONS, in_cycles, plain_number
+from fusionviz.ir.quantities import in_cycles, plain_number
 from fusionviz.ir.schedule import Schedule
 from fusionviz.migrations.former_schedules import upgraded_project
 from fusionviz.project.project import Project
@@ -137,7 +137,7 @@ def _parse_end(project: Project, over: str, text: str, unit_size: float, end: in
         return None
     figure, value = FIGURES.get(over, ""), -1.0
     with suppress(OverflowError, ValueError):
-        converted = in_cycles({figure: text, "clock_hz": project.hardware.clock_hz})[figure]
+        converted = in_cycles({figure: text, "clock_hz": project.hardware.clock_hz}, DIMENSIONS)[figure]
         # Text without a unit comes back as it is.
         value = float(plain_number(text)) * unit_size if isinstance(converted, str) else float(converted)
     if not 0 <= value < inf:

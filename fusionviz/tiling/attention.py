@@ -38,7 +38,7 @@ def live_band(body: "KernelBody", softmax: int) -> Band | None:
     shape, masked = body.tensors[softmax].shape, body.operands[softmax][0]
     if len(shape) < 2 or body.accesses[softmax][0].normalized != (len(shape) - 1,):
         return None
-    while _is_float_cast(body, masked):
+    while _is_float_cast(body, masked) or _passes_on(body, masked):
         masked = body.operands[masked][0]
     kind, operands = _definition(body, masked)
     for position, operand in enumerate(operands):
@@ -67,6 +67,11 @@ def _is_float_cast(body: "KernelBody", index: int) -> bool:
     """Whether it is a cast that keeps values as they are. One to 8 bits or fewer rounds them too much."""
     is_cast = _definition(body, index)[0] == "cast" and "float" in body.tensors[index].dtype
     return is_cast and body.ops[index].attrs.get("dtype") not in NARROW_FLOATS
+
+
+def _passes_on(body: "KernelBody", index: int) -> bool:
+    kind, operands = _definition(body, index)
+    return kind == "expand" and body.tensors[operands[0]].shape == body.tensors[index].shape
 
 
 def _is_guard(body: "KernelBody", weights: int) -> bool:

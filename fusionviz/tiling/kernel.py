@@ -2,12 +2,13 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from math import isqrt
 from typing import NamedTuple
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import TileError
+from fusionviz.ir.formulas import exponentials
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.index_map import Gathered, Index, IndexMap, window_reach
@@ -20,6 +21,7 @@ from fusionviz.tiling.attention import SoftmaxChain, softmax_chains
 from fusionviz.tiling.batch import Num
 from fusionviz.tiling.dataflow import Placement
 from fusionviz.tiling.reductions import Reductions
+from fusionviz.tiling.spelled import Spelled, as_one_op, spelled_ops
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,31 @@ class KernelBody:
         return found | {index for index, op in enumerate(self.ops) if op.kind == "transpose"}
 
     @cached_property
+    def read_by_rows(self) -> set[int]:
+        """The tensors around a matmul or a reduction of rows, which cannot move as flat arrays."""
+        found: set[int] = set()
+        for index, op in reversed(list(enumerate(self.ops))):
+            last_axes = [(len(shape) - 1,) for shape in self.accesses[index][1][:1]]
+            reduces_rows = op.family is Family.REDUCTION and op.attrs.get("axes") in last_axes
+            if index in found or reduces_rows or op.kind == "matmul":
+                found.update(self.operands[index])
+        for index, operands in enumerate(self.operands):
+            if not found.isdisjoint(operands):
+                found.add(index)
+        return found
+
+    @cached_property
+    def spelled(self) -> tuple[Spelled, ...]:
+        return tuple(spelled_ops(self))
+
+    def with_single_ops(self, spelled: Sequence[Spelled]) -> "KernelBody":
+        return reduce(as_one_op, spelled, self)
+
+    @cached_property
+    def exponentials(self) -> list[int]:
+        return [exponentials(op, self.operand_tensors(index)) for index, op in enumerate(self.ops)]
+
+    @cached_property
     def dtypes(self) -> list[str]:
         """The type that each op computes in. For a comparison or an int8 matmul it is not the result's."""
         operands = ([self.tensors[index] for index in indices] for indices in self.operands)
@@ -94,9 +121,9 @@ class KernelBody:
 
 
 def _as_priced(tensor: Tensor) -> tuple[object, ...]:
-    """Of a constant's values, only those of a mask or a guard can change a price."""
+    """Of a constant's values, only those of a mask, a guard or a square can change a price."""
     fill = tensor.scalar
-    special = fill if fill is not None and (fill == 0 or fill <= MASKED) else None
+    special = fill if fill is not None and (fill in (0, 2) or fill <= MASKED) else None
     return tensor.shape, tensor.dtype, tensor.nbytes, tensor.band, special
 
 
@@ -133,14 +160,20 @@ class Roles(NamedTuple):
     """The updates that write only their new part."""
     warm: tuple[tuple[int, float], ...] = ()
     """The tensors from outside that an earlier kernel left in the shared cache, each with its share."""
+    spelled: tuple[Spelled, ...] = ()
+    """The softmaxes and variances that run as one op, since none of their parts has to be kept."""
 
     @classmethod
     def of(
         cls, names: tuple[str, ...], body: KernelBody, placement: Placement, hardware: Hardware
     ) -> "Roles":
         stored = frozenset(map(names.index, placement.stored)) | body.scatters
+        spelled = body.spelled if hardware.gpu_rules and not hardware.op_costs else ()
+        if spelled:
+            kept = {*placement.stored, *placement.resident}
+            spelled = tuple(each for each in spelled if kept.isdisjoint(names[at] for at in each.parts))
         if not (placement.resident or placement.aliases or placement.in_place):
-            return cls(stored)
+            return cls(stored, spelled=spelled)
         aliases, outside = dict(placement.aliases), range(len(body.ops), len(names))
         storage = [aliases.get(name, name) for name in names]
         resident = frozenset(index for index, name in enumerate(storage) if name in placement.resident)
@@ -154,7 +187,8 @@ class Roles(NamedTuple):
             if body.operands[index][0] not in resident
             and (index in body.scatters or (hardware.gpu_rules and index not in resident))
         )
-        return cls(stored, resident, fetched, tuple(pair for pair in pairs if pair[0] != pair[1]), in_place)
+        same_as = tuple(pair for pair in pairs if pair[0] != pair[1])
+        return cls(stored, resident, fetched, same_as, in_place, spelled=spelled)
 
 
 class TileSizes(NamedTuple):
@@ -181,7 +215,7 @@ class PlacedKernel:
     """
 
     def __init__(self, body: KernelBody, roles: Roles) -> None:
-        self.body = body
+        self.body = body = body.with_single_ops(roles.spelled)
         self.stored, self.resident, self.fetched = roles[:3]
         self.kept = self.stored | self.resident
         """The tensors that must exist whole when the kernel ends."""

@@ -18,8 +18,8 @@ from fusionviz.importers.model_config import read_config
 from fusionviz.importers.model_file import Sizes
 from fusionviz.ir.errors import FusionvizError, unknown
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.quantities import DIMENSIONS, SIZE, TIME
+from fusionviz.ir.hardware import DIMENSIONS, Hardware
+from fusionviz.ir.quantities import SIZE, TIME
 from fusionviz.project.lesson import Slider
 from fusionviz.project.project import FIRST_SCHEDULE, Project
 from fusionviz.render.units import bytes_text, figure_text, time_text

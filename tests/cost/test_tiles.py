@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fusionviz import Kernel, evaluate
+from fusionviz.cost.kernel_timing import KernelTiming
 from fusionviz.cost.model import TileModel
 from fusionviz.cost.tiles import TileChooser, price_candidates
-from fusionviz.cost.timing import KernelTiming
 from fusionviz.cost.traffic import Traffic
 from fusionviz.generate import generate
 from fusionviz.tiling.dataflow import boundary_of

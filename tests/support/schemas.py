@@ -11,7 +11,7 @@ from fusionviz.formats.patterns_file import PatternsFile
 from fusionviz.formats.performance_file import PerformanceFile
 from fusionviz.formats.project_file import ProjectFile
 from fusionviz.formats.schedule_file import ScheduleFile
-from fusionviz.ir.quantities import DIMENSIONS
+from fusionviz.ir.hardware import DIMENSIONS
 from tests.support.graphs import ROOT
 
 FOLDER = ROOT / "docs" / "schemas"

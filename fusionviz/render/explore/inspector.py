@@ -7,6 +7,7 @@ from fusionviz.analysis.comparison import Entry
 from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.edits.arrange import can_retain
 from fusionviz.ir.definition import Family
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render.units import (
     bytes_text,
@@ -29,11 +30,11 @@ class TensorRow(NamedTuple):
     can_retain: bool
 
 
-def verdict(kernel: KernelCost, hardware: Hardware) -> str:
+def verdict(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:
     """In a sentence, what bounds the kernel and what would help."""
     if kernel.is_free:
         return "Free: a reshape only renames its input, so there is no launch and no traffic."
-    return advice(kernel, hardware) or "It takes no time."
+    return advice(graph, kernel, hardware) or "It takes no time."
 
 
 def time_parts_text(kernel: KernelCost, hardware: Hardware) -> str:

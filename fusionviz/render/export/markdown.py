@@ -51,7 +51,7 @@ def handover_markdown(entry: Entry, figures: Mapping[str, str]) -> str:
 
 def _kernel(entry: Entry, index: int) -> Iterator[str]:
     priced, hardware = entry.cost.kernels[index], entry.cost.hardware
-    yield f"{time_text(priced.latency, hardware)}. {verdict(priced, hardware)}"
+    yield f"{time_text(priced.latency, hardware)}. {verdict(entry.flow.graph, priced, hardware)}"
     if priced.is_free:
         return
     yield time_parts_text(priced, hardware)

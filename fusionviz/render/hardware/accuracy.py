@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from fusionviz.analysis.accuracy import ExpectedError, unknown_work, was_measured
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.ir.errors import listing
+from fusionviz.ir.fit import Fit
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.hardware import Fit, Hardware
+from fusionviz.ir.hardware import Hardware
 from fusionviz.render.units import count_text, time_text
 
 
@@ -29,12 +30,12 @@ def error_sentence(error: ExpectedError | None, hardware: Hardware) -> str:
     if not was_measured(hardware):
         return (
             f"{hardware.name} was never measured, and takes the constants of {hardware.fit.device}. "
-            f"The expected error there is {figures}; here it may be larger."
+            f"Where a device is priced with another's constants, the error is {figures}."
         )
     if not error.is_measured:
         return (
             f"This kind of kernel was not measured on {hardware.name}. "
-            f"For the least accurate kind that was, the expected error is {figures}."
+            f"Where a kind is held out of the fit, the error is {figures}."
         )
     return f"Expected error: {figures}, from measurements of like kernels on {hardware.name}."
 

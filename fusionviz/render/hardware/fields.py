@@ -1,106 +1,22 @@
 """A device's figures as a form shows them: in a data sheet's units if it has a clock, and else in cycles."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from types import NoneType
+from typing import Any, NamedTuple, get_args
 
 from fusionviz.cost.dtypes import WHAT_IF_DTYPES
 from fusionviz.formats.hardware_file import FigurePath, changed
 from fusionviz.ir.errors import HardwareError
-from fusionviz.ir.hardware import HALF_RATE_SIZES, IDEAL_COST, Hardware
-from fusionviz.ir.quantities import BANDWIDTH, DIMENSIONS, FREQUENCY, RATE, SIZE, TIME
+from fusionviz.ir.figures import field_types, figures_of
+from fusionviz.ir.hardware import DIMENSIONS, FIGURES, HALF_RATE_SIZES, IDEAL_COST, Hardware, OpCost
+from fusionviz.ir.quantities import BANDWIDTH, FREQUENCY, RATE, SIZE, TIME
 from fusionviz.ops import OPS
 
 _EDITED = " (edited)"
 _IN_CYCLES = [(SIZE, "bytes"), (BANDWIDTH, "bytes a cycle"), (RATE, "flops a cycle"), (TIME, "cycles")]
-_LABELS: dict[FigurePath, str] = {
-    ("fast_mem_capacity",): "Fast memory",
-    ("slow_mem_bandwidth",): "Bandwidth",
-    ("kernel_launch_cost",): "Launch",
-    ("stream_launch_cost",): "Launch outside a graph",
-    ("eager_launch_cost",): "Host time for an eager launch",
-    ("max_fusion_depth",): "Most ops in a kernel",
-    ("matrix_rate",): "Matrix rate",
-    ("tf32_rate",): "Matrix rate in TF32",
-    **{("matrix_rates", dtype): f"Matrix rate in {dtype}" for dtype in WHAT_IF_DTYPES[1:]},
-    ("vector_rate",): "Vector rate",
-    **{("vector_rates", dtype): f"Vector rate in {dtype}" for dtype in WHAT_IF_DTYPES[1:]},
-    ("compute_efficiency",): "Share of peak rate reached",
-    ("memory_efficiency",): "Share of peak bandwidth reached",
-    ("overlap",): "Overlap of compute and memory",
-    ("cores",): "Cores that share the fast memory",
-    ("slow_mem_capacity",): "Size of slow memory",
-    ("cache_capacity",): "Shared cache",
-    ("cache_bandwidth",): "Cache bandwidth",
-    ("half_rate_run",): "Contiguous bytes that reach half the bandwidth",
-    ("native_tile", 0): "Native tile rows",
-    ("native_tile", 1): "Native tile columns",
-    ("native_depth",): "Native depth",
-    ("step_cost",): "Cost of a step",
-    ("warp_size",): "Warp size",
-    ("threads_per_block",): "Threads a block",
-    ("registers",): "Registers a core",
-    ("clock_hz",): "Clock",
-    ("gpu_rules",): "GPU rules (1: on, 0: off)",
-    ("pipeline_stages",): "Pipeline stages",
-    ("exponential_rate",): "Exponentials",
-    ("memory_latency",): "Memory latency",
-    ("saturating_share",): "Share of the cores that saturates slow memory",
-    ("half_rate_tile",): "Tile side that reaches half the matrix rate",
-    ("batched_rows",): "Least rows of a batched matmul",
-    ("barrier_cost",): "Barrier at each step of a matmul",
-    ("exposed_stores",): "Share of a matmul's stores that is not hidden",
-    ("chain_latency",): "Handover to each further matmul in a chain",
-    ("row_cost",): "Flops for an element of a softmax or norm",
-}
-_ONLY_UNDER_GPU_RULES = (
-    "pipeline_stages",
-    "exponential_rate",
-    "memory_latency",
-    "saturating_share",
-    "half_rate_tile",
-    "batched_rows",
-    "barrier_cost",
-    "exposed_stores",
-    "chain_latency",
-    "row_cost",
-)
-_OP_LABELS = {
-    "flops": "Flops for each element and term",
-    "bandwidth_factor": "Bandwidth factor",
-    "launch_overhead": "Launch overhead",
-    "parallel_efficiency": "Parallel efficiency",
-    "step_overhead": "Step overhead",
-    "half_rate_rows": "Tile rows that reach half the rate",
-    "half_rate_columns": "Tile columns that reach half the rate",
-    "half_rate_depth": "Depth that reaches half the rate",
-}
-_WHOLE = (
-    "max_fusion_depth",
-    "cores",
-    "native_tile",
-    "native_depth",
-    "warp_size",
-    "threads_per_block",
-    "registers",
-    "gpu_rules",
-    "pipeline_stages",
-)
-_OPTIONAL = (
-    "slow_mem_capacity",
-    "cache_capacity",
-    "cache_bandwidth",
-    "warp_size",
-    "threads_per_block",
-    "registers",
-    "clock_hz",
-    "stream_launch_cost",
-    "eager_launch_cost",
-    "tf32_rate",
-    "exponential_rate",
-)
-FIGURE_LABELS = {str(path[0]): label for path, label in reversed(_LABELS.items())} | _OP_LABELS
+FIGURE_LABELS = {name: figure.label for name, figure in FIGURES.items()}
 
 
 class DeviceFigure(NamedTuple):
@@ -121,21 +37,25 @@ class DeviceFigure(NamedTuple):
 
 def device_figures(hardware: Hardware, names: Collection[str] | None = None) -> list[DeviceFigure]:
     """`names` are the fields of `Hardware` that the cost model uses; None for all."""
-    figures = []
-    for path, title in _LABELS.items():
-        name = str(path[0])
-        if names is not None and name not in names:
-            continue
-        if name in _ONLY_UNDER_GPU_RULES and not hardware.gpu_rules:
-            continue
-        value = getattr(hardware, name)
-        if name.endswith("rates"):
-            value = value.get(path[1], getattr(hardware, name.removesuffix("s")))
-        elif len(path) > 1:
-            value = value[path[1]]
-        is_assumed = name in hardware.assumed or ".".join(map(str, path)) in hardware.assumed
-        figures.append(_figure(hardware, path, name, title, value)._replace(is_assumed=is_assumed))
-    return figures
+    return [
+        _figure(hardware, path, name, title, value)._replace(
+            is_assumed=name in hardware.assumed or ".".join(map(str, path)) in hardware.assumed
+        )
+        for name, figure in figures_of(Hardware).items()
+        if (names is None or name in names) and (hardware.gpu_rules or not figure.is_of_gpu)
+        for path, title, value in _numbers(hardware, name, figure.label)
+    ]
+
+
+def _numbers(hardware: Hardware, name: str, label: str) -> list[tuple[FigurePath, str, Any]]:
+    """The path, title and value of each number in a figure."""
+    value = getattr(hardware, name)
+    if isinstance(value, tuple):
+        return [((name, at), f"{label} {side}", value[at]) for at, side in enumerate(("rows", "columns"))]
+    if isinstance(value, Mapping):
+        usual = getattr(hardware, name.removesuffix("s"))
+        return [((name, each), f"{label} in {each}", value.get(each, usual)) for each in WHAT_IF_DTYPES[1:]]
+    return [((name,), label, value)]
 
 
 def op_figures(hardware: Hardware, kind: str) -> list[DeviceFigure]:
@@ -143,8 +63,8 @@ def op_figures(hardware: Hardware, kind: str) -> list[DeviceFigure]:
     if values["flops"] is None:
         values["flops"] = OPS[kind].flops
     return [
-        _figure(hardware, ("op_costs", kind, name), name, title, values[name])
-        for name, title in _OP_LABELS.items()
+        _figure(hardware, ("op_costs", kind, name), name, figure.label, values[name])
+        for name, figure in figures_of(OpCost).items()
         if name not in HALF_RATE_SIZES or OPS[kind].access.contracts
     ]
 
@@ -170,12 +90,14 @@ def with_typed_figure(hardware: Hardware, path: FigurePath, text: str) -> Hardwa
 
 def _figure(hardware: Hardware, path: FigurePath, name: str, title: str, value: Any) -> DeviceFigure:
     dimension, clock = DIMENSIONS.get(name), hardware.clock_hz
+    kind = field_types(Hardware).get(name, float)
+    kinds = get_args(kind) or (kind,)
     if dimension and (clock or dimension is FREQUENCY):
         unit, value = dimension.usual, dimension.in_usual_unit(value or 0, clock or 1)
     else:
         unit = next((text for each, text in _IN_CYCLES if each is dimension), "")
-        value = int(value or 0) if name in _WHOLE or dimension is SIZE else float(value or 0)
-    return DeviceFigure(path, title, value, unit, is_optional=name in _OPTIONAL)
+        value = float(value or 0) if float in kinds else int(value or 0)
+    return DeviceFigure(path, title, value, unit, is_optional=NoneType in kinds)
 
 
 def _stored(figure: DeviceFigure, text: str) -> Any:

@@ -22,6 +22,9 @@ _SYMBOLS: dict[str, str] = {
     TimePart.VECTOR_RATE: "hexagon",
     TimePart.TOO_FEW_TILES: "cross",
     TimePart.LAUNCH: "triangle-up",
+    TimePart.MISALIGNED_ROWS: "x",
+    TimePart.LAYOUT_CHANGES: "hourglass",
+    TimePart.STOCK_KERNEL: "pentagon",
 }
 _BELOW_OWN_CEILING = TimePart.MATRIX_RATE, TimePart.VECTOR_RATE, TimePart.TOO_FEW_TILES
 _UNDIMMED = {"unselected": {"marker": {"opacity": 1}}}

@@ -70,7 +70,7 @@ def kernel_panel(tab: Tab, index: int) -> h.Element:
             [time_text(priced.latency, hardware), margin and h.span(".fv-faint")[f" {margin}"]],
         ),
         not priced.fits and h.p(".fv-problem")[f"Does not fit: {excess_text(priced)}."],
-        h.p(".fv-verdict")[verdict(priced, hardware)],
+        h.p(".fv-verdict")[verdict(tab.graph, priced, hardware)],
         kernel.locked and hint("Locked: its ops stay together, and Improve leaves it as it is."),
         tabs("Inspector", "inspector", {name: title for name, (title, _) in pages.items()}, page),
         cached(

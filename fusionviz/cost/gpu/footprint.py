@@ -69,19 +69,18 @@ def footprint(loop: LoopTraffic, body: KernelBody, stages: int) -> Footprint:
     return Footprint(total, shared, largest, most_loads)
 
 
-def fullest_use(traffic: Traffic, hardware: Hardware) -> tuple[Counter[int] | None, Counter[int]]:
-    """By tensor, for one tile size: the bytes in a core's fast memory, and the elements in its registers.
+def fullest_use(
+    traffic: Traffic, accumulators: Counter[int], stages: int
+) -> tuple[Counter[int], Counter[int]]:
+    """By tensor: the bytes of the fullest loop, and the elements of whatever fills the registers most.
 
-    The first is None unless the device is a GPU, where each loop has the core to itself and the fullest one
-    counts. The registers must hold all the accumulators together, and each other block alone.
+    The registers must hold all the accumulators together, and each other block alone.
     """
-    registers = Counter({index: each.accumulators for index, each in enumerate(traffic.tensors)})
-    if not hardware.runs_thread_blocks:
-        return None, registers
+    registers = accumulators
     fullest = Counter[int]()
     for loop in traffic.loops:
         staged = Counter[int]()
-        for room in rooms(loop, traffic.body, hardware.pipeline_stages):
+        for room in rooms(loop, traffic.body, stages):
             staged[room.tensor] += ceil(room.nbytes)
             if room.in_registers > registers.total():
                 registers = Counter({room.tensor: room.in_registers})

@@ -18,6 +18,7 @@ _SPLIT_SCALES = (0.25, 0.5, 1, 2, 4, 8)
 """A split is tried that gives about so many tiles to each core."""
 _SHORT, _LONG = 256, 1024
 """A short reduction inside another is always held whole, and a long contraction never is."""
+_SHORT_ROW = 4096
 
 
 def gpu_candidates(kernel: PlacedKernel, hardware: Hardware, given: TileSizes) -> Candidates:
@@ -29,6 +30,8 @@ def gpu_candidates(kernel: PlacedKernel, hardware: Hardware, given: TileSizes) -
         (elements <= min(hardware.most_accumulators, _LARGEST_BLOCK))
         & (((tiles > 1) & (tiles < kernel.extents)).sum(axis=1) <= 3)
     ]
+    if hardware.registers and not given.depth and not given.split and _holds_whole_rows(kernel):
+        tiles = tiles[tiles[:, -1] == kernel.extents[-1]]
     depths = [min(given.depth, longest)] if given.depth else _powers_of_two(longest)
     contracts = any(op.access.contracts for op in kernel.body.ops)
     if not given.depth and contracts:
@@ -72,6 +75,13 @@ def depth_schemes(kernel: PlacedKernel) -> list[OwnDepths]:
         if not (ops[index].kind == "softmax" and index in inner and index not in kernel.kept)
     )
     return list(dict.fromkeys([*whole, whole[0] + rows]))
+
+
+def _holds_whole_rows(kernel: PlacedKernel) -> bool:
+    """Whether it is a norm of short rows. Tiles that shared a row would each work out its statistics."""
+    ops, accesses, last = kernel.body.ops, kernel.body.accesses, (len(kernel.extents) - 1,)
+    rows = (at for at in kernel.reductions.rows if accesses[at][1][:1] == [kernel.extents])
+    return any(ops[at].attrs.get("axes") == last for at in rows) and kernel.extents[-1] <= _SHORT_ROW
 
 
 def _powers_of_two(extent: int) -> list[int]:

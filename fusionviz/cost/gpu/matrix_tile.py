@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from fusionviz.cost import sums
 from fusionviz.ir.definition import Family
+from fusionviz.ir.hardware import Hardware
 from fusionviz.tiling.batch import Num, maximum, minimum
 from fusionviz.tiling.buffers import Request, TileBuffer
+from fusionviz.tiling.kernel import KernelBody
 from fusionviz.tiling.tiler import Tiling
 
 
@@ -33,6 +35,18 @@ def matrix_tile(tiling: Tiling, index: int, buffer: TileBuffer) -> MatrixTile:
     distinct = sums.largest(_before_copying(tiling, body.operands[index][1], right).region)
     stacked = minimum(maximum(unshared / maximum(distinct, 1), 1), batches)
     return MatrixTile(rows, columns, stacked, prod(body.accesses[index][1][1][:-2]) > 1)
+
+
+def idle_columns(body: KernelBody, index: int, hardware: Hardware) -> float:
+    """How many times longer a convolution takes, if its groups have too few filters to fill a matrix unit.
+
+    The vector units have no such limit, so a depthwise convolution runs on those.
+    """
+    op = body.ops[index]
+    if op.kind != "conv2d" or op.declared or op.attrs["group"] == 1:
+        return 1
+    gain = hardware.peak_rate(True, body.dtypes[index]) / hardware.peak_rate(False, body.dtypes[index])
+    return max(min(hardware.native_tile[1] * op.attrs["group"] / max(op.result.shape[1], 1), gain), 1)
 
 
 def _before_copying(tiling: Tiling, index: int, request: Request) -> Request:

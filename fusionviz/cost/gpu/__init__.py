@@ -1,0 +1,1 @@
+"""How a GPU's thread blocks fit and are timed. docs/gpu-timing.md states the rules."""

@@ -1,0 +1,111 @@
+"""What a tile loop asks of a GPU: sectors, warm bytes, waves, exponentials and narrow accesses."""
+
+from math import gcd
+
+from fusionviz.cost.demand import LoopDemand, add_transfer, add_work
+from fusionviz.cost.gpu.footprint import footprint, resident_tiles
+from fusionviz.cost.gpu.warm_cache import warm_share
+from fusionviz.cost.sectors import sector_factor
+from fusionviz.cost.traffic import LoopTraffic, Traffic, Transfer, Work
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.tensor import DTYPE_BITS, NARROW_FLOATS, Tensor
+from fusionviz.tiling.batch import Num, ceil_div, maximum
+from fusionviz.tiling.kernel import KernelBody
+
+LOADS_IN_FLIGHT = 4
+"""How many loads into one buffer a tile, or a thread of a well-written kernel, can have under way."""
+WIDE_BYTES = 16
+"""The width of a thread's widest load."""
+_LEAST_ASYNC_BYTES = 4
+
+
+def gpu_demands(traffic: Traffic, hardware: Hardware) -> list[LoopDemand]:
+    demands, body = [], traffic.body
+    for number, loop in enumerate(traffic.loops):
+        is_final_pass = number > 0 and traffic.split is not None
+        demands.append(demand := LoopDemand(first_waits=number == is_final_pass))
+        demand.launches = is_final_pass and number == 1
+        chains = _chains(body, traffic.loops[is_final_pass : number + 1])
+        demand.chain = max([chains[work.op] for work in loop.work if work.matrix], default=0)
+        for work in loop.work:
+            _add_work(demand, work, body, hardware)
+        for transfer in loop.transfers:
+            _add_transfer(demand, transfer, traffic, hardware)
+        if demand.chain and hardware.cluster_size > 1:
+            demand.core_bytes = demand.core_bytes - _shared_in_clusters(loop, body, hardware.cluster_size)
+        room = footprint(loop, body, hardware.pipeline_stages)
+        demand.buffer_bytes, demand.shared_bytes, demand.largest_in_registers, loads = room
+        # The final pass of a split has a grid of its own, which is spread over all cores.
+        if loop.tile is not None and (demand.chain or not is_final_pass):
+            waves = ceil_div(loop.parallel_tiles, hardware.cores)
+            demand.occupancy = loop.full_tiles / ((waves + loop.imbalance) * hardware.cores)
+            resident = resident_tiles(
+                demand.buffer_bytes, traffic.accumulators if demand.chain else 0, hardware
+            )
+            demand.waves, demand.rounds, demand.loads = waves, maximum(waves / resident, 1), loads
+    return demands
+
+
+def _add_transfer(demand: LoopDemand, transfer: Transfer, traffic: Traffic, hardware: Hardware) -> None:
+    (index, region, slow, core, is_store), body = transfer, traffic.body
+    if region is not None and index in body.read_by_rows and (width := access_bytes(body.tensors[index])):
+        # A matmul's threads hold few loads at once, unless they can copy to shared memory without waiting.
+        in_flight = 2 if demand.chain and width < _LEAST_ASYNC_BYTES else LOADS_IN_FLIGHT
+        demand.scalar_accesses = demand.scalar_accesses + waited_for(slow, core) / (width * in_flight)
+    # What a kernel loads of its own results are the partial ones, which it has just written.
+    is_partial = index < len(body.ops) and traffic.split is not None
+    if not is_store and (is_partial or index in traffic.warm):
+        warm = slow * (traffic.warm.get(index) or warm_share(slow, hardware.cache_capacity or 0))
+        demand.warm_bytes, slow = demand.warm_bytes + warm, slow - warm
+    factor = sector_factor(transfer, body)
+    demand.unused_bytes = demand.unused_bytes + core * (factor - 1)
+    if is_store and demand.chain:
+        demand.epilogue_bytes = demand.epilogue_bytes + core * factor
+    add_transfer(demand, Transfer(index, region, slow * factor, core * factor), body, hardware)
+
+
+def _shared_in_clusters(loop: LoopTraffic, body: KernelBody, size: int) -> Num:
+    """The bytes that the cache is spared. The tiles of a cluster have one of the operands in common."""
+    most: Num = 0
+    for index, _, _, core, is_store in loop.transfers:
+        if not is_store and index in body.exchanged:
+            most = maximum(most, core - maximum(core / size, body.tensors[index].nbytes))
+    return most
+
+
+def access_bytes(tensor: Tensor) -> int | None:
+    """The widest access that suits every row of a misaligned tensor. None if wide loads do."""
+    row = tensor.shape[-1] if tensor.shape else 1
+    width = gcd(-(-row * DTYPE_BITS[tensor.dtype] // 8), WIDE_BYTES)
+    return width if width < WIDE_BYTES and 1 < row < tensor.elements else None
+
+
+def waited_for(once: Num, in_all: Num) -> Num:
+    """How much of some data counts as waited for, given that the cache answers a repeated read sooner."""
+    return once + maximum(in_all - once, 0) / LOADS_IN_FLIGHT
+
+
+def _add_work(demand: LoopDemand, work: Work, body: KernelBody, hardware: Hardware) -> None:
+    time, op = add_work(demand, work, body, hardware), body.ops[work.op]
+    if op.runs_at_matrix_rate and not work.combines and body.dtypes[work.op] in NARROW_FLOATS:
+        demand.scaled_time = demand.scaled_time + time
+    if tile := work.matrix:
+        rows = maximum(tile.rows * tile.stacked, hardware.native_tile[0])
+        demand.operand_time = demand.operand_time + time * (
+            1 / rows + 1 / maximum(tile.columns, hardware.native_tile[1])
+        )
+        demand.barrier_time = demand.barrier_time + work.steps * (hardware.barrier_cost / hardware.cores)
+    elif hardware.exponential_rate and (count := body.exponentials[work.op]) and (flops := hardware.work(op)):
+        elements = work.flops * (op.result.elements * op.terms / flops)
+        demand.exponential_time = demand.exponential_time + count * elements / hardware.exponential_rate
+
+
+def _chains(body: KernelBody, loops: list[LoopTraffic]) -> list[int]:
+    """For each tensor, the most contractions of these loops that lie on a path to it."""
+    done = (work.op for loop in loops for work in loop.work if not work.combines)
+    contractions = {index for index in done if body.ops[index].access.contracts}
+    chains = [0] * len(body.tensors)
+    if contractions:
+        for index, operands in enumerate(body.operands):
+            chains[index] = max([chains[each] for each in operands], default=0) + (index in contractions)
+    return chains

@@ -1,0 +1,136 @@
+"""All the public timings of GPUs, as rows that a device can be fitted to: both tables, and the profiles."""
+
+import csv
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cache
+from statistics import median
+
+from fusionviz.cost.results import ScheduleCost
+from fusionviz.cost.rules import cost_model
+from fusionviz.fitting.timings import MeasuredTime, read_timings
+from fusionviz.importers.document import Document
+from fusionviz.ir.definition import Family
+from tests.support import wider
+from tests.support.graphs import ROOT
+
+MEASUREMENTS = ROOT.parent / "shared" / "measurements"
+FIRST_SET = MEASUREMENTS / "measurements.csv"
+TRACES = ROOT.parent / "shared" / "traces"
+PROFILES = ("h100-vit", "h100-qwen", "h100-owlv2", "mi300x-vit", "mi300x-qwen")
+"""The traces of eager inference on one GPU."""
+
+
+@dataclass(frozen=True)
+class Timing(MeasuredTime):
+    table: str = ""
+    """"first", "kernels", "models", "pairs", or the name of a profile."""
+    gpu: str = ""
+    family: str = ""
+    pair: str = ""
+    is_unfused: bool = False
+    count: int = 1
+    """How often a profile has this kernel."""
+    can_be_fitted: bool = True
+    repeats: tuple = ()
+    """How often each of its kernels runs, if not once."""
+    pricer: object = field(default=None, repr=False)
+
+    def price(self, hardware):
+        return self.pricer(hardware) if self.pricer else super().price(hardware)
+
+    def predicted_seconds(self, cost):
+        """It is 0, an error of 100%, if a kernel does not fit."""
+        repeats = self.repeats or [1] * len(cost.kernels)
+        cycles = sum(kernel.latency * count for kernel, count in zip(cost.kernels, repeats, strict=True))
+        return cost.hardware.seconds(cycles) * cost.feasible
+
+
+def _is_slow_kernel(cells):
+    """The kernels that the table's notes call much slower than others for the same work."""
+    is_sarathis = cells["source"] == "vidur" and cells["workload"] in ("rms_norm", "silu_mul")
+    return is_sarathis or (cells["gpu"], cells["family"]) == ("a100", "attention_decode")
+
+
+@cache
+def first_set():
+    with FIRST_SET.open(encoding="utf-8", newline="") as stream:
+        by_gpu = defaultdict(list)
+        for cells in csv.DictReader(stream):
+            by_gpu[cells["gpu"]].append(cells)
+    return [
+        Timing(
+            **vars(row) | {"place": cells["id"], "weight": not _is_slow_kernel(cells)},
+            table="first",
+            gpu=gpu,
+            family=cells["family"],
+            pair=cells["pair"],
+            is_unfused=cells["kernels"] == "unfused",
+        )
+        for gpu, own in by_gpu.items()
+        for cells, row in zip(own, read_timings(FIRST_SET, gpu), strict=True)
+    ]
+
+
+def wider_row(row):
+    """An engine's time includes its host's work, so it is only compared, and not fitted."""
+
+    def price(hardware):
+        return ScheduleCost(
+            tuple(cost for cost, _ in row.kernel_costs(hardware)), hardware.with_modes(row.launch, row.tf32)
+        )
+
+    part = row.scheduled[0]
+    return Timing(
+        *(row.id, part.graph, part.schedule, row.seconds, row.launch, row.tf32, row.source),
+        is_exact=True,
+        table=row.table,
+        gpu=row.gpu,
+        family=row.family,
+        pair=row.pair,
+        is_unfused=row.kernels == "unfused",
+        can_be_fitted=row.kernels != "runtime" and [each.count for each in row.scheduled] == [1],
+        repeats=tuple(each.count for each in row.scheduled for _ in each.schedule.kernels),
+        pricer=price,
+    )
+
+
+@cache
+def wider_set():
+    return list(map(wider_row, wider.rows()))
+
+
+@cache
+def profile_rows(name):
+    """A row for each distinct kernel of a profile, with its median time. Custom ops are left out."""
+    project = Document(TRACES / f"{name}.json.gz").project()
+    graph, last = project.graph, {}
+
+    def kernels(hardware):
+        if last.get("hardware") != hardware:
+            last.update(hardware=hardware, cost=cost_model(graph, hardware).price(project.schedule))
+        return last["cost"].kernels
+
+    alike = defaultdict(list)
+    for at, kernel in enumerate(kernels(project.hardware)):
+        measured = graph.profile.by_ops.get(frozenset(kernel.ops))
+        if measured and kernel.demands and graph.op[kernel.ops[0]].family is not Family.OPAQUE:
+            alike[measured.call, id(kernel.demands)].append((at, measured.seconds))
+    return [
+        Timing(
+            *(f"{name}: {call} {found[0][0]}", graph, project.schedule, median(each for _, each in found)),
+            source=name.partition("-")[2],
+            is_exact=True,
+            table=name,
+            gpu=project.hardware.name,
+            family=call,
+            count=len(found),
+            weight=min(len(found) / 8, 4),
+            pricer=lambda hardware, at=found[0][0]: ScheduleCost((kernels(hardware)[at],), hardware),
+        )
+        for (call, _), found in alike.items()
+    ]
+
+
+def all_timings():
+    return [*first_set(), *wider_set(), *(row for name in PROFILES for row in profile_rows(name))]
