@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.rules import rules_of
 from fusionviz.formats.hardware_file import hardware_data, is_preset, read_hardware
-from fusionviz.formats.profile_file import ProfileEntry, profile_data
+from fusionviz.formats.profile_file import ProfiledStepEntry, profile_data
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
 from fusionviz.ir.errors import FormatError, listing, located, unknown
 from fusionviz.ir.graph import DEFAULT_RULES, Decomposition, Graph, Recipe, build_graph, check_op_count
@@ -88,7 +88,7 @@ class GraphFile(Record):
     origins: dict[Name, Name] = Field(default_factory=dict)
     import_revision: Whole = 0
     from_pytorch: bool = False
-    profile: ProfileEntry | None = None
+    profile: ProfiledStepEntry | None = None
 
 
 def read_graph(data: Any, default_name: str) -> Graph:

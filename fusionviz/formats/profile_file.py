@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from fusionviz.formats.schema import Name, Number, Record
-from fusionviz.ir.profile import MeasuredKernel, Profile
+from fusionviz.ir.profile import MeasuredKernel, ProfiledStep
 
 _Seconds = Annotated[Number, Field(ge=0, le=1e9)]
 
@@ -18,7 +18,7 @@ class MeasuredKernelEntry(Record):
     launched: tuple[tuple[str, _Seconds], ...] = ()
 
 
-class ProfileEntry(Record):
+class ProfiledStepEntry(Record):
     device: str
     hardware: Name
     kernels: list[MeasuredKernelEntry]
@@ -26,11 +26,13 @@ class ProfileEntry(Record):
     exact_edges: bool = False
     step: str = ""
 
-    def profile(self) -> Profile:
+    def profile(self) -> ProfiledStep:
         kernels = tuple(MeasuredKernel(**dict(each)) for each in self.kernels)
-        return Profile(self.device, self.hardware, kernels, self.span_seconds, self.exact_edges, self.step)
+        return ProfiledStep(
+            self.device, self.hardware, kernels, self.span_seconds, self.exact_edges, self.step
+        )
 
 
-def profile_data(profile: Profile) -> dict[str, Any]:
-    data = {name: getattr(profile, name) for name in ProfileEntry.model_fields}
+def profile_data(profile: ProfiledStep) -> dict[str, Any]:
+    data = {name: getattr(profile, name) for name in ProfiledStepEntry.model_fields}
     return data | {"kernels": [each._asdict() for each in profile.kernels]}

@@ -3,7 +3,7 @@
 import io
 import json
 import os.path
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from difflib import get_close_matches
@@ -36,7 +36,7 @@ from fusionviz.importers.aten.logs import (
 from fusionviz.importers.model_config import HUB_PREFIX, fetch_config, model_name, read_config
 from fusionviz.importers.model_file import Sizes, read_model, with_saved_source
 from fusionviz.importers.profile.importer import read_profile
-from fusionviz.importers.profile.trace_file import GZIP_START, parse_trace, unzipped
+from fusionviz.importers.profile.trace_file import GZIP_START, execution_traces_beside, parse_trace, unzipped
 from fusionviz.importers.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
@@ -135,6 +135,7 @@ class Document:
         self.name = str(path)
         self._content = content
         self._data: Any = None
+        self._execution: Any = None
         if content is None and self.name and os.path.isdir(self.name):  # noqa: PTH112 (Path's can raise)
             with _reading(self.name):
                 self.kind: FileKind = "compiler log"
@@ -182,6 +183,11 @@ class Document:
             with self._open() as stream:
                 return read_model(stream, self.name, self._content or Path(self.name).absolute(), sizes)
         with located(self.name):
+            if self.kind == "execution trace":
+                raise FormatError(
+                    "it is an execution trace, which has no times. Open the profile of the same run, "
+                    "with this file in the same folder"
+                )
             if not self.has_graph:
                 raise self._not_a("graph")
             if self.kind == "model config":
@@ -199,13 +205,23 @@ class Document:
             elif self.kind == "compiler log":
                 project = read_compilations(self._data, stem or "compiled")
             elif self.kind == "profile":
-                project = read_profile(self._data, stem.removesuffix(".json").removesuffix(".pt.trace"))
+                name = stem.removesuffix(".json").removesuffix(".pt.trace")
+                project = read_profile(self._data, name, self._execution_traces())
             else:
                 graph = _GRAPH_READERS[self.kind](self._data, stem)
                 project = Project(graph, graph.machine())
         if self._content is not None:  # An uploaded file must not make the server read its own files.
             return project
         return replace(project, graph=with_saved_source(project.graph, Path(self.name).parent))
+
+    def add_execution_trace(self, other: "Document") -> None:
+        """Give a profile the execution trace of its run, in place of any that lies beside it."""
+        self._execution = other._data
+
+    def _execution_traces(self) -> Iterable[Mapping[str, Any]]:
+        if self._execution is not None:
+            return [self._execution]
+        return execution_traces_beside(Path(self.name), self._data) if self._content is None else ()
 
     def schedule(
         self, graph: Graph, hardware: Hardware | None = None, warn: Warn = lambda note: None
@@ -359,6 +375,6 @@ def _json_kind(data: Any) -> FileKind:
                 raise FormatError(f"unknown key {key!r}; did you mean {nearest[0]!r}?")
     raise FormatError(
         "it is JSON, but not a graph, node list, project, schedule, action list, hardware, patterns, "
-        "deployment or performance database, nor a contest problem or solution, "
+        "deployment or performance database, nor a contest problem or solution, nor a profile, "
         "nor a model's config with a model_type"
     )

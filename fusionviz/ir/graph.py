@@ -17,7 +17,7 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.limits import MAX_INDEX, MAX_OPS
 from fusionviz.ir.op import Op, OpSpec, infer_op
 from fusionviz.ir.presets import DEFAULT_PRESET, preset
-from fusionviz.ir.profile import Profile
+from fusionviz.ir.profile import ProfiledStep
 from fusionviz.ir.source import SourceOpener
 from fusionviz.ir.tensor import PRICED_ONLY, Tensor
 
@@ -88,7 +88,7 @@ class Graph:
     """The sizes that its ONNX model's symbolic dimensions were given."""
     from_pytorch: bool = field(default=False, compare=False)
     """Whether its nodes are the operators that a PyTorch program called."""
-    profile: Profile | None = field(default=None, compare=False, repr=False)
+    profile: ProfiledStep | None = field(default=None, compare=False, repr=False)
     """The kernels that ran and their times, if it came from a profiler's trace."""
 
     @cached_property

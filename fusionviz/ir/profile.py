@@ -12,7 +12,7 @@ class MeasuredKernel(NamedTuple):
 
     ops: tuple[str, ...]
     call: str
-    """Such as "aten::addmm"."""
+    """Such as "aten::addmm". It is empty for a kernel that only gives a tensor another name."""
     seconds: float
     """The sum of the durations of all that it launched."""
     idle_seconds: float = 0.0
@@ -22,7 +22,7 @@ class MeasuredKernel(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class ProfiledStep:
     device: str
     """What the trace calls the device."""
     hardware: str

@@ -31,6 +31,15 @@ _LIKELY_SIZES = {"batch": 1, "seq": 128, "token": 128, "height": 224, "width": 2
 
 def take_document(tab: Tab, document: Document, content: bytes | None = None) -> None:
     """A file with a graph starts a new project, and any other joins the open one. An upload has `content`."""
+    if document.kind == "profile":
+        tab.last_profile = document.name, content
+    elif document.kind == "execution trace":
+        if tab.last_profile is None:
+            raise FusionvizError(
+                f"{document.name}: it is an execution trace; open its profile, and then this"
+            )
+        execution, document = document, Document(*tab.last_profile)
+        document.add_execution_trace(execution)
     if document.has_graph:
         uploads = {content_hash(content): content} if content and document.kind == "onnx" else {}
         open_graph(tab, document, Opening(document.name), uploads)

@@ -97,6 +97,8 @@ class Tab:
     problem: tuple[str, FieldProblem] | None = None
     """The key of the field whose last value was refused, and why."""
     pending_model: PendingModel | None = None
+    last_profile: tuple[str, bytes | None] | None = None
+    """The name of the last profile and, if it was uploaded, its content. An execution trace may follow."""
     open_launch_file: Callable[[], None] = lambda: None
     """Opens the file that the server was started with, for a tab that has outlived an earlier server."""
     _graph_view: GraphView | None = None

@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from fusionviz.importers.aten.operators import OPERATORS
 from fusionviz.importers.aten.schemas import view_operators
-from fusionviz.importers.profile.events import Call, Step, Work, dtype_numbered
-from fusionviz.importers.profile.layouts import Layout
+from fusionviz.importers.profile.events import DeviceWork, Step, TracedCall, dtype_numbered, in_seconds
+from fusionviz.importers.profile.layouts import Strided
 
 _RESHAPES = ("view", "_unsafe_view", "_reshape_alias")
 _ALLOCATIONS = {"empty": 1, "empty_strided": 2, "empty_like": 1}
@@ -28,6 +28,10 @@ _WITHOUT_WORK = {
 _WITHOUT_WORK |= {"_has_compatible_shallow_copy_type", "is_same_size", "_unsafe_view", *_ALLOCATIONS}
 _WRAPPERS = {"clone", "_to_copy", "type_as", "dropout", "feature_dropout", "einsum", "pad", "new_empty"}
 _WRAPPERS |= {"scaled_dot_product_attention", "_scaled_dot_product_attention_math", "broadcast_tensors"}
+_WRAPPERS |= {f"conv_transpose{rank}d" for rank in (1, 2, 3)} | {"_native_multi_head_attention"}
+_WRAPPERS |= {
+    form.format(value) for form in ("{}", "{}_like", "new_{}") for value in ("zeros", "ones", "full")
+}
 """These only call other operators, if they do anything."""
 _OUTER = {"linear", "matmul", "embedding", "layer_norm", "group_norm", "softmax", "relu", "relu_", "stack"}
 _OUTER |= {"batch_norm", "max_pool2d", "adaptive_avg_pool2d", "repeat", "zero_"}
@@ -39,43 +43,45 @@ _PRODUCTS = {"mm", "addmm", "bmm", "convolution"}
 class Launch:
     """A call that becomes a kernel of the schedule."""
 
-    call: Call
+    call: TracedCall
     arguments: tuple[Any, ...]
-    work: Sequence[Work]
-    results: Sequence[Layout] | None = None
-    """They are known only from an execution trace."""
+    work: Sequence[DeviceWork]
+
+    @property
+    def seconds(self) -> float:
+        return in_seconds(sum(each.duration for each in self.work))
 
 
-class View(NamedTuple):
-    call: Call
-    base: Layout
-    results: Sequence[Layout]
+class ViewCall(NamedTuple):
+    call: TracedCall
+    base: Strided
+    results: Sequence[Strided]
     """Their offsets count from the start of the storage."""
 
 
 class Blank(NamedTuple):
     """A tensor that was allocated, and that a later call will write."""
 
-    call: Call
-    layout: Layout
+    call: TracedCall
+    layout: Strided
 
 
-Action = Launch | View | Blank
+TraceAction = Launch | ViewCall | Blank
 
 
-def actions_of(step: Step) -> list[Action]:
+def actions_of(step: Step) -> list[TraceAction]:
     found = [each for call in step.calls for each in _actions(call, on_gpu=step.gpu is not None)]
     return sorted(found, key=_time)
 
 
-def _time(action: Action) -> float:
+def _time(action: TraceAction) -> float:
     """A custom op that calls others besides its own kernels is taken to run after them."""
     return action.call.start if action.call.operator else action.call.end
 
 
-def _actions(call: Call, *, on_gpu: bool) -> Iterator[Action]:
+def _actions(call: TracedCall, *, on_gpu: bool) -> Iterator[TraceAction]:
     if not on_gpu and _computes(call):
-        yield Launch(call, call.arguments(), [Work(call.name, call.start, call.end - call.start)])
+        yield Launch(call, call.arguments(), [DeviceWork(call.name, call.start, call.end - call.start)])
         return
     if call.operator in _ALLOCATIONS:
         yield from (Blank(call, each) for each in allocated(call))
@@ -95,13 +101,13 @@ def _actions(call: Call, *, on_gpu: bool) -> Iterator[Action]:
             yield Launch(call, call.arguments(), call.work)
 
 
-def _is_view(call: Call) -> bool:
+def _is_view(call: TracedCall) -> bool:
     """On a CPU, a `reshape` or a `to` that copies shows only by the call of `copy_` inside it."""
     may_view = call.operator.removesuffix("_") in view_operators() or call.operator in _RESHAPES
     return may_view and all(each.operator != "copy_" for each in call.tree())
 
 
-def _is_whole(call: Call, launching: Sequence[Call]) -> bool:
+def _is_whole(call: TracedCall, launching: Sequence[TracedCall]) -> bool:
     """Whether all that runs inside the call counts as one kernel."""
     name = call.operator
     if name.startswith("_scaled_dot_product"):
@@ -110,7 +116,7 @@ def _is_whole(call: Call, launching: Sequence[Call]) -> bool:
     return bool(name and call.work) or is_only_wrapped or name == "constant_pad_nd"
 
 
-def _computes(call: Call) -> bool:
+def _computes(call: TracedCall) -> bool:
     """Whether a call on a CPU does arithmetic or moves data by itself."""
     name = call.operator
     if not name:
@@ -121,7 +127,7 @@ def _computes(call: Call) -> bool:
     return name.removesuffix("_") in OPERATORS or _PRODUCTS.isdisjoint(each.operator for each in call.tree())
 
 
-def _convolution(call: Call) -> Iterator[Action]:
+def _convolution(call: TracedCall) -> Iterator[TraceAction]:
     """Each library's own operator has other arguments, so those of `_convolution` stand for them."""
     x, weight, bias, *rest = call.arguments()
     added = [each for each in call.children if each.operator == "add_"]
@@ -133,18 +139,18 @@ def _convolution(call: Call) -> Iterator[Action]:
         yield Launch(each, each.arguments(), each.work)
 
 
-def allocated(call: Call) -> Iterator[Layout]:
+def allocated(call: TracedCall) -> Iterator[Strided]:
     """The tensor that a call such as `empty` makes, if the trace records its sizes."""
     arguments = call.arguments()
     if call.operator in _ALLOCATIONS and arguments[2:] and isinstance(like := arguments[0], tuple):
         dtype = dtype_numbered(arguments[_ALLOCATIONS[call.operator]])
-        if isinstance(like, Layout):
-            yield Layout.of(like.shape, None, dtype or like.dtype)
+        if isinstance(like, Strided):
+            yield Strided.of(like.shape, None, dtype or like.dtype)
         else:
-            yield Layout.of(like, None, dtype)
+            yield Strided.of(like, None, dtype)
 
 
-def _view(call: Call) -> Iterator[View]:
+def _view(call: TracedCall) -> Iterator[ViewCall]:
     """Every view ends in calls of `view` or `as_strided`, whose arguments are the result's sizes."""
     leaves = [each for each in call.tree() if each.operator.rstrip("_") in (*_RESHAPES, "as_strided")]
     results = []
@@ -152,13 +158,13 @@ def _view(call: Call) -> Iterator[View]:
         with suppress(ValueError, TypeError):  # An older trace lacks the sizes.
             base, shape, *rest = leaf.arguments()
             if rest:
-                results.append(Layout.of(shape, rest[0], base.dtype, (rest[1:] and rest[1]) or 0))
+                results.append(Strided.of(shape, rest[0], base.dtype, (rest[1:] and rest[1]) or 0))
             elif dtype := dtype_numbered(shape):
                 results.append(base._replace(dtype=dtype))
             else:
                 # No element is ever read, so one byte can stand for all of them.
                 array = as_strided(np.empty(1, np.uint8), base.shape, base.strides).reshape(shape, copy=False)
-                results.append(Layout.of(array.shape, array.strides, base.dtype))
-    if results and isinstance(base := call.arguments()[0], Layout):
+                results.append(Strided.of(array.shape, array.strides, base.dtype))
+    if results and isinstance(base := call.arguments()[0], Strided):
         is_split = any(word in call.name for word in ("split", "chunk", "unbind"))
-        yield View(call, base, results if is_split else results[-1:])
+        yield ViewCall(call, base, results if is_split else results[-1:])

@@ -8,12 +8,12 @@ from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
-from fusionviz.importers.profile.layouts import Layout
+from fusionviz.importers.profile.layouts import Strided
 from fusionviz.ir.errors import FormatError
 
 Event = Mapping[str, Any]
 
-_MODULE, _STEP = "nn.Module: ", "ProfilerStep#"
+_MODULE, _STEP, _BACKWARD = "nn.Module: ", "ProfilerStep#", "autograd::engine::evaluate_function"
 _CALLS, _RUNTIME = ("cpu_op", "Operator"), ("cuda_runtime", "cuda_driver", "Runtime")
 _GPU_WORK = ("kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset")
 _DTYPES = {
@@ -45,7 +45,7 @@ _NAMESPACES = re.compile(r"^void |at::native::|\(anonymous namespace\)::")
 _LONGEST_NAME = 120
 
 
-class Work(NamedTuple):
+class DeviceWork(NamedTuple):
     """A kernel, a copy or a fill on the device. Times in a trace are in microseconds."""
 
     name: str
@@ -54,36 +54,46 @@ class Work(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Module:
+class ModuleCall:
     """One call of an `nn.Module`."""
 
     name: str
     """Its class and a number that tells it from other instances, such as "Linear_3"."""
+    start: float
     end: float
-    parent: "Module | None"
+    parent: "ModuleCall | None"
 
-    def lineage(self) -> list["Module"]:
+    def lineage(self) -> list["ModuleCall"]:
         """The modules from the outermost to this one."""
         return [*(self.parent.lineage() if self.parent else ()), self]
 
 
+class CallRecord(NamedTuple):
+    """What an execution trace adds to a call."""
+
+    arguments: tuple[Any, ...]
+    results: tuple[Strided, ...]
+    """The operands that it writes, and then the tensors that it returns."""
+
+
 @dataclass(eq=False, slots=True)
-class Call:
+class TracedCall:
     name: str
     start: float
     end: float
     details: Event
-    parent: "Call | None"
-    module: Module | None
-    children: list["Call"] = field(default_factory=list)
-    work: list[Work] = field(default_factory=list)
+    parent: "TracedCall | None"
+    module: ModuleCall | None
+    children: list["TracedCall"] = field(default_factory=list)
+    work: list[DeviceWork] = field(default_factory=list)
+    record: CallRecord | None = None
 
-    def tree(self) -> Iterator["Call"]:
+    def tree(self) -> Iterator["TracedCall"]:
         yield self
         for child in self.children:
             yield from child.tree()
 
-    def ancestry(self) -> Iterator["Call"]:
+    def ancestry(self) -> Iterator["TracedCall"]:
         """This call, and then those around it."""
         yield self
         if self.parent:
@@ -94,8 +104,25 @@ class Call:
         """The name of an ATen operator without its namespace. It is empty for any other call."""
         return self.name[6:] if self.name.startswith("aten::") else ""
 
+    @property
+    def has_values(self) -> bool:
+        """Whether the arguments that are no tensors were recorded, as they are from PyTorch 2.1 on."""
+        return "Concrete Inputs" in self.details
+
+    @property
+    def backward_step(self) -> "TracedCall | None":
+        """The step of the backward pass that it is a part of."""
+        return next((each for each in self.ancestry() if each.name.startswith(_BACKWARD)), None)
+
+    def sequence_numbers(self) -> set[int]:
+        """Autograd gives a step of the backward pass the number of the forward call that it belongs to."""
+        related = (each.details for each in (*self.ancestry(), *self.tree()))
+        return {each["Sequence number"] for each in related if "Sequence number" in each}
+
     def arguments(self) -> tuple[Any, ...]:
-        """A tensor is a `Layout`, a list is a tuple, and what was not recorded is None."""
+        """A tensor is a `Strided`, a list is a tuple, and what was not recorded is None."""
+        if self.record:
+            return self.record.arguments
         kinds = self.details.get("Input type", ())
         columns = (self.details.get(key) or [None] * len(kinds) for key in _ARGUMENT_KEYS)
         return tuple(map(_argument, kinds, *columns))
@@ -104,7 +131,7 @@ class Call:
 _ARGUMENT_KEYS = ("Input Dims", "Input Strides", "Concrete Inputs")
 
 
-class Allocation(NamedTuple):
+class MemoryBlock(NamedTuple):
     start: float
     end: float
     nbytes: int
@@ -112,9 +139,9 @@ class Allocation(NamedTuple):
 
 class Step(NamedTuple):
     name: str
-    calls: list[Call]
+    calls: list[TracedCall]
     """The outermost calls of all threads."""
-    allocations: list[Allocation]
+    allocations: list[MemoryBlock]
     """In the order of their starts. A trace has them if it was recorded with `profile_memory`."""
     gpu: Event | None
     """The properties of the GPU. None if nothing ran on one."""
@@ -130,7 +157,7 @@ def read_step(trace: Event) -> Step:
         return [each for category in categories for each in by_category[category] if "dur" in each]
 
     work, calls = events(_GPU_WORK), events(_CALLS)
-    launched: dict[int, list[Work]] = defaultdict(list)
+    launched: dict[int, list[DeviceWork]] = defaultdict(list)
     for each in work:
         launched[each["args"].get("correlation")].append(_work(each["name"], each["ts"], each["dur"]))
     launches = [each for each in events(_RUNTIME) if each.get("args", {}).get("correlation") in launched]
@@ -144,10 +171,15 @@ def read_step(trace: Event) -> Step:
     return Step(name, roots, _allocations(by_category["cpu_instant_event"]), _gpu(trace, work))
 
 
-def _work(name: str, start: float, duration: float) -> Work:
+def in_seconds(microseconds: float) -> float:
+    """A trace resolves nanoseconds at best."""
+    return round(microseconds / 1e6, 9)
+
+
+def _work(name: str, start: float, duration: float) -> DeviceWork:
     if not 0 <= duration < 1e12:
         raise FormatError(f"the kernel {name[:_LONGEST_NAME]!r} has a duration of {duration} µs")
-    return Work(_short_name(name), float(start), float(duration))
+    return DeviceWork(_short_name(name), float(start), float(duration))
 
 
 @lru_cache(maxsize=1024)
@@ -165,7 +197,7 @@ def _chosen_step(marks: Sequence[Event], launches: Sequence[Event]) -> tuple[str
 
 
 def _check_recording(
-    calls: Sequence[Event], launches: Sequence[Event], launched: Mapping[int, Sequence[Work]]
+    calls: Sequence[Event], launches: Sequence[Event], launched: Mapping[int, Sequence[DeviceWork]]
 ) -> None:
     times = [
         ("GraphLaunch" in each["name"], work.duration)
@@ -190,10 +222,10 @@ def _check_recording(
         )
 
 
-def _nested(events: list[Event], launched: dict[int, list[Work]]) -> list[Call]:
+def _nested(events: list[Event], launched: dict[int, list[DeviceWork]]) -> list[TracedCall]:
     """Work that was launched outside any call, such as a Triton kernel's, gets a call with its own name."""
-    roots: list[Call] = []
-    innermost: dict[object, tuple[Call | None, Module | None]] = {}
+    roots: list[TracedCall] = []
+    innermost: dict[object, tuple[TracedCall | None, ModuleCall | None]] = {}
     for event in sorted(events, key=lambda each: (each["ts"], -each["dur"])):
         name, start, details = event["name"], event["ts"], event.get("args", {})
         end, (call, module) = start + event["dur"], innermost.get(event["tid"], (None, None))
@@ -207,24 +239,29 @@ def _nested(events: list[Event], launched: dict[int, list[Work]]) -> list[Call]:
                 call.work += work
             else:
                 siblings = call.children if call else roots
-                siblings += [Call(each.name, start, end, {}, call, module, work=[each]) for each in work]
+                siblings += [
+                    TracedCall(each.name, start, end, {}, call, module, work=[each]) for each in work
+                ]
         elif event["cat"] in _CALLS:
-            siblings, call = call.children if call else roots, Call(name, start, end, details, call, module)
+            siblings, call = (
+                call.children if call else roots,
+                TracedCall(name, start, end, details, call, module),
+            )
             siblings.append(call)
         else:
-            module = Module(name.removeprefix(_MODULE), end, module)
+            module = ModuleCall(name.removeprefix(_MODULE), start, end, module)
         innermost[event["tid"]] = call, module
     return roots
 
 
-def _allocations(events: Sequence[Event]) -> list[Allocation]:
-    found: list[Allocation] = []
+def _allocations(events: Sequence[Event]) -> list[MemoryBlock]:
+    found: list[MemoryBlock] = []
     live: dict[int, int] = {}
     for event in sorted((each for each in events if each["name"] == "[memory]"), key=lambda each: each["ts"]):
         address, nbytes = event["args"].get("Addr"), event["args"]["Bytes"]
         if nbytes > 0:
             live[address] = len(found)
-            found.append(Allocation(event["ts"], inf, nbytes))
+            found.append(MemoryBlock(event["ts"], inf, nbytes))
         elif (at := live.pop(address, None)) is not None:
             found[at] = found[at]._replace(end=event["ts"])
     return found
@@ -251,9 +288,9 @@ def dtype_numbered(number: object) -> str:
 
 def _argument(kind: str, shape: Any, strides: Any, text: str | None) -> Any:
     if kind == "TensorList":
-        return tuple(Layout.of(each, strides and strides[at], "") for at, each in enumerate(shape))
+        return tuple(Strided.of(each, strides and strides[at], "") for at, each in enumerate(shape))
     if dtype := dtype_named(kind):
-        return Layout.of(shape, strides, dtype)
+        return Strided.of(shape, strides, dtype)
     return _literal(text) if text else None
 
 

@@ -1,55 +1,60 @@
-"""Builds the graph of a profiled step, and the schedule of the kernels that ran."""
+"""Opens a profile as a project: the graph of one step, its device, and the schedule that ran."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import inf
 from typing import Any
 
-from fusionviz.importers.aten.operators.views import permute
-from fusionviz.importers.profile.actions import actions_of
-from fusionviz.importers.profile.edges import backward_call, inferred_nodes, sequence_numbers
-from fusionviz.importers.profile.events import Module, read_step
-from fusionviz.importers.profile.layouts import Layout, strided_view
-from fusionviz.importers.profile.plans import TRANSLATION_ERRORS, TraceEmitter
-from fusionviz.importers.profile.values import Node, Read, Value
+from fusionviz.importers.profile.actions import Launch, actions_of
+from fusionviz.importers.profile.builder import ProfileBuilder
+from fusionviz.importers.profile.edges import inferred_nodes
+from fusionviz.importers.profile.events import Step, in_seconds, read_step
+from fusionviz.importers.profile.execution_trace import add_identities, exact_nodes
+from fusionviz.importers.profile.plans import TRANSLATION_ERRORS
+from fusionviz.importers.profile.values import LinkedCall
 from fusionviz.ir.errors import FormatError, FusionvizError
-from fusionviz.ir.graph import IMPORT_REVISION, Graph, check_op_count
-from fusionviz.ir.op import BACKWARD, Op
+from fusionviz.ir.graph import check_op_count
 from fusionviz.ir.presets import PRESET_NAMES, preset
-from fusionviz.ir.profile import MeasuredKernel, Profile
+from fusionviz.ir.profile import MeasuredKernel, ProfiledStep
 from fusionviz.ir.schedule import Kernel, Schedule
-from fusionviz.ir.tensor import Tensor
 from fusionviz.project.project import Project
 
 SCHEDULE_NAME = "as run"
-_MICROSECOND = 1e-6
-_MOST_OPERANDS = 64
-_MOST_OPS = 32
-"""A call that would become more ops than a kernel may hold stays opaque."""
 
 
-def read_profile(trace: Mapping[str, Any], name: str) -> Project:
+def read_profile(
+    trace: Mapping[str, Any], name: str, executions: Iterable[Mapping[str, Any]] = ()
+) -> Project:
+    """The edges are exact if one of the `executions` is the execution trace of the same run."""
     try:
         step = read_step(trace)
-        nodes = inferred_nodes(actions_of(step), step.allocations)
+        nodes, remarks = _linked_calls(step, executions)
         if not nodes:
             raise FormatError("none of its calls computes anything")
-        check_op_count(len(nodes))
-        graph, kernels = _Builder(nodes).build(name)
+        graph, kernels = ProfileBuilder(nodes).build(name)
         device, hardware, warnings = _device(step.gpu)
     except FusionvizError:
         raise
     except (*TRANSLATION_ERRORS, RecursionError) as error:
         raise FormatError(f"it is not in the form that torch.profiler writes ({error!r})") from None
-    profile = _profile(nodes, kernels, device, hardware)
-    graph = replace(
-        graph, hardware=preset(hardware), import_warnings=warnings, profile=replace(profile, step=step.name)
-    )
+    is_exact = nodes[0].launch.call.record is not None
+    profile = replace(_profile(nodes, kernels, device, hardware), step=step.name, exact_edges=is_exact)
+    graph = replace(graph, hardware=preset(hardware), import_warnings=(*warnings, *remarks), profile=profile)
     schedule = Schedule(tuple(Kernel(ops, stock=True) for _, ops in kernels))
     return Project(graph, graph.machine(), {SCHEDULE_NAME: schedule})
+
+
+def _linked_calls(step: Step, executions: Iterable[Mapping[str, Any]]) -> tuple[list[LinkedCall], list[str]]:
+    """The launches with their edges, and a warning if an execution trace was of no use."""
+    actions, remarks = actions_of(step), []
+    launches = [each.call for each in actions if isinstance(each, Launch)]
+    check_op_count(len(launches))
+    for execution in executions:
+        if not (obstacle := add_identities(step, launches, execution)):
+            return exact_nodes(actions_of(step)), []
+        remarks = [f"the edges are inferred, because the execution trace {obstacle}"]
+    return inferred_nodes(actions, step.allocations), remarks
 
 
 def _device(gpu: Mapping[str, Any] | None) -> tuple[str, str, tuple[str, ...]]:
@@ -66,8 +71,11 @@ def _device(gpu: Mapping[str, Any] | None) -> tuple[str, str, tuple[str, ...]]:
 
 
 def _profile(
-    nodes: Sequence[Node], kernels: Sequence[tuple[Node | None, tuple[str, ...]]], device: str, hardware: str
-) -> Profile:
+    nodes: Sequence[LinkedCall],
+    kernels: Sequence[tuple[LinkedCall | None, tuple[str, ...]]],
+    device: str,
+    hardware: str,
+) -> ProfiledStep:
     """The device is idle while none of its streams runs anything."""
     work = sorted(
         ((each, at) for at, node in enumerate(nodes) for each in node.launch.work),
@@ -80,197 +88,13 @@ def _profile(
         busy_until = max(busy_until, each.start - start + each.duration)
     measured = []
     for node, ops in kernels:
-        if node is not None:
-            launched = tuple((each.name, _seconds(each.duration)) for each in node.launch.work)
-            measured.append(
-                MeasuredKernel(ops, node.launch.call.name, _duration(node), _seconds(idle[node]), launched)
-            )
-    return Profile(device, hardware, tuple(measured), _seconds(busy_until))
-
-
-def _seconds(microseconds: float) -> float:
-    """A trace resolves nanoseconds at best."""
-    return round(microseconds * _MICROSECOND, 9)
-
-
-def _duration(node: Node) -> float:
-    return _seconds(sum(each.duration for each in node.launch.work))
-
-
-def _scopes(nodes: Sequence[Node]) -> Iterator[str]:
-    """A module goes by its class, with a number if its parent calls several of that class."""
-    modules = dict.fromkeys(each for node in nodes if node.module for each in node.module.lineage())
-    kinds = {each: (each.parent, re.sub(r"_\d+$", "", each.name).replace("/", " ")) for each in modules}
-    totals, seen, paths = Counter(kinds.values()), Counter[object](), dict[Module | None, str]({None: ""})
-    has_one_root = sum(each.parent is None for each in modules) == 1
-    for module, kind in kinds.items():
-        name = f"{kind[1]}.{seen[kind]}" if totals[kind] > 1 else kind[1]
-        seen[kind] += 1
-        is_root = has_one_root and module.parent is None
-        paths[module] = "" if is_root else f"{paths[module.parent]}/{name}".removeprefix("/")
-    forward: dict[int, str] = {}
-    for node in nodes:
-        if step := backward_call(node.launch.call):
-            own = (
-                paths[node.module]
-                if node.module
-                else forward.get(step.details.get("Sequence number", -1), "")
-            )
-            yield f"{BACKWARD}/{own}".removesuffix("/")
+        if node is None:
+            measured.append(MeasuredKernel(ops, "", 0.0))
         else:
-            forward |= dict.fromkeys(sequence_numbers(node.launch.call), paths[node.module])
-            yield paths[node.module]
-
-
-class _Builder:
-    """The tensors of the graph are row-major, so a value's axes are put in their order in memory.
-
-    A channels-last image is the exception. It keeps its axes, since convolutions and pools take only those.
-    """
-
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self._nodes, self._emit = nodes, TraceEmitter((), keeps_names=False)
-        self._names: dict[Value, str] = {}
-        self._images: set[Value] = set()
-        """The values that are held as channels-last images."""
-        self._sources: dict[str, Value] = {}
-        self._kernels: list[tuple[Node | None, dict[str, Op], list[str]]] = []
-        """Each with its ops and its results. One without a node only renames, and takes no time."""
-
-    def build(self, name: str) -> tuple[Graph, list[tuple[Node | None, tuple[str, ...]]]]:
-        emit = self._emit
-        for node, scope in zip(self._nodes, _scopes(self._nodes), strict=True):
-            emit.scope = scope
-            for read in node.reads.values():
-                self._provide(self._resolved(read).value)
-            with suppress(*TRANSLATION_ERRORS):
-                if node.plan:
-                    self._close(node, self._translated(node, scope))
-                    continue
-            emit.ops = {}
-            self._add_opaque(node)
-        needed, outputs, kernels = set[str](), [], []
-        for owner, ops, results in reversed(self._kernels):
-            if owner and needed.isdisjoint(results):
-                outputs.append(results[0])
-                needed.add(results[0])
-            for op in reversed(ops.values()):
-                needed.update(op.inputs if op.name in needed else ())
-            if kept := tuple(filter(needed.__contains__, ops)):
-                kernels.append((owner, kept))
-        kernels.reverse()
-        emit.ops = {name: op for _, ops, _ in self._kernels for name, op in ops.items()}
-        sources = [(emit.tensor(each), value) for each, value in self._sources.items() if each in needed]
-        inputs = [tensor for tensor, value in sources if not value.is_weight]
-        graph = emit.graph(
-            name, inputs, [tensor for tensor, value in sources if value.is_weight], outputs[::-1]
-        )
-        origins = {
-            op: f"{graph.op[op].scope}/{owner.name}_{at}".removeprefix("/")
-            for at, (owner, ops) in enumerate(kernels)
-            if owner
-            for op in ops
-        }
-        return replace(graph, origins=origins, from_pytorch=True, import_revision=IMPORT_REVISION), kernels
-
-    def _close(self, node: Node | None, results: list[str]) -> None:
-        """End a kernel. The emitter then forgets its ops, so that it merges no later view into them."""
-        self._kernels.append((node, self._emit.ops, results))
-        self._emit.ops = {}
-
-    def _resolved(self, read: Read) -> Read:
-        """A read of just the part that was last written does not depend on the rest of the memory."""
-        if read.value.update and (part := read.value.update[1]).layout[:4] == read.layout[:4]:
-            return Read(part.value, part.value.layout)
-        return read
-
-    def _provide(self, value: Value) -> None:
-        """Give a tensor to a value that no kernel computes: a source, or memory that was written in parts."""
-        whole, waiting = value, []
-        while value not in self._names and value.update:
-            waiting.append(value.update[1].value)
-            value = value.update[0]
-        if value not in self._names:
-            kind = "input" if not value.is_weight else "weight" if value.layout.shape else "number"
-            self._names[value] = name = self._emit.constant(self._tensor(kind, value))
-            self._sources[name] = value
-        if waiting:
-            self._add_renaming("parts", whole, [value, *waiting])
-
-    def _tensor(self, name: str, value: Value) -> Tensor:
-        layout = value.layout
-        if layout.is_channels_last:
-            self._images.add(value)
-        shape = layout.shape if value in self._images else layout.permuted(layout.order).shape
-        return Tensor(name, shape, layout.dtype or "float32")
-
-    def _add_renaming(self, name: str, value: Value, sources: Sequence[Value]) -> None:
-        operands = [self._names[each] for each in sources if each in self._names][:_MOST_OPERANDS]
-        self._emit.node_name = name
-        self._names[value] = self._emit.opaque(name, operands, self._tensor(name, value), seconds=0)
-        self._close(None, [])
-
-    def _add_opaque(self, node: Node) -> None:
-        """An op has one result, so each further result that is read gets an op that takes no time."""
-        read = [each for each in node.results if each.first_read < inf]
-        first, *others = read or node.results[:1] or [Value(Layout.of((), None, "uint8"))]
-        operands = dict.fromkeys(
-            self._names[self._resolved(each).value] for _, each in sorted(node.reads.items())
-        )
-        self._emit.node_name = name = re.sub(r"[<(].*|/", "", node.name).strip() or "kernel"
-        result = self._tensor(name, first)
-        self._names[first] = self._emit.opaque(name, list(operands), result, seconds=_duration(node))
-        self._close(node, [self._names[first]])
-        for each in others:
-            self._add_renaming(f"{name}_result", each, [first])
-
-    def _translated(self, node: Node, scope: str) -> list[str]:
-        assert node.plan is not None
-        emit, plan, layout = self._emit, node.plan, node.results[0].layout
-        reads = {at: self._resolved(each) for at, each in node.reads.items()}
-        has_images = any(each.value in self._images for each in reads.values())
-        is_image = layout.is_channels_last and (has_images or not plan.is_elementwise)
-        # Like PyTorch's own kernel, an elementwise op runs over its result in the order of memory.
-        order = layout.order if plan.is_elementwise and not is_image else [*layout.axes]
-        if order != [*layout.axes]:
-            plan = plan._replace(results=[replace(plan.results[0], shape=layout.permuted(order).shape)])
-            reads = {
-                at: each._replace(layout=each.layout.permuted(order)) if each.layout.shape else each
-                for at, each in reads.items()
-            }
-        emit.node_name = node.name
-        operands = [
-            self._operand(reads[at])
-            if at in reads
-            else emit.constant(Tensor("unread", each.shape, each.dtype))
-            for at, each in enumerate(node.tensors)
-        ]
-        found, results = plan.emitted(emit, node.launch.arguments, operands, scope), []
-        for name, value in zip(found, node.results, strict=False):
-            if (op := emit.ops.get(name)) and op.kind == "conv2d" and reads[0].layout.is_channels_last:
-                name = emit("conv2d", *op.inputs, **{**op.attrs, "channels_last": True})
-            is_copy = (
-                name in operands
-                or name not in emit.ops
-                or (emit.ops[name].is_free_reshape and plan.is_elementwise)
+            launched = tuple((each.name, in_seconds(each.duration)) for each in node.launch.work)
+            measured.append(
+                MeasuredKernel(
+                    ops, node.launch.call.name, node.launch.seconds, in_seconds(idle[node]), launched
+                )
             )
-            if is_copy or emit.tensor(name).dtype != value.layout.dtype:
-                name = emit("cast", name, dtype=value.layout.dtype)
-            if is_image:
-                self._images.add(value)
-            elif not plan.is_elementwise:
-                name = permute(emit, name, value.layout.order)
-            results.append(name)
-        if not emit.ops.keys() >= set(results) or len(emit.ancestors(results) & emit.ops.keys()) > _MOST_OPS:
-            raise ValueError(node.name)
-        self._names |= dict(zip(node.results, results, strict=False))
-        return results
-
-    def _operand(self, read: Read) -> str:
-        emit, (value, layout) = self._emit, read
-        name = self._names[value]
-        if value in self._images:
-            if layout[:4] == value.layout[:4]:
-                return name
-            name = permute(emit, name, value.layout.order)
-        return strided_view(emit, name, layout)
+    return ProfiledStep(device, hardware, tuple(measured), in_seconds(busy_until))

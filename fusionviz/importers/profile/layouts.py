@@ -10,7 +10,7 @@ from fusionviz.ir.errors import GraphError
 from fusionviz.ir.tensor import Shape
 
 
-class Layout(NamedTuple):
+class Strided(NamedTuple):
     shape: Shape
     strides: Shape
     dtype: str
@@ -20,7 +20,7 @@ class Layout(NamedTuple):
     """The identity of its memory, which only an execution trace has."""
 
     @classmethod
-    def of(cls, shape: Sequence[int], strides: Sequence[int] | None, dtype: str, *place: int) -> "Layout":
+    def of(cls, shape: Sequence[int], strides: Sequence[int] | None, dtype: str, *place: int) -> "Strided":
         """Row-major without `strides`. An axis of one element gets the stride 0, since it never steps."""
         if not strides:
             strides = [prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
     def is_channels_last(self) -> bool:
         return len(self.shape) > 3 and self.strides[1] == 1 and self.order != [*self.axes]
 
-    def permuted(self, order: Sequence[int]) -> "Layout":
+    def permuted(self, order: Sequence[int]) -> "Strided":
         """With its axes in this order, after broadcasting has added any that it lacks."""
         missing = len(order) - len(self.shape)
         shape, strides = (1,) * missing + self.shape, (0,) * missing + self.strides
@@ -62,23 +62,37 @@ class Layout(NamedTuple):
             shape=tuple(shape[axis] for axis in order), strides=tuple(strides[axis] for axis in order)
         )
 
-    def packed(self) -> "Layout":
+    def packed(self) -> "Strided":
         """The dense tensor that has its elements in the same order, without those that only repeat."""
         order = self.order
         shape = [size if step else min(size, 1) for size, step in zip(self.shape, self.strides, strict=True)]
-        stored = Layout.of([shape[axis] for axis in order], None, self.dtype)
+        stored = Strided.of([shape[axis] for axis in order], None, self.dtype)
         return stored.permuted([order.index(axis) for axis in self.axes])
 
+    def surrounding(self) -> "Strided":
+        """The smallest dense tensor of which it can be a view. A slice is taken to be cut from whole rows."""
+        packed = self.packed()
+        if not self.offset and packed.strides == self.strides:
+            return packed
+        row = max([1, *self.strides])
+        return Strided.of([-(-(self.offset + self.span) // row) * row], None, self.dtype)
 
-def layouts_in(value: Any) -> Iterator[Layout]:
-    if isinstance(value, Layout):
+
+def layouts_in(value: Any) -> Iterator[Strided]:
+    if isinstance(value, Strided):
         yield value
     elif isinstance(value, tuple):
         for each in value:
             yield from layouts_in(each)
 
 
-def strided_view(emit: AtenEmitter, x: str, wanted: Layout) -> str:
+def regroups(before: Shape, after: Shape) -> bool:
+    """Whether a reshape does more than only split axes, or only join them."""
+    old, new = ({prod(shape[axis:]) for axis in range(len(shape) + 1)} for shape in (before, after))
+    return not (old <= new or new <= old)
+
+
+def strided_view(emit: AtenEmitter, x: str, wanted: Strided) -> str:
     """The elements that `wanted` picks from the row-major `x`, through a reshape, slices and a transpose."""
     stored = wanted.permuted(order := wanted.order)
     room, extents, starts, offset = emit.tensor(x).elements, [], [], wanted.offset

@@ -19,9 +19,10 @@ from fusionviz.importers.aten.operators.views import expanded
 from fusionviz.importers.aten.program import AtenNode
 from fusionviz.importers.aten.schemas import OperatorSchema, listed_schemas
 from fusionviz.importers.profile.events import dtype_numbered
-from fusionviz.importers.profile.layouts import Layout, layouts_in
+from fusionviz.importers.profile.layouts import Strided, layouts_in
 from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import is_float, promoted
+from fusionviz.ir.limits import MAX_AXES
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape, Tensor
@@ -30,6 +31,8 @@ UNKNOWN_ELEMENTWISE = "elementwise"
 """Stands for an operator that is not modelled, but whose GPU kernel is PyTorch's elementwise one."""
 TRANSLATION_ERRORS = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
 
+_UNKNOWN_SHAPE = (1,) * MAX_AXES
+"""Most translations find their result's shape. One that needs to be told it fails with this one."""
 _SYNONYMS = {"cudnn_batch_norm": "batch_norm", "miopen_batch_norm": "batch_norm"}
 _FLAGS = {"eq", "ne", "lt", "le", "gt", "ge", "all", "any", "isnan", "isinf", "isfinite", "isneginf"}
 _FRACTIONS = {"div", "true_divide", "sqrt", "rsqrt", "exp", "log", "sin", "cos", "sigmoid", "reciprocal"}
@@ -51,7 +54,7 @@ class TraceEmitter(AtenEmitter):
         return expanded(self, self.operand(values, self.result.dtype), self.result.shape)
 
 
-class Plan(NamedTuple):
+class CallPlan(NamedTuple):
     operator: str
     keywords: Sequence[str]
     """The names of the last arguments."""
@@ -67,7 +70,7 @@ class Plan(NamedTuple):
         names = iter(operands)
 
         def resolved(given: Any) -> Any:
-            if isinstance(given, Layout):
+            if isinstance(given, Strided):
                 return next(names)
             return list(map(resolved, given)) if isinstance(given, tuple) else given
 
@@ -92,7 +95,9 @@ def _pointwise(emit: AtenEmitter, *arguments: Any) -> str:
 
 
 @lru_cache(maxsize=4096)
-def plan_of(name: str, arguments: tuple[Any, ...], result: tuple[Shape, str] | None = None) -> Plan | None:
+def plan_of(
+    name: str, arguments: tuple[Any, ...], result: tuple[Shape, str] | None = None
+) -> CallPlan | None:
     """None if the call must stay opaque. `result` is the shape and type of its first result, if known."""
     operator = AtenNode("", f"aten.{name}", (), {}, (), OperatorSchema(["self"])).pure_target
     operator, tensors = _SYNONYMS.get(operator, operator), list(layouts_in(arguments))
@@ -108,22 +113,23 @@ def plan_of(name: str, arguments: tuple[Any, ...], result: tuple[Shape, str] | N
 
 def _tried(
     operator: str, keywords: Sequence[str], arguments: tuple[Any, ...], result: tuple[Shape, str] | None
-) -> Plan:
+) -> CallPlan:
     named = dict(zip(reversed(keywords), reversed(arguments), strict=False))
     tensors = [Tensor(f"%{at}", each.shape, each.dtype) for at, each in enumerate(layouts_in(arguments))]
-    if result is None and isinstance(out := named.get("out"), Layout) and out.elements:
+    if result is None and isinstance(out := named.get("out"), Strided) and out.elements:
         result = out.shape, out.dtype
     rule = next((rule for word, rule in _SHAPES.items() if word in operator), None)
-    shape = result[0] if result else rule(*arguments) if rule else tensors[0].shape
+    shape = result[0] if result else rule(*arguments) if rule else _UNKNOWN_SHAPE
     dtype = (
         result[1] if result else dtype_numbered(named.get("dtype")) or _dtype(operator, arguments, tensors)
     )
-    plan = Plan(operator, keywords, [Tensor("", shape, dtype)])
+    plan = CallPlan(operator, keywords, [Tensor("", shape, dtype)])
     emit = TraceEmitter(tensors, keeps_names=False)
     names = plan.emitted(emit, arguments, [each.name for each in tensors])
     needed, results = emit.ancestors(names), list(map(emit.tensor, names))
     ops = [op for op in emit.ops.values() if op.name in needed]
-    if any(op.family is Family.OPAQUE for op in ops) or (result and results[0].shape != shape):
+    is_right = results[0].shape == shape if result else results[0].shape != _UNKNOWN_SHAPE
+    if any(op.family is Family.OPAQUE for op in ops) or not is_right:
         raise ValueError(operator)
     if result:
         results[0] = plan.results[0]
@@ -133,7 +139,7 @@ def _tried(
         and "norm" not in operator
     )
     reads = [at for at, each in enumerate(tensors) if each.name in needed]
-    return Plan(operator, keywords, results, reads, is_elementwise)
+    return CallPlan(operator, keywords, results, reads, is_elementwise)
 
 
 @cache
@@ -149,7 +155,7 @@ def _keyword_lists(name: str, arguments: Sequence[Any]) -> Iterator[tuple[str, .
     lists = {(), *_overloads().get(name, ())}
     for keywords in sorted(lists, key=lambda each: (-len(set(each) - {"out"}), len(each), each)):
         given = zip(reversed(keywords), reversed(arguments), strict=False)
-        suits = all(isinstance(each, Layout) == (key == "out") or key == "attn_mask" for key, each in given)
+        suits = all(isinstance(each, Strided) == (key == "out") or key == "attn_mask" for key, each in given)
         if suits and len(keywords) < len(arguments):
             yield keywords
 
@@ -175,7 +181,7 @@ def _dtype(operator: str, arguments: Sequence[Any], tensors: Sequence[Tensor]) -
     return "int64" if not is_float(dtype) and operator in ("sum", "cumsum", "prod") else dtype
 
 
-def _convolved(x: Layout, weight: Layout, bias: object, *window: Any) -> Shape:
+def _convolved(x: Strided, weight: Strided, bias: object, *window: Any) -> Shape:
     """Only a transposed convolution needs to be told its result."""
     if len(window) < 6 or window[3] is not True:
         return x.shape
@@ -185,7 +191,7 @@ def _convolved(x: Layout, weight: Layout, bias: object, *window: Any) -> Shape:
     return (x.shape[0], weight.shape[1] * groups, *image.tolist())
 
 
-def _resized(x: Layout, size: Shape | None, *rest: Any) -> Shape:
+def _resized(x: Strided, size: Shape | None, *rest: Any) -> Shape:
     size = size or tuple(int(each * scale) for each, scale in zip(x.shape[2:], rest[-1], strict=True))
     return (*x.shape[: -len(size)], *size)
 
@@ -210,6 +216,7 @@ _SHAPES: dict[str, Callable[..., Shape]] = {
     "gather": lambda x, axis, index, *_: index.shape,
     "stack": lambda parts, axis, *_: _with_extent(parts[0].shape, axis, len(parts), replaces=0),
     "repeat": lambda x, counts: tuple(np.multiply(x.permuted(range(len(counts))).shape, counts).tolist()),
+    "_scaled_mm": lambda left, right, *_: (left.shape[0], right.shape[1]),
     "arange": _range_length,
 }
 """By a part of the operator's name, the result's shape for the translations that must be told it."""

@@ -5,6 +5,9 @@ import io
 import json
 import re
 import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 from fusionviz.formats.text import decode
@@ -49,3 +52,19 @@ def parse_trace(content: bytes) -> tuple[Literal["profile", "execution trace"], 
         if "schema" in data
         else None
     )
+
+
+def execution_traces_beside(path: Path, profile: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Those in the profile's folder that its process wrote. Of any other file only the start is read."""
+    processes = {str(each.get("pid")) for each in profile["traceEvents"] if each.get("cat") == "cpu_op"}
+    for other in sorted([*path.parent.glob("*.json"), *path.parent.glob("*.json.gz")]):
+        found = None
+        with suppress(OSError, EOFError, zlib.error, FormatError):
+            if not other.is_file():
+                continue
+            with (gzip.open if other.suffix == ".gz" else open)(other, "rb") as stream:
+                start = _EXECUTION_TRACE.match((head := stream.read(256)).decode(errors="replace"))
+                if start and start[1] in processes:
+                    found = parse_trace(unzipped(head + stream.read(MAX_JSON_BYTES)))
+        if found:
+            yield found[1]

@@ -29,7 +29,9 @@ def _open_card(tab: Tab) -> h.Element:
         button(
             [
                 h.strong["Choose a file, or drop one here"],
-                h.small["An ONNX or .pt2 model, a config.json, a TORCH_TRACE log, a graph or a project"],
+                h.small[
+                    "An ONNX or .pt2 model, a config.json, a profile, a TORCH_TRACE log, a graph or a project"
+                ],
             ],
             {"data-upload": True},
             "fv-drop",

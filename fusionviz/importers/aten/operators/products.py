@@ -55,6 +55,13 @@ def _add_matmul(
     return _product(emit, left, right, *([bias] if beta else []), **scales)
 
 
+@translates("_addmm_activation", is_composite=True)
+def _activated_matmul(
+    emit: AtenEmitter, bias: str, left: str, right: str, use_gelu: bool = False, **scales: Any
+) -> str:
+    return emit.typed("gelu" if use_gelu else "relu", _add_matmul(emit, bias, left, right, **scales))
+
+
 @translates("addbmm", is_composite=True)
 def _add_summed_matmuls(emit: AtenEmitter, bias: str, left: str, right: str, **scales: Any) -> str:
     """The batch becomes part of the depth."""
