@@ -53,7 +53,8 @@ def was_measured(hardware: Hardware) -> bool:
 def unknown_work(graph: Graph, ops: Iterable[str] | None = None) -> list[str]:
     """The opaque ops, of the graph or among `ops`, that state no work. A price with any is a lower bound."""
     members = map(graph.op.__getitem__, graph.opaque_ops if ops is None else ops)
-    return [op.name for op in members if op.family is Family.OPAQUE and op.flops is None and not op.macs]
+    opaque = (op for op in members if op.family is Family.OPAQUE and op.measured_seconds is None)
+    return [op.name for op in opaque if op.flops is None and not op.macs]
 
 
 def kernel_kind(graph: Graph, kernel: KernelCost) -> str:
@@ -116,7 +117,11 @@ def kernel_error(graph: Graph, kernel: KernelCost, hardware: Hardware) -> Expect
 
     A price that is only a lower bound has no error either.
     """
-    return None if unknown_work(graph, kernel.ops) else _mean_error(graph, [kernel], hardware)
+    return (
+        None
+        if unknown_work(graph, kernel.ops) or kernel.time.is_measured
+        else _mean_error(graph, [kernel], hardware)
+    )
 
 
 def expected_error(graph: Graph, cost: ScheduleCost) -> ExpectedError | None:
@@ -151,6 +156,9 @@ def _mean_error(graph: Graph, kernels: Iterable[KernelCost], hardware: Hardware)
         return None
     total = median = high = measured = 0.0
     for kernel in kernels:
+        if kernel.time.is_measured:
+            total, measured = total + kernel.latency, measured + kernel.latency
+            continue
         residuals = fit.kinds.get(kernel_kind(graph, kernel)) if was_measured(hardware) else None
         measured += kernel.latency if residuals else 0
         residuals = residuals or _held_out(fit)

@@ -181,4 +181,5 @@ _ADVICE = {
     TimePart.TOO_FEW_TILES: _too_few_tiles,
     TimePart.STRIDED_ACCESS: _strided_access,
     TimePart.LAUNCH: _launch,
+    TimePart.MEASURED: lambda *_: "Its work is not modelled, so it runs alone and keeps its measured time.",
 }

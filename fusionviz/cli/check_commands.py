@@ -28,6 +28,7 @@ from fusionviz.execute import calibration, verification
 from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.execute.measurement import ROUNDS
 from fusionviz.files import refuse_overwriting, write_file
+from fusionviz.fitting.profiled_kernels import profiled_kernels
 from fusionviz.fitting.timed_kernels import timed_kernels
 from fusionviz.fitting.timings import MeasuredTime, read_timings
 from fusionviz.formats.hardware_file import hardware_file_data
@@ -125,11 +126,16 @@ def calibrate(
 
 
 def _timed_rows(path: Path, hardware: str | None) -> tuple[Hardware, list[MeasuredTime]]:
-    """The device to start from, and the times. A Triton file's times name the device that was priced."""
+    """The device to start from, and the times. A profile and a Triton file's times name their device."""
     base = None if hardware is None else named_hardware(hardware)
-    if path.suffix.lower() == ".json":
+    if path.suffix.lower() in (".json", ".gz"):
         project = Document(path).project()
         with located(str(path)):
+            if project.graph.profile and not project.timings:
+                output.print_warnings(project.graph.import_warnings)
+                if not (profiled := profiled_kernels(project.graph, base := base or project.hardware)):
+                    raise FusionvizError("all its kernels are custom ops, whose work is not modelled")
+                return base, [*profiled]
             if not (rows := timed_kernels(project)):
                 raise FusionvizError("none of its kernels ran in Triton with the types that were priced")
         return base or project.hardware, list(rows.values())

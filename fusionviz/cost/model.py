@@ -1,6 +1,7 @@
 """The default cost model: checks a schedule, places its tensors and prices each distinct kernel once."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import ceil
 
@@ -60,6 +61,8 @@ class TileModel(CostModel):
         return self._named_floor(*number_kernel(graph, ops, reads), stored, self._floors.of)
 
     def kernel_floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> KernelFloor:
+        if (cycles := self.measured_latency(ops)) is not None:
+            return KernelFloor(0, {}, {}, cycles - self.hardware.launch_time)
         floor, warm = self._named_floor(*self._body(ops), stored, self._shared_floor), self.warm_shares(ops)
         tensor = self.graph.tensor
         loaded = {name: int(tensor[name].nbytes * (1 - warm.get(name, 0))) for name in floor.whole_reads}
@@ -70,6 +73,8 @@ class TileModel(CostModel):
 
     def least_stored_bytes(self, name: str) -> int:
         tensor, op = self.graph.tensor[name], self.graph.op.get(name)
+        if op and op.measured_seconds is not None:
+            return 0
         if op and op.access is SCATTER and not op.declared:
             return Tensor(name, self.graph.tensor[op.inputs[1]].shape, tensor.dtype).nbytes
         return tensor.nbytes - (self.graph.tensor[op.inputs[0]].nbytes if op and name in self._appends else 0)
@@ -140,6 +145,9 @@ class TileModel(CostModel):
         else:
             shape, uses = body.ops[-1].result.shape, tuple(TensorUse(each.nbytes) for each in body.tensors)
             cost = KernelCost(tile=shape, extents=shape, stock=stock, _uses=uses)
+        if (cycles := self.measured_latency(ops)) is not None:
+            time = TimeAccount(cycles, min(hardware.launch_time, cycles), is_measured=True)
+            cost = replace(cost, latency=cycles, time=time, cache_time=0, tiles=cost.tiles if cycles else 0)
         return self._in_schedule(cost, ops, names, placement, held)
 
     def _price_tiled(

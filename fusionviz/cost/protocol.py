@@ -115,6 +115,11 @@ class CostModel(ABC):
     def floor(self, ops: tuple[str, ...], stored: Collection[str] = ()) -> Floor:
         """The floor of ops in topological order, given that their sinks and `stored` are computed whole."""
 
+    def measured_latency(self, ops: tuple[str, ...]) -> float | None:
+        """The price of an opaque op that a profile timed. None for any other kernel, or without a clock."""
+        seconds = self.graph.op[ops[0]].measured_seconds if self.hardware.clock_hz else None
+        return None if seconds is None else self.hardware.measured_cycles(seconds)
+
     def least_stored_bytes(self, name: str) -> int:
         """What storing a result writes. An update in place writes less than all of it."""
         return self.graph.tensor[name].nbytes

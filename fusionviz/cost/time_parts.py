@@ -23,6 +23,8 @@ class TimePart(StrEnum):
     MISALIGNED_ROWS = "misaligned rows"
     LAYOUT_CHANGES = "layout changes"
     STOCK_KERNEL = "stock kernel"
+    MEASURED = "custom op"
+    """The measured time of an op whose work is not modelled."""
 
 
 Remedy = tuple[TimePart, tuple[LoopDemand, ...]]
@@ -41,6 +43,7 @@ class TimeAccount:
     hardware: Hardware | None = None
     """Needed only to time the `demands`."""
     remedies: tuple[Remedy, ...] = ()
+    is_measured: bool = False
 
     @cached_property
     def parts(self) -> dict[TimePart, float]:
@@ -50,7 +53,9 @@ class TimeAccount:
         which overlap, the longer counts in full and the shorter only as far as it is not hidden.
         """
         times = dict.fromkeys(TimePart, 0.0) | {TimePart.LAUNCH: self.launch_time}
-        if self.hardware is None:
+        if self.is_measured:
+            times[TimePart.MEASURED] = self.latency - self.launch_time
+        elif self.hardware is None:
             busy = self.latency - self.launch_time
             times[TimePart.BANDWIDTH], times[TimePart.COMPUTE] = _shared(
                 busy, self.memory_time, self.compute_time

@@ -183,7 +183,7 @@ class Graph:
     def warnings(self) -> tuple[str, ...]:
         by_kind: dict[str, list[str]] = {}
         for name in self.opaque_ops:
-            if "seconds" not in self.op[name].attrs:  # One whose time was measured needs no warning.
+            if self.op[name].measured_seconds is None:
                 by_kind.setdefault(self.op[name].label, []).append(name)
         warnings = list(self.import_warnings)
         for kind, names in by_kind.items():

@@ -217,6 +217,12 @@ class Hardware:
         """No kernel takes less than this, since the device must wait for the host to issue the next one."""
         return (self.eager_launch_cost or 0) if self.launch == "eager" else 0
 
+    def measured_cycles(self, seconds: float) -> float:
+        """The latency of a kernel that a profile timed. That time lacks only the gap before a launch."""
+        if not (seconds and self.clock_hz):
+            return 0.0
+        return max(seconds * self.clock_hz + self.launch_time - self.kernel_launch_cost, self.host_time)
+
     def seconds(self, cycles: float) -> float | None:
         return None if self.clock_hz is None else cycles / self.clock_hz
 

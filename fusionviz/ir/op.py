@@ -111,6 +111,12 @@ class Op:
         return prod(shape[axis] for axis in self.attrs.get("axes", range(len(shape))[-1:]))
 
     @property
+    def measured_seconds(self) -> float | None:
+        """The time of an opaque op from a profile, which is its price."""
+        seconds: float | None = self.attrs.get("measured_seconds") if self.kind == "opaque" else None
+        return seconds
+
+    @property
     def is_backward(self) -> bool:
         return self.scope.partition("/")[0] == BACKWARD
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from fusionviz.ir.errors import ScheduleError, unknown
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.profile import ProfiledStep
 
 Tile = int | tuple[int, ...] | None
 """One number (a square tile of that depth), one extent for each axis, or None for automatic."""
@@ -109,6 +110,10 @@ class Schedule:
 
 def one_op_per_kernel(graph: Graph) -> Schedule:
     return Schedule(tuple(Kernel((op.name,)) for op in graph.ops))
+
+
+def as_run(profile: ProfiledStep) -> Schedule:
+    return Schedule(tuple(Kernel(each.ops, stock=True) for each in profile.kernels))
 
 
 def kernel_label(index: int) -> str:

@@ -141,6 +141,10 @@ def _opaque_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
     shape = attrs.integers("shape", shapes[0] if shapes else None, least=0)
     if attrs.has("macs") and attrs.integer("macs", 0, least=0) > 1e30:
         raise GraphError("'macs' must be at most 1e30")
+    if attrs.has("measured_seconds"):
+        seconds = attrs.keep("measured_seconds")
+        if type(seconds) not in (int, float) or not 0 <= seconds <= 1e9:
+            raise GraphError(f"'measured_seconds' must be a number from 0 to 1e9, not {seconds!r}")
     attrs.keep_all()
     return Inferred(shape)
 

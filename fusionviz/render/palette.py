@@ -33,6 +33,7 @@ TIME_PARTS: dict[str, str] = {
     TimePart.MISALIGNED_ROWS: "#d667a8",
     TimePart.LAYOUT_CHANGES: "#8f9bd9",
     TimePart.STOCK_KERNEL: "#a8a06a",
+    TimePart.MEASURED: "#7fa8a3",
     "free": NEUTRAL,
 }
 """By the parts of a kernel's time. A kernel takes the colour of the part that bounds it."""

@@ -19,15 +19,21 @@ def lower_bound(model: CostModel) -> float:
     for op in reversed(graph.ops):
         if storage[op.name] in graph.op or not working.isdisjoint(graph.readers[op.name]):
             working.add(op.name)
-    if not working:
-        return 0.0
+    timed = {
+        name: cycles for name in graph.opaque_ops if (cycles := model.measured_latency((name,))) is not None
+    }
+    if not (working := working - timed.keys()):
+        return sum(timed.values(), 0.0)
     outputs = {storage[name] for name in graph.outputs} & working
     floor = model.floor(graph.in_order(working), outputs)
-    moved = floor.partial_bytes + sum(graph.tensor[name].nbytes for name in floor.whole_reads)
+    moved = floor.partial_bytes + sum(
+        graph.tensor[name].nbytes for name in floor.whole_reads if storage[name] not in timed
+    )
     moved += sum(map(model.least_stored_bytes, outputs))
-    launches = least_launches(graph.ops, hardware.max_fusion_depth)
+    launches = least_launches((op for op in graph.ops if op.name not in timed), hardware.max_fusion_depth)
     busy = float(timing_of(hardware).overlapped(floor.compute_time, moved / hardware.best_bandwidth))
-    return max(model.least_overhead(launches, floor.chain) + busy, launches * hardware.host_time)
+    least = max(model.least_overhead(launches, floor.chain) + busy, launches * hardware.host_time)
+    return least + sum(timed.values())
 
 
 def least_launches(ops: Iterable[Op], depth: int) -> int:

@@ -4,13 +4,11 @@ import csv
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
-from statistics import median
 
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.cost.rules import cost_model
+from fusionviz.fitting.profiled_kernels import profiled_kernels
 from fusionviz.fitting.timings import MeasuredTime, read_timings
 from fusionviz.importers.document import Document
-from fusionviz.ir.definition import Family
 from tests.support import wider
 from tests.support.graphs import ROOT
 
@@ -104,31 +102,19 @@ def wider_set():
 def profile_rows(name):
     """A row for each distinct kernel of a profile, with its median time. Custom ops are left out."""
     project = Document(TRACES / f"{name}.json.gz").project()
-    graph, last = project.graph, {}
-
-    def kernels(hardware):
-        if last.get("hardware") != hardware:
-            last.update(hardware=hardware, cost=cost_model(graph, hardware).price(project.schedule))
-        return last["cost"].kernels
-
-    alike = defaultdict(list)
-    for at, kernel in enumerate(kernels(project.hardware)):
-        measured = graph.profile.by_ops.get(frozenset(kernel.ops))
-        if measured and kernel.demands and graph.op[kernel.ops[0]].family is not Family.OPAQUE:
-            alike[measured.call, id(kernel.demands)].append((at, measured.seconds))
     return [
         Timing(
-            *(f"{name}: {call} {found[0][0]}", graph, project.schedule, median(each for _, each in found)),
+            *(f"{name}: {row.call} {row.index}", row.graph, row.schedule, row.seconds),
             source=name.partition("-")[2],
             is_exact=True,
             table=name,
             gpu=project.hardware.name,
-            family=call,
-            count=len(found),
-            weight=min(len(found) / 8, 4),
-            pricer=lambda hardware, at=found[0][0]: ScheduleCost((kernels(hardware)[at],), hardware),
+            family=row.call,
+            count=row.count,
+            weight=row.weight,
+            pricer=row.price,
         )
-        for (call, _), found in alike.items()
+        for row in profiled_kernels(project.graph, project.hardware)
     ]
 
 

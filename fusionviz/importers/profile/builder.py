@@ -129,7 +129,7 @@ class ProfileBuilder:
     def _add_renaming(self, name: str, value: Contents, sources: Sequence[Contents]) -> None:
         operands = [self._names[each] for each in sources if each in self._names][:_MOST_OPERANDS]
         self._emit.node_name = name
-        self._names[value] = self._emit.opaque(name, operands, self._tensor(name, value), seconds=0)
+        self._names[value] = self._emit.opaque(name, operands, self._tensor(name, value), measured_seconds=0)
         self._close(None, [])
 
     def _add_opaque(self, node: LinkedCall) -> None:
@@ -139,7 +139,9 @@ class ProfileBuilder:
         operands = dict.fromkeys(self._names[each.value] for _, each in sorted(node.reads.items()))
         self._emit.node_name = name = re.sub(r"[<(].*|/", "", node.name).strip() or "kernel"
         result = self._tensor(name, first)
-        self._names[first] = self._emit.opaque(name, list(operands), result, seconds=node.launch.seconds)
+        self._names[first] = self._emit.opaque(
+            name, list(operands), result, measured_seconds=node.launch.seconds
+        )
         self._close(node, [self._names[first]])
         for each in others:
             self._add_renaming(f"{name}_result", each, [first])

@@ -17,7 +17,7 @@ from fusionviz.ir.errors import FormatError, FusionvizError
 from fusionviz.ir.graph import check_op_count
 from fusionviz.ir.presets import PRESET_NAMES, preset
 from fusionviz.ir.profile import MeasuredKernel, ProfiledStep
-from fusionviz.ir.schedule import Kernel, Schedule
+from fusionviz.ir.schedule import as_run
 from fusionviz.project.project import Project
 
 SCHEDULE_NAME = "as run"
@@ -41,8 +41,7 @@ def read_profile(
     is_exact = nodes[0].launch.call.record is not None
     profile = replace(_profile(nodes, kernels, device, hardware), step=step.name, exact_edges=is_exact)
     graph = replace(graph, hardware=preset(hardware), import_warnings=(*warnings, *remarks), profile=profile)
-    schedule = Schedule(tuple(Kernel(ops, stock=True) for _, ops in kernels))
-    return Project(graph, graph.machine(), {SCHEDULE_NAME: schedule})
+    return Project(graph, graph.machine(), {SCHEDULE_NAME: as_run(profile)})
 
 
 def _linked_calls(step: Step, executions: Iterable[Mapping[str, Any]]) -> tuple[list[LinkedCall], list[str]]:
