@@ -45,6 +45,7 @@ class KindTotal(NamedTuple):
     kernels: int
     costliest: int
     """The index of the slowest kernel of this kind."""
+    price: float
 
 
 class OpFacts:
@@ -65,11 +66,17 @@ class Breakdown:
         self._entry, self._facts = entry, facts
         self.kernel_of: NDArray[np.intp] = np.array([entry.flow.home[name] for name in facts.names], np.intp)
         """For each op, the first kernel that computes it."""
-        self.latencies = np.array([kernel.latency for kernel in entry.cost.kernels], float)
+        self.latencies = np.array(entry.expected_latencies, float)
+        """In a profile, those of the kernels that are as they ran are measured."""
+        self.prices = np.array([kernel.latency for kernel in entry.cost.kernels], float)
 
     @cached_property
     def op_latencies(self) -> NDArray[np.float64]:
         return self.shared_among_ops(self.latencies)
+
+    @cached_property
+    def op_prices(self) -> NDArray[np.float64]:
+        return self.shared_among_ops(self.prices)
 
     def shared_among_ops(self, by_kernel: NDArray[np.float64]) -> NDArray[np.float64]:
         """Turn an amount for each kernel into an amount for each op, with the same sum."""
@@ -84,6 +91,9 @@ class Breakdown:
     def latency_of(self, module: Module) -> float:
         return float(self.op_latencies[module.positions].sum())
 
+    def price_of(self, module: Module) -> float:
+        return float(self.op_prices[module.positions].sum())
+
     def by_kind(self) -> list[KindTotal]:
         """The costliest kind first. Kernels that take no time are left out."""
         op_kinds, kinds = self._facts.kinds, np.zeros(len(self.latencies), int)
@@ -97,7 +107,15 @@ class Breakdown:
         for number, kind in enumerate(KERNEL_KINDS):
             if len(members := np.flatnonzero((kinds == number) & (self.latencies > 0))):
                 own = self.latencies[members]
-                totals.append(KindTotal(kind, float(own.sum()), len(own), int(members[own.argmax()])))
+                totals.append(
+                    KindTotal(
+                        kind,
+                        float(own.sum()),
+                        len(own),
+                        int(members[own.argmax()]),
+                        float(self.prices[members].sum()),
+                    )
+                )
         return sorted(totals, key=lambda total: -total.latency)
 
 

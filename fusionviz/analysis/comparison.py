@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from fusionviz.analysis.accuracy import ExpectedError, expected_error
+from fusionviz.analysis.measured import expected_latencies, has_measured_times, measured_kernel
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model
@@ -60,6 +61,25 @@ class Entry:
     @cached_property
     def expected_error(self) -> ExpectedError | None:
         return expected_error(self.flow.graph, self.cost)
+
+    @cached_property
+    def has_measured_times(self) -> bool:
+        return has_measured_times(self.flow.graph, self.cost.hardware)
+
+    @cached_property
+    def is_as_run(self) -> bool:
+        """Whether a profile has timed every kernel."""
+        graph = self.flow.graph
+        return all(measured_kernel(graph, kernel) for kernel in self.cost.kernels if not kernel.is_free)
+
+    @cached_property
+    def expected_latencies(self) -> list[float]:
+        """For each kernel, its measured time if it is as a profile ran it, and otherwise its price."""
+        return expected_latencies(self.flow.graph, self.cost.hardware, self.cost.kernels)
+
+    @cached_property
+    def expected_latency(self) -> float:
+        return float(sum(self.expected_latencies))
 
     @cached_property
     def reloads(self) -> int:

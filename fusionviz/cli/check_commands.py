@@ -83,7 +83,7 @@ def calibrate(
         typer.Option(
             "--from",
             metavar="FILE",
-            help="Fit to these times: a CSV table, or the JSON that an exported Triton file wrote.",
+            help="Fit to these times: a profile, a CSV table, or the JSON that a Triton export wrote.",
         ),
     ] = None,
     hardware: Annotated[

@@ -16,8 +16,9 @@ from fusionviz.analysis.accuracy import (
 )
 from fusionviz.analysis.bottleneck import advice
 from fusionviz.analysis.comparison import Entry, baseline_of, listed
+from fusionviz.analysis.measured import likely_reason, measured_kernel, slowness
 from fusionviz.analysis.serving import ModelMemory, PricedPhase, StepSizes
-from fusionviz.cost.results import KernelCost, ScheduleCost
+from fusionviz.cost.results import KernelCost
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.fusers.fuser import Verdict
 from fusionviz.ir.graph import Graph
@@ -25,6 +26,7 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label, one_op_per_kernel
 from fusionviz.project.project import Project
 from fusionviz.render.compare.ranking import bound_text, comparison_row, pattern_rows, statistics_text
+from fusionviz.render.explore.profile import profile_sentences, slow_groups
 from fusionviz.render.explore.serving import memory_figure, speed_figure
 from fusionviz.render.explore.summary import breakdown_tables, repeated_kernels
 from fusionviz.render.hardware import runtimes as wording
@@ -41,6 +43,7 @@ from fusionviz.render.units import (
     count_text,
     excess_text,
     printable,
+    seconds_text,
     shape_text,
     time_text,
 )
@@ -103,15 +106,32 @@ def cost_data(entry: Entry) -> dict[str, Any]:
     data |= _unknown_work_data(graph)
     if hardware.clock_hz is None:
         return data
-    if profile := graph.profile:
-        data |= {"measured_seconds": profile.seconds}
-        for kernel, row in zip(entry.cost.kernels, data["kernels"], strict=True):
-            if measured := profile.by_ops.get(frozenset(kernel.ops)):
-                row |= {"seconds": hardware.seconds(kernel.latency), "measured_seconds": measured.seconds}
     for kernel, row in zip(entry.cost.kernels, data["kernels"], strict=True):
         row |= {"bottleneck": kernel.time.bound, "advice": advice(graph, kernel, hardware)}
-        row |= _error_data(kernel_error(graph, kernel, hardware))
+        row |= _error_data(kernel_error(graph, kernel, hardware)) | _measured_data(entry, kernel)
+    data |= _profile_data(entry)
     return data | _error_data(expected_error(graph, entry.cost)) | _device_data(hardware)
+
+
+def _profile_data(entry: Entry) -> dict[str, Any]:
+    if (profile := entry.flow.graph.profile) is None:
+        return {}
+    facts = ("device", "step", "span_seconds", "idle_seconds", "exact_edges")
+    data = {"measured_seconds": profile.seconds, "profile": {name: getattr(profile, name) for name in facts}}
+    expected = entry.cost.hardware.seconds(entry.expected_latency)
+    return data | ({"expected_seconds": expected} if entry.has_measured_times else {})
+
+
+def _measured_data(entry: Entry, kernel: KernelCost) -> dict[str, Any]:
+    graph, hardware = entry.flow.graph, entry.cost.hardware
+    if graph.profile is None:
+        return {}
+    data: dict[str, Any] = {"seconds": hardware.seconds(kernel.latency), "measured_seconds": None}
+    if measured := measured_kernel(graph, kernel):
+        data |= {"measured_seconds": measured.seconds, "call": measured.call, "launched": measured.launched}
+        if entry.has_measured_times and slowness(graph, hardware, kernel):
+            data["slow_because"] = likely_reason(graph, hardware, kernel)
+    return data
 
 
 def _unknown_work_data(graph: Graph) -> dict[str, Any]:
@@ -132,7 +152,7 @@ def print_cost(entry: Entry, lists_all: bool) -> None:
     groups = repeated_kernels(entry)
     if lists_all or len(cost.kernels) <= _MOST_LISTED:
         groups = [[index] for index in range(len(cost.kernels))]
-        _print_kernels(cost, groups)
+        _print_kernels(entry, groups)
     else:
         _print_summary(entry, groups)
     totals = f"{count_text(len(cost.kernels), 'kernel')}, {bytes_text(cost.bytes_moved)} moved"
@@ -145,6 +165,10 @@ def print_cost(entry: Entry, lists_all: bool) -> None:
     for group in sorted(slowest[:_MOST_EXPLAINED]):
         if sentence := advice(entry.flow.graph, cost.kernels[group[0]], hardware):
             print(f"{_group_label(group)}: {sentence}")
+    for slow in slow_groups(entry, _MOST_EXPLAINED):
+        label = _group_label([slow.kernel] * slow.repeats)
+        print(printable(f"{label} lost {time_text(slow.lost, hardware)} against good kernels. {slow.reason}"))
+    print_lines(map(printable, profile_sentences(entry)))
     for group in groups:
         if unfit := [index for index in group if not cost.kernels[index].fits]:
             print(f"{_group_label(unfit)} does not fit: {excess_text(cost.kernels[unfit[0]])}.")
@@ -160,16 +184,23 @@ def _print_summary(entry: Entry, groups: Sequence[Sequence[int]]) -> None:
     for rows in filter(None, breakdown_tables(entry, unfused)):
         print_rows(rows)
         print()
-    _print_kernels(cost, groups[:_MOST_SUMMARISED])
+    _print_kernels(entry, groups[:_MOST_SUMMARISED])
     print("These are the costliest kernels, each shown once for its repeats. --all lists every kernel.\n")
 
 
-def _print_kernels(cost: ScheduleCost, groups: Iterable[Sequence[int]]) -> None:
+def _print_kernels(entry: Entry, groups: Iterable[Sequence[int]]) -> None:
+    cost, graph = entry.cost, entry.flow.graph
+
+    def measured(kernel: KernelCost) -> list[str]:
+        found = measured_kernel(graph, kernel)
+        return [seconds_text(found.seconds) if found else ""] if entry.has_measured_times else []
+
     rows = [
         (
             _group_label(group),
             " ".join(kernel.ops),
             _tiling_text(kernel),
+            *measured(kernel),
             time_text(kernel.latency, cost.hardware).removesuffix(" cycles"),
             kernel.bound,
             bytes_text(kernel.bytes_moved),
@@ -178,7 +209,8 @@ def _print_kernels(cost: ScheduleCost, groups: Iterable[Sequence[int]]) -> None:
         for group in groups
         for kernel in [cost.kernels[group[0]]]
     ]
-    _print_table(("", "ops", "tile /depth", "latency", "bound", "moved", "peak fast"), rows, wrapped=1)
+    times = ("measured", "predicted") if entry.has_measured_times else ("latency",)
+    _print_table(("", "ops", "tile /depth", *times, "bound", "moved", "peak fast"), rows, wrapped=1)
 
 
 def _group_label(group: Sequence[int]) -> str:
@@ -189,7 +221,7 @@ def _print_trust(entry: Entry) -> None:
     """Says how far to trust the entry's price."""
     graph, hardware = entry.flow.graph, entry.cost.hardware
     lines = [lower_bound_sentence(graph), error_sentence(expected_error(graph, entry.cost), hardware)]
-    print_lines(filter(None, lines if hardware.fit else [*lines, rules_of(graph).note]))
+    print_lines(filter(None, lines if hardware.fit or graph.profile else [*lines, rules_of(graph).note]))
 
 
 def _tiling_text(kernel: KernelCost) -> str:

@@ -23,7 +23,7 @@ class TimePart(StrEnum):
     MISALIGNED_ROWS = "misaligned rows"
     LAYOUT_CHANGES = "layout changes"
     STOCK_KERNEL = "stock kernel"
-    MEASURED = "custom op"
+    MEASURED = "unmodelled work"
     """The measured time of an op whose work is not modelled."""
 
 

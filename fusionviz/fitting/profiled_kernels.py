@@ -43,7 +43,7 @@ def profiled_kernels(graph: Graph, hardware: Hardware) -> list[ProfiledKernel]:
     alike: dict[object, list[int]] = defaultdict(list)
     for index, kernel in enumerate(step_price(hardware).kernels):
         if kernel.demands and measured[index].seconds:
-            alike[measured[index].call, kernel.demands].append(index)
+            alike[measured[index].call, id(kernel.time)].append(index)  # Equal kernels share an account.
     return [
         ProfiledKernel(
             f"{kernel_label(first)} ({measured[first].call})",

@@ -112,6 +112,10 @@ def one_op_per_kernel(graph: Graph) -> Schedule:
     return Schedule(tuple(Kernel((op.name,)) for op in graph.ops))
 
 
+AS_RUN = "as run"
+"""The name of a profile's own schedule."""
+
+
 def as_run(profile: ProfiledStep) -> Schedule:
     return Schedule(tuple(Kernel(each.ops, stock=True) for each in profile.kernels))
 

@@ -1,5 +1,6 @@
 """The rows of the kernel table. Figures stay numbers, so that the columns can be sorted."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from fusionviz.cost.results import ScheduleCost
@@ -14,7 +15,10 @@ def time_parts_in(cost: ScheduleCost) -> list[TimePart]:
     return [part for part in TimePart if part in used]
 
 
-def table_rows(schedule: Schedule, cost: ScheduleCost) -> list[dict[str, Any]]:
+def table_rows(
+    schedule: Schedule, cost: ScheduleCost, expected: Sequence[float] = ()
+) -> list[dict[str, Any]]:
+    """`expected` has a profile's time for each kernel, or the price of one that is not as it ran."""
     cycles, time_name = time_unit(max(kernel.latency for kernel in cost.kernels), cost.hardware)
     size, size_name = byte_unit(max(kernel.bytes_moved for kernel in cost.kernels) / 1000)
     parts = time_parts_in(cost)
@@ -24,6 +28,7 @@ def table_rows(schedule: Schedule, cost: ScheduleCost) -> list[dict[str, Any]]:
             "Kernel": number,
             "Ops": kernel.name or ", ".join(map(short_name, kernel.ops)),
             "Tile": shape_text(priced.tile),
+            **({f"Expected ({time_name})": round(expected[number - 1] / cycles, digits)} if expected else {}),
             f"Latency ({time_name})": round(priced.latency / cycles, digits),
             "Bound": priced.bound,
             **{part.capitalize(): round(priced.time_parts.get(part, 0) / cycles, digits) for part in parts},

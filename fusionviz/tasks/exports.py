@@ -51,9 +51,28 @@ def _schedule_json(subject: Subject) -> str:
     return dump_json(with_priced_for(data, subject.priced_for))
 
 
+def code_obstacle(graph: Graph) -> str | None:
+    """Why no code that runs may be written for the graph, or None if it may."""
+    if graph.profile is None or graph.profile.exact_edges:
+        return None
+    return (
+        "the edges of this profile are inferred, so code made from them might compute something else. "
+        "Record an execution trace with it, or open the model as a .pt2 file"
+    )
+
+
+def _of_exact_edges(write: Callable[[Subject], str]) -> Callable[[Subject], str]:
+    def checked(subject: Subject) -> str:
+        if obstacle := code_obstacle(subject.entry.flow.graph):
+            raise FormatError(obstacle)
+        return write(subject)
+
+    return checked
+
+
 def export_obstacle(graph: Graph) -> str | None:
     """Why the graph cannot be written as ONNX, or None if it can."""
-    if reason := rules_of(graph).unsupported.get(Feature.ONNX_EXPORT):
+    if reason := rules_of(graph).unsupported.get(Feature.ONNX_EXPORT) or code_obstacle(graph):
         return reason
     for op in () if isinstance(graph.open_source, ModelFile) else graph.ops:
         if op.declared or op.kind in ("pointwise", "opaque"):
@@ -111,7 +130,9 @@ def _triton(subject: Subject) -> str:
     tiled = Schedule(tuple(kernel.with_choice(priced.choice) for kernel, priced in pairs))
     run = Schedule(tuple(replace(kernel, retain=(), release=()) for kernel in tiled.kernels))
     timings = GpuTimings(run, sizes_digest(graph), cost.hardware.tf32)
-    project = Project(replace(graph, source=None), cost.hardware, {"timed": tiled}, timings=timings)
+    project = Project(
+        replace(graph, source=None, profile=None), cost.hardware, {"timed": tiled}, timings=timings
+    )
     code = triton_file(flow, cost, subject.priced_for.sentence, project_data(project))
     for warning in code.warnings:
         subject.warn(warning)
@@ -152,8 +173,8 @@ EXPORTS: dict[str, Callable[[Subject], str | bytes]] = {
     "trace": _trace,
     "onnx": _onnx,
     "loops": _loops,
-    "triton": _triton,
-    "c": _c,
+    "triton": _of_exact_edges(_triton),
+    "c": _of_exact_edges(_c),
     "weights": lambda subject: weights_archive(
         subject.entry.flow.graph, subject.priced_for.sentence, subject.warn
     ),

@@ -10,8 +10,8 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.registry import find_fuser
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Schedule
-from fusionviz.project.project import Project
+from fusionviz.ir.schedule import AS_RUN, Schedule
+from fusionviz.project.project import FIRST_SCHEDULE, Project
 from fusionviz.workspace.snapshots import Snapshot
 from fusionviz.workspace.state import State
 
@@ -69,13 +69,16 @@ class Workspace:
         self._travel(self.future, self.past, "redo")
 
     def set_schedule(self, schedule: Schedule, name: str | None = None, *, merge: bool = False) -> None:
-        """Replace the named schedule, or else the active one."""
+        """Replace the named schedule, or else the active one. An edit of a profile's own goes to a copy."""
         if (lesson := self.state.bench.lesson) and not lesson.allows(schedule):
             raise edits.RefusedError(
                 "This lesson locks the kernels' boundaries. Click an edge to spill, retain or recompute it."
             )
-        schedules = {**self.project.schedules, name or self.state.active: schedule}
-        self.take(replace(self.project, schedules=schedules), merge=merge)
+        project, name = self.project, name or self.state.active
+        if name == AS_RUN and project.graph.profile and schedule != project.schedules.get(name):
+            name = unused_name(FIRST_SCHEDULE, project.schedules)
+            project = replace(project, schedules={**project.schedules, name: schedule}, active=name)
+        self.take(replace(project, schedules={**project.schedules, name: schedule}), merge=merge)
 
     def add_schedule(self, schedule: Schedule, name: str, *, switch: bool = True) -> str:
         """Add a schedule under `name`, with a number if that name is taken. Returns the name."""

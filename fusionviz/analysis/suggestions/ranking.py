@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from fusionviz import edits
 from fusionviz.analysis.comparison import Entry
+from fusionviz.analysis.measured import expected_latencies
 from fusionviz.analysis.scopes import Scopes
 from fusionviz.analysis.suggestions.candidates import CandidateEdit, Gain, KernelIndices, candidate_edits
 from fusionviz.analysis.suggestions.titles import OpNames, module_name
@@ -206,7 +207,7 @@ class _Ranking:
         place = candidate.places[0]
         merged = merged_kernel(self._model, [self._schedule.kernels[index] for index in place])
         self._replacements[candidate] = [[merged] if index == place[0] else [] for index in place]
-        return _gain([self._cost.kernels[index] for index in place], [self._model.price_kernel(merged)])
+        return self._gain([self._cost.kernels[index] for index in place], [self._model.price_kernel(merged)])
 
     def _price_whole(self, candidate: CandidateEdit) -> Gain:
         schedule = candidate.make()
@@ -262,17 +263,26 @@ class _Ranking:
         where = module_name(self._scopes.path, ops)
         changed = tuple(dict.fromkeys(name for each in ops for name in each))
         return Suggestion(
-            title, where, len(places), changed, schedule, cost, self._cost.latency - cost.latency
+            title,
+            where,
+            len(places),
+            changed,
+            schedule,
+            cost,
+            self._time(self._cost.kernels) - self._time(cost.kernels),
         )
 
     def _ops(self, place: KernelIndices) -> list[str]:
         return [name for index in place for name in self._schedule.kernels[index].ops]
 
     def _gain_of(self, cost: ScheduleCost) -> Gain:
-        return _gain(self._cost.kernels, cost.kernels)
+        return self._gain(self._cost.kernels, cost.kernels)
 
+    def _gain(self, old: Sequence[KernelCost], new: Sequence[KernelCost]) -> Gain:
+        before, after = self._time(old), self._time(new)
+        excess = sum(cost.excess_bytes for cost in old) - sum(cost.excess_bytes for cost in new)
+        return Gain(excess, before - after if abs(before - after) > before * TOLERANCE else 0)
 
-def _gain(old: Sequence[KernelCost], new: Sequence[KernelCost]) -> Gain:
-    before, after = (sum(cost.latency for cost in costs) for costs in (old, new))
-    excess = sum(cost.excess_bytes for cost in old) - sum(cost.excess_bytes for cost in new)
-    return Gain(excess, before - after if abs(before - after) > before * TOLERANCE else 0)
+    def _time(self, kernels: Sequence[KernelCost]) -> float:
+        """In a profile, a kernel that is as it ran counts with its measured time."""
+        return float(sum(expected_latencies(self._model.graph, self._model.hardware, kernels)))

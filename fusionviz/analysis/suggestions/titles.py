@@ -123,7 +123,7 @@ def module_name(paths: Mapping[str, tuple[str, ...]], places: Iterable[Iterable[
         # PyTorch names the members of a list by number alone, as in "h/0/attn".
         modules.add(re.sub(r"/(\d+)(?=/|$)", r".\1", "/".join(path)))
     if len(modules) > 1:
-        modules = {re.sub(r"\d+", "*", module) for module in modules}
+        modules = {re.sub(r"\d+(?![A-Z\d])", "*", module) for module in modules}
     return "/".join(_common([tuple(module.split("/")) for module in modules])[-2:])
 
 

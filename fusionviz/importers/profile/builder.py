@@ -17,6 +17,8 @@ from fusionviz.ir.op import BACKWARD, Op
 from fusionviz.ir.tensor import Tensor
 
 _MOST_OPERANDS = 64
+_HIGHEST_BANDWIDTH = 2e13
+"""In bytes a second. It is more than any device's cache delivers."""
 _MOST_OPS = 32
 """A call that would become more ops than a kernel may hold stays opaque."""
 
@@ -129,7 +131,9 @@ class ProfileBuilder:
     def _add_renaming(self, name: str, value: Contents, sources: Sequence[Contents]) -> None:
         operands = [self._names[each] for each in sources if each in self._names][:_MOST_OPERANDS]
         self._emit.node_name = name
-        self._names[value] = self._emit.opaque(name, operands, self._tensor(name, value), measured_seconds=0)
+        self._names[value] = self._emit.opaque(
+            name, operands, self._tensor(name, value), measured_seconds=0, read_shares=[0] * len(operands)
+        )
         self._close(None, [])
 
     def _add_opaque(self, node: LinkedCall) -> None:
@@ -137,10 +141,16 @@ class ProfileBuilder:
         read = [each for each in node.results if each.first_read < inf]
         first, *others = read or node.results[:1] or [Contents(Strided.of((), None, "uint8"))]
         operands = dict.fromkeys(self._names[each.value] for _, each in sorted(node.reads.items()))
-        self._emit.node_name = name = re.sub(r"[<(].*|/", "", node.name).strip() or "kernel"
+        self._emit.node_name = name = node.transfer or re.sub(r"[<(].*|/", "", node.name).strip() or "kernel"
         result = self._tensor(name, first)
+        # An operand that no device could read in this time, such as a paged cache, is read only in part.
+        most = node.launch.seconds * _HIGHEST_BANDWIDTH
+        sizes = [self._emit.tensor(each).nbytes for each in operands]
+        shares = (
+            [most / 10 / size if size > most else 1 for size in sizes] if max([0, *sizes]) > most else None
+        )
         self._names[first] = self._emit.opaque(
-            name, list(operands), result, measured_seconds=node.launch.seconds
+            name, list(operands), result, measured_seconds=node.launch.seconds, read_shares=shares
         )
         self._close(node, [self._names[first]])
         for each in others:

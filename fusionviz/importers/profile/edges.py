@@ -12,7 +12,7 @@ from math import inf
 from typing import Any
 
 from fusionviz.importers.profile.actions import Blank, Launch, TraceAction, ViewCall, allocated
-from fusionviz.importers.profile.events import MemoryBlock, TracedCall
+from fusionviz.importers.profile.events import MemoryBlock, ModuleCall, TracedCall
 from fusionviz.importers.profile.guesses import Guesses, Held, Possible, Storage
 from fusionviz.importers.profile.layouts import Strided
 from fusionviz.importers.profile.values import Contents, LinkedCall, Reading, written
@@ -27,6 +27,7 @@ def inferred_nodes(actions: Sequence[TraceAction], allocations: Sequence[MemoryB
     last_calls = {module: call.name for call in calls if call.module for module in call.module.lineage()}
     walk = _Walk(Guesses(last_calls), allocations)
     for action in actions:
+        walk.enter(action.call)
         if isinstance(action, Launch):
             walk.launch(action)
         elif isinstance(action, ViewCall):
@@ -46,9 +47,24 @@ class _Walk:
         """Those that were allocated since the last launch."""
         self._sliced: Held | None = None
         """What the last call cut a part from, if it did."""
+        self._passes: dict[str, ModuleCall] = {}
+        """The latest call of each outermost module."""
         self._forward: dict[int, LinkedCall] = {}
         self._weights: dict[tuple[object, ...], Contents] = {}
         self._sources_in: Counter[object] = Counter()
+
+    def enter(self, call: TracedCall) -> None:
+        """A further pass through a model keeps nothing of the pass before but its last result."""
+        if call.module is None or call.backward_step:
+            return
+        root = call.module.lineage()[0]
+        if (earlier := self._passes.get(root.name, root)) is not root:
+            starts = (each.launch.call.start for each in reversed(self.nodes))
+            last = next((each for each in starts if each < earlier.end), -inf)
+            for alike in self._held.values():
+                for each in [each for each in alike if earlier.start < each.born < last]:
+                    del alike[each]
+        self._passes[root.name] = root
 
     def blank(self, action: Blank) -> None:
         self._blanks.append(self._hold(Held(Storage(Contents(action.layout), is_blank=True), action.layout)))
@@ -210,6 +226,9 @@ class _Walk:
     def _add_possible_results(self, node: LinkedCall, operands: Possible) -> None:
         """An opaque call fills the tensors that were allocated for it, or else may change any operand."""
         call = node.launch.call
+        if node.transfer == "copy_to_host":  # No later kernel reads its result.
+            node.results += [Contents(each.layout.packed(), node) for each in operands[-1:]]
+            return
         targets = [each for each in operands if each.storage.is_blank] if operands else self._blanks
         made = [layout for each in call.tree() for layout in allocated(each) if layout.elements > 1]
         if node.is_in_place and not targets:

@@ -17,10 +17,8 @@ from fusionviz.ir.errors import FormatError, FusionvizError
 from fusionviz.ir.graph import check_op_count
 from fusionviz.ir.presets import PRESET_NAMES, preset
 from fusionviz.ir.profile import MeasuredKernel, ProfiledStep
-from fusionviz.ir.schedule import as_run
+from fusionviz.ir.schedule import AS_RUN, as_run
 from fusionviz.project.project import Project
-
-SCHEDULE_NAME = "as run"
 
 
 def read_profile(
@@ -41,7 +39,7 @@ def read_profile(
     is_exact = nodes[0].launch.call.record is not None
     profile = replace(_profile(nodes, kernels, device, hardware), step=step.name, exact_edges=is_exact)
     graph = replace(graph, hardware=preset(hardware), import_warnings=(*warnings, *remarks), profile=profile)
-    return Project(graph, graph.machine(), {SCHEDULE_NAME: as_run(profile)})
+    return Project(graph, graph.machine(), {AS_RUN: as_run(profile)})
 
 
 def _linked_calls(step: Step, executions: Iterable[Mapping[str, Any]]) -> tuple[list[LinkedCall], list[str]]:

@@ -87,9 +87,12 @@ def layouts_in(value: Any) -> Iterator[Strided]:
 
 
 def regroups(before: Shape, after: Shape) -> bool:
-    """Whether a reshape does more than only split axes, or only join them."""
+    """Whether a reshape joins axes so that a tile, whose sides are powers of two, cuts across their rows."""
     old, new = ({prod(shape[axis:]) for axis in range(len(shape) + 1)} for shape in (before, after))
-    return not (old <= new or new <= old)
+    if 0 in old or old <= new:
+        return False
+    rows = [size // max(each for each in new if each < size) for size in old - new]
+    return not new <= old or any(each.bit_count() > 1 for each in rows)
 
 
 def strided_view(emit: AtenEmitter, x: str, wanted: Strided) -> str:

@@ -60,7 +60,7 @@ class LinkedCall:
     @classmethod
     def of(cls, launch: Launch) -> "LinkedCall":
         name, kernels = launch.call.operator, [each.name for each in launch.work]
-        if not name or any("HtoD" in each or "DtoH" in each for each in kernels):
+        if not name or _transfer(launch):
             return cls(launch, None)
         results = launch.call.record.results if launch.call.record else ()
         result = next(((each.shape, each.dtype) for each in results if each.elements), None)
@@ -83,6 +83,10 @@ class LinkedCall:
         """The operator without its namespace, and without the underscore of a form that works in place."""
         return self.launch.call.name.rpartition("::")[2].strip("_")
 
+    @property
+    def transfer(self) -> str | None:
+        return _transfer(self.launch)
+
     @cached_property
     def tensors(self) -> list[Strided]:
         return list(layouts_in(self.launch.arguments))
@@ -104,7 +108,7 @@ class LinkedCall:
     def may_return_more(self) -> bool:
         """Whether it is opaque, and nothing has read a result of it. A copy has no result but its target."""
         is_unread = all(each.first_read == inf for each in self.results)
-        return self.plan is None and is_unread and self.name not in ("copy", "local_scalar_dense")
+        return self.plan is None and is_unread and self.name != "copy" and not self.transfer
 
     def is_parameter(self, position: int) -> bool:
         """Whether the operator takes a weight as its tensor at this position."""
@@ -134,6 +138,12 @@ class LinkedCall:
 
     def _rank(self, position: int, read: Reading) -> tuple[int, int]:
         return -len(read.layout.shape), position
+
+
+def _transfer(launch: Launch) -> str | None:
+    """A name for a call whose time goes to the link between host and device, which is not modelled."""
+    longest = max(launch.work, key=lambda each: each.duration).name
+    return "copy_to_device" if "HtoD" in longest else "copy_to_host" if "DtoH" in longest else None
 
 
 def written(old: Contents, part: Strided, node: LinkedCall) -> Contents:

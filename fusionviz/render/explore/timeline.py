@@ -12,6 +12,7 @@ from fusionviz.cost.model import REGISTER_BYTES
 from fusionviz.cost.results import ScheduleCost, TensorUse
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render import palette
+from fusionviz.render.explore.profile import time_word
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.units import bytes_text, times_text
 
@@ -51,12 +52,23 @@ def timeline_data(entry: Entry) -> dict[str, Any]:
         tracks.append(_track("For backward", live_bytes(entry.flow, kept), None, None))
     return {
         "clock": hardware.clock_hz,
-        "latencies": [kernel.latency for kernel in kernels],
+        "latencies": entry.expected_latencies,
+        "profile": _profile_data(entry) if entry.has_measured_times else None,
         "titles": [ops_title(graph, kernel.ops) for kernel in kernels],
         "bounds": [kernel.bound if kernel.fits else _UNFIT for kernel in kernels],
         "colours": bound_colours(entry.cost),
         "tracks": tracks,
     }
+
+
+def _profile_data(entry: Entry) -> dict[str, Any]:
+    """For each kernel, its price and the idle time before it. A fused kernel has that of all its parts."""
+    profile, hardware, kernels = entry.flow.graph.profile, entry.cost.hardware, entry.cost.kernels
+    assert profile is not None
+    idle = [0.0] * len(kernels)
+    for each in profile.kernels:
+        idle[entry.flow.home[each.ops[-1]]] += each.idle_seconds * (hardware.clock_hz or 0)
+    return {"title": time_word(entry), "prices": [kernel.latency for kernel in kernels], "idle": idle}
 
 
 def _track(

@@ -1,17 +1,19 @@
 """The figures above the graph, each with what the last edit changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fusionviz.analysis.accuracy import ExpectedError, is_tie, was_measured
 from fusionviz.analysis.comparison import Entry, baseline_of, ranked, speed_up
+from fusionviz.analysis.measured import expected_latencies
 from fusionviz.analysis.training import kept_bytes
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.episode import Episode
 from fusionviz.ir.hardware import Hardware
 from fusionviz.render.compare.ranking import bound_text, speed_up_text
+from fusionviz.render.explore.profile import profile_sentences
 from fusionviz.render.hardware.accuracy import error_sentence, lower_bound_sentence, margin_text, total_text
-from fusionviz.render.units import bytes_text, count_text, signed, time_text
+from fusionviz.render.units import bytes_text, count_text, seconds_text, signed, time_text
 
 _LEVEL = 5e-4
 """Two latencies that differ by less than this share are shown as level."""
@@ -78,6 +80,36 @@ def schedule_totals(
     ]
 
 
+def profile_totals(entry: Entry, before: Entry | None, usual: Sequence[Total]) -> list[Total]:
+    """For a profile on its own device: the time that was measured, less what edits gain, beside the price."""
+    profile, hardware = entry.flow.graph.profile, entry.cost.hardware
+    assert profile is not None
+    is_comparable = before and before.flow.graph is entry.flow.graph and before.has_measured_times
+    earlier = (before if before and is_comparable else entry).expected_latency
+    as_run = sum(hardware.measured_cycles(each.seconds) for each in profile.kernels)
+    by_key, (times, edges) = {each.key: each for each in usual}, profile_sentences(entry)
+    return [
+        Total(
+            "measured",
+            time_text(entry.expected_latency, hardware),
+            "measured" if entry.is_as_run else f"expected, of {time_text(as_run, hardware)} measured",
+            *_change(entry.expected_latency, earlier, lambda cycles: time_text(cycles, hardware)),
+            tooltip=times,
+            alarm=by_key["peak"].alarm,
+        ),
+        by_key["latency"]._replace(label=f"predicted {by_key['latency'].label}", change=""),
+        Total(
+            "idle",
+            seconds_text(profile.idle_seconds),
+            f"idle, of {seconds_text(profile.span_seconds)}",
+            tooltip=times,
+        ),
+        by_key["gap"],
+        by_key["kernels"],
+        Total("edges", "exact" if profile.exact_edges else "inferred", "edges", tooltip=edges),
+    ]
+
+
 def kept_total(entry: Entry, before: Entry | None) -> Total:
     """For a training step, the activations that are kept for the backward pass."""
     now, earlier = (kept_bytes(each.flow, each.cost) for each in (entry, before or entry))
@@ -134,13 +166,14 @@ def step_totals(episode: Episode) -> list[Total]:
     ]
 
 
-def change_text(cost: ScheduleCost, before: ScheduleCost) -> str:
+def change_text(cost: ScheduleCost, before: Entry) -> str:
     """What an edit would do to the latency, or that its result would not fit."""
     if not cost.feasible:
         return "does not fit"
-    if not before.feasible:
+    if not before.cost.feasible:
         return "then it fits"
-    return _change(cost.latency, before.latency, lambda cycles: time_text(cycles, cost.hardware))[0]
+    latency = sum(expected_latencies(before.flow.graph, cost.hardware, cost.kernels))
+    return _change(latency, before.expected_latency, lambda cycles: time_text(cycles, cost.hardware))[0]
 
 
 def _change(now: float, before: float, wording: Callable[[float], str]) -> tuple[str, str]:

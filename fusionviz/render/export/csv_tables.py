@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fusionviz.analysis.comparison import Entry, ranked
+from fusionviz.analysis.measured import measured_kernel
+from fusionviz.cost.results import KernelCost
 from fusionviz.cost.time_parts import TimePart
 from fusionviz.formats.csv_file import rows_csv
 from fusionviz.formats.priced_for import PricedFor
@@ -40,11 +42,17 @@ def kernel_csv(entry: Entry) -> str:
             "retain": " ".join(kernel.retain),
             "seconds": hardware.seconds(priced.latency),
             "split": priced.split,
+            **_measured_cell(entry.flow.graph, priced),
             **{f"{part.name.lower()}_part": priced.time_parts.get(part, 0.0) for part in TimePart},
         }
         for index, (kernel, priced) in enumerate(zip(entry.schedule.kernels, entry.cost.kernels, strict=True))
     ]
     return rows_csv(rows, cycle_columns(entry.flow.graph, hardware))
+
+
+def _measured_cell(graph: Graph, kernel: KernelCost) -> dict[str, float | None]:
+    measured = measured_kernel(graph, kernel)
+    return {"measured_seconds": measured.seconds if measured else None} if graph.profile else {}
 
 
 def comparison_csv(entries: Mapping[str, Entry]) -> str:

@@ -38,7 +38,9 @@ def report_html(
             key: value if isinstance(value, str) else f"{'K' if key == 'Kernel' else ''}{value:,}"
             for key, value in row.items()
         }
-        for row in table_rows(entry.schedule, cost)
+        for row in table_rows(
+            entry.schedule, cost, entry.expected_latencies if entry.has_measured_times else ()
+        )
     ]
     missing = f"Still running, and so left out: {escape(', '.join(pending))}. " if pending else ""
     sections = {

@@ -9,13 +9,15 @@ import numpy as np
 
 from fusionviz.analysis.breakdown import Breakdown
 from fusionviz.analysis.comparison import Entry
+from fusionviz.analysis.measured import slowness
 from fusionviz.edits import EdgeRoute, edge_route
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render import palette
 from fusionviz.render.graph.folding import Node
 from fusionviz.render.graph.layout import Link, card_rows
-from fusionviz.render.units import bytes_text, count_text, percent_text, time_text
+from fusionviz.render.units import bytes_text, count_text, percent_text, rounded_text, time_text, time_unit
 
 COLOURINGS = {"latency": "Latency", "bytes": "Bytes moved", "bound": "What bounds it", "kernel": "Kernel"}
 
@@ -108,6 +110,12 @@ def _paint_by_cost(entry: Entry, breakdown: Breakdown, nodes: Sequence[Node], co
     levels = np.rint((amounts / np.maximum(scales, 1e-300)) ** 0.75 * (len(palette.COSTS) - 1)).astype(int)
     colours = [palette.COSTS[level] for level in levels.tolist()]
     figures = [wording(amount) if amount else "free" for amount in amounts.tolist()]
+    if colouring == "latency" and entry.has_measured_times:
+        prices = breakdown.prices[[home[node.ops[0]] for node in nodes]]
+        for at, positions in cards.items():
+            prices[at] = breakdown.op_prices[positions].sum()
+        for at in np.flatnonzero(prices != amounts).tolist():
+            figures[at] = _both_times(amounts[at], prices[at], cost.hardware)
     if colouring == "bytes":
         figures = list(map(wording, amounts.tolist()))
     if colouring == "bound":
@@ -127,10 +135,16 @@ def _paint_by_cost(entry: Entry, breakdown: Breakdown, nodes: Sequence[Node], co
     return _Paint(colours, figures, rows)
 
 
+def _both_times(measured: float, price: float, hardware: Hardware) -> str:
+    cycles, unit = time_unit(measured, hardware)
+    return f"{rounded_text(measured / cycles, 3)} / {rounded_text(price / cycles, 3)} {unit}"
+
+
 def _remarks(graph: Graph, pane: Pane, nodes: Sequence[Node]) -> dict[str, Any]:
     """The words under each box, and the boxes that do not fit, are retained, are recomputed or are faded."""
     over, locked, retained = set[str](), set[str](), set[str]()
     copies: dict[str, list[int]] = {}
+    slow: dict[str, str] = {}
     if (entry := pane.entry) is not None:
         over = {name for kernel in entry.cost.kernels if kernel.excess_bytes for name in kernel.ops}
         locked = {name for kernel in entry.flow.kernels if kernel.locked for name in kernel.ops}
@@ -138,7 +152,9 @@ def _remarks(graph: Graph, pane: Pane, nodes: Sequence[Node]) -> dict[str, Any]:
         for index, kernel in enumerate(entry.cost.kernels):
             for name in kernel.copies:
                 copies.setdefault(name, []).append(index)
-    remarkable = over | locked | retained | graph.output_set | copies.keys() | pane.notes.keys()
+            if entry.has_measured_times and (found := slowness(graph, entry.cost.hardware, kernel)):
+                slow[kernel.ops[-1]] = f"slow: {found.ratio:.1f}×"
+    remarkable = over | locked | retained | graph.output_set | copies.keys() | pane.notes.keys() | slow.keys()
     noted = {at: node for at, node in enumerate(nodes) if not remarkable.isdisjoint(node.ops)}
     ops = {at: node.ops[0] for at, node in noted.items() if node.key is None}
 
@@ -146,6 +162,7 @@ def _remarks(graph: Graph, pane: Pane, nodes: Sequence[Node]) -> dict[str, Any]:
         also_in = ", ".join(map(kernel_label, copies.get(ops.get(at, ""), ())))
         words = {
             "does not fit": not over.isdisjoint(node.ops),
+            slow.get(ops.get(at, ""), ""): ops.get(at) in slow,
             "locked": locked.issuperset(node.ops),
             "retained": ops.get(at) in retained,
             f"also in {also_in}": also_in,

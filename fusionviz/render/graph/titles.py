@@ -16,7 +16,11 @@ def ops_title(graph: Graph, ops: Sequence[str]) -> str:
     """What the ops do, as in `matmul + add + relu` or `matmul + rotary embedding`.
 
     Of many ops, views are left out, like ops are counted, and only the main ones are named.
+    The ops of one call in a profile go by that call.
     """
+    ran = graph.profile.by_ops.get(frozenset(ops)) if graph.profile else None
+    if ran and ran.call.startswith("aten::") and graph.op[ops[0]].family is not Family.OPAQUE:
+        return ran.call.removeprefix("aten::").strip("_").removeprefix("scaled_dot_product_")
     if len(ops) == 1:
         return graph.op[ops[0]].label
     inside, composite_of = set(ops), composites(graph).of_op

@@ -3,6 +3,7 @@
 import { colourOf, html } from "./dom.js";
 
 const KERNELS_HEIGHT = 26;
+const PRICES_HEIGHT = 12;
 const AXIS_HEIGHT = 17;
 const GAP = 4;
 const DRAG_PIXELS = 4;
@@ -43,20 +44,25 @@ export class Timeline {
 
   setData(data) {
     this.data = data;
-    this.total = data.latencies.reduce((sum, each) => sum + each, 0) || 1;
+    // In a profile, a kernel's place has the idle time before it.
+    this.idle = data.profile?.idle ?? data.latencies.map(() => 0);
+    const lengths = data.latencies.map((each, index) => each + this.idle[index]);
+    this.total = lengths.reduce((sum, each) => sum + each, 0) || 1;
     let time = 0;
     /** Each kernel's start as a share of the total, and then the end of the last. */
-    this.starts = [0, ...data.latencies.map((each) => (time += each) / this.total)];
+    this.starts = [0, ...lengths.map((each) => (time += each) / this.total)];
+    this.element.classList.toggle("profiled", Boolean(data.profile));
     const title = ({ title, peak, peakText }) => {
       const send = JSON.stringify({ command: "show-kernel", options: { index: peak, inspector: "memory" } });
       return html("div", { "data-send": send, tabindex: 0, title: "List the tensors of this peak" }, title, html("small", {}, `peak ${peakText}`));
     };
-    this.titles.replaceChildren(html("div", {}, "Kernels"), ...data.tracks.map(title));
+    this.titles.replaceChildren(data.profile ? html("div", {}, "Kernels", html("small", {}, data.profile.title), html("small", {}, "predicted")) : html("div", {}, "Kernels"), ...data.tracks.map(title));
     const swatch = (colour, text) => html("span", {}, html("i", { class: "fv-swatch", style: `background:${colour}` }), text);
     this.key.replaceChildren(
       html("span", { class: "fv-grow" }, "Scroll to zoom, and click to inspect."),
       html("span", {}, "Bound by"),
       ...Object.entries(data.colours).flatMap(([bound, colour]) => (bound === "free" ? [] : swatch(colour, bound))),
+      ...(data.profile ? [swatch("var(--rule)", "idle")] : []),
       html("span", {}, "Memory"),
       swatch("var(--retained)", "retained"),
       html("span", {}, html("i", { class: "capacity" }), "capacity"),
@@ -114,7 +120,7 @@ export class Timeline {
   /** The track under the pointer, and the kernel. Of several in one pixel, it is the one that is drawn tallest. */
   under({ offsetX, offsetY }) {
     const { tracks, latencies } = this.data;
-    const track = offsetY > KERNELS_HEIGHT ? tracks[Math.min(tracks.length - 1, Math.floor((offsetY - KERNELS_HEIGHT) / this.trackHeight))] : null;
+    const track = offsetY > this.kernelsHeight ? tracks[Math.min(tracks.length - 1, Math.floor((offsetY - this.kernelsHeight) / this.trackHeight))] : null;
     const [first, last] = [offsetX - 0.5, offsetX + 0.5].map((x) => this.kernelAt(this.from + (x / this.canvas.clientWidth) * (this.to - this.from)));
     const heights = track?.used ?? latencies;
     let index = first;
@@ -128,12 +134,18 @@ export class Timeline {
 
   hover(event) {
     if (!this.data) return;
-    const [{ index, track }, { titles, latencies, bounds }] = [this.under(event), this.data];
+    const [{ index, track }, { titles, bounds }] = [this.under(event), this.data];
     const capacity = track?.capacity ? ` of ${scaled(track.capacity, BYTES)}` : "";
-    const detail = track ? `${track.title}: ${scaled(track.used[index], BYTES)}${capacity}` : `${this.timeText(latencies[index])}, ${["free", "does not fit"].includes(bounds[index]) ? "" : "bound by "}${bounds[index]}`;
+    const detail = track ? `${track.title}: ${scaled(track.used[index], BYTES)}${capacity}` : `${this.kernelTimes(index)}, ${["free", "does not fit"].includes(bounds[index]) ? "" : "bound by "}${bounds[index]}`;
     this.tip.replaceChildren(html("strong", {}, `K${index + 1} ${titles[index]}`), detail);
     this.tip.hidden = false;
     this.tip.style.left = `${Math.max(0, Math.min(event.offsetX + 14, this.canvas.clientWidth - this.tip.offsetWidth))}px`;
+  }
+
+  kernelTimes(index) {
+    const [{ latencies, profile }, idle] = [this.data, this.idle[index]];
+    const price = profile && profile.prices[index] !== latencies[index] ? ` measured, ${this.timeText(profile.prices[index])} predicted` : "";
+    return `${this.timeText(latencies[index])}${price}${idle ? `, after ${this.timeText(idle)} idle` : ""}`;
   }
 
   timeText(cycles, digits = 4) {
@@ -141,8 +153,12 @@ export class Timeline {
     return clock ? scaled(cycles / clock, SECONDS, digits) : `${Math.round(cycles).toLocaleString("en")} cycles`;
   }
 
+  get kernelsHeight() {
+    return KERNELS_HEIGHT + (this.data.profile ? PRICES_HEIGHT : 0);
+  }
+
   get trackHeight() {
-    return (this.canvas.clientHeight - KERNELS_HEIGHT - AXIS_HEIGHT) / this.data.tracks.length;
+    return (this.canvas.clientHeight - this.kernelsHeight - AXIS_HEIGHT) / this.data.tracks.length;
   }
 
   draw() {
@@ -157,20 +173,27 @@ export class Timeline {
     const x = (share) => ((share - this.from) / (this.to - this.from)) * width;
     const slices = [];
     for (let index = this.kernelAt(this.from); index < data.latencies.length && this.starts[index] <= this.to; index++) {
-      if (data.latencies[index]) slices.push({ index, left: Math.max(-2, x(this.starts[index])), right: Math.min(width + 2, x(this.starts[index + 1])) });
+      const start = this.starts[index] + this.idle[index] / this.total;
+      const [left, busy, right, priced] = [this.starts[index], start, this.starts[index + 1], start + (data.profile?.prices[index] ?? 0) / this.total].map((share) => Math.max(-2, Math.min(width + 2, x(share))));
+      if (data.latencies[index]) slices.push({ index, left, busy, right, priced });
     }
-    this.drawKernels(pen, slices);
-    data.tracks.forEach((track, row) => this.drawTrack(pen, slices, track, KERNELS_HEIGHT + (row + 1) * this.trackHeight, colours));
+    this.drawKernels(pen, slices, colours);
+    data.tracks.forEach((track, row) => this.drawTrack(pen, slices, track, this.kernelsHeight + (row + 1) * this.trackHeight, colours));
     this.drawAxis(pen, x, colours);
     const selected = new Set(this.selected);
     Object.assign(pen, { strokeStyle: colours.ink, lineWidth: 1.5 });
-    for (const { index, left, right } of slices) if (selected.has(index)) pen.strokeRect(left, 1, Math.max(right - left, 1), height - AXIS_HEIGHT - 1);
+    for (const { index, busy: left, right } of slices) if (selected.has(index)) pen.strokeRect(left, 1, Math.max(right - left, 1), height - AXIS_HEIGHT - 1);
   }
 
-  drawKernels(pen, slices) {
-    const { colours, bounds, titles } = this.data;
-    for (const { index, left, right } of slices) {
+  drawKernels(pen, slices, { rule, faint }) {
+    const { colours, bounds, titles, profile } = this.data;
+    pen.fillStyle = rule;
+    if (profile) pen.fillRect(0, 0, this.canvas.clientWidth, KERNELS_HEIGHT);
+    for (const { index, busy: left, right, priced } of slices) {
       const width = right - left;
+      pen.fillStyle = faint;
+      // A price may be longer than its kernel's place, so neighbours take turns on two lines.
+      if (profile) pen.fillRect(left, KERNELS_HEIGHT + 2 + (index % 2) * 5, Math.max(priced - left, 0.3), 4);
       pen.fillStyle = colours[bounds[index]];
       pen.fillRect(left, 0, width > 3 ? width - 1 : Math.max(width, 0.3), KERNELS_HEIGHT);
       const label = width > 24 && [`K${index + 1} ${titles[index]}`, `K${index + 1}`].find((text) => pen.measureText(text).width < width - 8);

@@ -61,7 +61,7 @@ def _route_actions(tab: Tab) -> h.Node:
     now, lesson = tab.state.entry, tab.state.bench.lesson
     return [
         button(
-            [h.span[way.capitalize()], h.span[change_text(cost, now.cost)]],
+            [h.span[way.capitalize()], h.span[change_text(cost, now)]],
             send("choose-route", way=way),
             aria_label=way.capitalize(),
         )

@@ -13,6 +13,7 @@ from fusionviz.ir.errors import FusionvizError
 from fusionviz.loopir.listing import Listing
 from fusionviz.render.export.loops import kernel_loops
 from fusionviz.render.units import sentence
+from fusionviz.tasks.exports import code_obstacle
 from fusionviz.tiling.dataflow import Dataflow
 from fusionviz.ui.elements import button, download, hint, segments, send, toggle
 from fusionviz.workspace.tab import Tab
@@ -43,6 +44,8 @@ def code_page(tab: Tab, index: int) -> h.Node:
         ),
     )
     try:
+        if chosen != "loops" and (obstacle := code_obstacle(tab.graph)):
+            raise FusionvizError(obstacle)
         code = print_kernel(tab.state.flow, tab.state.cost, index)
     except FusionvizError as error:
         what = "loop nest" if chosen == "loops" else f"{title} code"

@@ -23,7 +23,8 @@ def dock(tab: Tab) -> h.Node:
 
 def _kernel_table(tab: Tab) -> h.Node:
     state, choices, selected = tab.state, tab.choices, tab.selected_kernels()
-    rows = tab.memo("table", state, lambda: table_rows(state.project.schedule, state.cost))
+    expected = state.entry.expected_latencies if state.entry.has_measured_times else ()
+    rows = tab.memo("table", state, lambda: table_rows(state.project.schedule, state.cost, expected))
     order = next((title for title in rows[0] if title.startswith(choices.table_order)), "Kernel")
     shown = sorted(rows, key=lambda row: row[order], reverse=not choices.table_is_ascending)[
         : choices.table_rows

@@ -12,7 +12,7 @@ from fusionviz.importers.model_file import ModelFile
 from fusionviz.ir.graph import Graph
 from fusionviz.render.export import checks
 from fusionviz.render.units import sentence
-from fusionviz.tasks.exports import export_obstacle
+from fusionviz.tasks.exports import code_obstacle, export_obstacle
 from fusionviz.ui.elements import button, download, hint, send, table
 from fusionviz.ui.views.gpu_timings import gpu_card
 from fusionviz.ui.views.jobs import job_outcome
@@ -41,6 +41,8 @@ _FILES = {
 def export_view(tab: Tab) -> h.Element:
     if reason := rules_of(tab.graph).unsupported.get(Feature.EXECUTION):
         running: h.Node = h.section(".fv-card")[hint(sentence(reason))]
+    elif obstacle := code_obstacle(tab.graph):
+        running = [h.section(".fv-card")[h.h2["No code"], hint(sentence(obstacle))], _verify_card(tab)]
     else:
         cards = [_verify_card(tab), measure_card(tab)]
         running = [gpu_card(tab), *cards] if tab.state.project.timings else [*cards, gpu_card(tab)]
@@ -75,7 +77,8 @@ def _files_card(tab: Tab) -> h.Element:
 
 def _is_offered(name: str, graph: Graph) -> bool:
     if name in ("triton", "c"):
-        return rules_of(graph).supports(Feature.EXECUTION) and not any(op.declared for op in graph.ops)
+        is_declared = any(op.declared for op in graph.ops)
+        return rules_of(graph).supports(Feature.EXECUTION) and not (is_declared or code_obstacle(graph))
     if name == "weights":
         return isinstance(graph.open_source, ModelFile)
     return name != "onnx" or not export_obstacle(graph)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import htpy as h
 
 from fusionviz import edits
-from fusionviz.analysis.comparison import Entry
+from fusionviz.analysis.comparison import Entry, price_entry
+from fusionviz.analysis.measured import expected_latencies
 from fusionviz.analysis.training import is_training_step
 from fusionviz.edits import EdgeRoute
 from fusionviz.ir.schedule import kernel_label
@@ -67,7 +68,7 @@ def why_not(tab: Tab, *, is_open: bool) -> h.Node:
 
 
 def _kernels_panel(tab: Tab, indices: Sequence[int]) -> h.Element:
-    cost = tab.state.cost
+    cost, latencies = tab.state.cost, tab.state.entry.expected_latencies
     kernels = [cost.kernels[index] for index in indices]
     title = (
         f"{count_text(len(kernels), 'kernel')}, {count_text(sum(len(each.ops) for each in kernels), 'op')}"
@@ -76,12 +77,12 @@ def _kernels_panel(tab: Tab, indices: Sequence[int]) -> h.Element:
         h.div(".fv-row", row_action(send("show-kernel", index=index)))[
             h.span(".fv-chip")[kernel_label(index)],
             h.span(".fv-grow")[ops_title(tab.graph, kernel.ops)],
-            time_text(kernel.latency, cost.hardware),
+            time_text(latencies[index], cost.hardware),
         ]
         for index, kernel in zip(indices[:_MOST_KERNELS], kernels, strict=False)
     ]
     return h.section[
-        panel_header(None, title, time_text(sum(each.latency for each in kernels), cost.hardware)),
+        panel_header(None, title, time_text(sum(latencies[index] for index in indices), cost.hardware)),
         _grouping_preview(tab, indices),
         button(["Group into one kernel", key_hint("G")], send("group"), "fv-primary fv-wide"),
         tile_choices(tab, indices),
@@ -94,17 +95,18 @@ def _grouping_preview(tab: Tab, indices: Sequence[int]) -> h.Element:
     """What grouping these kernels would do to the whole schedule."""
     model, now = tab.workspace.model, tab.state.cost
     try:
-        cost = model.price(edits.group(model, tab.state.entry.schedule, indices))
+        grouped = price_entry(model, edits.group(model, tab.state.entry.schedule, indices))
     except edits.RefusedError as refusal:
         return hint(str(refusal))
+    cost, before = grouped.cost, tab.state.entry.expected_latency
     if not cost.feasible:
         return h.p(".bad")[f"Grouped, it would {'' if now.feasible else 'still '}not fit."]
     if not now.feasible:
         return h.p(".good")[
-            f"Grouped, it would fit, and take {time_text(cost.latency, now.hardware)} in all."
+            f"Grouped, it would fit, and take {time_text(grouped.expected_latency, now.hardware)} in all."
         ]
-    change, moved = cost.latency - now.latency, cost.bytes_moved - now.bytes_moved
-    size = f"{time_text(abs(change), now.hardware)} ({percent_text(abs(change) / (now.latency or 1), 1)})"
+    change, moved = grouped.expected_latency - before, cost.bytes_moved - now.bytes_moved
+    size = f"{time_text(abs(change), now.hardware)} ({percent_text(abs(change) / (before or 1), 1)})"
     text = f"Grouping would {'cost' if change > 0 else 'save'} {size if change else 'no time'}"
     text += f", and move {bytes_text(abs(moved))} {'more' if moved > 0 else 'less'}." if moved else "."
     return h.p(class_="bad" if change > 0 else "good", data_preview=repr(change))[text]
@@ -139,17 +141,16 @@ def _passage_option(tab: Tab, tensor: str, index: int, way: EdgeRoute) -> h.Elem
     if refusal or cost is None:
         face: h.Node = h.span(".fv-grow")[h.strong[label], h.small[refusal]]
         return button(face, {}, "fv-option", disabled=True, **attributes)
-    is_better = cost.feasible and (cost.latency < state.cost.latency or not state.cost.feasible)
+    latency = float(sum(expected_latencies(tab.graph, cost.hardware, cost.kernels)))
+    is_better = cost.feasible and (latency < state.entry.expected_latency or not state.cost.feasible)
     face = [
         h.span(".fv-grow")[h.strong[label], h.small[meaning]],
         h.span(".fv-figure")[
-            time_text(cost.latency, cost.hardware),
-            h.small(class_="good" if is_better else "bad")[change_text(cost, state.cost)],
+            time_text(latency, cost.hardware),
+            h.small(class_="good" if is_better else "bad")[change_text(cost, state.entry)],
             schedule is not None
             and is_training_step(tab.graph)
             and _kept_change(tab, Entry(tab.workspace.model.dataflow(schedule), cost)),
         ],
     ]
-    return button(
-        face, send("choose-route", way=way), "fv-option", data_price=repr(cost.latency), **attributes
-    )
+    return button(face, send("choose-route", way=way), "fv-option", data_price=repr(latency), **attributes)

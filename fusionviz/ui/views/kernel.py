@@ -35,6 +35,7 @@ from fusionviz.ui.elements import (
 )
 from fusionviz.ui.views.code import code_page
 from fusionviz.ui.views.gpu_timings import measured_note
+from fusionviz.ui.views.profile import measured_time
 from fusionviz.ui.views.tile_form import loop_controls
 from fusionviz.workspace.editing import Selection
 from fusionviz.workspace.tab import Tab
@@ -71,6 +72,7 @@ def kernel_panel(tab: Tab, index: int) -> h.Element:
         ),
         not priced.fits and h.p(".fv-problem")[f"Does not fit: {excess_text(priced)}."],
         h.p(".fv-verdict")[verdict(tab.graph, priced, hardware)],
+        measured_time(tab, index),
         kernel.locked and hint("Locked: its ops stay together, and Improve leaves it as it is."),
         tabs("Inspector", "inspector", {name: title for name, (title, _) in pages.items()}, page),
         cached(

@@ -8,12 +8,14 @@ import htpy as h
 from fusionviz.analysis.suggestions import Suggestion
 from fusionviz.cost.rules import rules_of
 from fusionviz.ir.schedule import kernel_label
+from fusionviz.render.explore.profile import time_word
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.hardware.accuracy import error_sentence, lower_bound_sentence
 from fusionviz.render.units import count_text, percent_text, sentence, short_name, signed, time_text
 from fusionviz.ui.elements import Trigger, bar, button, hint, key_hint, row_action, send
 from fusionviz.ui.views.device_menu import preset_update
 from fusionviz.ui.views.lesson import is_unsolved
+from fusionviz.ui.views.profile import profile_section, slow_kernels
 from fusionviz.ui.views.serving import serving
 from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
@@ -26,6 +28,8 @@ _MOST_WARNINGS = 20
 class _Share(NamedTuple):
     label: str
     latency: float
+    price: float
+    """It differs from the latency only where a profile has measured that."""
     action: Trigger | None = None
     detail: str = ""
 
@@ -37,6 +41,7 @@ def overview(tab: Tab) -> h.Node:
         _Share(
             each.kind,
             each.latency,
+            each.price,
             send("show-kernel", index=each.costliest),
             count_text(each.kernels, "kernel"),
         )
@@ -52,9 +57,11 @@ def overview(tab: Tab) -> h.Node:
             len(kinds) > 1 and _chart(state, "By kind of kernel", kinds),
         ],
         not is_unsolved(tab) and _next_steps(tab),
+        slow_kernels(tab),
+        profile_section(tab),
         preset_update(tab),
         warnings(tab),
-        hint(rules_of(tab.graph).note),
+        tab.graph.profile is None and hint(rules_of(tab.graph).note),
         hint(lower_bound_sentence(tab.graph)),
         hint(error_sentence(state.entry.expected_error, state.project.hardware)),
     ]
@@ -65,15 +72,20 @@ def _by_module(state: State) -> list[_Share]:
     for module in state.bench.main_modules:
         count = f" × {len(module.instances)}" if len(module.instances) > 1 else ""
         action = send("show-module", path=module.path)
-        shares.append(_Share(short_name(module.title) + count, state.breakdown.latency_of(module), action))
+        times = state.breakdown.latency_of(module), state.breakdown.price_of(module)
+        shares.append(_Share(short_name(module.title) + count, *times, action))
     return sorted(shares, key=lambda share: -share.latency)
 
 
 def _by_kernel(state: State) -> list[_Share]:
-    kernels = heapq.nlargest(_MOST_ROWS + 1, enumerate(state.cost.kernels), key=lambda each: each[1].latency)
+    latencies = state.entry.expected_latencies
+    kernels = heapq.nlargest(
+        _MOST_ROWS + 1, enumerate(state.cost.kernels), key=lambda each: latencies[each[0]]
+    )
     return [
         _Share(
             f"{kernel_label(index)} {ops_title(state.project.graph, kernel.ops)}",
+            latencies[index],
             kernel.latency,
             send("show-kernel", index=index),
             f"bound by {kernel.bound}",
@@ -85,10 +97,14 @@ def _by_kernel(state: State) -> list[_Share]:
 
 def _chart(state: State, title: str, shares: list[_Share]) -> h.Node:
     """The largest shares, and one row for the rest, so that the rows add up to the whole."""
-    total, shown = state.cost.latency or 1, shares[: _MOST_ROWS + 1]
-    if state.cost.latency - sum(share.latency for share in shown) > 1e-9 * total:
+    entry, shown = state.entry, shares[: _MOST_ROWS + 1]
+    total, has_both = entry.expected_latency or 1, entry.has_measured_times
+    if entry.expected_latency - sum(share.latency for share in shown) > 1e-9 * total:
         shown = shown[:_MOST_ROWS]
-        shown.append(_Share("everything else", state.cost.latency - sum(share.latency for share in shown)))
+        rest = entry.expected_latency - sum(share.latency for share in shown)
+        shown.append(
+            _Share("everything else", rest, max(entry.cost.latency - sum(share.price for share in shown), 0))
+        )
     rows = (
         h.div(
             ".fv-share",
@@ -99,13 +115,19 @@ def _chart(state: State, title: str, shares: list[_Share]) -> h.Node:
             h.span(".fv-grow")[share.label],
             bar(share.latency / total),
             h.span[time_text(share.latency, state.cost.hardware) if share.latency else "free"],
+            has_both and h.span(".fv-faint")[time_text(share.price, state.cost.hardware)],
             h.span(".fv-faint")[
                 "<1%" if 0 < share.latency < total / 200 else percent_text(share.latency / total)
             ],
         ]
         for share in shown
     )
-    return h.div(data_chart=title)[h.h3[title], rows]
+    if not has_both:
+        return h.div(data_chart=title)[h.h3[title], rows]
+    columns = h.div(".fv-columns-of-times")[
+        h.h3(".fv-grow")[title], h.small[time_word(entry)], h.small["predicted"]
+    ]
+    return h.div(".fv-with-prices", data_chart=title)[columns, rows]
 
 
 def _next_steps(tab: Tab) -> h.Element:

@@ -10,7 +10,7 @@ from fusionviz.analysis.training import is_training_step
 from fusionviz.importers.model_file import named_dims
 from fusionviz.render import palette
 from fusionviz.render.explore.timeline import bound_colours
-from fusionviz.render.explore.totals import Total, kept_total, schedule_totals
+from fusionviz.render.explore.totals import Total, kept_total, profile_totals, schedule_totals
 from fusionviz.render.graph.folding import scope_key
 from fusionviz.render.graph.marks import COLOURINGS
 from fusionviz.render.units import count_text, short_name, time_text
@@ -29,6 +29,8 @@ def totals(tab: Tab, figures: Sequence[Total] | None) -> h.Node:
         figures = schedule_totals(
             state.entry, before.cost if before else None, state.fusers, len(state.pending_fusers)
         )
+        if state.entry.has_measured_times:
+            figures = profile_totals(state.entry, before.entry if before else None, figures)
         if is_training_step(tab.graph):
             figures = [*figures, kept_total(state.entry, before.entry if before else None)]
         if (lesson := state.project.lesson) and lesson.locked:  # The fusers are not bound by its boundaries.
@@ -146,6 +148,7 @@ def legend(tab: Tab) -> h.Node:
     advice = "Click an op, and Shift-click more to group them." if has_ops else "Click a module to open it."
     return [
         h.span(".fv-grow")[tab.is_editing and f"{advice} Press ? for all keys."],
+        colouring == "latency" and tab.state.entry.has_measured_times and h.span["measured / predicted"],
         colours,
         (h.span(".fv-optional")[h.i(class_=name), text] for name, text in _PASSAGES.items()),
     ]

@@ -153,14 +153,16 @@ def improve(tab: Tab) -> None:
             return run_fuser(model, "search", project.fuser_options.get("search"), context)
 
     def take(found: Entry) -> Notice:
-        if not found.beats(start.entry):
+        if not found.beats(start.entry) or (
+            start.cost.feasible and found.expected_latency > start.entry.expected_latency
+        ):
             return Notice(
                 " ".join(["Found nothing better.", bound_text(found), *map(sentence, found.warnings)])
             )
         if not run.still_fits(workspace.state):
             return Notice("Nothing was improved: the schedule or the device changed meanwhile.", "refused")
         workspace.set_schedule(found.schedule, start.active)
-        before, after = (time_text(each.cost.latency, project.hardware) for each in (start.entry, found))
+        before, after = (time_text(each.expected_latency, project.hardware) for each in (start.entry, found))
         outcome = (
             f" from {before} to {after}" if start.cost.feasible else f", which now fits and takes {after}"
         )
