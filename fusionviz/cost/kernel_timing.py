@@ -5,15 +5,15 @@ from functools import reduce
 
 from fusionviz.cost.demand import LoopDemand
 from fusionviz.cost.gpu.timing import GpuTiming
-from fusionviz.cost.timing import Timing
+from fusionviz.cost.timing import PlainTiming
 from fusionviz.cost.traffic import Traffic
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import Op
 from fusionviz.tiling.batch import Num, maximum
 
 
-def timing_of(hardware: Hardware) -> Timing:
-    return GpuTiming(hardware) if hardware.runs_thread_blocks else Timing(hardware)
+def timing_of(hardware: Hardware) -> PlainTiming:
+    return GpuTiming(hardware) if hardware.runs_thread_blocks else PlainTiming(hardware)
 
 
 def launch_overhead(ops: Iterable[Op], hardware: Hardware) -> float:

@@ -29,7 +29,7 @@ class LoopTiming(NamedTuple):
         return maximum(self.slow, self.cache)
 
 
-class Timing:
+class PlainTiming:
     """Turns a kernel's counts into times on one device."""
 
     def __init__(self, hardware: Hardware) -> None:

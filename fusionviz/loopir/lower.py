@@ -67,7 +67,7 @@ def lower(
     storage = [*names[: len(ops)], *map(flow.storage, boundary.reads)]
     assert isinstance(choice.tile, tuple)
     sizes = TileSizes(choice.tile, choice.depth, choice.split, numbered_depths(names, body, choice.depths))
-    values = number_kernel(typed or flow.graph.typed, ops, boundary.reads)[1].with_single_ops(roles.spelled)
+    values = number_kernel(typed or flow.graph.typed, ops, boundary.reads)[1].simplified(roles)
     return _KernelLowering(Tiling(kernel, hardware, LoopContext(), sizes), storage, values).build()
 
 

@@ -106,8 +106,27 @@ class KernelBody:
     def spelled(self) -> tuple[Spelled, ...]:
         return tuple(spelled_ops(self))
 
-    def with_single_ops(self, spelled: Sequence[Spelled]) -> "KernelBody":
-        return reduce(as_one_op, spelled, self)
+    def simplified(self, roles: "Roles") -> "KernelBody":
+        """The body as a GPU's kernel is written. Each tensor keeps its number."""
+        body = reduce(as_one_op, roles.spelled, self)
+        if not roles.reshaped:
+            return body
+        tensors = list(body.tensors)
+        for index in roles.reshaped:
+            (source,) = body.operands[index]
+            tensors[source] = replace(tensors[source], shape=tensors[index].shape)
+        return replace(body, tensors=tuple(tensors))
+
+    @cached_property
+    def reshapes_of_loads(self) -> tuple[int, ...]:
+        """The reshapes that alone read a tensor from outside, which can then be loaded in their shape."""
+        reshapes = (at for at, op in enumerate(self.ops) if op.is_free_reshape and not self.scatters)
+        return tuple(
+            at
+            for at in reshapes
+            if (source := self.operands[at][0]) >= len(self.ops) and self.readers[source] == [at]
+            if not (self.tensors[source].band or self.is_declared)
+        )
 
     @cached_property
     def exponentials(self) -> list[int]:
@@ -162,6 +181,8 @@ class Roles(NamedTuple):
     """The tensors from outside that an earlier kernel left in the shared cache, each with its share."""
     spelled: tuple[Spelled, ...] = ()
     """The softmaxes and variances that run as one op, since none of their parts has to be kept."""
+    reshaped: tuple[int, ...] = ()
+    """The reshapes whose operands are loaded in their shape."""
 
     @classmethod
     def of(
@@ -172,8 +193,9 @@ class Roles(NamedTuple):
         if spelled:
             kept = {*placement.stored, *placement.resident}
             spelled = tuple(each for each in spelled if kept.isdisjoint(names[at] for at in each.parts))
+        reshaped = body.reshapes_of_loads if hardware.gpu_rules else ()
         if not (placement.resident or placement.aliases or placement.in_place):
-            return cls(stored, spelled=spelled)
+            return cls(stored, spelled=spelled, reshaped=reshaped)
         aliases, outside = dict(placement.aliases), range(len(body.ops), len(names))
         storage = [aliases.get(name, name) for name in names]
         resident = frozenset(index for index, name in enumerate(storage) if name in placement.resident)
@@ -188,7 +210,8 @@ class Roles(NamedTuple):
             and (index in body.scatters or (hardware.gpu_rules and index not in resident))
         )
         same_as = tuple(pair for pair in pairs if pair[0] != pair[1])
-        return cls(stored, resident, fetched, same_as, in_place, spelled=spelled)
+        alone = tuple(at for at in reshaped if storage.count(storage[body.operands[at][0]]) == 1)
+        return cls(stored, resident, fetched, same_as, in_place, spelled=spelled, reshaped=alone)
 
 
 class TileSizes(NamedTuple):
@@ -215,7 +238,7 @@ class PlacedKernel:
     """
 
     def __init__(self, body: KernelBody, roles: Roles) -> None:
-        self.body = body = body.with_single_ops(roles.spelled)
+        self.body = body = body.simplified(roles)
         self.stored, self.resident, self.fetched = roles[:3]
         self.kept = self.stored | self.resident
         """The tensors that must exist whole when the kernel ends."""

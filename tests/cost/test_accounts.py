@@ -12,6 +12,7 @@ from fusionviz import Kernel
 from fusionviz.analysis.bottleneck import advice
 from fusionviz.analysis.comparison import price_entry
 from fusionviz.cost.rules import cost_model
+from fusionviz.ir.presets import preset
 from fusionviz.ir.schedule import Schedule
 from fusionviz.render.explore.timeline import limited_memories
 from fusionviz.tasks.exports import EXPORTS, Subject
@@ -40,10 +41,11 @@ def test_the_shorter_of_traffic_and_arithmetic_counts_as_far_as_it_is_not_hidden
 
 
 def test_a_tiny_kernel_on_a_gpu_is_its_launch_and_its_wait_for_memory(run):
-    """The A100 launches in 1,060 ns, and its first byte arrives 1,090 ns later."""
+    a100 = preset("a100")
     for kernel in run("evaluate", ROOT / "examples/lessons/2-launch.json", "--json").json["kernels"]:
         parts = kernel["time_parts"]
-        assert (parts["launch"], parts["start-up wait"], kernel["bottleneck"]) == (1060, 1090, "launch")
+        assert (parts["launch"], parts["start-up wait"]) == (a100.kernel_launch_cost, a100.memory_latency)
+        assert kernel["bottleneck"] == "launch"
         assert sum(parts.values()) == pytest.approx(kernel["latency"], rel=1e-12)
 
 
@@ -69,6 +71,6 @@ def test_the_peak_counts_pipeline_copies_and_leaves_the_running_sums_to_the_regi
 
 
 def test_a_kernel_that_lacks_registers_is_told_only_to_shrink():
-    cost = on_an_h100((256, 256), 16).cost
+    cost = (entry := on_an_h100((256, 256), 16)).cost
     assert cost.kernels[0].overflows == (("registers", 4 * (256 * 256 - 32_768)),)
-    assert advice(cost.kernels[0], cost.hardware) == "To fit, it needs a smaller tile."
+    assert advice(entry.flow.graph, cost.kernels[0], cost.hardware) == "To fit, it needs a smaller tile."

@@ -154,11 +154,12 @@ def test_a_fused_kernel_moves_right_on_the_roofline():
     ],
 )
 def test_presets_have_their_data_sheets_figures(name, fp16_tflops, gb_s, cores, core_kib, cache_mb):
+    """A thread block may use all but 1 KiB of its core's shared memory."""
     device = preset(name)
     rates = device.matrix_rates["float16"] / 1e12, device.slow_mem_bandwidth / 1e9
     assert [rate * device.clock_hz for rate in rates] == pytest.approx([fp16_tflops, gb_s])
     sizes = device.cores, device.core_capacity / 1024, (device.cache_capacity or 0) / 1e6
-    assert sizes == pytest.approx((cores, core_kib, cache_mb))
+    assert sizes == pytest.approx((cores, core_kib - (cores > 1), cache_mb))
 
 
 @pytest.mark.parametrize("name", PRESET_NAMES)

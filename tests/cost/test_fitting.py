@@ -54,7 +54,7 @@ def test_on_a_gpu_the_constants_that_no_row_depends_on_stay(fit):
     rows = [add_row(1 << power, 2 + 12 * (1 << power) / 1675e3) for power in range(24, 30)]
     data, base = fit(HEAD + "".join(rows), "--json", hardware="h100").json, preset("h100")
     assert data["memory_efficiency"] == pytest.approx(0.5, rel=0.03)
-    assert (data["row_cost"], data["half_rate_tile"]) == (base.row_cost, base.half_rate_tile)
+    assert all(data[name] == getattr(base, name) for name in ("scalar_access_rate", "half_rate_tile"))
 
 
 def test_a_row_may_name_a_graph_and_how_it_was_timed(tmp_path):

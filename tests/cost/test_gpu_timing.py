@@ -95,8 +95,44 @@ def test_every_step_of_a_matmul_has_a_barrier():
     )
 
 
-def test_a_share_of_a_matmuls_stores_is_not_hidden():
-    assert only(MATMUL, (32, 32), exposed_stores=0.5).latency == about(MATMUL_FLOPS + 64 * 64 / 2)
+@pytest.mark.parametrize(("core_room", "exposed"), [(10**6, 0.5), (10_000, 1)])
+def test_a_matmuls_stores_are_hidden_only_by_another_resident_tile(core_room, exposed):
+    """Each core has two tiles, of 8,192 bytes. The 4,096 stored bytes pass the cache at one a cycle."""
+    cache = {"cache_capacity": 10**6, "cache_bandwidth": 1, "fast_mem_capacity": 2 * core_room}
+    assert only(MATMUL, (32, 32), **cache, **ONLY_MATRIX_TIME).latency == about(MATMUL_FLOPS + 4096 * exposed)
+
+
+@pytest.mark.parametrize(("cluster", "loaded"), [(1, 4 * 8192), (2, 3 * 8192)])
+def test_the_tiles_of_a_cluster_share_the_loads_of_one_operand(cluster, loaded):
+    """Each operand has 8,192 bytes, and two of the four tiles read each of its halves."""
+    assert only(MATMUL, (32, 32), cluster_size=cluster).demands[0].core_bytes == loaded + 4096
+
+
+@pytest.mark.parametrize(("dtype", "slowdown"), [("int8", 1), ("float8", 4)])
+def test_scaled_floats_reach_a_share_of_the_matrix_rate(dtype, slowdown):
+    graph = graph_of({"x": (64, 128), "w": (128, 64)}, "y matmul x w", dtype=dtype)
+    kernel = only(graph, (32, 32), scaled_matrix_share=0.25, **ONLY_MATRIX_TIME)
+    assert kernel.latency == about(MATMUL_FLOPS * slowdown)
+
+
+@pytest.mark.parametrize(
+    ("op", "row", "accesses"),
+    [("softmax", 33, 1), ("softmax", 36, 1 / 4), ("softmax", 32, 0), ("relu", 33, 0)],
+)
+def test_misaligned_rows_move_in_narrow_pieces_unless_the_kernel_can_ignore_rows(op, row, accesses):
+    """Rows of 33 bytes allow accesses of one byte, and rows of 36 of four. A thread has four in flight."""
+    graph = graph_of({"x": (64, row)}, f"y {op} x")
+    kernel = only(graph, (32, row), scalar_access_rate=1, **NO_MEMORY_TIME, **NO_COMPUTE_TIME)
+    assert kernel.latency == about(2 * 64 * row * accesses / 4)
+    assert kernel.time_parts.get("misaligned rows", 0) == about(kernel.latency)
+
+
+def test_a_convolution_lays_its_taps_along_k_and_a_depthwise_one_runs_on_the_vector_units():
+    units = NO_MEMORY_TIME | {"native_tile": (1, 16), "native_depth": 16, "matrix_rate": 4}
+    dense = graph_of({"x": (2, 3, 10, 10), "w": (16, 3, 3, 3)}, "y conv2d x w")
+    assert only(dense, (1, 16, 8, 8), **units).latency == about(2 * 2048 * 32 / 4)  # 27 terms take 32.
+    depthwise = graph_of({"x": (2, 16, 11, 11), "w": (16, 1, 4, 4)}, ("y conv2d x w", {"group": 16}))
+    assert only(depthwise, (1, 16, 8, 8), **units).latency == about(2 * 2048 * 16)
 
 
 @pytest.mark.parametrize(
@@ -111,18 +147,6 @@ def test_idle_cores_and_the_power_limit_do_not_add_up(efficiency, slowdown):
     """One tile leaves one of the two cores idle."""
     kernel = only(MATMUL, (64, 64), compute_efficiency=efficiency, **ONLY_MATRIX_TIME)
     assert kernel.latency == about(MATMUL_FLOPS * slowdown)
-
-
-def test_a_batched_matmul_has_a_least_number_of_rows_and_a_plain_one_has_not():
-    figures = NO_MEMORY_TIME | {"batched_rows": 32, "vector_rate": 0.5}
-    batched = graph_of({"x": (2, 8, 64), "w": (2, 64, 64)}, "y matmul x w")
-    plain = graph_of({"x": (16, 64), "w": (64, 64)}, "y matmul x w")
-    flops = 2 * 16 * 64 * 64
-    assert only(batched, (1, 8, 64), **figures).latency == about(flops * 32 / 8)
-    thin = only(batched, (1, 8, 16), half_rate_tile=8, **figures)
-    assert thin.latency == about(flops * 32 / 8 * (1 + 4 / 16))
-    assert only(plain, (8, 64), **figures).latency == about(flops)
-    assert only(batched, (1, 8, 64), **figures | {"vector_rate": 1}).latency == about(flops)
 
 
 SHARED_KEYS = graph_of({"q": (2, 8, 1, 64), "k": (2, 1, 64, 64)}, "s matmul q k")
@@ -161,11 +185,10 @@ def test_the_last_wave_waits_for_the_longest_tile_under_a_causal_mask():
     assert only(graph, (32, 32), 32, **ONLY_MATRIX_TIME).latency == about(2 * block * 2)
 
 
-def test_a_chain_of_matmuls_starts_later_and_hands_over_in_each_tile():
+def test_each_tile_of_a_chain_of_matmuls_waits_once_for_each_link():
     graph = graph_of({"x": (64, 32), "v": (32, 32), "w": (32, 32)}, "h matmul x v", "y matmul h w")
-    assert only(graph, (32, 32), chain_latency=30, **ONLY_LATENCY).latency == about(3 * 100 + 30)
-    # With two tiles for each core, the second has a prologue.
-    assert only(graph, (16, 32), chain_latency=30, **ONLY_LATENCY).latency == about(4 * 100 + 2 * 30)
+    assert only(graph, (32, 32), **ONLY_LATENCY).latency == about(3 * 100)
+    assert only(graph, (16, 32), **ONLY_LATENCY).latency == about(3 * 100 + 2 * 100)
 
 
 @pytest.mark.parametrize(("share", "slowdown"), [(0.5, 1), (0.75, 1.5), (1, 2)])
@@ -182,24 +205,22 @@ def test_arithmetic_and_traffic_contend_most_when_they_are_equally_long(overlap,
     assert only(RELU, (32, 64), overlap=overlap, vector_rate=0.5 / arithmetic).latency == about(8192 * total)
 
 
-def test_a_softmaxs_exponentials_overlap_its_traffic_and_an_activations_do_not():
-    figures, moved = NO_COMPUTE_TIME | {"exponential_rate": 1}, 2 * 8192
-    assert only(SOFTMAX, (4, 1024), **figures).latency == about(moved)
-    assert only(SOFTMAX, (4, 1024), **figures | {"exponential_rate": 0.25}).latency == about(4 * 8192)
-    assert only(graph_of({"x": (8, 1024)}, "y sigmoid x"), (4, 1024), **figures).latency == about(
-        moved + 8192
-    )
+@pytest.mark.parametrize(
+    ("op", "count"),
+    [("softmax", 1), ("logsoftmax", 1), ("gelu", 1), ("softplus", 2), ("log10", 1), ("layernorm", 0)],
+)
+def test_the_exponentials_of_an_element_follow_from_the_ops_formula(op, count):
+    """A log-softmax takes its logarithm once for each row. Softplus is log1p(exp(x))."""
+    graph = graph_of({"x": (8, 1024)}, f"y {op} x")
+    kernel = only(graph, (4, 1024), exponential_rate=0.25, **NO_MEMORY_TIME, **NO_COMPUTE_TIME)
+    assert kernel.latency == about(count * 4 * 8192)
 
 
-def test_a_softmax_of_loaded_rows_has_a_least_cost():
-    assert only(SOFTMAX, (4, 1024), row_cost=50).latency == about(50 * 8192)
-
-
-def test_the_final_pass_of_a_split_is_spread_over_all_cores_after_one_more_latency():
+def test_the_final_pass_of_a_split_is_spread_over_all_cores_after_a_launch_of_its_own():
     """Two tiles add 512 elements each. Then two partial sums are added, at the rate of both cores."""
     graph = graph_of({"x": (1024,)}, ("y reduce x", {"axes": [0]}))
     kernel = only(graph, (1,), 256, 2, kernel_launch_cost=10, memory_latency=1, **NO_MEMORY_TIME)
-    assert kernel.latency == about((10 + 1 + 1024) + (1 + 2))
+    assert kernel.latency == about((10 + 1 + 1024) + (10 + 1 + 2))
 
 
 @pytest.mark.parametrize(("cache", "share_read_again"), [(8192, 0), (6144, 0.5), (4096, 1)])
@@ -237,7 +258,7 @@ def test_what_passes_in_between_evicts_a_tensor_that_was_read(cache, warm):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_with_a_warm_cache_no_schedule_beats_the_bound_and_the_search_beats_the_rest(seed):
-    constants = {"memory_latency": 5, "half_rate_tile": 2, "batched_rows": 4, "overlap": 0.7}
+    constants = {"memory_latency": 5, "half_rate_tile": 2, "scalar_access_rate": 4, "overlap": 0.7}
     hardware = replace(GPU, cache_capacity=4 ** (4 + seed % 5), matrix_rate=64, vector_rate=32, **constants)
     graph = random_graph(seed, 7)
     schedules = {name: fusionviz.fuse(graph, name, hardware=hardware, **brief(name)) for name in OWN_FUSERS}

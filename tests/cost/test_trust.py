@@ -9,7 +9,7 @@ from fusionviz import Kernel
 from fusionviz.analysis.accuracy import expected_error, is_tie, kernel_error, tied_for_fastest
 from fusionviz.analysis.bottleneck import advice
 from fusionviz.fusers import registry
-from fusionviz.ir.hardware import Fit, Residuals
+from fusionviz.ir.fit import Fit, Residuals
 from fusionviz.ir.schedule import one_op_per_kernel
 from tests.support.graphs import UNIT, graph_of, price
 
@@ -19,26 +19,59 @@ SUM = ("y reduce x", {"axes": [0]})
 @pytest.mark.parametrize(
     ("shapes", "op", "tiling", "limit", "remedy"),
     [
-        ({"x": (8192, 8192)}, "y relu x", {}, "bandwidth", "fusing"),
+        ({"x": (8192, 8192)}, "y relu x", {}, "bandwidth", "narrower data type"),
         ({"x": (8192, 8192), "w": (8192, 8192)}, "y matmul x w", {}, "matrix rate", "faster data type"),
         ({"x": (8192, 8192)}, ("y relu x", {}), {"tile": (4096, 1)}, "strided access", "94%"),
         ({"x": (1 << 26,)}, SUM, {"tile": (1,), "depth": 4096}, "too few tiles", "1 of the 132 cores"),
-        ({"x": (1 << 26,)}, SUM, {}, "bandwidth", "fusing"),
+        ({"x": (1 << 26,)}, SUM, {}, "bandwidth", "narrower data type"),
+        ({"x": (8192, 4096)}, "y softmax x", {}, "bandwidth", "narrower data type"),
+        ({"x": (8192, 4096)}, "y layernorm x", {}, "bandwidth", "narrower data type"),
+        (
+            {"x": (16, 5185, 64), "w": (16, 64, 5185)},
+            "y matmul x w",
+            {},
+            "misaligned rows",
+            "y from 5,185 to 5,192",
+        ),
         ({"x": (8, 64)}, "y relu x", {}, "launch", "fusing"),
     ],
 )
 def test_what_bounds_a_kernel_on_an_h100(shapes, op, tiling, limit, remedy):
     """A run of one float16 uses 2 of a sector's 32 bytes, so 94% are unused."""
-    cost = price(graph_of(shapes, op, dtype="float16"), Kernel(("y",), **tiling), hardware="h100")
-    sentence = advice(cost.kernels[0], cost.hardware)
+    graph = graph_of(shapes, op, dtype="float16")
+    cost = price(graph, Kernel(("y",), **tiling), hardware="h100")
+    sentence = advice(graph, cost.kernels[0], cost.hardware)
     assert cost.kernels[0].bound == limit
     assert limit in sentence and remedy in sentence
+
+
+@pytest.mark.parametrize("columns", [128, 14336])
+def test_fusing_is_advised_where_results_pass_through_memory_and_never_where_weights_do(columns):
+    shapes, weights = {"x": (1, 4096), "z": (8192, 8192)}, {"w": (4096, columns)}
+    graph = graph_of(shapes, "y matmul x w", "a relu z", "b neg a", weights=weights, dtype="float16")
+    cost = fusionviz.evaluate(graph, hardware="h100")
+    product, first, _ = (advice(graph, kernel, cost.hardware) for kernel in cost.kernels)
+    assert "neighbour" not in product and "larger batch" in product and "fusing it with a neighbour" in first
+
+
+def test_a_type_that_was_not_measured_has_the_error_of_a_kind_that_is_held_out():
+    def error(dtype, device):
+        graph = graph_of({"x": (4096, 4096), "w": (4096, 4096)}, "y matmul x w", dtype=dtype)
+        return expected_error(graph, fusionviz.evaluate(graph, hardware=device))
+
+    seen, unseen, borrowed = (
+        error("float16", "a100"),
+        error("float8", "a100"),
+        error("float16", "jetson-agx-orin"),
+    )
+    assert (seen.is_measured, unseen.is_measured, borrowed.is_measured) == (True, False, False)
+    assert seen.median < unseen.median < borrowed.median
 
 
 def test_arithmetic_can_bound_a_kernel_and_nothing_bounds_a_free_one():
     graph = graph_of({"x": (8, 8)}, ("r reshape x", {"shape": [64]}), "y exp r")
     free, exponential = fusionviz.evaluate(graph, hardware=UNIT).kernels
-    assert (free.bound, advice(free, UNIT)) == ("free", None)
+    assert (free.bound, advice(graph, free, UNIT)) == ("free", None)
     assert exponential.bound == "vector rate"  # 256 flops, and 128 bytes.
 
 
@@ -74,8 +107,8 @@ def test_schedules_tie_by_the_error_of_the_kernels_in_which_they_differ():
 
 def test_the_commands_say_how_far_to_trust_a_price(run, tmp_path):
     fusionviz.save(graph_of({"x": (1 << 24,)}, SUM, dtype="float16"), path := tmp_path / "sum.json")
-    text = run("evaluate", path, "--hardware", "b200").out
-    assert "b200 was never measured, and takes the constants of h200." in text
+    text = run("evaluate", path, "--hardware", "a100-40gb").out
+    assert "a100-40gb was never measured, and takes the constants of a100." in text
     assert " split " in text and "K1: Bound by " in text
     data = run("evaluate", path, "--hardware", "h100", "--json").json
     assert (data["device_measured"], data["constants_from"]) == (True, "h100")

@@ -6,7 +6,7 @@ import fusionviz
 from fusionviz.formats.hardware_file import hardware_file_data, read_hardware
 from fusionviz.ir.presets import PRESET_NAMES, preset
 from tests.support.contest import write_json
-from tests.support.graphs import WORKED
+from tests.support.graphs import ROOT, WORKED
 from tests.support.random_graphs import random_device
 
 MATMUL = WORKED / "matmul" / "graph.json"
@@ -34,7 +34,9 @@ def test_saved_hardware_opens_as_it_was(device):
 
 
 def test_a_file_may_change_a_preset():
-    device = read_hardware({"base": "a100", "slow_mem_bandwidth": "1555 GB/s", "slow_mem_capacity": "40 GB"})
+    device = read_hardware(
+        {"base": "a100", "slow_mem_bandwidth": "1555 GB/s", "slow_mem_capacity": "42.4 GB"}
+    )
     assert device == preset("a100-40gb")
 
 
@@ -64,3 +66,14 @@ def test_the_what_if_data_type_scales_bytes_and_is_saved_apart_from_the_real_one
     assert (again.weight_bytes, again.original.weight_bytes) == tuple(
         (256 * 384 + 384) * n for n in (size, 4)
     )
+
+
+def test_a_device_that_the_second_release_stored_keeps_every_figure_that_still_has_a_use():
+    stored = json.loads((ROOT / "tests/formats/version-2/tied.project.json").read_text())["hardware"]
+    retired = {"row_cost", "chain_latency", "batched_rows", "exposed_stores", "fit"}
+    assert retired < stored.keys()
+    opened = json.loads(json.dumps(hardware_file_data(read_hardware(stored))))
+    assert {key: opened[key] for key in stored.keys() - retired} == {
+        key: stored[key] for key in stored.keys() - retired
+    }
+    assert retired.isdisjoint(opened)

@@ -105,7 +105,7 @@ def test_a_hub_address_fetches_only_the_config(config, monkeypatch):
 
 
 def test_a_saved_or_linked_model_can_still_be_swept(config, tmp_path):
-    graph = fusionviz.load(config(num_hidden_layers=1), dims={"batch": 2, "tokens": 2, "context": 64})
+    graph = fusionviz.load(config(num_hidden_layers=1), dims={"batch": 2, "tokens": 2, "context": 4096})
     fusionviz.save(Project(graph, graph.machine("a100")), path := tmp_path / "project.json")
     project = read_link(link_text(fusionviz.load_project(path)))
     assert project.graph == graph

@@ -5,6 +5,7 @@ the action list gave.
 """
 
 import json
+import re
 from functools import cache
 from pathlib import Path
 
@@ -80,7 +81,9 @@ def test_a_kernel_is_cut_around_an_operator_that_was_left_out_and_the_user_is_to
     model = KEPT.with_name("pt2") / "mutating-op.pt2"
     result = run("evaluate", model, KEPT / "mutating-op.schedule.json", "--hardware", "h100", "--json")
     assert [kernel["ops"] for kernel in result.json["kernels"]] == [["add"], ["scale"], ["relu"]]
-    assert "new ops are 'scale'" in result.err and "was priced for" not in result.err
+    assert "new ops are 'scale'" in result.err
+    # The H100's constants have been fitted again, but the sizes and the type are the same.
+    assert re.findall("was priced for (.*)", result.err) == ["h100 with other figures"]
 
 
 def test_each_of_gemma_s_gains_joins_its_norm():

@@ -78,8 +78,8 @@ def test_a_price_comes_with_its_error_or_the_reason_why_it_has_none(visitor):
     assert "±" not in visitor.text("totals") and "measured" not in visitor.text("totals")
     assert "% on h100" in visitor.do("device", name="h100").text("totals")
     assert "Expected error: ±" in visitor.text("panel")
-    assert "on b200, never measured" in visitor.do("device", name="b200").text("totals")
-    assert "b200 was never measured, and takes the constants of h200" in visitor.text("panel")
+    assert "on a100-40gb, never measured" in visitor.do("device", name="a100-40gb").text("totals")
+    assert "a100-40gb was never measured, and takes the constants of a100" in visitor.text("panel")
 
 
 @pytest.mark.parametrize(("inner", "is_tie"), [(65536, True), (64, False)])

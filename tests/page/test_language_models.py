@@ -41,9 +41,9 @@ def test_both_phases_are_shown_and_the_schedule_follows_into_the_other(opened):
 def test_a_cache_that_outgrows_the_device_is_flagged(opened):
     visitor, _ = opened
     assert "Fits in memory" in visitor.text("panel")
-    # Each token takes 2 × 4,096 × 2 bytes, so five million take 81.9 GB.
-    visitor.do("sizes", value={"dim:batch": "1000", "dim:tokens": "1", "dim:context": "4999"})
-    assert "Does not fit in memory" in visitor.text("panel") and "81.9 GB of KV cache" in visitor.text(
+    # Each token takes 2 × 4,096 × 2 bytes, so 5.3 million take 86.8 GB, of an H100's 85.5.
+    visitor.do("sizes", value={"dim:batch": "1000", "dim:tokens": "1", "dim:context": "5299"})
+    assert "Does not fit in memory" in visitor.text("panel") and "86.8 GB of KV cache" in visitor.text(
         "panel"
     )
 

@@ -29,7 +29,7 @@ def checked_bounds(device):
             kernel = cost.kernels[index]
             bound = re.search(r"is bound by (.*?)<", note)[1]
             assert not kernel.fits or re.match(
-                f"Bound by (its |the |the cache's )?{bound}", verdict(kernel, hardware)
+                f"Bound by (its |the |the cache's )?{bound}", verdict(GRAPH, kernel, hardware)
             )
             if bound == "bandwidth":
                 bound = re.search(r"flops a byte of (.*?),", note)[1]

@@ -20,7 +20,7 @@ PROFILES = ("h100-vit", "h100-qwen", "h100-owlv2", "mi300x-vit", "mi300x-qwen")
 
 
 @dataclass(frozen=True)
-class Timing(MeasuredTime):
+class PublicTime(MeasuredTime):
     table: str = ""
     """"first", "kernels", "models", "pairs", or the name of a profile."""
     gpu: str = ""
@@ -57,7 +57,7 @@ def first_set():
         for cells in csv.DictReader(stream):
             by_gpu[cells["gpu"]].append(cells)
     return [
-        Timing(
+        PublicTime(
             **vars(row) | {"place": cells["id"], "weight": not _is_slow_kernel(cells)},
             table="first",
             gpu=gpu,
@@ -79,7 +79,7 @@ def wider_row(row):
         )
 
     part = row.scheduled[0]
-    return Timing(
+    return PublicTime(
         *(row.id, part.graph, part.schedule, row.seconds, row.launch, row.tf32, row.source),
         is_exact=True,
         table=row.table,
@@ -103,7 +103,7 @@ def profile_rows(name):
     """A row for each distinct kernel of a profile, with its median time. Custom ops are left out."""
     project = Document(TRACES / f"{name}.json.gz").project()
     return [
-        Timing(
+        PublicTime(
             *(f"{name}: {row.call} {row.index}", row.graph, row.schedule, row.seconds),
             source=name.partition("-")[2],
             is_exact=True,

@@ -65,7 +65,9 @@ def run_printed(text, inputs):
             names[view[1]] = _View(re.findall(r"\w+", view[2]), view[3], names)
         else:
             name = re.match(r"\w+ (\w+):", line)[1]
-            names[name] = _Elements((at, _number(each)) for at, each in np.ndenumerate(inputs.get(name, [])))
+            shape = [int(each) for each in re.findall(r"\d+", line.partition("[")[2])]
+            given = np.reshape(inputs[name], shape) if name in inputs else []
+            names[name] = _Elements((at, _number(each)) for at, each in np.ndenumerate(given))
     for result, old in re.findall(r"^tensor (\w+):.*in the place of (\w+)", text, re.MULTILINE):
         names[result].update(names[old])
     _run(body.splitlines(), names, {})

@@ -161,7 +161,7 @@ def random_gpu(seed):
         slow_mem_bandwidth=rng.choice([0.1, 4, 1000]),
         kernel_launch_cost=rng.choice([0, 50]),
         memory_latency=rng.choice([0, 30, 3000]),
-        chain_latency=rng.choice([0, 20, 20_000]),
+        scalar_access_rate=rng.choice([None, 0.01, 20]),
         overlap=rng.choice([1, 0.5, 0]),
         pipeline_stages=rng.choice([1, 2]),
     )

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from fusionviz.analysis.accuracy import expected_error
-from tests.support.measured import PROFILES, Timing
+from tests.support.measured import PROFILES, PublicTime
 
 _PROFILE_TARGETS = {"h100": (0.15, 0.2), "mi300x": (0.25, 0.3)}
 """How far a model's total may be off, and its kernels at the median."""
 
 
 class Score(NamedTuple):
-    row: Timing
+    row: PublicTime
     seconds: float
     band: float | None
     """The error within which nine prices in ten are said to lie."""

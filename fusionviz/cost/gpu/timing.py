@@ -8,12 +8,12 @@ from math import log, log1p
 from fusionviz.cost.demand import LoopDemand
 from fusionviz.cost.gpu.demand import LOADS_IN_FLIGHT, gpu_demands
 from fusionviz.cost.gpu.footprint import fullest_use
-from fusionviz.cost.timing import LoopTiming, Timing
+from fusionviz.cost.timing import LoopTiming, PlainTiming
 from fusionviz.cost.traffic import Traffic
 from fusionviz.tiling.batch import Num, maximum, minimum
 
 
-class GpuTiming(Timing):
+class GpuTiming(PlainTiming):
     def demands(self, traffic: Traffic) -> list[LoopDemand]:
         return gpu_demands(traffic, self.hardware)
 
