@@ -13,6 +13,7 @@ from fusionviz.fusers.slow_kernels import without_slow_kernels
 from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import Op
 from fusionviz.ir.schedule import Kernel, Schedule, Stock
 from fusionviz.ir.tensor import Shape
@@ -43,7 +44,7 @@ class _Loop:
 
 def fuse(model: CostModel, rounds: int, max_ops: int, max_autotune: bool) -> Fusion:
     partition = Partition(model)
-    loops = {partition.group_of[op.name]: _loop(model, op) for op in model.graph.ops}
+    loops = {partition.group_of[op.name]: _loop(model.hardware, op) for op in model.graph.ops}
     decisions = []
     for call in _library_calls(model.graph):
         if not partition.obstacle(parts := partition.groups(call := runnable_part(partition, call))):
@@ -153,8 +154,8 @@ def _ranked_pairs(partition: Partition) -> list[tuple[int, tuple[str, str]]]:
     return [(shared[pair], (pair[0].ops[0], pair[1].ops[0])) for pair in sorted(shared, key=rank)]
 
 
-def _loop(model: CostModel, op: Op) -> _Loop:
-    graph, hardware, elements = model.graph, model.hardware, op.result.elements
+def _loop(hardware: Hardware, op: Op) -> _Loop:
+    elements = op.result.elements
     if op.access.contracts or op.family is Family.OPAQUE:
         return _Loop(Family.CONTRACTION if op.access.contracts else Family.OPAQUE, elements)
     if op.family is Family.REDUCTION:
@@ -163,10 +164,6 @@ def _loop(model: CostModel, op: Op) -> _Loop:
             return _Loop(Family.REDUCTION, elements // max(reduced, 1), reduced)
         is_split = hardware.gpu_rules and elements < 2 * hardware.cores and reduced > _LONGEST_UNSPLIT
         return _Loop(Family.REDUCTION, elements, reduced, is_split=is_split)
-    readers = [graph.op[name] for name in graph.readers[op.name]]
-    is_part = [each.kind for each in readers] == ["concat"] and readers[0].inputs[0] in graph.op
-    if is_part and op.family is Family.ELEMENTWISE:
-        elements = readers[0].result.elements  # Inductor computes the part right in its place.
     return _Loop(Family.ELEMENTWISE, elements, gathers=op.family in (Family.LOOKUP, Family.WINDOW))
 
 
