@@ -15,9 +15,11 @@ from fusionviz.generate import generate
 from fusionviz.importers.document import Document
 from fusionviz.ir.presets import preset
 from fusionviz.project.project import Project
+from fusionviz.tasks.loader import Opening
 from fusionviz.workspace.links import link_text, read_link
 from tests.support import models
 from tests.support.graphs import graph_of, worked
+from tests.support.tabs import Visitor, server
 
 H100 = preset("h100")
 
@@ -195,3 +197,14 @@ def test_a_comparison_measures_speed_ups_against_the_baseline(template, baseline
     assert " 1.00× " in next(row for row in rows if row.split()[0] == baseline)
     if baseline == "eager":
         assert [row.split()[0] for row in rows[:2]] == ["eager", "inductor"]
+
+
+def test_the_page_names_the_baseline_before_any_fuser_has_run(tmp_path):
+    fusionviz.save(generate("language-model", {"layers": 1}), path := tmp_path / "graph.json")
+    visitor = Visitor(server(tmp_path / "data", Opening(str(path))))
+    assert "over eager" in visitor.text("totals")
+
+
+def test_an_eager_schedule_computes_what_the_graph_does():
+    graph = generate("language-model", {"layers": 1, "tokens": 4, "context": 8, "hidden": 32, "ffn": 32})
+    assert fusionviz.verify(graph, fusionviz.fuse(graph, "eager")).passed
