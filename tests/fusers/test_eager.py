@@ -143,6 +143,11 @@ class TestEdits:
             assert self.stock(edits.set_loops(self.model, self.eager, [2], choice)) == [True, True, stays]
         assert self.stock(edits.set_tile(self.model, self.eager, [0], 8, None)) == [False, True, True]
 
+    def test_a_copy_to_a_repeat_keeps_it(self):
+        model = cost_model(from_pytorch("a exp x", "b exp a", x=(512, 512)), H100)
+        start = Schedule([Kernel(("a",), stock=True), Kernel(("b",))])
+        assert self.stock(edits.copy_to_repeats(model, start, ["a"], [{"a": "b"}]).schedule) == [True, True]
+
     def test_other_sizes_keep_it(self):
         schedule = fusionviz.fuse(generate("mlp"), "eager", hardware=H100)
         resized = edits.at_other_sizes(cost_model(generate("mlp", {"batch": 4096}), H100), schedule)
@@ -207,4 +212,4 @@ def test_the_page_names_the_baseline_before_any_fuser_has_run(tmp_path):
 
 def test_an_eager_schedule_computes_what_the_graph_does():
     graph = generate("language-model", {"layers": 1, "tokens": 4, "context": 8, "hidden": 32, "ffn": 32})
-    assert fusionviz.verify(graph, fusionviz.fuse(graph, "eager")).passed
+    assert fusionviz.verify(graph, fusionviz.fuse(graph, "eager")).ok
