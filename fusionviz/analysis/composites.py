@@ -45,10 +45,18 @@ def _matched(graph: Graph) -> Iterator[Composite]:
 
 
 def _with_scale_and_shift(graph: Graph, ops: tuple[str, ...]) -> tuple[str, ...]:
-    """A norm's ops, with the multiplication and addition of learned weights that follow them."""
-    for kind in ("mul", "add"):
+    """A norm's ops, with the multiplication and addition of learned weights that follow them.
+
+    A norm that is computed in a wider type includes the casts to and from that type.
+    """
+    source = graph.op.get(graph.op[ops[0]].inputs[0])
+    is_widened = source and source.kind == "cast" and set(ops).issuperset(graph.readers[source.name])
+    ops = (source.name, *ops) if source and is_widened else ops
+    for kind in ("cast", "mul", "add")[not is_widened :]:
         readers = [graph.op[name] for name in graph.readers[ops[-1]]]
-        if [op.kind for op in readers] == [kind] and not graph.weight_names.isdisjoint(readers[0].inputs):
+        if [op.kind for op in readers] == [kind] and (
+            kind == "cast" or not graph.weight_names.isdisjoint(readers[0].inputs)
+        ):
             ops = (*ops, readers[0].name)
     return ops
 
@@ -57,13 +65,22 @@ def _rotary(graph: Graph, total: Op) -> Composite | None:
     """Matches x · cos + concat(−x₂, x₁) · sin, which ends in `total`."""
 
     def producers(ops: list[Op], kind: str) -> list[Op]:
-        sources = (graph.op.get(name) for op in ops for name in op.inputs)
-        return [source for source in sources if source and source.kind == kind]
+        """A transpose on the way, as in a profile's kernels, is noted among the `views`."""
+        found = []
+        for source in filter(None, (graph.op.get(name) for op in ops for name in op.inputs)):
+            if source.kind == kind:
+                found.append(source)
+            elif source.kind == "transpose" and (behind := producers([source], kind)):
+                views.append(source)
+                found += behind
+        return found
+
+    views: list[Op] = []
 
     if total.kind != "add" or len(products := producers([total], "mul")) != 2:
         return None
     for turned in producers(products, "concat"):
         if negated := producers([turned], "neg"):
             ops = total, *products, turned, *negated, *producers([turned, *negated], "slice")
-            return Composite("rotary embedding", graph.in_order(op.name for op in ops))
+            return Composite("rotary embedding", graph.in_order(op.name for op in (*ops, *views)))
     return None

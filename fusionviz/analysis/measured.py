@@ -94,8 +94,8 @@ def likely_reason(graph: Graph, hardware: Hardware, kernel: KernelCost) -> str:
         return f"It loses time to {loss(graph, kernel, part)}"
     if told:
         return told
-    if len(measured.launched) > 1:
-        return f"The library runs it as {len(measured.launched)} kernels, where one would do."
+    if (count := sum(not name.startswith("Memset") for name, _ in measured.launched)) > 1:
+        return f"The library runs it as {count} kernels, where one would do."
     return "No cause shows. The library's kernel may not suit this shape, or the price may be too low."
 
 

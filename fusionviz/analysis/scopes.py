@@ -134,7 +134,13 @@ class Scopes:
         tensor = self.graph.tensor
         return {
             op.name: numbers.setdefault(
-                (op.kind, op.attrs, op.flops, *[tensor[name].shape for name in op.inputs]), len(numbers)
+                (
+                    op.kind,
+                    op.attrs if op.measured_seconds is None else op.label,
+                    op.flops,
+                    *[tensor[name].shape for name in op.inputs],
+                ),
+                len(numbers),
             )
             for op in self.graph.ops
         }

@@ -18,7 +18,9 @@ from fusionviz.project.project import Project
 from fusionviz.tasks.deployment import deployment_of, with_runtime
 from fusionviz.tasks.loader import checked_schedule
 
-GRAPH_HELP = "An ONNX model, a config.json, hf:OWNER/NAME, a graph, a project or a contest problem."
+GRAPH_HELP = (
+    "An ONNX model, a config.json, hf:OWNER/NAME, a profile, a graph, a project or a contest problem."
+)
 GraphPath = Annotated[str, typer.Argument(metavar="GRAPH", help=GRAPH_HELP)]
 SchedulePath = Annotated[
     str | None, typer.Argument(metavar="SCHEDULE", help="Default: a project's own, else one op per kernel.")

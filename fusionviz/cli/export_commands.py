@@ -13,6 +13,7 @@ from fusionviz.cli.arguments import (
     AsJson,
     GraphPath,
     Output,
+    SchedulePath,
     describe_defaults,
     parse_pairs,
 )
@@ -45,7 +46,6 @@ class ExportFormat(StrEnum):
 def export(
     flags: GraphFlags,
     graph: GraphPath,
-    schedule: Annotated[str, typer.Argument(metavar="SCHEDULE", help="A schedule, action list or project.")],
     export_format: Annotated[
         ExportFormat,
         typer.Option(
@@ -58,6 +58,7 @@ def export(
         ),
     ],
     output_path: Output,
+    schedule: SchedulePath = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a schedule in another form."""

@@ -32,6 +32,7 @@ from fusionviz.workspace.editing import EDITS, Selection
 from fusionviz.workspace.links import link_text, read_link
 from fusionviz.workspace.tab import Tab
 from tests.page.test_projects import model_bytes
+from tests.support import traces
 from tests.support.contest import contest_graph
 from tests.support.graphs import NODE_LIST, ROOT, graph_of
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
@@ -118,6 +119,7 @@ FILES = {
     ),
     "layers.json": lambda rng: project_file(generate("residual", {"size": 64, "blocks": 3})),
     "timed.json": lambda rng: (ROOT / "tests/formats/version-1/timed-project.json").read_bytes(),
+    "profile.json": lambda rng: traces.block().content(),
     "lesson.json": lambda rng: gallery.lesson_path(rng.choice(list(gallery.gallery()))).read_bytes(),
 }
 """A graph of every kind."""

@@ -19,14 +19,13 @@ from fusionviz.ir.tensor import Tensor
 from fusionviz.ops.builder import GraphBuilder
 from fusionviz.ops.evaluation import evaluate
 
-_KEPT_VALUES = 16
-"""A constant with up to this many elements is written into the graph."""
-
 
 class AtenEmitter(GraphBuilder):
     """A builder that also knows the node which is being translated."""
 
     first_number = 1
+    kept_values = 16
+    """A constant with up to this many elements is written into the graph."""
 
     def __init__(self, sources: Sequence[Tensor], keeps_names: bool) -> None:
         super().__init__()
@@ -143,7 +142,7 @@ class AtenEmitter(GraphBuilder):
         constants = []
         for each in [*filter((needed - given - self.ops.keys()).__contains__, self._tensors)]:
             tensor = self._tensors[each]
-            if each in self.known and tensor.elements <= _KEPT_VALUES:
+            if each in self.known and tensor.elements <= self.kept_values:
                 tensor = replace(tensor, values=tuple(each * 1 for each in self.known[each].ravel().tolist()))
             elif (value := self.uniform_value(each)) is not None:
                 scope = next((spec.scope for spec in specs if each in spec.inputs), "")

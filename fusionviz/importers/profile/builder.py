@@ -1,19 +1,18 @@
 """Emits the ops of a profiled step, kernel by kernel."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
 from fusionviz.importers.aten.operators.views import permute
-from fusionviz.importers.profile.events import ModuleCall
 from fusionviz.importers.profile.layouts import Strided, regroups, strided_view
 from fusionviz.importers.profile.plans import TRANSLATION_ERRORS, TraceEmitter
+from fusionviz.importers.profile.scopes import scopes_of
 from fusionviz.importers.profile.values import Contents, LinkedCall, Reading
 from fusionviz.ir.graph import IMPORT_REVISION, Graph
-from fusionviz.ir.op import BACKWARD, Op
+from fusionviz.ir.op import Op
 from fusionviz.ir.tensor import Tensor
 
 _MOST_OPERANDS = 64
@@ -21,31 +20,6 @@ _HIGHEST_BANDWIDTH = 2e13
 """In bytes a second. It is more than any device's cache delivers."""
 _MOST_OPS = 32
 """A call that would become more ops than a kernel may hold stays opaque."""
-
-
-def _scopes(nodes: Sequence[LinkedCall]) -> Iterator[str]:
-    """A module goes by its class, with a number if its parent calls several of that class."""
-    modules = dict.fromkeys(each for node in nodes if node.module for each in node.module.lineage())
-    kinds = {each: (each.parent, re.sub(r"_\d+$", "", each.name).replace("/", " ")) for each in modules}
-    totals, seen, paths = Counter(kinds.values()), Counter[object](), dict[ModuleCall | None, str]({None: ""})
-    has_one_root = sum(each.parent is None for each in modules) == 1
-    for module, kind in kinds.items():
-        name = f"{kind[1]}.{seen[kind]}" if totals[kind] > 1 else kind[1]
-        seen[kind] += 1
-        is_root = has_one_root and module.parent is None
-        paths[module] = "" if is_root else f"{paths[module.parent]}/{name}".removeprefix("/")
-    forward: dict[int, str] = {}
-    for node in nodes:
-        if step := node.launch.call.backward_step:
-            own = (
-                paths[node.module]
-                if node.module
-                else forward.get(step.details.get("Sequence number", -1), "")
-            )
-            yield f"{BACKWARD}/{own}".removesuffix("/")
-        else:
-            forward |= dict.fromkeys(node.launch.call.sequence_numbers(), paths[node.module])
-            yield paths[node.module]
 
 
 class ProfileBuilder:
@@ -65,7 +39,9 @@ class ProfileBuilder:
 
     def build(self, name: str) -> tuple[Graph, list[tuple[LinkedCall | None, tuple[str, ...]]]]:
         emit = self._emit
-        for node, scope in zip(self._nodes, _scopes(self._nodes), strict=True):
+        for node, scope in zip(
+            self._nodes, scopes_of([each.launch.call for each in self._nodes]), strict=True
+        ):
             emit.scope = scope
             for read in node.reads.values():
                 self._provide(read.value)
@@ -102,9 +78,11 @@ class ProfileBuilder:
     def _close(self, node: LinkedCall | None, results: list[str]) -> None:
         """End a kernel. The emitter then forgets its ops, so that it merges no later view into them."""
         ops, self._emit.ops = self._emit.ops, {}
+        scattered = {op.inputs[0] for op in ops.values() if op.kind == "scatter"}
         for op in [op for op in ops.values() if op.kind == "reshape" and op.inputs[0] not in ops]:
-            # A tile is no box in the operand of such a reshape, so it gets a free kernel that only renames.
-            if regroups(self._emit.shape(op.inputs[0]), op.result.shape) and op.name not in results:
+            # These get free kernels. A scatter needs a stored tensor, and a regrouping cuts across tiles.
+            is_apart = op.name in scattered or regroups(self._emit.shape(op.inputs[0]), op.result.shape)
+            if is_apart and op.name not in results:
                 self._kernels.append((None, {op.name: ops.pop(op.name)}, []))
         self._kernels.append((node, ops, results))
 
@@ -193,7 +171,7 @@ class ProfileBuilder:
             elif not plan.is_elementwise:
                 name = permute(emit, name, value.layout.order)
             results.append(name)
-        if not emit.ops.keys() >= set(results) or len(emit.ancestors(results) & emit.ops.keys()) > _MOST_OPS:
+        if not _is_one_kernel({name: emit.ops[name] for name in emit.ancestors(results) & emit.ops.keys()}):
             raise ValueError(node.name)
         self._names |= dict(zip(node.results, results, strict=False))
         return results
@@ -206,3 +184,13 @@ class ProfileBuilder:
                 return name
             name = permute(emit, name, value.layout.order)
         return strided_view(emit, name, layout)
+
+
+def _is_one_kernel(ops: Mapping[str, Op]) -> bool:
+    """A scatter must write into a stored tensor, and its result is whole only when its kernel has ended."""
+    for op in [op for op in ops.values() if op.kind == "scatter"]:
+        base = ops.get(op.inputs[0])
+        is_stored = base is None or (base.kind == "reshape" and base.inputs[0] not in ops)
+        if not is_stored or any(op.name in other.inputs for other in ops.values()):
+            return False
+    return len(ops) <= _MOST_OPS

@@ -95,7 +95,7 @@ class _Walk:
         node = LinkedCall.of(launch)
         operands = dict(sorted(self._operands(node).items()))
         for position, each in operands.items():
-            if not each.storage.is_blank:
+            if not (each.storage.is_blank or node.transfer == "copy_to_device"):
                 node.add_read(position, Reading(each.storage.value, each.layout))
         node.classify_sources()
         branch = self._guesses.note_node(node, [*operands.values()])
@@ -123,6 +123,9 @@ class _Walk:
     def _operands(self, node: LinkedCall) -> dict[int, Held]:
         """The operands first take what is unread, from the last to the first, and weights after those."""
         call, tensors, found = node.launch.call, node.tensors, dict[int, Held]()
+        if node.transfer and node.name == "copy" and len(tensors) == 2:  # The other tensor is the host's.
+            is_upload = node.transfer == "copy_to_device"
+            return {0: self._destination(node)} if is_upload else {1: self._read(call, tensors[1])}
         positions = sorted(
             node.read_positions, key=lambda at: (node.is_parameter(at), at > 0 or not node.is_in_place, -at)
         )
@@ -151,6 +154,11 @@ class _Walk:
                 chosen = self._guesses.read_again(call, others, is_beside_other=bool(found))
             take(at, chosen or self._unknown(call, tensors[at], is_data=not (at or node.is_parameter(at))))
         return found
+
+    def _read(self, call: TracedCall, wanted: Strided) -> Held:
+        candidates = self._candidates(call, wanted)
+        chosen = self._guesses.unread(call, wanted, candidates) or next(iter(candidates), None)
+        return self._take(chosen or self._unknown(call, wanted), call, wanted)
 
     def _candidates(self, call: TracedCall, wanted: Strided, *, takes_blanks: bool = False) -> list[Held]:
         """Compiled code makes views without a call, and so may an opaque call. An older trace lacks sizes."""

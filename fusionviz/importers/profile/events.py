@@ -106,7 +106,7 @@ class TracedCall:
 
     @property
     def has_values(self) -> bool:
-        """Whether the arguments that are no tensors were recorded, as they are from PyTorch 2.1 on."""
+        """Whether the arguments that are no tensors were recorded, which an older PyTorch does not do."""
         return "Concrete Inputs" in self.details
 
     @property
@@ -177,8 +177,6 @@ def in_seconds(microseconds: float) -> float:
 
 
 def _work(name: str, start: float, duration: float) -> DeviceWork:
-    if not 0 <= duration < 1e12:
-        raise FormatError(f"the kernel {name[:_LONGEST_NAME]!r} has a duration of {duration} µs")
     return DeviceWork(_short_name(name), float(start), float(duration))
 
 

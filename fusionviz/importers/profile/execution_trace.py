@@ -17,7 +17,7 @@ def add_identities(step: Step, launches: Sequence[TracedCall], execution: Mappin
     records = {}
     for node in execution["nodes"]:
         if "attrs" not in node or "strides" not in node["inputs"]:
-            return "has no strides; record it with PyTorch 2.5 or later"
+            return "has no strides; record it with a newer PyTorch"
         attributes = {each["name"]: each["value"] for each in node["attrs"]}
         if attributes.get("op_schema"):
             records[attributes.get("rf_id"), node["name"]] = node, attributes["op_schema"]

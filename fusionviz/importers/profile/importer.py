@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from math import inf
+from math import inf, isfinite
 from typing import Any
 
 from fusionviz.importers.profile.actions import Launch, actions_of
@@ -19,6 +19,9 @@ from fusionviz.ir.presets import PRESET_NAMES, preset
 from fusionviz.ir.profile import MeasuredKernel, ProfiledStep
 from fusionviz.ir.schedule import AS_RUN, as_run
 from fusionviz.project.project import Project
+
+_LONGEST_STEP = 24 * 3600e6
+_PRODUCT, _TF32 = re.compile("mm$|linear|matmul|convolution"), re.compile("tf32|xf32|s1688|tensorop")
 
 
 def read_profile(
@@ -38,7 +41,8 @@ def read_profile(
         raise FormatError(f"it is not in the form that torch.profiler writes ({error!r})") from None
     is_exact = nodes[0].launch.call.record is not None
     profile = replace(_profile(nodes, kernels, device, hardware), step=step.name, exact_edges=is_exact)
-    graph = replace(graph, hardware=preset(hardware), import_warnings=(*warnings, *remarks), profile=profile)
+    machine = preset(hardware).with_modes(tf32=_runs_in_tf32(nodes) or None)
+    graph = replace(graph, hardware=machine, import_warnings=(*warnings, *remarks), profile=profile)
     return Project(graph, graph.machine(), {AS_RUN: as_run(profile)})
 
 
@@ -52,6 +56,15 @@ def _linked_calls(step: Step, executions: Iterable[Mapping[str, Any]]) -> tuple[
             return exact_nodes(actions_of(step)), []
         remarks = [f"the edges are inferred, because the execution trace {obstacle}"]
     return inferred_nodes(actions, step.allocations), remarks
+
+
+def _runs_in_tf32(nodes: Sequence[LinkedCall]) -> bool:
+    """Whether most of the time of the float32 products goes to kernels whose names show the tensor cores."""
+    products = (each for each in nodes if each.plan and _PRODUCT.search(each.name))
+    work = [work for each in products if each.tensors[0].dtype == "float32" for work in each.launch.work]
+    return 2 * sum(each.duration for each in work if _TF32.search(each.name)) > sum(
+        each.duration for each in work
+    )
 
 
 def _device(gpu: Mapping[str, Any] | None) -> tuple[str, str, tuple[str, ...]]:
@@ -83,6 +96,10 @@ def _profile(
     for each, at in work:
         idle[nodes[at]] += max(each.start - start - busy_until, 0)
         busy_until = max(busy_until, each.start - start + each.duration)
+    if not (
+        all(each.duration >= 0 and isfinite(each.start) for each, _ in work) and busy_until < _LONGEST_STEP
+    ):
+        raise FormatError("the times of its kernels are negative, missing, or more than a day apart")
     measured = []
     for node, ops in kernels:
         if node is None:

@@ -87,16 +87,19 @@ def layouts_in(value: Any) -> Iterator[Strided]:
 
 
 def regroups(before: Shape, after: Shape) -> bool:
-    """Whether a reshape joins axes so that a tile, whose sides are powers of two, cuts across their rows."""
+    """Whether a reshape does more than only split axes, or only join them."""
     old, new = ({prod(shape[axis:]) for axis in range(len(shape) + 1)} for shape in (before, after))
-    if 0 in old or old <= new:
-        return False
-    rows = [size // max(each for each in new if each < size) for size in old - new]
-    return not new <= old or any(each.bit_count() > 1 for each in rows)
+    return not (old <= new or new <= old)
 
 
 def strided_view(emit: AtenEmitter, x: str, wanted: Strided) -> str:
     """The elements that `wanted` picks from the row-major `x`, through a reshape, slices and a transpose."""
+    if (
+        emit.tensor(x).dtype == wanted.dtype
+        and Strided.of(emit.shape(x), None, "")[:2] == wanted[:2]
+        and not wanted.offset
+    ):
+        return x
     stored = wanted.permuted(order := wanted.order)
     room, extents, starts, offset = emit.tensor(x).elements, [], [], wanted.offset
     if emit.tensor(x).dtype != wanted.dtype or wanted.offset + wanted.span > room:

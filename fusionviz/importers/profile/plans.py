@@ -17,11 +17,12 @@ from fusionviz.importers.aten.operators import OPERATORS
 from fusionviz.importers.aten.operators.table import WITHOUT_EFFECT
 from fusionviz.importers.aten.operators.views import expanded
 from fusionviz.importers.aten.program import AtenNode
-from fusionviz.importers.aten.schemas import OperatorSchema, listed_schemas
+from fusionviz.importers.aten.schemas import OperatorSchema, listed_schemas, view_operators
 from fusionviz.importers.profile.events import dtype_numbered
 from fusionviz.importers.profile.layouts import Strided, layouts_in
 from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import is_float, promoted
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.limits import MAX_AXES
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
@@ -34,7 +35,7 @@ TRANSLATION_ERRORS = (TypeError, ValueError, LookupError, ArithmeticError, Attri
 _UNKNOWN_SHAPE = (1,) * MAX_AXES
 """Most translations find their result's shape. One that needs to be told it fails with this one."""
 _SYNONYMS = {"cudnn_batch_norm": "batch_norm", "miopen_batch_norm": "batch_norm"}
-_FLAGS = {"eq", "ne", "lt", "le", "gt", "ge", "all", "any", "isnan", "isinf", "isfinite", "isneginf"}
+_FLAGS = {"eq", "ne", "lt", "le", "gt", "ge", "all", "any", "isnan", "isinf", "isfinite", "isclose"}
 _FRACTIONS = {"div", "true_divide", "sqrt", "rsqrt", "exp", "log", "sin", "cos", "sigmoid", "reciprocal"}
 _LIKE_FIRST = ("norm", "embedding", "index", "gather", "scatter", "masked_fill", "attention")
 
@@ -42,11 +43,20 @@ _LIKE_FIRST = ("norm", "embedding", "index", "gather", "scatter", "masked_fill",
 class TraceEmitter(AtenEmitter):
     """Nothing is computed in advance, since the device did compute it."""
 
+    kept_values = 16_384
+    """No model file holds the constants, such as the tables of an interpolation."""
+
     def _folded(self, op: Op) -> Array | None:
         return None
 
     def uniform_value(self, name: str) -> float | None:
         return None
+
+    def graph(
+        self, name: str, inputs: Sequence[Tensor], weights: Sequence[Tensor], outputs: Sequence[str]
+    ) -> Graph:
+        self.known = {each: values for each, values in self.known.items() if not self.tensor(each).band}
+        return super().graph(name, inputs, weights, outputs)
 
     def array(self, values: Array | float) -> str:
         if isinstance(values, np.ndarray):
@@ -101,6 +111,10 @@ def plan_of(
     """None if the call must stay opaque. `result` is the shape and type of its first result, if known."""
     operator = AtenNode("", f"aten.{name}", (), {}, (), OperatorSchema(["self"])).pure_target
     operator, tensors = _SYNONYMS.get(operator, operator), list(layouts_in(arguments))
+    if (
+        result is None and operator in view_operators()
+    ):  # Such as `expand_copy`, which must be told its shape.
+        return None
     if operator not in OPERATORS and operator != UNKNOWN_ELEMENTWISE:
         return None
     if name.endswith("_") and not name.endswith("__") and tensors:
@@ -128,7 +142,7 @@ def _tried(
     names = plan.emitted(emit, arguments, [each.name for each in tensors])
     needed, results = emit.ancestors(names), list(map(emit.tensor, names))
     ops = [op for op in emit.ops.values() if op.name in needed]
-    is_right = results[0].shape == shape if result else results[0].shape != _UNKNOWN_SHAPE
+    is_right = results[0].shape == shape if result else len(results[0].shape) < MAX_AXES
     if any(op.family is Family.OPAQUE for op in ops) or not is_right:
         raise ValueError(operator)
     if result:

@@ -1,5 +1,6 @@
 """The contents of tensors: which call computed each, and which calls read it."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
@@ -10,8 +11,8 @@ from fusionviz.importers.profile.events import ModuleCall
 from fusionviz.importers.profile.layouts import Strided, layouts_in
 from fusionviz.importers.profile.plans import UNKNOWN_ELEMENTWISE, CallPlan, plan_of
 
-_WEIGHT_POSITIONS = {"linear": 1, "conv": 1, "layer_norm": 1, "batch_norm": 1, "group_norm": 1, "rms_norm": 1}
-"""By a part of the operator's name, the first of its tensors that is a parameter."""
+_TAKES_WEIGHTS = re.compile("^linear|conv|(layer|batch|group|rms)_norm")
+"""The operators of which every tensor but the first is a weight."""
 _NEED_NO_VALUES = ("linear", "matmul", "mm", "addmm", "bmm", "baddbmm", "embedding", "layer_norm")
 """Their shapes say all that their price depends on."""
 
@@ -78,12 +79,14 @@ class LinkedCall:
     def module(self) -> ModuleCall | None:
         return self.launch.call.module
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The operator without its namespace, and without the underscore of a form that works in place."""
-        return self.launch.call.name.rpartition("::")[2].strip("_")
+        call = self.launch.call
+        name = str(call.details.get("Collective name", call.name)).partition("<")[0]
+        return name.rpartition("::")[2].strip("_")
 
-    @property
+    @cached_property
     def transfer(self) -> str | None:
         return _transfer(self.launch)
 
@@ -113,11 +116,9 @@ class LinkedCall:
     def is_parameter(self, position: int) -> bool:
         """Whether the operator takes a weight as its tensor at this position."""
         name = self.launch.call.operator
-        if "backward" in name or "bilinear" in name:
-            return False
         if name in ("embedding", "addmm"):
             return position == 0
-        return any(word in name and position >= first for word, first in _WEIGHT_POSITIONS.items())
+        return position > 0 and _TAKES_WEIGHTS.search(name) is not None and "backward" not in name
 
     def add_read(self, position: int, read: Reading) -> None:
         self.reads[position] = read = read.narrowed()

@@ -84,6 +84,7 @@ def _ranking(tab: Tab, shown: str) -> h.Node:
             actions,
         ),
         hint(tie_sentence(tied)),
+        tab.graph.profile is not None and hint("These are all prices, so that like stands beside like."),
         bool(pending)
         and h.div(".fv-line")[
             hint(f"Still to come: {', '.join(pending)}."),
