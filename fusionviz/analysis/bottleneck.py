@@ -154,7 +154,7 @@ def _too_few_tiles(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:
     slowest = max(kernel.demands, key=lambda demand: timing_of(hardware).loop(demand).total)
     remedy = "a larger split" if kernel.split else "a split if it has a long reduction"
     return (
-        f"Bound by too few tiles, which keep {slowest.occupancy * hardware.cores:.0f} of the "
+        f"Bound by too few tiles, which keep {slowest.utilisation * hardware.cores:.0f} of the "
         f"{hardware.cores} cores busy: a smaller tile would help, or {remedy}."
     )
 

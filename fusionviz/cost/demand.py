@@ -21,7 +21,7 @@ class LoopDemand:
     """What slow memory serves, in whole sectors and without what is still warm in the cache."""
     core_bytes: Num = 0
     """What enters or leaves the cores."""
-    occupancy: Num = 1
+    utilisation: Num = 1
     """The share of the cores' time that the tiles fill."""
 
     # The rest is counted only on a GPU.

@@ -103,7 +103,7 @@ def _shared(busy: float, traffic: float, arithmetic: float) -> tuple[float, floa
 
 
 def on_all_cores(demand: LoopDemand) -> LoopDemand:
-    return replace(demand, occupancy=1, loads=max(demand.loads * demand.occupancy, 1))
+    return replace(demand, utilisation=1, loads=max(demand.loads * demand.utilisation, 1))
 
 
 def _contiguous(demand: LoopDemand) -> LoopDemand:

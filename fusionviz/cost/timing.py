@@ -46,13 +46,13 @@ class PlainTiming:
             # The final pass of a split has a grid of its own, which is spread over all cores.
             if hardware.cores > 1 and loop.tile is not None and not (number and traffic.split is not None):
                 waves = ceil_div(loop.parallel_tiles, hardware.cores)
-                demand.occupancy = loop.full_tiles / ((waves + loop.imbalance) * hardware.cores)
+                demand.utilisation = loop.full_tiles / ((waves + loop.imbalance) * hardware.cores)
         return demands
 
     def loop(self, demand: LoopDemand) -> LoopTiming:
-        busy = self.hardware.compute_efficiency * demand.occupancy
+        busy = self.hardware.compute_efficiency * demand.utilisation
         matrix, vector = demand.matrix_time / busy, demand.vector_time / busy
-        compute = matrix + vector + demand.step_time / demand.occupancy
+        compute = matrix + vector + demand.step_time / demand.utilisation
         slow, cache = demand.slow_bytes / self.hardware.reached_bandwidth, self.in_cache(demand)
         return LoopTiming(
             self.overlapped(compute, maximum(slow, cache)), compute, matrix, vector, slow, cache
@@ -62,7 +62,7 @@ class PlainTiming:
         """Each core has its own port to the cache, so idle cores leave part of its bandwidth unused."""
         if (bandwidth := self.hardware.cache_bandwidth) is None:
             return 0.0
-        return demand.core_bytes / (bandwidth * self.hardware.memory_efficiency * demand.occupancy)
+        return demand.core_bytes / (bandwidth * self.hardware.memory_efficiency * demand.utilisation)
 
     def overlapped(self, first: Num, second: Num) -> Num:
         """The time of two kinds of work together. It is a norm, so doing them in pieces is never faster."""

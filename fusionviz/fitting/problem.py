@@ -21,6 +21,8 @@ _NOISE = 0.15
 _OFFSET_SECONDS = 1e-4
 """An offset of this size weighs as much as a row that is far off."""
 _WIDEST_CHANGE = 1e4
+_TRUST_IN_A_FIT = 2.5
+"""Constants that were fitted to measurements are held so much more strongly than assumed ones."""
 
 Floats = NDArray[np.float64]
 
@@ -84,7 +86,8 @@ class FitProblem:
         limits = np.log(limits.clip(1 / _WIDEST_CHANGE, _WIDEST_CHANGE))
         free = np.full(len(self.sources), np.inf)
         bounds = np.r_[np.minimum(limits[0], 0), -free], np.r_[np.maximum(limits[1], 0), free]
-        stiffness = np.r_[[each.stiffness for each in self._constants], np.ones(len(self.sources))]
+        trust = _TRUST_IN_A_FIT if self._base.fit else 1
+        stiffness = np.r_[[trust * each.stiffness for each in self._constants], np.ones(len(self.sources))]
 
         def residuals(unknowns: Floats, drops_outliers: bool) -> Floats:
             offsets = unknowns[len(self._start) :] * _OFFSET_SECONDS

@@ -70,6 +70,7 @@ def draw(scores, path):
         log_x=True,
         log_y=True,
         opacity=0.75,
+        render_mode="svg",
         template="plotly_white",
     )
     ends = np.array([1.5, 4e5])

@@ -36,7 +36,7 @@ def checked_bounds(device):
                 # The kernel stands under the sloping part of that memory's roof.
                 (left, ridge), (bottom, _) = lines[bound].x, lines[bound].y
                 # Idle cores leave bandwidth unused, which moves the ridge to the right.
-                busy = cost.kernels[index].demands[0].occupancy
+                busy = cost.kernels[index].demands[0].utilisation
                 assert x * busy <= ridge and y <= x * bottom / left * (1 + 1e-9)
             said.add(bound)
     return said

@@ -38,7 +38,7 @@ def gpu_demands(traffic: Traffic, hardware: Hardware) -> list[LoopDemand]:
         # The final pass of a split has a grid of its own, which is spread over all cores.
         if loop.tile is not None and (demand.chain or not is_final_pass):
             waves = ceil_div(loop.parallel_tiles, hardware.cores)
-            demand.occupancy = loop.full_tiles / ((waves + loop.imbalance) * hardware.cores)
+            demand.utilisation = loop.full_tiles / ((waves + loop.imbalance) * hardware.cores)
             resident = resident_tiles(
                 demand.buffer_bytes, traffic.accumulators if demand.chain else 0, hardware
             )

@@ -15,4 +15,4 @@ def set_matrix_time(demand: LoopDemand, time: float) -> None:
 
 def set_tile_count(demand: LoopDemand, tiles: int, hardware: Hardware) -> None:
     demand.waves = demand.rounds = ceil_div(tiles, hardware.cores)
-    demand.occupancy, demand.barrier_time = tiles / (demand.waves * hardware.cores), 0
+    demand.utilisation, demand.barrier_time = tiles / (demand.waves * hardware.cores), 0

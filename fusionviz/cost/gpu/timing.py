@@ -18,15 +18,15 @@ class GpuTiming(PlainTiming):
         return gpu_demands(traffic, self.hardware)
 
     def loop(self, demand: LoopDemand) -> LoopTiming:
-        hardware, occupancy, latency = self.hardware, demand.occupancy, self.hardware.memory_latency
+        hardware, utilisation, latency = self.hardware, demand.utilisation, self.hardware.memory_latency
         slow, cache = demand.slow_bytes / hardware.reached_bandwidth, self.in_cache(demand)
         if hardware.saturating_share:
-            slow = slow * maximum(hardware.saturating_share / occupancy, 1)
+            slow = slow * maximum(hardware.saturating_share / utilisation, 1)
         if hardware.scalar_access_rate and _is_any(demand.scalar_accesses):
-            slow = self.overlapped(slow, demand.scalar_accesses / (hardware.scalar_access_rate * occupancy))
-        exponentials = demand.exponential_time / occupancy
-        vector = demand.vector_time / (hardware.compute_efficiency * occupancy)
-        matrix, compute = 0.0, vector + demand.step_time / occupancy
+            slow = self.overlapped(slow, demand.scalar_accesses / (hardware.scalar_access_rate * utilisation))
+        exponentials = demand.exponential_time / utilisation
+        vector = demand.vector_time / (hardware.compute_efficiency * utilisation)
+        matrix, compute = 0.0, vector + demand.step_time / utilisation
         if _is_any(demand.matrix_time):
             on_cores, at_power_limit = self._matrix_times(demand)
             matrix = maximum(on_cores, at_power_limit)
@@ -51,7 +51,7 @@ class GpuTiming(PlainTiming):
         on_cores = at_peak + hardware.half_rate_tile / 2 * demand.operand_time + demand.barrier_time
         slowdown = 1 + demand.is_legacy * (1 / hardware.legacy_matrix_share - 1)
         slowdown = slowdown + demand.is_stock_attention * (1 / hardware.stock_attention_share - 1)
-        return on_cores * slowdown / demand.occupancy, at_peak / hardware.compute_efficiency
+        return on_cores * slowdown / demand.utilisation, at_peak / hardware.compute_efficiency
 
     def overlapped(self, first: Num, second: Num) -> Num:
         """`overlap` holds for equal times, and a much shorter one is hidden almost entirely."""
