@@ -41,7 +41,7 @@ def place_kernels(cost: ScheduleCost, unfused: ScheduleCost) -> list[RooflineMar
     alone = {kernel.ops[0]: kernel for kernel in unfused.kernels}
     places: dict[RooflineMark, list[int]] = {}
     for index, kernel in enumerate(cost.kernels):
-        if kernel.flops and kernel.latency:
+        if kernel.flops and kernel.latency and not kernel.time.is_measured:
             memory = CACHE if kernel.waits_on_cache else SLOW_MEMORY
             mark = RooflineMark(
                 kernels=(),

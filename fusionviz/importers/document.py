@@ -82,6 +82,7 @@ _FORMATS: dict[str, FileKind] = {
 }
 _TELLING_KEYS: dict[str, FileKind] = {
     "model_type": "model config",
+    "traceEvents": "profile",
     "nodes": "node list",
     "op_types": "contest problem",
     "base_costs": "contest problem",

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 import fusionviz
 from fusionviz.generate import generate
+from tests.support import traces
 from tests.support.browser import serving
 from tests.support.graphs import ROOT
 from tests.support.layout import controls_shown, layout_faults, low_contrast
@@ -191,3 +192,13 @@ def test_nothing_is_cut_off_or_covered_and_all_text_can_be_read(visit, skip_link
     check("start")
     explorer.click("A skip connection")
     check("lesson")
+
+
+def test_a_profiles_timeline_has_its_measured_and_idle_time(explorer, tmp_path):
+    """Of its 1,430 µs, the second layer's first kernel has those from 385 to 425, after 100 idle ones."""
+    explorer.upload(traces.block().write(tmp_path))
+    page = explorer.page
+    tracks = page.locator(".profiled .fv-tracks canvas").bounding_box()
+    page.mouse.move(tracks["x"] + 400 / 1430 * tracks["width"], tracks["y"] + 5)
+    tip = re.compile(r"K5 linear40 µs measured, [\d.]+ µs predicted, after 100 µs idle")
+    expect(page.locator(".fv-timeline .fv-tip")).to_contain_text(tip)

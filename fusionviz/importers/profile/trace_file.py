@@ -42,7 +42,7 @@ def parse_trace(content: bytes) -> tuple[Literal["profile", "execution trace"], 
     try:
         data = json.loads(text, strict=False)
     except (ValueError, RecursionError):
-        return None  # `parse_json` says what is wrong with it.
+        return None  # `parse_json` reads it after all, or says what is wrong with it.
     if not isinstance(data, dict):
         return None
     return (

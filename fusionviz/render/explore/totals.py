@@ -95,7 +95,6 @@ def profile_totals(entry: Entry, before: Entry | None, usual: Sequence[Total]) -
             "measured" if entry.is_as_run else f"expected, of {time_text(as_run, hardware)} measured",
             *_change(entry.expected_latency, earlier, lambda cycles: time_text(cycles, hardware)),
             tooltip=times,
-            alarm=by_key["peak"].alarm,
         ),
         by_key["latency"]._replace(label=f"predicted {by_key['latency'].label}", change=""),
         Total(
@@ -104,8 +103,8 @@ def profile_totals(entry: Entry, before: Entry | None, usual: Sequence[Total]) -
             f"idle, of {seconds_text(profile.span_seconds)}",
             tooltip=times,
         ),
-        by_key["gap"],
         by_key["kernels"],
+        by_key["peak"],
         Total("edges", "exact" if profile.exact_edges else "inferred", "edges", tooltip=edges),
     ]
 
