@@ -1,4 +1,5 @@
 from threading import Event
+from time import sleep
 
 import pytest
 
@@ -60,13 +61,17 @@ def test_a_slow_fuser_holds_up_no_one_and_a_faulty_one_is_reported(monkeypatch):
     fusionviz.register_fuser(
         "slow", lambda graph, _: started.set() or (may_end.wait(60) and fusionviz.fuse(graph))
     )
+    fusionviz.register_fuser("quick", lambda graph, _: fusionviz.fuse(graph))
     graph = worked("skip")
     runs = FuserRuns(TileModel(graph, graph.hardware))
     runs.start({})
     assert started.wait(60)
-    assert (runs.pending({}), list(runs.finished({}))) == (["slow"], list(OWN_FUSERS))
+    while runs.pending({}) != ["slow"]:
+        assert runs.jobs
+        sleep(0.01)
+    assert list(runs.finished({})) == [*OWN_FUSERS, "quick"]
     assert runs.failures({}) == {"faulty": "fuser 'faulty': it raised ZeroDivisionError: division by zero"}
-    job = runs.job
+    (job,) = runs.jobs
     may_end.set()
     job.wait()
     assert (runs.pending({}), "slow" in runs.finished({})) == ([], True)

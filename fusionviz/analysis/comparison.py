@@ -82,6 +82,10 @@ class Entry:
         return float(sum(self.expected_latencies))
 
     @cached_property
+    def is_unfused(self) -> bool:
+        return all(len(kernel.ops) == 1 for kernel in self.cost.kernels)
+
+    @cached_property
     def reloads(self) -> int:
         return count_reloads(self.flow, self.cost)
 
@@ -96,7 +100,7 @@ def run_fuser(
 ) -> Entry:
     """Run one fuser and price its schedule.
 
-    The running time includes choosing tiles, so pass a fresh model to time it fairly.
+    The running time includes choosing the tiles that the model does not know yet.
     """
     fuser, start = find_fuser(name), perf_counter()
     with located(f"fuser {name!r}"):
@@ -113,8 +117,8 @@ def run_fusers(
 ) -> dict[str, Entry]:
     """Run every fuser that applies. A third-party fuser that fails is left out, with a warning."""
     entries: dict[str, Entry] = {}
+    model = cost_model(project.graph, project.hardware)
     for name in running_order(project.graph):
-        model = cost_model(project.graph, project.hardware)
         context = Context(None, [entry.candidate for entry in entries.values()], progress, time_limit)
         try:
             entries[name] = run_fuser(model, name, project.fuser_options.get(name), context)

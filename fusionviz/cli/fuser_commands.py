@@ -1,11 +1,14 @@
-"""The commands that run fusers."""
+"""The commands that run fusers, or look for a better schedule."""
 
+from math import inf
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fusionviz.analysis.comparison import chosen_entries, compare_project, run_fuser, run_fusers
+from fusionviz.analysis import suggestions
+from fusionviz.analysis.comparison import chosen_entries, compare_project, price_entry, run_fuser, run_fusers
+from fusionviz.analysis.scopes import Scopes
 from fusionviz.cli import output
 from fusionviz.cli.application import app, report
 from fusionviz.cli.arguments import (
@@ -14,6 +17,7 @@ from fusionviz.cli.arguments import (
     GraphPath,
     OptionFlags,
     Patterns,
+    SchedulePath,
     SchedulePaths,
     Statistics,
     TimeLimit,
@@ -100,6 +104,37 @@ def compare(
         entries = compare_project(project, output.print_warning, progress, time_limit)
     output.print_warnings(f"{name}: {text}" for name, entry in entries.items() for text in entry.warnings)
     output.print_comparison(entries, as_json, statistics)
+
+
+@app.command()
+@with_graph_flags()
+def suggest(
+    flags: GraphFlags,
+    graph: GraphPath,
+    schedule: SchedulePath = None,
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Stop pricing edits then. Default: price all.")
+    ] = None,
+    output_path: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Save the schedule after the best step."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the edits that would speed a schedule up most."""
+    if time_limit is not None and not time_limit > 0:
+        raise FusionvizError(f"--time-limit must be more than 0 seconds, not {time_limit:g}")
+    refuse_overwriting(output_path, [graph, flags.hardware, schedule])
+    project = flags.open_project(graph, schedule)
+    model = cost_model(project.graph, project.hardware)
+    with located(schedule or graph):
+        entry = price_entry(model, project.schedule)
+        advice = suggestions.suggest(model, entry, time_limit or inf, scopes=Scopes(project.graph))
+    if output_path is not None:
+        best = price_entry(model, advice.suggestions[0].schedule) if advice.suggestions else entry
+        write_file(output_path, EXPORTS["json"](Subject(best)))
+    output.print_warnings(entry.warnings)
+    output.print_advice(advice, entry, as_json)
 
 
 @app.command()

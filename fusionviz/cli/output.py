@@ -18,9 +18,11 @@ from fusionviz.analysis.bottleneck import advice
 from fusionviz.analysis.comparison import Entry, baseline_of, listed
 from fusionviz.analysis.measured import likely_reason, measured_kernel, slowness
 from fusionviz.analysis.serving import ModelMemory, PricedPhase, StepSizes
+from fusionviz.analysis.suggestions import Advice
 from fusionviz.cost.results import KernelCost
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.fusers.fuser import Verdict
+from fusionviz.ir.errors import listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label, one_op_per_kernel
@@ -28,6 +30,7 @@ from fusionviz.project.project import Project
 from fusionviz.render.compare.ranking import bound_text, comparison_row, pattern_rows, statistics_text
 from fusionviz.render.explore.profile import profile_sentences, slow_groups
 from fusionviz.render.explore.serving import memory_figure, speed_figure
+from fusionviz.render.explore.steps import NO_STEP, extent_sentence, fit_text
 from fusionviz.render.explore.summary import breakdown_tables, repeated_kernels
 from fusionviz.render.hardware import runtimes as wording
 from fusionviz.render.hardware.accuracy import (
@@ -179,8 +182,7 @@ def print_cost(entry: Entry, lists_all: bool) -> None:
 
 def _print_summary(entry: Entry, groups: Sequence[Sequence[int]]) -> None:
     graph, cost = entry.flow.graph, entry.cost
-    is_unfused = all(len(kernel.ops) == 1 for kernel in cost.kernels)
-    unfused = cost if is_unfused else cost_model(graph, cost.hardware).price(one_op_per_kernel(graph))
+    unfused = cost if entry.is_unfused else cost_model(graph, cost.hardware).price(one_op_per_kernel(graph))
     for rows in filter(None, breakdown_tables(entry, unfused)):
         print_rows(rows)
         print()
@@ -271,6 +273,31 @@ def print_comparison(entries: Mapping[str, Entry], as_json: bool, statistics: bo
             print(f"{printable(name)}: {bound}")
     print(STYLE_NOTE)
     _print_trust(entries[next(iter(table))])
+
+
+def print_advice(advice: Advice, entry: Entry, as_json: bool) -> None:
+    if as_json:
+        keys = "title", "where", "repeats", "ops", "saving"
+        steps = [
+            {key: getattr(step, key) for key in keys} | {"feasible": step.cost.feasible}
+            for step in advice.suggestions
+        ]
+        counts = {"complete": advice.is_complete, "priced": advice.tried, "candidates": advice.possible}
+        print_json({"steps": steps, **counts})
+        return
+    rows = [
+        {
+            "step": step.title,
+            "where": step.where or listing(step.ops, 3),
+            "places": f"{step.repeats:,}",
+            "saves": time_text(step.saving, step.cost.hardware)
+            if entry.cost.feasible
+            else fit_text(step.cost),
+        }
+        for step in advice.suggestions
+    ]
+    print_rows(rows)
+    print(extent_sentence(advice) if rows or not advice.is_complete else NO_STEP)
 
 
 def print_runtimes(verdicts: RuntimeComparison, project: Project) -> None:

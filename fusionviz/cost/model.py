@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import ceil
+from typing import Self
 
 from fusionviz.cost.floors import BodyFloor, Floors
 from fusionviz.cost.gpu.remedies import as_written
@@ -38,12 +39,17 @@ class TileModel(CostModel):
         super().__init__(graph, hardware)
         self._bodies: dict[tuple[object, ...], KernelBody] = {}
         self._last_flow: Dataflow | None = None
-        self._tiles = TileChooser(hardware, self.checkpoint)
+        self._tiles = TileChooser(hardware)
         remember = lru_cache(maxsize=self.cache_size)
         self._body = remember(self._shared_body)
         self._placed = remember(PlacedKernel)
         self._priced = remember(self._price_tiled)
         self._shared_floor = remember(lambda *roles: self._floors.of(*roles))
+
+    def sibling(self) -> Self:
+        other = super().sibling()
+        other._bodies, other._placed, other._tiles = self._bodies, self._placed, self._tiles
+        return other
 
     @cached_property
     def _floors(self) -> Floors:
@@ -161,7 +167,7 @@ class TileModel(CostModel):
     ) -> KernelCost:
         """The cost without the tensors' names, and without the resident tensors in its peak."""
         if tile is None:
-            sizes = self._tiles.choose(kernel, room, given, cache_room)
+            sizes = self._tiles.choose(kernel, room, given, cache_room, self.checkpoint)
         else:
             depth = given.depth or (tile if isinstance(tile, int) else None)
             sizes = given._replace(tile=kernel.full_tile(tile), depth=depth)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum, auto
 from functools import lru_cache
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.ir.errors import FusionvizError, ScheduleError
@@ -106,6 +106,10 @@ class CostModel(ABC):
     def largest_tile(cls, hardware: Hardware) -> tuple[int, int] | None:
         """The most rows and columns that a tile may have. None if only the kernel's shape limits it."""
         return None
+
+    def sibling(self) -> Self:
+        """A model for another job or thread. It may share the tiles that either of the two has chosen."""
+        return type(self)(self.graph, self.hardware)
 
     @abstractmethod
     def dataflow(self, schedule: Schedule) -> Dataflow:

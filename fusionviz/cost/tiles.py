@@ -67,11 +67,19 @@ class _Priced(NamedTuple):
 class TileChooser:
     """Memoises the grids that it prices, since a search tries one kernel with many amounts of free memory."""
 
-    def __init__(self, hardware: Hardware, checkpoint: Callable[[], None]) -> None:
-        self._hardware, self._checkpoint = hardware, checkpoint
-        self._priced = lru_cache(maxsize=_KEPT_GRIDS)(self._price)
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+        # Several threads fill these lists, each with its own checkpoint, which must not be part of the key.
+        self._known: Callable[..., list[_Priced]] = lru_cache(maxsize=_KEPT_GRIDS)(lambda *_: [])
 
-    def choose(self, kernel: PlacedKernel, room: int, given: TileSizes, cache_room: int) -> TileSizes:
+    def choose(
+        self,
+        kernel: PlacedKernel,
+        room: int,
+        given: TileSizes,
+        cache_room: int,
+        checkpoint: Callable[[], None],
+    ) -> TileSizes:
         """The fastest sizes found whose buffers fit in `room` bytes, or else the smallest.
 
         A given depth or split is kept. Among equally fast tiles, fewer bytes win, then fewer steps and tiles.
@@ -79,18 +87,20 @@ class TileChooser:
         is_opaque, is_gpu = kernel.body.ops[0].family is Family.OPAQUE, self._hardware.gpu_rules
         if is_opaque or _one_tile_is_best(kernel, self._hardware, room, given):
             return given._replace(tile=kernel.extents)
-        best, own = self._priced(kernel, given, cache_room).best(room)
+        if not (known := self._known(kernel, given, cache_room)):
+            known.append(self._price(kernel, given, cache_room, checkpoint))
+        best, own = known[0].best(room)
         *tile, depth, split = best
         is_sliced = depth < deepest(kernel, streams=is_gpu or bool(given.split))
         depths = tuple((at, size or depth) for at, size in own if _departs(kernel, at, size, depth, given))
         return TileSizes(tuple(tile), given.depth or (depth if is_sliced else None), split, depths)
 
-    def _price(self, kernel: PlacedKernel, given: TileSizes, cache_room: int) -> _Priced:
+    def _price(
+        self, kernel: PlacedKernel, given: TileSizes, cache_room: int, checkpoint: Callable[[], None]
+    ) -> _Priced:
         """Keeps only the Pareto front of size and time, since no other candidate can win with any room."""
         hardware = self._hardware
-        price = partial(
-            price_candidates, kernel, hardware, cache_room=cache_room, checkpoint=self._checkpoint
-        )
+        price = partial(price_candidates, kernel, hardware, cache_room=cache_room, checkpoint=checkpoint)
         if hardware.gpu_rules:
             grid = coarse = gpu_candidates(kernel, hardware, given)
             schemes = [tuple((dict(each) | dict(given.depths)).items()) for each in depth_schemes(kernel)]

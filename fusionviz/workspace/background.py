@@ -1,10 +1,10 @@
 """Starts a project's background jobs, and brings their results back under the library's lock."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fusionviz.analysis.serving import PricedPhase, StepSizes
-from fusionviz.analysis.suggestions import Advice, suggest
+from fusionviz.analysis.suggestions import Advice, refined_advice
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits import at_other_sizes
 from fusionviz.ir.errors import FusionvizError
@@ -16,8 +16,8 @@ from fusionviz.workspace.open_project import OpenProject, Run
 from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
 
-_SUGGESTING_SECONDS = 1.5, 3, 6
-"""Each further attempt is made only if the last ran out of time before it found any step."""
+_REFINING_SECONDS = 1.0
+"""Until every candidate is priced, the list of next steps is brought up to date about this often."""
 
 
 def start_job(
@@ -57,7 +57,7 @@ def start_job(
 def follow_state(library: Library, opened: OpenProject) -> None:
     """Bring the background work in line with the project's present state.
 
-    On a new graph or device the suggestions run first, since the user is looking for them, then the fusers.
+    On a new graph or device the fusers wait for the first advice, since the user is looking for that.
     """
     state = opened.state
     improvement = opened.runs.get("improve")
@@ -73,33 +73,34 @@ def follow_state(library: Library, opened: OpenProject) -> None:
         state.bench.runs.start(state.project.fuser_options, library.notify)
     other_phase = _price_other_phase(library, opened) if StepSizes.of(state.project.graph) else None
 
-    def advise(job: Job[Advice]) -> Advice:
+    def show(job: Job[None], advice: Advice | None) -> None:
+        with library.lock:
+            if not job.is_cancelled:
+                opened.advice = (state, advice) if advice else opened.advice
+                state.bench.runs.start(state.project.fuser_options, library.notify)
+
+    def advise(job: Job[None]) -> None:
         if other_phase:
-            other_phase.wait()  # It is short, and would take half of the suggestions' time.
+            other_phase.wait()  # It is short, and the suggestions would slow it down.
         if earlier:
             earlier.job.wait()  # The two share a cost model.
         model = state.bench.background_model
         job.checkpoint()
         with model.watched(job.checkpoint):
-            return next_steps(model, state)
+            for advice in next_steps(model, state):
+                show(job, advice)
+                library.notify()
 
-    def on_end(job: Job[Advice]) -> None:
-        with library.lock:
-            if not job.is_cancelled:
-                opened.advice = state, job.result or Advice((), 0, 0)
-                state.bench.runs.start(state.project.fuser_options, library.notify)
+    def on_end(job: Job[None]) -> None:
+        show(job, None)  # The fusers run even if the advice has failed.
 
     opened.runs["advice"] = Run(Job("Looking for next steps", advise, on_end, library.notify), state)
     opened.runs["advice"].job.start()
 
 
-def next_steps(model: CostModel, state: State) -> Advice:
+def next_steps(model: CostModel, state: State) -> Iterator[Advice]:
     allows = state.bench.lesson.allows if state.bench.lesson else None
-    for seconds in _SUGGESTING_SECONDS:
-        advice = suggest(model, state.entry, seconds, scopes=state.bench.scopes, allows=allows)
-        if advice.suggestions or advice.tried == advice.possible:
-            break
-    return advice
+    return refined_advice(model, state.entry, _REFINING_SECONDS, scopes=state.bench.scopes, allows=allows)
 
 
 def _price_other_phase(library: Library, opened: OpenProject) -> Job[Any]:

@@ -1,20 +1,22 @@
-"""Runs the fusers one after another in the background, so that the page stays usable while they work."""
+"""Runs the fusers in the background. Each waits for the one before it, but not for long."""
 
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from threading import RLock
+from threading import RLock, Timer
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.comparison import Entry, baseline_of, run_fuser
 from fusionviz.cost.protocol import CostModel
-from fusionviz.cost.rules import cost_model
-from fusionviz.fusers.fuser import Context
+from fusionviz.fusers.fuser import Context, Fuser
 from fusionviz.fusers.registry import all_fusers
 from fusionviz.workspace.jobs import Job
 
 FuserOptions = Mapping[str, Mapping[str, Any]]
+
+_SLOW_SECONDS = 1.0
+"""Once a fuser has run for this long, the next one starts beside it."""
 
 
 class _Run(NamedTuple):
@@ -30,25 +32,29 @@ class FuserRuns:
         self._model = model
         self._lock = RLock()
         self._results: dict[_Run, Entry | str] = {}
+        self._rivals: dict[_Run, list[Entry]] = {}
+        """For each run, the results that there were when it started."""
         self._untimed: dict[str, Entry] = {}
         self._wanted: list[_Run] = []
         self.has_started = False
-        self._current: tuple[_Run, Job[Entry]] | None = None
+        self._running: dict[_Run, Job[Entry]] = {}
+        self._awaited: Job[Entry] | None = None
+        """The job for which the next fuser is waiting."""
         self._notify: Callable[[], object] = lambda: None
 
     def start(self, options: FuserOptions, notify: Callable[[], object] = lambda: None) -> None:
         """Run the fusers that have no result for these options, and cancel a run with other options."""
         with self._lock:
             self._wanted, self._notify, self.has_started = self._runs(options), notify, True
-            if self._current and self._current[0] not in self._wanted:
-                self._current[1].cancel()
+            for run in self._running.keys() - self._wanted:
+                self._running[run].cancel()
             self._start_next()
 
     def cancel(self) -> None:
         with self._lock:
             self._wanted, self.has_started = [], True
-            if self._current:
-                self._current[1].cancel()
+            for job in self._running.values():
+                job.cancel()
 
     def run_again(self, fuser: str) -> None:
         """Forget what a fuser gave, as when it was stopped or has failed, and run it once more."""
@@ -57,10 +63,10 @@ class FuserRuns:
             self._start_next()
 
     @property
-    def job(self) -> Job[Entry] | None:
-        """The run that is under way."""
-        current = self._current
-        return current[1] if current else None
+    def jobs(self) -> list[Job[Entry]]:
+        """The runs that are under way."""
+        with self._lock:
+            return list(self._running.values())
 
     def is_given_up(self, options: FuserOptions) -> bool:
         """Whether the runs with these options were cancelled, or replaced by runs with other options."""
@@ -90,29 +96,40 @@ class FuserRuns:
         return self._untimed[fuser]
 
     def _runs(self, options: FuserOptions) -> list[_Run]:
-        return [_Run(name, json.dumps(dict(options.get(name, {})), sort_keys=True)) for name in self._names]
+        return [_Run(name, json.dumps(dict(options.get(name, {})), sort_keys=True)) for name in self._fusers]
 
     @cached_property
-    def _names(self) -> list[str]:
-        return list(all_fusers(self._model.graph))
+    def _fusers(self) -> dict[str, Fuser]:
+        return all_fusers(self._model.graph)
 
     def _start_next(self) -> None:
-        run = next((run for run in self._wanted if run not in self._results), None)
-        if run is not None and self._current is None:
-            job = Job(
-                f"Running {run.fuser}",
-                partial(self._fuse, run),
-                partial(self._take_result, run),
-                self._notify,
-            )
-            self._current = run, job
+        run = next(filter(self._is_ready, self._wanted), None)
+        if run is not None and self._awaited is None:
+            work, on_end = partial(self._fuse, run), partial(self._take_result, run)
+            job = self._awaited = self._running[run] = Job(f"Running {run.fuser}", work, on_end, self._notify)
+            self._rivals[run] = list(self._entries().values())
             job.start()
+            timer = Timer(_SLOW_SECONDS, self._stop_waiting_for, [job])
+            timer.daemon = True
+            timer.start()
+
+    def _is_ready(self, run: _Run) -> bool:
+        """The search starts from the results of the others, but does not wait for third-party code."""
+        if run in self._results or run in self._running:
+            return False
+        return not self._fusers[run.fuser].searches or all(
+            self._fusers[other.fuser].is_foreign for other in self._running
+        )
+
+    def _stop_waiting_for(self, job: Job[Entry]) -> None:
+        with self._lock:
+            if self._awaited is job:
+                self._awaited = None
+            self._start_next()
 
     def _fuse(self, run: _Run, job: Job[Entry]) -> Entry:
-        # A fresh model, so that the running time does not benefit from what others have priced.
-        model = cost_model(self._model.graph, self._model.hardware)
-        results = map(self._results.get, self._wanted)
-        rivals = [result.candidate for result in results if isinstance(result, Entry)]
+        model = self._model.sibling()
+        rivals = [entry.candidate for entry in self._rivals[run]]
         with model.watched(job.checkpoint):
             context = Context(None, rivals, job.report_search, is_stopped=job.is_asked_to_stop)
             entry = run_fuser(model, run.fuser, json.loads(run.options), context)
@@ -122,16 +139,21 @@ class FuserRuns:
     def _take_result(self, run: _Run, job: Job[Entry]) -> None:
         with self._lock:
             if job.result is not None:
-                self._drop_searches_beaten_by(job.result)
                 self._results[run] = job.result
+                self._drop_beaten_searches()
             elif not job.is_cancelled:
                 is_named = str(job.error).startswith("fuser ")
                 self._results[run] = str(job.error) if is_named else f"fuser {run.fuser!r}: {job.error}"
-            self._current = None
-            self._start_next()
+            del self._running[run]
+            self._stop_waiting_for(job)
 
-    def _drop_searches_beaten_by(self, entry: Entry) -> None:
-        """The search does not wait for a user's fuser, which may be slow. It runs again if one beats it."""
-        for run, result in list(self._results.items()):
-            if run.fuser == "search" and isinstance(result, Entry) and entry.beats(result):
+    def _entries(self) -> dict[_Run, Entry]:
+        return {run: each for run in self._wanted if isinstance(each := self._results.get(run), Entry)}
+
+    def _drop_beaten_searches(self) -> None:
+        """The search runs again if a fuser that ended after its start has beaten it."""
+        entries = self._entries()
+        for run, found in entries.items():
+            later = (each for each in entries.values() if all(each is not old for old in self._rivals[run]))
+            if self._fusers[run.fuser].searches and any(each.beats(found) for each in later):
                 del self._results[run]

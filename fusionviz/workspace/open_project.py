@@ -105,6 +105,9 @@ class OpenProject:
     def state(self) -> State:
         return self.workspace.state
 
+    def advice_for(self, state: State) -> Advice | None:
+        return self.advice[1] if self.advice and self.advice[0] is state else None
+
     @property
     def is_untouched(self) -> bool:
         return not (self.workspace.past or self.workspace.future or self.steps.actions)

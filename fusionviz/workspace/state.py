@@ -52,7 +52,7 @@ class Bench:
     @cached_property
     def background_model(self) -> CostModel:
         """The model for suggestions. Their job pauses whoever prices with it, so it cannot be `model`."""
-        return cost_model(self.model.graph, self.model.hardware)
+        return self.model.sibling()
 
     @cached_property
     def other_phase(self) -> CostModel | None:

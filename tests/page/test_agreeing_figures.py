@@ -110,7 +110,7 @@ def test_a_fuser_that_was_stopped_is_marked_and_can_be_run_again(llama):
 
     def stop_the_search():
         deadline = time.monotonic() + 120
-        while not (runs.job and runs.job.title == "Running search" and runs.job.keeps_best):
+        while not any(job.title == "Running search" and job.keeps_best for job in runs.jobs):
             assert time.monotonic() < deadline
             time.sleep(0.01)
         return llama.do("stop", kind="fusers").finish_jobs()

@@ -11,9 +11,8 @@ from fusionviz import FusionvizError
 from fusionviz.fusers import registry
 from fusionviz.ir.presets import preset
 from fusionviz.render.hardware.fields import device_figures, op_figures, with_typed_figure
-from fusionviz.workspace import gallery
+from fusionviz.workspace import gallery, improvement
 from fusionviz.workspace.background import follow_state
-from fusionviz.workspace.commands import explore
 from fusionviz.workspace.downloads import make_download
 from tests.support.c_files import needs_compiler
 from tests.support.graphs import NODE_LIST, WORKED, groups
@@ -24,8 +23,8 @@ from tests.support.tabs import ONE_KERNEL, RETAIN, SKIP, SPILL, Visitor, server
 @pytest.fixture
 def held_search(monkeypatch):
     """Improve waits until this event is set."""
-    may_end, run_fuser = Event(), explore.run_fuser
-    monkeypatch.setattr(explore, "run_fuser", lambda *given: may_end.wait(60) and run_fuser(*given))
+    may_end, run_fuser = Event(), improvement.run_fuser
+    monkeypatch.setattr(improvement, "run_fuser", lambda *given: may_end.wait(60) and run_fuser(*given))
     yield may_end
     may_end.set()
 

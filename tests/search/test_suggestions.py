@@ -6,12 +6,15 @@ import fusionviz
 from fusionviz import Kernel, Schedule
 from fusionviz.analysis.comparison import price_entry
 from fusionviz.analysis.scopes import Scopes
-from fusionviz.analysis.suggestions import suggest
+from fusionviz.analysis.suggestions import refined_advice, suggest
+from fusionviz.analysis.suggestions.candidates import candidate_edits
+from fusionviz.analysis.suggestions.titles import OpNames
 from fusionviz.cost.rules import cost_model
 from fusionviz.generate import generate
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import one_op_per_kernel
-from tests.support.graphs import assert_runs, graph_of
+from fusionviz.workspace.gallery import EXAMPLES
+from tests.support.graphs import WORKED, assert_runs, graph_of
 from tests.support.models import MINILM_DIMS, minilm
 from tests.support.random_graphs import random_graph, random_hardware, random_schedule
 
@@ -29,7 +32,7 @@ HARDWARE = Hardware(10_000, 1, 7, 8, 10**6, 10**6)
 
 def advice_for(*kernels, hardware=HARDWARE, **options):
     model = cost_model(FUNNEL, hardware)
-    return suggest(model, price_entry(model, Schedule(kernels)), 60, **options)
+    return suggest(model, price_entry(model, Schedule(kernels)), **options)
 
 
 def unfused(graph, hardware=None):
@@ -65,7 +68,7 @@ def test_a_step_that_is_not_allowed_gives_way_to_the_next_best():
 def test_the_first_look_at_minilm_names_what_an_engineer_would_fuse():
     graph = fusionviz.load(minilm(), dims=MINILM_DIMS)
     model, entry = unfused(graph, "generic-gpu")
-    steps = {each.title: each for each in suggest(model, entry, 60, scopes=Scopes(graph)).suggestions}
+    steps = {each.title: each for each in suggest(model, entry, scopes=Scopes(graph)).suggestions}
     gelu, attention = steps["Fuse bias and GELU into their matmul"], steps["Fuse attention"]
     assert (gelu.where, gelu.repeats) == ("layer.*/intermediate", 6)
     assert (attention.where, attention.repeats) == ("attention/self", 6)
@@ -81,7 +84,7 @@ def test_the_stated_saving_is_the_gain_of_applying_the_step(seed, everywhere):
     model, start = cost_model(graph, hardware), random_schedule(graph, hardware, seed)
     before = fusionviz.evaluate(graph, start, hardware=hardware)
     scopes = Scopes(graph) if everywhere else None
-    for step in suggest(model, price_entry(model, start), 60, scopes=scopes).suggestions:
+    for step in suggest(model, price_entry(model, start), scopes=scopes).suggestions:
         assert_runs(graph, hardware, step.schedule)
         after = fusionviz.evaluate(graph, step.schedule, hardware=hardware)
         assert step.saving == before.latency - after.latency
@@ -92,7 +95,7 @@ def test_the_stated_saving_is_the_gain_of_applying_the_step(seed, everywhere):
 def test_repeated_layers_add_no_candidates_and_multiply_the_saving():
     def first_step(layers):
         graph = generate("mlp", {"layers": layers})
-        advice = suggest(*unfused(graph), 60, scopes=Scopes(graph))
+        advice = suggest(*unfused(graph), scopes=Scopes(graph))
         return advice.possible, advice.suggestions[0]
 
     (few_candidates, few), (many_candidates, many) = first_step(6), first_step(60)
@@ -104,7 +107,7 @@ def test_following_the_top_step_gets_near_the_best_rule_based_fuser():
     graph = generate("transformer", {"layers": 3, "sequence": 32, "hidden": 64, "heads": 2})
     hardware = replace(graph.hardware, max_fusion_depth=8)
     (model, entry), scopes = unfused(graph, hardware), Scopes(graph)
-    while steps := suggest(model, entry, 60, scopes=scopes).suggestions:
+    while steps := suggest(model, entry, scopes=scopes).suggestions:
         entry = price_entry(model, steps[0].schedule)
     rivals = [
         fusionviz.fuse(graph, name, hardware=hardware)
@@ -113,13 +116,47 @@ def test_following_the_top_step_gets_near_the_best_rule_based_fuser():
     assert entry.cost.latency <= min(model.price(each).latency for each in rivals)
 
 
+def test_partial_advice_says_so_and_ends_as_the_advice_without_a_clock():
+    graph = generate("transformer", {"layers": 2, "sequence": 32, "hidden": 64, "heads": 2})
+    *partial, last = refined_advice(*unfused(graph), 0, scopes=Scopes(graph))
+    assert partial and not any(each.is_complete for each in partial)
+    assert [each.tried for each in partial] == sorted({each.tried for each in partial})
+    complete = suggest(*unfused(graph), scopes=Scopes(graph))
+    assert last.is_complete and last.suggestions
+    assert [(each.title, each.saving, each.schedule) for each in last.suggestions] == [
+        (each.title, each.saving, each.schedule) for each in complete.suggestions
+    ]
+
+
+def test_the_steps_of_llama_have_an_engineers_titles():
+    graph = fusionviz.load(EXAMPLES / "language-models/llama-3-8b.json")
+    model, entry = unfused(graph)
+    titles = [each.title for each in suggest(model, entry, scopes=Scopes(graph)).suggestions]
+    assert titles[0].startswith("Fuse rotary embedding") and "Fuse attention" in titles[:3]
+    for candidate in candidate_edits(model, entry, OpNames(graph)):
+        ops = [name for index in candidate.places[0] for name in entry.schedule.kernels[index].ops]
+        assert "residual" not in candidate.title or any(name.endswith("/residual") for name in ops)
+
+
+def test_the_command_lists_the_steps_and_saves_the_best(run, tmp_path):
+    graph, spill = WORKED / "skip/graph.json", WORKED / "skip/spill.schedule.json"
+    found = run("suggest", graph, spill, "--json", "-o", tmp_path / "best.json").json
+    savings = [step["saving"] for step in found["steps"]]
+    assert found["complete"] and savings == sorted(savings, reverse=True)
+    # The worked example's schedule takes 169,840 cycles.
+    assert run("evaluate", graph, tmp_path / "best.json", "--json").json["latency"] == 169_840 - savings[0]
+    assert found["steps"][0]["ops"] and found["steps"][0]["title"] in run("suggest", graph, spill).out
+    assert "a better step may be missing" in run("suggest", graph, "--time-limit", "1e-9").out
+    assert not run("suggest", graph, "--time-limit", "1e-9", "--json").json["complete"]
+
+
 def test_a_watcher_stops_the_work():
     def stop():
         raise InterruptedError
 
     model, entry = unfused(FUNNEL)
     with model.watched(stop), pytest.raises(InterruptedError):
-        suggest(model, entry, 60)
+        suggest(model, entry)
 
 
 def test_a_locked_kernel_is_left_alone():

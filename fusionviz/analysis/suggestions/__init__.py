@@ -4,6 +4,6 @@
 picks the few that are shown.
 """
 
-from fusionviz.analysis.suggestions.ranking import Advice, Suggestion, suggest
+from fusionviz.analysis.suggestions.ranking import Advice, Suggestion, refined_advice, suggest
 
-__all__ = ["Advice", "Suggestion", "suggest"]
+__all__ = ["Advice", "Suggestion", "refined_advice", "suggest"]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fusionviz import edits
 from fusionviz.analysis.comparison import Entry
-from fusionviz.analysis.suggestions.titles import OpNames
+from fusionviz.analysis.suggestions.titles import FUSE_ATTENTION, OpNames
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits import EdgeRoute
 from fusionviz.ir.definition import Family
@@ -83,8 +83,7 @@ class _Finder:
                 and (acyclic := [each for each, _ in alike if self._is_convex(each)])
             ):
                 place = acyclic[0]
-                connected = any(not self._producers[index].isdisjoint(place) for index in place)
-                title = self._names.merge_title([self._kernels[at].ops for at in place], connected=connected)
+                title = self._names.merge_title([self._kernels[at].ops for at in place])
                 make = partial(edits.group, model, self._flow.schedule, place)
                 yield CandidateEdit(title, acyclic, make, True, Gain(0, self._merge_estimate(place, title)))
 
@@ -94,17 +93,14 @@ class _Finder:
             place, operand = alike[0]
             index, tensor = place[-1], self._operands(place[-1])[operand]
             now = edits.edge_route(self._flow, tensor, index)
-            result, reader = (
-                self._names.of_tensor(self._flow.storage(tensor)),
-                self._names.of_kernel(self._kernels[index].ops),
-            )
+            result, reader = self._names.of_edge(self._flow.storage(tensor), tensor, self._kernels[index].ops)
             titles = {
-                EdgeRoute.SPILL: f"Spill {result} before the {reader}",
-                EdgeRoute.RETAIN: f"Retain {result} for the {reader}",
+                EdgeRoute.SPILL: f"Spill {result} before {reader}",
+                EdgeRoute.RETAIN: f"Retain {result} for {reader}",
             }
             # Recomputing a result for its only reader is a merge, which is listed already.
             if now is not EdgeRoute.FUSED and tensor in self._graph.op and self._graph.readers[tensor][1:]:
-                titles[EdgeRoute.RECOMPUTE] = f"Recompute {result} in the {reader}"
+                titles[EdgeRoute.RECOMPUTE] = f"Recompute {result} in {reader}"
             for way in [way for way in titles if way is not now]:
                 saves_traffic = now is EdgeRoute.SPILL
                 cycles = sum(self._stall(at, tensor) for at in place) / 2 if saves_traffic else 0
@@ -284,7 +280,7 @@ class _Finder:
         # A reduction or a second matmul behind a matmul restricts its tile, which often costs the gain.
         heavy = [index for index in place if not self._families[index] <= _ELEMENTWISE]
         is_risky = heavy[1:] and any(not self._families[index] <= _ROW_WISE for index in heavy)
-        return cycles / 4 if is_risky and title != "Fuse attention" else cycles
+        return cycles / 4 if is_risky and title != FUSE_ATTENTION else cycles
 
     def _stall(self, index: int, *tensors: str) -> float:
         """Roughly the cycles that a kernel would save if it did not have to move these tensors."""

@@ -4,7 +4,9 @@ from bisect import insort
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from operator import attrgetter
+from time import perf_counter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,7 +15,7 @@ from fusionviz.analysis.comparison import Entry
 from fusionviz.analysis.measured import expected_latencies
 from fusionviz.analysis.scopes import Scopes
 from fusionviz.analysis.suggestions.candidates import CandidateEdit, Gain, KernelIndices, candidate_edits
-from fusionviz.analysis.suggestions.titles import OpNames, module_name
+from fusionviz.analysis.suggestions.titles import FUSE_ATTENTION, OpNames, module_name
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.edits.arrange import replace_kernels
@@ -22,10 +24,11 @@ from fusionviz.edits.locks import pin_locked_tiles
 from fusionviz.edits.repeats import renamed_kernel
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.schedule import Kernel, Schedule
-from fusionviz.search.budget import Budget, SpentError
 from fusionviz.search.pricer import TOLERANCE
 
 _SHOWN = 4
+_PRICING_SHARE = 4
+"""After partial advice, candidates are priced for at least so many times as long as that advice took."""
 _NO_GAIN = Gain(0, 0)
 _STEP_GAIN = attrgetter("gain")
 
@@ -58,30 +61,48 @@ class Advice:
     """How many distinct edits were priced, of the `possible` ones."""
     possible: int
 
+    @property
+    def is_complete(self) -> bool:
+        return self.tried == self.possible
 
-def suggest(
+
+def refined_advice(
     model: CostModel,
     entry: Entry,
     seconds: float,
     *,
     scopes: Scopes | None = None,
     allows: Callable[[Schedule], bool] | None = None,
-) -> Advice:
-    """The few steps that improve a schedule most. Candidates are priced for up to `seconds`.
+) -> Iterator[Advice]:
+    """The few steps that improve a schedule most: so far, about every `seconds`, and at last of all edits.
 
+    The clock decides only when partial advice is given, so the last advice is the same on every machine.
     With `scopes`, a step is made in every place where it helps: in each repeated layer, and wherever else
     the same ops occur. A step is left out if `allows` returns False for its schedule.
     """
     if model not in _names:
         _names[model] = OpNames(model.graph)
-    candidates = candidate_edits(model, entry, _names[model])
-    ranking = _Ranking(model, entry, candidates, scopes, allows)
-    budget = Budget(seconds)
-    with suppress(SpentError), model.watched(budget.check):
-        while (candidate := ranking.next_to_price()) is not None:
-            model.checkpoint()
-            ranking.price(candidate)
-    return Advice(ranking.suggestions(), len(ranking.priced), len(candidates))
+    ranking = _Ranking(model, entry, candidate_edits(model, entry, _names[model]), scopes, allows)
+    due = perf_counter() + seconds
+    for candidate in ranking.by_promise:
+        if (start := perf_counter()) > due:
+            yield ranking.advice()
+            due = perf_counter() + max(seconds, _PRICING_SHARE * (perf_counter() - start))
+        model.checkpoint()
+        ranking.price(candidate)
+    yield ranking.advice()
+
+
+def suggest(
+    model: CostModel,
+    entry: Entry,
+    seconds: float = inf,
+    *,
+    scopes: Scopes | None = None,
+    allows: Callable[[Schedule], bool] | None = None,
+) -> Advice:
+    """The advice that `refined_advice` has reached after `seconds`. By default it is complete."""
+    return next(refined_advice(model, entry, seconds, scopes=scopes, allows=allows))
 
 
 class _Proposal(NamedTuple):
@@ -105,29 +126,10 @@ class _Ranking:
         self._everywhere, self._scopes = scopes is not None, scopes or Scopes(model.graph)
         self._allows = allows
         self._pinned = pin_locked_tiles(entry.schedule, entry.cost)
-        self.priced: set[CandidateEdit] = set()
+        self._candidates, self._priced = candidates, set[CandidateEdit]()
         self._replacements: dict[CandidateEdit, list[list[Kernel]]] = {}
         """For an edit that can be repeated, the kernels that replace each kernel of its first place."""
-        self._by_title: dict[str, list[CandidateEdit]] = {}
-        for candidate in candidates:
-            self._by_title.setdefault(candidate.title, []).append(candidate)
-        self._by_promise = sorted(candidates, key=self._total_gain, reverse=True)
-        self._steps = {title: self._step(alike) for title, alike in self._by_title.items()}
-
-    def next_to_price(self) -> CandidateEdit | None:
-        """First one edit of each step that is likely to be shown, then their other edits, then the rest.
-
-        Small steps go first, since the tile of a large kernel can take all the time that there is.
-        """
-        waiting: list[CandidateEdit] = []
-        for step in sorted(self._distinct(self._steps.values()), key=lambda each: len(each.parts[0][1])):
-            unpriced = [candidate for candidate, _ in step.parts if candidate not in self.priced]
-            if len(unpriced) == len(step.parts):
-                return max(unpriced, key=self._total_gain)
-            waiting += unpriced
-        if waiting:
-            return max(waiting, key=self._total_gain)
-        return next((candidate for candidate in self._by_promise if candidate not in self.priced), None)
+        self.by_promise = sorted(candidates, key=self._total_gain, reverse=True)
 
     def price(self, candidate: CandidateEdit) -> None:
         """Replace the edit's estimated gain by its gain in its first place."""
@@ -135,36 +137,33 @@ class _Ranking:
         with suppress(FusionvizError):
             gain = self._price_merge(candidate) if self._is_local(candidate) else self._price_whole(candidate)
         candidate.gain = gain
-        self.priced.add(candidate)
-        self._steps[candidate.title] = self._step(self._by_title[candidate.title])
+        self._priced.add(candidate)
 
-    def suggestions(self) -> tuple[Suggestion, ...]:
-        """Applies the best steps to the whole schedule, so that each stated saving is exact."""
-        suggestions: list[Suggestion] = []
+    def advice(self) -> Advice:
+        steps = sorted(self._best_steps(), key=lambda each: self._gain_of(each.cost), reverse=True)
+        return Advice(tuple(steps), len(self._priced), len(self._candidates))
 
-        def accept(step: _Proposal) -> bool:
-            if suggestion := self._applied(step):
-                suggestions.append(suggestion)
-            return suggestion is not None
+    def _best_steps(self) -> list[Suggestion]:
+        """Each step gives up the places that a better one changes, so that the few differ from each other.
 
-        priced = (filter(self.priced.__contains__, alike) for alike in self._by_title.values())
-        self._distinct(map(self._step, priced), accept)
-        return tuple(sorted(suggestions, key=lambda each: self._gain_of(each.cost), reverse=True))
-
-    def _distinct(
-        self, steps: Iterable[_Proposal], accept: Callable[[_Proposal], bool] = bool
-    ) -> list[_Proposal]:
-        """The best few steps that `accept` takes. Each gives up the places that a better one changes."""
-        waiting = sorted((step for step in steps if step.parts), key=_STEP_GAIN)
-        chosen: list[_Proposal] = []
+        Only attention is offered whole beside a step that takes one of its matmuls, since people look for it.
+        """
+        by_title: dict[str, list[CandidateEdit]] = {}
+        for candidate in filter(self._priced.__contains__, self._candidates):
+            by_title.setdefault(candidate.title, []).append(candidate)
+        waiting = sorted((step for step in map(self._step, by_title.values()) if step.parts), key=_STEP_GAIN)
+        chosen: list[Suggestion] = []
         taken: set[int] = set()
         while waiting and len(chosen) < _SHOWN:
             step = waiting.pop()
-            if not taken.isdisjoint(step.kernels):
+            may_overlap = step.parts[0][0].title == FUSE_ATTENTION and not any(
+                "attention" in each.title for each in chosen
+            )
+            if not (may_overlap or taken.isdisjoint(step.kernels)):
                 if (rest := self._step(dict.fromkeys(each for each, _ in step.parts), taken)).parts:
                     insort(waiting, rest, key=_STEP_GAIN)
-            elif accept(step):
-                chosen.append(step)
+            elif suggestion := self._applied(step):
+                chosen.append(suggestion)
                 taken |= step.kernels
         return chosen
 
@@ -178,9 +177,7 @@ class _Ranking:
         parts: list[tuple[CandidateEdit, KernelIndices]] = []
         kernels = set(taken)
         for candidate in reversed(helpful):
-            stands_alone = not self._everywhere or (
-                candidate in self.priced and candidate not in self._replacements
-            )
+            stands_alone = not self._everywhere or candidate not in self._replacements
             if stands_alone and parts:
                 continue
             for place in candidate.places[:1] if stands_alone else candidate.places:
@@ -225,7 +222,10 @@ class _Ranking:
         return gain
 
     def _applied(self, step: _Proposal) -> Suggestion | None:
-        """The step in all its places or, where that fails or gains less, in its best place alone."""
+        """The step in all its places or, where that fails or gains less, in its best place alone.
+
+        The whole schedule is priced, so that the stated saving is exact.
+        """
         best = step.parts[0][0]
         for parts in [step.parts, step.parts[:1]] if step.parts[1:] else [step.parts]:
             with suppress(FusionvizError):

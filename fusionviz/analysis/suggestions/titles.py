@@ -8,9 +8,16 @@ from fusionviz.analysis.composites import composites
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
+from fusionviz.ir.schedule import Kernel
 from fusionviz.project.patterns import ROLES
+from fusionviz.tiling.updates import surely_in_place
 
+FUSE_ATTENTION = "Fuse attention"
 _KIND_NAMES = {
+    "mul": "multiply",
+    "div": "divide",
+    "sub": "subtract",
+    "neg": "negate",
     "gelu": "GELU",
     "relu": "ReLU",
     "silu": "SiLU",
@@ -24,6 +31,7 @@ _KIND_NAMES = {
 }
 _LONGEST_PROJECTION = 2
 _MOST_NAMES = 3
+_PART = "part of the "
 
 
 class OpNames:
@@ -34,6 +42,7 @@ class OpNames:
         found, self._composite_of = composites(graph)
         self.composites = [each.ops for each in found]
         """The ops of each attention, norm, GELU and rotary embedding that the graph spells out."""
+        self._updates = set(surely_in_place(graph, Kernel(tuple(graph.op))))
         self._names = {op.name: self._own_name(op) for op in graph.ops}
         self._names |= {name: each.name for name, each in self._composite_of.items()}
         self._composite_names = {each.name for each in found} | {"GELU", "layer norm", "RMS norm"}
@@ -41,23 +50,34 @@ class OpNames:
     def of_op(self, name: str) -> str:
         return self._names[name]
 
-    def of_tensor(self, tensor: str) -> str:
-        if tensor in self._names:
-            return f"the {self.of_op(tensor)}'s result"
-        return "the weight" if tensor in self._graph.weight_names else "the input"
+    def of_edge(self, storage: str, tensor: str, kernel: Sequence[str]) -> tuple[str, str]:
+        """What to call a tensor, which lies in `storage`, and the kernel that reads it."""
+        graph, reader = self._graph, self.of_kernel(kernel)
+        if storage not in graph.op:
+            return "the weight" if storage in graph.weight_names else "the input", f"the {reader}"
+        producer, whole = self.of_op(storage), self._composite_of.get(storage)
+        first = next(name for name in kernel if tensor in graph.op[name].inputs)
+        if whole and first in whole.ops:  # The edge lies inside an attention, a norm or the like.
+            return f"the {self._own_name(graph.op[storage])}'s result", f"the rest of the {whole.name}"
+        return f"the {producer}'s result", f"the next {reader}" if producer == reader else f"the {reader}"
 
     def of_kernel(self, ops: Sequence[str]) -> str:
         """A kernel is called after the op in it that does the most work."""
         op = self._graph.op
-        return self._name(max(ops, key=lambda name: (op[name].runs_at_matrix_rate, op[name].work)), ops)
+        main = max(ops, key=lambda name: (op[name].runs_at_matrix_rate, op[name].work))
+        name = self._name(main, ops)
+        return self._own_name(op[main]) if name.startswith(_PART) else name
 
-    def merge_title(self, kernels: Sequence[Sequence[str]], *, connected: bool) -> str:
-        """The title for merging these kernels. They are `connected` if one reads another's result."""
+    def merge_title(self, kernels: Sequence[Sequence[str]]) -> str:
+        """The title for merging these kernels."""
         op = self._graph.op
         ops = {name: None for kernel in kernels for name in kernel}
         anchors = [kernel for kernel in kernels if any(op[name].runs_at_matrix_rate for name in kernel)]
-        if not connected:
-            return f"Fuse {_listed([self.of_kernel(kernel) for kernel in kernels])} horizontally"
+        reads = [{source for name in each for source in op[name].inputs}.difference(each) for each in kernels]
+        if all(each.isdisjoint(ops) for each in reads):
+            listed = _listed([self.of_kernel(kernel) for kernel in kernels])
+            shares_input = set.intersection(*reads)
+            return f"Fuse {listed} {'that share an input' if shares_input else 'horizontally'}"
         if len(anchors) == 1:
             anchor = self.of_kernel(anchors[0])
             names = self._names_in([name for name in ops if name not in anchors[0]], ops)
@@ -69,24 +89,25 @@ class OpNames:
         if anchors[1:] and "attention" not in names:
             return f"Fuse {_listed([self.of_kernel(kernel) for kernel in anchors])}"
         if len(names) == 1 and names[0] not in self._composite_names:
-            return f"Fuse the {names[0]} kernels"
+            return f"Fuse {names[0]}" if names[0].startswith(_PART) else f"Fuse the {names[0]} kernels"
         return f"Fuse {self._summary(names)}"
 
     def _names_in(self, ops: Sequence[str], kernel: Collection[str]) -> list[str]:
         """The distinct names of these ops. Views are named only if there is nothing else."""
         op = self._graph.op
         named = (
-            [name for name in ops if op[name].family is not Family.VIEW]
+            [name for name in ops if op[name].family is not Family.VIEW or name in self._updates]
             or [name for name in ops if not op[name].is_free_reshape]
             or ops
         )
         return list(dict.fromkeys(self._name(name, kernel) for name in named))
 
     def _name(self, name: str, kernel: Collection[str]) -> str:
-        """A composite lends its name to an op only if the kernel holds all of the composite."""
-        if name not in self._composite_of or all(other in kernel for other in self._composite_of[name].ops):
+        """An op is called after its composite. Only attention has parts that people know by name."""
+        op, whole = self._graph.op, self._composite_of.get(name)
+        if whole is None or all(each in kernel or op[each].family is Family.VIEW for each in whole.ops):
             return self._names[name]
-        return self._own_name(self._graph.op[name])
+        return self._own_name(op[name]) if whole.name == "attention" else _PART + whole.name
 
     def _summary(self, names: Sequence[str]) -> str:
         if len(names) > _MOST_NAMES:
@@ -95,10 +116,14 @@ class OpNames:
 
     def _own_name(self, op: Op) -> str:
         graph = self._graph
+        if op.name in self._updates and op.kind == "concat":
+            return "cache append"
         if op.kind == "add" and len(op.inputs) == 2:
+            if any(graph.tensor[source].band for source in op.inputs):
+                return "mask"
             if ROLES["bias"](graph, op):
                 return "bias"
-            has_skip = any(map(self._is_skip, op.inputs))
+            has_skip = op.name not in self._composite_of and any(map(self._is_skip, op.inputs))
             if has_skip and all(graph.tensor[source].shape == op.result.shape for source in op.inputs):
                 return "residual add"
         return _KIND_NAMES.get(op.kind, op.label)
@@ -134,5 +159,6 @@ def _common(paths: Collection[tuple[str, ...]]) -> tuple[str, ...]:
 
 def _listed(names: Sequence[str]) -> str:
     if len(names) > 1 and len(set(names)) == 1:
-        return f"{'two' if len(names) == 2 else len(names)} {names[0]} kernels"
+        plural = "s" if names[0] in ("matmul", "convolution") else " kernels"
+        return f"{'two' if len(names) == 2 else len(names)} {names[0]}{plural}"
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]

@@ -55,7 +55,9 @@ def schedule_totals(
             *_change(cost.latency, earlier, lambda cycles: time_text(cycles, hardware)),
             tooltip=lower_bound or error_sentence(entry.expected_error, hardware),
         ),
-        Total(
+        Total("speed-up", speed_up_text(cost, baseline), f"over {against}, with nothing fused yet")
+        if is_slower and against == "eager" and entry.is_unfused
+        else Total(
             "speed-up", speed_up_text(cost, baseline), f"over {against}", alarm="slower" if is_slower else ""
         ),
         gap_total(entry, fusers, pending),

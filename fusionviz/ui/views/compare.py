@@ -69,7 +69,7 @@ def _ranking(tab: Tab, shown: str) -> h.Node:
         }
 
     actions = [send("compare-with", value=name) for name in names]
-    job, pending = state.bench.runs.job, state.pending_fusers
+    jobs, pending = state.bench.runs.jobs, state.pending_fusers
     failures = state.bench.runs.failures(state.project.fuser_options)
     problems = [
         f"{name}: {text}."
@@ -88,7 +88,7 @@ def _ranking(tab: Tab, shown: str) -> h.Node:
         bool(pending)
         and h.div(".fv-line")[
             hint(f"Still to come: {', '.join(pending)}."),
-            job is not None and job.keeps_best and progress(tab, "fusers", job),
+            [progress(tab, "fusers", job) for job in jobs if job.keeps_best],
         ],
         [h.p(".fv-problem")[sentence(text), " ", _rerun(name)] for name, text in failures.items()],
         [h.p(".fv-problem")[text] for text in problems],

@@ -8,7 +8,9 @@ import htpy as h
 from fusionviz.analysis.suggestions import Suggestion
 from fusionviz.cost.rules import rules_of
 from fusionviz.ir.schedule import kernel_label
+from fusionviz.render.compare.ranking import latency_text
 from fusionviz.render.explore.profile import time_word
+from fusionviz.render.explore.steps import NO_STEP, extent_sentence, fit_text
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.hardware.accuracy import error_sentence, lower_bound_sentence
 from fusionviz.render.units import count_text, percent_text, sentence, short_name, signed, time_text
@@ -132,24 +134,22 @@ def _chart(state: State, title: str, shares: list[_Share]) -> h.Node:
 
 def _next_steps(tab: Tab) -> h.Element:
     """While new steps are being sought, the last ones keep their places, but cannot be taken."""
-    made_for, advice = tab.project.advice or (None, None)
-    is_current = made_for is tab.state
-    steps = advice.suggestions[:_MOST_STEPS] if advice else ()
-    if steps:
-        content: h.Node = [_step(tab, place, step, is_current) for place, step in enumerate(steps)]
-    elif advice is None or not is_current:
-        content = hint("Looking…")
+    advice, run = tab.project.advice_for(tab.state), tab.project.runs.get("advice")
+    shown = tab.project.advice[1].suggestions[:_MOST_STEPS] if tab.project.advice else ()
+    if run and run.state is tab.state and run.job.error and not run.job.is_cancelled:
+        status = f"This list is incomplete: {run.job.error}."
+    elif advice is None:
+        status = "" if shown else "Looking…"
+    elif not advice.is_complete:
+        status = f"Still looking. {extent_sentence(advice)}"
     else:
-        tried = (
-            "No single step"
-            if advice.tried == advice.possible
-            else f"None of the {advice.tried:,} likeliest steps"
-        )
-        content = hint(f"{tried} saves time. Improve tries several at once.")
-    improvement = tab.project.runs.get("improve")
-    return h.section(data_section="steps", aria_busy=str(not is_current).lower())[
+        status = "" if shown else f"{NO_STEP} Improve tries several at once."
+    improvement, is_complete = tab.project.runs.get("improve"), advice is not None and advice.is_complete
+    return h.section(data_section="steps", aria_busy=str(not is_complete).lower())[
         h.h2["Best next steps"],
-        content,
+        _eager_start(tab),
+        [_step(tab, place, step, advice is not None) for place, step in enumerate(shown)],
+        bool(status) and hint(status),
         not (improvement and improvement.is_under_way)
         and button(
             ["Improve: search for a faster schedule", key_hint("I")],
@@ -161,13 +161,29 @@ def _next_steps(tab: Tab) -> h.Element:
     ]
 
 
+def _eager_start(tab: Tab) -> h.Node:
+    """A PyTorch model opens with one op in each kernel, which is not how PyTorch runs it."""
+    state = tab.state
+    if not (tab.graph.runs_in_pytorch and state.entry.is_unfused and len(state.own) == 1):
+        return None
+    if (eager := state.fusers["eager"]).is_unfused or state.entry.has_measured_times:
+        return None
+    text = h.span(".fv-grow")[
+        h.strong["Start from eager"],
+        h.small["the kernels that PyTorch launches, in place of one for each op"],
+    ]
+    return button(
+        [text, h.strong[latency_text(eager.cost)]], send("edit-schedule", source="eager"), "fv-option"
+    )
+
+
 def _step(tab: Tab, place: int, step: Suggestion, is_current: bool) -> h.Element:
     now = tab.state.cost
     # Blocks that were cut from a graph without modules mean nothing to the user unless they are drawn.
     is_place_known = tab.state.bench.scopes.has_names or tab.graph_view.fold == "modules"
     facts = [step.where if is_place_known else "", f"in {step.repeats} places" if step.repeats > 1 else ""]
     if not now.feasible:
-        facts.append("then it fits" if step.cost.feasible else "still does not fit")
+        facts.append(fit_text(step.cost))
     change = signed(time_text(abs(step.saving), step.cost.hardware), -step.saving) if now.feasible else ""
     return button(
         [

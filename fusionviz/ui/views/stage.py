@@ -56,7 +56,10 @@ def progress(tab: Tab, kind: str, job: Job[Any]) -> h.Element:
     return h.div(".fv-progress")[
         h.span[text],
         h.progress(value=f"{job.share:.2f}", aria_label=job.title),
-        button("Stop with the best so far" if job.keeps_best else "Stop", send("stop", kind=kind)),
+        button(
+            "Stop with the best so far" if job.keeps_best else "Stop",
+            send("stop", kind=kind, title=job.title),
+        ),
     ]
 
 

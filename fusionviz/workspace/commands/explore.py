@@ -5,19 +5,15 @@ from functools import partial
 from typing import Any
 
 from fusionviz import edits
-from fusionviz.analysis.comparison import Entry, run_fuser
 from fusionviz.analysis.modules import scope_name
-from fusionviz.cost.rules import cost_model
 from fusionviz.edits.repeats import Repeated
-from fusionviz.fusers.fuser import Context
 from fusionviz.ir.schedule import TileChoice
-from fusionviz.render.compare.ranking import bound_text
-from fusionviz.render.units import count_text, sentence, time_text
-from fusionviz.workspace.background import next_steps, start_job
+from fusionviz.render.units import count_text, time_text
+from fusionviz.workspace.background import next_steps
 from fusionviz.workspace.commands.registry import COMMANDS, command, view_command
 from fusionviz.workspace.commands.values import typed_count
 from fusionviz.workspace.editing import EDITS, Selection, edit_schedule, repeat_last_edit
-from fusionviz.workspace.jobs import Job
+from fusionviz.workspace.improvement import start_improving
 from fusionviz.workspace.notices import Notice, Offer
 from fusionviz.workspace.tab import Tab
 
@@ -121,10 +117,10 @@ def take_suggestion(tab: Tab, change: str, title: str, op: str) -> None:
     _require_editing(tab)
     if change != tab.workspace.present.id:
         return
-    state, advice = tab.project.advice or (None, None)
-    if advice is None or state is not tab.state:
-        advice = next_steps(tab.workspace.model, tab.state)
-    step = next((each for each in advice.suggestions if (each.title, each.ops[0]) == (title, op)), None)
+    shown = tab.project.advice_for(tab.state)
+    lists = [shown] if shown else next_steps(tab.workspace.model, tab.state)
+    steps = (each for advice in lists for each in advice.suggestions)
+    step = next((each for each in steps if (each.title, each.ops[0]) == (title, op)), None)
     if step is None:
         raise edits.RefusedError(f"“{title}” was not done, since it is no longer among the best next steps.")
     did_fit = tab.state.cost.feasible
@@ -140,46 +136,18 @@ def take_suggestion(tab: Tab, change: str, title: str, op: str) -> None:
 
 
 @command("improve")
-def improve(tab: Tab) -> None:
+def improve(tab: Tab, seconds: float | None = None) -> None:
     _require_editing(tab)
-    opened, workspace, start = tab.project, tab.workspace, tab.state
-    project = start.project
-
-    def search(job: Job[Entry]) -> Entry:
-        model = cost_model(project.graph, project.hardware)
-        rivals = [] if start.pending_fusers else [entry.candidate for entry in start.fusers.values()]
-        context = Context(project.schedule, rivals or None, job.report_search)
-        with model.watched(job.checkpoint):
-            return run_fuser(model, "search", project.fuser_options.get("search"), context)
-
-    def take(found: Entry) -> Notice:
-        if not found.beats(start.entry) or (
-            start.cost.feasible and found.expected_latency > start.entry.expected_latency
-        ):
-            return Notice(
-                " ".join(["Found nothing better.", bound_text(found), *map(sentence, found.warnings)])
-            )
-        if not run.still_fits(workspace.state):
-            return Notice("Nothing was improved: the schedule or the device changed meanwhile.", "refused")
-        workspace.set_schedule(found.schedule, start.active)
-        before, after = (time_text(each.expected_latency, project.hardware) for each in (start.entry, found))
-        outcome = (
-            f" from {before} to {after}" if start.cost.feasible else f", which now fits and takes {after}"
-        )
-        outcome = outcome if found.cost.feasible else ", but it still does not fit"
-        return Notice(
-            f"Improved “{start.active}”{outcome}. {bound_text(found)}", offers=(opened.undo_offer(),)
-        )
-
-    start_job(tab, "improve", "Improving", search, take)
-    run = tab.project.runs["improve"]
+    start_improving(tab, seconds)
 
 
 @command("stop")
-def stop(tab: Tab, kind: str) -> None:
+def stop(tab: Tab, kind: str, title: str | None = None) -> None:
+    """Several fusers can run at once, so `title` says which of them is meant."""
     run = tab.project.runs.get(kind)
-    if job := run.job if run else tab.state.bench.runs.job:
-        job.stop()
+    for job in [run.job] if run else tab.state.bench.runs.jobs:
+        if title in (None, job.title):
+            job.stop()
 
 
 @command("switch-schedule")
