@@ -8,6 +8,7 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import KernelCost
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.limits import OUT_OF_TIME, is_out_of_time
+from fusionviz.fusers.order import evaluation_order
 from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.errors import ScheduleError, TileError
 from fusionviz.ir.schedule import Kernel, Schedule
@@ -16,7 +17,7 @@ TILES = (128, 64, 32)
 
 
 def fuse(model: CostModel) -> Fusion:
-    first, *rest = model.graph.ops
+    first, *rest = evaluation_order(model.graph)
     kernels, decisions = [_tiled(model, (first.name,))], []
     for op in rest:
         alone = _tiled(model, (op.name,))
@@ -49,7 +50,7 @@ def _join(model: CostModel, kernel: Kernel, alone: Kernel) -> tuple[Kernel | Non
     if is_out_of_time():
         return None, OUT_OF_TIME
     try:
-        joined = _tiled(model, kernel.ops + alone.ops)
+        joined = _tiled(model, model.graph.in_order(kernel.ops + alone.ops))
         cost = model.price_kernel(joined)
     except ScheduleError as error:
         return None, f"the joined kernel could not run: {error}"
@@ -65,8 +66,9 @@ def retain_for_next_op(model: CostModel, kernels: list[Kernel]) -> Schedule:
     flow, costs = model.dataflow(schedule), model.price(schedule).kernels
     resident: list[list[str]] = [[] for _ in kernels]
     launched = [index for index, cost in enumerate(costs) if not cost.is_free]
+    position = {op.name: at for at, op in enumerate(evaluation_order(model.graph))}
     for here, after in pairwise(launched):
-        next_op = model.graph.op[kernels[after].ops[0]]
+        next_op = model.graph.op[min(kernels[after].ops, key=position.__getitem__)]
         for tensor in dict.fromkeys(map(flow.storage, next_op.inputs)):
             if is_out_of_time() or tensor not in kernels[here].ops or flow.retention_obstacle(here, tensor):
                 continue

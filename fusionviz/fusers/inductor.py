@@ -1,6 +1,6 @@
 """In the style of TorchInductor: rounds of merging the pairs of kernels that share the most bytes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -8,6 +8,7 @@ from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.calls import is_attention, library_calls, runnable_part, spelled_out
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.layouts import Layouts
+from fusionviz.fusers.order import evaluation_order
 from fusionviz.fusers.partition import Group, Partition
 from fusionviz.fusers.slow_kernels import without_slow_kernels
 from fusionviz.fusers.strides import with_strided_views
@@ -43,7 +44,9 @@ class _Loop:
 
 
 def fuse(model: CostModel, rounds: int, max_ops: int, max_autotune: bool) -> Fusion:
-    partition = Partition(model)
+    ops = evaluation_order(model.graph)
+    partition = Partition(model, {op.name: op.inputs for op in ops})
+    position = {op.name: at for at, op in enumerate(ops)}
     loops = {partition.group_of[op.name]: _loop(model.hardware, op) for op in model.graph.ops}
     decisions = []
     for call in _library_calls(model.graph):
@@ -56,7 +59,7 @@ def fuse(model: CostModel, rounds: int, max_ops: int, max_autotune: bool) -> Fus
     ruled_out: set[frozenset[Group]] = set()
     for number in range(1, rounds + 1):
         count = len(loops)
-        for shared, names in _ranked_pairs(partition):
+        for shared, names in _ranked_pairs(partition, position):
             pair = partition.groups(names)
             if len(pair) == 1 or frozenset(pair) in ruled_out:
                 continue
@@ -131,7 +134,7 @@ def _convolution_kind(op: Op, weight: Shape) -> str:
     return "narrowing" if 2 * filters <= channels and side > 1 else "other"
 
 
-def _ranked_pairs(partition: Partition) -> list[tuple[int, tuple[str, str]]]:
+def _ranked_pairs(partition: Partition, position: Mapping[str, int]) -> list[tuple[int, tuple[str, str]]]:
     """The pairs of kernels that share tensors, as the shared bytes and one op of each kernel.
 
     The most bytes come first, and then the nearest in program order.
@@ -148,7 +151,7 @@ def _ranked_pairs(partition: Partition) -> list[tuple[int, tuple[str, str]]]:
             shared[pair] = shared.get(pair, 0) + tensor.nbytes
 
     def rank(pair: tuple[Group, Group]) -> tuple[int, ...]:
-        ends = [graph.position[group.ops[end]] for group in pair for end in (0, -1)]
+        ends = [end(map(position.__getitem__, group.ops)) for group in pair for end in (min, max)]
         return -shared[pair], max(ends) - min(ends), *ends
 
     return [(shared[pair], (pair[0].ops[0], pair[1].ops[0])) for pair in sorted(shared, key=rank)]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.limits import obstacle
+from fusionviz.fusers.order import evaluation_order
 from fusionviz.fusers.slow_kernels import without_slow_kernels
 from fusionviz.ir.definition import Family
 from fusionviz.ir.op import Op
@@ -83,7 +84,7 @@ class Queues:
 
 def fuse(model: CostModel, max_pending_ops: int, max_fusion_ops: int, min_fusion_ops: int) -> Fusion:
     queues = Queues(max_pending_ops)
-    for op in model.graph.ops:
+    for op in evaluation_order(model.graph):
         queues.submit(op, "default")
     return fuse_flushes(model, queues.finished(), max_fusion_ops, min_fusion_ops)
 
@@ -105,7 +106,7 @@ def fuse_flushes(model: CostModel, flushes: Sequence[Flush], most: int, least: i
                 run, left[:1] or following, False, cut or f"the queue was flushed, as {flush.reason}"
             )
             if len(run) >= max(least, 2):
-                kernels.append(Kernel(run))
+                kernels.append(Kernel(model.graph.in_order(run)))
                 decisions.append(
                     Decision(run, (), True, "each op of this run reads an earlier one", queue=left)
                 )

@@ -1,7 +1,9 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import combinations
+from random import Random
 
 import pytest
 
@@ -9,6 +11,7 @@ import fusionviz
 from fusionviz import FusionvizError, Kernel, Schedule
 from fusionviz.analysis.replay import groups_after
 from fusionviz.formats.contest import read_problem
+from fusionviz.formats.graph_file import graph_data, read_graph
 from fusionviz.fusers import registry
 from fusionviz.generate import generate
 from tests.support.contest import random_problem
@@ -45,6 +48,29 @@ def test_under_the_contests_rules_every_schedule_is_valid_and_fits(seed):
     graph = read_problem(random_problem(seed, 14), "test")
     for name in OWN_FUSERS:
         assert fusionviz.evaluate(graph, fusionviz.fuse(graph, name, **brief(name))).feasible, name
+
+
+def shuffled(graph, seed):
+    """The same graph from a file that lists its ops in another order."""
+    data = graph_data(graph)
+    Random(seed).shuffle(data["ops"])
+    return read_graph(data, "shuffled")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_results_do_not_depend_on_the_order_in_the_file(seed):
+    graph = random_graph(seed, 12) if seed else generate("transformer", {"layers": 2})
+    hardware = replace(
+        graph.machine("generic-gpu" if seed else "h100"), max_fusion_depth=8 if seed % 2 else 32
+    )
+    other = shuffled(graph, seed)
+    assert seed or [op.name for op in other.ops] != [op.name for op in graph.ops]
+    for name in set(OWN_FUSERS) - {"search"}:
+        ours, theirs = (
+            {(frozenset(each.ops), frozenset(each.retain)) for each in schedule.kernels}
+            for schedule in (fusionviz.fuse(each, name, hardware=hardware) for each in (graph, other))
+        )
+        assert ours == theirs, name
 
 
 def test_results_do_not_depend_on_the_process():

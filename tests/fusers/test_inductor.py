@@ -19,7 +19,7 @@ from tests.support.graphs import MEMORY_BOUND, ROOT, fused, groups
         pytest.param(["a relu x", "m matmul a w", "b relu m"], ["a", "m", "b"], id="a library call"),
         pytest.param(["m matmul x w", "s softmax m"], ["m", "s"], id="no reduction as epilogue"),
         pytest.param(
-            ["m matmul x w", "n matmul x z", "a relu x"], ["m", "n", "a"], id="no sibling of a matmul"
+            ["m matmul x w", "n matmul x z", "a relu x"], ["a", "m", "n"], id="no sibling of a matmul"
         ),
         pytest.param(["a relu x", "o fft a", "b add a o"], ["a", "o", "b"], id="cycle"),
     ],

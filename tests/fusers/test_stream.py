@@ -20,11 +20,11 @@ CHAIN = ["a relu x", "b exp a", "c neg b", "d abs c", "e relu d"]
             "oc",
             "flushed, as 'o' (fft) is a sync point",
         ),
-        (["a relu x", "b relu z", "c exp a"], {}, ["a", "b", "c"], "ac", "'b' comes next in the queue"),
+        (["a relu x", "b relu z", "c add a b"], {}, ["a", "b c"], "ac", "'b' comes next in the queue"),
         (
             ["a relu x", "b exp a", "c neg a", "d add b c", "e relu z"],
             {},
-            ["a b c d", "e"],
+            ["e", "a b c d"],
             "de",
             "reads no result",
         ),
