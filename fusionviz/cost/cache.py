@@ -68,8 +68,9 @@ def _reuse_distance(
     That is what one step of the passes' common loops reads, on all the cores that run such steps at once.
     """
     moving, own = load.region.moving, load.region.nest.keys() - earlier.region.nest.keys()
-    if moving.isdisjoint(own) and earlier.region.moving <= load.region.nest.keys():
+    if not (apart := (moving & own) | (earlier.region.moving - load.region.nest.keys())):
         return 0  # Both buffers are filled at the same steps.
+    context.relies_on_any(apart)
     tiles: Num = 1
     for loop_id, loop in load.region.nest.items():
         if loop_id in moving and loop_id not in own:

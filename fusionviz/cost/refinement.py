@@ -8,14 +8,12 @@ from collections.abc import Callable
 from itertools import combinations, product
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fusionviz.cost.candidates import Candidates, deepest, depth_extents
+from fusionviz.cost.scores import BUFFERS, BYTES, COMPUTE, Scores
 from fusionviz.ir.hardware import Hardware
 from fusionviz.tiling.batch import ceil_div
 from fusionviz.tiling.kernel import PlacedKernel, TileSizes
-
-Scores = NDArray[np.float64]
 
 _RATIOS = (1.41, 1.19, 1.19, 1.05, 1.02)
 """Each round changes sizes by about one of these."""
@@ -32,16 +30,12 @@ def refined(
     given: TileSizes,
     grid: Candidates,
     price: Callable[[Candidates], Scores],
-    objectives: list[int],
 ) -> tuple[Candidates, Scores]:
-    """The grid with the neighbours of its good tiles, and the scores of all.
-
-    `objectives` are the columns of the scores that have the footprint, the bytes moved and the compute time.
-    """
+    """The grid with the neighbours of its good tiles, and the scores of all."""
     scores, expanded = price(grid), set[int]()
     hashes = np.random.default_rng(0).integers(1, 2**62, grid.shape[1])
     for turn, ratio in enumerate(_RATIOS, 1):
-        good = _best_for_their_size(*scores[:, objectives].T)
+        good = _best_for_their_size(*scores[:, [BUFFERS, BYTES, COMPUTE]].T)
         if expanded.issuperset(good) and turn < len(_RATIOS):
             continue  # The last round found nothing better, so only the finest steps are left to try.
         expanded.update(good)

@@ -1,6 +1,6 @@
 """The search's first schedules on a GPU, made by merging kernels wherever that is faster.
 
-Choosing a GPU's tile takes tens of milliseconds, so a search can choose only some hundred. The first passes
+Choosing a large kernel's tile takes tens of milliseconds, so a search cannot choose many. The first passes
 therefore price a merge with the tiles of its parts, and the later ones choose tiles where most can be saved.
 They use no random numbers, and the layers of a model meet the same kernels, so every seed and every layer
 gets the same start.

@@ -1,6 +1,6 @@
 """The fastest tile known so far for each group of ops.
 
-Choosing a GPU's tile takes about a hundred times as long as pricing one. A merged kernel often runs well with
+Choosing a GPU's tile takes up to a hundred times as long as pricing one. A merged kernel often runs well with
 the tile of one of its parts, so those are tried first.
 """
 

@@ -2,14 +2,17 @@
 
 import heapq
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 
 from fusionviz.cost.protocol import CostModel
+from fusionviz.cost.results import KernelCost
 from fusionviz.fusers.fuser import Decision, Fuser, Fusion
 from fusionviz.fusers.limits import OUT_OF_TIME, is_out_of_time, obstacle
 from fusionviz.fusers.strides import with_strided_views
 from fusionviz.ir.definition import Family
+from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.op import Op
 from fusionviz.ir.schedule import Kernel, Schedule, TileChoice
 from fusionviz.project.fuser_options import FUSER_OPTIONS
@@ -34,6 +37,8 @@ class _PriorityFusion:
         """For each kernel, the most operands that one of its ops has."""
         self.choices: dict[str, TileChoice] = {}
         self.scores: dict[str, _Score] = {}
+        self.merges: dict[tuple[tuple[str, ...], tuple[str, ...]], float | str] = {}
+        """By producer and reader. A producer with many readers is scored again when one of them changes."""
         self.heap: list[tuple[float, int, str]] = []
         self.decisions: list[Decision] = []
         self.postponed: set[str] = set()
@@ -98,21 +103,32 @@ class _PriorityFusion:
         # An output has to be written anyway, so its own kernel stays.
         saving = 0.0 if root in self.graph.output_set else self._time(producer)
         for reader in readers:
-            fused = self.graph.in_order(producer + self.kernels[reader])
-            if rule := self._broken_rule(fused) or obstacle(self.model, fused, [reader]):
+            if (pair := (producer, self.kernels[reader])) not in self.merges:
+                self.merges[pair] = self._saving_in_reader(*pair)
+            if isinstance(outcome := self.merges[pair], str):
                 others = f"; one reader that cannot take it, here {reader!r}, disqualifies {root!r}"
-                return _Score(0, rule + others if len(readers) > 1 else rule)
-            saving += self._time(self.kernels[reader]) - self._time(fused)
+                return _Score(0, outcome + others if len(readers) > 1 else outcome)
+            saving += outcome
         # Fusing a free reshape saves no time by itself, but leaving it would keep its neighbours apart.
         if all(self.graph.op[name].is_free_reshape for name in producer):
             return _Score(inf, "a reshape is free, so it goes into its readers first")
         if saving <= 1e-9 * self._time(producer):
-            outcome = f"cost {-saving:,.0f} cycles more" if saving <= -0.5 else "save nothing"
+            effect = f"cost {-saving:,.0f} cycles more" if saving <= -0.5 else "save nothing"
             stays = ", since as an output it keeps its own kernel" if root in self.graph.output_set else ""
-            return _Score(0, f"copying {root!r} into all its readers would {outcome}{stays}")
+            return _Score(0, f"copying {root!r} into all its readers would {effect}{stays}")
         return _Score(
             saving, f"copying {root!r} into all its readers saves {saving:,.0f} cycles, the most of any"
         )
+
+    def _saving_in_reader(self, producer: tuple[str, ...], reader: tuple[str, ...]) -> float | str:
+        """How much faster the reader is with the producer in it, or else why it cannot take the producer."""
+        fused = self.graph.in_order(producer + reader)
+        if rule := self._broken_rule(fused):
+            return rule
+        with suppress(ScheduleError):
+            if (cost := self._cost(fused)).fits:
+                return self._time(reader) - cost.latency
+        return obstacle(self.model, fused, reader[-1:]) or self._time(reader) - self._time(fused)
 
     def _broken_rule(self, ops: tuple[str, ...]) -> str | None:
         members = [self.graph.op[name] for name in ops]
@@ -144,13 +160,17 @@ class _PriorityFusion:
         return None
 
     def _time(self, ops: tuple[str, ...]) -> float:
+        return self._cost(ops).latency
+
+    def _cost(self, ops: tuple[str, ...]) -> KernelCost:
         """A wide kernel keeps its first tile, since choosing one takes long."""
+        choice = self.choices.get(ops[-1])
         cost = self.model.price_kernel(
-            Kernel(ops).with_choice(self.choices.get(ops[-1], TileChoice())), stored=ops[-1:]
+            Kernel(ops).with_choice(choice) if choice else Kernel(ops), stored=ops[-1:]
         )
-        if self.widths[ops[-1]] > _WIDE:
+        if self.widths[ops[-1]] > _WIDE and cost.fits:
             self.choices.setdefault(ops[-1], cost.choice._replace(depths=()))
-        return cost.latency
+        return cost
 
     def _sources(self, ops: tuple[str, ...]) -> set[str]:
         read = {source for name in ops for source in self.graph.op[name].inputs}

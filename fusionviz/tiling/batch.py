@@ -31,6 +31,11 @@ def ceil_div(a: Num, b: Num) -> Num:
     return -(-a // b)
 
 
+def first_of(a: Num) -> Num:
+    """The value for the candidate whose branches a batch follows."""
+    return a[0] if type(a) is ndarray else a
+
+
 def nearest(a: Num) -> Num:
     return np.rint(a) if type(a) is ndarray else round(a)
 
@@ -61,6 +66,8 @@ class Batch:
 
     def __init__(self, count: int | None = None) -> None:
         self.live: NDArray[np.bool_] = _ONE_LIVE if count is None else np.ones(count or 1, dtype=bool)
+        self._branches: list[NDArray[np.bool_]] = []
+        """Which candidates were still live after each branch."""
         self.one: Num = 1 if count is None else 1.0
         """Products start from this. They can pass 2^63, so a batch holds them as floats."""
 
@@ -68,8 +75,16 @@ class Batch:
         if type(condition) is not ndarray:
             return bool(condition)
         answer = bool(condition[0])
-        self.live &= condition if answer else ~condition
+        self.live = self.live & (condition if answer else ~condition)
+        self._branches.append(self.live)
         return answer
+
+    def dropped(self) -> list[NDArray[np.intp]]:
+        """The candidates that are no longer live, grouped by the branch at which they left."""
+        if self.live.all():
+            return []
+        followed = np.sum(self._branches, axis=0)
+        return [np.flatnonzero(followed == count) for count in np.unique(followed[~self.live])]
 
     def largest(self, value: Num) -> int:
         return int(value[self.live].max() if type(value) is ndarray else value)

@@ -92,6 +92,8 @@ def _hoisted(context: LoopContext, region: Region) -> Region:
         if innermost not in moving:
             del nest[innermost]
             continue
+        if not context.parallel.issuperset([loop_id[0] for loop_id in nest if loop_id != innermost]):
+            context.relies_on([innermost])
         for span in region.spans:
             if span.loop_id == innermost and not span.is_partition:
                 first_at_ceiling = maximum(loop.first, ceil_div(span.ceiling - span.hi, span.stride))

@@ -4,11 +4,15 @@ A `Region` is a box of a tensor at every step of the loops around it. Each loop 
 box, which lets `cost.sums` add up its sizes as a product of sums.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
+from numpy import ndarray
+
 from fusionviz.ir.tensor import Shape
-from fusionviz.tiling.batch import Batch, Num, ceil_div, maximum, minimum
+from fusionviz.tiling.batch import Batch, Num, ceil_div, first_of, maximum, minimum
 
 if TYPE_CHECKING:
     from fusionviz.tiling.blocks import LiveBlocks
@@ -162,15 +166,38 @@ class LoopContext(Batch):
         self.dealt: dict[int, Nest] = {}
         """By the same number, the loop whose steps a split deals out, with the loop over its tiles."""
         self.live_blocks: list[LiveBlocks] = []
+        self._is_real: dict[LoopId, Num] = {}
+        """For each loop that some candidates of a batch do not need, whether each candidate does."""
 
     def open(self, nest: Nest, extent: int, size: Num | None) -> tuple[Nest, Span]:
-        """Step through `extent` in pieces of `size`, inside `nest`. One piece needs no loop."""
-        if size is None or extent <= 1 or self.holds(size >= extent):
+        """Step through `extent` in pieces of `size`, inside `nest`. One piece needs no loop.
+
+        If the first candidate of a batch needs the loop, the others get it too, with one step. That changes
+        no count, so they can be priced together. Code to which the loop itself matters calls `relies_on`.
+        """
+        if size is None or extent <= 1:
+            return nest, Span(0, extent)
+        is_real = size < extent
+        if not first_of(is_real):
+            self.holds(is_real)
             return nest, Span(0, extent)
         self._opened += 1
         loop_id, trips = (self._opened,), ceil_div(extent, size)
+        if type(is_real) is ndarray and not is_real.all():
+            self._is_real[loop_id], size = is_real, minimum(size, extent)
         span = Span(0, size, loop_id, size, 0, extent, is_partition=True)
         return {**nest, loop_id: Loop(trips, 0, trips)}, span
+
+    def relies_on(self, loops: Iterable[LoopId | None]) -> None:
+        """Leave to a later pass the candidates that would lack one of these loops."""
+        for loop_id in loops if self._is_real else ():
+            if loop_id in self._is_real:
+                self.holds(self._is_real.pop(loop_id))
+
+    def relies_on_any(self, loops: Collection[LoopId]) -> None:
+        """Leave to a later pass the candidates that would lack all of these loops."""
+        if loops and self._is_real.keys() >= set(loops):
+            self.holds(reduce(or_, map(self._is_real.__getitem__, loops)))
 
     def open_split(self, nest: Nest, tiles: Num) -> Nest:
         """Add the loop over the tiles that share a reduction."""
@@ -185,6 +212,7 @@ class LoopContext(Batch):
         """
         *outer, split = nest.items()
         nest, span = self.open(dict(outer), extent, size)
+        self.relies_on([span.loop_id])
         self.dealt[self._opened] = dict([split])
         return nest, span
 
@@ -262,6 +290,11 @@ class LoopContext(Batch):
         """Whether `big` holds `small` at every step. Both must have only the loops that refill them."""
         if big.gathered or small.gathered or big.share_of != small.share_of:
             return False
+        if self._is_real and list(big.nest) != list(small.nest)[: len(big.nest)]:
+            if lacking := big.nest.keys() - small.nest.keys():
+                self.relies_on_any(lacking)
+            else:
+                self.relies_on(small.nest)
         if len(big.nest) > len(small.nest):
             return False
         inside: Num = True

@@ -44,6 +44,7 @@ def axis_groups(shape: Shape, target: Shape) -> list[tuple[list[int], list[int]]
 
 def flatten(context: LoopContext, nest: Nest, spans: Sequence[Span], extents: Sequence[int]) -> Span | None:
     """A box as one row-major range. None unless it is single rows, then one range, then whole axes."""
+    context.relies_on(span.loop_id for span in spans[1:])
     pivot, size = len(spans) - 1, 1
     while pivot > 0 and context.is_whole(spans[pivot], extents[pivot]):
         size *= extents[pivot]
@@ -67,6 +68,7 @@ def unflatten(
 ) -> tuple[Nest, list[Span]] | None:
     """A range of row-major positions as a box. None unless it is one at every step."""
     spans: list[Span] = []
+    context.relies_on([flat.loop_id] if extents[1:] else ())
     for width in reversed(extents[1:]):
         if (rows := _whole_rows(context, flat, width)) is not None:
             flat, columns = rows, Span(0, width)
@@ -92,6 +94,7 @@ def _fuse_loops(context: LoopContext, nest: Nest, flat: Span, width: int) -> tup
     """Fuse two nested loops that together advance evenly, if the outer one alone would straddle rows."""
     for place, ((outer, outer_stride), (inner, stride)) in enumerate(pairwise(flat.terms)):
         if (outer, inner) not in pairwise(nest):
+            context.relies_on(nest)
             continue
         straddles = (outer_stride % width != 0) & (width % outer_stride != 0)
         if not context.holds(straddles & (outer_stride == stride * nest[inner].trips)):

@@ -221,6 +221,7 @@ class Tiling:
         if depth is None or depth.loop_id is None or request.region.share_of is not None:
             return False
         span = request.region.spans[axis]
+        self.context.relies_on([depth.loop_id, span.loop_id])
         return (
             span.loop_id == depth.loop_id
             and not span.outer
@@ -234,6 +235,7 @@ class Tiling:
         for buffer in self.buffers[softmax]:
             blocks = LiveBlocks(band, *buffer.region.spans[-2:])
             loop_id = blocks.columns.loop_id
+            self.context.relies_on([blocks.rows.loop_id, loop_id])
             inside = [(index, each) for index, each in filled if loop_id in (each.bounds or each.region).nest]
             regions = [Region((each.bounds or each.region).nest, each.region.spans) for _, each in inside]
             stepping = [index for index, each in inside if loop_id not in each.region.nest]

@@ -1,30 +1,33 @@
 import random
 from dataclasses import replace
 from itertools import pairwise, product
+from operator import attrgetter
 
 import numpy as np
 import pytest
 
 from fusionviz import Kernel, evaluate
+from fusionviz.cost.gpu.candidate_floors import candidate_floors
+from fusionviz.cost.gpu.candidates import depth_schemes, gpu_candidates
 from fusionviz.cost.kernel_timing import KernelTiming
 from fusionviz.cost.model import TileModel
-from fusionviz.cost.tiles import TileChooser, price_candidates
+from fusionviz.cost.scores import BUFFERS, FIGURES, price_candidates
+from fusionviz.cost.tiles import TileChooser
 from fusionviz.cost.traffic import Traffic
 from fusionviz.generate import generate
 from fusionviz.tiling.dataflow import boundary_of
 from fusionviz.tiling.kernel import PlacedKernel, Roles, TileSizes, number_kernel
 from fusionviz.tiling.regions import LoopContext
 from tests.support.graphs import UNIT, graph_of, worked
-from tests.support.random_graphs import random_device, random_graph, random_hardware
+from tests.support.random_attention import random_attention
+from tests.support.random_graphs import random_device, random_gpu, random_graph, random_hardware
 
 
 @pytest.mark.parametrize("seed", range(60))
 def test_candidates_priced_at_once_cost_what_each_costs_alone(seed):
     graph, hardware = random_graph(seed), (random_device if seed % 2 else random_hardware)(seed)
     hardware = replace(hardware, gpu_rules=seed % 3 == 0)
-    ops = tuple(name for name in graph.op if name not in graph.opaque_ops)
-    body = number_kernel(graph, ops, boundary_of(graph, ops).reads)[1]
-    kernel = PlacedKernel(body, Roles(frozenset({len(ops) - 1}), frozenset(), frozenset()))
+    kernel = whole_kernel(graph)
     candidates = np.random.default_rng(seed).integers(
         1, [n + 1 for n in (*kernel.extents, 8, 3)], (40, len(kernel.extents) + 2)
     )
@@ -38,6 +41,43 @@ def test_candidates_priced_at_once_cost_what_each_costs_alone(seed):
         for c, t in timed
     ]
     np.testing.assert_allclose(price_candidates(kernel, hardware, candidates, 100), expected)
+
+
+def whole_kernel(graph):
+    ops = tuple(name for name in graph.op if name not in graph.opaque_ops)
+    body = number_kernel(graph, ops, boundary_of(graph, ops).reads)[1]
+    return PlacedKernel(body, Roles(frozenset({len(ops) - 1})))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_whole_axes_cost_the_same_in_a_batch_and_no_tile_is_below_its_floor(seed):
+    """In a batch, a whole axis may get a loop of one step. Alone, it gets none."""
+    graph = random_graph(seed, 6) if seed % 3 else random_attention(seed)[0]
+    kernel, hardware, rng = whole_kernel(graph), random_gpu(seed), np.random.default_rng(seed)
+    drawn = rng.integers(1, [n + 1 for n in (*kernel.extents, 8, 3)], (30, len(kernel.extents) + 2))
+    candidates = np.where(rng.random(drawn.shape) < 0.4, [*kernel.extents, 64, 1], drawn)
+    alone = [
+        KernelTiming(Traffic(kernel, hardware, LoopContext(), TileSizes(tile, depth, split), 100), hardware)
+        for *tile, depth, split in candidates.tolist()
+    ]
+    expected = np.array([attrgetter(*FIGURES)(each) for each in alone], float)
+    np.testing.assert_allclose(price_candidates(kernel, hardware, candidates, 100), expected)
+    assert all(candidate_floors(kernel, hardware, candidates) <= expected[:, 0] * (1 + 1e-9))
+
+
+@pytest.mark.parametrize("name", ["attention", "gated", "matmul", "mlp", "norm", "skip"])
+@pytest.mark.parametrize("device", ["h100", "a100"])
+def test_on_a_gpu_the_automatic_tile_is_the_best_of_all_candidates(name, device):
+    graph = worked(name)
+    kernel, hardware = whole_kernel(graph), graph.machine(device)
+    room, cache = hardware.core_capacity, hardware.cache_capacity
+    grid = gpu_candidates(kernel, hardware, TileSizes(()))
+    every = np.vstack(
+        [price_candidates(kernel, hardware, grid, cache, own=own) for own in depth_schemes(kernel)]
+    )
+    sizes = TileChooser(hardware).choose(kernel, room, TileSizes(()), cache, lambda: None)
+    chosen = KernelTiming(Traffic(kernel, hardware, LoopContext(), sizes, cache), hardware)
+    assert chosen.latency == pytest.approx(every[every[:, BUFFERS] <= room, 0].min())
 
 
 @pytest.mark.parametrize("capacity", [40, 150, 400, 900])

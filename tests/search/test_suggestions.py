@@ -8,6 +8,7 @@ from fusionviz.analysis.comparison import price_entry
 from fusionviz.analysis.scopes import Scopes
 from fusionviz.analysis.suggestions import refined_advice, suggest
 from fusionviz.analysis.suggestions.candidates import candidate_edits
+from fusionviz.analysis.suggestions.ranking import _Ranking
 from fusionviz.analysis.suggestions.titles import OpNames
 from fusionviz.cost.rules import cost_model
 from fusionviz.generate import generate
@@ -16,7 +17,7 @@ from fusionviz.ir.schedule import one_op_per_kernel
 from fusionviz.workspace.gallery import EXAMPLES
 from tests.support.graphs import WORKED, assert_runs, graph_of
 from tests.support.models import MINILM_DIMS, minilm
-from tests.support.random_graphs import random_graph, random_hardware, random_schedule
+from tests.support.random_graphs import random_gpu, random_graph, random_hardware, random_schedule
 
 # The tensors that pass have 400, 100 and 20 bytes, and nothing is large enough to matter but traffic.
 FUNNEL = graph_of(
@@ -90,6 +91,21 @@ def test_the_stated_saving_is_the_gain_of_applying_the_step(seed, everywhere):
         assert step.saving == before.latency - after.latency
         assert step.saving > 0 or not before.feasible
         assert everywhere or step.repeats == 1
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_retention_that_is_priced_alone_gains_what_it_gains_in_the_whole_schedule(seed):
+    graph, hardware = random_graph(seed, 10), (random_gpu if seed % 2 else random_hardware)(seed)
+    model = cost_model(graph, hardware)
+    entry = price_entry(
+        model, random_schedule(graph, hardware, seed) if seed % 3 else one_op_per_kernel(graph)
+    )
+    candidates = candidate_edits(model, entry, OpNames(graph))
+    ranking = _Ranking(model, entry, candidates, None, None)
+    for candidate in (each for each in candidates if each.retained):
+        ranking.price(candidate)
+        saving = entry.cost.latency - model.price(candidate.make()).latency
+        assert candidate.gain.cycles == pytest.approx(saving, abs=1e-6 * entry.cost.latency)
 
 
 def test_repeated_layers_add_no_candidates_and_multiply_the_saving():

@@ -44,6 +44,8 @@ class CandidateEdit:
     is_merge: bool
     gain: Gain
     """In one place. It is an estimate until the edit has been priced."""
+    retained: str | None = None
+    """The storage that the first kernel of its first place would retain, if nothing retains it yet."""
 
 
 def candidate_edits(model: CostModel, entry: Entry, names: OpNames) -> list[CandidateEdit]:
@@ -92,8 +94,8 @@ class _Finder:
         for alike in self._by_class(self._edges()):
             place, operand = alike[0]
             index, tensor = place[-1], self._operands(place[-1])[operand]
-            now = edits.edge_route(self._flow, tensor, index)
-            result, reader = self._names.of_edge(self._flow.storage(tensor), tensor, self._kernels[index].ops)
+            now, storage = edits.edge_route(self._flow, tensor, index), self._flow.storage(tensor)
+            result, reader = self._names.of_edge(storage, tensor, self._kernels[index].ops)
             titles = {
                 EdgeRoute.SPILL: f"Spill {result} before {reader}",
                 EdgeRoute.RETAIN: f"Retain {result} for {reader}",
@@ -105,7 +107,10 @@ class _Finder:
                 saves_traffic = now is EdgeRoute.SPILL
                 cycles = sum(self._stall(at, tensor) for at in place) / 2 if saves_traffic else 0
                 make = partial(edits.route, self._model, self._flow.schedule, tensor, index, way)
-                yield self._edit(titles[way], [each for each, _ in alike], make, cycles)
+                edit = self._edit(titles[way], [each for each, _ in alike], make, cycles)
+                if saves_traffic and way is EdgeRoute.RETAIN and storage not in self._flow.live_ranges:
+                    edit.retained = storage
+                yield edit
 
     def kernel_edits(self) -> Iterator[CandidateEdit]:
         """Ungrouping or cutting a kernel, choosing its tile anew, or running it before its neighbour."""

@@ -3,7 +3,7 @@
 from bisect import insort
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from operator import attrgetter
 from time import perf_counter
@@ -122,7 +122,7 @@ class _Ranking:
         scopes: Scopes | None,
         allows: Callable[[Schedule], bool] | None,
     ) -> None:
-        self._model, self._schedule, self._cost = model, entry.schedule, entry.cost
+        self._model, self._flow, self._schedule, self._cost = model, entry.flow, entry.schedule, entry.cost
         self._everywhere, self._scopes = scopes is not None, scopes or Scopes(model.graph)
         self._allows = allows
         self._pinned = pin_locked_tiles(entry.schedule, entry.cost)
@@ -135,7 +135,7 @@ class _Ranking:
         """Replace the edit's estimated gain by its gain in its first place."""
         gain = _NO_GAIN
         with suppress(FusionvizError):
-            gain = self._price_merge(candidate) if self._is_local(candidate) else self._price_whole(candidate)
+            gain = self._price_locally(candidate) or self._price_whole(candidate)
         candidate.gain = gain
         self._priced.add(candidate)
 
@@ -190,15 +190,35 @@ class _Ranking:
         total = Gain(sum(gain.excess_bytes for gain in gains), sum(gain.cycles for gain in gains))
         return _Proposal(parts, frozenset(kernels).difference(taken), total)
 
-    def _is_local(self, candidate: CandidateEdit) -> bool:
-        """Whether the edit is a merge that leaves the prices of all other kernels as they are."""
-        costs = [self._cost.kernels[index] for index in candidate.places[0]]
-        return (
-            candidate.is_merge
-            and self._allows is None
-            and self._model.stores_inner_results
-            and not any(cost.resident or cost.copies for cost in costs)
-        )
+    def _price_locally(self, candidate: CandidateEdit) -> Gain | None:
+        """Price only the kernels that the edit changes, where it is plain which those are."""
+        model, place = self._model, candidate.places[0]
+        if self._allows is not None or not model.stores_inner_results:
+            return None
+        costs = [self._cost.kernels[index] for index in place]
+        if candidate.is_merge and not any(cost.resident or cost.copies for cost in costs):
+            return self._price_merge(candidate)
+        if candidate.retained and model.retains_freely:
+            return self._price_retention(candidate, candidate.retained)
+        return None
+
+    def _price_retention(self, candidate: CandidateEdit, storage: str) -> Gain | None:
+        flow, (holder, reader) = self._flow, candidate.places[0]
+        stay = slice(holder, flow.readers[storage][-1] + 1)
+        kernels, costs = flow.kernels[stay], self._cost.kernels[stay]
+        if any(
+            kernel.locked or kernel.release or cost.copies
+            for kernel, cost in zip(kernels, costs, strict=True)
+        ):
+            return None
+        first, *rest = (each._replace(resident=(*each.resident, storage)) for each in flow.placements()[stay])
+        if storage not in flow.home:
+            first = first._replace(fetched=(*first.fetched, storage))
+        elif storage not in map(flow.storage, flow.graph.outputs):
+            first = first._replace(stored=tuple(name for name in first.stored if name != storage))
+        retaining = replace(kernels[0], retain=(*kernels[0].retain, storage))
+        self._replacements[candidate] = [[retaining], [flow.kernels[reader]]]
+        return self._gain(costs, list(map(self._model.price_placed, kernels, (first, *rest))))
 
     def _price_merge(self, candidate: CandidateEdit) -> Gain:
         place = candidate.places[0]
