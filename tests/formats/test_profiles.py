@@ -27,6 +27,15 @@ def microseconds(rows):
     return [round(each["measured_seconds"] * 1e6) for each in rows]
 
 
+def projections(graph, scores, context):
+    """The linear layers from which an attention's queries, keys and values come."""
+
+    def source(name):
+        return name if graph.op[name].kind == "matmul" else source(graph.op[name].inputs[0])
+
+    return [source(name) for name in (*graph.op[scores].inputs, graph.op[context].inputs[1])]
+
+
 class TestOneStep:
     @pytest.mark.parametrize("pack", [bytes, gzip.compress])
     def test_each_call_has_its_time_beside_its_price(self, run, tmp_path, pack):
@@ -147,6 +156,25 @@ class TestTranslation:
             return opened(trace).graph.op["amax"].inputs
 
         assert (with_memory(True), with_memory(False)) == (("relu",), ("tanh",))
+
+    @pytest.mark.parametrize("is_copied", [False, True])
+    def test_an_attention_takes_its_projections_in_the_order_of_their_making(self, is_copied):
+        trace, x, heads = Trace(), T((2, 16, 32)), T((2, 4, 16, 8), (512, 8, 32, 1))
+        trace.call("relu", x, took=2)
+        for _ in "qkv":
+            trace.call("linear", x, T((32, 32)), None, took=2)
+            trace.call("view", x, [2, 16, 4, 8])
+            with trace.inside("transpose", T((2, 16, 4, 8)), 1, 2):
+                trace.call("as_strided", T((2, 16, 4, 8)), [*heads.shape], [*heads.strides], None)
+        for _ in "qkv" * is_copied:
+            with trace.inside("clone", heads, 0):
+                trace.call("empty", [*heads.shape], 15, 0, None, None, 0)
+                trace.call("copy_", T(heads.shape), heads, False, took=2)
+        operands = [T(heads.shape) if is_copied else heads] * 3
+        trace.call("_scaled_dot_product_flash_attention", *operands, 0.0, False, False, None, took=9)
+        graph = opened(trace).graph
+        assert projections(graph, "scores", "context") == ["linear", "linear_1", "linear_2"]
+        assert not is_copied or graph.op["scores"].inputs == ("copy", "copy_1")
 
     def test_a_chain_of_writes_in_place_ends(self):
         trace = Trace()
@@ -319,3 +347,16 @@ def test_a_real_models_profile_keeps_all_its_time(name, device, weights):
 def test_a_real_models_profile_without_ops_says_how_to_record_one(run, name, advice):
     result = run("evaluate", models.trace(name))
     assert result.status == 2 and advice in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "scores", "context"),
+    [("h100-qwen", "scores", "context"), ("h100-vit", "scores", "context"), ("h100-owlv2", "bmm", "bmm_1")],
+)
+def test_a_real_models_attentions_have_queries_keys_and_values_in_their_places(name, scores, context):
+    graph = fusionviz.load(models.trace(name))
+    scopes = [op.scope for op in graph.ops if op.name.endswith(f"Attention/{scores}")]
+    assert len(scopes) >= 12
+    for scope in scopes:
+        found = projections(graph, f"{scope}/{scores}", f"{scope}/{context}")
+        assert found == [f"{scope}/Linear.{number}/linear" for number in range(3)]

@@ -23,6 +23,28 @@ def test_nine_edges_in_ten_are_those_of_the_exported_graph(name, tmp_path):
     assert found.right >= 0.9 * found.compared and found.wrong <= 0.1 * found.compared
 
 
+@pytest.mark.parametrize("name", ["llama", "bert", "t5", "gpt2", "albert"])
+def test_an_attentions_operands_are_in_the_order_of_the_exact_edges(name, tmp_path):
+    """The comparison with the exported graph counts edges, and does not see their order."""
+
+    def attentions(graph):
+        calls = [kernel for kernel in graph.profile.kernels if kernel.call]
+        number = {op: at for at, kernel in enumerate(calls) for op in kernel.ops}
+
+        def source(op, at):
+            return source(graph.op[op].inputs[0], at) if number.get(op, at) == at else number[op]
+
+        scores = [graph.op[op] for kernel in calls for op in kernel.ops if op.endswith("/scores")]
+        return [[source(each, number[op.name]) for each in op.inputs[:2]] for op in scores]
+
+    path = record(*(SEEN | UNSEEN)[name](), tmp_path, with_execution_trace=True)
+    exact = fusionviz.load(path)
+    (tmp_path / "execution.json").unlink()
+    inferred = fusionviz.load(path)
+    assert exact.profile.exact_edges and not inferred.profile.exact_edges
+    assert attentions(inferred) == attentions(exact) != []
+
+
 class Tangle(nn.Module):
     """Its tensors all have one shape, and it reads them in an order that no rule could guess."""
 

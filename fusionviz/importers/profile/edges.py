@@ -13,7 +13,7 @@ from typing import Any
 
 from fusionviz.importers.profile.actions import Blank, Launch, TraceAction, ViewCall, allocated
 from fusionviz.importers.profile.events import MemoryBlock, ModuleCall, TracedCall
-from fusionviz.importers.profile.guesses import Guesses, Held, Possible, Storage
+from fusionviz.importers.profile.guesses import Guesses, Held, Possible, Storage, in_order
 from fusionviz.importers.profile.layouts import Strided
 from fusionviz.importers.profile.values import Contents, LinkedCall, Reading, written
 from fusionviz.ir.dtypes import is_float
@@ -93,7 +93,7 @@ class _Walk:
     def launch(self, launch: Launch) -> None:
         launch.arguments = tuple(self._with_types(launch.call, each) for each in launch.arguments)
         node = LinkedCall.of(launch)
-        operands = dict(sorted(self._operands(node).items()))
+        operands = in_order(launch.call, self._operands(node))
         for position, each in operands.items():
             if not (each.storage.is_blank or node.transfer == "copy_to_device"):
                 node.add_read(position, Reading(each.storage.value, each.layout))

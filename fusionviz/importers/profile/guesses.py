@@ -7,6 +7,7 @@ other rules cover what models read twice or out of turn: residuals, queries and 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import inf
 from typing import NamedTuple
 
@@ -111,9 +112,17 @@ class Guesses:
         unread = [each for each in candidates if each.is_unread]
         chosen = next(iter(unread), None)
         branch = chosen.storage.branch if chosen else None
+        if (
+            branch
+            and call.operator == "copy_"
+            and len(branch.siblings) > 2
+            and (ready := _heads(branch, unread))
+        ):
+            return ready[0]  # Queries, keys and values are made contiguous in that order.
         if branch and branch.number + 1 == len(branch.siblings) and (branch.is_table or branch.number > 1):
             # All the siblings have been computed, and are now taken in order. Keys are the ones transposed.
-            first = int(call.operator == "transpose" and not {-1, 3}.isdisjoint(call.arguments()[1:]))
+            last_axis = {-1, len(wanted.shape) - 1}
+            first = int(call.operator == "transpose" and not last_axis.isdisjoint(call.arguments()[1:]))
             for number in reversed(range(first, branch.number)):
                 if earlier := [each for each in unread if each.is_on(branch.siblings, number)]:
                     chosen = earlier[0]
@@ -197,6 +206,28 @@ class Guesses:
         if node and node.name == "relu":
             node = self._before[node]
         return node is not None and node.name == "add" and len(self._data[node]) == 2
+
+
+def in_order(call: TracedCall, found: dict[int, Held]) -> dict[int, Held]:
+    """The operands by position, where siblings that look alike stand in the order in which they were made.
+
+    The parts of one projection go to an attention in their order in memory.
+    """
+    alike: dict[object, list[int]] = defaultdict(list)
+    ranks: dict[int, tuple[int, int]] = {}
+    for at, each in sorted(found.items()):
+        branch = each.storage.branch
+        alike[(branch.siblings[0], each.layout[:3]) if branch else at].append(at)
+        ranks[at] = branch.number if branch else 0, each.layout.offset * ("attention" in call.name)
+    moves = (zip(places, sorted(places, key=ranks.__getitem__), strict=True) for places in alike.values())
+    return {to: found[at] for to, at in sorted(chain(*moves))}
+
+
+def _heads(branch: Sibling, unread: Possible) -> Possible:
+    """The latest unread tensor on each of the siblings' branches, or nothing if one of them has none."""
+    numbers = range(len(branch.siblings))
+    heads = [next((each for each in unread if each.is_on(branch.siblings, at)), None) for at in numbers]
+    return [each for each in heads if each] if all(heads) else []
 
 
 def _is_local(candidate: Held, call: TracedCall) -> bool:
