@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fusionviz.tiling.batch import ceil_div, maximum, minimum
 from fusionviz.tiling.bounds import Bounds
-from fusionviz.tiling.regions import LoopContext, Region, Span
+from fusionviz.tiling.regions import LoopContext, Nest, Region, Span
 from fusionviz.tiling.reshape import unsplit
 
 
@@ -71,6 +71,19 @@ def _absorb(wide: TileBuffer, narrow: TileBuffer, *, one_to_one: bool) -> None:
     wide.tile_loop, wide.one_to_one = min(wide.tile_loop, narrow.tile_loop), one_to_one
 
 
+def _stay_without(context: LoopContext, region: Region, nest: Nest) -> bool:
+    """Whether the outer loops would all stay, with all their steps, if the innermost were not there."""
+    partitions = {span.loop_id for span in region.spans if span.is_partition}
+    for loop_id in list(nest)[-2::-1]:
+        if loop_id[0] in context.parallel:
+            return True
+        if loop_id not in partitions or loop_id[0] in context.dealt:
+            return False
+        if not context.is_optional(loop_id):
+            return True
+    return True
+
+
 def _hoisted(context: LoopContext, region: Region) -> Region:
     """The region with only the steps at which it changes, which are those that refill a buffer for it.
 
@@ -92,7 +105,7 @@ def _hoisted(context: LoopContext, region: Region) -> Region:
         if innermost not in moving:
             del nest[innermost]
             continue
-        if not context.parallel.issuperset([loop_id[0] for loop_id in nest if loop_id != innermost]):
+        if context.is_optional(innermost) and not _stay_without(context, region, nest):
             context.relies_on([innermost])
         for span in region.spans:
             if span.loop_id == innermost and not span.is_partition:

@@ -188,6 +188,10 @@ class LoopContext(Batch):
         span = Span(0, size, loop_id, size, 0, extent, is_partition=True)
         return {**nest, loop_id: Loop(trips, 0, trips)}, span
 
+    def is_optional(self, loop_id: LoopId) -> bool:
+        """Whether some live candidates of a batch may have the loop only to share the others' pass."""
+        return loop_id in self._is_real
+
     def relies_on(self, loops: Iterable[LoopId | None]) -> None:
         """Leave to a later pass the candidates that would lack one of these loops."""
         for loop_id in loops if self._is_real else ():

@@ -2,6 +2,7 @@ import sys
 
 from tests.benchmarks import (
     accuracy,
+    advice,
     compilers,
     contest,
     devices,
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "search": search,
     "gpu-search": gpu_search,
     "suggestions": suggestions,
+    "advice": advice,
     "contest": contest,
     "devices": devices,
     "accuracy": accuracy,

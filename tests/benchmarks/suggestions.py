@@ -1,6 +1,6 @@
-"""The best next steps: how long the first look takes, and how far following the top step gets."""
+"""The best next steps: how long the complete list takes, and how far following the top step gets."""
 
-from time import perf_counter
+from time import process_time
 
 import fusionviz
 from fusionviz.analysis.comparison import price_entry, run_fuser
@@ -15,13 +15,13 @@ STEPS = 10
 
 
 def _follow(graph, device, steps):
-    """The seconds that the first look takes, and the schedule after taking the top step `steps` times."""
+    """The seconds that the first list takes, and the schedule after taking the top step `steps` times."""
     model, scopes = cost_model(graph, graph.machine(device)), Scopes(graph)
     entry, times = price_entry(model, one_op_per_kernel(graph)), []
     for _ in range(steps):
-        start = perf_counter()
-        offered = suggest(model, entry, 1, scopes=scopes).suggestions
-        times.append(perf_counter() - start)
+        start = process_time()
+        offered = suggest(model, entry, scopes=scopes).suggestions
+        times.append(process_time() - start)
         entry = price_entry(model, offered[0].schedule) if offered else entry
     return times[0], model, entry
 
@@ -36,8 +36,8 @@ def measure():
         for device in ("generic-gpu", "h100"):
             seconds, model, entry = _follow(graph, device, STEPS)
             rival = min(run_fuser(model, fuser).cost.latency for fuser in ("tvm", "inductor"))
-            yield f"{name} on {device}: first look", seconds, 1.5, "s"
+            yield f"{name} on {device}: complete list", seconds, 1.5, "s"
             share = 100 * entry.cost.latency / rival
             yield f"{name} on {device}: latency after {STEPS} steps, against tvm or inductor", share, 110, "%"
     large = generate("transformer", {"layers": 345})
-    yield f"First look at {len(large.ops):,} ops on a100", _follow(large, "a100", 1)[0], 5, "s"
+    yield f"Complete list for {len(large.ops):,} ops on a100", _follow(large, "a100", 1)[0], 5, "s"
