@@ -106,7 +106,7 @@ def assert_text_computes_the_result(graph, tile, depth, split=None, hardware=UNI
         assert error_between(result, values[name]) < 1e-6, graph.name
 
 
-def test_the_text_alone_is_enough_to_compute_each_op():
+def test_the_text_alone_is_enough_to_compute_every_kind_of_op():
     for case in (case for case in CASES if case[0] != "reshape"):  # Alone, a reshape is free.
         graph = one_op(*case)
         assert_text_computes_the_result(graph, (3,) * len(graph.ops[0].result.shape), 3)

@@ -102,4 +102,14 @@ _SIMPLE = [
     if each.access.family in ("elementwise", "reduction") and each.reference
 ]
 CASES = [*map(plain_case, _SIMPLE), *_VARIANTS]
-every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+
+
+def _case_id(case):
+    """Such as `reduce-mode=var-axes-correction`, so that `-k` finds an op, a mode or an attribute."""
+    kind, _, attrs = case
+    return "-".join(
+        [kind, *(f"{key}={value}" if isinstance(value, str) else key for key, value in attrs.items())]
+    )
+
+
+every_case = pytest.mark.parametrize("case", CASES, ids=_case_id)
