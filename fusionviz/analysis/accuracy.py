@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
+from itertools import takewhile
 from math import isclose, prod
 from typing import NamedTuple
 
@@ -141,9 +142,12 @@ def is_tie(graph: Graph, first: ScheduleCost, second: ScheduleCost) -> bool:
 
 
 def tied_for_fastest(graph: Graph, costs: Mapping[str, ScheduleCost]) -> list[str]:
-    """The fastest schedule that fits and those that tie with it, fastest first."""
+    """The fastest schedule that fits and those that tie with it, fastest first.
+
+    They end at the first that does not tie, since a slower one ties only by having a less certain price.
+    """
     names = sorted((name for name in costs if costs[name].feasible), key=lambda name: costs[name].latency)
-    return [name for name in names if is_tie(graph, costs[names[0]], costs[name])]
+    return list(takewhile(lambda name: is_tie(graph, costs[names[0]], costs[name]), names))
 
 
 def _unshared(cost: ScheduleCost, other: ScheduleCost) -> list[KernelCost]:

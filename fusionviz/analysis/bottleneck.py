@@ -28,6 +28,9 @@ def advice(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str | None:
         for part in losses
         if part is not bound
     ]
+    idle = kernel.time_parts.get(TimePart.TOO_FEW_TILES, 0) / kernel.latency
+    if idle > _NOTICEABLE and bound is not TimePart.TOO_FEW_TILES:
+        sentences.append(f"{idle:.0%} of its time goes to {_idle_cores(kernel, hardware)}.")
     if bound in _LOSSES:
         return " ".join([f"Bound by {loss(graph, kernel, bound)}", *sentences])
     return " ".join([_ADVICE[bound](graph, kernel, hardware), *sentences])
@@ -129,7 +132,7 @@ def _matrix_rate(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:
             "Bound by the matrix rate, of which a thin tile reaches only a part: "
             "a larger, squarer tile would help."
         )
-    return "Bound by the matrix rate: fusion gains little, and only a faster data type would help."
+    return "Bound by the matrix rate: fusion gains little, and a faster data type would help."
 
 
 def _vector_rate(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:
@@ -150,13 +153,15 @@ def _recomputing(kernel: KernelCost) -> str:
     return f"and {share:.0%} of its work is done again: a larger tile, or storing that result, would help."
 
 
-def _too_few_tiles(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:
+def _idle_cores(kernel: KernelCost, hardware: Hardware) -> str:
     slowest = max(kernel.demands, key=lambda demand: timing_of(hardware).loop(demand).total)
+    busy = slowest.utilisation * hardware.cores
+    return f"too few tiles, which keep {busy:.0f} of the {hardware.cores} cores busy"
+
+
+def _too_few_tiles(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:
     remedy = "a larger split" if kernel.split else "a split if it has a long reduction"
-    return (
-        f"Bound by too few tiles, which keep {slowest.utilisation * hardware.cores:.0f} of the "
-        f"{hardware.cores} cores busy: a smaller tile would help, or {remedy}."
-    )
+    return f"Bound by {_idle_cores(kernel, hardware)}: a smaller tile would help, or {remedy}."
 
 
 def _strided_access(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:

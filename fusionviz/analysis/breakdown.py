@@ -94,6 +94,23 @@ class Breakdown:
     def price_of(self, module: Module) -> float:
         return float(self.op_prices[module.positions].sum())
 
+    def change_if_copied(self, layer: Sequence[str], repeats: Sequence[Sequence[str]]) -> float:
+        """An estimate of how the total changes if the repeats get the layer's kernels.
+
+        An op of a repeat takes the time of the layer's op, unless its kernel is locked or alike already.
+        """
+        flow, times = self._entry.flow, self.op_latencies
+        looks = [(len(each.ops), len(each.retain), each.choice[:4], each.stock) for each in flow.kernels]
+        position, home = flow.graph.position, flow.home
+        return float(
+            sum(
+                times[position[own]] - times[position[twin]]
+                for repeat in repeats
+                for own, twin in zip(layer, repeat, strict=True)
+                if looks[home[own]] != looks[home[twin]] and not flow.kernels[home[twin]].locked
+            )
+        )
+
     def by_kind(self) -> list[KindTotal]:
         """The costliest kind first. Kernels that take no time are left out."""
         op_kinds, kinds = self._facts.kinds, np.zeros(len(self.latencies), int)

@@ -177,10 +177,15 @@ def ranked(entries: Mapping[str, Entry]) -> list[str]:
     return sorted(entries, key=lambda name: (not entries[name].cost.feasible, entries[name].cost.latency))
 
 
-def listed(entries: Mapping[str, Entry]) -> list[str]:
-    """The names as a comparison shows them. For a PyTorch model, its two usual ways to run come first."""
+def pinned_names(entries: Mapping[str, Entry]) -> list[str]:
+    """For a PyTorch model, its two usual ways to run, which stand above the ranking."""
     is_pytorch = any(entry.flow.graph.runs_in_pytorch for entry in entries.values())
-    first = [name for name in ("eager", "inductor") if is_pytorch and name in entries]
+    return [name for name in ("eager", "inductor") if is_pytorch and name in entries]
+
+
+def listed(entries: Mapping[str, Entry]) -> list[str]:
+    """The names as a comparison shows them."""
+    first = pinned_names(entries)
     return first + [name for name in ranked(entries) if name not in first]
 
 

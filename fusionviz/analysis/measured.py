@@ -72,6 +72,8 @@ class SlowKernel(NamedTuple):
     """Its measured time ÷ its price without the losses that can be avoided."""
     lost: float
     """The difference of the two, in cycles."""
+    good: float
+    """The price without those losses."""
 
 
 def slowness(graph: Graph, hardware: Hardware, kernel: KernelCost) -> SlowKernel | None:
@@ -80,7 +82,7 @@ def slowness(graph: Graph, hardware: Hardware, kernel: KernelCost) -> SlowKernel
     time = hardware.measured_cycles(measured.seconds)
     least = kernel.latency - sum(kernel.time_parts.get(part, 0) for part in _AVOIDABLE)
     is_slow = time > _FAR_SLOWER * least and (hardware.seconds(time - least) or 0) > _LEAST_LOSS
-    return SlowKernel(time / least, time - least) if is_slow else None
+    return SlowKernel(time / least, time - least, least) if is_slow else None
 
 
 def likely_reason(graph: Graph, hardware: Hardware, kernel: KernelCost) -> str:

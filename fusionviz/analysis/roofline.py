@@ -57,7 +57,8 @@ def place_kernels(cost: ScheduleCost, unfused: ScheduleCost) -> list[RooflineMar
 
 def _point(flops: float, kernels: Sequence[KernelCost], memory: str) -> RooflinePoint:
     moved = sum(
-        kernel.bytes_moved + (kernel.cached_bytes if memory == CACHE else -kernel.warm_bytes)
+        kernel.bytes_moved
+        + (kernel.cached_bytes - kernel.multicast_bytes if memory == CACHE else -kernel.warm_bytes)
         for kernel in kernels
     )
     return RooflinePoint(flops / moved if moved else inf, flops / sum(kernel.latency for kernel in kernels))

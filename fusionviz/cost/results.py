@@ -174,6 +174,16 @@ class KernelCost:
         return sum(use.cached_bytes for use in self._uses)
 
     @property
+    def multicast_bytes(self) -> int:
+        """The part of `cached_bytes` that the cache is spared, since a cluster's tiles fetch it together."""
+        served = sum(loop.core_bytes - loop.unused_bytes for loop in self.demands)
+        has_clusters = self.time.hardware is not None and self.time.hardware.cluster_size > 1
+        return (
+            min(max(round(self.bytes_moved + self.cached_bytes - served), 0), self.cached_bytes)
+            * has_clusters
+        )
+
+    @property
     def warm_bytes(self) -> int:
         """The part of `bytes_loaded` that is still in a GPU's cache, and takes no time in slow memory."""
         return round(sum(loop.warm_bytes for loop in self.demands))

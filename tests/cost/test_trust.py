@@ -105,6 +105,20 @@ def test_schedules_tie_by_the_error_of_the_kernels_in_which_they_differ():
     assert tied_for_fastest(CHAIN, costs) == ["a bs", "a b s"]
 
 
+def test_a_ranking_has_no_tie_below_a_schedule_that_is_not_tied():
+    """The last kernel has the larger error, so the slowest ties with the fastest, and the second does not."""
+    fastest = chain("a", "b", "s")
+
+    def slower(index, cycles):
+        kernels = list(fastest.kernels)
+        kernels[index] = replace(kernels[index], latency=kernels[index].latency + cycles)
+        return replace(fastest, kernels=tuple(kernels))
+
+    costs = {"first": fastest, "second": slower(0, 50), "third": slower(2, 100)}
+    assert [is_tie(CHAIN, fastest, each) for each in costs.values()] == [True, False, True]
+    assert tied_for_fastest(CHAIN, costs) == ["first"]
+
+
 def test_the_commands_say_how_far_to_trust_a_price(run, tmp_path):
     fusionviz.save(graph_of({"x": (1 << 24,)}, SUM, dtype="float16"), path := tmp_path / "sum.json")
     text = run("evaluate", path, "--hardware", "a100-40gb").out

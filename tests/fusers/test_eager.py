@@ -207,7 +207,7 @@ def test_a_comparison_measures_speed_ups_against_the_baseline(template, baseline
 def test_the_page_names_the_baseline_before_any_fuser_has_run(tmp_path):
     fusionviz.save(generate("language-model", {"layers": 1}), path := tmp_path / "graph.json")
     visitor = Visitor(server(tmp_path / "data", Opening(str(path))))
-    assert "over eager" in visitor.text("totals")
+    assert "slower than eager, with nothing fused yet" in visitor.text("totals")
 
 
 def test_an_eager_schedule_computes_what_the_graph_does():

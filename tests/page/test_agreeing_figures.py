@@ -20,6 +20,7 @@ from fusionviz.workspace.downloads import assess_runtimes, make_download
 from fusionviz.workspace.editing import Selection
 from tests.support.graphs import graph_of
 
+PREFILL = {"dim:batch": "1", "dim:tokens": "2048", "dim:context": "0"}
 LLAMA = {"model_type": "llama", "num_hidden_layers": 3, "torch_dtype": "float16"}
 GATE = ("layers.0/mlp/act_fn", "layers.0/mlp/gated")
 
@@ -207,3 +208,35 @@ def test_a_message_calls_a_figure_by_its_label_and_a_files_key_by_its_key(visito
     assert "need “Launch outside a graph”, which" in visitor.do("device-mode", launch="stream").notice
     bad = json.dumps({"base": "h100", "stream_launch_cost": -1}).encode()
     assert visitor.upload("my device.json", bad).notice.startswith("my device.json: stream_launch_cost")
+
+
+def estimate_of_copying(visitor, op):
+    found = re.search(r'data-estimate="(.*?)"', visitor.do("select", op).parts["region:panel"])
+    return found and float(found[1])
+
+
+@pytest.mark.parametrize(("layer", "word"), [("layers.0", "costs"), ("layers.1", "saves")])
+def test_a_copy_says_beforehand_what_it_does_to_the_total(llama, layer, word):
+    llama.do("sizes", value=PREFILL)
+    assert estimate_of_copying(llama, GATE[0]) is None
+    before = llama.do("group", *(name.replace("0", "1") for name in GATE)).latency
+    estimate = estimate_of_copying(llama, f"{layer}/mlp/gated")
+    assert f"It replaces their kernels, and {word} about" in llama.text("panel")
+    assert estimate == pytest.approx(llama.do("copy-layer", path=[layer]).latency - before, rel=0.1)
+
+
+def test_other_sizes_are_no_regression_but_another_device_is_a_change(llama):
+    assert "What the last edit changed" not in llama.do("sizes", value=PREFILL).parts["region:totals"]
+    assert "What the last edit changed" in llama.upload("a.json", b'{"base": "a100"}').parts["region:totals"]
+
+
+def test_a_slower_schedule_gives_its_factor_and_its_free_kernels(llama):
+    state = (
+        llama.do("sizes", value=PREFILL).do("edit-schedule", source="unfused").do("group", *GATE).tab.state
+    )
+    free = sum(not kernel.latency for kernel in state.cost.kernels)
+    factor = state.cost.latency / state.fusers["eager"].cost.latency
+    assert f"{factor:.2f}× slower than eager" in llama.text("totals")
+    assert f"kernels, {free} free" in llama.text("totals")
+    ranking = llama.do("view", name="compare").text("ranking")
+    assert re.search(r"eager pinned [\d.]+ ms ±\d+% 1.00× \d+ \d+ free", ranking)

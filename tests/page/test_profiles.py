@@ -32,6 +32,10 @@ def test_the_overview_has_measured_beside_predicted(profiled):
 
 def test_the_inspector_shows_what_a_call_launched_as_text(profiled):
     assert "aten::gelu took 200 µs , against a price of" in profiled.do("select", GELU).text("panel")
+    times, good = re.search(
+        r"That is ([\d.]+)× the ([\d.]+) µs of a good kernel", profiled.text("panel")
+    ).groups()
+    assert float(times) * float(good) == pytest.approx(200, rel=0.05)
     profiled.do("select", profiled.project.graph.opaque_ops[0])
     assert "mine::<b>rotate took 760 µs" in profiled.text("panel")
     assert not re.search("<script>|<b>rotate", profiled.parts["region:panel"])

@@ -1,11 +1,15 @@
+import json
 import re
 
+import pytest
+
 import fusionviz
-from fusionviz.analysis.roofline import place_kernels, roofs
+from fusionviz.analysis.roofline import bandwidths, place_kernels, roofs
 from fusionviz.generate import generate
 from fusionviz.ir.presets import PRESET_NAMES, preset
-from fusionviz.render.explore.inspector import verdict
+from fusionviz.render.explore.inspector import verdict, work_text
 from fusionviz.render.hardware.roofline_figure import roofline_figure
+from fusionviz.render.units import time_text
 
 WITH_CACHE = [name for name in PRESET_NAMES if preset(name).cache_bandwidth]
 GRAPH = generate("mlp", {"hidden": 1024, "batch": 2048, "dtype": "float16"})
@@ -40,3 +44,35 @@ def checked_bounds(device):
                 assert x * busy <= ridge and y <= x * bottom / left * (1 + 1e-9)
             said.add(bound)
     return said
+
+
+@pytest.fixture(scope="module")
+def prefill(tmp_path_factory):
+    config = {
+        "model_type": "llama",
+        "num_hidden_layers": 1,
+        "num_key_value_heads": 8,
+        "torch_dtype": "bfloat16",
+    }
+    (path := tmp_path_factory.mktemp("llama") / "config.json").write_text(json.dumps(config))
+    graph = fusionviz.load(path, dims={"tokens": 2048, "context": 0})
+    return graph, fusionviz.fuse(graph, "patterns")
+
+
+@pytest.mark.parametrize("device", ["a100", "h100", "b200"])
+def test_no_kernel_stands_above_its_roofs(prefill, device):
+    """The tiles of a cluster fetch an operand together, which the H100 and the B200 count once."""
+    (graph, schedule), hardware = prefill, preset(device)
+    cost, unfused = (fusionviz.evaluate(graph, each, hardware=hardware) for each in (schedule, None))
+    for mark in place_kernels(cost, unfused):
+        slope, top = bandwidths(hardware)[mark.memory], max(roofs(graph, hardware).values())
+        assert mark.point.speed <= min(mark.point.intensity * slope, top)
+
+
+def test_the_inspector_explains_the_time_of_a_fused_attention(prefill):
+    cost = fusionviz.evaluate(*prefill, hardware="h100")
+    (kernel,) = (each for each in cost.kernels if each.ops[-1].endswith("context"))
+    products = 2 * 2 * 32 * 2048 * 2048 * 128 * kernel.tensors[kernel.ops[-1]].passes
+    at_roof = time_text(products / max(roofs(prefill[0], cost.hardware).values()), cost.hardware)
+    assert f"The matrix work takes {at_roof} at the roof" in work_text(kernel, cost.hardware)
+    assert "% of its time goes to too few tiles" in verdict(prefill[0], kernel, cost.hardware)

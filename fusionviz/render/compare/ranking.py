@@ -17,6 +17,12 @@ def latency_text(cost: ScheduleCost) -> str:
     return time_text(cost.latency, cost.hardware) if cost.feasible else "does not fit"
 
 
+def free_text(cost: ScheduleCost) -> str:
+    """To stand beside a count of kernels: how many of them launch nothing, if any."""
+    count = sum(kernel.is_free for kernel in cost.kernels)
+    return f"{count:,} free" if count else ""
+
+
 def comparison_row(name: str, entries: Mapping[str, Entry]) -> dict[str, str]:
     entry = entries[name]
     cost, seconds = entry.cost, entry.run_seconds

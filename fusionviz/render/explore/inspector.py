@@ -5,6 +5,7 @@ from typing import NamedTuple
 from fusionviz.analysis.bottleneck import advice
 from fusionviz.analysis.comparison import Entry
 from fusionviz.cost.results import KernelCost, TensorUse
+from fusionviz.cost.time_parts import TimePart
 from fusionviz.edits.arrange import can_retain
 from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import Graph
@@ -39,20 +40,36 @@ def verdict(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:
 
 def time_parts_text(kernel: KernelCost, hardware: Hardware) -> str:
     parts = ", ".join(f"{part} {time_text(time, hardware)}" for part, time in kernel.time_parts.items())
-    return f"Its time is made up of: {parts}. {work_text(kernel)}"
+    return f"Its time is made up of: {parts}. {work_text(kernel, hardware)}"
 
 
-def work_text(kernel: KernelCost) -> str:
+def work_text(kernel: KernelCost, hardware: Hardware) -> str:
     """What the kernel moves and computes, which the parts of its time follow from."""
     traffic, arithmetic = bytes_text(kernel.bytes_moved), flops_text(kernel.computed_flops)
     if kernel.reread_bytes:
         traffic += f" ({bytes_text(kernel.reread_bytes)} of it re-read)"
-    if kernel.waits_on_cache and kernel.cached_bytes:
-        traffic += f", takes {bytes_text(kernel.cached_bytes)} more from the cache,"
+    if kernel.waits_on_cache and (from_cache := kernel.cached_bytes - kernel.multicast_bytes):
+        traffic += f", takes {bytes_text(from_cache)} more from the cache,"
     if kernel.recomputed_flops >= 1:
         arithmetic += f" ({flops_text(kernel.recomputed_flops)} of it recomputed)"
-    overlap = " Of the two, the shorter counts only as far as the longer does not hide it."
-    return f"It moves {traffic} and does {arithmetic}.{overlap if kernel.flops else ''}"
+    return f"It moves {traffic} and does {arithmetic}.{_overlap_text(kernel, hardware)}"
+
+
+def _overlap_text(kernel: KernelCost, hardware: Hardware) -> str:
+    """Why a part of the time can be shorter than its work would take alone."""
+    if not (kernel.compute_time and kernel.memory_time) or kernel.time.is_measured:
+        return ""
+    memory, compute = (time_text(each, hardware) for each in (kernel.memory_time, kernel.compute_time))
+    text = (
+        f" Alone, the traffic would take {memory} and the arithmetic {compute}."
+        " They overlap, so the shorter counts only as far as the longer does not hide it."
+    )
+    at_roof = sum(loop.matrix_time for loop in kernel.demands) / hardware.compute_efficiency
+    counted = kernel.time_parts.get(TimePart.MATRIX_RATE, 0)
+    if kernel.compute_time > kernel.memory_time and counted < 0.99 * at_roof:
+        time = time_text(at_roof, hardware)
+        text += f" The matrix work takes {time} at the roof, and partly overlaps the rest."
+    return text
 
 
 def tiling_text(kernel: KernelCost, hardware: Hardware) -> str:

@@ -9,8 +9,9 @@ from fusionviz.analysis.measured import expected_latencies
 from fusionviz.analysis.training import kept_bytes
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.episode import Episode
+from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.render.compare.ranking import bound_text, speed_up_text
+from fusionviz.render.compare.ranking import bound_text, free_text, speed_up_text
 from fusionviz.render.explore.profile import profile_sentences
 from fusionviz.render.hardware.accuracy import error_sentence, lower_bound_sentence, margin_text, total_text
 from fusionviz.render.units import bytes_text, count_text, seconds_text, signed, time_text
@@ -41,10 +42,8 @@ def schedule_totals(
     earlier = before.latency * clocks[0] / clocks[1] if clocks[0] and clocks[1] else before.latency
     if (clocks[0] is None) != (clocks[1] is None):
         earlier = cost.latency
-    baseline = fusers[against := baseline_of(entry.flow.graph)].cost
     if not (cost.feasible and before.feasible):
         earlier = cost.latency
-    is_slower = cost.feasible and baseline.feasible and speed_up(cost, baseline) < 0.995
     device, lower_bound = _device_text(hardware, entry.expected_error), lower_bound_sentence(entry.flow.graph)
     where = "peak in a core" if hardware.cores > 1 else "peak fast memory"
     return [
@@ -55,17 +54,14 @@ def schedule_totals(
             *_change(cost.latency, earlier, lambda cycles: time_text(cycles, hardware)),
             tooltip=lower_bound or error_sentence(entry.expected_error, hardware),
         ),
-        Total("speed-up", speed_up_text(cost, baseline), f"over {against}, with nothing fused yet")
-        if is_slower and against == "eager" and entry.is_unfused
-        else Total(
-            "speed-up", speed_up_text(cost, baseline), f"over {against}", alarm="slower" if is_slower else ""
-        ),
+        _speed_up_total(entry, fusers),
         gap_total(entry, fusers, pending),
         Total(
             "kernels",
             f"{len(cost.kernels):,}",
-            "kernels",
+            ", ".join(filter(None, ("kernels", free_text(cost)))),
             _change(len(cost.kernels), len(before.kernels), "{:,.0f}".format)[0],
+            tooltip="A free kernel only reshapes a tensor, and launches nothing.",
         ),
         Total(
             "moved",
@@ -80,6 +76,25 @@ def schedule_totals(
             alarm="" if cost.feasible else "does not fit",
         ),
     ]
+
+
+def _speed_up_total(entry: Entry, fusers: dict[str, Entry]) -> Total:
+    cost, baseline = entry.cost, fusers[against := baseline_of(entry.flow.graph)].cost
+    if not (cost.feasible and baseline.feasible and speed_up(cost, baseline) < 0.995):
+        return Total("speed-up", speed_up_text(cost, baseline), f"over {against}")
+    ratio = speed_up_text(baseline, cost)
+    if against == "eager" and entry.is_unfused:
+        return Total("speed-up", f"{ratio} slower", "than eager, with nothing fused yet")
+    return Total("speed-up", ratio, f"than {against}", alarm="slower")
+
+
+def has_same_sizes(graph: Graph, other: Graph) -> bool:
+    """Whether two graphs do the same work, so that a change from one to the other is a gain or a loss."""
+    first, second = graph.original or graph, other.original or other
+    return first is second or (
+        first.macs == second.macs
+        and [each.shape for each in first.inputs] == [each.shape for each in second.inputs]
+    )
 
 
 def profile_totals(entry: Entry, before: Entry | None, usual: Sequence[Total]) -> list[Total]:

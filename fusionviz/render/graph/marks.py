@@ -153,7 +153,7 @@ def _remarks(graph: Graph, pane: Pane, nodes: Sequence[Node]) -> dict[str, Any]:
             for name in kernel.copies:
                 copies.setdefault(name, []).append(index)
             if entry.has_measured_times and (found := slowness(graph, entry.cost.hardware, kernel)):
-                slow[kernel.ops[-1]] = f"slow: {found.ratio:.1f}×"
+                slow[kernel.ops[-1]] = f"slow: could be {time_text(found.good, entry.cost.hardware)}"
     remarkable = over | locked | retained | graph.output_set | copies.keys() | pane.notes.keys() | slow.keys()
     noted = {at: node for at, node in enumerate(nodes) if not remarkable.isdisjoint(node.ops)}
     ops = {at: node.ops[0] for at, node in noted.items() if node.key is None}

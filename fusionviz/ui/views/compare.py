@@ -7,16 +7,16 @@ from dataclasses import replace
 import htpy as h
 
 from fusionviz.analysis.accuracy import is_tie, tied_for_fastest
-from fusionviz.analysis.comparison import Entry, listed
+from fusionviz.analysis.comparison import Entry, listed, pinned_names
 from fusionviz.analysis.difference import Part, differences, repeated_parts
 from fusionviz.analysis.replay import groups_after
 from fusionviz.edits import kernels_of
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
-from fusionviz.render.compare.ranking import bound_text, comparison_row, latency_text
+from fusionviz.render.compare.ranking import bound_text, comparison_row, free_text, latency_text
 from fusionviz.render.graph.marks import Pane
 from fusionviz.render.graph.titles import familiar_name, ops_title
-from fusionviz.render.hardware.accuracy import tie_sentence
+from fusionviz.render.hardware.accuracy import margin_text, tie_sentence
 from fusionviz.render.labels import with_labels
 from fusionviz.render.units import count_text, sentence, short_name, signed, time_text
 from fusionviz.ui.elements import bar, button, hint, row_action, select, send, table, tabs
@@ -31,6 +31,7 @@ from fusionviz.workspace.tab import Tab
 _PAGES = {"differences": "Differences", "replay": "Replay", "options": "About the fuser"}
 _SEARCH_NOTE = " Without a proof, the search stops at a time limit, so its result varies from run to run."
 _TIE = "That is a tie: they are closer than the model can tell."
+_PINNED = "It stands above the ranking, since it is how PyTorch runs the model today."
 _MOST_PARTS = 60
 
 Side = tuple[str, Entry]
@@ -49,10 +50,12 @@ def _ranking(tab: Tab, shown: str) -> h.Node:
     names, slowest = listed(entries), max(entry.cost.latency for entry in entries.values()) or 1
     costs = {name: entry.cost for name, entry in entries.items()}
     tied = tied_for_fastest(tab.graph, costs) if state.project.hardware.fit else []
+    pinned = pinned_names(entries)
 
     def row(name: str) -> dict[str, h.Node]:
         entry, own = entries[name], state.own_name(entries[name])
         _, *figures = comparison_row(name, entries).items()
+        notes = {"latency": margin_text(entry.expected_error), "kernels": free_text(entry.cost)}
         remark = "yours" if own else "options changed" if state.project.fuser_options.get(name) else ""
         tie = "tied" if len(tied) > 1 and name in tied else ""
         remark = ", ".join(filter(None, (remark, "stopped early" if entry.was_stopped else "", tie)))
@@ -62,9 +65,13 @@ def _ranking(tab: Tab, shown: str) -> h.Node:
             aria_label=f"Edit {name}" if own else f"Edit a copy of {name}",
         )
         return {
-            "schedule": h.span(class_={"fv-shown": name == shown})[name, remark and h.small[remark]],
+            "schedule": h.span(class_={"fv-shown": name == shown})[
+                name,
+                remark and h.small[remark],
+                name in pinned and h.small(".fv-pinned", title=_PINNED)["pinned"],
+            ],
             "": entry.cost.feasible and bar(entry.cost.latency / slowest),
-            **dict(figures),
+            **{key: [text, notes.get(key) and h.small[notes[key]]] for key, text in figures},
             " ": [entry.was_stopped and _rerun(name), edit],
         }
 

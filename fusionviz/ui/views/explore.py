@@ -1,20 +1,25 @@
 """The Explore view: where does the time go, and what happens if I fuse this?"""
 
+from collections.abc import Sequence
+
 import htpy as h
 
 from fusionviz.analysis.finder import find_ops
 from fusionviz.analysis.modules import scope_name
 from fusionviz.render.graph.marks import Pane
-from fusionviz.render.units import count_text, shape_text, short_name
-from fusionviz.ui.elements import button, hint, row_action, send
+from fusionviz.render.units import count_text, shape_text, short_name, time_text
+from fusionviz.ui.elements import button, cached, hint, row_action, send
 from fusionviz.ui.views import dock, inspector, lesson, overview
 from fusionviz.ui.views.actions import actions
 from fusionviz.ui.views.scene import Scene
 from fusionviz.ui.views.stage import progress
 from fusionviz.workspace.editing import Selection
+from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
 
 _MOST_FOUND = 40
+_LEAST_CHANGE = 0.002
+"""An estimate below this share of the total is not shown."""
 
 
 def explore_scene(tab: Tab) -> Scene:
@@ -71,5 +76,16 @@ def _copy_to_repeats(tab: Tab) -> h.Node:
     if not (layers := scopes.layer_around(scopes.path[ops[0]] if ops else tab.graph_view.focus)):
         return None
     label = f"Copy {short_name(scope_name(layers[0]))} to its {count_text(len(layers) - 1, 'repeat')}"
-    tooltip = "Every repeat gets this layer's kernels, tiles and retained outputs."
-    return h.div(".fv-footer")[button(label, send("copy-layer", path=layers[0]), title=tooltip)]
+    tooltip = "Every repeat gets this layer's kernels, tiles and retained outputs, in place of its own."
+    effect = cached(tab, "copy-layer", (tab.state, layers[0]), lambda: _effect_of_copying(tab.state, layers))
+    return h.div(".fv-footer")[button(label, send("copy-layer", path=layers[0]), title=tooltip), effect]
+
+
+def _effect_of_copying(state: State, layers: Sequence[tuple[str, ...]]) -> h.Node:
+    """It is an estimate, since making the copy after every edit would slow the page."""
+    layer, *repeats = map(state.bench.scopes.members.__getitem__, layers)
+    change, text = state.breakdown.change_if_copied(layer, repeats), "It replaces their kernels"
+    if not state.cost.feasible or abs(change) <= _LEAST_CHANGE * state.entry.expected_latency:
+        return h.small[f"{text}."]
+    text += f", and {'costs' if change > 0 else 'saves'} about {time_text(abs(change), state.cost.hardware)}."
+    return h.small(class_="bad" if change > 0 else "good", data_estimate=repr(change))[text]

@@ -105,7 +105,7 @@ def _summary(tab: Tab, index: int) -> h.Node:
     ]
     return [
         h.div(".fv-times")[time_rows],
-        bool(priced.latency) and hint(work_text(priced)),
+        bool(priced.latency) and hint(work_text(priced, hardware)),
         hint(lower_bound_sentence(tab.graph, priced.ops)),
         measured_note(tab, index),
         _is_tiled(tab, priced) and loop_controls(tab, index),

@@ -59,7 +59,7 @@ def measured_time(tab: Tab, index: int) -> h.Node:
         ],
         slow
         and h.p(".bad")[
-            f"That is {times_text(slow.ratio)} the price of a good kernel. ",
+            f"That is {times_text(slow.ratio)} the {time_text(slow.good, hardware)} of a good kernel. ",
             likely_reason(graph, hardware, kernel),
         ],
         rows,

@@ -10,7 +10,7 @@ from fusionviz.analysis.training import is_training_step
 from fusionviz.importers.model_file import named_dims
 from fusionviz.render import palette
 from fusionviz.render.explore.timeline import bound_colours
-from fusionviz.render.explore.totals import Total, kept_total, profile_totals, schedule_totals
+from fusionviz.render.explore.totals import Total, has_same_sizes, kept_total, profile_totals, schedule_totals
 from fusionviz.render.graph.folding import scope_key
 from fusionviz.render.graph.marks import COLOURINGS
 from fusionviz.render.units import count_text, short_name, time_text
@@ -26,6 +26,7 @@ _DOCKS = {"timeline": "Timeline", "table": "Kernel table", "player": "Tile playe
 def totals(tab: Tab, figures: Sequence[Total] | None) -> h.Node:
     if figures is None:
         state, before = tab.state, tab.workspace.before
+        before = before if before and has_same_sizes(tab.graph, before.project.graph) else None
         figures = schedule_totals(
             state.entry, before.cost if before else None, state.fusers, len(state.pending_fusers)
         )

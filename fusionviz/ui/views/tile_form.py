@@ -55,7 +55,13 @@ def _tile_form(tab: Tab, index: int) -> h.Element:
     depth = "How much of a matmul's or reduction's inner axis is taken at each step"
     split = "How many tiles share the longest reduction. A final pass combines their partial results"
     own_depths = [
-        _field(f"Depth of {short_name(name, 20)}", f"depth:{name}", use.depth, "the kernel's", name)
+        _field(
+            f"Depth of {short_name(name, 20)}",
+            f"depth:{name}",
+            use.depth,
+            "the kernel's",
+            f"How much of the inner axis of {name} is taken at each step",
+        )
         for name in (reducing if len(reducing) > 1 else ())
         if (use := priced.tensors[name]).depth or name in reducing[:-1][:_MOST_OWN_DEPTHS]
     ]
@@ -70,6 +76,8 @@ def _tile_form(tab: Tab, index: int) -> h.Element:
             submit("Set"),
         ],
         own_depths,
+        bool(own_depths)
+        and hint("Each op here has an inner axis of its own, which it can take at another depth."),
         hint(tiling_text(priced, tab.state.project.hardware)),
         style="fv-tile",
     )
