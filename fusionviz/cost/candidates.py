@@ -84,5 +84,7 @@ def grid(axes: list[list[int]], budget: int) -> Candidates:
     for axis in range(len(axes)):
         if prod(map(len, axes)) > budget:
             axes[axis] = axes[axis][:1]
-    columns = np.meshgrid(*axes, indexing="ij", copy=False)
-    return np.stack(columns, axis=-1, dtype=np.int64).reshape(-1, len(axes))
+    rows = np.empty((*map(len, axes), len(axes)), np.int64)
+    for axis, sizes in enumerate(axes):
+        rows[..., axis] = np.array(sizes).reshape(-1, *[1] * (len(axes) - 1 - axis))
+    return rows.reshape(-1, len(axes))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import Enum, auto
 from functools import lru_cache
 from typing import ClassVar, NamedTuple, Self
@@ -14,6 +15,10 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule, TileChoice, kernel_label
 from fusionviz.tiling.dataflow import Boundary, Dataflow, Placement, boundary_of
 from fusionviz.tiling.updates import surely_in_place
+
+_watchers: ContextVar[tuple[tuple["CostModel", Callable[[], object]], ...]] = ContextVar(
+    "watchers", default=()
+)
 
 
 class Feature(Enum):
@@ -59,7 +64,7 @@ class KernelFloor(NamedTuple):
 class CostModel(ABC):
     """Prices schedules of one graph on one machine, and memoises the price of each kernel.
 
-    Each method raises `ScheduleError` for a kernel or schedule that cannot run.
+    Each method raises `ScheduleError` for a kernel or schedule that cannot run. Threads can share a model.
     """
 
     name: ClassVar[str]
@@ -80,7 +85,6 @@ class CostModel(ABC):
     def __init__(self, graph: Graph, hardware: Hardware) -> None:
         self.graph = graph
         self.hardware = hardware
-        self._watchers: list[Callable[[], object]] = []
         self._last_priced: tuple[Dataflow, ScheduleCost] | None = None
         # Room for several whole schedules: a cache smaller than one would miss on every pass.
         self.cache_size = max(8 * len(graph.ops), 20_000)
@@ -108,7 +112,7 @@ class CostModel(ABC):
         return None
 
     def sibling(self) -> Self:
-        """A model for another job or thread. It may share the tiles that either of the two has chosen."""
+        """A model that remembers prices of its own, but may share the tiles that either has chosen."""
         return type(self)(self.graph, self.hardware)
 
     @abstractmethod
@@ -191,16 +195,17 @@ class CostModel(ABC):
 
     @contextmanager
     def watched(self, watcher: Callable[[], object]) -> Iterator[None]:
-        """Call `watcher` every few milliseconds of pricing. It may wait, or raise to cancel the work."""
-        self._watchers.append(watcher)
+        """Call `watcher` every few milliseconds of this thread's pricing. It may wait, or raise to cancel."""
+        token = _watchers.set((*_watchers.get(), (self, watcher)))
         try:
             yield
         finally:
-            self._watchers.remove(watcher)
+            _watchers.reset(token)
 
     def checkpoint(self) -> None:
-        for watcher in self._watchers:
-            watcher()
+        for model, watcher in _watchers.get():
+            if model is self:
+                watcher()
 
     def _held_bytes(self, placement: Placement) -> int:
         return sum([self.graph.tensor[name].nbytes for name in placement.resident])

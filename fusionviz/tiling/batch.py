@@ -84,7 +84,7 @@ class Batch:
         if self.live.all():
             return []
         followed = np.sum(self._branches, axis=0)
-        return [np.flatnonzero(followed == count) for count in np.unique(followed[~self.live])]
+        return [np.flatnonzero(followed == count) for count in sorted(set(followed[~self.live].tolist()))]
 
     def largest(self, value: Num) -> int:
         return int(value[self.live].max() if type(value) is ndarray else value)

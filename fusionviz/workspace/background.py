@@ -1,6 +1,7 @@
 """Starts a project's background jobs, and brings their results back under the library's lock."""
 
 from collections.abc import Callable, Iterator
+from time import thread_time
 from typing import Any
 
 from fusionviz.analysis.serving import PricedPhase, StepSizes
@@ -18,6 +19,8 @@ from fusionviz.workspace.tab import Tab
 
 _REFINING_SECONDS = 1.0
 """Until every candidate is priced, the list of next steps is brought up to date about this often."""
+_HEAD_START_SECONDS = 3.0
+"""The fusers wait for the next steps until those are complete, or have had this much processor time."""
 
 
 def start_job(
@@ -57,7 +60,7 @@ def start_job(
 def follow_state(library: Library, opened: OpenProject) -> None:
     """Bring the background work in line with the project's present state.
 
-    On a new graph or device the fusers wait for the first advice, since the user is looking for that.
+    On a new graph or device the next steps get a head start on the fusers, since the user is waiting.
     """
     state = opened.state
     improvement = opened.runs.get("improve")
@@ -73,28 +76,26 @@ def follow_state(library: Library, opened: OpenProject) -> None:
         state.bench.runs.start(state.project.fuser_options, library.notify)
     other_phase = _price_other_phase(library, opened) if StepSizes.of(state.project.graph) else None
 
-    def show(job: Job[None], advice: Advice | None) -> None:
+    def start_fusers(job: Job[None]) -> None:
         with library.lock:
             if not job.is_cancelled:
-                opened.advice = (state, advice) if advice else opened.advice
                 state.bench.runs.start(state.project.fuser_options, library.notify)
 
     def advise(job: Job[None]) -> None:
         if other_phase:
             other_phase.wait()  # It is short, and the suggestions would slow it down.
-        if earlier:
-            earlier.job.wait()  # The two share a cost model.
         model = state.bench.background_model
         job.checkpoint()
         with model.watched(job.checkpoint):
             for advice in next_steps(model, state):
-                show(job, advice)
+                with library.lock:
+                    if not job.is_cancelled:
+                        opened.advice = state, advice
+                if thread_time() > _HEAD_START_SECONDS:
+                    start_fusers(job)
                 library.notify()
 
-    def on_end(job: Job[None]) -> None:
-        show(job, None)  # The fusers run even if the advice has failed.
-
-    opened.runs["advice"] = Run(Job("Looking for next steps", advise, on_end, library.notify), state)
+    opened.runs["advice"] = Run(Job("Looking for next steps", advise, start_fusers, library.notify), state)
     opened.runs["advice"].job.start()
 
 
@@ -109,8 +110,6 @@ def _price_other_phase(library: Library, opened: OpenProject) -> Job[Any]:
         earlier.job.cancel()
 
     def price(job: Job[PricedPhase | None]) -> PricedPhase | None:
-        if earlier:
-            earlier.job.wait()  # The two share a cost model.
         job.checkpoint()
         if (model := state.bench.other_phase) is None or (step := StepSizes.of(model.graph)) is None:
             return None

@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from threading import RLock, Timer
+from threading import RLock
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from fusionviz.analysis.comparison import Entry, baseline_of, run_fuser
@@ -15,7 +16,7 @@ from fusionviz.workspace.jobs import Job
 
 FuserOptions = Mapping[str, Mapping[str, Any]]
 
-_SLOW_SECONDS = 1.0
+_SLOW_SECONDS = 2.0
 """Once a fuser has run for this long, the next one starts beside it."""
 
 
@@ -28,8 +29,8 @@ class _Run(NamedTuple):
 class FuserRuns:
     """The fusers' results for one graph on one device. A result is kept for as long as its options stand."""
 
-    def __init__(self, model: CostModel) -> None:
-        self._model = model
+    def __init__(self, model: CostModel, background_model: CostModel | None = None) -> None:
+        self._model, self._background_model = model, background_model or model
         self._lock = RLock()
         self._results: dict[_Run, Entry | str] = {}
         self._rivals: dict[_Run, list[Entry]] = {}
@@ -109,9 +110,6 @@ class FuserRuns:
             job = self._awaited = self._running[run] = Job(f"Running {run.fuser}", work, on_end, self._notify)
             self._rivals[run] = list(self._entries().values())
             job.start()
-            timer = Timer(_SLOW_SECONDS, self._stop_waiting_for, [job])
-            timer.daemon = True
-            timer.start()
 
     def _is_ready(self, run: _Run) -> bool:
         """The search starts from the results of the others, but does not wait for third-party code."""
@@ -128,10 +126,21 @@ class FuserRuns:
             self._start_next()
 
     def _fuse(self, run: _Run, job: Job[Entry]) -> Entry:
-        model = self._model.sibling()
+        model = self._background_model
         rivals = [entry.candidate for entry in self._rivals[run]]
-        with model.watched(job.checkpoint):
-            context = Context(None, rivals, job.report_search, is_stopped=job.is_asked_to_stop)
+        start = perf_counter()
+
+        def checkpoint() -> None:
+            job.checkpoint()
+            if self._awaited is job and perf_counter() - start - job.paused_seconds > _SLOW_SECONDS:
+                self._stop_waiting_for(job)
+
+        def is_stopped() -> bool:
+            checkpoint()  # Third-party code does not use the model.
+            return job.is_asked_to_stop()
+
+        with model.watched(checkpoint):
+            context = Context(None, rivals, job.report_search, is_stopped=is_stopped)
             entry = run_fuser(model, run.fuser, json.loads(run.options), context)
         seconds = (entry.run_seconds or 0) - job.paused_seconds
         return replace(entry, run_seconds=seconds, was_stopped=job.was_stopped)

@@ -1,6 +1,7 @@
 """Improve: a search from the user's schedule, whose result is never worse than a step that is listed."""
 
 from dataclasses import replace
+from time import monotonic, sleep
 
 from fusionviz.analysis.comparison import Entry, price_entry, run_fuser
 from fusionviz.fusers.fuser import Context
@@ -12,6 +13,8 @@ from fusionviz.workspace.background import start_job
 from fusionviz.workspace.jobs import Job
 from fusionviz.workspace.notices import Notice, Offer
 from fusionviz.workspace.tab import Tab
+
+_LONGEST_WAIT_SECONDS = 5.0
 
 
 def start_improving(tab: Tab, seconds: float | None) -> None:
@@ -27,10 +30,17 @@ def start_improving(tab: Tab, seconds: float | None) -> None:
         steps = advice.suggestions if advice else ()
         return Candidate(steps[0].schedule, steps[0].cost) if steps else None
 
+    def wait_for_steps(job: Job[Entry]) -> None:
+        """The best step is a good start, and the two jobs would only slow each other down."""
+        deadline, steps = monotonic() + min(limit, _LONGEST_WAIT_SECONDS), opened.runs.get("advice")
+        while steps and steps.job.is_running and monotonic() < deadline and not job.is_asked_to_stop():
+            sleep(0.02)
+
     def search(job: Job[Entry]) -> Entry:
-        model, step = start.bench.model.sibling(), best_step()
-        rivals = [] if start.pending_fusers else [entry.candidate for entry in start.fusers.values()]
-        context = Context((step or start.entry).schedule, rivals or None, job.report_search)
+        wait_for_steps(job)
+        model, step, has_rivals = start.bench.background_model, best_step(), start.bench.runs.has_started
+        rivals = [entry.candidate for entry in start.fusers.values()] if has_rivals else None
+        context = Context((step or start.entry).schedule, rivals, job.report_search)
         with model.watched(job.checkpoint):
             return run_fuser(model, "search", options, context)
 

@@ -33,7 +33,9 @@ class Bench:
             )
         self.model: CostModel = cost_model(project.graph, project.hardware)
         self.scopes = scopes if scopes and scopes.graph is project.graph else Scopes(project.graph)
-        self.runs = FuserRuns(self.model)
+        self.background_model = self.model.sibling()
+        """For the jobs, which price so many kernels that `model` would forget the user's own."""
+        self.runs = FuserRuns(self.model, self.background_model)
         self.lesson = LessonPrices.of(project.lesson, self.model) if project.lesson else None
 
     @cached_property
@@ -48,11 +50,6 @@ class Bench:
     @cached_property
     def main_modules(self) -> list[Module]:
         return main_modules(top_level_modules(self.scopes), self.op_facts)
-
-    @cached_property
-    def background_model(self) -> CostModel:
-        """The model for suggestions. Their job pauses whoever prices with it, so it cannot be `model`."""
-        return self.model.sibling()
 
     @cached_property
     def other_phase(self) -> CostModel | None:

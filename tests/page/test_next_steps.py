@@ -1,7 +1,9 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fusionviz import Kernel
 from fusionviz.analysis.suggestions import suggest
 from tests.support.tabs import SKIP, Visitor, server
 
@@ -64,3 +66,13 @@ def test_a_fresh_pytorch_model_offers_to_start_from_eager(visitor):
     visitor.send(visitor.control("edit-schedule"))
     assert visitor.project.schedule == visitor.tab.state.fusers["eager"].schedule
     assert "Start from eager" not in visitor.text("panel")
+
+
+def test_a_watcher_hears_only_of_its_own_threads_pricing(skip):
+    """The jobs share a cost model, and one that is cancelled must not end the others."""
+    model, calls = skip.tab.state.bench.background_model, []
+    with model.watched(lambda: calls.append(1)), ThreadPoolExecutor(1) as pool:
+        pool.submit(model.price_kernel, Kernel(("h",))).result()
+        assert not calls
+        model.price_kernel(Kernel(("n",)))
+        assert calls

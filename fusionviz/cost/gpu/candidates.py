@@ -36,18 +36,16 @@ def gpu_candidates(kernel: PlacedKernel, hardware: Hardware, given: TileSizes) -
     contracts = any(op.access.contracts for op in kernel.body.ops)
     if not given.depth and contracts:
         depths = [depth for depth in depths if depth >= min(hardware.native_depth, longest)]
-    rows = np.column_stack(
-        [
-            tiles.repeat(len(depths), axis=0),
-            np.tile(depths, len(tiles)),
-            np.ones(len(tiles) * len(depths), int),
-        ]
-    )
     smallest = [[*[1] * len(kernel.extents), depths[0] if given.depth else 1, given.split or 1]]
-    rows = rows[(rows[:, -2] <= _LONGEST_STEP) | bool(given.depth)]
-    # A tile that holds whole rows reads them only once, so none of those may be thinned out.
-    is_kept = (rows[:, -2] == longest) & any(op.access.normalizes for op in kernel.body.ops) & (not contracts)
-    rows = np.vstack([rows[is_kept], _thinned(rows[~is_kept])])
+    depths = [depth for depth in depths if depth <= _LONGEST_STEP or given.depth]
+    rows = np.ones((len(tiles), len(depths), len(kernel.extents) + 2), np.int64)
+    rows[..., :-2], rows[..., -2] = tiles[:, None], depths
+    rows = rows.reshape(-1, rows.shape[-1])
+    if any(op.access.normalizes for op in kernel.body.ops) and not contracts:
+        is_kept = rows[:, -2] == longest  # A tile that holds whole rows reads them only once.
+        rows = np.vstack([rows[is_kept], _thinned(rows[~is_kept])])
+    else:
+        rows = _thinned(rows)
     if given.split:
         rows[:, -1] = given.split
     elif kernel.reductions.dealt:
@@ -109,11 +107,11 @@ def _split(rows: Candidates, kernel: PlacedKernel, cores: int) -> Candidates:
     )
     tiles = ceil_div(np.array(shape if lines_up or result in kernel.tile_loops else extents), rows[:, :-2])
     to_fill = 2 ** np.floor(np.log2(cores / tiles.prod(axis=1, dtype=float)))
-    found = []
-    for scale in _SPLIT_SCALES:
-        split = (to_fill * scale).astype(np.int64)
-        has_steps = (split <= max(reductions.extents[lead])) & (
-            split * rows[:, -2] < 2 * prod(reductions.extents[lead])
-        )
-        found.append(np.column_stack([rows[:, :-1], split])[(split > 1) & has_steps])
-    return np.vstack(found)
+    splits = np.outer(_SPLIT_SCALES, to_fill).astype(np.int64)
+    lengths = reductions.extents[lead]
+    scales, places = np.nonzero(
+        (splits > 1) & (splits <= max(lengths)) & (splits * rows[:, -2] < 2 * prod(lengths))
+    )
+    found = rows[places]
+    found[:, -1] = splits[scales, places]
+    return found

@@ -55,7 +55,9 @@ class TileSearch:
         grid, extents, schemes = self._grid, self._kernel.extents, np.arange(len(self._schemes))
         reductions, is_split = whole_reductions(self._kernel, grid), grid[:, -1] > 1
         axes = (grid[:, :-2] >= extents) @ (1 << np.arange(len(extents)))
-        forms = len(schemes) * len(np.unique((axes * 2 + is_split) * (reductions.max() + 1) + reductions))
+        forms = len(schemes) * len(
+            set(((axes * 2 + is_split) * (reductions.max() + 1) + reductions).tolist())
+        )
         if forms * len(self._kernel.body.ops) <= _MOST_WORK:
             self._price(self._is_untried)
         else:
