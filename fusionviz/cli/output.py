@@ -22,7 +22,6 @@ from fusionviz.analysis.suggestions import Advice
 from fusionviz.cost.results import KernelCost
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.fusers.fuser import Verdict
-from fusionviz.ir.errors import listing
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label, one_op_per_kernel
@@ -30,7 +29,7 @@ from fusionviz.project.project import Project
 from fusionviz.render.compare.ranking import bound_text, comparison_row, pattern_rows, statistics_text
 from fusionviz.render.explore.profile import profile_sentences, slow_groups
 from fusionviz.render.explore.serving import memory_figure, speed_figure
-from fusionviz.render.explore.steps import NO_STEP, extent_sentence, fit_text
+from fusionviz.render.explore.steps import NO_STEP, OVERLAP, extent_sentence, fit_text
 from fusionviz.render.explore.summary import breakdown_tables, repeated_kernels
 from fusionviz.render.hardware import runtimes as wording
 from fusionviz.render.hardware.accuracy import (
@@ -48,6 +47,7 @@ from fusionviz.render.units import (
     printable,
     seconds_text,
     shape_text,
+    short_name,
     time_text,
 )
 from fusionviz.runtimes.assessment import RuntimeComparison
@@ -287,14 +287,14 @@ def print_advice(advice: Advice, entry: Entry, as_json: bool) -> None:
         return
     rows = [
         {
-            "step": step.title,
-            "where": step.where or listing(step.ops, 3),
+            "step": f"{step.title} ({OVERLAP})" if advice.overlaps(place) else step.title,
+            "where": short_name(step.where or step.ops[0], 32),
             "places": f"{step.repeats:,}",
             "saves": time_text(step.saving, step.cost.hardware)
             if entry.cost.feasible
             else fit_text(step.cost),
         }
-        for step in advice.suggestions
+        for place, step in enumerate(advice.suggestions)
     ]
     print_rows(rows)
     print(extent_sentence(advice) if rows or not advice.is_complete else NO_STEP)

@@ -147,7 +147,10 @@ def test_partial_advice_says_so_and_ends_as_the_advice_without_a_clock():
 def test_the_steps_of_llama_have_an_engineers_titles():
     graph = fusionviz.load(EXAMPLES / "language-models/llama-3-8b.json")
     model, entry = unfused(graph)
-    titles = [each.title for each in suggest(model, entry, scopes=Scopes(graph)).suggestions]
+    advice = suggest(model, entry, scopes=Scopes(graph))
+    titles = [each.title for each in advice.suggestions]
+    assert all(each.repeats % 32 == 0 for each in advice.suggestions)
+    assert [advice.overlaps(at) for at in range(4)] == [title == "Fuse attention" for title in titles]
     assert titles[0].startswith("Fuse rotary embedding") and "Fuse attention" in titles[:3]
     for candidate in candidate_edits(model, entry, OpNames(graph)):
         ops = [name for index in candidate.places[0] for name in entry.schedule.kernels[index].ops]

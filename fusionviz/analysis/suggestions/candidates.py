@@ -200,6 +200,8 @@ class _Finder:
                 and not self._kernels[index].locked
                 and grown <= self._model.hardware.max_fusion_depth
                 and left_out.isdisjoint(behind[index])
+                # A table that all layers read, such as the rotary angles, is no part of one layer's prologue.
+                and (forward or len(behind[index] - chain) <= 1)
             ):
                 chain.add(index)
                 size = grown

@@ -65,6 +65,11 @@ class Advice:
     def is_complete(self) -> bool:
         return self.tried == self.possible
 
+    def overlaps(self, place: int) -> bool:
+        """Whether a step changes ops that a better one changes too, so that their savings do not add up."""
+        own = set(self.suggestions[place].ops)
+        return any(not own.isdisjoint(better.ops) for better in self.suggestions[:place])
+
 
 def refined_advice(
     model: CostModel,

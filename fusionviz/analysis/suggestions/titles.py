@@ -116,6 +116,8 @@ class OpNames:
 
     def _own_name(self, op: Op) -> str:
         graph = self._graph
+        if op.kind == "cast" and graph.tensor[op.inputs[0]].dtype == op.result.dtype:
+            return "copy"
         if op.name in self._updates and op.kind == "concat":
             return "cache append"
         if op.kind == "add" and len(op.inputs) == 2:

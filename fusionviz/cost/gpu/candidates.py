@@ -38,7 +38,7 @@ def gpu_candidates(kernel: PlacedKernel, hardware: Hardware, given: TileSizes) -
         depths = [depth for depth in depths if depth >= min(hardware.native_depth, longest)]
     smallest = [[*[1] * len(kernel.extents), depths[0] if given.depth else 1, given.split or 1]]
     depths = [depth for depth in depths if depth <= _LONGEST_STEP or given.depth]
-    rows = np.ones((len(tiles), len(depths), len(kernel.extents) + 2), np.int64)
+    rows: Candidates = np.ones((len(tiles), len(depths), len(kernel.extents) + 2), np.int64)
     rows[..., :-2], rows[..., -2] = tiles[:, None], depths
     rows = rows.reshape(-1, rows.shape[-1])
     if any(op.access.normalizes for op in kernel.body.ops) and not contracts:

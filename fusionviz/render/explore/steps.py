@@ -5,6 +5,7 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.render.units import count_text
 
 NO_STEP = "No single step saves time."
+OVERLAP = "shares ops with a step above"
 
 
 def extent_sentence(advice: Advice) -> str:

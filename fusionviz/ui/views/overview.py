@@ -10,7 +10,7 @@ from fusionviz.cost.rules import rules_of
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.render.compare.ranking import latency_text
 from fusionviz.render.explore.profile import time_word
-from fusionviz.render.explore.steps import NO_STEP, extent_sentence, fit_text
+from fusionviz.render.explore.steps import NO_STEP, OVERLAP, extent_sentence, fit_text
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.hardware.accuracy import error_sentence, lower_bound_sentence
 from fusionviz.render.units import count_text, percent_text, sentence, short_name, signed, time_text
@@ -182,6 +182,8 @@ def _step(tab: Tab, place: int, step: Suggestion, is_current: bool) -> h.Element
     # Blocks that were cut from a graph without modules mean nothing to the user unless they are drawn.
     is_place_known = tab.state.bench.scopes.has_names or tab.graph_view.fold == "modules"
     facts = [step.where if is_place_known else "", f"in {step.repeats} places" if step.repeats > 1 else ""]
+    if tab.project.advice and tab.project.advice[1].overlaps(place):
+        facts.append(OVERLAP)
     if not now.feasible:
         facts.append(fit_text(step.cost))
     change = signed(time_text(abs(step.saving), step.cost.hardware), -step.saving) if now.feasible else ""
