@@ -17,7 +17,7 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.execute.limits import BUDGET_SECONDS
 from fusionviz.files import refuse_overwriting, write_file
 from fusionviz.formats.contest import saved_schedule_data
-from fusionviz.formats.graph_file import graph_data
+from fusionviz.formats.graph_file import graph_data, without_none
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.project_file import project_data
 from fusionviz.formats.schedule_file import with_priced_for
@@ -44,14 +44,19 @@ def load(
     shapes: Mapping[str, Sequence[int]] | None = None,
     dtype: str | None = None,
     weight_dtype: str | None = None,
+    kv_dtype: str | None = None,
+    tp: int | None = None,
+    ep: bool = False,
 ) -> Graph:
     """Read a graph, node list, ONNX model, or a project's graph with the project's hardware.
 
     `dims` binds a model's symbolic dimensions, and `shapes` pins its tensors. `dtype` switches
-    every floating-point tensor to that type, and `weight_dtype` the weights alone.
+    every floating-point tensor to that type, and `weight_dtype` the weights alone. For a language model's
+    config, `kv_dtype` is the cache's type, and the graph is the share of one of `tp` GPUs, which with `ep`
+    holds whole experts.
     """
-    document = Document(path)
-    project = document.project(Sizes(dims or {}, shapes or {}))
+    document, serving = Document(path), without_none(tp=tp, ep=ep or None, kv_dtype=kv_dtype)
+    project = document.project(Sizes(dims or {}, shapes or {}, serving))
     graph = replace(project.graph, hardware=project.hardware) if document.kind == "project" else project.graph
     return with_dtypes(graph, dtype, weight_dtype)
 

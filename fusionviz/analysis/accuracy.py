@@ -10,7 +10,7 @@ from fusionviz.cost.results import KernelCost, ScheduleCost
 from fusionviz.cost.time_parts import TimePart
 from fusionviz.ir.definition import Family
 from fusionviz.ir.fit import Fit, Residuals
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.graph import COLLECTIVES, Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import Op, operand_dtype
 from fusionviz.ir.tensor import DTYPE_BITS
@@ -33,6 +33,7 @@ class KernelKind(StrEnum):
     REDUCTION = "reduction"
     ELEMENTWISE = "elementwise"
     LOOKUP = "gather or scatter"
+    COLLECTIVE = "collective"
     OPAQUE = "opaque"
 
 
@@ -71,6 +72,8 @@ def _family(kernel: KernelCost, ops: list[Op]) -> KernelKind:
     softmax = next((op for op in ops if op.kind in ("softmax", "logsoftmax", "exp")), None)
     if Family.OPAQUE in families:
         return KernelKind.OPAQUE
+    if not kinds.isdisjoint(COLLECTIVES):
+        return KernelKind.COLLECTIVE
     if "conv2d" in kinds:
         return KernelKind.CONVOLUTION
     if sum(op.access.contracts for op in ops) > 1 and softmax:
@@ -94,7 +97,7 @@ def _contraction_type(graph: Graph, kernel: KernelCost, ops: list[Op]) -> str:
     if not (contractions := [op for op in ops if op.access.contracts]):
         return ""
     largest, hardware = max(contractions, key=lambda op: op.work), kernel.time.hardware
-    dtype = operand_dtype(largest.kind, [graph.tensor[name] for name in largest.inputs])
+    dtype = operand_dtype(largest, [graph.tensor[name] for name in largest.inputs])
     if dtype == "float32" and hardware and hardware.tf32 and hardware.tf32_rate:
         return "TF32"
     if DTYPE_BITS[dtype] != 16:

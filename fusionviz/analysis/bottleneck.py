@@ -178,6 +178,10 @@ def _launch(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:
     return f"Bound by its launch{wait}, since it has so little to do: {remedy}{replay} would help."
 
 
+def _links(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:
+    return "Bound by the links between the GPUs: fewer GPUs would help, or a batch that shares their latency."
+
+
 _ADVICE = {
     TimePart.BANDWIDTH: _bandwidth,
     TimePart.MATRIX_RATE: _matrix_rate,
@@ -186,5 +190,6 @@ _ADVICE = {
     TimePart.TOO_FEW_TILES: _too_few_tiles,
     TimePart.STRIDED_ACCESS: _strided_access,
     TimePart.LAUNCH: _launch,
+    TimePart.LINKS: _links,
     TimePart.MEASURED: lambda *_: "Its work is not modelled, so it runs alone and keeps its measured time.",
 }

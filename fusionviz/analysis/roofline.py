@@ -76,7 +76,7 @@ def roofs(graph: Graph, hardware: Hardware) -> dict[str, float]:
     """The matrix and vector rates that are reached, each in the type in which most of its work is done."""
     work: Counter[tuple[bool, str]] = Counter()
     for op in graph.ops:
-        dtype = operand_dtype(op.kind, [graph.tensor[name] for name in op.inputs])
+        dtype = operand_dtype(op, [graph.tensor[name] for name in op.inputs])
         work[op.runs_at_matrix_rate, dtype] += round(hardware.work(op))
     rates: dict[bool, tuple[str, float]] = {}
     for (contracts, dtype), _ in work.most_common():

@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.generate import regenerated, template_dims, true_recipe
+from fusionviz.generate import regenerated, served_model, template_dims, true_recipe
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 
@@ -62,6 +62,26 @@ def kept_on_device(graph: Graph) -> set[str]:
     return state
 
 
+def cache_bytes(graph: Graph) -> int:
+    """What stays on the device after the step. A layer with a window keeps only the tokens inside it."""
+    if served := served_model(graph):
+        return sum(
+            graph.tensor[name].nbytes * kept // graph.tensor[name].elements
+            for name, kept in served.kept.items()
+            if kept
+        )
+    return sum(graph.tensor[name].nbytes for name in kept_on_device(graph) & graph.output_set)
+
+
+def parameter_counts(graph: Graph) -> tuple[int, int]:
+    """All the parameters, and those that one token uses. Scales, masks and constants are none."""
+    if served := served_model(graph):
+        return served.parameters, served.active_parameters
+    stored = (each for each in graph.weights if each.band is None and each.scalar is None)
+    count = sum({each.source or each.name: each.elements for each in stored}.values())
+    return count, count
+
+
 class ModelMemory(NamedTuple):
     weight_bytes: int
     cache_bytes: int
@@ -70,8 +90,7 @@ class ModelMemory(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph, hardware: Hardware) -> "ModelMemory":
-        caches = [op.result for op in map(graph.op.get, graph.outputs) if op and op.kind == "concat"]
-        return cls(graph.weight_bytes, sum(each.nbytes for each in caches), hardware.slow_mem_capacity)
+        return cls(graph.weight_bytes, cache_bytes(graph), hardware.slow_mem_capacity)
 
     @property
     def fits(self) -> bool | None:

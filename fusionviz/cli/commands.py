@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from fusionviz.analysis.comparison import price_entry
+from fusionviz.analysis.serving import cache_bytes, parameter_counts
 from fusionviz.cli import output
 from fusionviz.cli.application import app, report
 from fusionviz.cli.arguments import (
@@ -79,7 +80,10 @@ def info(
     facts = {
         name: getattr(project.graph, name) for name in ("macs", "weight_bytes", "opaque_ops", "warnings")
     }
-    output.print_json({"ops": len(project.graph.ops), **facts})
+    counts = dict(zip(("parameters", "active_parameters"), parameter_counts(project.graph), strict=True))
+    output.print_json(
+        {"ops": len(project.graph.ops), **counts, "cache_bytes": cache_bytes(project.graph), **facts}
+    )
 
 
 @app.command()

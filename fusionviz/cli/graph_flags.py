@@ -12,6 +12,7 @@ import typer
 from fusionviz.cli import output
 from fusionviz.cli.arguments import parse_pairs
 from fusionviz.cost.dtypes import WHAT_IF_DTYPES
+from fusionviz.formats.graph_file import without_none
 from fusionviz.ir.hardware import LAUNCH_MODES
 from fusionviz.ir.presets import PRESET_NAMES
 from fusionviz.project.project import Project
@@ -49,6 +50,13 @@ class GraphFlags:
         str | None,
         typer.Option(metavar="TYPE", help="Price its weights alone as this type, such as int8 or int4."),
     ] = None
+    kv_dtype: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="The type of a language model's cache, such as float8.")
+    ] = None
+    tp: Annotated[
+        int | None, typer.Option(metavar="N", help="Price one GPU's share of a language model on so many.")
+    ] = None
+    ep: Annotated[bool | None, typer.Option("--ep", help="With --tp, give each GPU whole experts.")] = None
 
     def opening(self, graph: str | None, schedule: str | None = None) -> Opening:
         return Opening(
@@ -61,6 +69,7 @@ class GraphFlags:
             weight_dtype=self.weight_dtype,
             launch=self.launch and self.launch.value,
             tf32=self.tf32,
+            serving=without_none(tp=self.tp, ep=self.ep or None, kv_dtype=self.kv_dtype),
         )
 
     def open_project(self, graph: str, schedule: str | None = None) -> Project:

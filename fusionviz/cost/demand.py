@@ -33,6 +33,9 @@ class LoopDemand:
     """What a loop with a contraction stores, which a tile can do only after its last step."""
     scalar_accesses: Num = 0
     """How often a thread waits for a single element, where it cannot use wide loads and stores."""
+    link_bytes: Num = 0
+    """What the GPU sends to the others."""
+    collectives: Num = 0
     exponential_time: Num = 0.0
     barrier_time: Num = 0.0
     operand_time: Num = 0.0

@@ -15,7 +15,7 @@ from fusionviz.cost.results import KernelCost, TensorUse
 from fusionviz.cost.tiles import TileChooser, likely_tiles
 from fusionviz.cost.time_parts import TimeAccount
 from fusionviz.cost.traffic import Traffic
-from fusionviz.ir.errors import TileError
+from fusionviz.ir.errors import HardwareError, TileError
 from fusionviz.ir.graph import DEFAULT_RULES, Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Kernel, Schedule, Stock, Tile, TileChoice
@@ -37,6 +37,10 @@ class TileModel(CostModel):
 
     def __init__(self, graph: Graph, hardware: Hardware) -> None:
         super().__init__(graph, hardware)
+        if graph.gpus > 1 and not (hardware.runs_thread_blocks and hardware.link_bandwidth):
+            raise HardwareError(
+                f"{hardware.name} has no links to other GPUs, and the model is shared among {graph.gpus}"
+            )
         self._bodies: dict[tuple[object, ...], KernelBody] = {}
         self._last_flow: Dataflow | None = None
         self._tiles = TileChooser(hardware)

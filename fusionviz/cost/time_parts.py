@@ -23,6 +23,7 @@ class TimePart(StrEnum):
     MISALIGNED_ROWS = "misaligned rows"
     LAYOUT_CHANGES = "layout changes"
     STOCK_KERNEL = "stock kernel"
+    LINKS = "links"
     MEASURED = "unmodelled work"
     """The measured time of an op whose work is not modelled."""
 
@@ -85,6 +86,9 @@ def loops_time(demands: Sequence[LoopDemand], hardware: Hardware) -> float:
 
 
 def _add_loop(times: dict[TimePart, float], demand: LoopDemand, hardware: Hardware) -> None:
+    if demand.collectives:
+        linked, demand = demand, replace(demand, collectives=0, link_bytes=0)
+        times[TimePart.LINKS] += loops_time([linked], hardware) - loops_time([demand], hardware)
     spread = on_all_cores(demand)
     real, busy, ideal = map(timing_of(hardware).loop, (demand, spread, _contiguous(spread)))
     times[TimePart.START] += ideal.start

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits.arrange import cut_to_depth, finish
-from fusionviz.ir.schedule import Kernel, Schedule, TileChoice
+from fusionviz.ir.graph import Graph, digraph, stable_order
+from fusionviz.ir.schedule import Kernel, Schedule, TileChoice, one_op_per_kernel
 
 
 def marked_as_tuned(schedule: Schedule) -> Schedule:
@@ -19,12 +20,12 @@ def marked_as_tuned(schedule: Schedule) -> Schedule:
 
 
 def at_other_sizes(model: CostModel, schedule: Schedule) -> Schedule:
-    """The schedule for the graph of `model`, which has the same ops at other sizes.
+    """The schedule for the graph of `model`, which is the same model at other sizes.
 
     The kernels stay, and so does whatever the user chose. A tuned tile becomes automatic, unless it is a
     square one that still fits. Tuned retentions stay only if they still fit and save time.
     """
-    depth = model.hardware.max_fusion_depth
+    depth, schedule = model.hardware.max_fusion_depth, _with_present_ops(model.graph, schedule)
     kernels = [part for kernel in schedule.kernels for part in cut_to_depth(model.graph, kernel, depth)]
 
     def relaxed(change: Callable[[Kernel], Kernel]) -> Schedule:
@@ -46,3 +47,33 @@ def at_other_sizes(model: CostModel, schedule: Schedule) -> Schedule:
     if not model.price(best).feasible:
         best = min(best, relaxed(lambda kernel: replace(automatic(kernel), retain=())), key=rank)
     return best
+
+
+def _with_present_ops(graph: Graph, schedule: Schedule) -> Schedule:
+    """Some language models have other ops in each phase. A block with such ops gets the engine's kernels."""
+    held = {name for kernel in schedule.kernels for name in kernel.ops}
+    if graph.served is None or held == graph.op.keys():
+        return schedule
+    launches = graph.served.launches
+    blocks = {launches[name].block for name in graph.op.keys() - held}
+    stale = {name for name, launch in launches.items() if launch.block in blocks} | (held - graph.op.keys())
+    kept = [kernel for kernel in schedule.kernels if stale.isdisjoint(kernel.ops)]
+    done, is_fused = {name for kernel in kept for name in kernel.ops}, len(schedule.kernels) < len(held)
+    groups: dict[object, list[str]] = {}
+    for name in (op.name for op in graph.ops if op.name not in done):
+        groups.setdefault(launches[name] if is_fused else name, []).append(name)
+    kernels = [*kept, *(Kernel(tuple(ops)) for ops in groups.values())]
+    homes = {name: at for at, kernel in reversed(list(enumerate(kernels))) for name in kernel.ops}
+    edges = {
+        (homes[source], at)
+        for at, kernel in enumerate(kernels)
+        for name in kernel.ops
+        for source in graph.op[name].inputs
+        if source in homes and source not in kernel.ops
+    }
+    order = stable_order(digraph(len(kernels), edges))
+    return (
+        Schedule(tuple(kernels[at] for at in order))
+        if len(order) == len(kernels)
+        else one_op_per_kernel(graph)
+    )

@@ -31,6 +31,8 @@ _EVERYWHERE = (
 _ON_A_GPU = (
     Constant("memory_latency", 0.15),
     Constant("saturating_share", 0.3, most=1),
+    Constant("link_latency", 0.15),
+    Constant("link_efficiency", 0.3, 0.1, 1),
     Constant("half_rate_tile", 0.15, most=128, is_of_cores=True),
     Constant("scalar_access_rate", 0.3, is_of_cores=True),
     Constant("legacy_matrix_share", 0.15, 0.05, 1, is_of_cores=True),

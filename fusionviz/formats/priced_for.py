@@ -76,7 +76,7 @@ def main_dtype(graph: Graph) -> str:
         return graph.what_if_dtype
     work: Counter[str] = Counter()
     for op in graph.ops:
-        work[operand_dtype(op.kind, [graph.tensor[name] for name in op.inputs])] += round(op.work)
+        work[operand_dtype(op, [graph.tensor[name] for name in op.inputs])] += round(op.work)
     return work.most_common(1)[0][0]
 
 

@@ -12,6 +12,7 @@ from fusionviz.fusers import (
     onnxruntime,
     patterns,
     search,
+    serving,
     stream,
     torch_compile,
     tvm,
@@ -29,6 +30,7 @@ ENTRY_POINT_GROUP = "fusionviz.fusers"
 BUILT_IN: dict[str, Fuser] = {
     "eager": eager.FUSER,
     "inductor": inductor.FUSER,
+    "serving": serving.FUSER,
     "unfused": unfused.FUSER,
     "greedy": greedy.FUSER,
     "patterns": patterns.FUSER,

@@ -2,15 +2,23 @@
 
 import random
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fusionviz.generate import blocks, networks
 from fusionviz.generate.builder import Builder
-from fusionviz.generate.language_model import ARCHITECTURE, DIMS, language_model
+from fusionviz.generate.language.template import (
+    ARCHITECTURE,
+    CHECKPOINT_SETTINGS,
+    DIMS,
+    SERVING,
+    checkpoint,
+    language_model,
+)
 from fusionviz.ir.errors import FusionvizError, GraphError, located, unknown
-from fusionviz.ir.graph import LANGUAGE_MODEL, Graph, Recipe
+from fusionviz.ir.graph import CHECKPOINT, IMPORT_REVISION, LANGUAGE_MODEL, Graph, Recipe
+from fusionviz.ir.served import ServedModel
 from fusionviz.ir.settings import Setting, parse_settings
 from fusionviz.ir.tensor import canonical_dtype
 
@@ -138,7 +146,14 @@ TEMPLATES: dict[str, Template] = {
     LANGUAGE_MODEL: Template(
         language_model,
         "A decoder with a KV cache, from tokens to the last one's logits.",
-        (*DIMS, *ARCHITECTURE, _DTYPE),
+        (*DIMS, *SERVING, *ARCHITECTURE, _DTYPE),
+        hardware="h100",
+        dims=tuple(each.name for each in DIMS),
+    ),
+    CHECKPOINT: Template(
+        checkpoint,
+        "The language model that a Hugging Face config describes.",
+        (*DIMS, *SERVING, *CHECKPOINT_SETTINGS, _DTYPE),
         hardware="h100",
         dims=tuple(each.name for each in DIMS),
     ),
@@ -152,13 +167,14 @@ def generate(name: str, settings: Mapping[str, Any] | None = None, seed: int = 0
     if (template := TEMPLATES.get(name := name.lower().replace("_", "-"))) is None:
         raise GraphError(unknown("template", name, TEMPLATES))
     given = {_SETTING_ALIASES.get(key, key): value for key, value in (settings or {}).items()}
-    with located(name):
+    with nullcontext() if name == CHECKPOINT else located(name):
         values = parse_settings(template.settings, given, "setting")
         recipe = Recipe(name, dict(values), seed)
         builder = Builder(name, random.Random(seed), str(values.pop("dtype", "float32")))
         template.build(builder, **values)
         graph = builder.finish()
     graph = replace(graph, tensor_bytes=graph.inputs[0].nbytes, recipe=recipe)
+    graph = replace(graph, import_revision=IMPORT_REVISION) if name == CHECKPOINT else graph
     return replace(graph, hardware=graph.machine(template.hardware))
 
 
@@ -181,3 +197,12 @@ def template_dims(graph: Graph) -> dict[str, int]:
 
 def regenerated(recipe: Recipe, **changes: Any) -> Graph:
     return generate(recipe.template, {**recipe.settings, **changes}, recipe.seed)
+
+
+def served_model(graph: Graph) -> ServedModel | None:
+    """None unless the graph has the ops of a language model's template."""
+    if graph.served is None and graph.recipe and graph.is_language_model:
+        with suppress(FusionvizError):
+            again = generate(*graph.recipe)
+            return again.served if again.fingerprint == graph.fingerprint else None
+    return graph.served

@@ -5,6 +5,7 @@ from typing import Any
 
 from fusionviz.ir.errors import located
 from fusionviz.ir.graph import Graph
+from fusionviz.ir.served import ServedModel
 from fusionviz.ir.tensor import Band, Tensor
 from fusionviz.ops.builder import GraphBuilder
 
@@ -17,6 +18,7 @@ class Builder(GraphBuilder):
         self.further_outputs: list[str] = []
         """The results that are outputs although an op reads them."""
         self.origins: dict[str, str] = {}
+        self.served: ServedModel | None = None
         self._inputs: list[Tensor] = []
 
     def input(self, name: str, *shape: int, dtype: str | None = None) -> str:
@@ -50,8 +52,17 @@ class Builder(GraphBuilder):
     def finish(self) -> Graph:
         ops = tuple(self.ops.values())
         read = {source for op in ops for source in op.inputs}
-        outputs = (*[name for name in self.ops if name not in read], *self.further_outputs)
+        outputs = tuple(
+            dict.fromkeys([*[name for name in self.ops if name not in read], *self.further_outputs])
+        )
         sources = tuple(self._inputs), tuple(self.constants.values())
         return Graph(
-            self.name, *sources, ops, outputs, ops, import_warnings=tuple(self.warnings), origins=self.origins
+            self.name,
+            *sources,
+            ops,
+            outputs,
+            ops,
+            import_warnings=tuple(self.warnings),
+            origins=self.origins,
+            served=self.served,
         )

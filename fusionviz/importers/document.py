@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -33,12 +34,18 @@ from fusionviz.importers.aten.logs import (
     read_compilations,
     whole_log,
 )
-from fusionviz.importers.model_config import HUB_PREFIX, fetch_config, model_name, read_config
+from fusionviz.importers.model_config import (
+    HUB_PREFIX,
+    QUANTISATION_FILE,
+    fetch_config,
+    model_name,
+    read_config,
+)
 from fusionviz.importers.model_file import Sizes, read_model, with_saved_source
 from fusionviz.importers.profile.importer import read_profile
 from fusionviz.importers.profile.trace_file import GZIP_START, execution_traces_beside, parse_trace, unzipped
 from fusionviz.importers.unbound import SizesNeededError
-from fusionviz.ir.errors import FormatError, HardwareError, located, unknown
+from fusionviz.ir.errors import FormatError, HardwareError, listing, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.limits import MAX_JSON_BYTES
@@ -180,6 +187,10 @@ class Document:
     def project(self, sizes: Sizes | None = None) -> Project:
         """The file's graph, with whatever hardware and schedules come with it."""
         stem, sizes = Path(self.name).stem, sizes or Sizes()
+        if sizes.serving and self.kind != "model config":
+            raise FormatError(
+                f"{self.name}: only a language model's config.json takes {listing(sizes.serving)}"
+            )
         if self.kind == "onnx":
             with self._open() as stream:
                 return read_model(stream, self.name, self._content or Path(self.name).absolute(), sizes)
@@ -192,7 +203,7 @@ class Document:
             if not self.has_graph:
                 raise self._not_a("graph")
             if self.kind == "model config":
-                graph = read_config(self._data, model_name(self.name), sizes)
+                graph = read_config(self._data, model_name(self.name), sizes, self._quantisation())
                 return Project(graph, graph.machine())
             if self.kind == "exported program":
                 graph = read_archive(self._data, stem, sizes)
@@ -295,6 +306,17 @@ class Document:
         found, sought = (_KIND_NAMES.get(kind, f"a {kind}") for kind in (self.kind, wanted))
         return FormatError(f"it is {found}, not {sought}")
 
+    def _quantisation(self) -> Any:
+        """The content of the file that lies beside a config and says how it is quantised, if there is one."""
+        if self._content is None and (path := self._path.with_name(QUANTISATION_FILE)).is_file():
+            with _reading(QUANTISATION_FILE):
+                return parse_json(path.read_bytes())
+        return None
+
+    @cached_property
+    def _path(self) -> Path:
+        return fetch_config(self.name) if self.name.startswith(HUB_PREFIX) else Path(self.name)
+
     @contextmanager
     def _open(self) -> Iterator[BinaryIO]:
         with _reading(self.name):
@@ -303,8 +325,7 @@ class Document:
                 return
             if not self.name or "\0" in self.name:
                 raise FormatError("it is not a valid path")
-            path = fetch_config(self.name) if self.name.startswith(HUB_PREFIX) else Path(self.name)
-            with path.open("rb") as stream:
+            with self._path.open("rb") as stream:
                 yield stream
 
 

@@ -4,7 +4,7 @@ import os.path
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, ClassVar
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
 
 from fusionviz.cost.dtypes import retyped, retyped_like
 from fusionviz.generate import template_dims
@@ -23,6 +23,8 @@ class Sizes:
 
     dims: Mapping[str, int] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    serving: Mapping[str, Any] = field(default_factory=dict)
+    """For a language model, those of `tp`, `ep` and `kv_dtype` that are given."""
 
 
 @dataclass(frozen=True)

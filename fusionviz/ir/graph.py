@@ -18,12 +18,15 @@ from fusionviz.ir.limits import MAX_INDEX, MAX_OPS
 from fusionviz.ir.op import Op, OpSpec, infer_op
 from fusionviz.ir.presets import DEFAULT_PRESET, preset
 from fusionviz.ir.profile import ProfiledStep
+from fusionviz.ir.served import ServedModel
 from fusionviz.ir.source import SourceOpener
 from fusionviz.ir.tensor import PRICED_ONLY, Tensor
 
 DEFAULT_RULES, CONTEST_RULES = "default", "contest"
 LANGUAGE_MODEL = "language-model"
-"""The template from which a Hugging Face config is built."""
+CHECKPOINT = "checkpoint"
+"""The templates of language models. The second takes a Hugging Face config."""
+COLLECTIVES = ("allreduce", "allgather")
 IMPORT_REVISION = 2
 """Raise it in a release that gives a model other ops than before, so that stored schedules are repaired."""
 _MOST_PARAMETER_WARNINGS = 5
@@ -82,6 +85,8 @@ class Graph:
     decompositions: tuple[Decomposition, ...] = field(default=(), compare=False, repr=False)
     origins: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     """The node of the model that an op came from, where no decomposition says it."""
+    served: ServedModel | None = field(default=None, compare=False, repr=False)
+    """No file holds it, so ask `generate.served_model` for it."""
     import_revision: int = field(default=0, compare=False)
     """`IMPORT_REVISION` at the time when it was imported from a model. It is 0 for any other graph."""
     dims: Mapping[str, int] = field(default_factory=dict, compare=False)
@@ -153,7 +158,7 @@ class Graph:
     @property
     def runs_in_pytorch(self) -> bool:
         """Whether it came from PyTorch, or from a config that `transformers` would run."""
-        return self.from_pytorch or (self.recipe is not None and self.recipe.template == LANGUAGE_MODEL)
+        return self.from_pytorch or self.is_language_model
 
     @property
     def macs(self) -> int:
@@ -196,6 +201,25 @@ class Graph:
             warnings.append(f"no output depends on {listing(unused, 3)}, but the price includes every op")
         errors = filter(None, (op.parameter_error for op in self.ops))
         return (*warnings, *islice(errors, _MOST_PARAMETER_WARNINGS))
+
+    @cached_property
+    def gpus(self) -> int:
+        """How many GPUs its collectives join. The graph is the share of one."""
+        return max(
+            (op.attrs["gpus"] for op in self.ops if op.kind in COLLECTIVES and "gpus" in op.attrs), default=1
+        )
+
+    @property
+    def is_language_model(self) -> bool:
+        return self.recipe is not None and self.recipe.template in (LANGUAGE_MODEL, CHECKPOINT)
+
+    def check_exportable(self) -> None:
+        self.check_computable()
+        if self.gpus > 1:
+            raise RunError(
+                f"it is one GPU's share of {self.gpus}, and exported code cannot exchange data between GPUs; "
+                "open the model for one GPU to export it"
+            )
 
     def check_computable(self) -> None:
         """Raises for what can only be priced: strings, complex numbers, and steps beyond 64 bits."""

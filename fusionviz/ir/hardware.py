@@ -13,7 +13,7 @@ from fusionviz.ir.figures import Figure, check_figures, figures_of
 from fusionviz.ir.fit import Fit
 from fusionviz.ir.op import Op
 from fusionviz.ir.quantities import BANDWIDTH, FREQUENCY, RATE, SIZE, TIME, Quantity
-from fusionviz.ir.tensor import NARROW_FLOATS, canonical_dtype
+from fusionviz.ir.tensor import canonical_dtype
 
 DEVICE_KINDS = ("accelerator", "cpu", "gpu")
 LAUNCH_MODES = ("graph", "stream", "eager")
@@ -137,6 +137,10 @@ class Hardware:
     """The library fills up the last block with zeros. 0 means that it takes any number of channels."""
     scaled_matrix_share: Annotated[float, _gpu("Share of the matrix rate for scaled floats", most=1)] = 1
     """What is left for floats of 8 bits or fewer, whose partial sums are scaled and widened on the way."""
+    link_bandwidth: Annotated[float | None, _gpu("Bandwidth to the other GPUs", BANDWIDTH)] = None
+    """Of one GPU, in each direction. None means that it cannot share a model."""
+    link_efficiency: Annotated[float, _gpu("Share of that bandwidth reached", most=1)] = 1
+    link_latency: Annotated[float, _gpu("Latency of a collective", TIME, least=0)] = 0
     fit: Fit | None = field(default=None, compare=False)
     """None if the constants were not fitted to measurements."""
 
@@ -268,7 +272,7 @@ class Hardware:
 
     def work(self, op: Op) -> float:
         """Flops to compute the op's whole result once."""
-        if op.kind == "dequantize" and self.gpu_rules and op.result.dtype in NARROW_FLOATS:
+        if op.kind == "dequantize" and "scaled" in op.attrs:
             return 0  # The matmul applies the scales of such blocks, at `scaled_matrix_share` of its rate.
         flops = self.op_cost(op).flops
         return op.work if flops is None or op.flops is not None else flops * op.terms * op.result.elements

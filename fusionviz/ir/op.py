@@ -191,9 +191,11 @@ def _check_input_count(definition: OpDefinition, count: int) -> None:
         raise GraphError(f"{definition.kind} takes {wanted} input(s), not {count}")
 
 
-def operand_dtype(kind: str, operands: Sequence[Tensor]) -> str:
+def operand_dtype(op: Op, operands: Sequence[Tensor]) -> str:
     """The type whose rate prices an op. Floats win over integers, and then the wider type wins."""
-    operands = operands[: OPS[kind].access.typed_operands]
+    if op.kind == "matmul" and "scaled" in op.attrs:
+        return str(op.attrs["scaled"])
+    operands = operands[: op.access.typed_operands]
     # A scalar constant does not widen the tensor that it scales.
     ranked = [
         ("float" in each.dtype, each.elements > 1, DTYPE_BITS[each.dtype], each.dtype) for each in operands

@@ -13,7 +13,7 @@ from fusionviz.ir.index_map import Index, IndexMap, broadcast_indices
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Expr, Operand, Reduce, Scalar, call, where
 from fusionviz.ir.source import Array
-from fusionviz.ir.tensor import Shape
+from fusionviz.ir.tensor import DTYPE_BITS, Shape
 from fusionviz.ops.broadcast import broadcast, broadcast_map, check_broadcast
 from fusionviz.ops.reduction import OnlineSoftmax
 
@@ -35,6 +35,8 @@ def _matmul_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
     check_broadcast(shapes[2:], result)
     if attrs.has("macs"):
         attrs.integer("macs", 0, least=0)
+    if attrs.has("scaled"):
+        attrs.choice("scaled", DTYPE_BITS, "float8")
     return Inferred(result, depth)
 
 

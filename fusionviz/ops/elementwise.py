@@ -15,7 +15,7 @@ from fusionviz.ir.index_map import IndexMap
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Call, Expr, Let, Scalar, call, cast, clamp, nearest, where
 from fusionviz.ir.source import Array
-from fusionviz.ir.tensor import Shape, integer_range
+from fusionviz.ir.tensor import DTYPE_BITS, Shape, integer_range
 from fusionviz.ops.broadcast import broadcast, broadcast_map, by_channel, check_broadcast
 from fusionviz.ops.number_formats import ROUNDING, converted, converted_reference
 
@@ -278,7 +278,7 @@ define(
                  inputs=(2, 3), parameters=ROUNDING, dtype="uint8", positive=(1,)),
     _per_channel("dequantize", 2, lambda op, x, scale, zero=0.0: (x - zero) * scale,
                  lambda op, x, scale, zero=0: np.multiply(np.subtract(x, zero), scale),
-                 inputs=(2, 3), dtype="float32"),
+                 inputs=(2, 3), dtype="float32", parameters={"scaled": choice("", *DTYPE_BITS)}),
     # Any elementwise op of which only the cost is known. It has a loop nest, but cannot be run.
     OpDefinition("pointwise", POINTWISE, 1, lambda op, *xs: Call("pointwise", xs, xs[0].dtype),
                  inputs=(1, None)),

@@ -5,6 +5,15 @@ from fusionviz.project.patterns import FAMILIES, read_measured, read_patterns
 
 FUSER_OPTIONS: dict[str, tuple[Setting, ...]] = {
     "eager": (),
+    "serving": (
+        Setting("all_reduce_norm", "auto", "All-reduce with add and norm", choices=("auto", "on", "off")),
+        Setting("norm_quantisation", True, "Norm with quantisation"),
+        Setting("activation_quantisation", True, "Activation with quantisation"),
+        Setting("attention_quantisation", False, "Attention with quantisation"),
+        Setting("norm_rotary", False, "Norms of queries and keys with rotary"),
+        Setting("rotary_cache", False, "Rotary with the cache write"),
+        Setting("latent_norms", False, "Both latent norms together"),
+    ),
     "unfused": (),
     "greedy": (),
     "patterns": (

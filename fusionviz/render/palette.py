@@ -34,6 +34,7 @@ TIME_PARTS: dict[str, str] = {
     TimePart.LAYOUT_CHANGES: "#8f9bd9",
     TimePart.STOCK_KERNEL: "#a8a06a",
     TimePart.MEASURED: "#7fa8a3",
+    TimePart.LINKS: "#3aa99f",
     "free": NEUTRAL,
 }
 """By the parts of a kernel's time. A kernel takes the colour of the part that bounds it."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from fusionviz.cost.dtypes import with_dtypes
 from fusionviz.cost.rules import cost_model
@@ -29,6 +30,8 @@ class Opening:
     weight_dtype: str | None = None
     launch: str | None = None
     tf32: bool | None = None
+    serving: dict[str, Any] = field(default_factory=dict)
+    """As in `Sizes`."""
 
     @property
     def names_device(self) -> bool:
@@ -43,7 +46,9 @@ class Opening:
         self, document: Document | None = None, warn: Callable[[str], None] = lambda warning: None
     ) -> Project:
         """Load the project. For an uploaded file, `document` is used instead of the graph's path."""
-        project = (document or Document(self.graph or "")).project(Sizes(self.dims, self.shapes))
+        project = (document or Document(self.graph or "")).project(
+            Sizes(self.dims, self.shapes, self.serving)
+        )
         graph = with_dtypes(project.graph, self.dtype, self.weight_dtype)
         project = replace(project, graph=graph, hardware=self.device(project))
         if self.schedule is not None:

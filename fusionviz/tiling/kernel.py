@@ -136,7 +136,7 @@ class KernelBody:
     def dtypes(self) -> list[str]:
         """The type that each op computes in. For a comparison or an int8 matmul it is not the result's."""
         operands = ([self.tensors[index] for index in indices] for indices in self.operands)
-        return [operand_dtype(op.kind, tensors) for op, tensors in zip(self.ops, operands, strict=True)]
+        return [operand_dtype(op, tensors) for op, tensors in zip(self.ops, operands, strict=True)]
 
 
 def _as_priced(tensor: Tensor) -> tuple[object, ...]:

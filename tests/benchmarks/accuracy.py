@@ -14,7 +14,7 @@ from tests.support.measured import FIRST_SET, all_timings
 from tests.support.refit import fitted_presets, with_borrowers_errors
 from tests.support.scores import median_error, scored, targets
 
-_SETS = {"first": "first set", "kernels": "wider set", "pairs": "pairs"}
+_SETS = {"first": "first set", "kernels": "wider set", "pairs": "pairs", "collectives": "collectives"}
 _PROFILE_FOLDS = {"vit": 0, "owlv2": 0, "qwen": 1}
 
 
@@ -56,7 +56,7 @@ def draw(scores, path):
 
     from tests.support.browser import open_browser
 
-    shown = [each for each in scores if each.row.table != "models"]
+    shown = [each for each in scores if each.row.can_be_fitted and each.row.table != "models"]
     data = {
         "measured, µs": [1e6 * each.row.seconds for each in shown],
         "predicted, µs": [1e6 * each.seconds for each in shown],

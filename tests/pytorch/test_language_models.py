@@ -88,7 +88,9 @@ def with_cache(model, batch, tokens, context):
     return {"input_ids": ids[:, context:], "past_key_values": cache, "logits_to_keep": 1}
 
 
-@pytest.mark.parametrize("model_type", ["llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma2", "gpt2"])
+@pytest.mark.parametrize(
+    "model_type", ["llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma2", "gpt2", "phi3"]
+)
 def test_a_missing_key_has_the_default_that_it_has_in_transformers(model_type, tmp_path):
     with torch.device("meta"):
         model = built({"model_type": model_type})

@@ -1,6 +1,7 @@
 """All the public timings of GPUs, as rows that a device can be fitted to: both tables, and the profiles."""
 
 import csv
+import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,8 +10,9 @@ from fusionviz.cost.results import ScheduleCost
 from fusionviz.fitting.profiled_kernels import profiled_kernels
 from fusionviz.fitting.timings import MeasuredTime, read_timings
 from fusionviz.importers.document import Document
+from fusionviz.ir.schedule import one_op_per_kernel
 from tests.support import wider
-from tests.support.graphs import ROOT
+from tests.support.graphs import ROOT, graph_of
 
 MEASUREMENTS = ROOT.parent / "shared" / "measurements"
 FIRST_SET = MEASUREMENTS / "measurements.csv"
@@ -82,7 +84,7 @@ def wider_row(row):
     return PublicTime(
         *(row.id, part.graph, part.schedule, row.seconds, row.launch, row.tf32, row.source),
         is_exact=True,
-        table=row.table,
+        table="several GPUs" if row.params.get("tensor_parallel", 1) > 1 else row.table,
         gpu=row.gpu,
         family=row.family,
         pair=row.pair,
@@ -118,5 +120,31 @@ def profile_rows(name):
     ]
 
 
+@cache
+def collectives():
+    """An all-gather stands for the two other collectives that send as many bytes."""
+    with (wider.FOLDER / "collectives.csv").open(encoding="utf-8", newline="") as stream:
+        return list(map(_collective, csv.DictReader(stream)))
+
+
+def _collective(cells):
+    sizes, reduces = json.loads(cells["params"]), cells["workload"] == "all_reduce"
+    op = f"y {'allreduce' if reduces else 'allgather'} x", {"gpus": sizes["gpus"]}
+    graph = graph_of({"x": (sizes["bytes"] // 2 // (1 if reduces else sizes["gpus"]),)}, op, dtype="float16")
+    return PublicTime(
+        *(cells["id"], graph, one_op_per_kernel(graph), float(cells["time_us"]) / 1e6),
+        source=cells["implementation"].split()[0],
+        is_exact=True,
+        table="collectives",
+        gpu=cells["gpu"],
+        family=cells["workload"],
+    )
+
+
 def all_timings():
-    return [*first_set(), *wider_set(), *(row for name in PROFILES for row in profile_rows(name))]
+    return [
+        *first_set(),
+        *wider_set(),
+        *collectives(),
+        *(row for name in PROFILES for row in profile_rows(name)),
+    ]

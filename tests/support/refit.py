@@ -22,7 +22,7 @@ SAME_CORES = {"h200": "h100", "a100-40gb": "a100"}
 BORROWERS = {"a100-40gb": "a100", "jetson-agx-orin": "a100"}
 _HELD_OUT = {"h100": "a100", "l40s": "a100", "b200": "h200", "mi300x": "h100", "rtx-4090": "l40s"}
 """Each is priced with the constants of the other, to learn what borrowing across architectures costs."""
-_OF_AN_ARCHITECTURE = ("legacy_matrix_share", "stock_attention_share")
+_OF_AN_ARCHITECTURE = ("legacy_matrix_share", "stock_attention_share", "link_latency", "link_efficiency")
 
 
 def borrowed(name, relative):

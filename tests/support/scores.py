@@ -79,6 +79,8 @@ def targets(scores):
         )
         yield at_most("Its kernels, median error", median_error(tables[name]), most)
     yield at_most("Whole models, median error", median_error(tables["models"]), 0.15)
+    yield at_most("Language models on several GPUs, median error", median_error(tables["several GPUs"]), 0.2)
+    yield at_most("Collectives, median error", median_error(tables["collectives"]), 0.15)
     yield at_most("First set of kernels, median error", median_error(tables["first"]), 0.115)
     yield at_most("Wider set of kernels, median error", median_error(wider := tables["kernels"]), 0.15)
     families = {each.row.family for each in wider}

@@ -53,8 +53,6 @@ class Row:
 
     @property
     def why_left_out(self):
-        if (count := self.params.get("tensor_parallel", 1)) > 1:
-            return f"it runs on {count} GPUs"
         if self.gpu not in PRESET_NAMES:
             return f"{self.gpu} has no preset"
         return None if self.workload in _WORKLOADS else f"the workload {self.workload} cannot be expressed"

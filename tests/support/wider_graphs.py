@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fusionviz.generate.builder import Builder
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Kernel, Schedule
-from fusionviz.ir.tensor import Tensor
+from fusionviz.ir.tensor import NARROW_FLOATS, Tensor
 from tests.support.graphs import ROOT
 
 FOLDER = ROOT.parent / "shared" / "measurements" / "wider"
@@ -89,7 +89,10 @@ def quantised(emit, x, dtype, block=None, scale_dtype="float32"):
 
 def block_scaled(emit, blocks, scales, dtype, *shape):
     """An operand with a scale for each block, as the matmul that it is emitted with takes it in `dtype`."""
-    return emit.reshaped(emit("dequantize", blocks, scales, dtype=dtype), *shape)
+    return emit.reshaped(
+        emit("dequantize", blocks, scales, dtype=dtype, scaled=dtype if dtype in NARROW_FLOATS else None),
+        *shape,
+    )
 
 
 def block_weight(emit, shape, dtype, taken_as, block, scale_dtype="float32"):

@@ -1,7 +1,6 @@
 """The language models of the wider set of measurements."""
 
 import json
-from dataclasses import replace
 from math import pi, sqrt
 
 from fusionviz.importers.model_config import read_config
@@ -9,7 +8,7 @@ from fusionviz.importers.model_file import Sizes
 from fusionviz.ir.tensor import Band, Tensor
 from fusionviz.ops.composite import split
 from tests.support.wider_backward import backward_pass
-from tests.support.wider_graphs import FOLDER, FUSERS, Part, Program, block_weight, workloads
+from tests.support.wider_graphs import FOLDER, FUSERS, Part, Program, workloads
 from tests.support.wider_kernels import picked_loss
 
 WORKLOADS = {}
@@ -21,12 +20,12 @@ _SAMPLED_STEPS = (0.25, 0.75)
 
 @_workload
 def prefill(row, model, batch, prompt, tensor_parallel, weights, kv_cache):
-    return [_step(row, model, weights, kv_cache, batch=batch, tokens=prompt, context=0)]
+    return [_step(row, model, weights, kv_cache, tensor_parallel, batch=batch, tokens=prompt, context=0)]
 
 
 @_workload
 def decode(row, model, batch, context, tensor_parallel, weights, kv_cache):
-    return [_step(row, model, weights, kv_cache, batch=batch, tokens=1, context=context)]
+    return [_step(row, model, weights, kv_cache, tensor_parallel, batch=batch, tokens=1, context=context)]
 
 
 @_workload
@@ -39,54 +38,23 @@ def generate(row, prompt, output, **settings):
     return prefill(row, prompt=prompt, **settings) + steps
 
 
-def _step(row, model, weights, kv_cache, **dims):
+def _step(row, model, weights, kv_cache, tensor_parallel, **dims):
+    """float8 activations have one stored scale. int8 weights have one for each row, and int4 for each 32."""
     config = json.loads((FOLDER / "language_models.json").read_text(encoding="utf-8"))[model]
-    dtype = "bfloat16" if row.dtype == "bfloat16" else "float16"
-    graph = read_config(config | {"dtype": dtype}, model, Sizes(dims=dims))
-    is_narrow = {weights, kv_cache} != {dtype}
-    return Part(_narrowed(graph, dtype, weights, kv_cache) if is_narrow else graph, FUSERS[row.kernels])
-
-
-def _narrowed(graph, dtype, weights, kv_cache):
-    """The model with its linear layers' weights and its cache in narrow types.
-
-    In float8, activations are quantised with one scale that is known in advance. int8 weights have a scale
-    for each column, and int4 weights one for each 32.
-    """
-    linear = {op.inputs[1] for op in graph.ops if op.kind == "matmul"} & graph.weight_names
-    linear = linear if weights != dtype else set()
-    caches = {each.name for each in graph.inputs if each.name.endswith("_cache") and kv_cache != dtype}
-    narrow = replace(
-        graph,
-        inputs=tuple(replace(each, dtype=kv_cache) if each.name in caches else each for each in graph.inputs),
-        weights=tuple(each for each in graph.weights if each.name not in linear),
+    config["dtype"] = "bfloat16" if row.dtype == "bfloat16" else "float16"
+    if weights == "float8":
+        config["quantization_config"] = {"quant_method": "fp8", "activation_scheme": "static"}
+    elif weights.startswith("int"):
+        stored = {
+            "num_bits": int(weights[3:]),
+            "strategy": "group",
+            "group_size": 32 if weights == "int4" else -1,
+        }
+        groups = {"all": {"targets": ["Linear"], "weights": stored}}
+        config["quantization_config"] = {"quant_method": "compressed-tensors", "config_groups": groups}
+    return Part(
+        read_config(config, model, Sizes(dims, {}, {"tp": tensor_parallel, "kv_dtype": kv_cache})), "serving"
     )
-    emit, in_float8 = Program.continuing(narrow, dtype), {}
-
-    def quantised(x):
-        if x not in in_float8:
-            in_float8[x] = emit("quantize", x, emit.stored("scale", "float32"), dtype="float8")
-        return in_float8[x]
-
-    for op in graph.ops:
-        x, other = op.inputs[0], op.inputs[-1] if op.kind == "concat" else op.inputs[1:2] and op.inputs[1]
-        if x in caches:
-            emit.again(op, x, quantised(other))
-        elif op.kind == "matmul" and other in linear:
-            x, shape = quantised(x) if weights == "float8" else x, graph.tensor[other].shape
-            with emit.call():
-                if weights == "int4":
-                    emit.again(
-                        op, x, block_weight(emit, shape, weights, dtype, (1, 32), dtype), *op.inputs[2:]
-                    )
-                    continue
-                weight = emit.stored(other, weights, *shape)
-                product = emit("matmul", x, weight, *op.inputs[2:], **{**op.attrs, "dtype": "float32"})
-                scales = emit.stored("scales", dtype, *shape[:-2], *[1] * (len(shape) > 2), shape[-2])
-                emit("mul", product, scales, name=op.name, dtype=dtype)
-        else:
-            emit.again(op)
-    return replace(emit.finish(), outputs=graph.outputs, recipe=graph.recipe)
 
 
 @_workload

@@ -52,7 +52,7 @@ def c_kernel(flow: Dataflow, cost: ScheduleCost, index: int) -> Listing:
 
 def c_file(flow: Dataflow, cost: ScheduleCost, heading: str) -> Listing:
     """Raises `RunError` if the arithmetic of an op is not known, unless the op is opaque."""
-    flow.graph.check_computable()
+    flow.graph.check_exportable()
     program, code = c_program(flow, cost), Listing()
     for call in program.calls:
         code.add("")

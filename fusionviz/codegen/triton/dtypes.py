@@ -15,7 +15,7 @@ _STAND_INS |= {"int2": "int8", "uint2": "uint8"}
 
 class StoredTypes:
     def __init__(self, graph: Graph) -> None:
-        graph.check_computable()
+        graph.check_exportable()
         self._graph = graph
         self.typed = with_value_types(graph, self._value_type)
         """The graph as the code computes it. It follows a what-if float of 16 bits or more."""

@@ -7,6 +7,7 @@ from fusionviz.cost.gpu.footprint import footprint, resident_tiles
 from fusionviz.cost.gpu.warm_cache import warm_share
 from fusionviz.cost.sectors import sector_factor
 from fusionviz.cost.traffic import LoopTraffic, Traffic, Transfer, Work
+from fusionviz.ir.graph import COLLECTIVES
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.tensor import DTYPE_BITS, NARROW_FLOATS, Tensor
 from fusionviz.tiling.batch import Num, ceil_div, maximum
@@ -89,6 +90,11 @@ def _add_work(demand: LoopDemand, work: Work, body: KernelBody, hardware: Hardwa
     time, op = add_work(demand, work, body, hardware), body.ops[work.op]
     if op.runs_at_matrix_rate and not work.combines and body.dtypes[work.op] in NARROW_FLOATS:
         demand.scaled_time = demand.scaled_time + time
+    if op.kind in COLLECTIVES and (gpus := op.attrs.get("gpus", 1)) > 1 and (flops := hardware.work(op)):
+        # In a ring, each byte passes all other GPUs. An all-reduce is a reduce-scatter and an all-gather.
+        sent = op.result.nbytes * (gpus - 1) / gpus * (2 if op.kind == "allreduce" else 1)
+        demand.link_bytes = demand.link_bytes + sent * work.flops / flops
+        demand.collectives += 1
     if tile := work.matrix:
         rows = maximum(tile.rows * tile.stacked, hardware.native_tile[0])
         demand.operand_time = demand.operand_time + time * (

@@ -41,7 +41,19 @@ class GpuTiming(PlainTiming):
         start = (demand.first_waits + demand.chain) * latency + demand.launches * hardware.launch_time
         waiting = latency * (demand.rounds * (1 + (demand.loads - 1) / LOADS_IN_FLIGHT) - 1)
         total = start + maximum(maximum(self.overlapped(compute, slow), cache), waiting)
+        if hardware.link_bandwidth and _is_any(demand.collectives):
+            links = self._in_links(demand, hardware.link_bandwidth)
+            # The links hide the kernel's own traffic, but not a matmul, which has to end or begin first.
+            total = maximum(total, start + links + matrix)
         return LoopTiming(total, compute, matrix, maximum(vector, exponentials), slow, cache, start, waiting)
+
+    def _in_links(self, demand: LoopDemand, bandwidth: float) -> Num:
+        """The data go in chunks. Many chunks each pay a part of the latency, and few leave the links idle.
+
+        The best size makes the time the square of the sum of the two times' roots.
+        """
+        sending = demand.link_bytes / (bandwidth * self.hardware.link_efficiency)
+        return ((demand.collectives * self.hardware.link_latency) ** 0.5 + sending**0.5) ** 2
 
     def _matrix_times(self, demand: LoopDemand) -> tuple[Num, Num]:
         """The time that the busiest core needs, and the time that the chip's power allows."""

@@ -54,7 +54,7 @@ _REDUCERS = {
 
 
 def lowered(graph: Graph) -> OpNodes:
-    graph.check_computable()
+    graph.check_exportable()
     graph = graph.typed
     value, types = {name: name for name in graph.tensor}, element_types(graph.tensor.values())
 

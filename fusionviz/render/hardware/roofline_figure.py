@@ -22,6 +22,7 @@ _SYMBOLS: dict[str, str] = {
     TimePart.VECTOR_RATE: "hexagon",
     TimePart.TOO_FEW_TILES: "cross",
     TimePart.LAUNCH: "triangle-up",
+    TimePart.LINKS: "star",
     TimePart.MISALIGNED_ROWS: "x",
     TimePart.LAYOUT_CHANGES: "hourglass",
     TimePart.STOCK_KERNEL: "pentagon",

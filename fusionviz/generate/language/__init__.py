@@ -1,0 +1,1 @@
+"""Language models: an architecture gives blocks, and the blocks give the graph of one step."""
