@@ -178,9 +178,9 @@ def ranked(entries: Mapping[str, Entry]) -> list[str]:
 
 
 def pinned_names(entries: Mapping[str, Entry]) -> list[str]:
-    """For a PyTorch model, its two usual ways to run, which stand above the ranking."""
+    """For a PyTorch model, its usual ways to run, which stand above the ranking."""
     is_pytorch = any(entry.flow.graph.runs_in_pytorch for entry in entries.values())
-    return [name for name in ("eager", "inductor") if is_pytorch and name in entries]
+    return [name for name in ("eager", "inductor", "serving") if is_pytorch and name in entries]
 
 
 def listed(entries: Mapping[str, Entry]) -> list[str]:

@@ -1,12 +1,19 @@
 """What a language model's price means to whoever serves it: its speed, and whether it fits the device."""
 
+import json
 from enum import StrEnum
+from functools import lru_cache
+from math import inf
 from typing import NamedTuple
 
+from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.generate import regenerated, served_model, template_dims, true_recipe
+from fusionviz.generate import generate, regenerated, served_model, template_dims, true_recipe
+from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
+
+_GPUS_OF_A_NODE = 8
 
 
 class Phase(StrEnum):
@@ -87,14 +94,39 @@ class ModelMemory(NamedTuple):
     cache_bytes: int
     """With the new tokens."""
     capacity: int | None
+    gpus: int = 1
+    """The other figures are those of each."""
 
     @classmethod
     def of(cls, graph: Graph, hardware: Hardware) -> "ModelMemory":
-        return cls(graph.weight_bytes, cache_bytes(graph), hardware.slow_mem_capacity)
+        return cls(graph.weight_bytes, cache_bytes(graph), hardware.slow_mem_capacity, graph.gpus)
 
     @property
     def fits(self) -> bool | None:
         return None if self.capacity is None else self.weight_bytes + self.cache_bytes <= self.capacity
+
+
+def fewest_gpus(graph: Graph, hardware: Hardware) -> int | None:
+    """How many such GPUs of one node hold a language model that does not fit now. None if all are too few."""
+    memory = ModelMemory.of(graph, hardware)
+    if graph.recipe is None or memory.capacity is None:
+        return None
+    template, settings, _ = graph.recipe
+    types = graph.what_if_dtype, graph.what_if_weight_dtype
+    for gpus in range(graph.gpus + 1, _GPUS_OF_A_NODE + 1):
+        if _share_bytes(template, json.dumps({**settings, "tp": gpus}), *types) <= memory.capacity:
+            return gpus
+    return None
+
+
+@lru_cache(maxsize=64)
+def _share_bytes(template: str, settings: str, dtype: str | None, weight_dtype: str | None) -> float:
+    """Infinite if the model cannot be divided in that way."""
+    try:
+        graph = retyped(generate(template, json.loads(settings)), dtype, weight_dtype)
+    except FusionvizError:
+        return inf
+    return graph.weight_bytes + cache_bytes(graph)
 
 
 def other_phase_graph(graph: Graph) -> Graph | None:

@@ -40,6 +40,7 @@ from fusionviz.importers.model_config import (
     fetch_config,
     model_name,
     read_config,
+    with_quantisation,
 )
 from fusionviz.importers.model_file import Sizes, read_model, with_saved_source
 from fusionviz.importers.profile.importer import read_profile
@@ -71,6 +72,7 @@ FileKind = Literal[
     "performance database",
     "lesson",
     "model config",
+    "quantisation config",
     "exported program",
     "compiler log",
     "profile",
@@ -89,6 +91,8 @@ _FORMATS: dict[str, FileKind] = {
 }
 _TELLING_KEYS: dict[str, FileKind] = {
     "model_type": "model config",
+    "quantization": "quantisation config",
+    "quant_algo": "quantisation config",
     "traceEvents": "profile",
     "nodes": "node list",
     "op_types": "contest problem",
@@ -200,6 +204,8 @@ class Document:
                     "it is an execution trace, which has no times. Open the profile of the same run, "
                     "with this file in the same folder"
                 )
+            if self.kind == "quantisation config":
+                raise FormatError("it only says how a model is quantised. Open the config.json beside it")
             if not self.has_graph:
                 raise self._not_a("graph")
             if self.kind == "model config":
@@ -225,6 +231,11 @@ class Document:
         if self._content is not None:  # An uploaded file must not make the server read its own files.
             return project
         return replace(project, graph=with_saved_source(project.graph, Path(self.name).parent))
+
+    def quantised(self, graph: Graph) -> Graph:
+        """The language model `graph`, quantised as this `hf_quant_config.json` says."""
+        with located(self.name):
+            return with_quantisation(graph, self._data)
 
     def add_execution_trace(self, other: "Document") -> None:
         """Give a profile the execution trace of its run, in place of any that lies beside it."""

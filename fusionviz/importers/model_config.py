@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from fusionviz.generate import generate, regenerated
+from fusionviz.generate import generate, regenerated, true_recipe
 from fusionviz.generate.language.config import Config
-from fusionviz.generate.language.template import DIMS
+from fusionviz.generate.language.template import DIMS, SERVING
 from fusionviz.importers.model_file import Sizes
 from fusionviz.ir.errors import FormatError
 from fusionviz.ir.graph import CHECKPOINT, Graph
@@ -44,6 +44,17 @@ def read_config(data: Mapping[str, Any], name: str, sizes: Sizes, quantisation: 
     count = graph.served.parameters
     size = f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.3g}M"
     return regenerated(graph.recipe, name=f"{config['model_type']} {size}")
+
+
+def with_quantisation(graph: Graph, quantisation: Any) -> Graph:
+    """The model as it would have opened if the file of its quantisation had been beside its config."""
+    if (recipe := true_recipe(graph)) is None or recipe.template != CHECKPOINT:
+        raise FormatError(
+            "it only says how a model is quantised. Open the model's config.json, and then this"
+        )
+    dims, serving = ({each.name: recipe.settings[each.name] for each in group} for group in (DIMS, SERVING))
+    config = json.loads(recipe.settings["config"])
+    return read_config(config, graph.name, Sizes(dims, {}, serving), quantisation)
 
 
 def _text_model(config: Config) -> dict[str, Any]:

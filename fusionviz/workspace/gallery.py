@@ -51,8 +51,18 @@ EXAMPLE_MODELS = {
     ),
     "ResNet-50": ExampleModel("The image classifier, from an ONNX file"),
 }
-LANGUAGE_MODELS = ("Llama 3 8B", "Llama 3 70B", "Mistral 7B", "Mixtral 8x7B", "Qwen3 8B", "Gemma 2 9B")
-"""Each has a config in `examples/language-models`."""
+LANGUAGE_MODELS = {
+    "Llama 3 8B": (1, "h100"),
+    "Llama 3 70B": (2, "h100"),
+    "Qwen3 8B": (1, "h100"),
+    "Qwen3 30B-A3B": (1, "h100"),
+    "Qwen3-Next 80B-A3B": (2, "h200"),
+    "Gemma 3 27B": (1, "h100"),
+    "gpt-oss 20B": (1, "h100"),
+    "Mixtral 8x7B": (2, "h100"),
+    "DeepSeek-R1": (8, "h200"),
+}
+"""With the number and the kind of the GPUs that hold each. The configs are in `examples/language-models`."""
 WELCOME_EXAMPLE = "Attention"
 _RESNET = "onnx/backend/test/data/light/light_resnet50.onnx"
 
@@ -73,7 +83,9 @@ def gallery() -> dict[str, str]:
 def example_graph(name: str) -> Graph:
     if name in LANGUAGE_MODELS:
         config = EXAMPLES / "language-models" / f"{name.lower().replace(' ', '-')}.json"
-        return read_config(parse_json(config.read_bytes()), name, Sizes())
+        gpus, device = LANGUAGE_MODELS[name]
+        graph = read_config(parse_json(config.read_bytes()), name, Sizes(serving={"tp": gpus}))
+        return replace(graph, hardware=graph.machine(device))
     example = EXAMPLE_MODELS[name]
     if example.template is None:
         return Document(str(distribution("onnx").locate_file(_RESNET))).project().graph

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from fusionviz.cost.dtypes import retyped_like
 from fusionviz.cost.protocol import Feature
-from fusionviz.cost.rules import rules_of
+from fusionviz.cost.rules import cost_model, rules_of
+from fusionviz.fusers.registry import find_fuser
 from fusionviz.generate import regenerated, true_recipe
+from fusionviz.generate.language.template import SERVING
 from fusionviz.importers.document import Document
 from fusionviz.importers.model_file import ModelFile
 from fusionviz.importers.unbound import SizesNeededError
@@ -17,8 +19,9 @@ from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.ir.graph import Graph
 from fusionviz.migrations.former_schedules import upgraded_project
 from fusionviz.project.performance import merged
-from fusionviz.project.project import Project
+from fusionviz.project.project import FIRST_SCHEDULE, Project
 from fusionviz.project.store import content_hash
+from fusionviz.render.units import count_text
 from fusionviz.tasks.loader import Opening, checked_schedule, schedule_name
 from fusionviz.tasks.resizing import device_for, resized_project
 from fusionviz.workspace.notices import Notice, Offer
@@ -48,6 +51,9 @@ def take_document(tab: Tab, document: Document, content: bytes | None = None) ->
         raise FusionvizError(
             f"{document.name}: it holds no graph; open the model or project that it is for first"
         )
+    if document.kind == "quantisation config":
+        start_variant(tab, document.quantised(tab.graph), "quantised")
+        return
     tab.notice = _add_to_project(tab, document)
     tab.view = "explore" if tab.view == START else tab.view
 
@@ -111,8 +117,14 @@ def start_project(
     *,
     can_cancel: bool = False,
 ) -> None:
-    """Show a new project. One that was opened before, and never changed, renamed or copied, is used again."""
+    """Show a new project. One that was opened before, and never changed, renamed or copied, is used again.
+
+    A language model starts with the kernels of a serving engine.
+    """
     library, previous = tab.library, tab.opened
+    if project.graph.served and not project.schedules:
+        fusion = find_fuser("serving").run(cost_model(project.graph, project.hardware))
+        project = replace(project, schedules={FIRST_SCHEDULE: fusion.schedule})
     opened = library.create(name, project, uploads)
     earlier_work = None
     for row in library.twins(opened):
@@ -161,7 +173,19 @@ def resize(tab: Tab, graph: Graph) -> None:
 def resize_template(tab: Tab, sizes: Mapping[str, str]) -> None:
     if (recipe := true_recipe(tab.graph)) is None:
         raise FusionvizError("The graph has been edited since it was made, so its sizes cannot be changed.")
-    resize(tab, regenerated(recipe, **sizes))
+    graph = regenerated(recipe, **sizes)
+    assert graph.recipe
+    if all(graph.recipe.settings.get(each.name) == recipe.settings.get(each.name) for each in SERVING):
+        resize(tab, graph)
+    else:
+        start_variant(tab, graph, f"on {count_text(graph.gpus, 'GPU')}")
+
+
+def start_variant(tab: Tab, graph: Graph, difference: str) -> None:
+    """Start a project for the open model with other ops, on the same device and in the same types."""
+    old_name, name = tab.project.row.name, f"{graph.name}, {difference}"[:LONGEST_NAME]
+    start_project(tab, name, Project(retyped_like(graph, tab.graph), tab.state.project.hardware))
+    tab.notice = Notice(f"The model now has other ops, so it is a new project. “{old_name}” stays as it is.")
 
 
 def resize_model(tab: Tab, opening: Opening) -> None:

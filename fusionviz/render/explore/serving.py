@@ -32,6 +32,7 @@ def speed_figure(priced: PricedPhase) -> ServingFigure:
 
 def memory_figure(memory: ModelMemory) -> ServingFigure:
     parts = f"{bytes_text(memory.weight_bytes)} of weights and {bytes_text(memory.cache_bytes)} of KV cache"
+    parts += f" on each of {memory.gpus} GPUs" if memory.gpus > 1 else ""
     total = bytes_text(memory.weight_bytes + memory.cache_bytes)
     if memory.capacity is None:
         return ServingFigure("Memory", total, f"{parts}; the device's memory has no stated size")

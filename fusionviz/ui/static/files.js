@@ -5,14 +5,14 @@ import { html } from "./dom.js";
 export class Files {
   constructor(page) {
     Object.assign(this, { page, transfers: 0 });
-    this.input = html("input", { type: "file", hidden: true, onchange: () => this.upload(this.input.files[0]) });
+    this.input = html("input", { type: "file", hidden: true, multiple: true, onchange: () => this.upload(this.input.files) });
     this.message = html("div");
     this.element = html("div", {}, this.input, this.message);
     addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
     addEventListener("drop", (event) => {
       if (!event.dataTransfer.files.length) return;
       event.preventDefault();
-      this.upload(event.dataTransfer.files[0]);
+      this.upload(event.dataTransfer.files);
     });
   }
 
@@ -24,13 +24,13 @@ export class Files {
     this.input.click();
   }
 
-  upload(file) {
-    if (!file) return;
+  // Several files open one after another, by name, so a config.json comes before its hf_quant_config.json.
+  async upload(chosen) {
+    const files = [...chosen].sort((first, second) => first.name.localeCompare(second.name));
     this.input.value = ""; // So that the same file can be chosen again.
-    this.transfer(`Opening ${file.name}…`, "upload", file.name, { method: "POST", body: file }, async () => {
-      // The answer comes over the socket. This empty command makes the page busy until that has been drawn.
-      this.page.send("refresh");
-    });
+    // The answer comes over the socket. This empty command makes the page busy until that has been drawn.
+    const refresh = () => this.page.send("refresh");
+    for (const file of files) await this.transfer(`Opening ${file.name}…`, "upload", file.name, { method: "POST", body: file }, refresh);
   }
 
   download(name) {

@@ -7,6 +7,7 @@ from typing import Any
 import htpy as h
 
 from fusionviz.generate import TEMPLATES
+from fusionviz.generate.language.template import SERVING
 from fusionviz.importers.model_file import named_dims, pinned_shapes
 from fusionviz.ir.settings import Setting
 from fusionviz.ui.elements import button, form, hint, labelled_select, send, submit, text_input
@@ -40,6 +41,9 @@ def _sizes(tab: Tab, about: str) -> h.Node:
         [text_input(name, size, name=f"dim:{name}", inputmode="numeric") for name, size in dims.items()],
         [text_input(f"Shape of {name}", text, name=f"shape:{name}") for name, text in shapes.items()],
     ]
+    if not waiting and tab.graph.is_language_model and (recipe := tab.graph.recipe):
+        fields.append([_setting(each, recipe.settings.get(each.name, each.default)) for each in SERVING])
+        advice += " Other GPUs or another type of cache make a new project."
     return [
         h.h2[f"Sizes of {title}"],
         hint(advice),

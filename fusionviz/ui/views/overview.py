@@ -164,7 +164,7 @@ def _next_steps(tab: Tab) -> h.Element:
 def _eager_start(tab: Tab) -> h.Node:
     """A PyTorch model opens with one op in each kernel, which is not how PyTorch runs it."""
     state = tab.state
-    if not (tab.graph.runs_in_pytorch and state.entry.is_unfused and len(state.own) == 1):
+    if not (tab.graph.from_pytorch and state.entry.is_unfused and len(state.own) == 1):
         return None
     if (eager := state.fusers["eager"]).is_unfused or state.entry.has_measured_times:
         return None

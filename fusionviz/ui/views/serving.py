@@ -2,9 +2,9 @@
 
 import htpy as h
 
-from fusionviz.analysis.serving import ModelMemory, PricedPhase, StepSizes
+from fusionviz.analysis.serving import ModelMemory, PricedPhase, StepSizes, fewest_gpus
 from fusionviz.render.explore.serving import ServingFigure, memory_figure, speed_figure
-from fusionviz.ui.elements import button, send
+from fusionviz.ui.elements import button, hint, send
 from fusionviz.workspace.tab import Tab
 
 
@@ -18,15 +18,28 @@ def serving(tab: Tab) -> h.Node:
         other_figure = figure._replace(detail=f"{figure.detail}, in the same kernels")
     else:  # Only the label is known yet.
         other_figure = speed_figure(PricedPhase(other, state.cost))._replace(value="…", is_bad=False)
-    memory = memory_figure(ModelMemory.of(tab.graph, state.project.hardware))
+    memory = ModelMemory.of(tab.graph, state.project.hardware)
     sizes = {f"dim:{name}": str(size) for name, size in other._asdict().items()}
+    is_unfused = state.entry.is_unfused
     return h.section(data_section="serving")[
-        h.div[map(_row, (speed_figure(PricedPhase(step, state.cost)), other_figure, memory))],
+        h.div[map(_row, (speed_figure(PricedPhase(step, state.cost)), other_figure, memory_figure(memory)))],
+        memory.fits is False and _more_gpus(tab),
         h.div(".fv-line")[
             button(f"Explore the {other.phase}", send("sizes", value=sizes), "fv-grow"),
-            button("Change sizes", send("dialog", name="sizes"), "fv-grow"),
+            button("Sizes and GPUs", send("dialog", name="sizes"), "fv-grow"),
         ],
+        button(
+            "Start from the engine's kernels" if is_unfused else "Start from one op in each kernel",
+            send("edit-schedule", source="serving" if is_unfused else "unfused"),
+            "fv-link",
+        ),
     ]
+
+
+def _more_gpus(tab: Tab) -> h.Node:
+    if (gpus := fewest_gpus(tab.graph, tab.state.project.hardware)) is None:
+        return hint("One node of these GPUs does not hold it. Try a larger GPU, or narrower weights.")
+    return button(f"Open it on {gpus} GPUs", send("sizes", value={"tp": str(gpus)}), "fv-wide fv-primary")
 
 
 def _row(figure: ServingFigure) -> h.Element:

@@ -99,7 +99,10 @@ def _examples_card() -> h.Element:
         h.h2["Example models"],
         h.div(".fv-pair")[models, button(generate, send("dialog", name="generate"), "fv-option")],
         h.div(".fv-line.fv-wraps")[
-            [button(name, send("open-example", name=name)) for name in gallery.LANGUAGE_MODELS]
+            [
+                button(f"{name} on {gpus} GPUs" if gpus > 1 else name, send("open-example", name=name))
+                for name, (gpus, _) in gallery.LANGUAGE_MODELS.items()
+            ]
         ],
         h.details[
             h.summary["Worked examples, each with several schedules"], h.div(".fv-line.fv-wraps")[worked]

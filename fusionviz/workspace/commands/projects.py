@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from fusionviz.analysis.serving import ModelMemory
 from fusionviz.generate import TEMPLATES, generate, template_dims
 from fusionviz.importers.document import Document
 from fusionviz.ir.errors import FusionvizError
@@ -33,7 +34,10 @@ def open_lesson(tab: Tab, name: str) -> None:
 def open_example(tab: Tab, name: str) -> None:
     if name in gallery.EXAMPLE_MODELS or name in gallery.LANGUAGE_MODELS:
         graph = gallery.example_graph(name)
-        intake.start_project(tab, name, intake.on_present_device(tab, Project(graph, graph.machine())))
+        project = intake.on_present_device(tab, Project(graph, graph.machine()))
+        if graph.served and ModelMemory.of(project.graph, project.hardware).fits is False:
+            project = replace(project, graph=graph, hardware=graph.machine())
+        intake.start_project(tab, name, project)
     else:
         intake.start_project(tab, name, gallery.worked_example(name))
 
