@@ -17,7 +17,10 @@ def test_info(run):
     expected = {
         "ops": 3,
         "macs": 512 * 256 * 384,
+        "parameters": 257 * 384,
+        "active_parameters": 257 * 384,
         "weight_bytes": 4 * 257 * 384,
+        "cache_bytes": 0,
         "opaque_ops": [],
         "warnings": [],
     }

@@ -1,5 +1,6 @@
 """Runs a schedule, and checks its results against plain evaluation and its bytes against its price."""
 
+from fusionviz.execute.unsharded import as_one_of_equals, both_logits
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite, prod
@@ -28,6 +29,7 @@ from fusionviz.tiling.dataflow import Dataflow
 from fusionviz.tiling.kernel import number_kernel
 
 PLAIN = "plain evaluation"
+UNSHARDED = "the unsharded model"
 PLAIN_TOLERANCE = 1e-6
 """Both sides compute every float in float64."""
 FLOAT32_TOLERANCE = 1e-3
@@ -73,7 +75,7 @@ class Verification:
     @property
     def has_outside_reference(self) -> bool:
         """Whether the results were compared with those of another program, and not only with our own."""
-        return len(self.checks) > 1
+        return any(check.against not in (PLAIN, UNSHARDED) for check in self.checks)
 
     @property
     def problems(self) -> list[str]:
@@ -138,7 +140,7 @@ def verify(
     source = open_source(graph, notes)
     limits.check_runnable(graph, source)
     limits.check_memory(graph, 8 * max(_padded_elements(graph, op) for op in graph.ops))
-    values = starting_values(graph, source, seed, notes)
+    values = as_one_of_equals(graph, starting_values(graph, source, seed, notes))
     flow = dataflow_of(graph, schedule, cost)
     run, counts = SideBySide(cost, values, source, flow, seed), []
     passes = 2 if source else 1
@@ -156,6 +158,12 @@ def verify(
                     run.in_real_types(index, clock.stage(seconds[index]))
         checks = [_check(PLAIN, PLAIN_TOLERANCE, run.errors.items())]
         checks += _outside_checks(graph, source, values, run.outputs(run.real), notes) if source else ()
+        if graph.gpus > 1:
+            try:
+                error = error_between(*both_logits(graph, values, run.outputs(run.wide)))
+                checks.append(Check(UNSHARDED, error, PLAIN_TOLERANCE, "logits"))
+            except RunError as cause:
+                notes.append(f"it was not held against {UNSHARDED}: {cause}")
     hard = [_check(f"{PLAIN} on {name}", trials.TOLERANCE, each) for name, each in run.trial_errors.items()]
     if unfit := [
         name

@@ -10,7 +10,7 @@ from fusionviz.fusers.strides import with_strided_views
 from fusionviz.generate import served_model, template_dims
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.served import Launch
+from fusionviz.ir.served import EngineKernel
 from fusionviz.project.fuser_options import FUSER_OPTIONS
 
 _FEW_TOKENS = 256
@@ -60,11 +60,11 @@ def fuse(
 
 
 def _kernels(
-    graph: Graph, launches: Mapping[str, Launch], joins: Mapping[str, str], quantising: Mapping[str, bool]
-) -> dict[Launch, list[str]]:
+    graph: Graph, launches: Mapping[str, EngineKernel], joins: Mapping[str, str], quantising: Mapping[str, bool]
+) -> dict[EngineKernel, list[str]]:
     """`joins` gives the role that a role is merged into. `quantising` says which quantise their results."""
-    moved: dict[Launch, Launch] = {}
-    kernels: dict[Launch, list[str]] = {}
+    moved: dict[EngineKernel, EngineKernel] = {}
+    kernels: dict[EngineKernel, list[str]] = {}
     for op in graph.ops:
         if (launch := launches[op.name]) not in moved:
             source, role = launches.get(op.inputs[0], launch), launch.role

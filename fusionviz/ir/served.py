@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 
-class Launch(NamedTuple):
+class EngineKernel(NamedTuple):
     """One kernel of a serving engine."""
 
     block: int
@@ -19,5 +19,5 @@ class ServedModel(NamedTuple):
     """Without those of the experts that one token does not use."""
     kept: Mapping[str, int]
     """For each output that is part of the cache, how many of its elements outlast the step."""
-    launches: Mapping[str, Launch]
+    launches: Mapping[str, EngineKernel]
     """By op."""

@@ -1,4 +1,4 @@
-"""Ops in which several GPUs exchange data. A graph is one GPU's share, so each passes its operand on."""
+"""Ops in which several GPUs exchange data. A graph is one GPU's share, so the others are taken to equal it."""
 
 from collections.abc import Sequence
 
@@ -20,15 +20,20 @@ def _shape_by_gpu(shapes: Sequence[Shape], attrs: AttributeReader) -> Inferred:
     return Inferred((attrs.integer("gpus", 1, least=1), *shapes[0]))
 
 
+_REDUCE, _GATHER = COLLECTIVES
 define(
-    *(
-        OpDefinition(
-            kind,
-            Access(Family.ELEMENTWISE, shape, broadcast_operands),
-            1,
-            lambda op, x: x,
-            lambda op, x: np.broadcast_to(x, op.result.shape),
-        )
-        for kind, shape in zip(COLLECTIVES, (_same_shape, _shape_by_gpu), strict=True)
-    )
+    OpDefinition(
+        _REDUCE,
+        Access(Family.ELEMENTWISE, _same_shape, broadcast_operands),
+        1,
+        lambda op, x: x * op.attrs.get("gpus", 1),
+        lambda op, x: np.sum([x] * op.attrs.get("gpus", 1), axis=0),
+    ),
+    OpDefinition(
+        _GATHER,
+        Access(Family.ELEMENTWISE, _shape_by_gpu, broadcast_operands),
+        1,
+        lambda op, x: x,
+        lambda op, x: np.stack([x] * op.attrs.get("gpus", 1)),
+    ),
 )

@@ -97,6 +97,7 @@ def open_graph(
     if document.kind != "project" and not (has_flags or project.graph.hardware or project.schedules):
         project = on_present_device(tab, project)
     with located(document.name):
+        project = as_served(project) if document.kind == "model config" else project
         start_project(tab, project_name(project, document.name), project, uploads, can_cancel=True)
     if project.timings:
         tab.view = "export"
@@ -117,14 +118,8 @@ def start_project(
     *,
     can_cancel: bool = False,
 ) -> None:
-    """Show a new project. One that was opened before, and never changed, renamed or copied, is used again.
-
-    A language model starts with the kernels of a serving engine.
-    """
+    """Show a new project. One that was opened before, and never changed, renamed or copied, is used again."""
     library, previous = tab.library, tab.opened
-    if project.graph.served and not project.schedules:
-        fusion = find_fuser("serving").run(cost_model(project.graph, project.hardware))
-        project = replace(project, schedules={FIRST_SCHEDULE: fusion.schedule})
     opened = library.create(name, project, uploads)
     earlier_work = None
     for row in library.twins(opened):
@@ -145,6 +140,14 @@ def start_project(
         options = {"project_id": opened.row.id, "then_open": previous.row.id}
         discard = Offer("Discard it and go back", "discard-project", options)
         tab.notice = Notice(f"“{opened.row.name}” is a new project.", offers=(discard,))
+
+
+def as_served(project: Project) -> Project:
+    """A language model starts with the kernels of a serving engine. Any other project stays as it is."""
+    if project.graph.served is None or project.schedules:
+        return project
+    fusion = find_fuser("serving").run(cost_model(project.graph, project.hardware))
+    return replace(project, schedules={FIRST_SCHEDULE: fusion.schedule})
 
 
 def on_present_device(tab: Tab, project: Project) -> Project:
@@ -184,7 +187,7 @@ def resize_template(tab: Tab, sizes: Mapping[str, str]) -> None:
 def start_variant(tab: Tab, graph: Graph, difference: str) -> None:
     """Start a project for the open model with other ops, on the same device and in the same types."""
     old_name, name = tab.project.row.name, f"{graph.name}, {difference}"[:LONGEST_NAME]
-    start_project(tab, name, Project(retyped_like(graph, tab.graph), tab.state.project.hardware))
+    start_project(tab, name, as_served(Project(retyped_like(graph, tab.graph), tab.state.project.hardware)))
     tab.notice = Notice(f"The model now has other ops, so it is a new project. “{old_name}” stays as it is.")
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError, Project
+from fusionviz.analysis.serving import ModelMemory
 from fusionviz.importers.document import Document
 from fusionviz.tasks.sweeps import run_sweep
 from fusionviz.workspace import gallery
@@ -27,6 +28,11 @@ PUBLISHED_PARAMETERS = {
     "Mixtral 8x7B": 46_702_792_704,
     "Qwen3 8B": 8_190_735_360,
     "Gemma 2 9B": 9_241_705_984,
+    "Qwen3 30B-A3B": 30_532_122_624,
+    "Qwen3-Next 80B-A3B": 79_674_391_296,
+    "Gemma 3 27B": 27_009_346_304,
+    "gpt-oss 20B": 20_914_757_184,
+    "DeepSeek-R1": 671_026_404_352,
 }
 
 
@@ -40,11 +46,16 @@ def config(tmp_path):
     return write
 
 
+@pytest.mark.parametrize("name", PUBLISHED_PARAMETERS)
+def test_the_example_models_have_their_published_sizes(name, run):
+    path = gallery.EXAMPLES / "language-models" / f"{name.lower().replace(' ', '-')}.json"
+    assert run("info", path, "--json").json["parameters"] == PUBLISHED_PARAMETERS[name]
+
+
 @pytest.mark.parametrize("name", gallery.LANGUAGE_MODELS)
-def test_the_gallery_s_models_have_their_published_sizes(name):
+def test_each_of_the_gallery_s_models_fits_its_devices(name):
     graph = gallery.example_graph(name)
-    learned = [each for each in graph.weights if each.values is None and each.band is None]
-    assert (sum(each.elements for each in learned), graph.opaque_ops) == (PUBLISHED_PARAMETERS[name], ())
+    assert ModelMemory.of(graph, graph.machine()).fits and not graph.warnings
 
 
 def test_the_sizes_default_to_one_token_after_2048_and_never_change_the_ops(config):
@@ -55,8 +66,9 @@ def test_the_sizes_default_to_one_token_after_2048_and_never_change_the_ops(conf
         assert fusionviz.load(path, dims=dims).fingerprint == graph.fingerprint
 
 
-@pytest.mark.parametrize(("tokens", "reached"), [(1, 2), (3, 6), (5, 8)])
+@pytest.mark.parametrize(("tokens", "reached"), [(1, 2), (3, 5), (5, 6), (20, 8)])
 def test_only_the_experts_that_tokens_reach_are_read(config, tokens, reached):
+    """Tokens that each draw two of eight reach 8 × (1 − 0.75 ** tokens): 2, 4.6, 6.1 and 7.97."""
     graph = fusionviz.load(config(model_type="mixtral"), dims={"tokens": tokens})
     up = graph.op["layers.0/mlp/up_proj"]
     assert (graph.tensor[up.inputs[1]].shape, up.macs) == ((reached, 24, 16), tokens * 2 * 24 * 16)
@@ -73,15 +85,19 @@ def test_a_fused_schedule_verifies(config, model_type, dims):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "t5"}, "the architecture 't5' cannot be built from its config; llama, mistral"),
+        ({"model_type": "t5"}, "the architecture 't5' cannot be built from its config; .*llama, llama4"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification is not"),
-        ({"quantization_config": {"bits": 4}}, "quantization_config changes the graph.*--weight-dtype"),
-        ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor: should be 1"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "quantization_config.*'hqq'"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 3}}, "weights of 3 bits are not modelled"),
+        ({"is_causal": False}, "is_causal changes the graph"),
+        ({"per_layer_config": {"1": {"hidden_size": 8}}}, "per_layer_config changes the graph"),
+        ({"compression_config": {"format": "sparse-24"}}, "compression_config changes the graph"),
+        ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor changes the graph"),
         ({"model_type": "gpt2", "add_cross_attention": True}, "add_cross_attention changes the graph"),
         ({"model_type": "gemma2", "layer_types": ["full_attention"]}, "1 entries, but there are 2 layers"),
         ({"hidden_act": "xielu"}, "unknown activation 'xielu'"),
         ({"hidden_size": "wide"}, "hidden_size: should be a valid integer"),
-        ({"num_hidden_layers": 10**9}, "num_hidden_layers: should be less than"),
+        ({"num_hidden_layers": 10**9}, "num_hidden_layers: should be a whole number from 1 to 1,000"),
         ({"num_key_value_heads": 3}, "4 heads cannot share 3 key heads"),
     ],
 )
@@ -97,11 +113,11 @@ def test_a_wrong_dimension_is_named(config):
         fusionviz.load(config(), dims={"tokens": 0})
 
 
-def test_a_hub_address_fetches_only_the_config(config, monkeypatch):
+def test_a_hub_address_fetches_only_the_configs(config, monkeypatch):
     asked = []
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *names: asked.append(names) or config())
     assert fusionviz.load("hf:someone/Small-1.5").name == "Small-1.5"
-    assert asked == [("someone/Small-1.5", "config.json")]
+    assert asked == [("someone/Small-1.5", name) for name in ("config.json", "hf_quant_config.json")]
 
 
 def test_a_saved_or_linked_model_can_still_be_swept(config, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 
 import fusionviz
 from fusionviz import FusionvizError
-from fusionviz.generate import generate
+from fusionviz.generate import generate, true_recipe
 from fusionviz.workspace.links import read_link
 from tests.support.onnx_text import load_text
 
@@ -106,12 +106,21 @@ def test_a_kernel_that_has_only_lost_inner_ops_keeps_its_tile():
     assert (first.tile, first.retain) == ((1, 1, 1, 8), ("b",))
 
 
-def test_a_link_to_gemma_opens_as_it_was():
+@pytest.mark.parametrize("name", ["gemma2", "mixtral"])
+def test_a_link_to_a_language_model_opens_as_it_was_and_can_be_resized(name):
     linked, saved = (
-        read_link((KEPT / "gemma2.link.txt").read_text().strip()),
-        fusionviz.load_project(KEPT / "gemma2.project.json"),
+        read_link((KEPT / f"{name}.link.txt").read_text().strip()),
+        fusionviz.load_project(KEPT / f"{name}.project.json"),
     )
     assert (linked.graph.ops, linked.schedules) == (saved.graph.ops, saved.schedules)
+    assert true_recipe(saved.graph) is not None
+
+
+def test_a_schedule_for_mixtral_suits_it_with_random_routing():
+    saved = fusionviz.load_project(path := KEPT / "mixtral.project.json")
+    graph = fusionviz.load(KEPT / "mixtral.config.json", dims={"batch": 3, "context": 9})
+    assert fusionviz.load_schedule(path, graph) == saved.schedule
+    assert fusionviz.evaluate(graph, saved.schedule).feasible
 
 
 @pytest.mark.parametrize(("name", "other"), [(a, b) for a in NAMES for b in NAMES if a != b])

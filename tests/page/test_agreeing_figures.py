@@ -27,7 +27,7 @@ GATE = ("layers.0/mlp/act_fn", "layers.0/mlp/gated")
 
 @pytest.fixture
 def llama(visitor):
-    return visitor.upload("small.json", json.dumps(LLAMA).encode())
+    return visitor.upload("small.json", json.dumps(LLAMA).encode()).do("edit-schedule", source="unfused")
 
 
 def with_schedule(visitor, schedule):

@@ -1,3 +1,4 @@
+from tests.support.measured import ROOT
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -61,7 +62,7 @@ def test_improve_says_that_it_found_nothing_only_if_it_was_done(skip):
 
 
 def test_a_fresh_pytorch_model_offers_to_start_from_eager(visitor):
-    visitor.upload("config.json", json.dumps(LLAMA).encode())
+    visitor.upload(ROOT / "tests/formats/pt2/mixed.pt2")
     assert "Start from eager" in visitor.text("panel")
     visitor.send(visitor.control("edit-schedule"))
     assert visitor.project.schedule == visitor.tab.state.fusers["eager"].schedule

@@ -97,7 +97,7 @@ def run_step(graph, weights, given, routes, states):
     for op in graph.ops:
         results = [evaluate(op, [values[name] for name in op.inputs]) for values in gpus]
         for values, result in zip(gpus, results, strict=True):
-            values[op.name] = sum(results) if op.kind == "allreduce" else result
+            values[op.name] = sum(results) / len(gpus) if op.kind == "allreduce" else result
     for state, values in zip(states, gpus, strict=True):
         state.update({name: values[name] for name in graph.served.kept})
     last = next(name for name in graph.outputs if name.startswith("lm_head"))

@@ -9,7 +9,7 @@ from typing import Any
 
 from fusionviz.generate.language.blocks import (
     Attention,
-    Block,
+    LayerBlock,
     Experts,
     FeedForward,
     GatedDelta,
@@ -76,7 +76,7 @@ def _mixtral(config: Config) -> LanguageModel:
     return decoder(config, mixers, routed(config, dense(config), module="block_sparse_moe"))
 
 
-def _qwen_windows(config: Config, mixer: Attention) -> Sequence[Block] | Block:
+def _qwen_windows(config: Config, mixer: Attention) -> Sequence[LayerBlock] | LayerBlock:
     first = config.count("max_window_layers", 28, least=0)
     return (
         windowed(config, mixer, lambda layer: layer >= first) if config.flag("use_sliding_window") else mixer
@@ -156,7 +156,7 @@ def _qwen3_next(config: Config) -> LanguageModel:
     if delta.value_heads % delta.key_heads:
         raise FormatError("linear_num_value_heads must be a multiple of linear_num_key_heads")
     config.refuse(hidden_act="silu", attn_output_gate=True)
-    kinds: dict[str, Block] = {
+    kinds: dict[str, LayerBlock] = {
         "linear_attention": delta,
         "full_attention": attention(config, head_norm=offset, has_gate=True),
     }

@@ -139,17 +139,19 @@ class Experts:
     """If it is set, the routed experts work on a projection of this width."""
     shared: FeedForward | None = None
     gates_shared: bool = False
+    is_routed_evenly: bool = False
+    """Whether no two routes share an expert while another is idle. Otherwise they are drawn at random."""
     module: str = "mlp"
 
 
-Block = Attention | LatentAttention | Mamba | GatedDelta | FeedForward | Experts
+LayerBlock = Attention | LatentAttention | Mamba | GatedDelta | FeedForward | Experts
 
 
 @dataclass(frozen=True)
 class LanguageModel:
     vocabulary: int
     hidden: int
-    layers: Sequence[Sequence[Block]]
+    layers: Sequence[Sequence[LayerBlock]]
     norm: Norm
     is_tied: bool = False
     has_post_norms: bool = False

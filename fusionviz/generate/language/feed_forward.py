@@ -52,6 +52,7 @@ def experts(step: ModelStep, block: Experts, x: str) -> str:
     width = block.expert.width if step.has_whole_experts else step.share(block.expert.width, "channels")
     routes = tokens * block.active * held / block.count
     reached = max(round(held * (1 - (1 - block.active / block.count) ** tokens)), 1)
+    reached = min(ceil(routes), held) if block.is_routed_evenly else reached
     choices, places = (step.batch, step.tokens, block.active), (reached, ceil(routes / reached))
     indices: dict[str, str] = {}
 

@@ -9,7 +9,7 @@ from fusionviz.generate.builder import Builder
 from fusionviz.generate.language.blocks import Norm, Rotary
 from fusionviz.generate.language.quantisation import Quantisation
 from fusionviz.ir.errors import GraphError
-from fusionviz.ir.served import Launch, ServedModel
+from fusionviz.ir.served import EngineKernel, ServedModel
 from fusionviz.ops import composite
 
 
@@ -33,8 +33,8 @@ class ModelStep:
     angles: dict[str, tuple[str, str]] = field(default_factory=dict)
     """The cosines and sines that layers share, by the prefix of their rotary embedding."""
     kept: dict[str, int] = field(default_factory=dict)
-    _launches: dict[str, Launch] = field(default_factory=dict)
-    _launch: Launch = field(default=Launch(0, "embedding"))
+    _launches: dict[str, EngineKernel] = field(default_factory=dict)
+    _launch: EngineKernel = field(default=EngineKernel(0, "embedding"))
 
     @cached_property
     def positions(self) -> str:
@@ -47,7 +47,7 @@ class ModelStep:
             if name in self._launches:
                 break
             self._launches[name] = self._launch
-        self._launch = Launch(self.block_number + of_next_block, role)
+        self._launch = EngineKernel(self.block_number + of_next_block, role)
 
     def served(self) -> ServedModel:
         self.launch("")

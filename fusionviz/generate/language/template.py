@@ -99,7 +99,7 @@ def language_model(build: Builder, **settings: Any) -> None:
     mlp = FeedForward(
         settings["ffn"], settings["activation"], settings["gated"], settings["ffn_bias"] and not experts
     )
-    last = Experts(experts, settings["active_experts"], mlp) if experts else mlp
+    last = Experts(experts, settings["active_experts"], mlp, is_routed_evenly=True) if experts else mlp
     windows = (settings["window"] * int(windowed[at % len(windowed)]) for at in range(settings["layers"]))
     layers = [(replace(mixer, window=window), last) for window in windows]
     rest = (settings[name] for name in ("tied", "post_norms", "positions", "embedding_scale", "logit_cap"))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from fusionviz.generate.language.blocks import (
     Attention,
-    Block,
+    LayerBlock,
     Experts,
     FeedForward,
     LanguageModel,
@@ -41,7 +41,7 @@ def activation(config: Config, key: str = "hidden_act") -> str:
 
 
 def decoder(
-    config: Config, mixers: Block | Sequence[Block], feed_forwards: Block | Sequence[Block], **more: Any
+    config: Config, mixers: LayerBlock | Sequence[LayerBlock], feed_forwards: LayerBlock | Sequence[LayerBlock], **more: Any
 ) -> LanguageModel:
     """A single block stands for the same one in every layer."""
     columns = (
@@ -133,7 +133,7 @@ def routed(config: Config, expert: FeedForward, **more: Any) -> Experts:
     return Experts(count, config.count("num_experts_per_tok", 8), expert, **more)
 
 
-def qwen_feed_forwards(config: Config) -> list[Block]:
+def qwen_feed_forwards(config: Config) -> list[LayerBlock]:
     layers = range(layer_count(config))
     if not (config.count("num_experts", 0, least=0) or config.count("num_local_experts", 0, least=0)):
         return [dense(config) for _ in layers]
@@ -149,7 +149,7 @@ def qwen_feed_forwards(config: Config) -> list[Block]:
     return [dense(config) if layer in plain or (layer + 1) % step else experts for layer in layers]
 
 
-def deepseek_experts(config: Config) -> list[Block]:
+def deepseek_experts(config: Config) -> list[LayerBlock]:
     config.refuse("mlp_bias", moe_layer_freq=1, scoring_func="sigmoid")
     width, shared = config.count("moe_intermediate_size"), config.count("n_shared_experts", 1, least=0)
     experts = routed(
@@ -162,5 +162,5 @@ def deepseek_experts(config: Config) -> list[Block]:
         shared=dense(config, shared * width, module="shared_experts") if shared else None,
     )
     first = config.count("first_k_dense_replace", least=0)
-    kinds: dict[str, Block] = {"dense": dense(config), "sparse": experts}
+    kinds: dict[str, LayerBlock] = {"dense": dense(config), "sparse": experts}
     return by_layer(config, "mlp_layer_types", kinds, lambda layer: layer >= first)

@@ -89,7 +89,7 @@ def nodes_of_op(
     if (result := rule and rule(writer, *writer.operands())) is None:
         writer.nodes.clear()
         result = writer.scalar(typed_formula(op, operands), wanted)
-        result = writer.reshaped(result, op.result.shape) if op.kind == "reduce" else result
+        result = writer.reshaped(result, op.result.shape) if op.kind in ("reduce", "allgather") else result
     elif op.family is Family.VIEW or op.kind == "gather" or is_float(op.result.dtype):
         result = writer.cast(result, writer.working, wanted)
     else:  # An integer wraps around.

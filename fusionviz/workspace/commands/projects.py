@@ -37,7 +37,7 @@ def open_example(tab: Tab, name: str) -> None:
         project = intake.on_present_device(tab, Project(graph, graph.machine()))
         if graph.served and ModelMemory.of(project.graph, project.hardware).fits is False:
             project = replace(project, graph=graph, hardware=graph.machine())
-        intake.start_project(tab, name, project)
+        intake.start_project(tab, name, intake.as_served(project))
     else:
         intake.start_project(tab, name, gallery.worked_example(name))
 
@@ -74,7 +74,8 @@ def generate_graph(tab: Tab, template: str, value: Mapping[str, Any]) -> None:
     if tab.view != START and tab.graph.fingerprint == graph.fingerprint:
         intake.resize(tab, graph)
     else:
-        intake.start_project(tab, graph.name, intake.on_present_device(tab, Project(graph, graph.machine())))
+        project = intake.on_present_device(tab, Project(graph, graph.machine()))
+        intake.start_project(tab, graph.name, intake.as_served(project))
 
 
 @command("sizes")
