@@ -1,6 +1,5 @@
 """Runs a schedule, and checks its results against plain evaluation and its bytes against its price."""
 
-from fusionviz.execute.unsharded import as_one_of_equals, both_logits
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite, prod
@@ -16,6 +15,7 @@ from fusionviz.execute.inputs import open_source, starting_values
 from fusionviz.execute.machine import Counters
 from fusionviz.execute.nests import dataflow_of
 from fusionviz.execute.side_by_side import SideBySide
+from fusionviz.execute.unsharded import as_one_of_equals, both_logits
 from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import converted, is_float
 from fusionviz.ir.errors import RunError, listing, located

@@ -60,7 +60,10 @@ def fuse(
 
 
 def _kernels(
-    graph: Graph, launches: Mapping[str, EngineKernel], joins: Mapping[str, str], quantising: Mapping[str, bool]
+    graph: Graph,
+    launches: Mapping[str, EngineKernel],
+    joins: Mapping[str, str],
+    quantising: Mapping[str, bool],
 ) -> dict[EngineKernel, list[str]]:
     """`joins` gives the role that a role is merged into. `quantising` says which quantise their results."""
     moved: dict[EngineKernel, EngineKernel] = {}

@@ -1,4 +1,4 @@
-"""Ops in which several GPUs exchange data. A graph is one GPU's share, so the others are taken to equal it."""
+"""Ops in which several GPUs exchange data. The other GPUs are taken to hold the same values."""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,5 @@
 """The checkpoints that people serve: their sizes, their quantisation, and their shares of several GPUs."""
 
-from fusionviz.generate.language.step import ModelStep
 import json
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 import fusionviz
 from fusionviz import FusionvizError
 from fusionviz.analysis.serving import cache_bytes, fewest_gpus
+from fusionviz.generate.language.step import ModelStep
 from fusionviz.ir.presets import preset
 from fusionviz.workspace.gallery import EXAMPLES
 from tests.support.measured import MEASUREMENTS
@@ -91,10 +91,10 @@ class TestSeveralGpus:
         graph = fusionviz.load(EXAMPLES / "language-models/llama-3-70b.json")
         assert [fewest_gpus(graph, preset(name)) for name in ("h100", "l40s")] == [2, 4]
 
-    @pytest.mark.parametrize("ending", ["py", "c", "onnx"])
-    def test_a_share_is_not_exported_as_code(self, llama, run, tmp_path, ending):
+    @pytest.mark.parametrize("language", ["triton", "c", "onnx"])
+    def test_a_share_is_not_exported_as_code(self, llama, run, tmp_path, language):
         path = llama(**SMALL)
-        result = run("export", path, "--tp", "2", "-o", tmp_path / f"model.{ending}")
+        result = run("export", path, "--tp", "2", "--format", language, "-o", tmp_path / "model")
         assert result.status and "cannot exchange data between GPUs" in result.err
 
     @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-from tests.support.measured import ROOT
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,6 +5,7 @@ import pytest
 
 from fusionviz import Kernel
 from fusionviz.analysis.suggestions import suggest
+from tests.support.measured import ROOT
 from tests.support.tabs import SKIP, Visitor, server
 
 LLAMA = {

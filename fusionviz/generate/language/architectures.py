@@ -9,13 +9,13 @@ from typing import Any
 
 from fusionviz.generate.language.blocks import (
     Attention,
-    LayerBlock,
     Experts,
     FeedForward,
     GatedDelta,
     Indexer,
     LanguageModel,
     LatentAttention,
+    LayerBlock,
     Mamba,
     Norm,
 )

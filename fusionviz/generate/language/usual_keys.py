@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from fusionviz.generate.language.blocks import (
     Attention,
-    LayerBlock,
     Experts,
     FeedForward,
     LanguageModel,
+    LayerBlock,
     Norm,
     Rotary,
 )
@@ -41,7 +41,10 @@ def activation(config: Config, key: str = "hidden_act") -> str:
 
 
 def decoder(
-    config: Config, mixers: LayerBlock | Sequence[LayerBlock], feed_forwards: LayerBlock | Sequence[LayerBlock], **more: Any
+    config: Config,
+    mixers: LayerBlock | Sequence[LayerBlock],
+    feed_forwards: LayerBlock | Sequence[LayerBlock],
+    **more: Any,
 ) -> LanguageModel:
     """A single block stands for the same one in every layer."""
     columns = (
