@@ -1,10 +1,13 @@
 """How soon a language model opens from its config, and what the search makes of a decode step."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import fusionviz
 from fusionviz.workspace.gallery import EXAMPLES
 from fusionviz.workspace.state import State
+from tests.support.tabs import Visitor, server
 
 
 def measure():
@@ -12,6 +15,13 @@ def measure():
         start = perf_counter()
         State.of(fusionviz.load_project(EXAMPLES / "language-models" / f"{name}.json"))
         yield f"Open and price {name}", (perf_counter() - start) * 1000, target, "ms"
+    with TemporaryDirectory() as folder:
+        visitor, start = Visitor(server(Path(folder))), perf_counter()
+        visitor.do("open-example", name="DeepSeek-R1")
+        yield "Open, draw and store DeepSeek-R1 on eight H200s", (perf_counter() - start) * 1000, 3000, "ms"
+        start = perf_counter()
+        visitor.do("tile", "layers.4/mlp/router", tile=32)
+        yield "Edit it", (perf_counter() - start) * 1000, 150, "ms"
     graph = fusionviz.load(EXAMPLES / "language-models/llama-3-8b.json", dims={"context": 8192})
     cost = fusionviz.evaluate(graph, fusionviz.fuse(graph, "search"))
     milliseconds = cost.hardware.seconds(cost.latency) * 1000

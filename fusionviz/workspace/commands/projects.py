@@ -35,7 +35,7 @@ def open_example(tab: Tab, name: str) -> None:
     if name in gallery.EXAMPLE_MODELS or name in gallery.LANGUAGE_MODELS:
         graph = gallery.example_graph(name)
         project = intake.on_present_device(tab, Project(graph, graph.machine()))
-        if graph.served and ModelMemory.of(project.graph, project.hardware).fits is False:
+        if graph.gpus > 1 or (graph.served and not ModelMemory.of(project.graph, project.hardware).fits):
             project = replace(project, graph=graph, hardware=graph.machine())
         intake.start_project(tab, name, intake.as_served(project))
     else:
