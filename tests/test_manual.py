@@ -63,6 +63,8 @@ def test_the_tutorials_commands_print_what_it_says(run, tmp_path, monkeypatch):
         "fuse",
         "fuse",
         "export",
+        "fuse",
+        "suggest",
     ]
     for line in lines:
         program, *arguments = line.split()

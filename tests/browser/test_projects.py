@@ -244,3 +244,18 @@ def test_the_server_listens_on_loopback_only(server):
         for line in table.read_text().splitlines()[1:]
     ]
     assert [row[1] for row in rows if row[1].endswith(port) and row[3] == "0A"] == [f"0100007F{port}"]
+
+
+def test_a_config_and_its_quantisation_are_chosen_together_and_then_shared_among_gpus(
+    visit, server, tmp_path
+):
+    """Llama 2 7B has 6.48 billion weights in its layers, and 262 million in its tables."""
+    (config := tmp_path / "config.json").write_text('{"model_type": "llama", "dtype": "float16"}')
+    (beside := tmp_path / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "FP8"}}')
+    explorer = visit(server, wait_for_fusers=False)
+    explorer.page.locator("input[type=file]").set_input_files([beside, config])
+    expect(explorer.panel).to_contain_text("7 GB of weights")
+    explorer.click("Sizes and GPUs")
+    explorer.page.get_by_label("GPUs that share each layer").fill("2")
+    explorer.click("Change sizes")
+    expect(explorer.panel).to_contain_text(re.compile(r"3\.5 GB of weights.*on each of 2 GPUs"))

@@ -15,9 +15,13 @@ def test_the_page_shows_what_the_tutorial_says(visit, server):
     expect(total).to_contain_text(re.search(r"top left is ([\d.]+ ms)", text)[1])
     assert next(steps) == "attention"
     expect(total).to_contain_text(re.search(r"total falls to ([\d.]+ ms)", text)[1])
-    expect(explorer.panel).to_contain_text("47% skipped")
+    expect(explorer.panel).to_contain_text(re.search(r"\d+% skipped", text)[0])
     explorer.type("Depth", 1024)
     expect(explorer.panel).to_contain_text("Does not fit")
     explorer.press("Control+z")
     assert next(steps) == "code"
     expect(explorer.page.locator(".fv-code")).to_contain_text("for k0 in range(i3 + 1):")
+    explorer.press("Escape")
+    explorer.click("Explore the decode")
+    explorer.click("vLLM's kernels")
+    expect(total).to_contain_text(re.search(r"a token takes ([\d.]+ ms)", text)[1])

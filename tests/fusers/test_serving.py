@@ -52,3 +52,12 @@ def test_an_all_reduce_joins_its_norm_only_for_few_tokens_on_recent_gpus(launche
 def test_another_graph_is_refused():
     with pytest.raises(FusionvizError, match="serving"):
         fusionviz.fuse(generate("chain"), "serving")
+
+
+@pytest.mark.parametrize("model_type", ["mixtral", "qwen3_moe", "gpt_oss", "llama4", "deepseek_v3"])
+def test_a_long_prefill_of_experts_runs_near_the_matrix_rate(model_type, tmp_path):
+    """An H100 does 495 million million multiply-adds a second in 16 bits."""
+    keys = {"model_type": model_type, "num_hidden_layers": 1, "first_k_dense_replace": 0}
+    (path := tmp_path / "config.json").write_text(json.dumps(LLAMA | keys))
+    graph = fusionviz.load(path, dims={"batch": 32, "tokens": 1024, "context": 0})
+    assert fusionviz.evaluate(graph, fusionviz.fuse(graph, "serving")).seconds < 3 * graph.macs / 495e12

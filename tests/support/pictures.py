@@ -12,7 +12,7 @@ def follow_tutorial(explorer):
     page = explorer.page
     explorer.menu("Project", "All projects, lessons and examples")
     page.get_by_role("button", name="Llama 3 8B").click()
-    explorer.click("Start from one op in each kernel")
+    explorer.click("one op a kernel")
     explorer.click("Explore the prefill")
     step = explorer.panel.locator("[data-saving]", has_text="Fuse attention")
     step.wait_for()

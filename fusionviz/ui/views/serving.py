@@ -20,7 +20,6 @@ def serving(tab: Tab) -> h.Node:
         other_figure = speed_figure(PricedPhase(other, state.cost))._replace(value="…", is_bad=False)
     memory = ModelMemory.of(tab.graph, state.project.hardware)
     sizes = {f"dim:{name}": str(size) for name, size in other._asdict().items()}
-    is_unfused = state.entry.is_unfused
     return h.section(data_section="serving")[
         h.div[map(_row, (speed_figure(PricedPhase(step, state.cost)), other_figure, memory_figure(memory)))],
         memory.fits is False and _more_gpus(tab),
@@ -28,11 +27,11 @@ def serving(tab: Tab) -> h.Node:
             button(f"Explore the {other.phase}", send("sizes", value=sizes), "fv-grow"),
             button("Sizes and GPUs", send("dialog", name="sizes"), "fv-grow"),
         ],
-        button(
-            "Start from the engine's kernels" if is_unfused else "Start from one op in each kernel",
-            send("edit-schedule", source="serving" if is_unfused else "unfused"),
-            "fv-link",
-        ),
+        h.div(".fv-line")[
+            h.span(".fv-faint")["Start from"],
+            button("one op a kernel", send("edit-schedule", source="unfused"), "fv-link"),
+            button("vLLM's kernels", send("edit-schedule", source="serving"), "fv-link"),
+        ],
     ]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fusionviz import edits
+from fusionviz.analysis.comparison import run_fuser
 from fusionviz.formats.patterns_file import without_pattern
 from fusionviz.fusers.patterns.matcher import chain_kinds
 from fusionviz.fusers.registry import find_fuser
@@ -22,7 +23,11 @@ def compare_with(tab: Tab, value: str, side: str = "right") -> None:
 @command("edit-schedule")
 def edit_a_schedule(tab: Tab, source: str) -> None:
     """Go on editing one of the user's schedules, or a copy of a fuser's."""
-    entry, was_active = tab.state.find(source), tab.state.active
+    is_awaited = (
+        source == "serving" and source not in tab.state.entries
+    )  # Its button is there from the start.
+    entry = run_fuser(tab.workspace.model, source) if is_awaited else tab.state.find(source)
+    was_active = tab.state.active
     if name := tab.state.own_name(entry):
         tab.workspace.switch_to(name)
     else:
