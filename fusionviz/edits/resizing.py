@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.edits.arrange import cut_to_depth, finish
+from fusionviz.edits.remaining import with_remaining_kernels
 from fusionviz.ir.graph import Graph, digraph, stable_order
 from fusionviz.ir.schedule import Kernel, Schedule, TileChoice, one_op_per_kernel
 
@@ -25,6 +26,7 @@ def at_other_sizes(model: CostModel, schedule: Schedule) -> Schedule:
     The kernels stay, and so does whatever the user chose. A tuned tile becomes automatic, unless it is a
     square one that still fits. Tuned retentions stay only if they still fit and save time.
     """
+    schedule = with_remaining_kernels(model, schedule) if model.graph.text else schedule
     depth, schedule = model.hardware.max_fusion_depth, _with_present_ops(model.graph, schedule)
     kernels = [part for kernel in schedule.kernels for part in cut_to_depth(model.graph, kernel, depth)]
 

@@ -12,7 +12,15 @@ from fusionviz.formats.hardware_file import hardware_data, is_preset, read_hardw
 from fusionviz.formats.profile_file import ProfiledStepEntry, profile_data
 from fusionviz.formats.schema import VERSION, Name, Number, Record, Whole, check
 from fusionviz.ir.errors import FormatError, listing, located, unknown
-from fusionviz.ir.graph import DEFAULT_RULES, Decomposition, Graph, Recipe, build_graph, check_op_count
+from fusionviz.ir.graph import (
+    DEFAULT_RULES,
+    Decomposition,
+    Graph,
+    Recipe,
+    TypedText,
+    build_graph,
+    check_op_count,
+)
 from fusionviz.ir.limits import MAX_ELEMENTS
 from fusionviz.ir.op import Op, OpSpec
 from fusionviz.ir.tensor import Band, Tensor
@@ -68,6 +76,12 @@ class DecompositionEntry(Record):
     ops: list[Name]
 
 
+class TextEntry(Record):
+    code: str
+    lines: dict[Name, list[Whole]] = Field(default_factory=dict)
+    sizes: dict[Name, Annotated[Whole, Field(gt=0)]] = Field(default_factory=dict)
+
+
 class GraphFile(Record):
     format: Literal["fusionviz.graph"] = "fusionviz.graph"
     version: Literal[1] = 1
@@ -89,6 +103,7 @@ class GraphFile(Record):
     import_revision: Whole = 0
     from_pytorch: bool = False
     profile: ProfiledStepEntry | None = None
+    text: TextEntry | None = None
 
 
 def read_graph(data: Any, default_name: str) -> Graph:
@@ -123,6 +138,8 @@ def read_graph(data: Any, default_name: str) -> Graph:
     graph = replace(
         graph, hardware=hardware, tensor_bytes=file.tensor_bytes, source=file.source, import_warnings=warnings
     )
+    if file.text:
+        graph = replace(graph, text=TypedText(file.text.code, file.text.lines), dims=file.text.sizes)
     with located("what_if_dtype"):
         return retyped(graph, file.what_if_dtype, file.what_if_weight_dtype)
 
@@ -197,6 +214,7 @@ def graph_data(graph: Graph) -> dict[str, Any]:
         import_revision=graph.import_revision or None,
         from_pytorch=graph.from_pytorch or None,
         profile=graph.profile and profile_data(graph.profile),
+        text=graph.text and {"code": graph.text.code, "lines": graph.text.lines, "sizes": graph.dims},
     )
 
 

@@ -45,6 +45,8 @@ from fusionviz.importers.model_config import (
 from fusionviz.importers.model_file import Sizes, read_model, with_saved_source
 from fusionviz.importers.profile.importer import read_profile
 from fusionviz.importers.profile.trace_file import GZIP_START, execution_traces_beside, parse_trace, unzipped
+from fusionviz.importers.typed.importer import read_text
+from fusionviz.importers.typed.limits import MAX_CHARACTERS
 from fusionviz.importers.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, HardwareError, listing, located, unknown
 from fusionviz.ir.graph import Graph
@@ -77,6 +79,7 @@ FileKind = Literal[
     "compiler log",
     "profile",
     "execution trace",
+    "PyTorch text",
 ]
 
 _FORMATS: dict[str, FileKind] = {
@@ -154,6 +157,10 @@ class Document:
                 self._data = folder_compilations(Path(self.name))
             return
         with self._open() as stream:
+            if self.name.lower().endswith(".py"):
+                # A character takes up to four bytes, so a text that is cut here is still too long.
+                self.kind, self._data = "PyTorch text", stream.read(4 * MAX_CHARACTERS + 8)
+                return
             head = stream.read(64)
             if LOG_START.match(head):
                 self.kind, self._data = "compiler log", logged_compilations(whole_log(stream, head))
@@ -185,6 +192,7 @@ class Document:
             "compiler log",
             "exported program",
             "profile",
+            "PyTorch text",
             *_GRAPH_READERS,
         )
 
@@ -213,6 +221,11 @@ class Document:
                 return Project(graph, graph.machine())
             if self.kind == "exported program":
                 graph = read_archive(self._data, stem, sizes)
+                return Project(graph, graph.machine())
+            if self.kind == "PyTorch text":
+                if sizes.shapes:
+                    raise FormatError("a text takes no shapes; change one of its sizes with --dim")
+                graph = read_text(self._data.decode("utf-8-sig", "replace"), stem, sizes.dims)
                 return Project(graph, graph.machine())
             if sizes.dims or sizes.shapes:
                 raise FormatError(

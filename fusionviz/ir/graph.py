@@ -51,6 +51,15 @@ class Decomposition(NamedTuple):
 
 
 @dataclass(frozen=True)
+class TypedText:
+    """The PyTorch text that a graph was parsed from."""
+
+    code: str
+    lines: Mapping[str, Sequence[int]] = field(compare=False)
+    """For each tensor, the lines of the calls that led to it and then its own, counted from 1."""
+
+
+@dataclass(frozen=True)
 class Graph:
     """An acyclic graph of ops. Make one with `build_graph`, which checks it."""
 
@@ -90,7 +99,8 @@ class Graph:
     import_revision: int = field(default=0, compare=False)
     """`IMPORT_REVISION` at the time when it was imported from a model. It is 0 for any other graph."""
     dims: Mapping[str, int] = field(default_factory=dict, compare=False)
-    """The sizes that its ONNX model's symbolic dimensions were given."""
+    """The sizes that its ONNX model's symbolic dimensions were given, or that its text assigns."""
+    text: TypedText | None = field(default=None, repr=False)
     from_pytorch: bool = field(default=False, compare=False)
     """Whether its nodes are the operators that a PyTorch program called."""
     profile: ProfiledStep | None = field(default=None, compare=False, repr=False)

@@ -23,7 +23,8 @@ def resized_model(model: CostModel, graph: Graph) -> CostModel:
 
 
 def resized_project(project: Project, graph: Graph) -> Project:
-    """The project on `graph`, which has the same ops at other sizes."""
+    """The project on `graph`, which has the same ops at other sizes, or comes from an edit of its text."""
     model = resized_model(cost_model(project.graph, project.hardware), graph)
     schedules = {name: at_other_sizes(model, each) for name, each in project.schedules.items()}
-    return replace(project, graph=model.graph, hardware=model.hardware, schedules=schedules)
+    timings = project.timings if graph.fingerprint == project.graph.fingerprint else None
+    return replace(project, graph=model.graph, hardware=model.hardware, schedules=schedules, timings=timings)

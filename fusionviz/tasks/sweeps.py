@@ -15,6 +15,7 @@ from fusionviz.formats.graph_file import graph_data, read_graph
 from fusionviz.generate import TEMPLATES, regenerated, true_recipe
 from fusionviz.importers.document import Document
 from fusionviz.importers.model_file import ModelFile, Sizes
+from fusionviz.importers.typed.importer import read_text
 from fusionviz.ir.errors import FusionvizError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import DIMENSIONS, Hardware
@@ -52,13 +53,19 @@ class GraphDimension(NamedTuple):
 
 
 def dimensions(graph: Graph) -> dict[str, GraphDimension]:
-    """The sizes that can be swept: an ONNX model's symbolic dimensions, a template's sizes, or else the
-    inputs' extents.
+    """The sizes that can be swept: an ONNX model's symbolic dimensions, a text's or a template's sizes,
+    or else the inputs' extents.
     """
     if isinstance(file := graph.open_source, ModelFile) and file.sizes.dims:
         return {
             name: GraphDimension(size, partial(_reloaded, file, name))
             for name, size in file.sizes.dims.items()
+        }
+    if graph.text and graph.dims:
+        code = graph.text.code
+        return {
+            name: GraphDimension(size, partial(_reparsed, code, graph.name, name))
+            for name, size in graph.dims.items()
         }
     if recipe := true_recipe(graph):
 
@@ -79,6 +86,10 @@ def dimensions(graph: Graph) -> dict[str, GraphDimension]:
 def _reloaded(file: ModelFile, name: str, size: int) -> Graph:
     document = Document("the model", file.place) if isinstance(file.place, bytes) else Document(file.place)
     return document.project(Sizes({**file.sizes.dims, name: size}, file.sizes.shapes)).graph
+
+
+def _reparsed(code: str, graph_name: str, name: str, size: int) -> Graph:
+    return read_text(code, graph_name, {name: size})
 
 
 def _resized(graph: Graph, name: str, axis: int, size: int) -> Graph:

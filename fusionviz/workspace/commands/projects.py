@@ -8,6 +8,7 @@ from typing import Any
 from fusionviz.analysis.serving import ModelMemory
 from fusionviz.generate import TEMPLATES, generate, template_dims
 from fusionviz.importers.document import Document
+from fusionviz.importers.typed.importer import read_text
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.quantities import plain_number
 from fusionviz.project.project import Project
@@ -99,6 +100,8 @@ def give_sizes(tab: Tab, value: Mapping[str, str]) -> None:
     if waiting := tab.pending_model:
         opening = replace(waiting.opening, dims=dims, shapes=shapes)
         intake.open_graph(tab, waiting.document, opening, waiting.uploads, guesses=False)
+    elif typed := tab.graph.text:
+        intake.resize(tab, read_text(typed.code, tab.graph.name, dims))
     else:
         intake.resize_model(tab, Opening(tab.graph.name, dims=dims, shapes=shapes))
 
