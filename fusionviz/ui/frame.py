@@ -11,7 +11,18 @@ from fusionviz.analysis.finder import find_ops
 from fusionviz.render.explore.timeline import timeline_data
 from fusionviz.render.graph.folding import scope_key
 from fusionviz.render.graph.marks import Pane, pane_marks
-from fusionviz.ui.views import compare, dialogs, explore, export, hardware, header, stage, start, step_mode
+from fusionviz.ui.views import (
+    compare,
+    dialogs,
+    editor,
+    explore,
+    export,
+    hardware,
+    header,
+    stage,
+    start,
+    step_mode,
+)
 from fusionviz.ui.views.scene import Scene
 from fusionviz.workspace.editing import Selection
 from fusionviz.workspace.jobs import FAULT
@@ -21,6 +32,7 @@ from fusionviz.workspace.tab import START, Choices, Tab
 _REGIONS = (
     *("header", "banner", "totals", "notice", "dialog", "sheet"),
     *("ranking", "breadcrumb", "tools", "actions", "legend", "panel", "dock"),
+    *("editor-head", "editor-foot"),
 )
 _SHEETS = {START: start.start_screen, "hardware": hardware.hardware_view, "export": export.export_view}
 
@@ -43,12 +55,15 @@ def _parts(tab: Tab) -> dict[str, Any]:
         "banner": header.banner(tab),
         "notice": header.notice(tab),
         "dialog": dialogs.dialog(tab),
+        "editor-head": editor.head(tab),
+        "editor-foot": editor.foot(tab),
     }
     parts: dict[str, Any] = {
         "view": tab.view,
         "project": tab.opened and {"id": tab.opened.row.id, "name": tab.opened.row.name},
         "module": tab.opened and scope_key(tab.graph_view.focus),
         "latency": tab.state.cost.latency if tab.opened else None,
+        "text": editor.text_data(tab),
         "selection": {"serial": tab.selection_serial} | asdict(tab.selection),
     }
     if tab.view in _SHEETS:
@@ -108,7 +123,7 @@ def _drawing(tab: Tab, scene: Scene) -> dict[str, Any]:
     found = tab.memo("found", (state.bench, query), lambda: find_ops(tab.graph, query))
     return {
         "geometry": drawing.geometry,
-        "subject": f"{tab.project.row.id} {view.fold}",
+        "subject": f"{tab.project.row.id} {view.fold} {tab.graph.text and tab.graph.fingerprint}",
         "panes": tab.memo("panes", key, lambda: [marks(pane) for pane in scene.panes()]),
         "marked": list(scene.marked or (tab.notice.marked if tab.notice else ()) or found),
         "focus": {"serial": tab.focus_serial, "key": scope_key(view.focus)},

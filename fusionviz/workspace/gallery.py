@@ -63,6 +63,13 @@ LANGUAGE_MODELS = {
     "DeepSeek-R1": (8, "h200"),
 }
 """With the number and the kind of the GPUs that hold each. The configs are in `examples/language-models`."""
+TEXTS = {
+    "SwiGLU": "swiglu",
+    "Attention by hand": "attention",
+    "Softmax by hand": "softmax",
+    "MLP layers": "mlp",
+}
+"""The texts to start typing from, with their files in `examples/typed`."""
 WELCOME_EXAMPLE = "Attention"
 _RESNET = "onnx/backend/test/data/light/light_resnet50.onnx"
 
@@ -91,6 +98,11 @@ def example_graph(name: str) -> Graph:
         return Document(str(distribution("onnx").locate_file(_RESNET))).project().graph
     graph = generate(example.template, example.settings)
     return replace(graph, hardware=graph.machine(EXAMPLE_DEVICE))
+
+
+@cache
+def example_text(name: str) -> str:
+    return (EXAMPLES / "typed" / f"{TEXTS[name]}.py").read_text(encoding="utf-8")
 
 
 def lesson_path(name: str) -> Path:

@@ -49,6 +49,14 @@ class Run(NamedTuple):
         return then.bench is now.bench and now.project.schedules.get(then.active) == then.project.schedule
 
 
+class RefusedText(NamedTuple):
+    """What was last typed in the editor, if it gives no graph."""
+
+    code: str
+    cause: str
+    line: int | None
+
+
 class OpenProject:
     def __init__(self, store: ProjectStore, row: ProjectRow, workspace: Workspace, parts: Parts) -> None:
         self.row, self.workspace, self.parts = row, workspace, parts
@@ -58,6 +66,9 @@ class OpenProject:
                 self.hold.take(model)
         self.steps = Steps()
         self.shelf = Shelf()
+        self.refused_text: RefusedText | None = None
+        self.typing: tuple[Snapshot, Project] | None = None
+        """What the last edit of the text gave, and the project as it was before that run of edits."""
         self.runs: dict[str, Run] = {}
         """The latest job of each kind, such as "advice", "improve", "verify" or "sweep"."""
         self.advice: tuple[State, Advice] | None = None
@@ -94,6 +105,8 @@ class OpenProject:
             opened = cls(store, row, Workspace(parts.decode(manifest["present"]), past, future), parts)
             opened.steps = Steps(read_actions(manifest["steps"]), is_active=manifest["is_stepping"])
             opened.shelf = Shelf.from_data(manifest["shelf"])
+            if refused := manifest.get("refused_text"):
+                opened.refused_text = RefusedText(*refused)
             opened.receipts = {tab: Receipt(*each) for tab, each in manifest.get("receipts", {}).items()}
         except (KeyError, TypeError, ValueError) as error:
             cause = f" ({error})" if isinstance(error, FusionvizError) else ""
@@ -110,7 +123,7 @@ class OpenProject:
 
     @property
     def is_untouched(self) -> bool:
-        return not (self.workspace.past or self.workspace.future or self.steps.actions)
+        return not (self.workspace.past or self.workspace.future or self.steps.actions or self.refused_text)
 
     @property
     def is_saved(self) -> bool:
@@ -126,7 +139,15 @@ class OpenProject:
         """A value that changes whenever the project needs saving."""
         workspace, steps = self.workspace, self.steps
         history = workspace.present, len(workspace.past), len(workspace.future)
-        return history, self.row.name, steps.actions, steps.is_active, self.shelf, self.receipts
+        return (
+            history,
+            self.row.name,
+            steps.actions,
+            steps.is_active,
+            self.shelf,
+            self.receipts,
+            self.refused_text,
+        )
 
     def add_receipt(self, tab_id: str, receipt: Receipt) -> None:
         others = [each for each in self.receipts.items() if each[0] != tab_id]
@@ -186,6 +207,7 @@ class OpenProject:
             "is_stepping": self.steps.is_active,
             "shelf": self.shelf.to_data(),
             "receipts": self.receipts,
+            "refused_text": self.refused_text,
         }
         graph, cost = workspace.project.graph, workspace.state.cost
         summary = f"{count_text(len(graph.ops), 'op')}, {time_text(cost.latency, cost.hardware)}"

@@ -71,6 +71,7 @@ class Choices:
     runtime: str = ""
     timed: list[str] | None = None
     template: str = ""
+    shows_text: bool = True
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Choices":

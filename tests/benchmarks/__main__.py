@@ -20,6 +20,7 @@ from tests.benchmarks import (
     shared_memory,
     strangers,
     suggestions,
+    typed_text,
 )
 
 BENCHMARKS = {
@@ -29,6 +30,7 @@ BENCHMARKS = {
     "profiles": profiles,
     "pricing": pricing,
     "page": page,
+    "typing": typed_text,
     "fusers": fusers,
     "compilers": compilers,
     "language-models": language_models,

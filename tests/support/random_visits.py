@@ -114,6 +114,7 @@ FILES = {
     "contest.json": lambda rng: project_file(
         contest_graph([(256, 128), (128, 256)], ("M", 500, 0, 1), ("P", 100, 2))
     ),
+    "typed.py": lambda rng: "n = 8\nx = torch.randn(n, 8)\ny = (x @ x.T).softmax(-1) + 1",
     "odd.json": lambda rng: project_file(
         graph_of({"x": (4, 4)}, ("o opaque x", {"shape": [4, 4]}), ("y reshape o", {"shape": [16]}))
     ),

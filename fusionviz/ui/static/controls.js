@@ -92,6 +92,7 @@ export class Controls {
     const box = graph.drawing?.box(target.closest("[data-box]")?.dataset.box);
     const ops = new Set(box ? namesOf([box]) : named);
     graph.point(named);
+    this.page.editor.light(ops);
     for (const line of root.querySelectorAll(".fv-code-line")) line.classList.toggle("lit", ops.has(line.dataset.pointsAt));
     if (box) root.querySelector(".fv-code-line.lit")?.scrollIntoView({ block: "nearest", inline: "start" });
   }

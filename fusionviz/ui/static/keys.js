@@ -71,6 +71,7 @@ function actionFor(event, page) {
   if (key === "escape" && page.help.open) return () => (page.help.close(), graph.focus());
   if (page.root.querySelector(":popover-open, dialog[open]")) return null;
   if (key === "escape" && target.matches?.("input, select")) return () => (page.controls.cancel(target), showsGraph ? graph.focus() : target.blur());
+  if (key === "escape" && target === page.editor.field) return () => graph.focus();
   if (target.closest?.(TYPING)) return null;
   // AltGr, which some keyboards need for brackets, arrives as Ctrl + Alt.
   if ((event.ctrlKey && !event.altKey) || event.metaKey) {

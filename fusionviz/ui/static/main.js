@@ -2,6 +2,7 @@
 
 import { Controls } from "./controls.js";
 import { html } from "./dom.js";
+import { Editor } from "./editor.js";
 import { Files } from "./files.js";
 import { Graph } from "./graph.js";
 import { helpDialog, listenForKeys } from "./keys.js";
@@ -21,6 +22,7 @@ class Page {
     this.graph = new Graph(this);
     this.timeline = new Timeline(this);
     this.files = new Files(this);
+    this.editor = new Editor((code) => this.send("type-text", { code }), (ops) => this.graph.point(ops));
     this.help = helpDialog();
     this.root = this.build();
     this.controls = new Controls(this);
@@ -28,7 +30,7 @@ class Page {
     listenForKeys(this);
     document.body.append(this.root);
     this.places = new Places((parameters) => this.send("go-to", parameters));
-    addEventListener("beforeunload", (event) => (this.socket.outbox.hasEdits || this.parts.unsaved) && event.preventDefault());
+    addEventListener("beforeunload", (event) => (this.socket.outbox.hasEdits || this.parts.unsaved || this.editor.isWaiting) && event.preventDefault());
   }
 
   build() {
@@ -37,6 +39,7 @@ class Page {
     this.offline = html("div", { class: "fv-banner", role: "alert", hidden: true }, "The server does not answer. Your edits wait here until it does.");
     const bar = html("div", { class: "fv-bar-row" }, region("nav", "breadcrumb", { "aria-label": "Open modules" }), this.find, region("div", "tools"));
     const picture = html("div", { class: "fv-window" }, this.graph.element, region("div", "actions", { role: "toolbar", "aria-label": "Selection" }));
+    const editor = html("section", { class: "fv-editor" }, region("div", "editor-head"), this.editor.element, region("div", "editor-foot"));
     return html(
       "div",
       { class: "fv", "aria-busy": "true" },
@@ -44,7 +47,7 @@ class Page {
       html("div", { class: "fv-banners" }, this.offline, region("div", "banner")),
       region("div", "totals"),
       region("section", "ranking"),
-      html("section", { class: "fv-stage" }, bar, picture, region("div", "legend")),
+      html("section", { class: "fv-stage" }, bar, html("div", { class: "fv-beside" }, editor, picture), region("div", "legend")),
       region("aside", "panel"),
       html("section", { class: "fv-below" }, this.timeline.element, region("div", "dock")),
       region("main", "sheet"),
@@ -90,6 +93,7 @@ class Page {
       if (`region:${name}` in changed) morph(element, changed[`region:${name}`]);
     }
     if (before?.id !== parts.project?.id) this.find.value = "";
+    this.editor.update(parts.text, this.socket.isAnswered);
     this.graph.update(parts, changed);
     this.timeline.update(parts, changed);
     this.controls.refresh();

@@ -1,4 +1,4 @@
-"""The start screen: recent projects, a file of the user's, example models and lessons."""
+"""The start screen: recent projects, a file of the user's, a text to type, example models and lessons."""
 
 import time
 from contextlib import suppress
@@ -18,7 +18,7 @@ _AGES = ((86_400, "day"), (3600, "hour"), (60, "minute"))
 def start_screen(tab: Tab) -> h.Element:
     return h.div(".fv-start")[
         h.div(".fv-stack")[_open_card(tab), _projects_card(tab)],
-        h.div(".fv-stack")[_examples_card(), _lessons_card()],
+        h.div(".fv-stack")[_typing_card(), _examples_card(), _lessons_card()],
     ]
 
 
@@ -30,7 +30,8 @@ def _open_card(tab: Tab) -> h.Element:
             [
                 h.strong["Choose a file, or drop one here"],
                 h.small[
-                    "An ONNX or .pt2 model, a config.json, a profile, a TORCH_TRACE log, a graph or a project"
+                    "An ONNX, .pt2 or .py model, a config.json, a profile, a TORCH_TRACE log, "
+                    "a graph or a project"
                 ],
             ],
             {"data-upload": True},
@@ -79,6 +80,14 @@ def _project_row(row: ProjectRow) -> h.Element:
             button(verb, action, "fv-link", aria_label=f"{verb} {row.name}")
             for verb, action in actions.items()
         ],
+    ]
+
+
+def _typing_card() -> h.Element:
+    return h.section(".fv-card")[
+        h.h2["Type a graph"],
+        hint("Write a few lines of PyTorch, and the graph and its price follow as you type. Start from:"),
+        h.div(".fv-line.fv-wraps")[[button(name, send("open-text", name=name)) for name in gallery.TEXTS]],
     ]
 
 

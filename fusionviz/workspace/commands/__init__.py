@@ -9,6 +9,7 @@ from fusionviz.workspace.commands import (
     projects,
     runtimes,
     step_mode,
+    text,
 )
 from fusionviz.workspace.commands.registry import run_message
 
@@ -22,4 +23,5 @@ __all__ = [
     "run_message",
     "runtimes",
     "step_mode",
+    "text",
 ]

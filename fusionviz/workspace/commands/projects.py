@@ -120,6 +120,7 @@ def duplicate_project(tab: Tab, project_id: str) -> None:
     original = tab.library.open(project_id, touch=False)
     copy = tab.library.create(f"{original.row.name} copy", original.state.project, original.parts.uploads)
     copy.shelf, copy.steps.actions = original.shelf, original.steps.actions
+    copy.refused_text = original.refused_text
     copy.row = copy.row._replace(origin=copy.row.id)  # Opening a file must never lead into a copy.
     if tab.view != START:
         tab.show_project(copy)
