@@ -3,14 +3,16 @@
 
 /** @typedef {{ code: string, lines: Record<string, number[]>, wrongLine: number | null }} TypedText */
 
-const PAUSE_MS = 100;
+const PAUSE_MS = 40;
 
 export class Editor {
   /**
    * @param {(code: string) => void} send
    * @param {(ops: string[] | undefined) => void} point Marks these ops in the graph.
+   * @param {() => boolean} isAnswered Whether no answer is awaited. While the server is lost, texts wait in the outbox.
    */
-  constructor(send, point) {
+  constructor(send, point, isAnswered) {
+    this.isAnswered = isAnswered;
     this.send = send;
     this.point = point;
     /** @type {TypedText | null} */
@@ -35,8 +37,13 @@ export class Editor {
 
   typed() {
     this.drawRows();
+    this.sendSoon();
+  }
+
+  /** A text waits for the answer to the last one, so that a slow graph builds up no queue. */
+  sendSoon() {
     clearTimeout(this.timer);
-    this.timer = setTimeout(() => this.flush(), PAUSE_MS);
+    this.timer = setTimeout(() => (this.isAnswered() ? this.flush() : this.sendSoon()), PAUSE_MS);
   }
 
   flush() {
@@ -49,11 +56,10 @@ export class Editor {
   /**
    * The server's text is taken only once it has seen all that was typed.
    * @param {TypedText | null} text
-   * @param {boolean} isAnswered
    */
-  update(text, isAnswered) {
+  update(text) {
     this.element.hidden = !text;
-    if (!text || !isAnswered || this.isWaiting || (text === this.text && this.field.value === text.code)) return;
+    if (!text || !this.isAnswered() || this.isWaiting || (text === this.text && this.field.value === text.code)) return;
     this.text = text;
     if (this.field.value !== text.code) this.field.value = text.code;
     this.field.ariaInvalid = String(text.wrongLine !== null);

@@ -22,7 +22,7 @@ class Page {
     this.graph = new Graph(this);
     this.timeline = new Timeline(this);
     this.files = new Files(this);
-    this.editor = new Editor((code) => this.send("type-text", { code }), (ops) => this.graph.point(ops));
+    this.editor = new Editor((code) => this.send("type-text", { code }), (ops) => this.graph.point(ops), () => this.socket.isAnswered || this.socket.isLost);
     this.help = helpDialog();
     this.root = this.build();
     this.controls = new Controls(this);
@@ -93,7 +93,7 @@ class Page {
       if (`region:${name}` in changed) morph(element, changed[`region:${name}`]);
     }
     if (before?.id !== parts.project?.id) this.find.value = "";
-    this.editor.update(parts.text, this.socket.isAnswered);
+    this.editor.update(parts.text);
     this.graph.update(parts, changed);
     this.timeline.update(parts, changed);
     this.controls.refresh();
