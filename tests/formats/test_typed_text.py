@@ -93,6 +93,7 @@ def test_other_sizes_are_written_into_the_text_which_a_link_carries():
         ("n = [0] * 10**12", "takes tensors and numbers"),
         ("n = 1 / 0", "division by zero"),
         ("y = torch.arange(10**12)", "which is the limit"),
+        ("for i in range(900): y = torch.arange(2**20)", "8,388,608 positions"),
         ("y = torch.randn(10**12).unbind()", "2,000 results"),
         ("y = torch.randn(10**9, 10**9)", "2^50"),
         ("y = x" + " + 1" * 900, "nested too deeply"),
@@ -116,7 +117,7 @@ a = torch.ones(n, n)
 at = torch.arange(n)
 scores = torch.randn(n, n).masked_fill(at[:, None] < at, -math.inf)
 scores = scores + a.tril().T + a @ a + a.sum() + a.T.flatten()[0]
-y = scores.softmax(-1)"""
+y = (scores + at[:9].view(9, 1, 1).expand(9, n, n)).softmax(-1)[0]"""
     start = time.process_time()
     assert read_text(text, "huge").tensor["y"].shape == (500_000, 500_000)
     assert time.process_time() - start < 5

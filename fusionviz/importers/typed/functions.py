@@ -10,7 +10,6 @@ from math import ceil, prod
 from typing import Any, NamedTuple, TypeVar
 
 from fusionviz.importers.aten.program import TorchName, dtype_named
-from fusionviz.importers.typed.limits import MAX_TABLE
 from fusionviz.importers.typed.tracer import Traced, Tracer, items_in
 from fusionviz.ir.dtypes import is_float, promoted
 from fusionviz.ir.errors import GraphError
@@ -133,16 +132,12 @@ def _arange(
     call: AtenCall, start: float, end: float | None = None, step: float = 1, *, dtype: TorchName | None = None
 ) -> Any:
     start, end = (0, start) if end is None else (start, end)
-    if (length := ceil((end - start) / step)) > MAX_TABLE:
-        raise GraphError(f"it has more than {MAX_TABLE:,} elements, which is the limit")
     own = "float32" if float in map(type, (start, end, step)) else "int64"
-    return call(start, end, step, shape=[length], dtype=dtype or own)
+    return call(start, end, step, shape=[ceil((end - start) / step)], dtype=dtype or own)
 
 
 @function("tril triu")
 def _triangle(call: AtenCall, input: Traced, diagonal: int = 0) -> Any:
-    if max(input.shape[-2:]) > MAX_TABLE:
-        raise GraphError(f"it has a side of more than {MAX_TABLE:,}, which is the limit")
     return call(input, *_integers([diagonal]))
 
 

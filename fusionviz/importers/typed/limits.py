@@ -8,8 +8,8 @@ MAX_STEPS = 100_000
 """A step is one statement, one expression, or one item of a list that an expression gives."""
 MAX_CALL_DEPTH = 16
 MAX_INTEGER_BITS = 63
-MAX_TABLE = 2**20
-"""The longest `arange`, and the longest side of a triangle."""
+MAX_TABLE = 2**23
+"""The positions that `arange`, triangles, attention and gathers may list along their axes, in all."""
 MAX_FOLDED = 2**26
 """The elements of constants that are computed in advance, in all. Further arithmetic on them becomes ops."""
 

@@ -11,13 +11,16 @@ from fusionviz.importers.aten.emitter import AtenEmitter
 from fusionviz.importers.aten.operators import OPERATORS
 from fusionviz.importers.aten.program import AtenNode, TorchName, dtype_named
 from fusionviz.importers.aten.schemas import view_operators
-from fusionviz.importers.typed.limits import MAX_FOLDED, MAX_TEXT_OPS
+from fusionviz.importers.typed.limits import MAX_FOLDED, MAX_TABLE, MAX_TEXT_OPS
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import GraphError
 from fusionviz.ir.op import Op
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape, Tensor
 
+_MAKE_TABLES = ("arange", "tril", "triu", "gather", "scaled_dot_product_attention")
+_FOLDED_WHOLE = ("reshape", "concat", "pad", "gather", "reduce", "matmul")
+"""The kinds of op, besides elementwise ones and views, whose work follows from their sizes and MACs."""
 _TAKE_STRINGS = ("einsum", "gelu", "div", "conv1d", "conv2d", "conv3d")
 
 
@@ -55,7 +58,7 @@ class Tracer(AtenEmitter):
         self.lines: dict[str, tuple[int, ...]] = {}
         self.sources: dict[str, bool] = {}
         """For each input or weight, whether it is a weight."""
-        self._folding_left = MAX_FOLDED
+        self._folding_left, self._table_left = MAX_FOLDED, MAX_TABLE
 
     def unique(self, name: str) -> str:
         if len(self.labels) >= MAX_TEXT_OPS:
@@ -93,6 +96,10 @@ class Tracer(AtenEmitter):
         named = dtype or operands[0].dtype
         wanted = dtype_named(named.name) if isinstance(named, TorchName) else named
         result = Tensor("", operands[0].shape if shape is None else tuple(shape), wanted)
+        if operator in _MAKE_TABLES:
+            self._table_left -= max(map(sum, [result.shape, *(each.shape for each in operands)]))
+            if self._table_left < 0:
+                raise GraphError(f"the text lists more than {MAX_TABLE:,} positions, which is the limit")
         node = f"{operator}_{len(self.labels)}"
         self.start(AtenNode(node, f"aten.{operator}", [named], {}, [result] * (results or 1), None))
         found = OPERATORS[operator](
@@ -124,9 +131,12 @@ class Tracer(AtenEmitter):
             stored = (
                 [size if step else 1 for size, step in zip(x.shape, x.strides, strict=True)] for x in arrays
             )
-            work = prod(np.broadcast_shapes(*stored))
-        else:
+            held = prod(np.broadcast_shapes(*stored))
+            work = 1 if held == 1 else max(held, op.result.elements)  # A single value stays one.
+        elif op.kind in _FOLDED_WHOLE:
             work = max(op.result.elements, op.macs, *(each.size for each in arrays))
+        else:
+            return None
         if work > min(self._folding_left, MAX_FOLDED // 4):
             return None
         self._folding_left -= work
