@@ -32,9 +32,12 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Schedule, one_op_per_kernel
 from fusionviz.launch import serve
 from fusionviz.project.project import FIRST_SCHEDULE, Project
+from fusionviz.render.notebook import ComparedCosts, register_displays
 
 if TYPE_CHECKING:
     from fusionviz.execute.verification import Verification
+
+register_displays()
 
 
 def load(
@@ -171,7 +174,9 @@ def compare(
     machine = _model(graph, hardware, launch, tf32).hardware
     by_fuser = {fuser_name(name): with_pattern_file(each, machine) for name, each in (options or {}).items()}
     project = Project(graph, machine, schedules or {}, fuser_options=by_fuser)
-    return {name: entry.cost for name, entry in compare_project(project, warnings.warn).items()}
+    return ComparedCosts(
+        {name: entry.cost for name, entry in compare_project(project, warnings.warn).items()}
+    )
 
 
 def verify(
