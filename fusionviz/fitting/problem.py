@@ -23,6 +23,9 @@ _OFFSET_SECONDS = 1e-4
 _WIDEST_CHANGE = 1e4
 _TRUST_IN_A_FIT = 2.5
 """Constants that were fitted to measurements are held so much more strongly than assumed ones."""
+_FAR_OFF = 3
+_TRUST_WHEN_FAR_OFF = 0.2
+"""A base that misses the typical timing by that factor describes another device, and is hardly held to."""
 
 Floats = NDArray[np.float64]
 
@@ -47,6 +50,8 @@ class FitProblem:
         )
         self._start = np.array([getattr(base, each.field) for each in self._constants], float)
         self._unknowns = np.zeros(len(self._constants) + len(self.sources))
+        is_far_off = abs(np.median(np.log1p(self.errors(base, self.offsets)))) > np.log(_FAR_OFF)
+        self._trust = _TRUST_WHEN_FAR_OFF if is_far_off else _TRUST_IN_A_FIT if base.fit else 1
 
     @property
     def hardware(self) -> Hardware:
@@ -86,8 +91,9 @@ class FitProblem:
         limits = np.log(limits.clip(1 / _WIDEST_CHANGE, _WIDEST_CHANGE))
         free = np.full(len(self.sources), np.inf)
         bounds = np.r_[np.minimum(limits[0], 0), -free], np.r_[np.maximum(limits[1], 0), free]
-        trust = _TRUST_IN_A_FIT if self._base.fit else 1
-        stiffness = np.r_[[trust * each.stiffness for each in self._constants], np.ones(len(self.sources))]
+        stiffness = np.r_[
+            [self._trust * each.stiffness for each in self._constants], np.ones(len(self.sources))
+        ]
 
         def residuals(unknowns: Floats, drops_outliers: bool) -> Floats:
             offsets = unknowns[len(self._start) :] * _OFFSET_SECONDS
