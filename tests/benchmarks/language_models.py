@@ -1,5 +1,6 @@
 """How soon a language model opens from its config, and what the search makes of a decode step."""
 
+import gc
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -11,6 +12,7 @@ from tests.support.tabs import Visitor, server
 
 
 def measure():
+    gc.set_threshold(100_000)  # As the server and the command line do.
     for name, target in (("llama-3-8b", 2000), ("llama-3-70b", 4000)):
         start = perf_counter()
         State.of(fusionviz.load_project(EXAMPLES / "language-models" / f"{name}.json"))

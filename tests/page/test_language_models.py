@@ -108,3 +108,10 @@ def test_a_model_with_other_ops_in_its_prefill_goes_there_and_back(visitor, keys
     assert visitor.latency == pytest.approx(prefill, rel=0.01)  # The fuser may place a view otherwise.
     visitor.do("sizes", value={"dim:tokens": "1", "dim:context": "2048"})
     assert visitor.latency == pytest.approx(decode, rel=0.01)
+
+
+@pytest.mark.parametrize("language", ["triton", "c"])
+def test_a_share_of_several_gpus_shows_why_it_has_no_code(opened, language):
+    visitor = opened[0].do("sizes", value={"tp": "2"})
+    visitor.do("choose", "layers.0/mlp/all_reduce", inspector="loops", language=language)
+    assert "cannot exchange data between GPUs" in visitor.text("panel")

@@ -40,6 +40,8 @@ _USAGE = (
 
 def c_kernel(flow: Dataflow, cost: ScheduleCost, index: int) -> Listing:
     """One kernel's function, without the helpers that it calls. Raises `RunError` if it has none."""
+    if flow.graph.gpus > 1:
+        flow.graph.check_exportable()
     function, listing = (
         c_function(kernel_name(index), kernel_nest(flow, cost, index).body),
         Listing(),

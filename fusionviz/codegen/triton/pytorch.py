@@ -232,6 +232,7 @@ _PRINTERS: dict[str, Callable[[Op, Sequence[str], Sequence[Shape]], str]] = {
     "transpose": lambda op, xs, _: f"{xs[0]}.permute({tuple(op.attrs['perm'])})",
     "reshape": lambda op, xs, _: f"{xs[0]}.reshape({op.result.shape})",
     "expand": lambda op, xs, _: f"{xs[0]}.expand({op.result.shape})",
+    "allgather": lambda op, xs, _: f"{xs[0]}.expand({op.result.shape})",
     "concat": lambda op, xs, _: f"torch.cat([{', '.join(xs)}], {op.attrs['axis']})",
     "pad": _pad,
 }

@@ -107,7 +107,7 @@ def _fp8(config: Config) -> _Rules:
 
 def _grouped_integers(config: Config) -> _Rules:
     config.refuse("dynamic", "modules_in_block_to_quantize")
-    dtype, is_gptq = _integer(config.count("bits", 4), "uint"), config.text("quant_method") == "gptq"
+    dtype, is_gptq = _integer(config.count("bits", 4), "uint"), config.text("quant_method").lower() == "gptq"
     zero_dtype = dtype if is_gptq or config.flag("zero_point", True) else None
     columns = max(config.count("group_size", 128, least=-1), 0)
     return [(_EVERYTHING, Scheme(dtype, 1, columns, None, zero_dtype, is_gptq))]
@@ -205,7 +205,7 @@ def read_quantisation(data: Mapping[str, Any]) -> Quantisation:
     with located("quantization_config"):
         config = Config(data)
         if (
-            method := config.text("quant_method", "modelopt" if "quant_algo" in data else "")
+            method := config.text("quant_method", "modelopt" if "quant_algo" in data else "").lower()
         ) not in _METHODS:
             raise FormatError(unknown("quant_method", method, _METHODS))
         excluded = ModulePatterns(name for key in _EXCLUSIONS for name in config.texts(key))
