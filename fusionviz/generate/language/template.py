@@ -44,9 +44,17 @@ _NOT_MODELLED = (
 )
 """The keys that change any architecture when they are set."""
 _NAME = Setting("name", LANGUAGE_MODEL, "Name")
+_SMALL_LLAMA = {
+    "model_type": "llama",
+    "num_hidden_layers": 2,
+    "hidden_size": 256,
+    "num_attention_heads": 8,
+    "intermediate_size": 768,
+    "vocab_size": 4096,
+}
 CHECKPOINT_SETTINGS = (
     _NAME,
-    Setting("config", '{"model_type": "llama", "num_hidden_layers": 2}', "Config, as JSON"),
+    Setting("config", json.dumps(_SMALL_LLAMA), "Config, as JSON"),
 )
 ARCHITECTURE = (
     _NAME,
