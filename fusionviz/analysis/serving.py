@@ -81,7 +81,7 @@ def cache_bytes(graph: Graph) -> int:
 
 
 def parameter_counts(graph: Graph) -> tuple[int, int]:
-    """All the parameters, and those that one token uses. Scales, masks and constants are none."""
+    """All the parameters, and those that one token uses. Scales, masks and constants do not count."""
     if served := served_model(graph):
         return served.parameters, served.active_parameters
     stored = (each for each in graph.weights if each.band is None and each.scalar is None)
@@ -107,14 +107,13 @@ class ModelMemory(NamedTuple):
 
 
 def fewest_gpus(graph: Graph, hardware: Hardware) -> int | None:
-    """How many such GPUs of one node hold a language model that does not fit now. None if all are too few."""
-    memory = ModelMemory.of(graph, hardware)
-    if graph.recipe is None or memory.capacity is None:
+    """The fewest GPUs, more than it has now, that hold a language model. None if one node is too small."""
+    if graph.recipe is None or (capacity := hardware.slow_mem_capacity) is None:
         return None
     template, settings, _ = graph.recipe
     types = graph.what_if_dtype, graph.what_if_weight_dtype
     for gpus in range(graph.gpus + 1, _GPUS_OF_A_NODE + 1):
-        if _share_bytes(template, json.dumps({**settings, "tp": gpus}), *types) <= memory.capacity:
+        if _share_bytes(template, json.dumps({**settings, "tp": gpus}), *types) <= capacity:
             return gpus
     return None
 

@@ -65,7 +65,11 @@ def _kernels(
     joins: Mapping[str, str],
     quantising: Mapping[str, bool],
 ) -> dict[EngineKernel, list[str]]:
-    """`joins` gives the role that a role is merged into. `quantising` says which quantise their results."""
+    """The ops of each kernel, after the optional fusions.
+
+    `joins` maps a kernel's role to that of the kernel which absorbs it. `quantising` says, by role, whether a
+    kernel also quantises its result.
+    """
     moved: dict[EngineKernel, EngineKernel] = {}
     kernels: dict[EngineKernel, list[str]] = {}
     for op in graph.ops:

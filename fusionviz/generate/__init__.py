@@ -1,9 +1,11 @@
 """Graph templates, each with settings and a seed."""
 
+import json
 import random
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from fusionviz.generate import blocks, networks
@@ -202,7 +204,15 @@ def regenerated(recipe: Recipe, **changes: Any) -> Graph:
 def served_model(graph: Graph) -> ServedModel | None:
     """None unless the graph has the ops of a language model's template."""
     if graph.served is None and graph.recipe and graph.is_language_model:
+        template, settings, seed = graph.recipe
         with suppress(FusionvizError):
-            again = generate(*graph.recipe)
-            return again.served if again.fingerprint == graph.fingerprint else None
+            fingerprint, served = _generated_model(template, json.dumps(dict(settings)), seed)
+            return served if fingerprint == graph.fingerprint else None
     return graph.served
+
+
+@lru_cache(maxsize=8)
+def _generated_model(template: str, settings: str, seed: int) -> tuple[str, ServedModel | None]:
+    """A graph that was read from a file is built again for these. The page asks each time that it draws."""
+    graph = generate(template, json.loads(settings), seed)
+    return graph.fingerprint, graph.served

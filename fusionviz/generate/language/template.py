@@ -151,12 +151,13 @@ def model_of(config: Mapping[str, Any]) -> LanguageModel:
 
 
 def _step(build: Builder, settings: Mapping[str, Any]) -> ModelStep:
-    build.name, cache_dtype = (
-        settings["name"],
-        None if settings["kv_dtype"] == "auto" else settings["kv_dtype"],
-    )
+    build.name = settings["name"]
     return ModelStep(
         build,
-        *(settings[name] for name in ("batch", "tokens", "context", "tp", "ep")),
-        cache_dtype=cache_dtype,
-    )  # type: ignore[misc]
+        batch=settings["batch"],
+        tokens=settings["tokens"],
+        context=settings["context"],
+        gpus=settings["tp"],
+        has_whole_experts=settings["ep"],
+        cache_dtype=None if settings["kv_dtype"] == "auto" else settings["kv_dtype"],
+    )

@@ -1,6 +1,6 @@
 """PyTorch's functions, each with its signature and the rule for its result's type and shape.
 
-A function takes a `AtenCall`, and then the text's arguments. One table serves `torch`, `F` and the methods.
+A function takes an `AtenCall`, and then the text's arguments. One table serves `torch`, `F` and the methods.
 """
 
 from collections.abc import Callable, Sequence

@@ -23,9 +23,8 @@ def compare_with(tab: Tab, value: str, side: str = "right") -> None:
 @command("edit-schedule")
 def edit_a_schedule(tab: Tab, source: str) -> None:
     """Go on editing one of the user's schedules, or a copy of a fuser's."""
-    is_awaited = (
-        source == "serving" and source not in tab.state.entries
-    )  # Its button is there from the start.
+    # The page offers the engine's kernels before the fusers have finished.
+    is_awaited = source == "serving" and source not in tab.state.entries
     entry = run_fuser(tab.workspace.model, source) if is_awaited else tab.state.find(source)
     was_active = tab.state.active
     if name := tab.state.own_name(entry):
