@@ -22,7 +22,7 @@ def kept_for_backward(flow: Dataflow, cost: ScheduleCost) -> dict[str, range]:
         name: live
         for name, live in slow_live_ranges(flow, cost).items()
         if name in graph.op and name not in graph.output_set and not graph.op[name].is_backward
-        if is_backward[live[-1]] and not is_backward[live[0]]
+        if is_backward[live[-1]] and len(live) > 1
     }
 
 

@@ -86,8 +86,8 @@ class Floors:
                 hardware = replace(hardware, native_depth=1)  # Its taps fill up K.
             traffic = Traffic(kernel, hardware, LoopContext(), TileSizes(kernel.extents))
             self._times[key] = float(KernelTiming(traffic, hardware).compute_time)
-            if self._hardware.gpu_rules and body.ops[0].kind == "exp":  # In a softmax, it counts as one flop.
-                self._times[key] /= body.ops[0].definition.flops
+            if hardware.gpu_rules and body.ops[0].kind == "exp" and not hardware.exponential_rate:
+                self._times[key] /= body.ops[0].definition.flops  # In a softmax, it counts as one flop.
         return self._times[key]
 
 

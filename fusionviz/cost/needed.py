@@ -6,7 +6,7 @@ from math import inf, prod
 from fusionviz.cost.operand_counts import operand_counts
 from fusionviz.ir.definition import Family
 from fusionviz.ir.tensor import Band, Shape
-from fusionviz.tiling.attention import live_band
+from fusionviz.tiling.attention import exponentiates, is_log_sum_exp, live_band
 from fusionviz.tiling.kernel import KernelBody, is_covered
 
 _ABSORBED = ("cast", "isnan", "where")
@@ -127,19 +127,24 @@ def _skipped_blocks(body: KernelBody) -> tuple[dict[int, tuple[float, bool]], se
     """The tensors of masked attention, each with its `_live_share`; and the ops that may never run."""
     live: dict[int, tuple[float, bool]] = {}
     absorbed: set[int] = set()
-    for softmax in (index for index, op in enumerate(body.ops) if op.kind == "softmax"):
-        after = list(_after(body, softmax))
-        absorbed.update(index for index in after if body.ops[index].kind in _ABSORBED)
-        if (band := live_band(body, softmax)) is not None:
-            share = _live_share(band, *body.tensors[softmax].shape[-2:])
-            for index in {*_before(body, softmax), *after}:
+    for weights in (at for at, op in enumerate(body.ops) if exponentiates(op) and not op.declared):
+        op, (scores, *_) = body.ops[weights], body.operands[weights]
+        after = [] if op.kind == "reduce" else list(_after(body, weights))
+        if op.kind == "softmax":
+            absorbed.update(index for index in after if body.ops[index].kind in _ABSORBED)
+            absorbed.update(index for index in body.readers[scores] if is_log_sum_exp(body.ops[index]))
+        if (band := live_band(body, weights)) is not None:
+            share = _live_share(band, *body.tensors[scores].shape[-2:])
+            # In a backward pass, the other factors of the weights are skipped with them.
+            ends = [weights, *[each for each in after if op.kind == "exp" and body.ops[each].kind == "mul"]]
+            for index in {*_before(body, ends, prod(body.tensors[scores].shape[-2:])), *after}:
                 live[index] = (0.0, False) if live.get(index, share) != share else share
     return live, absorbed
 
 
-def _before(body: KernelBody, softmax: int) -> list[int]:
-    """The softmax, and the tensors before it that have an element for each score, as far as a contraction."""
-    scores, found = prod(body.tensors[softmax].shape[-2:]), [softmax]
+def _before(body: KernelBody, ends: list[int], scores: int) -> list[int]:
+    """These ops, and the tensors before them that have an element for each score, as far as a contraction."""
+    found = list(ends)
     for index in found:  # The loop appends to the list that it walks.
         if index < len(body.ops) and not body.ops[index].access.contracts:
             sources = [each for each in body.operands[index] if body.tensors[each].elements >= scores]
@@ -147,9 +152,9 @@ def _before(body: KernelBody, softmax: int) -> list[int]:
     return found
 
 
-def _after(body: KernelBody, softmax: int) -> Iterator[int]:
-    """The ops that take the softmax's weights element by element, and the contractions that sum them up."""
-    pending, seen = [softmax], {softmax}
+def _after(body: KernelBody, weights: int) -> Iterator[int]:
+    """The ops that take attention's weights element by element, and the contractions that sum them up."""
+    pending, seen = [weights], {weights}
     while pending:
         for reader in body.readers[pending.pop()]:
             op = body.ops[reader]

@@ -59,7 +59,7 @@ class Work(NamedTuple):
     """With what is recomputed or padded."""
     steps: Num
     combines: bool = False
-    """Whether it only combines the partial results of a split."""
+    """Whether it only combines what has been reduced already, such as the partial results of a split."""
     matrix: MatrixTile | None = None
     """For a contraction on a GPU."""
 
@@ -167,7 +167,10 @@ class Traffic:
                 if not buffer.in_registers and index not in tiling.held:
                     self._add_buffer(index, buffer)
                 if tiling.combines(index, buffer):
-                    self._add_combining(index, buffer)
+                    self._add_combining(index, buffer, self.split)
+                elif buffer in tiling.log_sums:
+                    self.tensors[index].passes = 1
+                    self._add_combining(index, buffer, 2)
                 else:
                     self._add_work(tiling, index, buffer)
             if not buffers and self._hardware.work(op):  # A view that has been given flops.
@@ -261,10 +264,10 @@ class Traffic:
         self.buffer_bytes = self.buffer_bytes + size
         self.loops[buffer.tile_loop].allocations.append(Allocation(index, buffer, size))
 
-    def _add_combining(self, index: int, buffer: TileBuffer) -> None:
-        """The final pass of a split does one flop for each partial result."""
+    def _add_combining(self, index: int, buffer: TileBuffer, parts: Num) -> None:
+        """One flop for each part of an element: a split's partial results, or a row's maximum and sum."""
         steps = sums.fills(self._context, buffer.region.nest)
-        flops = sums.elements(self._context, buffer.region) * self.split
+        flops = sums.elements(self._context, buffer.region) * parts
         self.steps = self.steps + steps
         self.loops[buffer.tile_loop].work.append(Work(index, buffer, flops, steps, combines=True))
 

@@ -11,6 +11,7 @@ from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ops.reduction import REDUCE
 from fusionviz.project.patterns import BUILT_IN, Pattern, PatternStep
+from fusionviz.tiling.attention import is_log_sum_exp
 
 Ops = tuple[str, ...]
 
@@ -36,8 +37,9 @@ def is_view(op: Op) -> bool:
 
 
 def is_attention(graph: Graph, ops: Sequence[str]) -> bool:
+    """A backward pass, and a forward pass with dropout, take their weights as an exp and not a softmax."""
     kinds = [graph.op[name].kind for name in ops]
-    return kinds.count("matmul") == 2 and "softmax" in kinds
+    return kinds.count("matmul") == 2 if "softmax" in kinds else kinds.count("matmul") > 1 and "exp" in kinds
 
 
 def spelled_out(graph: Graph, pattern: str) -> list[Ops]:
@@ -56,7 +58,7 @@ def launches(graph: Graph) -> Launches:
     found, recomputed = list[Ops](), set[str]()
     for ops in _nodes(graph):
         if any(graph.op[each].access.contracts for each in ops):
-            found += _library_call(graph, ops) + _filter_change(graph, ops)
+            found += _library_call(graph, ops) + _filter_change(graph, ops) + _row_sums(graph, ops)
             continue
         passes, shared = _with_steps(graph, _passes(graph, ops))
         found += [_without_last_reshapes(graph, each) for each in passes]
@@ -97,7 +99,8 @@ def _library_call(graph: Graph, ops: Ops) -> list[Ops]:
     products = [at for at, name in enumerate(ops) if graph.op[name].access.contracts]
     if is_attention(graph, ops):
         scaled = [name for name in graph.op[ops[products[0]]].inputs for name in _scaling(graph, name, ops)]
-        return [graph.in_order([*scaled, *ops[products[0] : products[-1] + 1]])]
+        sums = [name for name in ops[products[-1] :] if is_log_sum_exp(graph.op[name])]
+        return [graph.in_order([*scaled, *ops[products[0] : products[-1] + 1], *sums])]
     if len(products) != 1:
         return []
     product = graph.op[ops[products[0]]]
@@ -111,6 +114,13 @@ def _library_call(graph: Graph, ops: Ops) -> list[Ops]:
         if (is_view(op) or is_epilogue) and after.issuperset(op.inputs[:1]):
             after.add(op.name)
     return [_without_last_reshapes(graph, graph.in_order(widened | after))]
+
+
+def _row_sums(graph: Graph, ops: Ops) -> list[Ops]:
+    """Before its main kernel, attention's backward pass sums the products of its result and its gradient."""
+    reduces = [op for op in map(graph.op.__getitem__, ops) if op.access is REDUCE and op.inputs[0] in ops]
+    pairs = [(op.inputs[0], op.name) for op in reduces[:1] if graph.op[op.inputs[0]].kind == "mul"]
+    return list(pairs) if is_attention(graph, ops) else []
 
 
 def _filter_change(graph: Graph, ops: Ops) -> list[Ops]:

@@ -20,7 +20,7 @@ class Layouts:
         """Inputs and weights are taken to be contiguous. `attentions` has the ops of each fused attention."""
         self._graph = graph
         products = ([name for name in ops if graph.op[name].kind == "matmul"] for ops in attentions)
-        self._queries = {context: graph.op[scores].inputs[0] for scores, context in products}
+        self._queries = {each: graph.op[scores].inputs[0] for scores, *others in products for each in others}
         self._strides = {each.name: _dense(each.shape) for each in (*graph.inputs, *graph.weights)}
         self.copied: set[str] = set()
         """The views that PyTorch makes contiguous."""

@@ -7,6 +7,7 @@ from fusionviz.fusers.partition import Group, Partition
 from fusionviz.fusers.view_links import ViewLinks
 from fusionviz.ir.definition import Family
 from fusionviz.ir.op import Op
+from fusionviz.tiling.attention import is_log_sum_exp
 
 _MOST_READERS = 4
 """A tensor with more readers than this, such as a mask that all layers share, suggests no merge."""
@@ -32,15 +33,22 @@ class MergeKinds:
                     yield self._groups([name, *readers[0].ops])
 
     def attentions(self) -> Merges:
-        """A softmax with the matmuls on both sides of it, which pay only when they are merged all at once."""
+        """A softmax with the matmuls on both sides of it, which pay only when they are merged all at once.
+
+        In a backward pass, the gradients of the keys and of the values can share their scores.
+        """
         graph = self._graph
+        for _, readers in self._links.scores:
+            yield self._groups(name for name in readers if graph.op[name].attrs.get("transpose_a"))
         for name in self._links.sources:
             if graph.op[name].kind == "softmax":
                 before, after = (
                     self._way_to_matmul(name, links) for links in (self._links.sources, self._links.readers)
                 )
                 if before and after:
-                    yield self._groups(self._between(before, after))
+                    beside = self._links.readers[graph.op[name].inputs[0]]
+                    sums = [each for each in beside if is_log_sum_exp(graph.op[each])]
+                    yield self._groups([*self._between(before, after), *sums])
                     # An exporter scales the keys first, which on its own would copy them for every head.
                     for source in self._links.sources[before]:
                         if source in graph.op and self._partition.group_of[source].ops == (source,):

@@ -1,9 +1,13 @@
-"""A graph with its views taken out. Each kernel then gets a copy of the views that it reads through."""
+"""A graph with its views taken out. Each kernel then gets a copy of the views that it reads through.
+
+The scores that attention's backward pass recomputes are treated as views, since they too are never stored.
+"""
 
 from collections.abc import Iterable
 
 from fusionviz.cost.protocol import CostModel
 from fusionviz.fusers.limits import obstacle
+from fusionviz.fusers.recomputed_scores import recomputed_scores
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.op import Op
 from fusionviz.ir.schedule import Kernel, Schedule
@@ -13,7 +17,9 @@ class ViewLinks:
     def __init__(self, model: CostModel) -> None:
         self._model, self._graph = model, model.graph
         strided, self._renamings = _shared_views(self._graph)
-        self._views = strided | self._renamings
+        self.scores = list(recomputed_scores(self._graph))
+        self._scores = {name for each in self.scores for name in each.ops}
+        self._views = strided | self._renamings | self._scores
         self._link()
         if stuck := [name for name in self.sources if self._cannot_read_through(name)]:
             self._views -= {view for name in stuck for view in self.with_views((name,))}
@@ -22,11 +28,16 @@ class ViewLinks:
     def with_views(self, ops: tuple[str, ...]) -> tuple[str, ...]:
         """The ops of a group's kernel. A reshape of what comes from outside is left to a free kernel."""
         graph, found = self._graph, set(ops)
-        for name in (source for each in ops for source in graph.op[each].inputs):
+        pending = [source for each in ops for source in graph.op[each].inputs]
+        for name in pending:  # The loop appends to the list that it walks.
             chain = []
             while name in self._views and name not in found:
-                chain.append(name)
-                name = graph.op[name].inputs[0]
+                if name in self._scores:
+                    found.add(name)
+                    pending += graph.op[name].inputs
+                else:
+                    chain.append(name)
+                    name = graph.op[name].inputs[0]
             while chain and name not in found and graph.op[chain[-1]].is_free_reshape:
                 chain.pop()
             found.update(chain)
@@ -74,13 +85,13 @@ class ViewLinks:
 
     def _link(self) -> None:
         """Connect the ops that are not views to the tensors behind the views that they read."""
-        behind: dict[str, str] = {}
+        behind: dict[str, list[str]] = {}
         self.sources: dict[str, list[str]] = {}
         self.readers: dict[str, list[str]] = {name: [] for name in self._graph.tensor}
         for op in self._graph.ops:
-            sources = list(dict.fromkeys(behind.get(name, name) for name in op.inputs))
+            sources = list(dict.fromkeys(each for name in op.inputs for each in behind.get(name, [name])))
             if op.name in self._views:
-                behind[op.name] = sources[0]
+                behind[op.name] = sources
                 continue
             self.sources[op.name] = sources
             for name in sources:

@@ -32,8 +32,8 @@ def with_bands(graph: Graph, value_of: Callable[[str], Array | None], computed: 
 
 
 def _constants_before_softmaxes(graph: Graph) -> Iterator[tuple[str, bool]]:
-    """The weights that reach a softmax element by element, and whether a high value keeps a score."""
-    pending = [(op.inputs[0], True) for op in graph.ops if op.kind == "softmax"]
+    """The weights that reach a softmax or an exp elementwise, and whether a high value keeps a score."""
+    pending = [(op.inputs[0], True) for op in graph.ops if op.kind in ("softmax", "exp")]
     seen = set()
     while pending:
         name, high_is_visible = pending.pop()

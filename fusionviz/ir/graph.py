@@ -27,7 +27,7 @@ LANGUAGE_MODEL = "language-model"
 CHECKPOINT = "checkpoint"
 """The templates of language models. The second takes a Hugging Face config."""
 COLLECTIVES = ("allreduce", "allgather")
-IMPORT_REVISION = 2
+IMPORT_REVISION = 3
 """Raise it in a release that gives a model other ops than before, so that stored schedules are repaired."""
 _MOST_PARAMETER_WARNINGS = 5
 

@@ -275,6 +275,8 @@ class Hardware:
         if op.kind == "dequantize" and "scaled" in op.attrs:
             return 0  # The matmul applies the scales of such blocks, at `scaled_matrix_share` of its rate.
         flops = self.op_cost(op).flops
+        if flops is None and op.kind == "exp" and self.exponential_rate:
+            flops = 1  # It only scales its operand, and the units for exponentials do the rest.
         return op.work if flops is None or op.flops is not None else flops * op.terms * op.result.elements
 
     def has_matrix_units(self, dtype: str) -> bool:

@@ -89,6 +89,11 @@ class Band(NamedTuple):
     inside: float = 0.0
     outside: float = -inf
 
+    def transposed(self) -> "Band":
+        """The same mask with its rows and columns swapped."""
+        lower, upper = (None if each is None else -each for each in (self.upper, self.lower))
+        return self._replace(lower=lower, upper=upper)
+
     def values(self, shape: Shape) -> NDArray[np.float64]:
         """A view of one value for each diagonal, so that a large mask takes little memory."""
         rows, columns = shape[-2:]

@@ -3,17 +3,18 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import register_type
 from fusionviz.ir.errors import RunError, listing, located
+from fusionviz.ir.formulas import as_element
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.index_map import IndexMap
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Expr, Reduce
+from fusionviz.ir.scalar import Expr, Reduce, call, where
 from fusionviz.ir.schedule import TileChoice
 from fusionviz.loopir.affine import Affine, constant
 from fusionviz.loopir.compute import FormulaLowering, OperandReads, band_value
@@ -92,6 +93,8 @@ class _KernelLowering:
         self._whole: dict[tuple[int, MemorySpace], Buffer] = {}
         self._sources: dict[Request, Buffer | View] = {}
         self._statistics: dict[Request | None, dict[Expr, Read]] = {}
+        self._log_sums: dict[TileBuffer, Expr] = {}
+        """For each matmul that applies an online softmax, a row's log-sum-exp once its loop has ended."""
         self._workspaces: dict[int, PartialTensors] = {}
         self._inputs = {
             request: (index, buffer)
@@ -160,6 +163,10 @@ class _KernelLowering:
                 Stage.ONLINE if index in tiling.online else Stage.RESULT,
             )
             return _Production(target, op, stage, (), (Assign(target, reads.view_value()),))
+        if tiled in tiling.log_sums:
+            target = self._tile_buffer(index, tiled)
+            value = as_element(self._log_sums[tiling.log_sums[tiled]], self._typed.tensors[index].dtype)
+            return _Production(target, op, Stage.RESULT, (), (Assign(target, value),))
         with located(f"op {op.name!r}"):
             formula, stage = tiling.formula(index, self._typed), Stage.RESULT
         if tiled is tiling.partials.get(index):
@@ -184,6 +191,10 @@ class _KernelLowering:
         in_steps, known = combines or bool(reduction_loops(tiled)), self._statistics.get(tiled.statistics, {})
         lowering = FormulaLowering(reads, target, slices, in_steps=in_steps, known=known)
         if stage is Stage.RESULT:
+            if index in tiling.online.values():  # The first of these accumulates in the result's own buffer.
+                named = {each.name: each for each in reductions_in(wanted[0])}
+                _, total, peak = (lowering.reduced(named[each]) for each in ("weighted", "sum", "max"))
+                self._log_sums[tiled] = where(call("eq", peak, inf), peak, call("log", total) + peak)
             lowering.assign(wanted[0])
         else:
             reduced: dict[Expr, Read] = dict(zip(reductions, map(lowering.reduced, wanted), strict=True))

@@ -22,6 +22,12 @@ _EXPORTER_OPERATORS = {
     **dict.fromkeys(("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"), "convolution"),
 }
 """The ATen operators that PyTorch's ONNX exporter replaces before it names its nodes `node_OPERATOR`."""
+_ONCE_SPELLED_OUT = {
+    "attention": dict.fromkeys(("scores", "context", "weighted"), "bmm") | {"attention": "softmax"},
+    "attention_backward": {f"{each}_gradient": "bmm" for each in ("value", "weight", "key", "query")},
+}
+"""A training step's attention was once traced as PyTorch's plain operators. These ops had their names."""
+_VIEWS = ("view", "expand", "transpose", "to")
 _BY_CERTAINTY: tuple[Callable[[Op], bool], ...] = (
     lambda op: op.macs > 0,
     lambda op: op.family is not Family.VIEW,
@@ -104,7 +110,9 @@ def _candidates(
 ) -> list[list[str]]:
     """An op may have had its own name, or its node's: as an opaque op, or after an export to ONNX."""
     keys, node = [stem(op.name)], graph.node_of[op.name]
-    if names.keys().isdisjoint(siblings := graph.node_ops[node]) and (op.macs or op.name == siblings[-1]):
+    if former := _ONCE_SPELLED_OUT.get(operator_of(node), {}).get(operator_of(op.name)):
+        keys = [f"{op.scope}/{former}".removeprefix("/")]
+    elif names.keys().isdisjoint(siblings := graph.node_ops[node]) and (op.macs or op.name == siblings[-1]):
         operator = operator_of(node)
         keys += [stem(node), f"node_{_EXPORTER_OPERATORS.get(operator, operator)}"]
     return [unused[key] for key in keys if key in unused]
@@ -143,4 +151,4 @@ def _is_same_model(
     ]
     computing = [op for op in strangers if op.family not in (Family.VIEW, Family.OPAQUE)]
     is_close = len(computing) + len(lost) + len(too_early) <= _MOST_STRANGERS * len(graph.ops)
-    return is_close and len(gone) <= 2 * len(names) > 0
+    return is_close and sum(operator_of(name) not in _VIEWS for name in gone) <= 2 * len(names) > 0

@@ -1,8 +1,9 @@
-"""Recognises the parts of attention around its softmax: the mask before it, and casts and guards after it."""
+"""Recognises the parts of attention: its mask, its log-sum-exp, and the casts and guards on its softmax."""
 
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
+from fusionviz.ir.op import Op
 from fusionviz.ir.tensor import MASKED, NARROW_FLOATS, Band
 
 if TYPE_CHECKING:
@@ -33,10 +34,67 @@ def softmax_chains(kernel: "PlacedKernel") -> dict[int, SoftmaxChain]:
     return chains
 
 
-def live_band(body: "KernelBody", softmax: int) -> Band | None:
-    """The band outside which a mask gives the softmax's input no weight. None if it has no such mask."""
-    shape, masked = body.tensors[softmax].shape, body.operands[softmax][0]
-    if len(shape) < 2 or body.accesses[softmax][0].normalized != (len(shape) - 1,):
+def is_log_sum_exp(op: Op) -> bool:
+    return op.kind == "reduce" and op.attrs.get("mode") == "logsumexp" and not op.declared
+
+
+def exponentiates(op: Op) -> bool:
+    """Whether the op turns scores into weights, so that a score of −∞ counts for nothing."""
+    return op.kind in ("softmax", "exp") or is_log_sum_exp(op)
+
+
+def log_sums(kernel: "PlacedKernel") -> dict[int, tuple[int, int]]:
+    """The log-sum-exps that attention keeps for its backward pass, each with its softmax and its matmul.
+
+    One has a value for each row of the matmul's result, and so is computed in the tiles of that result.
+    """
+    body, found = kernel.body, {}
+    for index, op in enumerate(body.ops):
+        if not is_log_sum_exp(op) or body.readers[index] or body.is_declared or op.parameter_error:
+            continue
+        (scores,), rows = body.operands[index], op.result.shape[:-1]
+        for softmax in body.readers[scores]:
+            last = next(
+                (at for at, each in kernel.softmax_chains.items() if each.softmax == softmax), softmax
+            )
+            for matmul in body.readers[last]:
+                if (
+                    (body.ops[softmax].kind, body.ops[matmul].kind) == ("softmax", "matmul")
+                    and op.attrs["axes"] == body.ops[softmax].attrs["axes"] == (len(rows),)
+                    and (body.operands[matmul][0], body.ops[matmul].attrs["transpose_a"]) == (last, False)
+                    and body.tensors[matmul].shape[:-1] == body.tensors[scores].shape[:-1] == rows
+                    and len(body.accesses[matmul][1][1]) > 1
+                    and body.tensors[matmul].elements
+                    and matmul in kernel.covered
+                ):
+                    found[index] = softmax, matmul
+    return found
+
+
+def masked_sums(body: "KernelBody") -> dict[int, Band]:
+    """The ops to which the elements of their first operand add nothing outside a band, each with that band.
+
+    The exponential of a masked score is zero. So is any product of it, and a matmul sums such products.
+    """
+    zeros: dict[int, Band] = {}
+    sums: dict[int, Band] = {}
+    for index, (op, operands) in enumerate(zip(body.ops, body.operands, strict=True)):
+        if op.kind == "matmul" and operands[0] in zeros and "zero_points" not in op.attrs:
+            sums[index] = zeros[operands[0]]
+        elif op.kind != "softmax" and exponentiates(op) and (band := live_band(body, index)):
+            (zeros if op.kind == "exp" else sums)[index] = band
+        elif op.kind in ("mul", "neg") or _is_float_cast(body, index):
+            for factor in operands:
+                if factor in zeros and body.tensors[factor].shape == op.result.shape:
+                    zeros[index] = zeros[factor]
+    return sums
+
+
+def live_band(body: "KernelBody", index: int) -> Band | None:
+    """The band outside which a mask gives no weight to the input of an op that `exponentiates`, if any."""
+    op, masked = body.ops[index], body.operands[index][0]
+    shape = body.tensors[masked].shape
+    if len(shape) < 2 or (op.kind != "exp" and op.attrs.get("axes") != (len(shape) - 1,)):
         return None
     while _is_float_cast(body, masked) or _passes_on(body, masked):
         masked = body.operands[masked][0]
@@ -70,8 +128,9 @@ def _is_float_cast(body: "KernelBody", index: int) -> bool:
 
 
 def _passes_on(body: "KernelBody", index: int) -> bool:
+    """Whether the op leaves a hidden score hidden, and in its place."""
     kind, operands = _definition(body, index)
-    return kind == "expand" and body.tensors[operands[0]].shape == body.tensors[index].shape
+    return kind in ("expand", "sub") and body.tensors[operands[0]].shape == body.tensors[index].shape
 
 
 def _is_guard(body: "KernelBody", weights: int) -> bool:

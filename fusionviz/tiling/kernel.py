@@ -14,10 +14,10 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.index_map import Gathered, Index, IndexMap, window_reach
 from fusionviz.ir.op import Op, operand_dtype
 from fusionviz.ir.schedule import Depths
-from fusionviz.ir.tensor import MASKED, Shape, Tensor
+from fusionviz.ir.tensor import MASKED, Band, Shape, Tensor
 from fusionviz.ops.declared import declared_map
 from fusionviz.ops.scatter import SCATTER
-from fusionviz.tiling.attention import SoftmaxChain, softmax_chains
+from fusionviz.tiling.attention import SoftmaxChain, log_sums, masked_sums, softmax_chains
 from fusionviz.tiling.batch import Num
 from fusionviz.tiling.dataflow import Placement
 from fusionviz.tiling.reductions import Reductions
@@ -56,6 +56,10 @@ class KernelBody:
     @cached_property
     def bands(self) -> frozenset[int]:
         return frozenset([index for index, tensor in enumerate(self.tensors) if tensor.band])
+
+    @cached_property
+    def masked_sums(self) -> dict[int, Band]:
+        return {} if self.is_declared else masked_sums(self)
 
     @cached_property
     def scatters(self) -> frozenset[int]:
@@ -251,9 +255,11 @@ class PlacedKernel:
         self.reads_everything = True
         """False if some tiling could leave part of a tensor unread, and so beat a single whole tile."""
         sinks = self._find_sinks()
+        self.log_sums = log_sums(self)
+        """The log-sum-exps that need no tile loop, since they are computed beside an attention's result."""
         self.tile_loops: dict[Shape, list[int]] = {}
         """The sinks of each shape, in the order in which their loops run."""
-        for index in sinks:
+        for index in (each for each in sinks if each not in self.log_sums):
             self._last_shape = self.written(index).shape
             self.tile_loops.setdefault(self._last_shape, []).append(index)
         rank = max(map(len, self.tile_loops))

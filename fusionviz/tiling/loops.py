@@ -44,6 +44,10 @@ class KernelLoops:
         if self.streams and len(self.order) > 1:
             levels = self._levels = kernel.reductions.levels(self.dealt)
             self.order = sorted(self.order, key=lambda at: (levels[at], at in kernel.reductions.extents))
+        for index, (_, matmul) in kernel.log_sums.items():
+            others = [each for each in self.order if each != index]
+            others.insert(others.index(matmul) + 1, index)
+            self.order = others
         self.tiles: dict[int, Region] = {}
         """The tile of each tile loop, by the loop's number. A loop over an empty shape is left out."""
         self._open: dict[object, list[_OpenReduction]] = {}

@@ -56,7 +56,7 @@ class Reductions:
             index
             for index, extents in reversed(self.extents.items())
             if max(extents) > 1 and min(extents) and body.tensors[index].elements
-            if not body.ops[index].parameter_error
+            if not body.ops[index].parameter_error and index not in self._kernel.log_sums
         ]
         if not able or body.is_declared:
             return ()

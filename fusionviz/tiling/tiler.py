@@ -7,18 +7,17 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import TooTangledError
 from fusionviz.ir.formulas import typed_formula
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.index_map import IndexMap
+from fusionviz.ir.index_map import IndexMap, Layout
 from fusionviz.ir.scalar import Expr
 from fusionviz.ops.contraction import contract_online
 from fusionviz.ops.view import CONCAT, PAD
 from fusionviz.tiling import stages
-from fusionviz.tiling.attention import live_band
-from fusionviz.tiling.blocks import LiveBlocks
 from fusionviz.tiling.bounds import Bounds, infer_bounds
 from fusionviz.tiling.buffers import Request, TileBuffer, share
 from fusionviz.tiling.kernel import KernelBody, PlacedKernel, TileSizes
 from fusionviz.tiling.loops import KernelLoops
 from fusionviz.tiling.regions import LoopContext, Region, Span
+from fusionviz.tiling.skipping import skip_masked_blocks
 
 # Each residual block with a sliced reduction can double the requests for its input. This stops the doubling.
 MAX_REQUESTS = 256
@@ -47,6 +46,8 @@ class Tiling:
         """For each op that is split, the buffer in which one tile gathers its part of the reduction."""
         self.online: dict[int, int] = {}
         """The softmaxes that are applied slice by slice, each with the matmul that applies it."""
+        self.log_sums: dict[TileBuffer, TileBuffer] = {}
+        """The log-sum-exps that follow from an online softmax's maximum and sum, with its matmul's buffer."""
         self._guarded: set[int] = set()
 
         streamed = _streamed_axes(kernel) if loops.streams_rows and hardware.cores > 1 else {}
@@ -61,11 +62,14 @@ class Tiling:
                 self._pass_through(index, requests)
             elif not self._hands_on_to_softmax(index):
                 self._compute(index, requests)
+            for log_sum, (softmax, matmul) in kernel.log_sums.items():
+                if softmax == index:
+                    self._compute_beside(log_sum, matmul)
         for index in range(len(body.ops), len(body.tensors)):
             if index not in self.held and index not in self.generated:
                 self.buffers[index] = share(context, self.requests[index])
-        for index in self.online if loops.streams and body.bands else ():
-            self._skip_masked_blocks(index)
+        if loops.streams and body.bands:
+            skip_masked_blocks(self)
 
     def formula(self, index: int, typed: KernelBody | None = None) -> Expr:
         """One element of the op's result, in the form that suits its loops. `typed` gives the types."""
@@ -122,6 +126,18 @@ class Tiling:
             self._split(index, index_map, buffers)
         else:
             self._fill(index, index_map, buffers, elementwise=elementwise and not has_two_passes)
+
+    def _compute_beside(self, log_sum: int, matmul: int) -> None:
+        """Compute an attention's log-sum-exp for the rows of each block of its result."""
+        index_map, last = self._body.accesses[log_sum][0], self._body.ops[log_sum].attrs["axes"]
+        self.buffers[log_sum] = buffers = [
+            TileBuffer(stages.collapsed(each.region, last), each.tile_loop, False, [])
+            for each in self.buffers[matmul]
+        ]
+        if matmul in self.online.values():
+            self.log_sums |= zip(buffers, self.buffers[matmul], strict=True)
+            index_map = IndexMap((Layout.UNREAD,))
+        self._fill(log_sum, index_map, buffers)
 
     def _fill(
         self, index: int, index_map: IndexMap, buffers: Sequence[TileBuffer], *, elementwise: bool = False
@@ -227,27 +243,6 @@ class Tiling:
             and not span.outer
             and self.context.holds((span.lo == 0) & (span.hi == depth.hi) & (span.stride == depth.stride))
         )
-
-    def _skip_masked_blocks(self, softmax: int) -> None:
-        if (band := live_band(self._body, softmax)) is None:
-            return
-        filled = [(index, each) for index in range(len(self._body.tensors)) for each in self.computed(index)]
-        for buffer in self.buffers[softmax]:
-            blocks = LiveBlocks(band, *buffer.region.spans[-2:])
-            loop_id = blocks.columns.loop_id
-            self.context.relies_on([blocks.rows.loop_id, loop_id])
-            inside = [(index, each) for index, each in filled if loop_id in (each.bounds or each.region).nest]
-            regions = [Region((each.bounds or each.region).nest, each.region.spans) for _, each in inside]
-            stepping = [index for index, each in inside if loop_id not in each.region.nest]
-            kept = [index for index, _ in inside if index in self.kernel.kept and index < len(self._body.ops)]
-            others = {other.columns.loop_id for other in self.context.live_blocks}
-            if (
-                len(stepping) == 1
-                and set(kept) <= set(stepping)
-                and all(others.isdisjoint(region.nest) for region in regions)
-                and blocks.can_be_counted(self.context, regions)
-            ):
-                self.context.live_blocks.append(blocks)
 
 
 def _widen_to_rows(requests: Sequence[Request], shape: Sequence[int], axes: Sequence[int]) -> None:

@@ -38,6 +38,11 @@ def test_the_wider_sets_kernels():
     assert median_error(scores) <= 0.15 and share_in_band(scores) >= 0.8
 
 
+def test_attentions_backward_pass_as_ordinary_ops():
+    rows = [row for row in wider.rows() if row.workload == "attention_backward"]
+    assert len(rows) == 8 and median_error(scored(map(measured.wider_row, rows), preset)) <= 0.25
+
+
 def test_the_speed_ups_of_short_chains():
     rows = [row for row in wider.rows() if row.family in ("conv_chain", "matmul_chain", "backward", "mlp")]
     error, correlation = speed_up_errors(scored(map(measured.wider_row, rows), preset))

@@ -44,7 +44,7 @@ def test_each_workload_has_the_work_that_the_set_s_own_roofline_counts(cells):
         for graph, schedule, count in row.parts:
             if not isinstance(schedule, str):
                 assert_runs(graph, graph.machine("h100"), schedule)
-            is_halved = row.params.get("causal") and row.workload != "attention_backward"
+            is_halved = row.params.get("causal")
             arithmetic += (
                 count * graph.macs * (1 if is_halved else 2) / float(device[_peak_column(row)]) / 1e6
             )

@@ -181,14 +181,9 @@ def test_the_page_shows_what_recomputing_trades(step, tmp_path):
 
 def test_attention_is_trained_in_the_type_that_it_has():
     graph = fusionviz.from_torch(*stored_modules.attention(), backward=True)
-    assert {graph.tensor[name].dtype for op in graph.ops if op.macs for name in op.inputs} == {"bfloat16"}
-    wide = [op.name for op in graph.ops if op.result.dtype == "float32"]
-    assert wide == [
-        "backward/mul",
-        "backward/sum",
-        "backward/mul_1",
-    ]  # These cancel in the softmax's gradient.
-    assert not torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
+    assert {graph.tensor[name].dtype for op in graph.ops if op.macs for name in op.inputs[:2]} == {"bfloat16"}
+    wide = [op.name for op in graph.ops if op.result.dtype == "float32" and not op.is_free_reshape]
+    assert wide == ["logsumexp", "backward/terms", "backward/delta"]  # As in FlashAttention.
 
 
 def test_a_product_under_autocast_runs_in_the_narrow_type():
@@ -324,7 +319,10 @@ def test_the_listed_schemas_are_those_of_pytorch():
             False,
             ("0/conv2d", "2/relu", "6/linear", "9/silu", "10/project/linear"),
         ),
-        ("attention-backward", "attention", True, ("bmm_1", "out/addmm", "relu", "backward/out/mm_1")),
+        ("attention-backward", "attention", True, ("context", "out/addmm", "relu", "backward/out/mm_1")),
+        ("shared-heads-backward", "shared_heads", True, ("scores", "masked", "attention")),
+        ("shared-heads-backward", "shared_heads", True, ("backward/key_gradient", "backward/value_gradient")),
+        ("encoder-backward", "encoder", True, ("layers/1/linear1/addmm", "layers/1/relu")),
     ],
 )
 def test_what_the_second_release_stored_for_a_module_keeps_its_kernels(name, module, backward, fused):

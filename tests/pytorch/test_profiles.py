@@ -45,6 +45,29 @@ def test_an_attentions_operands_are_in_the_order_of_the_exact_edges(name, tmp_pa
     assert attentions(inferred) == attentions(exact) != []
 
 
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_a_profiled_backward_pass_recomputes_the_scores_of_its_forward_pass(key_heads, tmp_path):
+    layers = [nn.Linear(8, 16 * heads) for heads in (4, key_heads, key_heads)]
+    with torch.profiler.profile(record_shapes=True) as profiler:
+        x = torch.randn(2, 32, 8)
+        operands = [layer(x).view(2, 32, -1, 16).transpose(1, 2) for layer in layers]
+        context = nn.functional.scaled_dot_product_attention(*operands, is_causal=True, enable_gqa=True)
+        context.square().sum().backward()
+    profiler.export_chrome_trace(str(tmp_path / "profile.json"))
+    graph = fusionviz.load(tmp_path / "profile.json")
+
+    def sources(name):
+        def behind(each):
+            return each if graph.op[each].macs else behind(graph.op[each].inputs[0])
+
+        (op,) = (op for op in graph.ops if op.name == name)
+        return list(map(behind, op.inputs[:2]))
+
+    assert not [name for name in graph.opaque_ops if "attention" in name]
+    assert sources("backward/scores") == sources("scores") == ["linear", "linear_1"]
+    assert graph.op["backward/masked"].inputs[1] in {each.name for each in graph.weights if each.band}
+
+
 class Tangle(nn.Module):
     """Its tensors all have one shape, and it reads them in an order that no rule could guess."""
 

@@ -41,3 +41,36 @@ def block():
 
 def attention():
     return Attention().bfloat16(), (torch.randn(2, 8, 16).bfloat16(),)
+
+
+class SharedHeads(nn.Module):
+    """A batched product of the model's own stands beside those of its attention."""
+
+    def forward(self, query, key, value):
+        context = F.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True)
+        return (context @ context.mT).tanh()
+
+
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.grouped = nn.Conv2d(3, 8, 3, 2, 1), nn.Conv2d(8, 8, 3, padding=1, groups=2)
+        self.head = nn.Linear(32, 5)
+
+    def forward(self, x, labels):
+        x = F.max_pool2d(self.stem(x).relu(), 3, 2, 1)
+        x = F.avg_pool2d(self.grouped(x).relu() + x, 2)
+        return F.cross_entropy(self.head(x.flatten(1)), labels)
+
+
+def shared_heads():
+    return SharedHeads(), tuple(torch.randn(2, heads, 16, 8, requires_grad=True) for heads in (4, 2, 2))
+
+
+def encoder():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.1, batch_first=True)
+    return nn.TransformerEncoder(layer, 2, enable_nested_tensor=False), (torch.randn(2, 8, 16),)
+
+
+def classifier():
+    return Classifier(), (torch.randn(2, 3, 16, 16), torch.tensor([1, 4]))

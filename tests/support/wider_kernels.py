@@ -2,8 +2,11 @@
 
 from math import gcd, inf
 
+from fusionviz.cost.rules import cost_model
+from fusionviz.fusers.agglomeration import Agglomeration
+from fusionviz.ir.presets import preset
 from fusionviz.ir.tensor import Band
-from fusionviz.ops.attention import Masking, grouped_attention
+from fusionviz.ops.attention import Masking, attention_gradients, grouped_attention
 from fusionviz.ops.composite import positions, split
 from tests.support.wider_backward import backward_pass
 from tests.support.wider_graphs import Part, Program, block_scaled, block_weight, quantised, workloads
@@ -84,29 +87,16 @@ def latent_attention(row, batch, heads, queries, keys, latent, rope, causal):
 
 @_workload
 def attention_backward(row, batch, heads, kv_heads, queries, keys, head_size, causal, value_size=None):
-    """The five matmuls are one opaque op, as PyTorch's operator is when it is imported.
-
-    No schedule of ordinary ops shares the scores among all three gradients, as the real kernel does by
-    adding up the queries' gradient with atomics. The op's result stands for the three gradients together.
-    """
+    """Its schedule is the one that the search starts from, which needs no clock and no random numbers."""
     emit, value_size = Program(row.id, row.dtype), value_size or head_size
     operands = _heads(emit, batch, heads, kv_heads, queries, keys, head_size, value_size)
     result, gradient = (
         emit.input(name, batch, heads, queries, value_size) for name in ("result", "gradient")
     )
     sums = emit.input("logsumexp", batch, heads, queries, 1, dtype="float32")
-    with emit.call():
-        dots = emit("reduce", emit("mul", result, gradient), dtype="float32")
-    visible = queries * keys - (queries * (queries - 1) // 2 if causal else 0)
-    emit(
-        "opaque",
-        *(*operands, gradient, sums, dots),
-        original="_scaled_dot_product_cudnn_attention_backward",
-        shape=[sum(emit.tensor(each).elements for each in operands)],
-        dtype=row.dtype,
-        macs=batch * heads * visible * (3 * head_size + 2 * value_size),
-    )
-    return emit.as_called()
+    attention_gradients(emit, gradient, *operands, result, sums, _masking(queries, keys, causal))
+    *_, schedule = Agglomeration(cost_model(graph := emit.graph(), preset(row.gpu))).usual_merges()
+    return [Part(graph, schedule)]
 
 
 @_workload

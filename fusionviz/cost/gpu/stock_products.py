@@ -38,14 +38,14 @@ def slow_down_matmul(
 
 def slow_down_attention(demand: LoopDemand, body: KernelBody, matmuls: list[int], hardware: Hardware) -> None:
     """It works in square blocks of scores, and a tile is one row of blocks."""
-    softmax = next((at for at, op in enumerate(body.ops) if op.kind == "softmax"), None)
-    if softmax is None or not hardware.has_matrix_units(dtype := body.dtypes[matmuls[0]]):
+    weights = next((at for at, op in enumerate(body.ops) if op.kind in ("softmax", "exp")), None)
+    if weights is None or not hardware.has_matrix_units(dtype := body.dtypes[matmuls[0]]):
         return
-    demand.is_stock_attention, scores = True, body.tensors[softmax]
+    demand.is_stock_attention, scores = True, body.tensors[weights]
     queries, keys = (1, *scores.shape)[-2:]
     if queries < _SMALLEST_SIDE:  # Decoding has a kernel of its own.
         return
-    band = live_band(body, softmax) or Band(upper=None)
+    band = live_band(body, weights) or Band(upper=None)
     starts = range(0, queries, TILE_SIDE)
     sample = starts[:: ceil_div(len(starts), 1024)]
     blocks = (

@@ -1,15 +1,14 @@
 """Traces the forward and the backward pass of an exported program as one graph."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fusionviz.importers.aten.fused_attention import FusedAttention
 from fusionviz.importers.aten.fx import CALL, SCOPE, TracedGraph, scope_of, stored_names
 from fusionviz.importers.aten.operators import OPERATORS
 from fusionviz.importers.aten.program import operator_name
@@ -41,9 +40,9 @@ def training_step(exported: Any) -> TracedGraph:
             for each, needed in zip(arguments, needs_gradient, strict=False)
         ]
         interpreter = _ScopedInterpreter(module)
-        outputs = [
-            each for each in dict.fromkeys(interpreter.run(*operands)) if isinstance(each, torch.Tensor)
-        ]
+        with FusedAttention():
+            returned = interpreter.run(*operands)
+        outputs = [each for each in dict.fromkeys(returned) if isinstance(each, torch.Tensor)]
         floats = [each for each in outputs if each.is_floating_point()]
         seeds = [None] if has_loss else arguments[len(examples) :]
         pairs = [(each, seed) for each, seed in zip(floats, seeds, strict=False) if each.requires_grad]
@@ -66,7 +65,6 @@ def training_step(exported: Any) -> TracedGraph:
     # oneDNN's LSTM is one operator, whose backward pass cannot be traced.
     with (
         torch.enable_grad(),
-        _attention_as_ops(),
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
     ):
         joint = make_fx(step, table, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples, *seeds)
@@ -89,21 +87,6 @@ def _as_one_call(operator: Any, function: Callable[..., Any]) -> Callable[..., A
     return marking
 
 
-@contextmanager
-def _attention_as_ops() -> Iterator[None]:
-    """PyTorch's fused attention would hide its backward pass in one operator.
-
-    The unfused one converts its operands to float32 unless it is told not to, which the fused one never does.
-    """
-    was_allowed = torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
-    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
-    try:
-        with sdpa_kernel(SDPBackend.MATH):
-            yield
-    finally:
-        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(was_allowed)
-
-
 class _ScopedInterpreter(torch.fx.Interpreter):  # type: ignore[misc]
     """Tracing forgets the modules. This gives each traced node the scope of the node that it comes from."""
 
@@ -122,8 +105,7 @@ class _ScopedInterpreter(torch.fx.Interpreter):  # type: ignore[misc]
 
     def run_node(self, node: Any) -> Any:
         self.enter(scope := scope_of(node))
-        is_attention = "scaled_dot_product" in str(node.target)
-        result = (_as_one_call(node.target, super().run_node) if is_attention else super().run_node)(node)
+        result = super().run_node(node)
         pending = [
             getattr(each, "grad_fn", None)
             for each in (result if isinstance(result, list | tuple) else [result])

@@ -193,4 +193,4 @@ def _is_one_kernel(ops: Mapping[str, Op]) -> bool:
         is_stored = base is None or (base.kind == "reshape" and base.inputs[0] not in ops)
         if not is_stored or any(op.name in other.inputs for other in ops.values()):
             return False
-    return len(ops) <= _MOST_OPS
+    return sum(not op.is_free_reshape for op in ops.values()) <= _MOST_OPS

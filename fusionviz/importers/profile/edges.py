@@ -80,7 +80,7 @@ class _Walk:
             base
             or self._guesses.unread(call, wanted, [each for each in candidates if not each.storage.is_blank])
             or next((each for each in candidates if each.storage.is_blank and each.is_unread), None)
-            or self._saved(call, wanted)
+            or self._saved(call, 0, wanted)
             or self._guesses.read_again(call, candidates, is_beside_other=False)
         )
         base = self._take(base or self._unknown(call, wanted), call, wanted)
@@ -141,7 +141,7 @@ class _Walk:
         for needs_fit, at in product((True, False), positions):
             if at not in found:
                 offered = [each for each in candidates[at] if each.fits(tensors[at]) or not needs_fit]
-                saved = self._saved(call, tensors[at], candidates[at]) if at else None
+                saved = self._saved(call, at, tensors[at], candidates[at]) if at else None
                 if chosen := saved or self._guesses.unread(call, tensors[at], offered):
                     take(at, chosen)
         if call.name.startswith("triton_") and positions and max(positions) not in found:
@@ -149,7 +149,7 @@ class _Walk:
             found[max(positions)] = Held(Storage(Contents(last), is_blank=True), last)
         for at in [at for at in positions if at not in found]:
             others = [each for each in candidates[at] if each not in found.values()] or candidates[at]
-            chosen = self._saved(call, tensors[at])
+            chosen = self._saved(call, at, tensors[at])
             if chosen is None and tensors[at].shape and not node.is_parameter(at):
                 chosen = self._guesses.read_again(call, others, is_beside_other=bool(found))
             take(at, chosen or self._unknown(call, tensors[at], is_data=not (at or node.is_parameter(at))))
@@ -179,15 +179,21 @@ class _Walk:
             if each.fits(wanted) or may_be_reshaped(each)
         ]
 
-    def _saved(self, call: TracedCall, wanted: Strided, candidates: Possible = ()) -> Held | None:
+    def _saved(self, call: TracedCall, at: int, wanted: Strided, candidates: Possible = ()) -> Held | None:
         """In the backward pass, an operand or result of the forward call, unless a candidate is newer."""
         step = call.backward_step
         node = self._forward.get(step.details.get("Sequence number", -1)) if step else None
         if step is None or node is None or not wanted.is_dense:
             return None
-        if any(each.is_unread and (each.is_view or each.born > step.start) for each in candidates):
+        values = [*(each.value for each in node.reads.values()), *node.results]
+        if "attention" in call.operator and at:
+            # The queries, keys, values and result look alike, but follow the gradient in this order.
+            values = (
+                [node.reads[at - 1].value] if at <= 3 and at - 1 in node.reads else [*node.results, *values]
+            )
+        elif any(each.is_unread and (each.is_view or each.born > step.start) for each in candidates):
             return None
-        for value in (*(each.value for each in node.reads.values()), *node.results):
+        for value in values:
             if value.layout.elements == wanted.elements and value.layout.dtype == wanted.dtype:
                 return Held(Storage(value, has_known_strides=True), wanted, is_view=True)
         return None

@@ -37,6 +37,8 @@ _UNKNOWN_SHAPE = (1,) * MAX_AXES
 _SYNONYMS = {"cudnn_batch_norm": "batch_norm", "miopen_batch_norm": "batch_norm"}
 _FLAGS = {"eq", "ne", "lt", "le", "gt", "ge", "all", "any", "isnan", "isinf", "isfinite", "isclose"}
 _FRACTIONS = {"div", "true_divide", "sqrt", "rsqrt", "exp", "log", "sin", "cos", "sigmoid", "reciprocal"}
+_STATISTICS = ("norm", "attention", "_with_indices")
+"""Only a backward pass reads the further results of the operators with these words."""
 _LIKE_FIRST = ("norm", "embedding", "index", "gather", "scatter", "masked_fill", "attention")
 
 
@@ -94,7 +96,8 @@ class CallPlan(NamedTuple):
         translation = _pointwise if self.operator == UNKNOWN_ELEMENTWISE else OPERATORS[self.operator]
         found = translation(emit, *values[:count], **keywords)
         results = [found] if isinstance(found, str) else [each for each in found if each]
-        return results[:1] if "norm" in self.operator else results  # Only a backward pass reads the rest.
+        has_statistics = "backward" not in self.operator and any(map(self.operator.__contains__, _STATISTICS))
+        return results[:1] if has_statistics else results
 
 
 _IGNORED = {*WITHOUT_EFFECT, "out"}
@@ -222,6 +225,7 @@ def _range_length(*arguments: Any) -> Shape:
 
 
 _SHAPES: dict[str, Callable[..., Shape]] = {
+    "_backward": lambda gradient, x, *_: x.shape,
     "attention": lambda query, key, value, *_: (*query.shape[:-1], value.shape[-1]),
     "convolution": _convolved,
     "adaptive_": _resized,

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from fusionviz.importers.aten.emitter import AtenEmitter
-from fusionviz.importers.aten.operators.attention import dropped
 from fusionviz.importers.aten.operators.products import linear
-from fusionviz.importers.aten.operators.table import translates
+from fusionviz.importers.aten.operators.table import OPERATORS, translates
 from fusionviz.importers.aten.operators.views import concatenated, sliced
 from fusionviz.ops import recurrence
 
@@ -69,7 +68,7 @@ def _layers(
     position = [*emit.shape(x)[:2], -1]
     position[axis] = 1
     for layer in range(layers):
-        x, results = dropped(emit, x, dropout) if layer and train else x, []
+        x, results = str(OPERATORS["dropout"](emit, x, dropout, train)) if layer else x, []
         for at in range(layer * directions, (layer + 1) * directions):
             weight, state_weight, *rest = weights[at * count : (at + 1) * count]
             bias, state_bias = rest[:2] if has_biases else (None, None)

@@ -1,0 +1,137 @@
+"""Training steps give the gradients of PyTorch's own autograd, as references and as Triton."""
+
+from math import inf
+
+import numpy as np
+import pytest
+
+import fusionviz
+from fusionviz.analysis.training import kept_for_backward
+from fusionviz.cost.rules import cost_model
+from fusionviz.execute.verification import starting_values
+from tests.support.running import plain_values
+from tests.support.triton_files import Exported, torch
+
+F, aten = torch.nn.functional, torch.ops.aten
+attend = F.scaled_dot_product_attention
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def trained(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+def autograd(function, inputs, graph):
+    """The result and the gradients, with no code of ours but the seed of the result's gradient."""
+    result, seed = function(*inputs), graph.open_source().sample.inputs.get("grad_output_0")
+    wanted = [each for each in inputs if each.requires_grad]
+    return [
+        result.detach(),
+        *torch.autograd.grad(result, wanted, None if seed is None else torch.tensor(seed)),
+    ]
+
+
+def assert_gradients(function, inputs, folder=None, fuser="search"):
+    """With a `folder`, the exported Triton of the fuser's schedule is checked too."""
+    graph = fusionviz.from_torch(function, inputs, backward=True)
+    values, expected = plain_values(graph), autograd(function, inputs, graph)
+    assert graph.opaque_ops == ()
+    for name, value in zip(graph.outputs, expected, strict=True):
+        np.testing.assert_allclose(values[name], value, atol=2e-5, rtol=1e-4, err_msg=name)
+    options = {"iterations": 1} if fuser == "search" else {}
+    schedule = fusionviz.fuse(graph, fuser, hardware="h100", **options)
+    result = fusionviz.verify(graph, schedule, hardware="h100")
+    assert (result.problems, result.checks[-1].against) == ([], "PyTorch")
+    if folder:
+        exported, given = (
+            Exported(folder, graph, schedule),
+            starting_values(graph, graph.open_source(), 0, []),
+        )
+        tensors = {
+            name: torch.tensor(np.array(given[name])).to(each.dtype)
+            for name, each in exported.tensors().items()
+        }
+        for found, value in zip(exported.module["run"](**tensors).values(), expected, strict=True):
+            np.testing.assert_allclose(found, value, atol=1e-4, rtol=1e-3)
+        return graph, exported
+    return graph, None
+
+
+def window(queries, width):
+    distance = torch.arange(queries)[:, None] - torch.arange(queries)
+    return (distance >= 0) & (distance < width)
+
+
+def heads(count=2, shared=2, queries=40, keys=40, value_size=16):
+    return trained(1, count, queries, 16), trained(1, shared, keys, 16), trained(1, shared, keys, value_size)
+
+
+def padding():
+    """The first query sees no key."""
+    flags = torch.rand(1, 1, 40, 40) < 0.7
+    flags[..., 0, :] = False
+    return flags
+
+
+ATTENTIONS = {
+    "causal": (lambda q, k, v: attend(q, k, v, is_causal=True), heads),
+    "grouped": (
+        lambda q, k, v: attend(q, k, v, is_causal=True, enable_gqa=True, scale=0.3),
+        lambda: heads(4),
+    ),
+    "window": (lambda q, k, v: attend(q, k, v, window(40, 9)), heads),
+    "flags": (lambda q, k, v, m: attend(q, k, v, m, enable_gqa=True), lambda: (*heads(4), padding())),
+    "numbers": (lambda q, k, v, m: attend(q, k, v, m), lambda: (*heads(), torch.where(padding(), 0.5, -inf))),
+    "trained bias": (
+        lambda q, k, v, m: attend(q, k, v, m, enable_gqa=True),
+        lambda: (*heads(4), trained(4, 1, 40)),
+    ),
+    "cross": (lambda q, k, v: attend(q, k, v), lambda: heads(queries=9, keys=33, value_size=8)),
+    "one key head": (lambda q, k, v: attend(q, k, v, is_causal=True), lambda: heads(3, 1)),
+    "no heads": (lambda q, k, v: attend(q, k, v), lambda: (trained(5, 4), trained(6, 4), trained(6, 3))),
+    "broadcast batches": (
+        lambda q, k, v, m: attend(q, k, v, m),
+        lambda: (trained(2, 3, 2, 5, 4), trained(3, 2, 6, 4), trained(2, 1, 1, 6, 4), trained(3, 1, 5, 6)),
+    ),
+    "frozen keys": (lambda q, k, v: attend(q, k, v), lambda: (trained(2, 5, 4), *torch.randn(2, 2, 6, 4))),
+    "the CPU's operator": (
+        lambda q, k, v: aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, True)[0],
+        heads,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_attention_has_pytorchs_gradients(name, tmp_path):
+    function, inputs = ATTENTIONS[name]
+    _, exported = assert_gradients(function, inputs(), tmp_path)
+    assert "PyTorch" not in str(exported.runs_in)
+
+
+def long_step(dropout=0.0):
+    inputs = [torch.empty(1, count, 8192, 128, device="meta", dtype=torch.bfloat16) for count in (32, 8, 8)]
+    return fusionviz.from_torch(
+        lambda q, k, v: attend(q, k, v, is_causal=True, enable_gqa=True, dropout_p=dropout),
+        tuple(each.requires_grad_() for each in inputs),
+        backward=True,
+    )
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+@pytest.mark.parametrize(
+    ("fuser", "options"), [("eager", {}), ("inductor", {}), ("search", {"iterations": 1})]
+)
+def test_attention_keeps_no_scores_for_its_backward_pass(fuser, options, dropout):
+    graph = long_step(dropout)
+    model, schedule = (
+        cost_model(graph, graph.machine("h100")),
+        fusionviz.fuse(graph, fuser, hardware="h100", **options),
+    )
+    cost = model.price(schedule)
+    kept = [graph.tensor[name].elements for name in kept_for_backward(model.dataflow(schedule), cost)]
+    assert cost.feasible and 32 * 8192 in kept and max(kept) <= 32 * 8192 * 128
+    assert graph.macs == 7 * 32 * 8192 * 8192 * 128  # As PyTorch's flop counter has it.
