@@ -12,12 +12,12 @@ import pytest
 import fusionviz
 from fusionviz import Hardware, Kernel, Project, Schedule
 from fusionviz.analysis.comparison import chosen_entries
+from fusionviz.cli.export_commands import ExportFormat
 from fusionviz.generate import generate
 from fusionviz.render.export.csv_tables import comparison_csv, runtimes_csv
 from fusionviz.render.hardware.runtimes import memo
 from fusionviz.render.units import percent_text
 from fusionviz.tasks.deployment import assess_project, deployment_of, with_profile
-from fusionviz.tasks.exports import EXPORTS
 from fusionviz.tasks.measurement import time_schedules
 from tests.support.graphs import WORKED, graph_of, worked
 from tests.support.models import MINILM_DIMS, minilm
@@ -33,7 +33,7 @@ def table(text):
     return [dict(zip(lines[0], line, strict=True)) for line in lines[1:]]
 
 
-@pytest.mark.parametrize("form", EXPORTS)
+@pytest.mark.parametrize("form", [each.value for each in ExportFormat])
 def test_each_format_names_the_device_the_data_type_and_the_sizes(run, tmp_path, form):
     run("export", GRAPH, SCHEDULE, "--format", form, "-o", tmp_path / "out", *CONDITIONS)
     text = (

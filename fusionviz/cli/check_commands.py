@@ -208,7 +208,7 @@ def measure(
 
 def _plot_html(name: str, timings: Timings) -> str:
     # Plotly takes a while to import.
-    from fusionviz.render.export.offline import figure_html, page_html, table_html
+    from fusionviz.render.export.plot_page import figure_html, page_html, table_html
     from fusionviz.render.export.timing_figure import timing_figure
 
     results = timings.results

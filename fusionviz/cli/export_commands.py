@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fusionviz import api
-from fusionviz.analysis.comparison import price_entry, run_fusers
+from fusionviz.analysis.comparison import price_entry
 from fusionviz.cli import output
 from fusionviz.cli.application import DOES_NOT_FIT, app
 from fusionviz.cli.arguments import (
@@ -51,7 +51,8 @@ def export(
         typer.Option(
             "--format",
             help="json: the schedule or solution. csv: the kernel table. dot, svg: a picture. "
-            "md: notes for the kernels' writer. html: a report. trace: for Perfetto. "
+            "md: notes for the kernels' writer. html: the page with your slides, offline. "
+            "trace: for Perfetto. "
             "onnx: the model, with a function for each kernel. loops: each kernel's loop nest. "
             "triton: a Python file of GPU kernels. "
             "c: one C file that runs the schedule. weights: the values that those two take, as .npz.",
@@ -65,9 +66,14 @@ def export(
     refuse_overwriting(output_path, [graph, schedule, flags.hardware])
     project = flags.open_project(graph, schedule)
     entry = price_entry(cost_model(project.graph, project.hardware), project.schedule)
-    subject = Subject(entry, lambda: run_fusers(project, output.print_warning), output.print_warning)
+    subject, cost = Subject(entry, output.print_warning), entry.cost
     with located(graph):
-        content, cost = EXPORTS[export_format](subject), entry.cost
+        if export_format is ExportFormat.HTML:
+            from fusionviz.ui.offline.document import project_html  # No other command loads the page's views.
+
+            content: str | bytes = project_html(project, output.print_warning)
+        else:
+            content = EXPORTS[export_format](subject)
     write_file(output_path, content)
     output.print_warnings(cost.warnings if cost.feasible else [*cost.warnings, "the schedule does not fit"])
     if as_json:

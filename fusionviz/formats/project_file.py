@@ -14,14 +14,19 @@ from fusionviz.formats.lesson_file import lesson_data, read_lesson
 from fusionviz.formats.performance_file import performance_data, read_performance
 from fusionviz.formats.schedule_file import read_schedule, schedule_data
 from fusionviz.formats.schema import VERSION, Name, Record, check
-from fusionviz.ir.errors import located
+from fusionviz.ir.errors import FormatError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.settings import parse_settings
 from fusionviz.migrations.former_schedules import note_for, with_notes
 from fusionviz.project.fuser_options import FUSER_OPTIONS
-from fusionviz.project.project import FIRST_SCHEDULE, Project
+from fusionviz.project.project import FIRST_SCHEDULE, Project, Slide
 
 FORMAT = "fusionviz.project"
+
+
+class SlideEntry(Record):
+    schedule: Name
+    caption: Name
 
 
 class ProjectFile(Record):
@@ -37,6 +42,7 @@ class ProjectFile(Record):
     performance: Any = None
     lesson: Any = None
     timings: Any = None
+    slides: list[SlideEntry] = Field(default_factory=list)
 
 
 def read_project(data: Any, default_name: str, graph: Graph | None = None) -> Project:
@@ -80,7 +86,27 @@ def read_project(data: Any, default_name: str, graph: Graph | None = None) -> Pr
         lesson,
         timings,
         file.name,
+        _read_slides(file),
     )
+
+
+def _read_slides(file: ProjectFile) -> tuple[Slide, ...]:
+    slides: dict[str, Slide] = {}
+    for index, entry in enumerate(file.slides):
+        with located(f"slides[{index}]"):
+            if entry.schedule not in file.schedules:
+                raise FormatError(unknown("schedule", entry.schedule, file.schedules))
+            if entry.schedule in slides:
+                raise FormatError(
+                    f"the schedule {entry.schedule!r} has a slide already; give this one a copy"
+                )
+        slides[entry.schedule] = Slide(entry.schedule, entry.caption)
+    return tuple(slides.values())
+
+
+def slides_data(project: Project) -> dict[str, Any]:
+    """The key `slides`, if the project has any."""
+    return without_none(slides=[slide._asdict() for slide in project.slides] or None)
 
 
 def project_data(project: Project, *, with_graph: bool = True) -> dict[str, Any]:
@@ -100,4 +126,5 @@ def project_data(project: Project, *, with_graph: bool = True) -> dict[str, Any]
         performance=performance_data(project.performance) if project.performance else None,
         lesson=project.lesson and lesson_data(project.lesson, project.graph),
         timings=project.timings and gpu_timings_data(project.timings, project.graph),
+        **slides_data(project),
     )

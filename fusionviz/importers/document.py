@@ -15,6 +15,7 @@ from fusionviz.formats import (
     deployment_file,
     graph_file,
     hardware_file,
+    html_file,
     lesson_file,
     patterns_file,
     performance_file,
@@ -169,6 +170,10 @@ class Document:
                 self.kind, self._data = "exported program", exported
                 return
             _refuse_known_mistakes(head)
+            if html_file.is_html(head):
+                packed = html_file.packed_project(head + stream.read(MAX_JSON_BYTES))
+                self.kind, self._data = "project", parse_json(unzipped(packed))
+                return
             if head[0] in _ONNX_FIRST_BYTES:
                 self.kind = "onnx"
                 return

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.graph import Graph
@@ -16,6 +16,13 @@ from fusionviz.project.performance import SpeedUp
 
 FIRST_SCHEDULE = "my schedule"
 """What a project's first schedule is called if the user has not named it."""
+
+
+class Slide(NamedTuple):
+    """One step of a demonstration: the name of one of the project's schedules, and what to say about it."""
+
+    schedule: str
+    caption: str
 
 
 @dataclass(frozen=True)
@@ -36,13 +43,22 @@ class Project:
     timings: GpuTimings | None = field(default=None, hash=False)
     name: str | None = field(default=None, compare=False)
     """What its user calls it. Only a project that travels as a file or a link has a name here."""
+    slides: tuple[Slide, ...] = ()
+    """A slide whose schedule is not in `schedules` is dropped."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedules", MappingProxyType(dict(self.schedules)))
+        slides = tuple(Slide(*each) for each in self.slides if each[0] in self.schedules)
+        object.__setattr__(self, "slides", slides)
         if self.active is None:
             object.__setattr__(self, "active", next(iter(self.schedules), None))
         elif self.active not in self.schedules:
             raise ScheduleError(f"the active schedule {self.active!r} is not among the project's schedules")
+
+    @property
+    def captions(self) -> dict[str, str]:
+        """The slides' captions in their order, by the names of their schedules."""
+        return dict(self.slides)
 
     @property
     def schedule(self) -> Schedule:

@@ -1,14 +1,17 @@
-"""The formats in which the `export` command and the page write a priced schedule."""
+"""The formats in which the `export` command and the page write a priced schedule.
 
-from collections.abc import Callable, Mapping, Sequence
+The HTML file holds a whole project and the page itself, so `ui/offline` writes that one.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from fusionviz.analysis.comparison import Entry, baseline_of, run_fuser
+from fusionviz.analysis.comparison import Entry
 from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.cost.dtypes import retyped
 from fusionviz.cost.protocol import Feature
-from fusionviz.cost.rules import cost_model, rules_of
+from fusionviz.cost.rules import rules_of
 from fusionviz.formats.contest import saved_schedule_data
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.project_file import project_data
@@ -34,11 +37,7 @@ class Subject(NamedTuple):
     """The schedule to export, with what some formats need beside it."""
 
     entry: Entry
-    rivals: Callable[[], Mapping[str, Entry]] = dict
-    """Returns the fusers' schedules, which the HTML report compares with."""
     warn: Callable[[str], None] = lambda warning: None
-    pending: Sequence[str] = ()
-    """The fusers that are still running, and so are missing from `rivals`."""
 
     @property
     def priced_for(self) -> PricedFor:
@@ -99,7 +98,8 @@ def _onnx(subject: Subject) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _figures(entry: Entry) -> dict[str, str]:
+def hardware_figures(entry: Entry) -> dict[str, str]:
+    """The figures of the device that the schedule was priced on, by their labels."""
     hardware = entry.cost.hardware
     figures = {
         each.label: each for each in device_figures(hardware, rules_of(entry.flow.graph).hardware_fields)
@@ -113,7 +113,7 @@ def _figures(entry: Entry) -> dict[str, str]:
 
 
 def _markdown(subject: Subject) -> str:
-    heading, _, body = handover_markdown(subject.entry, _figures(subject.entry)).partition("\n\n")
+    heading, _, body = handover_markdown(subject.entry, hardware_figures(subject.entry)).partition("\n\n")
     return f"{heading}\n\n{markdown_text(subject.priced_for.sentence)}\n\n{body}"
 
 
@@ -148,15 +148,6 @@ def _c(subject: Subject) -> str:
     return code.text
 
 
-def _html(subject: Subject) -> str:
-    from fusionviz.render.export.report import report_html  # Plotly takes a while to import.
-
-    entry, rivals = subject.entry, dict(subject.rivals())
-    if (baseline := baseline_of(entry.flow.graph)) not in rivals:
-        rivals[baseline] = run_fuser(cost_model(entry.flow.graph, entry.cost.hardware), baseline)
-    return report_html(entry, rivals, _figures(subject.entry), subject.pending)
-
-
 def _trace(subject: Subject) -> str:
     flow, cost = subject.entry.flow, subject.entry.cost
     slow_bytes = [moment.slow_bytes for moment in memory_timeline(flow, cost)]
@@ -169,7 +160,6 @@ EXPORTS: dict[str, Callable[[Subject], str | bytes]] = {
     "dot": lambda subject: schedule_dot(subject.entry.flow, subject.entry.cost),
     "svg": lambda subject: schedule_svg(subject.entry.flow, subject.entry.cost),
     "md": _markdown,
-    "html": _html,
     "trace": _trace,
     "onnx": _onnx,
     "loops": _loops,

@@ -19,6 +19,7 @@ from fusionviz.ui.views import (
     export,
     hardware,
     header,
+    slides,
     stage,
     start,
     step_mode,
@@ -32,7 +33,7 @@ from fusionviz.workspace.tab import START, Choices, Tab
 _REGIONS = (
     *("header", "banner", "totals", "notice", "dialog", "sheet"),
     *("ranking", "breadcrumb", "tools", "actions", "legend", "panel", "dock"),
-    *("editor-head", "editor-foot"),
+    *("editor-head", "editor-foot", "slides"),
 )
 _SHEETS = {START: start.start_screen, "hardware": hardware.hardware_view, "export": export.export_view}
 
@@ -80,9 +81,10 @@ def _parts(tab: Tab) -> dict[str, Any]:
         }
         parts |= _drawing(tab, scene)
         regions |= {
-            "breadcrumb": stage.breadcrumb(tab),
+            "breadcrumb": stage.breadcrumb(tab, tab.project.row.name),
             "tools": stage.tools(tab),
             "legend": stage.legend(tab),
+            "slides": tab.is_editing and slides.strip(tab),
         }
     return parts | {f"region:{name}": str(h.fragment[regions.get(name)]) for name in _REGIONS}
 

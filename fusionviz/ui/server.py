@@ -28,9 +28,9 @@ from fusionviz.project.store import ProjectStore, content_hash, data_dir
 from fusionviz.tasks.loader import Opening
 from fusionviz.ui import visitors
 from fusionviz.ui.connection import Connection
+from fusionviz.ui.downloads import make_download
 from fusionviz.workspace.arrival import Reception
 from fusionviz.workspace.commands.registry import VIEW_COMMANDS
-from fusionviz.workspace.downloads import make_download
 
 _STATIC = Path(__file__).with_name("static")
 _POLICY_VIOLATION = 1008

@@ -101,12 +101,13 @@ class GraphView:
         else:
             self.set_fold("modules" if self.fold == "nothing" else self.fold)
 
-    def drawing(self, state: State) -> Drawing:
+    def drawing(self, state: State, known: Sequence[Drawing] = ()) -> Drawing:
+        """No new layout is made if the last drawing, or one that is `known`, has the same boxes."""
         wanted = self.fold, self.opened, state if self.fold == "kernels" else None
         if self._drawing is None or wanted != self._drawn_for:
-            nodes = self._nodes(state)
-            if self._drawing is None or _outline(nodes) != _outline(self._drawing.nodes):
-                self._drawing = Drawing(self.scopes.graph, nodes)
+            outline = _outline(nodes := self._nodes(state))
+            alike = (each for each in (*known, self._drawing) if each and _outline(each.nodes) == outline)
+            self._drawing = next(alike, None) or Drawing(self.scopes.graph, nodes)
             self._drawn_for = wanted
         return self._drawing
 

@@ -83,7 +83,9 @@ class _Link(Record):
 def link_text(project: Project) -> str | None:
     """None if the link would be too long. A generated graph is sent as its template and settings."""
     graph, recipe = project.graph, true_recipe(project.graph)
-    if project.schedules == {FIRST_SCHEDULE: one_op_per_kernel(graph)} and not project.lesson:
+    if project.schedules == {FIRST_SCHEDULE: one_op_per_kernel(graph)} and not (
+        project.lesson or project.slides
+    ):
         project = replace(project, schedules={}, active=None)
     data = project_data(replace(project, performance=()), with_graph=False)
     if recipe:

@@ -15,7 +15,7 @@ from typing import Any
 
 from fusionviz.cost.dtypes import retyped, retyped_like
 from fusionviz.formats.graph_file import graph_data, read_graph
-from fusionviz.formats.project_file import project_data, read_project
+from fusionviz.formats.project_file import project_data, read_project, slides_data
 from fusionviz.formats.schedule_file import schedule_data
 from fusionviz.importers.model_file import ModelFile, Sizes, with_model_file
 from fusionviz.ir.graph import Graph
@@ -62,7 +62,7 @@ class Parts:
                     name: self._add_once(schedule, lambda each: schedule_data(each, project.graph))
                     for name, schedule in project.schedules.items()
                 },
-                "rest": self._add(rest | {"active": project.active}),
+                "rest": self._add(rest | {"active": project.active} | slides_data(project)),
             }
         return snapshot.hashes | {"id": snapshot.id}
 

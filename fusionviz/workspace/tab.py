@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from fusionviz.analysis.comparison import Entry, ranked
 from fusionviz.edits import EdgeRoute, route_choices
@@ -81,6 +81,9 @@ class Choices:
 
 @dataclass(eq=False)
 class Tab:
+    is_read_only: ClassVar[bool] = False
+    """Whether the views are drawn for an exported HTML file, which has no control that needs a server."""
+
     library: Library
     wake: Callable[[], object] = lambda: None
     """Asks for the tab to be drawn again. Any thread may call it."""

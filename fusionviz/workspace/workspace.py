@@ -69,13 +69,17 @@ class Workspace:
         self._travel(self.future, self.past, "redo")
 
     def set_schedule(self, schedule: Schedule, name: str | None = None, *, merge: bool = False) -> None:
-        """Replace the named schedule, or else the active one. An edit of a profile's own goes to a copy."""
+        """Replace the named schedule, or else the active one.
+
+        A slide's schedule and a profile's own stay as they are, so an edit of those goes to a copy.
+        """
         if (lesson := self.state.bench.lesson) and not lesson.allows(schedule):
             raise edits.RefusedError(
                 "This lesson locks the kernels' boundaries. Click an edge to spill, retain or recompute it."
             )
         project, name = self.project, name or self.state.active
-        if name == AS_RUN and project.graph.profile and schedule != project.schedules.get(name):
+        is_kept = name in project.captions or (name == AS_RUN and project.graph.profile)
+        if is_kept and schedule != project.schedules.get(name):
             name = unused_name(FIRST_SCHEDULE, project.schedules)
             project = replace(project, schedules={**project.schedules, name: schedule}, active=name)
         self.take(replace(project, schedules={**project.schedules, name: schedule}), merge=merge)
@@ -88,7 +92,7 @@ class Workspace:
         self.take(replace(project, schedules={**project.schedules, name: schedule}, active=active))
         return name
 
-    def rename_schedule(self, old: str, new: str) -> None:
+    def rename_schedule(self, old: str, new: str, *, merge: bool = False) -> None:
         project, new = self.project, _checked_name(new)
         self.schedule(old)
         if new != old and new in project.schedules:
@@ -101,7 +105,13 @@ class Workspace:
             }
             deployment = replace(deployment, runtimes=runtimes)
         active = new if project.active == old else project.active
-        self.take(replace(project, schedules=schedules, active=active, deployment=deployment))
+        slides = tuple(
+            each._replace(schedule=new) if each.schedule == old else each for each in project.slides
+        )
+        self.take(
+            replace(project, schedules=schedules, active=active, deployment=deployment, slides=slides),
+            merge=merge,
+        )
 
     def delete_schedule(self, name: str) -> None:
         self.schedule(name)

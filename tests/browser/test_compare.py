@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 import fusionviz
 from tests.support.browser import serving
 from tests.support.graphs import WORKED
+from tests.support.html_files import blocks
 from tests.support.tabs import ONE_KERNEL, SPILL
 
 
@@ -124,11 +125,12 @@ def test_a_script_opens_its_graph_and_the_page_works_while_its_fuser_runs(visit,
         )
 
         def ask_for_the_report():
-            explorer.button("Download HTML report").click()
+            explorer.button("Download HTML file").click()
             explorer.button("Schedule").click()
             (tmp_path / "go").touch()
 
-        assert ">slow</td>" in explorer.file_from(ask_for_the_report, tmp_path).read_text(encoding="utf-8")
+        report = explorer.file_from(ask_for_the_report, tmp_path).read_text(encoding="utf-8")
+        assert "slow" in blocks(report)["common"]["schedules"]
         explorer.settle(background=True)
         expect(explorer.page.locator(":popover-open")).to_contain_text(
             "Your schedules"

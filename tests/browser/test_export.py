@@ -4,12 +4,11 @@ import json
 from playwright.sync_api import expect
 
 import fusionviz
-from tests.support.browser import FIREFOX
 from tests.support.graphs import WORKED
 from tests.support.tabs import RETAIN
 
 
-def test_every_file_and_the_link_open_elsewhere(explorer, visit, browser, tmp_path):
+def test_every_file_and_the_link_open_elsewhere(explorer, visit, tmp_path):
     def text(what):
         return explorer.download(what, tmp_path).read_text(encoding="utf-8")
 
@@ -35,15 +34,10 @@ def test_every_file_and_the_link_open_elsewhere(explorer, visit, browser, tmp_pa
     )
     assert again.pop("name").startswith(first.pop("name")) and again == first  # A taken name gets a number.
 
-    report = explorer.download("HTML report", tmp_path)
-    with browser.new_page() as page:
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(report.as_uri())
-        expect(page.locator("#latency .barlayer, #memory .barlayer").first).to_be_visible()
-        expect(page.locator("tr.active")).to_contain_text("104,304 cycles")
-        expect(page.locator(".graph .cluster")).to_have_count(3)
-        assert requests == ([] if FIREFOX else [report.as_uri()])  # Firefox reports no request for a file.
+    reader = visit(explorer.download("HTML file", tmp_path).as_uri())
+    assert reader.latency == RETAIN and reader.kernels() == [["a"], ["h"], ["n", "y"]]
+    reader.open_tab("Comparison")
+    expect(reader.page.locator("tr.active")).to_contain_text("104,304 cycles")
 
 
 def test_verify_play_and_measure(explorer, tmp_path):

@@ -15,8 +15,8 @@ from fusionviz.edits import at_other_sizes
 from fusionviz.generate import generate
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.units import figure_text, rounded_text, time_text
+from fusionviz.ui.downloads import assess_runtimes, make_download
 from fusionviz.workspace.background import follow_state
-from fusionviz.workspace.downloads import assess_runtimes, make_download
 from fusionviz.workspace.editing import Selection
 from tests.support.graphs import graph_of
 

@@ -8,7 +8,7 @@ import zlib
 import pytest
 
 import fusionviz
-from fusionviz.workspace.downloads import make_download
+from fusionviz.ui.downloads import make_download
 from tests.support.graphs import ROOT
 from tests.support.tabs import SKIP, Visitor, server
 

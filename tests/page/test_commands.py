@@ -11,11 +11,12 @@ from fusionviz import FusionvizError
 from fusionviz.fusers import registry
 from fusionviz.ir.presets import preset
 from fusionviz.render.hardware.fields import device_figures, op_figures, with_typed_figure
+from fusionviz.ui.downloads import make_download
 from fusionviz.workspace import gallery, improvement
 from fusionviz.workspace.background import follow_state
-from fusionviz.workspace.downloads import make_download
 from tests.support.c_files import needs_compiler
 from tests.support.graphs import NODE_LIST, WORKED, groups
+from tests.support.html_files import blocks
 from tests.support.models import RESNET
 from tests.support.tabs import ONE_KERNEL, RETAIN, SKIP, SPILL, Visitor, server
 
@@ -154,7 +155,7 @@ def test_the_gap_to_the_fusers_has_no_figure_until_all_have_finished(tmp_path, m
     assert "… waiting for 10 fusers" in visitor.text("totals")
     may_end.set()
     assert f"{SPILL / ONE_KERNEL:.2f}× slower than the optimum" in visitor.finish_jobs().text("totals")
-    assert ">slow</td>" in make_download(visitor.tab, "html").content
+    assert "slow" in blocks(make_download(visitor.tab, "html").content)["common"]["schedules"]
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from threading import Event, Thread
 import pytest
 
 from fusionviz.project.store import ProjectStore, Quota, StoreError
+from fusionviz.ui.downloads import make_download
 from fusionviz.workspace import library
 from fusionviz.workspace.commands import run_message
-from fusionviz.workspace.downloads import make_download
 from tests.page.test_projects import model_bytes, weight_of
 from tests.support.graphs import WORKED, groups
 from tests.support.models import RESNET

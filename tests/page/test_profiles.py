@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from fusionviz.ui.downloads import make_download
 from fusionviz.ui.frame import late_parts
-from fusionviz.workspace.downloads import make_download
 from fusionviz.workspace.links import link_text, read_link
 from tests.support.tabs import Visitor, server
 from tests.support.traces import block

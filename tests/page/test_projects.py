@@ -13,8 +13,8 @@ from onnx import helper, numpy_helper
 import fusionviz
 from fusionviz.project.store import Quota, content_hash
 from fusionviz.tasks.loader import Opening
+from fusionviz.ui.downloads import make_download
 from fusionviz.workspace import library
-from fusionviz.workspace.downloads import make_download
 from fusionviz.workspace.editing import Selection
 from fusionviz.workspace.links import link_text
 from tests.support.graphs import ROOT, WORKED, graph_of, groups

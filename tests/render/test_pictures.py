@@ -6,11 +6,10 @@ import fusionviz
 from fusionviz.analysis.timeline import memory_timeline
 from fusionviz.cost.model import TileModel
 from fusionviz.generate import generate
-from fusionviz.render.export.schedule_figures import latency_figure
 from fusionviz.render.graph import engine, sections
 from fusionviz.render.graph.folding import unfolded
 from fusionviz.render.graph.layout import lay_out, links
-from tests.support.graphs import UNIT, WORKED, graph_of, worked
+from tests.support.graphs import WORKED, graph_of, worked
 
 T = 262_144
 
@@ -32,26 +31,6 @@ def test_the_timeline_follows_both_memories(schedule, resident, slow):
     assert [moment.resident for moment in moments] == resident
     assert [moment.slow_bytes for moment in moments] == slow
     assert moments[-1].start + moments[-1].duration == cost.latency
-
-
-def test_a_latency_bar_reaches_the_kernels_latency():
-    figure = latency_figure(priced("chain", "retained")[1], ["#000000"] * 3)
-    tops = [0, 0, 0]
-    for trace in figure.to_dict()["data"][:-1]:
-        for index, base, height in zip(trace["x"], trace["base"], trace["y"], strict=True):
-            tops[int(index)] = max(tops[int(index)], base + height)
-    assert tops == [18384, 10192, 18384]
-
-
-def test_a_long_schedule_gets_few_bars_and_keeps_its_slowest_kernel():
-    ops = [f"n{index + 1} {'gelu' if index == 777 else 'relu'} n{index}" for index in range(1000)]
-    cost = fusionviz.evaluate(graph_of({"n0": (10,)}, *ops), hardware=UNIT)
-    parts = {each.get("name"): each for each in latency_figure(cost, ["#000000"] * 1000).to_dict()["data"]}
-    compute = parts["vector rate"]
-    assert len(compute["x"]) == 334
-    assert [(y, note[0]) for y, note in zip(compute["y"], compute["customdata"], strict=True) if y] == [
-        (80, 777)
-    ]
 
 
 def laid_out(graph):

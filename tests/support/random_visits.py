@@ -25,9 +25,9 @@ from fusionviz.formats.text import dump_json
 from fusionviz.generate import generate
 from fusionviz.render.explore.timeline import limited_memories
 from fusionviz.render.units import bytes_text
+from fusionviz.ui.downloads import make_download
 from fusionviz.ui.frame import late_parts, page_parts
 from fusionviz.workspace import gallery
-from fusionviz.workspace.downloads import make_download
 from fusionviz.workspace.editing import EDITS, Selection
 from fusionviz.workspace.links import link_text, read_link
 from fusionviz.workspace.tab import Tab

@@ -29,7 +29,7 @@ export class Hulls {
       if (hull.dataset.hull !== String(kernel)) hull.dataset.hull = kernel;
       if (hull.getAttribute("color") !== marks.colours[boxes[0]]) hull.setAttribute("color", marks.colours[boxes[0]]);
     }
-    for (const hull of before.values()) hull.remove();
+    dismiss([...before.values()], this.element);
     this.built = built;
   }
 
@@ -60,6 +60,19 @@ export class Hulls {
     });
     const pass = (name) => svg("g", { class: name }, svg("path", { d: areas.join("") }), svg("path", { class: "fv-bridge", d: lines.join("") }));
     return svg("g", { class: "fv-hull" }, pass("fv-outline"), pass("fv-fill"));
+  }
+}
+
+/** Removes shapes. Where the styles let the picture move, as in an exported file, they fade first. */
+function dismiss(hulls, parent) {
+  const fades = hulls.length > 0 && getComputedStyle(parent).getPropertyValue("--morph");
+  for (const hull of hulls) {
+    if (!fades) hull.remove();
+    else {
+      delete hull.dataset.hull;
+      hull.classList.add("leaving");
+      hull.onanimationend = hull.onanimationcancel = ({ animationName }) => animationName === "fv-part" && hull.remove();
+    }
   }
 }
 

@@ -9,8 +9,8 @@ const ON_THE_GRAPH = "body, .fv-scroller";
 
 const edit = (command) => (page) => page.parts.isEditing && page.send(command);
 
-/** Each entry has its keys, what they do, and how. */
-const KEYS = [
+/** Each entry has its keys, what they do, and how. An exported file has only `VIEW_KEYS`. */
+const EDIT_KEYS = [
   [["g"], "Group: fuse the selected ops' kernels into one", edit("group")],
   [["u"], "Ungroup: give each op of the selected kernels its own", edit("ungroup")],
   [["s"], "Split the selected ops off their kernel", edit("split")],
@@ -22,7 +22,9 @@ const KEYS = [
   [["n"], "Go to the best next step", (page) => goToPanel(page, true)],
   [["i"], "Improve the schedule", edit("improve")],
   [["/"], "Find ops by name, kind or shape", (page) => page.find.select()],
-  [["k"], "List the kernels, the costliest first", (page) => page.send("choose", { dock: page.parts.dock === "table" ? "timeline" : "table" })],
+];
+const VIEW_KEYS = [
+  [["k"], "List the kernels", (page) => page.send("choose", { dock: page.parts.dock === "table" ? "timeline" : "table" })],
   [[",", "."], "Select the previous or next kernel", (page, at) => page.send("next-kernel", { step: at ? 1 : -1 })],
   [["e"], "Select the next edge into the op", (page) => page.graph.nextEdge()],
   [["p"], "Go to the panel; Tab moves on from there", (page) => goToPanel(page, false)],
@@ -45,8 +47,19 @@ const MOUSE = [
   ["Enter", "Select its whole kernel, or open it if it is folded"],
   ["Ctrl+Z", "Undo; with Shift, redo"],
 ];
+const READER_MOUSE = [
+  ["← →", "Go to the previous or next slide. Without slides, pan"],
+  ["Click", "Inspect an op's kernel, or open a module"],
+  ["Drag, wheel", "Pan; with Ctrl, the wheel zooms"],
+  ["↑ ↓", "Select the previous or next box"],
+  ["Enter", "Open the selected module"],
+];
+// A presenter's remote control sends Page Up and Page Down.
+const SLIDE_STEPS = { arrowleft: -1, arrowright: 1, pageup: -1, pagedown: 1 };
 const STEPS = { arrowup: -1, arrowdown: 1, pageup: -10, pagedown: 10, home: -Infinity, end: Infinity };
 const PAN_PIXELS = { arrowleft: -80, arrowright: 80 };
+
+const keysOf = (page) => (page.isReadOnly ? VIEW_KEYS : [...EDIT_KEYS, ...VIEW_KEYS]);
 
 export function listenForKeys(page) {
   const onKey = (event) => {
@@ -72,10 +85,12 @@ function actionFor(event, page) {
   if (page.root.querySelector(":popover-open, dialog[open]")) return null;
   if (key === "escape" && target.matches?.("input, select")) return () => (page.controls.cancel(target), showsGraph ? graph.focus() : target.blur());
   if (key === "escape" && target === page.editor.field) return () => graph.focus();
+  const isPlain = !(event.altKey || event.ctrlKey || event.metaKey || event.shiftKey);
+  if (page.hasSlides && isPlain && Object.hasOwn(SLIDE_STEPS, key)) return () => page.send("next-slide", { step: SLIDE_STEPS[key] });
   if (target.closest?.(TYPING)) return null;
   // AltGr, which some keyboards need for brackets, arrives as Ctrl + Alt.
   if ((event.ctrlKey && !event.altKey) || event.metaKey) {
-    if (page.parts.view === "start" || !["z", "y"].includes(key)) return null;
+    if (page.isReadOnly || page.parts.view === "start" || !["z", "y"].includes(key)) return null;
     return () => page.send(key === "y" || event.shiftKey ? "redo" : "undo");
   }
   if (!showsGraph || (event.altKey && /^[a-z]$/.test(key)) || (target === page.timeline.canvas && "-+=".includes(key))) return null;
@@ -84,7 +99,7 @@ function actionFor(event, page) {
     if (Object.hasOwn(PAN_PIXELS, key) && !event.altKey) return () => graph.viewport.element.scrollBy(PAN_PIXELS[key], 0);
     if (key === " " || key === "enter") return () => graph.press(key === "enter");
   }
-  const entry = KEYS.find(([keys]) => keys.includes(key));
+  const entry = keysOf(page).find(([keys]) => keys.includes(key));
   return entry && (() => entry[2](page, entry[0].indexOf(key)));
 }
 
@@ -94,9 +109,9 @@ async function goToPanel(page, toNextStep) {
   page.regions.panel.querySelector(toNextStep ? "[data-section=steps] button:enabled" : ":is(button:enabled, [tabindex]):not(header *)")?.focus();
 }
 
-export function helpDialog() {
+export function helpDialog(page) {
   const named = (key) => (key === "escape" ? "Esc" : key.toUpperCase());
-  const rows = [...MOUSE, ...KEYS.map(([keys, meaning]) => [keys.map(named).join("  "), meaning])];
+  const rows = [...(page.isReadOnly ? READER_MOUSE : MOUSE), ...keysOf(page).map(([keys, meaning]) => [keys.map(named).join("  "), meaning])];
   const close = html("form", { method: "dialog" }, html("button", { class: "fv-plain", "aria-label": "Close" }, "×"));
   const list = rows.map(([keys, meaning]) => html("div", {}, html("dt", {}, keys), html("dd", {}, meaning)));
   return html("dialog", { class: "fv-help", "aria-label": "Keys and mouse" }, html("header", {}, html("h2", { class: "fv-grow" }, "Keys and mouse"), close), html("dl", {}, list));

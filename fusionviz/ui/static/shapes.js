@@ -108,7 +108,7 @@ export function edgeShape(edge) {
   return svg(
     "g",
     { class: "fv-edge", "data-tensor": tensor, "data-reader": reader },
-    svg("title", {}, `${tensor} → ${reader}\nClick to spill, retain or recompute it.`),
+    svg("title", {}, `${tensor} → ${reader}\nClick to inspect it.`),
     svg("path", { class: "fv-reach", d: curveOf(edge) }),
     svg("path", { class: "fv-stroke", d: curveOf(edge) }),
   );

@@ -9,6 +9,7 @@ const READABLE_SCALE = 0.7;
 const FEW_BOXES = 16;
 const READABLE_SCALE_OF_FEW = 0.45;
 const LARGEST_FIT = 1.25;
+const LAPTOP_PIXELS = 1440;
 const LARGEST_SCALE = 3;
 const SMALLEST_LARGE_SCALE = 0.08;
 const MARGIN = 14;
@@ -125,7 +126,7 @@ export class Viewport {
 
   fittingScale({ width, height } = this.drawing.geometry) {
     const { clientWidth, clientHeight } = this.element;
-    return Math.min(LARGEST_FIT, (clientWidth - 2 * MARGIN) / width, (clientHeight - 2 * MARGIN) / height);
+    return Math.min(LARGEST_FIT * Math.max(1, innerWidth / LAPTOP_PIXELS), (clientWidth - 2 * MARGIN) / width, (clientHeight - 2 * MARGIN) / height);
   }
 
   /** Zoomed out further, all of a large graph would have to be built. The minimap shows the whole. */

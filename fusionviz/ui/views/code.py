@@ -36,7 +36,7 @@ _STYLES = {
 def code_page(tab: Tab, index: int) -> h.Node:
     chosen = tab.choices.language if tab.choices.language in _LANGUAGES else "loops"
     title, lexer, print_kernel = _LANGUAGES[chosen]
-    switch = segments(
+    switch = not tab.is_read_only and segments(
         "Language",
         (
             toggle(own, send("choose", language=name), name == chosen)
@@ -51,7 +51,8 @@ def code_page(tab: Tab, index: int) -> h.Node:
         what = "loop nest" if chosen == "loops" else f"{title} code"
         return [h.div(".fv-line")[switch], hint(sentence(f"this kernel has no {what}: {error}"))]
     return [
-        h.div(".fv-line.fv-wraps")[
+        not tab.is_read_only
+        and h.div(".fv-line.fv-wraps")[
             switch,
             h.span(".fv-grow"),
             button("Copy", {"data-copy": code.text}),

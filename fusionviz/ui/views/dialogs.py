@@ -100,6 +100,30 @@ def _rename_schedule(tab: Tab, name: str) -> h.Node:
     return [h.h2["Rename the schedule"], form(tab, "rename", action, field, _buttons("Rename"))]
 
 
+def _caption(tab: Tab, name: str) -> h.Node:
+    """Without a `name`, it asks for the caption of a new slide."""
+    if tab.opened is None:
+        return None
+    captions = tab.state.project.captions
+    field = text_input(
+        "Caption", captions.get(name, ""), name="caption", placeholder="What should the audience see here?"
+    )
+    if name:
+        action = send("set-caption", name=name)
+        return [
+            h.h2["Edit the caption"],
+            form(tab, "caption", action, field, _buttons("Save"), style="fv-long"),
+        ]
+    return [
+        h.h2[f"Add slide {len(captions) + 1}"],
+        hint(
+            "A slide keeps the kernels and tiles as they are now. Go on editing, and add a slide for each "
+            "step of your demonstration. They download as one HTML file, which needs no server."
+        ),
+        form(tab, "caption", send("add-slide"), field, _buttons("Add"), style="fv-long"),
+    ]
+
+
 def _delete_project(tab: Tab, project_id: str) -> h.Node:
     return [
         h.h2[f"Delete “{_project_name(tab, project_id)}”?"],
@@ -116,5 +140,6 @@ _DIALOGS: dict[str, Callable[[Tab, str], h.Node]] = {
     "generate": _generate,
     "rename-project": _rename_project,
     "rename-schedule": _rename_schedule,
+    "caption": _caption,
     "delete-project": _delete_project,
 }

@@ -18,10 +18,10 @@ def dock(tab: Tab) -> h.Node:
     if tab.choices.dock == "timeline":
         return None
     back = button("×", send("choose", dock="timeline"), "fv-plain", aria_label="Back to the timeline")
-    return [back, tile_player(tab) if tab.choices.dock == "player" else _kernel_table(tab)]
+    return [back, tile_player(tab) if tab.choices.dock == "player" else kernel_table(tab)]
 
 
-def _kernel_table(tab: Tab) -> h.Node:
+def kernel_table(tab: Tab) -> h.Node:
     state, choices, selected = tab.state, tab.choices, tab.selected_kernels()
     expected = state.entry.expected_latencies if state.entry.has_measured_times else ()
     rows = tab.memo("table", state, lambda: table_rows(state.project.schedule, state.cost, expected))
@@ -31,6 +31,8 @@ def _kernel_table(tab: Tab) -> h.Node:
     ]
 
     def heading(title: str) -> h.Element:
+        if tab.is_read_only:
+            return h.th[title]
         is_ascending = not choices.table_is_ascending if title == order else title == "Kernel"
         action = send("choose", table_order=title.partition(" (")[0], table_is_ascending=is_ascending)
         direction = "ascending" if choices.table_is_ascending else "descending"

@@ -10,7 +10,7 @@ from fusionviz.workspace.tab import Tab
 
 
 def _has_editor(tab: Tab) -> bool:
-    return tab.opened is not None and tab.is_editing and tab.graph.text is not None
+    return tab.is_editing and tab.graph.text is not None
 
 
 def head(tab: Tab) -> h.Node:
@@ -21,7 +21,7 @@ def head(tab: Tab) -> h.Node:
     examples = [menu_item(name, send("open-text", name=name)) for name in gallery.TEXTS]
     return [
         h.strong(".fv-grow")["PyTorch"],
-        menu("texts", "Start a new project from an example", "Examples", examples),
+        not tab.is_read_only and menu("texts", "Start a new project from an example", "Examples", examples),
         button("Hide", send("choose", shows_text=False), aria_label="Hide the text"),
     ]
 

@@ -17,6 +17,7 @@ from fusionviz.ui.elements import button, download, hint, send, table
 from fusionviz.ui.views.gpu_timings import gpu_card
 from fusionviz.ui.views.jobs import job_outcome
 from fusionviz.ui.views.measuring import measure_card
+from fusionviz.ui.views.slides import slides_card
 from fusionviz.workspace.links import link_text
 from fusionviz.workspace.open_project import Run
 from fusionviz.workspace.tab import Tab
@@ -28,7 +29,7 @@ _FILES = {
     "md": ("kernel notes", "Markdown for whoever writes the kernels: loops, buffers and traffic"),
     "loops": ("loop nests", "Every kernel's loop nest, as text"),
     "c": ("C file", "The schedule as C, with a function for each kernel"),
-    "html": ("HTML report", "The graph, charts and comparison, in one file that opens offline"),
+    "html": ("HTML file", "Your slides, graph and comparison, to explore in any browser with no server"),
     "csv": ("kernel table", "CSV, with a row for each kernel"),
     "comparison.csv": ("comparison", "CSV, with your schedules and every fuser's"),
     "onnx": ("ONNX model", "The model, with a function for each kernel"),
@@ -46,7 +47,9 @@ def export_view(tab: Tab) -> h.Element:
     else:
         cards = [_verify_card(tab), measure_card(tab)]
         running = [gpu_card(tab), *cards] if tab.state.project.timings else [*cards, gpu_card(tab)]
-    return h.div(".fv-split")[_files_card(tab), h.div(".fv-stack")[running, _link_card(tab)]]
+    return h.div(".fv-split")[
+        _files_card(tab), h.div(".fv-stack")[running, _link_card(tab), slides_card(tab)]
+    ]
 
 
 def _files_card(tab: Tab) -> h.Element:
@@ -92,7 +95,9 @@ def _link_card(tab: Tab) -> h.Element:
         content: h.Node = hint("This project is too large for a link. Send the project file instead.")
     else:
         content = [
-            hint("The link carries the graph, the device and your schedules. It opens as a new project."),
+            hint(
+                "The link carries the graph, the device, the schedules and slides. It opens as a new project."
+            ),
             h.div(".fv-line")[
                 h.input(".fv-grow", readonly=True, aria_label="Link", data_link=f"?share={text}"),
                 button("Copy link", {"data-copy-link": f"?share={text}"}),

@@ -10,13 +10,14 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.ir.tensor import Shape
 from fusionviz.render import palette
-from fusionviz.render.explore.inspector import TensorRow, tensor_rows, verdict, work_text
+from fusionviz.render.explore.inspector import TensorRow, tensor_rows, tiling_text, verdict, work_text
 from fusionviz.render.explore.tile_map import tile_grid
 from fusionviz.render.explore.timeline import limited_memories, memory_contents
 from fusionviz.render.graph.titles import ops_title
 from fusionviz.render.hardware.accuracy import error_sentence, lower_bound_sentence, margin_text
 from fusionviz.render.units import (
     bytes_text,
+    count_text,
     excess_text,
     loops_text,
     shape_text,
@@ -40,6 +41,7 @@ from fusionviz.ui.views.tile_form import loop_controls
 from fusionviz.workspace.editing import Selection
 from fusionviz.workspace.tab import Tab
 
+_MOST_RECORDED_TENSORS = 10
 _HOTTEST = 8
 """In the heat map, this many times the best latency gets the hottest colour."""
 
@@ -56,12 +58,6 @@ def panel_header(chip: str | None, title: str, figure: h.Node) -> h.Element:
 def kernel_panel(tab: Tab, index: int) -> h.Element:
     kernel, priced = tab.state.flow.kernels[index], tab.state.cost.kernels[index]
     hardware, page = tab.state.project.hardware, tab.choices.inspector
-    pages: dict[str, tuple[str, Callable[[Tab, int], h.Node]]] = {
-        "kernel": ("Kernel", _summary),
-        "tiles": ("Tiles", _heat_map),
-        "memory": ("Memory", _memory),
-        "loops": ("Code", code_page),
-    }
     title = kernel.name or ops_title(tab.graph, kernel.ops)
     margin = margin_text(kernel_error(tab.graph, priced, hardware))
     return h.section[
@@ -74,12 +70,12 @@ def kernel_panel(tab: Tab, index: int) -> h.Element:
         h.p(".fv-verdict")[verdict(tab.graph, priced, hardware)],
         measured_time(tab, index),
         kernel.locked and hint("Locked: its ops stay together, and Improve leaves it as it is."),
-        tabs("Inspector", "inspector", {name: title for name, (title, _) in pages.items()}, page),
+        tabs("Inspector", "inspector", {name: title for name, (title, _) in PAGES.items()}, page),
         cached(
             tab,
             "inspector",
             (tab.state, index, page, tab.choices.language, tab.problem and tab.problem[1].message),
-            lambda: pages[page][1](tab, index),
+            lambda: PAGES[page][1](tab, index),
         ),
     ]
 
@@ -108,10 +104,20 @@ def _summary(tab: Tab, index: int) -> h.Node:
         bool(priced.latency) and hint(work_text(priced, hardware)),
         hint(lower_bound_sentence(tab.graph, priced.ops)),
         measured_note(tab, index),
-        _is_tiled(tab, priced) and loop_controls(tab, index),
+        _is_tiled(tab, priced) and _loops(tab, index),
         meters,
         table([_tensor_cells(tab, row) for row in tensor_rows(tab.state.entry, index)]),
         hint(error_sentence(kernel_error(tab.graph, priced, hardware), hardware)),
+    ]
+
+
+def _loops(tab: Tab, index: int) -> h.Node:
+    if not tab.is_read_only:
+        return loop_controls(tab, index)
+    priced = tab.state.cost.kernels[index]
+    return h.p(data_loops=True)[
+        h.strong[f"Tile {shape_text(priced.tile)}, {loops_text(priced)}"],
+        h.small[tiling_text(priced, tab.state.project.hardware)],
     ]
 
 
@@ -140,12 +146,12 @@ def _tensor_cells(tab: Tab, row: TensorRow) -> dict[str, h.Node]:
         title="Keep it in fast memory after this kernel",
     )
     name = _tensor_name(tab, row.name)
-    return {
+    cells: dict[str, h.Node] = {
         "tensor": h.strong[name] if row.is_result else name,
         "traffic": h.span(".fv-wraps")[row.traffic],
         "space": row.space,
-        "retain": row.can_retain and retain,
     }
+    return cells if tab.is_read_only else cells | {"retain": row.can_retain and retain}
 
 
 def _heat_map(tab: Tab, index: int) -> h.Node:
@@ -163,8 +169,11 @@ def _heat_map(tab: Tab, index: int) -> h.Node:
         ratio = cost.latency / best
         title = f"Tile {shape_text(tile)}: {time_text(cost.latency, state.cost.hardware)}"
         title += "" if cost.fits else f", {excess_text(cost)}"
+        choice = now.choice._replace(tile=tile, order=order)
         return h.button(
-            send("loops", Selection(now.ops, index), **now.choice._replace(tile=tile, order=order)._asdict()),
+            {"disabled": True}
+            if tab.is_read_only
+            else send("loops", Selection(now.ops, index), **choice._asdict()),
             title=title,
             aria_label=title,
             aria_pressed=str(tile == now.tile).lower(),
@@ -178,13 +187,16 @@ def _heat_map(tab: Tab, index: int) -> h.Node:
             h.tr[h.th, [h.th[tile[-1]] for tile, _ in grid[0]]],
             [h.tr[h.th[(1, *row[0][0])[-2]], [h.td[cell(*each)] for each in row]] for row in grid],
         ],
-        hint(f"Click a tile to apply it. Grey does not fit. The rest stays: {loops_text(now)}."),
-        button("Play it tile by tile", send("choose", dock="player"), "fv-wide"),
+        hint(
+            not tab.is_read_only and "Click a tile to apply it. ",
+            f"Grey does not fit. The rest stays: {loops_text(now)}.",
+        ),
+        not tab.is_read_only and button("Play it tile by tile", send("choose", dock="player"), "fv-wide"),
     ]
 
 
 def _memory(tab: Tab, index: int) -> h.Node:
-    home, sections = tab.state.flow.home, []
+    home, sections, most = tab.state.flow.home, [], _MOST_RECORDED_TENSORS if tab.is_read_only else None
     for title, capacity, tensors in memory_contents(tab.state.entry, index):
         used = sum(size for _, _, size in tensors)
         rows = [
@@ -193,9 +205,21 @@ def _memory(tab: Tab, index: int) -> h.Node:
                 row_action(send("show-kernel", index=home[name])) if name in home else {},
                 data_tensor_bytes=size,
             )[h.span(".fv-grow")[_tensor_name(tab, name, 22)], h.span(".fv-faint")[why], bytes_text(size)]
-            for name, why, size in tensors
+            for name, why, size in tensors[:most]
         ]
+        if rest := [size for *_, size in tensors[len(rows) :]]:
+            others = h.span(".fv-grow")[count_text(len(rest), "other tensor")]
+            rows.append(h.div(".fv-row", data_tensor_bytes=sum(rest))[others, bytes_text(sum(rest))])
         amount = bytes_text(used) + (f" of {bytes_text(capacity)}" if capacity else "")
         heading = h.h3(".fv-line")[h.span(".fv-grow")[title], amount]
         sections.append(h.div(data_memory=title)[heading, rows or hint("Nothing is held here.")])
     return sections
+
+
+PAGES: dict[str, tuple[str, Callable[[Tab, int], h.Node]]] = {
+    "kernel": ("Kernel", _summary),
+    "tiles": ("Tiles", _heat_map),
+    "memory": ("Memory", _memory),
+    "loops": ("Code", code_page),
+}
+"""The inspector's tabs, each with its title."""

@@ -11,6 +11,7 @@ from fusionviz.project.deployment import Deployment, Runtime
 from fusionviz.render.hardware import runtimes as wording
 from fusionviz.render.units import sentence
 from fusionviz.tasks.deployment import deployment_of
+from fusionviz.ui.downloads import FuserPendingError, assess_runtimes
 from fusionviz.ui.elements import (
     button,
     cached,
@@ -26,7 +27,6 @@ from fusionviz.ui.elements import (
     text_input,
 )
 from fusionviz.workspace.commands.runtimes import FUSION_FACTOR
-from fusionviz.workspace.downloads import FuserPendingError, assess_runtimes
 from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
 

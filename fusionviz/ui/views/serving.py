@@ -12,16 +12,19 @@ def serving(tab: Tab) -> h.Node:
     state = tab.state
     if (step := StepSizes.of(tab.graph)) is None:
         return None
+    speed = speed_figure(PricedPhase(step, state.cost))
+    memory = ModelMemory.of(tab.graph, state.project.hardware)
+    if tab.is_read_only:
+        return h.section(data_section="serving")[h.div[_row(speed), _row(memory_figure(memory))]]
     other, run = step.other_phase(), tab.project.runs.get("other phase")
     if run and run.state is state and run.job.result:
         figure = speed_figure(run.job.result)
         other_figure = figure._replace(detail=f"{figure.detail}, in the same kernels")
     else:  # Only the label is known yet.
         other_figure = speed_figure(PricedPhase(other, state.cost))._replace(value="…", is_bad=False)
-    memory = ModelMemory.of(tab.graph, state.project.hardware)
     sizes = {f"dim:{name}": str(size) for name, size in other._asdict().items()}
     return h.section(data_section="serving")[
-        h.div[map(_row, (speed_figure(PricedPhase(step, state.cost)), other_figure, memory_figure(memory)))],
+        h.div[map(_row, (speed, other_figure, memory_figure(memory)))],
         memory.fits is False and _more_gpus(tab),
         h.div(".fv-line")[
             button(f"Explore the {other.phase}", send("sizes", value=sizes), "fv-grow"),

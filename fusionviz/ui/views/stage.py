@@ -15,27 +15,35 @@ from fusionviz.render.graph.folding import scope_key
 from fusionviz.render.graph.marks import COLOURINGS
 from fusionviz.render.units import count_text, short_name, time_text
 from fusionviz.ui.elements import button, menu, menu_item, send, toggle
+from fusionviz.ui.views.slides import add_button
 from fusionviz.workspace.graph_view import FOLDS
 from fusionviz.workspace.jobs import Job
+from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
 
 _PASSAGES = {"spill": "through slow memory", "retain": "retained", "recompute": "recomputed"}
 _DOCKS = {"timeline": "Timeline", "table": "Kernel table", "player": "Tile player"}
 
 
+def total_figures(state: State, earlier: State | None) -> Sequence[Total]:
+    """The totals of the active schedule, each with its change since the `earlier` state."""
+    graph = state.project.graph
+    before = earlier.entry if earlier and has_same_sizes(graph, earlier.project.graph) else None
+    figures = schedule_totals(
+        state.entry, before.cost if before else None, state.fusers, len(state.pending_fusers)
+    )
+    if state.entry.has_measured_times:
+        figures = profile_totals(state.entry, before, figures)
+    if is_training_step(graph):
+        figures = [*figures, kept_total(state.entry, before)]
+    if (lesson := state.project.lesson) and lesson.locked:  # The fusers are not bound by its boundaries.
+        figures = [each for each in figures if each.key != "gap"]
+    return figures
+
+
 def totals(tab: Tab, figures: Sequence[Total] | None) -> h.Node:
     if figures is None:
-        state, before = tab.state, tab.workspace.before
-        before = before if before and has_same_sizes(tab.graph, before.project.graph) else None
-        figures = schedule_totals(
-            state.entry, before.cost if before else None, state.fusers, len(state.pending_fusers)
-        )
-        if state.entry.has_measured_times:
-            figures = profile_totals(state.entry, before.entry if before else None, figures)
-        if is_training_step(tab.graph):
-            figures = [*figures, kept_total(state.entry, before.entry if before else None)]
-        if (lesson := state.project.lesson) and lesson.locked:  # The fusers are not bound by its boundaries.
-            figures = [each for each in figures if each.key != "gap"]
+        figures = total_figures(tab.state, tab.workspace.before)
     return [
         h.div(".fv-total", data_total=each.key, title=each.tooltip or None)[
             h.div[
@@ -64,9 +72,9 @@ def progress(tab: Tab, kind: str, job: Job[Any]) -> h.Element:
     ]
 
 
-def breadcrumb(tab: Tab) -> h.Node:
+def breadcrumb(tab: Tab, title: str) -> h.Node:
     view, graph = tab.graph_view, tab.graph
-    names = {"": short_name(tab.project.row.name, 28)} | {
+    names = {"": short_name(title, 28)} | {
         scope_key(path): short_name(scope_name(path)) for path in view.breadcrumb
     }
     *outer, last = names
@@ -91,6 +99,7 @@ def tools(tab: Tab) -> h.Node:
             _history_button("↶", "Undo", "Ctrl+Z", history.can_undo),
             _history_button("↷", "Redo", "Ctrl+Shift+Z", history.can_redo),
         ],
+        tab.is_editing and not tab.state.project.slides and add_button(),
         _view_menu(tab),
     ]
 
@@ -150,6 +159,8 @@ def legend(tab: Tab) -> h.Node:
         colours = h.span["less", ramp, "more time" if colouring == "latency" else "more bytes"]
     has_ops = tab.graph_view.opened or tab.graph_view.fold != "modules"
     advice = "Click an op, and Shift-click more to group them." if has_ops else "Click a module to open it."
+    if tab.is_read_only:
+        advice = "Click a box to look into it."
     return [
         h.span(".fv-grow")[tab.is_editing and f"{advice} Press ? for all keys."],
         colouring == "latency" and tab.state.entry.has_measured_times and h.span["measured / predicted"],

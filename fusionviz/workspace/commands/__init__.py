@@ -8,6 +8,7 @@ from fusionviz.workspace.commands import (
     navigation,
     projects,
     runtimes,
+    slides,
     step_mode,
     text,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "projects",
     "run_message",
     "runtimes",
+    "slides",
     "step_mode",
     "text",
 ]

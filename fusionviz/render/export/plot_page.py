@@ -1,4 +1,4 @@
-"""HTML files that open with no network."""
+"""A page of Plotly figures and tables that opens with no network."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
@@ -10,14 +10,12 @@ from plotly.offline import get_plotlyjs
 _STYLE = """
 body { max-width: 1200px; margin: 24px auto; padding: 0 16px; font: 14px/1.45 system-ui, sans-serif; }
 h1, h2, p { overflow-wrap: anywhere; }
-td, .figure { white-space: nowrap; }
+td { white-space: nowrap; }
 td.names { min-width: 14em; white-space: normal; overflow-wrap: anywhere; }
 .table { overflow-x: auto; }
 table { width: 100%; font-size: 12px; border-collapse: collapse; font-variant-numeric: tabular-nums; }
 td, th { padding: 3px 8px 3px 0; border-bottom: 1px solid #dde1e6; text-align: left; }
 th { color: #5c6570; font-weight: 400; }
-.active { font-weight: 600; }
-.graph { max-height: 80vh; overflow: auto; border: 1px solid #dde1e6; text-align: center; }
 """
 
 
@@ -27,14 +25,14 @@ def figure_html(figure: go.Figure, name: str) -> str:
     return str(figure.to_html(default_height="340px", div_id=name, **options))
 
 
-def table_html(rows: Sequence[Mapping[str, str]], *, wrapped: int = 0, bold: int | None = None) -> str:
-    """Only the column at `wrapped`, which holds names, may break across lines."""
+def table_html(rows: Sequence[Mapping[str, str]]) -> str:
+    """Only the first column, which holds names, may break across lines."""
     head = "".join(f"<th>{escape(title[:1].upper() + title[1:])}</th>" for title in rows[0])
     lines = []
-    for number, row in enumerate(rows):
-        lines.append('<tr class="active">' if number == bold else "<tr>")
+    for row in rows:
+        lines.append("<tr>")
         for column, text in enumerate(row.values()):
-            lines += ['<td class="names">' if column == wrapped else "<td>", escape(text), "</td>"]
+            lines += ['<td class="names">' if column == 0 else "<td>", escape(text), "</td>"]
         lines.append("</tr>")
     return f'<div class="table"><table><tr>{head}</tr>{"".join(lines)}</table></div>'
 

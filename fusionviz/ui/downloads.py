@@ -23,6 +23,7 @@ from fusionviz.render.units import count_text, sentence
 from fusionviz.runtimes.assessment import RuntimeComparison, assess
 from fusionviz.tasks.deployment import deployment_of
 from fusionviz.tasks.exports import EXPORTS, Subject
+from fusionviz.ui.offline.document import state_html
 from fusionviz.workspace.notices import Notice
 from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
@@ -83,12 +84,17 @@ def make_download(tab: Tab, name: str) -> Download:
         state.wait_for_fusers(check_tab_is_open)
         return assess_runtimes(state)
 
-    if name in EXPORTS:
+    if name in EXPORTS or name == "html":
         ending = (
             f"{rules_of(project.graph).schedule_format}.json" if name == "json" else _ENDINGS.get(name, name)
         )
         warnings: list[str] = []
-        made = Download(f"{stem}.{ending}", EXPORTS[name](Subject(state.entry, all_fusers, warnings.append)))
+        if name == "html":
+            state.wait_for_fusers(check_tab_is_open)
+            content: str | bytes = state_html(state, opened.row.name, warnings.append)
+        else:
+            content = EXPORTS[name](Subject(state.entry, warnings.append))
+        made = Download(f"{stem}.{ending}", content)
         with tab.library.lock:
             tab.notice = _warnings_notice(made.file_name, warnings) if warnings else None
         tab.wake()

@@ -1,0 +1,1 @@
+"""The page as one HTML file that needs no server, since its views are drawn in advance."""
