@@ -117,6 +117,8 @@ def worked_examples() -> list[str]:
 
 def worked_example(name: str) -> Project:
     """The example's graph, with one op per kernel as the active schedule, beside its own schedules."""
+    if name not in worked_examples():
+        raise FusionvizError(unknown("example", name, worked_examples()))
     project = Document(EXAMPLES / "worked" / name / "graph.json").project()
     paths = sorted((EXAMPLES / "worked" / name).glob("*.schedule.json"))
     schedules = {schedule_name(path.name): Document(path).schedule(project.graph) for path in paths}

@@ -55,6 +55,9 @@ def open_path(tab: Tab, value: Mapping[str, str]) -> None:
 
 @command("open-upload")
 def open_upload(tab: Tab, name: str, content: bytes) -> None:
+    """A message on the socket has no bytes. With no content, `name` would be read as a path on the server."""
+    if not isinstance(content, bytes):
+        raise FusionvizError("The upload has no content.")
     intake.take_document(tab, Document(name, content), content)
 
 
