@@ -4,7 +4,7 @@ import json
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,10 +32,12 @@ from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import Schedule, one_op_per_kernel
 from fusionviz.launch import serve
 from fusionviz.project.project import FIRST_SCHEDULE, Project
-from fusionviz.render.notebook import ComparedCosts, register_displays
+from fusionviz.render.notebook import ComparedCosts, is_in_notebook, register_displays
+from fusionviz.tasks.loader import Opening
 
 if TYPE_CHECKING:
     from fusionviz.execute.verification import Verification
+    from fusionviz.notebook import Exploration
 
 register_displays()
 
@@ -226,27 +228,40 @@ def explore(
     tf32: bool | None = None,
     port: int | None = None,
     browser: bool = True,
-) -> None:
-    """Open the explorer, and return when its server is interrupted."""
+) -> "Exploration | None":
+    """Open the explorer. In a script, this returns None when the server is interrupted.
+
+    In a notebook, it shows the page in the cell and returns at once. The result's `schedule` is the one that
+    the page has at the moment when it is read.
+    """
     if graph is None:
         if schedule is not None or isinstance(hardware, Hardware):
             raise FusionvizError("a schedule, or hardware that is not a name or a file, needs a graph")
-        serve(
-            json.dumps({"hardware": hardware and str(hardware), "launch": launch, "tf32": tf32}),
-            port=port,
-            browser=browser,
-        )
-        return
+        opening = Opening(hardware=None if hardware is None else str(hardware), launch=launch, tf32=tf32)
+        if is_in_notebook():
+            return _explore_in_cell(opening, port)
+        serve(json.dumps(asdict(opening)), port=port, browser=browser)
+        return None
     model = _model(graph, hardware, launch, tf32)
     if schedule is not None:
         model.price(schedule)  # Report a schedule that cannot run here, before the server starts.
+    project = Project(graph, model.hardware, {FIRST_SCHEDULE: schedule} if schedule else {})
+    if is_in_notebook():
+        return _explore_in_cell(project, port)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "project.json")
         if isinstance(file := graph.open_source, ModelFile) and isinstance(file.place, bytes):
             write_file(copy := Path(folder, "model.onnx"), file.place)
             graph = retyped_like(replace(retyped(graph, None), source=str(copy)), graph)
-        save(Project(graph, model.hardware, {FIRST_SCHEDULE: schedule} if schedule else {}), path)
+        save(replace(project, graph=graph), path)
         serve(json.dumps({"graph": str(path)}), port=port, browser=browser)
+    return None
+
+
+def _explore_in_cell(subject: Project | Opening, port: int | None) -> "Exploration":
+    from fusionviz.notebook import explore_in_cell  # Only a notebook should wait for the page's modules.
+
+    return explore_in_cell(subject, port)
 
 
 def _model(

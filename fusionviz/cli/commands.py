@@ -37,6 +37,10 @@ def explore(
         int | None, typer.Option(min=1, max=65535, help="Default: 8501 or the next free.")
     ] = None,
     host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Listen here, not on loopback.")] = None,
+    public_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Serve to others, who reach this address through a reverse proxy."),
+    ] = None,
     data_dir: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="Where projects are saved. Default: your user's data folder."),
@@ -58,6 +62,7 @@ def explore(
             json.dumps(asdict(opening)),
             port=port,
             host=host,
+            public_url=public_url,
             data_dir=data_dir,
             browser=not no_browser,
             take_over=True,

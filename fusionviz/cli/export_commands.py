@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from fusionviz import api
 from fusionviz.analysis.comparison import price_entry
 from fusionviz.cli import output
 from fusionviz.cli.application import DOES_NOT_FIT, app
@@ -20,6 +19,8 @@ from fusionviz.cli.arguments import (
 from fusionviz.cli.graph_flags import GraphFlags, with_graph_flags
 from fusionviz.cost.rules import cost_model
 from fusionviz.files import refuse_overwriting, write_file
+from fusionviz.formats.graph_file import graph_data
+from fusionviz.formats.text import dump_json
 from fusionviz.generate import TEMPLATES
 from fusionviz.generate import generate as generate_graph
 from fusionviz.ir.errors import located
@@ -91,4 +92,5 @@ def generate(
     seed: Annotated[int, typer.Option(help="The same seed gives the same graph.")] = 0,
 ) -> None:
     """Write a graph from a template."""
-    api.save(generate_graph(template, parse_pairs("--set", "KEY=VALUE", settings, str), seed), output_path)
+    graph = generate_graph(template, parse_pairs("--set", "KEY=VALUE", settings, str), seed)
+    write_file(output_path, dump_json(graph_data(graph)))

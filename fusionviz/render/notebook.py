@@ -1,4 +1,4 @@
-"""How a graph, a price and a comparison display themselves in a notebook."""
+"""How a graph, a price, a comparison and the page are displayed in a notebook."""
 
 import sys
 from base64 import b64encode
@@ -15,6 +15,7 @@ from fusionviz.ir.schedule import kernel_label, one_op_per_kernel
 from fusionviz.render.units import bytes_text, count_text, shape_text, time_text
 
 _MOST_DRAWN, _MOST_LISTED, _MOST_NAMED = 40, 20, 6
+_FRAME_STYLE = "display:block;box-sizing:border-box;width:100%;height:700px;border:1px solid #8886"
 
 
 class ComparedCosts(dict[str, ScheduleCost]):
@@ -93,9 +94,27 @@ _DISPLAYS: dict[type, tuple[Callable[[Any], str], Callable[[Any], str]]] = {
 }
 
 
+def _shell() -> Any:
+    """The running IPython, or None. It is never imported for this."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def is_in_notebook() -> bool:
+    """IPython in a terminal has no kernel, and can show no page."""
+    return hasattr(_shell(), "kernel")
+
+
+def display_page(address: str) -> None:
+    frame = h.iframe(src=address, title="fusionviz", allow="clipboard-write", style=_FRAME_STYLE)
+    link = h.a(href=address, target="_blank")["Open the page in a tab of its own"]
+    _shell().display_pub.publish(
+        {"text/html": str(h.div[frame, link]), "text/plain": f"The page is at {address}"}
+    )
+
+
 def register_displays() -> None:
     """Tell a running IPython how to display the values, whose own packages may not import this one."""
-    if "IPython" not in sys.modules or (shell := sys.modules["IPython"].get_ipython()) is None:
+    if (shell := _shell()) is None:
         return
     formatters = shell.display_formatter.formatters
     for kind, (summary, html) in _DISPLAYS.items():

@@ -23,7 +23,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.websockets import WebSocket
 
 from fusionviz.ir.errors import FusionvizError
-from fusionviz.launch import OPENING_VARIABLE, receive_fusers
+from fusionviz.launch import OPENING_VARIABLE, end_with_parent, receive_fusers
 from fusionviz.project.store import ProjectStore, content_hash, data_dir
 from fusionviz.tasks.loader import Opening
 from fusionviz.ui import visitors
@@ -72,6 +72,7 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     # A large graph is millions of objects that all stay, and by default they are scanned again and again.
     gc.set_threshold(100_000)
     receive_fusers()
+    end_with_parent()
     _importing.start()
     if not st.get_option("server.headless"):  # Streamlit opens no browser for an app with routes of its own.
         Thread(target=webbrowser.open, args=(_address(),), daemon=True).start()

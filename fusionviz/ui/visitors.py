@@ -1,5 +1,6 @@
 """Who is asking: the user of this machine, or a visitor who is known by a cookie."""
 
+import os
 import secrets
 from urllib.parse import urlsplit
 
@@ -7,6 +8,7 @@ import streamlit as st
 from starlette.requests import HTTPConnection
 from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
 
+from fusionviz.launch import PUBLIC_URL_VARIABLE
 from fusionviz.project.store import content_hash
 from fusionviz.workspace.library import LOCAL_OWNER
 
@@ -18,12 +20,16 @@ _COOKIE_SECONDS = 400 * 24 * 3600
 
 def identify(connection: HTTPConnection) -> tuple[str, list[tuple[bytes, bytes]]]:
     """The owner of the projects that this connection may see, and the headers that renew its cookie."""
-    if _is_from_this_machine(connection):
+    public = urlsplit(os.environ.get(PUBLIC_URL_VARIABLE, ""))
+    if not public.netloc and _is_from_this_machine(connection):
         return LOCAL_OWNER, []
     secret = connection.cookies.get(_COOKIE, "")
     if not (len(secret) == 32 and secret.isascii() and secret.isalnum()):
         secret = secrets.token_hex(16)
-    cookie = f"{_COOKIE}={secret}; Max-Age={_COOKIE_SECONDS}; Path=/; HttpOnly; SameSite=Lax"
+    # In another site's frame, a browser keeps only a secure cookie, and keeps it apart for that site.
+    reach = "Secure; SameSite=None; Partitioned" if public.scheme == "https" else "SameSite=Lax"
+    path = public.path.rstrip("/") or "/"
+    cookie = f"{_COOKIE}={secret}; Max-Age={_COOKIE_SECONDS}; Path={path}; HttpOnly; {reach}"
     return content_hash(secret.encode()), [(b"set-cookie", cookie.encode())]
 
 

@@ -100,7 +100,7 @@ def serving(
         variables = os.environ | {"FUSIONVIZ_DATA_DIR": folder} | (environment or {})
         with subprocess.Popen(line, cwd=cwd, env=variables, stdout=subprocess.DEVNULL) as server:
             try:
-                _wait_for(server, host, port)
+                wait_for(server, host, port)
                 address = Address(f"http://{host}:{port}")
                 address.process = server
                 yield address
@@ -109,7 +109,7 @@ def serving(
                 server.send_signal(KILL if "fusionviz" in command else signal.SIGTERM)
 
 
-def _wait_for(server, host, port):
+def wait_for(server, host, port):
     deadline = time.monotonic() + 60
     while server.poll() is None and time.monotonic() < deadline:
         with socket.socket() as probe:

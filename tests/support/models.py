@@ -15,7 +15,7 @@ MINILM_DIMS = {"batch_size": 1, "sequence_length": 128}
 GPT2_DIMS = {"batch": 1, "seq": 128}
 
 
-def _absent(reason):
+def absent(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
@@ -34,12 +34,12 @@ def _downloaded(repository, file):
     try:
         return Path(hf_hub_download(repository, f"onnx/{file}"))
     except Exception as error:
-        return _absent(f"{repository} could not be downloaded: {error}")
+        return absent(f"{repository} could not be downloaded: {error}")
 
 
 def _beside_checkout(what, *parts):
     path = ROOT.parent.joinpath("shared", *parts)
-    return path if path.exists() else _absent(f"{what} is not beside the checkout")
+    return path if path.exists() else absent(f"{what} is not beside the checkout")
 
 
 def gpt2():

@@ -136,9 +136,12 @@ function placeMenu(menu) {
 }
 
 async function copyText(button, text) {
-  // Browsers offer the clipboard only on localhost and over HTTPS. Elsewhere the text is selected for Ctrl+C.
-  if (!navigator.clipboard) return button.parentElement.querySelector("input")?.select();
-  await navigator.clipboard.writeText(text);
+  try {
+    await navigator.clipboard.writeText(text);
+  } catch {
+    // Browsers offer the clipboard only on localhost and over HTTPS, and in a frame only if it allows that. Elsewhere the text is selected for Ctrl+C.
+    return button.parentElement.querySelector("input")?.select();
+  }
   button.classList.add("fv-copied");
   setTimeout(() => button.classList.remove("fv-copied"), 1500);
 }
