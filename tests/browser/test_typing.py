@@ -38,3 +38,16 @@ def test_a_graph_is_typed_fused_pointed_at_and_found_again(visit, server):
     assert "relu" not in text.input_value()
     explorer.click("Hide the text")
     expect(text).to_be_hidden()
+
+
+def test_enter_keeps_the_indentation_and_can_be_undone(visit, server):
+    explorer = visit(f"{server}/?view=start")
+    explorer.click("Softmax by hand")
+    text = explorer.field("PyTorch text")
+    text.fill("x = torch.randn(8, 8)\n")
+    text.press_sequentially("for layer in range(2):  # twice\nx = x.relu()  # note:\nx = x.exp()")
+    lines = ["for layer in range(2):  # twice", "    x = x.relu()  # note:", "    x = x.exp()"]
+    assert text.input_value().splitlines()[1:] == lines
+    expect(explorer.page.locator("[data-op]")).to_have_count(4)
+    explorer.press("Control+z")
+    assert not text.input_value().endswith("x.exp()")

@@ -23,6 +23,7 @@ export class Editor {
     this.element = Object.assign(document.createElement("div"), { className: "fv-text", hidden: true });
     this.element.append(this.rows, this.field);
     this.field.addEventListener("input", () => this.typed());
+    this.field.addEventListener("keydown", (event) => this.indent(event));
     this.field.addEventListener("blur", () => this.flush());
     this.field.addEventListener("keyup", () => this.pointAt(this.field.value.slice(0, this.field.selectionStart).split("\n").length));
     this.field.addEventListener("pointermove", ({ clientY }) => {
@@ -38,6 +39,18 @@ export class Editor {
   typed() {
     this.drawRows();
     this.sendSoon();
+  }
+
+  /**
+   * A new line starts as far in as the last one, and further after a colon.
+   * @param {KeyboardEvent} event
+   */
+  indent(event) {
+    if (event.key !== "Enter" || event.isComposing || this.field.readOnly) return;
+    const line = this.field.value.slice(0, this.field.selectionStart).split("\n").at(-1) ?? "";
+    const spaces = (line.match(/^[ \t]*/)?.[0] ?? "") + (/^[^#]*:\s*(#.*)?$/.test(line) ? "    " : "");
+    // Setting the field's value would empty the browser's own undo history, and this command does not.
+    if (spaces && document.execCommand("insertText", false, `\n${spaces}`)) event.preventDefault();
   }
 
   /** A text waits for the answer to the last one, so that a slow graph builds up no queue. */
