@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fusionviz.ir.errors import ScheduleError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import Schedule, one_op_per_kernel
+from fusionviz.ir.schedule import AS_RUN, Schedule, one_op_per_kernel
 from fusionviz.project.deployment import Deployment
 from fusionviz.project.gpu_timings import GpuTimings
 from fusionviz.project.lesson import Lesson
@@ -59,6 +59,10 @@ class Project:
     def captions(self) -> dict[str, str]:
         """The slides' captions in their order, by the names of their schedules."""
         return dict(self.slides)
+
+    def is_edited_as_copy(self, name: str | None) -> bool:
+        """Whether the schedule is a slide's or a profile's own."""
+        return name in self.captions or (name == AS_RUN and self.graph.profile is not None)
 
     @property
     def schedule(self) -> Schedule:

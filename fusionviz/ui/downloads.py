@@ -24,6 +24,7 @@ from fusionviz.runtimes.assessment import RuntimeComparison, assess
 from fusionviz.tasks.deployment import deployment_of
 from fusionviz.tasks.exports import EXPORTS, Subject
 from fusionviz.ui.offline.document import state_html
+from fusionviz.workspace import turns
 from fusionviz.workspace.notices import Notice
 from fusionviz.workspace.state import State
 from fusionviz.workspace.tab import Tab
@@ -70,6 +71,10 @@ def make_download(tab: Tab, name: str) -> Download:
         if tab not in tab.library.tabs:
             raise FusionvizError("the tab was closed")
 
+    def give_way() -> None:
+        check_tab_is_open()
+        turns.wait_for_turn()
+
     def all_fusers() -> dict[str, Entry]:
         state.wait_for_fusers(check_tab_is_open)
         return state.fusers
@@ -91,7 +96,7 @@ def make_download(tab: Tab, name: str) -> Download:
         warnings: list[str] = []
         if name == "html":
             state.wait_for_fusers(check_tab_is_open)
-            content: str | bytes = state_html(state, opened.row.name, warnings.append)
+            content: str | bytes = state_html(state, opened.row.name, warnings.append, give_way)
         else:
             content = EXPORTS[name](Subject(state.entry, warnings.append))
         made = Download(f"{stem}.{ending}", content)

@@ -181,6 +181,8 @@ def edit_schedule(
 def repeat_last_edit(workspace: Workspace, repeats: Scopes) -> Repeated:
     """Make the last edit in every repeat. The edit and its repeats become one step to undo."""
     before, now = workspace.past[-1].project if workspace.past else None, workspace.project
+    if before and before.is_edited_as_copy(before.active) and now.active not in before.schedules:
+        before = replace(now, schedules={**now.schedules, workspace.state.active: before.schedule})
     if before is None or before.active != now.active or replace(before, schedules=now.schedules) != now:
         raise RefusedError("Make an edit first.")
     repeated = repeat_edit(workspace.model, before.schedule, now.schedule, repeats.counterparts)

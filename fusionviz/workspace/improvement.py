@@ -57,8 +57,8 @@ def start_improving(tab: Tab, seconds: float | None) -> None:
             return Notice(" ".join(filter(None, texts)), offers=offers)
         if not run.still_fits(workspace.state):
             return Notice("Nothing was improved: the schedule or the device changed meanwhile.", "refused")
-        workspace.set_schedule(found.schedule, start.active)
-        texts = f"Improved “{start.active}”{_change_text(start.entry, found)}.", ending, bound_text(found)
+        name = workspace.set_schedule(found.schedule, start.active)
+        texts = f"Improved “{name}”{_change_text(start.entry, found)}.", ending, bound_text(found)
         return Notice(" ".join(filter(None, texts)), offers=(*offers, opened.undo_offer()))
 
     start_job(tab, "improve", "Improving", search, take)

@@ -10,7 +10,7 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.fusers.registry import find_fuser
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import AS_RUN, Schedule
+from fusionviz.ir.schedule import Schedule
 from fusionviz.project.project import FIRST_SCHEDULE, Project
 from fusionviz.workspace.snapshots import Snapshot
 from fusionviz.workspace.state import State
@@ -68,8 +68,8 @@ class Workspace:
     def redo(self) -> None:
         self._travel(self.future, self.past, "redo")
 
-    def set_schedule(self, schedule: Schedule, name: str | None = None, *, merge: bool = False) -> None:
-        """Replace the named schedule, or else the active one.
+    def set_schedule(self, schedule: Schedule, name: str | None = None, *, merge: bool = False) -> str:
+        """Replace the named schedule, or else the active one. Returns the name under which it now stands.
 
         A slide's schedule and a profile's own stay as they are, so an edit of those goes to a copy.
         """
@@ -78,11 +78,11 @@ class Workspace:
                 "This lesson locks the kernels' boundaries. Click an edge to spill, retain or recompute it."
             )
         project, name = self.project, name or self.state.active
-        is_kept = name in project.captions or (name == AS_RUN and project.graph.profile)
-        if is_kept and schedule != project.schedules.get(name):
+        if project.is_edited_as_copy(name) and schedule != project.schedules.get(name):
             name = unused_name(FIRST_SCHEDULE, project.schedules)
             project = replace(project, schedules={**project.schedules, name: schedule}, active=name)
         self.take(replace(project, schedules={**project.schedules, name: schedule}), merge=merge)
+        return name
 
     def add_schedule(self, schedule: Schedule, name: str, *, switch: bool = True) -> str:
         """Add a schedule under `name`, with a number if that name is taken. Returns the name."""

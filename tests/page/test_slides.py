@@ -37,6 +37,16 @@ def test_a_slide_keeps_its_schedule_whatever_is_edited_next(visitor):
     visitor.do("switch-schedule", name="Retained").do("retain", "a")
     assert visitor.latency == SPILL and latencies(visitor) == [SPILL, RETAIN]
     assert "1. Spilled 169,840 cycles" in visitor.text("slides")
+    assert "Put the edit on the slide" in visitor.text("notice")
+    assert latencies(visitor.do("replace-slide", name="Retained")) == [SPILL, SPILL]
+
+
+def test_an_edit_that_started_from_a_slide_can_be_made_in_every_repeat(visitor):
+    add(visitor.do("open-example", name="Transformer"), "Unfused").do("switch-schedule", name="Unfused")
+    count = len(visitor.project.graph.ops)
+    visitor.do("group", "layer0/mlp/down", "layer0/mlp/down_add").send(visitor.control("repeat-edit"))
+    assert len(visitor.project.schedule.kernels) == count - 12
+    assert len(visitor.project.schedules["Unfused"].kernels) == count
 
 
 def test_slides_are_changed_moved_deleted_and_brought_back(visitor):

@@ -37,9 +37,11 @@ def project_html(project: Project, warn: Callable[[str], None]) -> str:
     return state_html(state, project_name(project), warn)
 
 
-def state_html(state: State, title: str, warn: Callable[[str], None]) -> str:
+def state_html(
+    state: State, title: str, warn: Callable[[str], None], checkpoint: Callable[[], object] = lambda: None
+) -> str:
     """The fusers must have finished."""
-    recording = Recording(state, title)
+    recording = Recording(state, title, checkpoint)
     for problem in (*state.bench.runs.failures(state.project.fuser_options).values(), *recording.problems):
         warn(problem)
     # The file is made to be given away, so it does not say where the model lies on its author's disk.

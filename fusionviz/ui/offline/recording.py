@@ -4,8 +4,7 @@ A model's layers repeat, so the recording has the first of each kind of module a
 kernel that is drawn beside those. `static/recording.js` leads from any other to the one that it repeats.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -26,8 +25,9 @@ from fusionviz.workspace.state import State
 class Recording:
     """`common` is what all the schedules share, and `schedule` gives the rest for one of them."""
 
-    def __init__(self, state: State, title: str) -> None:
-        self.views, self._title = ReaderViews(state, title), title
+    def __init__(self, state: State, title: str, checkpoint: Callable[[], object]) -> None:
+        """`checkpoint` is called often. It can pause the work, or end it by raising."""
+        self.views, self._title, self._checkpoint = ReaderViews(state, title), title, checkpoint
         self._tabs = {name: ReaderTab(state, name, entry) for name, entry in self.views.entries.items()}
         self._originals = {name: _originals(entry) for name, entry in self.views.entries.items()}
         self._before = {name: earlier for earlier, name in pairwise(self.views.captions)}
@@ -90,7 +90,11 @@ class Recording:
                 for each in self._drawings
             ],
             "kernels": [
-                {"index": index, "ops": each.ops, "pages": _inspector_pages(tab, index, index in studied)}
+                {
+                    "index": index,
+                    "ops": each.ops,
+                    "pages": self._inspector_pages(tab, index, index in studied),
+                }
                 for index, each in enumerate(state.flow.kernels)
                 if not drawn.isdisjoint(each.ops)
             ],
@@ -121,6 +125,7 @@ class Recording:
         """A place is a folding of the graph, with the module that the breadcrumb leads to."""
         tab = self._tabs[self.views.first]
         view = tab.graph_view
+        self._checkpoint()
         view.close_inside("")
         view.reveal(ops)
         if module:
@@ -137,13 +142,13 @@ class Recording:
             }
         return list(self._places).index(key)
 
-
-def _inspector_pages(tab: ReaderTab, index: int, has_all: bool) -> Mapping[str, str]:
-    pages = {}
-    for page in kernel.PAGES if has_all else ["kernel"]:
-        tab.choices = replace(tab.choices, inspector=page)
-        pages[page] = _markup(kernel.kernel_panel(tab, index))
-    return pages
+    def _inspector_pages(self, tab: ReaderTab, index: int, has_all: bool) -> Mapping[str, str]:
+        pages = {}
+        for page in kernel.PAGES if has_all else ["kernel"]:
+            self._checkpoint()
+            tab.choices.inspector = page
+            pages[page] = _markup(kernel.kernel_panel(tab, index))
+        return pages
 
 
 def _originals(entry: Entry) -> list[int]:

@@ -30,6 +30,8 @@ def _slide(tab: Tab, place: int) -> h.Element:
     face = [h.span[f"{number}. {caption}"], h.small[latency_text(state.own[name].cost)]]
     items = [
         menu_item("Edit the caption…", send("dialog", name="caption", about=name)),
+        state.own[name].schedule != state.entry.schedule
+        and menu_item("Replace with the schedule in view", send("replace-slide", name=name)),
         place > 0 and menu_item("Move earlier", send("move-slide", name=name, by=-1)),
         number < len(state.project.slides) and menu_item("Move later", send("move-slide", name=name, by=1)),
         menu_item("Delete", send("delete-schedule", name=name)),

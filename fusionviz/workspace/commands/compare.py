@@ -42,7 +42,7 @@ def adopt(tab: Tab, source: str, kernel: int, into: str) -> None:
     if kernel < len(theirs.kernels):
         adopted = edits.adopt_kernel(tab.workspace.model, schedule, theirs, kernel)
         edits.check_locks(schedule, adopted)
-        tab.workspace.set_schedule(adopted, into)
+        into = tab.workspace.set_schedule(adopted, into)
         tab.notice = Notice(f"Adopted the kernel into “{into}”.", offers=(tab.project.undo_offer(),))
 
 

@@ -35,6 +35,9 @@ def edit(name: str, tab: Tab, /, **options: Any) -> None:
         text = f"This edit was made in one place, and {count_text(len(others), 'repeat')} could take it too."
         offer = Offer("Apply to every repeat", "repeat-edit", {"change": tab.workspace.present.id})
         tab.notice = Notice(text, offers=(offer,))
+    elif before.active in before.project.captions and tab.state.active != before.active:
+        offer = Offer("Put the edit on the slide", "replace-slide", {"name": before.active})
+        tab.notice = Notice("The slide stays as it is, and you are now editing a copy.", offers=(offer,))
 
 
 COMMANDS.update({name: partial(edit, name) for name in EDITS})

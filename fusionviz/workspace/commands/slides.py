@@ -36,6 +36,14 @@ def set_caption(tab: Tab, name: str, value: Mapping[str, str]) -> None:
     tab.dialog = None
 
 
+@command("replace-slide")
+def replace_slide(tab: Tab, name: str) -> None:
+    """The slide keeps its caption and its place, and takes a copy of the active schedule."""
+    project, place = tab.state.project, _place_of(tab, name)
+    tab.workspace.take(replace(project, schedules={**project.schedules, name: project.schedule}))
+    tab.notice = Notice(f"Slide {place + 1} now shows this schedule.", offers=(tab.project.undo_offer(),))
+
+
 @command("move-slide")
 def move_slide(tab: Tab, name: str, by: int) -> None:
     slides, place = list(tab.state.project.slides), _place_of(tab, name)
