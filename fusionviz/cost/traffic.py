@@ -309,8 +309,12 @@ class Traffic:
     def _padded(self, index: int, buffer: TileBuffer, computed: Num, matrix: MatrixTile | None) -> Num:
         """A contraction's elements, scaled up by the rounding of rows, columns and depth to native sizes."""
         hardware, index_map = self._hardware, self.body.accesses[index][0]
-        if hardware.native_tile != (1, 1):
-            groups = list(zip((index_map.rows, index_map.columns), hardware.native_tile, strict=True))
+        native_tile, idle = hardware.native_tile, idle_columns(self.body, index, hardware) if matrix else 1
+        if idle > 1:  # Each group's columns are padded by themselves, whichever groups share a tile.
+            filters = self.body.tensors[index].shape[1]
+            native_tile, idle = (native_tile[0], 1), max(idle, round_up(filters, native_tile[1]) / filters)
+        if native_tile != (1, 1):
+            groups = list(zip((index_map.rows, index_map.columns), native_tile, strict=True))
             padded = sums.padded_elements(self._context, buffer.region, groups)
             if matrix and type(matrix.stacked) is not int:  # Stacked batches are padded once, together.
                 rows, stacked = matrix.rows, matrix.stacked
@@ -324,8 +328,8 @@ class Traffic:
             return computed
         size = buffer.bounds.reductions[0].hi
         if matrix:  # A convolution lays the taps of its window along K, beside the channels.
-            size, extent = (each * prod(index_map.reductions[1:]) for each in (size, extent))
-            computed = computed * idle_columns(self.body, index, hardware)
+            size, extent = prod([each.hi for each in buffer.bounds.reductions]), prod(index_map.reductions)
+            computed = computed * idle
         full = ceil_div(extent, size) - 1
         return computed * ((full * round_up(size, native) + round_up(extent - full * size, native)) / extent)
 

@@ -91,7 +91,17 @@ def _nodes(graph: Graph) -> Iterator[Ops]:
     yield from (graph.in_order(each.ops) for each in graph.decompositions)
     for ops in graph.node_ops.values():
         if len(own := tuple(name for name in ops if name not in graph.decomposed_ops)) > 1:
-            yield own
+            apart = _filter_gradient(graph, own)
+            yield from filter(None, (tuple(name for name in own if name not in apart), apart))
+
+
+def _filter_gradient(graph: Graph, ops: Ops) -> Ops:
+    """In a convolution's backward pass, the weight's gradient is a call of its own, with its views."""
+    found = [name for name in ops if graph.op[name].attrs.get("sliced_window")]
+    for name in found:  # The loop appends to the list that it walks.
+        near = (*graph.op[name].inputs, *graph.readers[name])
+        found += [each for each in near if each in ops and each not in found and is_view(graph.op[each])]
+    return graph.in_order(found)
 
 
 def _library_call(graph: Graph, ops: Ops) -> list[Ops]:
@@ -104,6 +114,8 @@ def _library_call(graph: Graph, ops: Ops) -> list[Ops]:
     if len(products) != 1:
         return []
     product = graph.op[ops[products[0]]]
+    if product.attrs.get("sliced_window"):
+        return [ops]
     widened, after = set[str](), {product.name}
     for op in map(graph.op.__getitem__, ops[: products[0]]):
         if op.kind == "dequantize" or (is_view(op) and op.inputs[0] in widened):

@@ -113,7 +113,7 @@ def with_stock_calls(graph: Graph, schedule: Schedule, templates: Collection[str
 
 def _prefers_channels_last(graph: Graph) -> bool:
     """Inductor's layout optimisation, which goes by the kinds of the graph's convolutions."""
-    convolutions = [op for op in graph.ops if op.kind == "conv2d" and not op.declared]
+    convolutions = [op for op in graph.ops if op.kind == "conv2d" and not (op.declared or op.is_backward)]
     if len(graph.ops) >= _OPS_FOR_EACH_CONVOLUTION * len(convolutions):
         return False
     kinds = [_convolution_kind(op, graph.tensor[op.inputs[1]].shape) for op in convolutions]

@@ -115,7 +115,7 @@ class Layouts:
             return _dense(shape, _channels_last(len(shape)))
         if op.kind == "cast" and op.inputs and op.result.dtype == self._graph.tensor[op.inputs[0]].dtype:
             return _dense(shape)  # This is how a profile states `contiguous`.
-        if op.family is Family.ELEMENTWISE or op.kind in ("maxpool", "avgpool"):
+        if op.family is Family.ELEMENTWISE or op.kind in ("maxpool", "argmaxpool", "avgpool"):
             # The result keeps the order of the first operand that is not broadcast.
             for name in op.inputs:
                 own, strides = self._graph.tensor[name].shape, self._strides[name]

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fusionviz.importers.aten.fx import TracedGraph, array_of, has_values, read_fx, stored_names
+from fusionviz.importers.aten.fx import TRACING, TracedGraph, array_of, has_values, read_fx, stored_names
 from fusionviz.importers.aten.importer import import_program
 from fusionviz.importers.aten.program import with_ties
 from fusionviz.importers.aten.source import AtenSource
@@ -130,7 +130,8 @@ def _arguments(given: Any) -> Arguments:
 @contextmanager
 def _exporting(name: str) -> Iterator[None]:
     try:
-        yield
+        with TRACING:
+            yield
     except FusionvizError as error:
         raise FormatError(f"{name}: {error}") from None
     except Exception as error:  # PyTorch passes on whatever the module raises.

@@ -69,6 +69,8 @@ class Position(Expr):
     """The current row-major position within the reduction axes."""
 
     dtype: str
+    in_image: bool = False
+    """Whether it is instead the position of a window's element within the spatial axes of its image."""
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,11 @@ class OperandReads:
             conditions += [value >= -before, value < extent + after]
         return call("and", *conditions) if conditions else cast(True, "bool")
 
+    def place_in_image(self) -> Affine:
+        return row_major(
+            [each for each in self.indices(0)[2:] if isinstance(each, Affine)], self._shapes[0][2:]
+        )
+
     def view_value(self) -> Expr:
         """The element `d0, d1, ...` of a view op's result."""
         pieces, dtype = [], self.op.result.dtype
@@ -193,6 +198,8 @@ class FormulaLowering:
                 return self._reads.read(position, self._lower(cast(fill, dtype), in_reduction=in_reduction))
             case Inside(position, margins):
                 return self._reads.inside(position, margins)
+            case Position(dtype, in_image=True):
+                return IndexValue(self._reads.place_in_image(), dtype)
             case Position(dtype):
                 indices = [variable(each.variable) for each in self._over]
                 return IndexValue(row_major(indices, self._reads.index_map.reductions), dtype)

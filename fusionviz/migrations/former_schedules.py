@@ -107,14 +107,19 @@ def _first_kernels(schedule: Schedule) -> dict[str, int]:
 def _guests(graph: Graph, first_kernel: Mapping[str, int]) -> dict[str | None, list[str]]:
     """For each known op, itself and the new ops that join it. Those under None run alone.
 
-    A new op joins an op of its own node. If the schedule has none, it joins its earliest reader.
+    A new op joins an op of its own node: one that reads it, or else the one that it follows. If the schedule
+    has none, it joins its earliest reader.
     """
     host: dict[str, str | None] = {name: name for name in first_kernel}
     of_node = {graph.node_of[name]: name for name in graph.in_order(first_kernel)}
     for name in reversed([name for name in graph.op if name not in host]):
         node, readers = graph.node_of[name], graph.readers[name]
         hosts = [host[each] for each in readers if node not in of_node or graph.node_of[each] == node]
-        host[name] = min(hosts, key=lambda each: first_kernel.get(each or "", inf), default=of_node.get(node))
+        source = name
+        while source not in first_kernel and graph.node_of.get(source) == node and graph.op[source].inputs:
+            source = graph.op[source].inputs[0]
+        own = source if graph.node_of.get(source) == node and source in first_kernel else of_node.get(node)
+        host[name] = min(hosts, key=lambda each: first_kernel.get(each or "", inf), default=own)
     guests = defaultdict(list)
     for name, known in host.items():
         guests[known].append(name)

@@ -22,11 +22,15 @@ _EXPORTER_OPERATORS = {
     **dict.fromkeys(("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"), "convolution"),
 }
 """The ATen operators that PyTorch's ONNX exporter replaces before it names its nodes `node_OPERATOR`."""
-_ONCE_SPELLED_OUT = {
+_FORMER_NAMES = {
     "attention": dict.fromkeys(("scores", "context", "weighted"), "bmm") | {"attention": "softmax"},
     "attention_backward": {f"{each}_gradient": "bmm" for each in ("value", "weight", "key", "query")},
+    "convolution_backward": dict.fromkeys(("phases", "filter_gradient"), "convolution_backward"),
 }
-"""A training step's attention was once traced as PyTorch's plain operators. These ops had their names."""
+"""By their node, the former names of ops in a training step.
+
+Attention was traced as PyTorch's plain operators, and each gradient of a convolution was opaque.
+"""
 _VIEWS = ("view", "expand", "transpose", "to")
 _BY_CERTAINTY: tuple[Callable[[Op], bool], ...] = (
     lambda op: op.macs > 0,
@@ -110,7 +114,7 @@ def _candidates(
 ) -> list[list[str]]:
     """An op may have had its own name, or its node's: as an opaque op, or after an export to ONNX."""
     keys, node = [stem(op.name)], graph.node_of[op.name]
-    if former := _ONCE_SPELLED_OUT.get(operator_of(node), {}).get(operator_of(op.name)):
+    if former := _FORMER_NAMES.get(operator_of(node), {}).get(operator_of(op.name)):
         keys = [f"{op.scope}/{former}".removeprefix("/")]
     elif names.keys().isdisjoint(siblings := graph.node_ops[node]) and (op.macs or op.name == siblings[-1]):
         operator = operator_of(node)

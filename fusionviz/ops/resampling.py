@@ -44,9 +44,9 @@ def resample(emit: Emitter, x: str, taps: dict[int, Taps]) -> str:
     for axis, (positions, weights) in taps.items():
         indices, (count, rest) = positions.clip(0, shape[axis] - 1), divmod(len(positions), shape[axis])
         picked = np.take_along_axis(indices, weights.argmax(1)[:, None], 1)[:, 0]
-        if not ((weights == 0) | (weights == 1)).all():
-            rows = emit("gather", x, _constant(emit, "taps", indices, "int64"), name="tapped", axis=axis)
-            shares = _constant(
+        if not ((weights == 0) | (weights == 1)).all() or (weights.sum(1) != 1).any():
+            rows = emit("gather", x, table(emit, "taps", indices, "int64"), name="tapped", axis=axis)
+            shares = table(
                 emit, "weights", weights.reshape(*weights.shape, *[1] * len(shape[axis + 1 :])), dtype
             )
             x = emit(
@@ -59,7 +59,7 @@ def resample(emit: Emitter, x: str, taps: dict[int, Taps]) -> str:
         elif not rest and np.array_equal(picked, np.arange(shape[axis]).repeat(count)):
             counts[axis] = count
         else:
-            x = emit("gather", x, _constant(emit, "nearest", picked, "int64"), name="picked", axis=axis)
+            x = emit("gather", x, table(emit, "nearest", picked, "int64"), name="picked", axis=axis)
     if prod(counts) == 1:
         return x
     pairs = list(zip(emit.tensor(x).shape, counts, strict=True))
@@ -68,7 +68,8 @@ def resample(emit: Emitter, x: str, taps: dict[int, Taps]) -> str:
     return emit("reshape", repeated, name="resized", shape=list(map(prod, pairs)))
 
 
-def _constant(emit: Emitter, name: str, values: Array, dtype: str) -> str:
+def table(emit: Emitter, name: str, values: Array, dtype: str) -> str:
+    """A constant with these values."""
     return emit.constant(Tensor(name, values.shape, dtype, values=tuple(map(float, values.flat))))
 
 
@@ -92,12 +93,13 @@ def transposed_convolution(
         raise GraphError("its result is larger than its padding allows")
     (batch, _, *given), rank = emit.tensor(x).shape, len(image)
     macs = emit.tensor(x).elements * prod(emit.tensor(weight).shape[1:])
-    filters = _phase_filters(emit, _dilated(emit, weight, dilations), strides, groups)
+    filters = _phase_filters(emit, dilated(emit, weight, dilations), strides, groups)
     taps = emit.tensor(filters).shape[2:]
-    counts = [-(-(crop + size) // stride) for crop, size, stride in zip(crops, image, strides, strict=True)]
-    pads = [each - 1 for each in taps] + [
-        max(count - size, 0) for count, size in zip(counts, given, strict=True)
-    ]
+    # The windows that would be cut from the start as a whole are not computed.
+    skipped = np.minimum(np.floor_divide(crops, strides), np.subtract(taps, 1))
+    crops = (crops - skipped * strides).tolist()
+    counts = -(-np.add(crops, image) // strides)
+    pads = [*(taps - skipped - 1).tolist(), *np.maximum(counts + skipped - given, 0).tolist()]
     phases = emit("conv2d", x, filters, name="phases", pads=pads, group=groups, macs=macs)
     steps = emit.tensor(phases).shape[2:]
     if prod(strides) > 1:
@@ -115,8 +117,8 @@ def transposed_convolution(
     return emit("add", phases, emit("reshape", bias, name="bias", shape=[-1, *[1] * rank]), name="biased")
 
 
-def _dilated(emit: Emitter, weight: str, dilations: Sequence[int]) -> str:
-    """The filters with zeros between their taps."""
+def dilated(emit: Emitter, weight: str, dilations: Sequence[int]) -> str:
+    """Filters or images with zeros after each element, along their spatial axes."""
     if prod(dilations) == 1:
         return weight
     pairs = list(zip(emit.tensor(weight).shape, (1, 1, *dilations), strict=True))

@@ -8,12 +8,12 @@ import numpy as np
 
 from fusionviz.ir.attributes import AttributeReader, flag
 from fusionviz.ir.definition import Access, Family, Inferred, OpDefinition, define
-from fusionviz.ir.dtypes import exact_matmul
+from fusionviz.ir.dtypes import exact_matmul, is_float
 from fusionviz.ir.errors import GraphError, ShapeMismatchError
 from fusionviz.ir.index_map import GroupedChannel, Index, IndexMap, result_indices, window_reach
 from fusionviz.ir.limits import MAX_INDEX
 from fusionviz.ir.op import Op
-from fusionviz.ir.scalar import Inside, Operand, Reduce, Scalar, nearest
+from fusionviz.ir.scalar import Inside, Operand, Position, Reduce, Scalar, call, nearest, where
 from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.broadcast import broadcast_map, by_channel, check_broadcast
@@ -66,6 +66,8 @@ def _convolution_shape(shapes: Sequence[Shape], attrs: AttributeReader) -> Infer
     if attrs.has("macs"):
         attrs.integer("macs", 0, least=0)
     attrs.keep("channels_last")
+    if attrs.has("sliced_window"):
+        attrs.flag("sliced_window", False)
     return Inferred(result, prod(weight[1:]))
 
 
@@ -93,7 +95,8 @@ def _convolution_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
     image = (Index(0), channel, *_window_indices(op, 1))
     weight = (Index(1), *[Index(reduction=axis) for axis in range(1 + len(kernel))])
     operands = (image, weight, *[broadcast_map(shape, result, 1) for shape in shapes[2:]])
-    return IndexMap(operands, (channels, *kernel), tiled=1, rows=(0, *range(2, len(result))), columns=(1,))
+    tiled = 1 + len(kernel) if op.attrs.get("sliced_window") else 1
+    return IndexMap(operands, (channels, *kernel), tiled, rows=(0, *range(2, len(result))), columns=(1,))
 
 
 def _pool_map(op: Op, shapes: Sequence[Shape]) -> IndexMap:
@@ -173,6 +176,24 @@ def _max_pool_reference(op: Op, image: Array) -> Any:
     return np.max([seen for _, seen in _taps(op, image, least, least)], axis=0)
 
 
+def _argmax_pool(op: Op, x: Operand) -> Scalar:
+    """The first place in the window that holds its maximum or a NaN, counted row by row through the image."""
+    seen = x.padded(nearest(-inf, x.dtype))
+    is_best = call("eq", seen, Reduce("best", "max", seen))
+    is_best = is_best | call("isnan", seen) if is_float(x.dtype) else is_best
+    place = where(is_best & Inside(x.position), Position("int64", in_image=True), MAX_INDEX)
+    return Reduce("place", "min", place)
+
+
+def _argmax_pool_reference(op: Op, image: Array) -> Any:
+    numbers = np.arange(prod(image.shape[2:])).reshape(1, 1, *image.shape[2:])
+    best, found = np.zeros(op.result.shape, image.dtype), np.full(op.result.shape, -1)
+    for (_, seen), (_, places) in zip(_taps(op, image, 0, 0), _taps(op, numbers, -1, -1), strict=True):
+        is_better = (places >= 0) & ((found < 0) | (seen > best) | (np.isnan(seen) & ~np.isnan(best)))
+        best, found = np.where(is_better, seen, best), np.where(is_better, places, found)
+    return np.where(found < 0, MAX_INDEX, found)
+
+
 def _average_pool_reference(op: Op, image: Array) -> Any:
     counted = _taps(op, np.ones_like(image[:1, :1]), op.parameters["count_include_pad"], 0)
     return sum(seen for _, seen in _taps(op, image, 0, 0)) / sum(seen for _, seen in counted)
@@ -185,6 +206,7 @@ define(
                  aten="convolution"),
     OpDefinition("maxpool", POOL, 1, _max_pool, _max_pool_reference,
                  aliases=("maxpool2d",), aten="max_pool2d"),
+    OpDefinition("argmaxpool", POOL, 1, _argmax_pool, _argmax_pool_reference, dtype="int64"),
     OpDefinition("avgpool", POOL, 1, _average_pool, _average_pool_reference,
                  parameters={"count_include_pad": flag()}, aliases=("averagepool", "avgpool2d"),
                  aten="avg_pool2d"),

@@ -8,7 +8,7 @@ from fusionviz.ir.index_map import GroupedChannel, Index, IndexMap, Layout, wind
 from fusionviz.ir.op import Op
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.elementwise import POINTWISE
-from fusionviz.tiling.regions import LoopContext, Nest, Region, Span
+from fusionviz.tiling.regions import LoopContext, Nest, Region, Span, hull
 from fusionviz.tiling.reshape import flatten, reshape_region, unflatten
 
 _FIRST = Span(0, 1)
@@ -76,7 +76,7 @@ def _indexed(
             elif stride == 1 and not offset and reduction is None:
                 span = region.spans[result_axis]
             else:
-                span = _affine_span(index, region.spans[result_axis], result[result_axis], reductions)
+                span = _affine_span(index, region.spans[result_axis], result[result_axis], reductions, nest)
                 one_to_one &= stride == 1
             if padded:
                 if not shape[axis] or (clipped := context.clip(span, nest, shape[axis])) is None:
@@ -97,9 +97,14 @@ def _indexed(
     return Region(nest if in_reduction or not reductions else region.nest, tuple(spans)), one_to_one
 
 
-def _affine_span(index: Index, span: Span, extent: int, reductions: Sequence[Span]) -> Span:
+def _affine_span(index: Index, span: Span, extent: int, reductions: Sequence[Span], nest: Nest) -> Span:
     if index.stride < 0:  # A span cannot move backwards, so a reversed slice needs all that it takes.
         return Span(index.offset + index.stride * (extent - 1), index.offset + 1)
+    if index.reduction is not None and (taps := reductions[index.reduction]).loop_id:
+        # The window comes in slices. Only they move the span, which covers all of the few windows.
+        first, stop = hull(span, nest)[:2]
+        start, end = (index.offset + index.stride * each for each in (first, stop - 1))
+        return taps.mapped(index.dilation, start, end + 1 - index.dilation)
     reach = 1 if index.reduction is None else window_reach(reductions[index.reduction].hi, index.dilation)
     return span.mapped(index.stride, index.offset, index.offset + reach - index.stride)
 

@@ -323,6 +323,8 @@ def test_the_listed_schemas_are_those_of_pytorch():
         ("shared-heads-backward", "shared_heads", True, ("scores", "masked", "attention")),
         ("shared-heads-backward", "shared_heads", True, ("backward/key_gradient", "backward/value_gradient")),
         ("encoder-backward", "encoder", True, ("layers/1/linear1/addmm", "layers/1/relu")),
+        ("classifier-backward", "classifier", True, ("grouped/convolution", "avg_pool2d", "head/addmm")),
+        ("convolutions-backward", "convolutions", True, ("backward/filter_gradient", "backward/as_filters")),
     ],
 )
 def test_what_the_second_release_stored_for_a_module_keeps_its_kernels(name, module, backward, fused):

@@ -112,6 +112,84 @@ def test_attention_has_pytorchs_gradients(name, tmp_path):
     assert "PyTorch" not in str(exported.runs_in)
 
 
+def convolution(function, image, filters, **options):
+    return lambda x, w: function(x, w, **options), lambda: (trained(*image), trained(*filters))
+
+
+def pool(function, *arguments, image=(2, 3, 11, 9), **options):
+    """The rounding makes ties, of which a max pool takes the first."""
+    return lambda x: function(x, *arguments, **options), lambda: (
+        trained(*image).round().detach().requires_grad_(),
+    )
+
+
+def loss(function, shape, **options):
+    def inputs():
+        labels = torch.randint(shape[min(1, len(shape) - 1)], shape[:1] + shape[2:] if shape[1:] else ())
+        return trained(*shape), labels.masked_fill((labels == 1) & bool(shape[1:]), -100)
+
+    return lambda x, labels: function(x, labels, **options), inputs
+
+
+WINDOWS = {
+    "3x3": convolution(F.conv2d, (3, 4, 9, 8), (5, 4, 3, 3), padding=1),
+    "strided": convolution(F.conv2d, (2, 3, 12, 11), (4, 3, 5, 3), stride=(2, 3), padding=(2, 0)),
+    "1x1 strided": convolution(F.conv2d, (2, 3, 8, 8), (4, 3, 1, 1), stride=2),
+    "dilated groups": convolution(
+        F.conv2d, (2, 4, 12, 11), (6, 2, 3, 2), stride=2, dilation=(2, 3), groups=2
+    ),
+    "depthwise": convolution(F.conv2d, (2, 4, 7, 7), (8, 1, 3, 3), padding=1, groups=4),
+    "wide padding": convolution(F.conv1d, (2, 3, 5), (4, 3, 2), padding=4, stride=3),
+    "same": convolution(F.conv2d, (3, 6, 6), (2, 3, 2, 4), padding="same"),
+    "3d": convolution(F.conv3d, (1, 2, 5, 6, 4), (3, 2, 2, 3, 1), stride=(1, 2, 2), padding=1),
+    "transposed": convolution(
+        F.conv_transpose2d, (2, 4, 5, 4), (4, 3, 3, 4), stride=2, padding=1, output_padding=1, groups=2
+    ),
+    "transposed dilated": convolution(F.conv_transpose1d, (2, 3, 5), (3, 2, 3), dilation=3, output_padding=2),
+    "max": pool(F.max_pool2d, 3, 2, 1),
+    "max ceil": pool(F.max_pool2d, 2, dilation=2, ceil_mode=True, image=(3, 11, 9)),
+    "max 1d": pool(F.max_pool1d, 2, image=(2, 3, 9)),
+    "max 3d": pool(F.max_pool3d, 2, 1, image=(1, 2, 4, 3, 5)),
+    "adaptive max": pool(F.adaptive_max_pool2d, (4, 2)),
+    "average": pool(F.avg_pool2d, 2),
+    "average overlapping": pool(F.avg_pool2d, 3, 2, 1, count_include_pad=False),
+    "average ceil": pool(F.avg_pool2d, (4, 3), (3, 1), (2, 1), ceil_mode=True, image=(3, 12, 9)),
+    "average with gaps": pool(F.avg_pool1d, 2, 3, 1, image=(2, 3, 11)),
+    "average 3d": pool(F.avg_pool3d, 2, 1, image=(1, 2, 4, 3, 5)),
+    "average with a divisor": pool(F.avg_pool2d, 2, divisor_override=3),
+    "adaptive average": pool(F.adaptive_avg_pool2d, (4, 3)),
+    "adaptive average up": pool(F.adaptive_avg_pool2d, (5, 4), image=(2, 2, 2)),
+}
+LOSSES = {
+    "mean": loss(F.cross_entropy, (6, 5)),
+    "one example": loss(F.cross_entropy, (5,)),
+    "weighted": loss(F.cross_entropy, (6, 5), weight=torch.arange(1.0, 6), reduction="none"),
+    "sequences": loss(F.cross_entropy, (3, 5, 4), reduction="sum"),
+    "volumes": loss(F.cross_entropy, (2, 5, 2, 3, 2), weight=torch.arange(1.0, 6)),
+    "smoothed": loss(F.cross_entropy, (6, 5), label_smoothing=0.1),
+    "likelihood": loss(lambda x, labels: F.nll_loss(x.log_softmax(0), labels), (6, 5)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("name", WINDOWS)
+def test_a_convolution_or_a_pool_has_pytorchs_gradients(name, tmp_path):
+    function, inputs = WINDOWS[name]
+    assert_gradients(function, inputs(), tmp_path if name in ("strided", "max") else None, "inductor")
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_cross_entropys_gradient_fills_no_tensor_with_zeros(name):
+    function, inputs = LOSSES[name]
+    graph, _ = assert_gradients(function, inputs(), fuser="inductor")
+    assert "scatter" not in {op.kind for op in graph.ops}
+    if name not in ("smoothed", "likelihood"):
+        whole = [
+            op.kind for op in graph.ops if op.is_backward and op.result.elements == graph.inputs[0].elements
+        ]
+        assert [kind for kind in whole if kind != "reshape"] == ["equal", "exp", "sub", "mul"]
+
+
 def long_step(dropout=0.0):
     inputs = [torch.empty(1, count, 8192, 128, device="meta", dtype=torch.bfloat16) for count in (32, 8, 8)]
     return fusionviz.from_torch(

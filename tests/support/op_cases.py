@@ -64,6 +64,9 @@ _VARIANTS = [
     ("conv2d", [IMAGE, (4, 1, 3, 3)], {"group": 4, "pads": 1}),
     ("conv2d", [IMAGE, (6, 4, 3, 3), (), (6,)], {"pads": 1, "zero_points": [0, 1]}),
     ("maxpool", [IMAGE], WINDOW | {"ceil_mode": True}),
+    ("argmaxpool", [IMAGE], WINDOW | {"ceil_mode": True}),
+    ("argmaxpool", [(IMAGE, "int2")], {"kernel": 3, "dilations": [2, 1], "pad": 1}),  # With ties.
+    ("conv2d", [IMAGE, (6, 2, 4, 3)], {"group": 2, "dilations": 2, "pads": 1, "sliced_window": True}),
     ("avgpool", [IMAGE], WINDOW),
     ("avgpool", [IMAGE], WINDOW | {"ceil_mode": True}),
     ("avgpool", [(1, 2, 8, 8)], {"kernel": 3, "stride": 2, "pad": 1, "ceil_mode": 1, "count_include_pad": 1}),

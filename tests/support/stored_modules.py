@@ -63,6 +63,18 @@ class Classifier(nn.Module):
         return F.cross_entropy(self.head(x.flatten(1)), labels)
 
 
+class Convolutions(nn.Module):
+    """The first has only the gradient of its weight, and the others have both."""
+
+    def forward(self, x, first, second):
+        return F.conv2d(F.conv2d(F.conv2d(x, first), second, padding=1), second, stride=2)
+
+
+def convolutions():
+    weights = (torch.randn(4, channels, 3, 3, requires_grad=True) for channels in (3, 4))
+    return Convolutions(), (torch.randn(2, 3, 9, 9), *weights)
+
+
 def shared_heads():
     return SharedHeads(), tuple(torch.randn(2, heads, 16, 8, requires_grad=True) for heads in (4, 2, 2))
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from fusionviz.ir.dtypes import is_float
 from fusionviz.ir.op import BACKWARD
+from fusionviz.ops.image_gradients import Window, filter_gradient
+from fusionviz.ops.resampling import transposed_convolution
 from tests.support.wider_graphs import Program
 
 
@@ -125,12 +127,21 @@ def _matmul(emit, op, gradient, wanted):
 
 def _convolution(emit, op, gradient, wanted):
     """As the importer gives `convolution_backward`."""
-    x, weight, *_ = op.inputs
-    found = [
-        is_wanted and emit("convolution_backward", gradient, other, shape=emit.shape(own), macs=op.macs)
-        for is_wanted, own, other in zip(wanted, (x, weight), (weight, x), strict=False)
-    ]
-    return [*found, any(wanted[2:]) and emit("reduce", gradient, axes=[0, *range(2, len(op.result.shape))])]
+    (x, weight, *_), rank, attrs = op.inputs, len(op.result.shape) - 2, op.attrs
+    strides, pads, dilations, groups = attrs["strides"], attrs["pads"][:rank], attrs["dilations"], attrs["group"]
+    first, image, taps = len(emit.ops), emit.shape(x)[2:], emit.shape(weight)[2:]
+    with emit.call():
+        found = [
+            wanted[0]
+            and transposed_convolution(
+                emit, gradient, weight, None, image, strides=strides, crops=pads, dilations=dilations, groups=groups
+            ),
+            wanted[1] and filter_gradient(emit, x, gradient, taps, Window(strides, pads, dilations, groups)),
+        ]
+    for name, each in list(emit.ops.items())[first:]:
+        if each.kind == "conv2d" and attrs.get("channels_last"):
+            emit.ops[name] = replace(each, attrs={**each.attrs, "channels_last": True})
+    return [*found, any(wanted[2:]) and emit("reduce", gradient, axes=[0, *range(2, 2 + rank)])]
 
 
 def _softmax(emit, op, gradient, wanted):

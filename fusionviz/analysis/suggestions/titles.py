@@ -26,6 +26,7 @@ _KIND_NAMES = {
     "layernorm": "layer norm",
     "rmsnorm": "RMS norm",
     "maxpool": "max pool",
+    "argmaxpool": "max pool",
     "avgpool": "average pool",
     **{kind: kind.upper() for kind in ("and", "or", "xor", "not")},
 }

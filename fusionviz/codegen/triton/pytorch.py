@@ -1,7 +1,7 @@
 """Each op as plain PyTorch, for the file's reference and for the kernels that Triton cannot express."""
 
 from collections.abc import Callable, Sequence
-from math import inf
+from math import inf, prod
 
 from fusionviz.codegen.triton.blocks import number_text, tidy
 from fusionviz.codegen.triton.dtypes import StoredTypes
@@ -9,6 +9,7 @@ from fusionviz.codegen.triton.opaque import opaque_call, torch_pads
 from fusionviz.codegen.triton.torch_formulas import TorchFormula, in_type, on_axis
 from fusionviz.ir.definition import Family
 from fusionviz.ir.dtypes import is_float, promoted, register_type
+from fusionviz.ir.limits import MAX_INDEX
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import (
     nearest,
@@ -175,6 +176,11 @@ def _pool(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
         cuts = ", ".join(f":{count}" for count in op.result.shape)
         return f"_windows({longer}, {sizes}, {strides}, {gaps})[{cuts}]"
 
+    if op.kind == "argmaxpool":
+        seen, image = windows(f"{xs[0]}.double()", -inf, -inf), (1, 1, *shapes[0][2:])
+        places = windows(f"torch.arange({prod(image)}, device={xs[0]}.device).reshape({image})", -1, -1)
+        is_best = "((x == x.amax(-1, True)) | x.isnan()) & (at >= 0)"
+        return f"(lambda x, at: torch.where({is_best}, at, {MAX_INDEX}).amin(-1))({seen}, {places})"
     if op.kind == "maxpool":
         least = nearest(-inf, op.result.dtype)
         return f"{windows(xs[0], least, least)}.amax(-1)"
@@ -222,7 +228,7 @@ def _scatter(op: Op, xs: Sequence[str], shapes: Sequence[Shape]) -> str:
 _PRINTERS: dict[str, Callable[[Op, Sequence[str], Sequence[Shape]], str]] = {
     **dict.fromkeys(("softmax", "logsoftmax"), _softmax),
     **dict.fromkeys(("layernorm", "rmsnorm"), _norm),
-    **dict.fromkeys(("maxpool", "avgpool"), _pool),
+    **dict.fromkeys(("maxpool", "argmaxpool", "avgpool"), _pool),
     "matmul": _matmul,
     "conv2d": _convolution,
     "prefixsum": _prefix_sum,

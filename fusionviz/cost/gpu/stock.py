@@ -38,14 +38,15 @@ class StockKernel:
         width = WIDE_BYTES if is_aligned else self._narrowest_access()
         if self._contractions or any(op.family is Family.REDUCTION for op in self._body.ops):
             main.first_waits += 1  # Such a kernel is long and general, and must first be fetched itself.
-        for convolution in self._convolutions:
+        # A profile has both gradients of a convolution in one kernel. The weight's pads nothing.
+        for convolution in self._convolutions[-1:]:
             convolution.slow_down(main)
             others += convolution.bias_passes()
         if not self._contractions:
             main.scalar_accesses = max(main.scalar_accesses, self._scalar_accesses(width))
             # PyTorch always writes the positions of the maxima too.
-            pooled = sum(op.result.elements for op in self._body.ops if op.kind == "maxpool")
-            main.slow_bytes += _INDEX_BYTES * pooled
+            pooled = {op.kind: op.result.elements for op in self._body.ops}
+            main.slow_bytes += _INDEX_BYTES * pooled.get("maxpool", 0) * ("argmaxpool" not in pooled)
         elif len(self._contractions) > 1:
             slow_down_attention(main, self._body, self._contractions, self._hardware)
         elif not self._convolutions:

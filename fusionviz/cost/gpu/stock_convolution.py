@@ -28,7 +28,10 @@ class StockConvolution:
         self._image, self._weight, *bias = body.operand_tensors(index)
         self._filters, self._channels, *window = self._weight.shape
         self._taps, self._groups = prod(window), self._op.attrs["group"]
-        self._is_depthwise = self._channels == 1 and self._groups > 1
+        self._is_filter_gradient = bool(self._op.attrs.get("sliced_window"))
+        """The channels of such a convolution are a batch, and its batch is a group's channels."""
+        width = self._image.shape[0] if self._is_filter_gradient else self._channels
+        self._is_depthwise = width == 1 and self._groups > 1
         self._is_channels_last = stock == "channels-last" or bool(self._op.attrs.get("channels_last"))
         self._is_native = self._is_depthwise and not self._is_channels_last
         self._adds_bias_apart = bool(bias) and stock is True and not self._is_native
@@ -36,14 +39,14 @@ class StockConvolution:
     def slow_down(self, demand: LoopDemand) -> None:
         elements, bits = self._op.result.elements, DTYPE_BITS[self._image.dtype]
         if self._is_native:
-            demand.scalar_accesses = elements * window_accesses(self._taps)
+            demand.scalar_accesses = elements * window_accesses(self._taps * self._channels)
         if self._is_depthwise:
             return
         # Each tile fetches its pixels again for every tap of the window.
         macs, columns = elements * self._taps * self._channels, min(self._filters / self._groups, TILE_SIDE)
         fetched = macs * (1 / TILE_SIDE + 1 / columns) * bits / 8
         demand.core_bytes = max(demand.core_bytes, fetched + self._op.result.nbytes)
-        if self._groups > 1:
+        if self._groups > 1 or self._is_filter_gradient:
             return
         is_blocked = self._hardware.has_matrix_units(self._dtype)
         block = max(is_blocked * 8 * self._hardware.stock_channel_bytes // bits, 1)
@@ -58,6 +61,8 @@ class StockConvolution:
     def layout_changes(self) -> list[LoopDemand]:
         """Matrix units need channels-last, so cuDNN transposes both operands, and then the result back."""
         is_matmul = self._taps * prod(self._op.attrs["strides"]) == 1
+        if self._is_filter_gradient:
+            is_matmul = prod(self._op.result.shape[2:]) * prod(self._op.attrs["dilations"]) == 1
         needs_none = self._is_channels_last or self._is_depthwise or is_matmul
         if needs_none or not self._hardware.has_matrix_units(self._dtype):
             return []

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Mapping
 from dataclasses import replace
+from threading import RLock
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +27,8 @@ SCOPE = "fusionviz_scope"
 """A key of a node's `meta` that overrides the scope of its module."""
 CALL = "fusionviz_call"
 """A key of a node's `meta` that has its `AtenNode.call`."""
+TRACING = RLock()
+"""PyTorch traces with global state, and a search may have left Inductor running in another thread."""
 _MOST_CONSTANT_ELEMENTS = 4096
 
 

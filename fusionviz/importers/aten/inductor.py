@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from threading import Lock
 from typing import Any
 from unittest.mock import patch
 
@@ -12,6 +11,7 @@ from torch._inductor import config, debug
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.graph import GraphLowering
 
+from fusionviz.importers.aten.fx import TRACING
 from fusionviz.importers.aten.program import AtenNode, AtenProgram, TorchName, flattened
 from fusionviz.importers.aten.provenance import compiled_kernels
 from fusionviz.ir.errors import RunError
@@ -20,7 +20,6 @@ from fusionviz.ir.tensor import Tensor
 
 _SETTINGS = {"trace.provenance_tracking_level": 1, "fx_graph_cache": False, "cpp.vec_isa_ok": True}
 """The last spares a trial compilation, which takes half a minute."""
-_COMPILING = Lock()
 
 
 class _ScheduledError(BaseException):
@@ -55,7 +54,7 @@ def _provenance(module: Any, sources: list[Tensor]) -> dict[str, Any]:
     with torch._subclasses.FakeTensorMode(shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv()):
         examples = [torch.empty(each.shape, dtype=_named(each.dtype)) for each in sources]
     with (
-        _COMPILING,
+        TRACING,
         torch.no_grad(),
         config.patch(_SETTINGS),
         torch._functorch.config.patch(enable_autograd_cache=False),

@@ -106,7 +106,7 @@ def _working_type(op: Op, operands: Sequence[Tensor]) -> int:
     """The element type of the nodes that a rule writes."""
     if op.family in (Family.VIEW, Family.LOOKUP):
         return _TYPES.get(op.result.dtype, _FLOAT)
-    dtype = working_type(op, operands)
+    dtype = "float64" if op.kind == "argmaxpool" else working_type(op, operands)
     if dtype == "float32":
         return TensorProto.FLOAT16 if op.result.dtype == "float16" else _FLOAT
     # ONNX has no convolution or pool of wide integers.
@@ -318,6 +318,11 @@ def _pool(write: _Writer, x: str) -> str:
         if write.opset < 19:  # It has no dilations before then.
             del attrs["dilations"]
         return write("AveragePool", x, count_include_pad=int(counts_padding), **attrs)
+    if write.op.kind == "argmaxpool":  # ONNX counts the places through all batches and channels.
+        places = f"{write('MaxPool', x, **attrs)} places"
+        write.nodes[-1].output.append(places)
+        places = write("Mod", places, write.number(np.prod(write.shapes[0][2:]), _INT64))
+        return write.cast(places, _INT64, write.working)
     # Runtimes refuse padding that is as wide as the window, so that is written as a node of its own.
     if any(pad >= size for pad, size in zip(pads, attrs["kernel_shape"] * 2, strict=True)):
         x = write("Pad", x, write.integers((0, 0, *pads[:rank], 0, 0, *pads[rank:])), write.number(-np.inf))
@@ -363,7 +368,7 @@ _RULES: dict[str, Callable[..., str | None]] = {
     "reduce": _reduce,
     "matmul": _matmul,
     "conv2d": _convolution,
-    **dict.fromkeys(("maxpool", "avgpool"), _pool),
+    **dict.fromkeys(("maxpool", "argmaxpool", "avgpool"), _pool),
     "transpose": lambda write, x: (
         write("Transpose", x, perm=write.attrs["perm"]) if write.attrs["perm"] else x
     ),

@@ -53,9 +53,11 @@ class ProfileBuilder:
             self._add_opaque(node)
         needed, outputs, kernels = set[str](), [], []
         for owner, ops, results in reversed(self._kernels):
-            if owner and needed.isdisjoint(results):
-                outputs.append(results[0])
-                needed.add(results[0])
+            unread = [each for each in results if each not in needed] if owner else []
+            if owner and "backward" not in owner.name:  # A gradient is computed even if nothing reads it.
+                unread = unread[:1] if unread == results else []
+            outputs += reversed(unread)
+            needed.update(unread)
             for op in reversed(ops.values()):
                 needed.update(op.inputs if op.name in needed else ())
             if kept := tuple(filter(needed.__contains__, ops)):

@@ -11,6 +11,7 @@ from fusionviz.importers.aten.operators import (  # noqa: F401
     arithmetic,
     attention,
     constants,
+    gradients,
     images,
     indexing,
     losses,

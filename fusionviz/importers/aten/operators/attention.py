@@ -1,11 +1,10 @@
-"""Attention, forwards and backwards, and the gradient of a softmax."""
+"""Attention, forwards and backwards."""
 
 from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 from fusionviz.importers.aten.emitter import AtenEmitter
-from fusionviz.importers.aten.operators.arithmetic import fine_step
 from fusionviz.importers.aten.operators.products import factor
 from fusionviz.importers.aten.operators.table import translates
 from fusionviz.importers.aten.operators.views import expanded
@@ -163,11 +162,3 @@ def _cudnn_attention_backward(emit: AtenEmitter, *arguments: Any, scale: float |
 def _efficient_attention_backward(emit: AtenEmitter, *arguments: Any, scale: float | None = None) -> Results:
     tensors, dropout, is_causal = (*arguments[:4], *arguments[5:7]), arguments[9], any(arguments[11:])
     return _cpu_attention_backward(emit, *tensors, dropout, is_causal, attn_mask=arguments[4], scale=scale)
-
-
-@translates("_softmax_backward_data")
-def _softmax_backward(emit: AtenEmitter, gradient: str, probabilities: str, dim: int, dtype: object) -> str:
-    """The terms nearly cancel, so they are float32. PyTorch's own decomposition also widens the operands."""
-    weighted = fine_step(emit, "mul", gradient, probabilities)
-    total = emit("reduce", weighted, name="sum", axes=[dim]) if emit.shape(weighted) else weighted
-    return emit.typed("sub", weighted, fine_step(emit, "mul", probabilities, total), name="sub")

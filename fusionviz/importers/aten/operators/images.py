@@ -9,6 +9,7 @@ import numpy as np
 from fusionviz.importers.aten.emitter import AtenEmitter
 from fusionviz.importers.aten.operators.products import factor
 from fusionviz.importers.aten.operators.table import Translation, translates
+from fusionviz.ir.errors import GraphError
 from fusionviz.ir.source import Array
 from fusionviz.ops import resampling
 from fusionviz.ops.composite import positions, reshaped
@@ -17,7 +18,7 @@ Sides = Sequence[int]
 """One number for every spatial axis, or one for each."""
 
 
-def _any_batch(translation: Translation) -> Translation:
+def any_batch(translation: Translation) -> Translation:
     """Lets an operator whose name ends with its rank, such as `conv2d`, take an image without a batch."""
 
     def translate(emit: AtenEmitter, x: str, *arguments: Any, **keywords: Any) -> str | Sequence[str | None]:
@@ -33,16 +34,16 @@ def _any_batch(translation: Translation) -> Translation:
 
 
 def _window(rank: int, stride: Sides, padding: Sides, dilation: Sides) -> dict[str, Any]:
-    strides, pads, dilations = (_each_axis(sides, rank) for sides in (stride, padding, dilation))
+    strides, pads, dilations = (each_axis(sides, rank) for sides in (stride, padding, dilation))
     return {"strides": strides, "pads": pads * 2, "dilations": dilations}
 
 
-def _each_axis(sides: Sides, rank: int) -> list[int]:
+def each_axis(sides: Sides, rank: int) -> list[int]:
     return list(sides) * (rank // len(sides))
 
 
 @translates("conv1d conv2d conv3d")
-@_any_batch
+@any_batch
 def _convolve(
     emit: AtenEmitter,
     x: str,
@@ -64,7 +65,7 @@ def _convolve(
 
 
 @translates("conv_transpose1d conv_transpose2d conv_transpose3d")
-@_any_batch
+@any_batch
 def _conv_transpose(
     emit: AtenEmitter,
     x: str,
@@ -77,7 +78,7 @@ def _conv_transpose(
     dilation: Sides = (1,),
 ) -> str:
     x, weight, image = factor(emit, x), factor(emit, weight), emit.result.shape[2 - len(emit.shape(x)) :]
-    strides, crops, dilations = (_each_axis(sides, len(image)) for sides in (stride, padding, dilation))
+    strides, crops, dilations = (each_axis(sides, len(image)) for sides in (stride, padding, dilation))
     return resampling.transposed_convolution(
         emit, x, weight, bias, image, strides=strides, crops=crops, dilations=dilations, groups=groups
     )
@@ -102,26 +103,9 @@ def _convolution(
     return _convolve(emit, x, weight, bias, stride, padding, dilation, groups)
 
 
-@translates("convolution_backward")
-def _convolution_backward(
-    emit: AtenEmitter, gradient: str, x: str, weight: str, *rest: object
-) -> list[str | None]:
-    """The gradients of the input and of the weight each take the MACs of the convolution."""
-    is_transposed = rest[4]
-    macs = emit.tensor(x if is_transposed else gradient).elements * prod(emit.shape(weight)[1:])
-    gradients = [
-        emit("convolution_backward", gradient, other, shape=result.shape, dtype=result.dtype, macs=macs)
-        if result
-        else None
-        for result, other in zip(emit.results, (weight, x), strict=False)
-    ]
-    axes = [axis for axis in range(len(emit.shape(gradient))) if axis != 1]
-    return [*gradients, emit("reduce", gradient, name="bias_gradient", axes=axes, keepdims=False)]
-
-
 @translates("max_pool1d max_pool2d max_pool3d max_pool2d_with_indices max_pool3d_with_indices")
 @translates("_low_memory_max_pool_with_offsets")
-@_any_batch
+@any_batch
 def _max_pool(
     emit: AtenEmitter,
     x: str,
@@ -130,16 +114,16 @@ def _max_pool(
     padding: Sides = (0,),
     dilation: Sides = (1,),
     ceil_mode: bool = False,
-) -> str:
+) -> list[str]:
     rank = len(emit.shape(x)) - 2
     window = _window(rank, stride or kernel, padding, dilation)
-    return emit(
-        "maxpool", x, name="max_pool", kernel_shape=_each_axis(kernel, rank), ceil_mode=ceil_mode, **window
-    )
+    window |= {"kernel_shape": each_axis(kernel, rank), "ceil_mode": ceil_mode}
+    largest = emit("maxpool", x, name="max_pool", **window)
+    return [largest, emit("argmaxpool", x, **window)] if emit.target.endswith("_indices") else [largest]
 
 
 @translates("avg_pool1d avg_pool2d avg_pool3d")
-@_any_batch
+@any_batch
 def _average_pool(
     emit: AtenEmitter,
     x: str,
@@ -148,13 +132,19 @@ def _average_pool(
     padding: Sides = (0,),
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    divisor: int | None = None,
 ) -> str:
     rank = len(emit.shape(x)) - 2
+    if divisor and ceil_mode:
+        raise GraphError("its windows have a divisor of their own, and may reach beyond the padding")
+    if divisor:
+        means = _average_pool(emit, x, kernel, stride, padding)
+        return emit.typed("mul", str(means), prod(each_axis(kernel, rank)) / divisor, name="rescaled")
     window = _window(rank, stride or kernel, padding, (1,))
     return emit(
         "avgpool",
         x,
-        kernel_shape=_each_axis(kernel, rank),
+        kernel_shape=each_axis(kernel, rank),
         ceil_mode=ceil_mode,
         count_include_pad=count_include_pad,
         **window,
@@ -179,7 +169,7 @@ def _adaptive_windows(emit: AtenEmitter, x: str) -> tuple[list[Array], list[int]
 @translates(
     "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d"
 )
-@_any_batch
+@any_batch
 def _adaptive_average_pool(emit: AtenEmitter, x: str, sizes: object) -> str | Sequence[str | None]:
     windows, sides = _adaptive_windows(emit, x)
     if sides:
@@ -194,7 +184,7 @@ def _adaptive_average_pool(emit: AtenEmitter, x: str, sizes: object) -> str | Se
 
 
 @translates("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d")
-@_any_batch
+@any_batch
 def _adaptive_max_pool(emit: AtenEmitter, x: str, sizes: object) -> list[str | None]:
     """The largest elements, and their positions in the flattened image."""
     (windows, sides), (batch, channels, *image) = _adaptive_windows(emit, x), emit.shape(x)
@@ -214,7 +204,7 @@ def _adaptive_max_pool(emit: AtenEmitter, x: str, sizes: object) -> list[str | N
         emit, emit("gather", emit.table("places", table.ravel()), at, name="place"), shape, "places"
     )
     if sides:
-        return [str(_max_pool(emit, x, sides)), where]
+        return [_max_pool(emit, x, sides)[0], where]
     return [reshaped(emit, emit("reduce", seen, mode="max", **over_window), shape, "largest"), where]
 
 
