@@ -45,8 +45,9 @@ class FitProblem:
         self._seconds = np.array([row.seconds for row in rows])
         self._scales = np.sqrt([row.weight for row in rows])
         self.sources = _offset_sources(rows)
-        self._has_source = np.array(
-            [[row.source == each and not row.is_exact for each in self.sources] for row in rows], float
+        self._has_source = np.array([[_source(row) == each for each in self.sources] for row in rows], float)
+        self._added = np.array(
+            [max(row.added for row in rows if _source(row) == each) for each in self.sources]
         )
         self._start = np.array([getattr(base, each.field) for each in self._constants], float)
         self._unknowns = np.zeros(len(self._constants) + len(self.sources))
@@ -63,7 +64,7 @@ class FitProblem:
 
     @property
     def offsets(self) -> Floats:
-        return self._unknowns[len(self._start) :] * _OFFSET_SECONDS
+        return self._offsets(self._unknowns)
 
     def errors(self, hardware: Hardware, offsets: Floats) -> Floats:
         """For each row, predicted ÷ measured − 1."""
@@ -81,6 +82,9 @@ class FitProblem:
             errors[groups == group] = self.errors(hardware, self.offsets)[groups == group]
         return errors
 
+    def _offsets(self, unknowns: Floats) -> Floats:
+        return np.asarray(self._added + unknowns[len(self._start) :] * _OFFSET_SECONDS)
+
     def _hardware(self, unknowns: Floats) -> Hardware:
         values = self._start * np.exp(unknowns[: len(self._start)])
         limited = np.minimum(values, np.maximum([each.most for each in self._constants], self._start))
@@ -89,15 +93,15 @@ class FitProblem:
     def _fitted(self, unknowns: Floats, is_used: NDArray[np.bool_]) -> Floats:
         limits = np.array([(each.least, each.most) for each in self._constants]).T / self._start
         limits = np.log(limits.clip(1 / _WIDEST_CHANGE, _WIDEST_CHANGE))
-        free = np.full(len(self.sources), np.inf)
-        bounds = np.r_[np.minimum(limits[0], 0), -free], np.r_[np.maximum(limits[1], 0), free]
+        # An offset that is roughly known lies between nothing and three times as much.
+        room = np.where(self._added > 0, self._added / _OFFSET_SECONDS, np.inf)
+        bounds = np.r_[np.minimum(limits[0], 0), -room], np.r_[np.maximum(limits[1], 0), 2 * room]
         stiffness = np.r_[
             [self._trust * each.stiffness for each in self._constants], np.ones(len(self.sources))
         ]
 
         def residuals(unknowns: Floats, drops_outliers: bool) -> Floats:
-            offsets = unknowns[len(self._start) :] * _OFFSET_SECONDS
-            errors = self.errors(self._hardware(unknowns), offsets)
+            errors = self.errors(self._hardware(unknowns), self._offsets(unknowns))
             return np.concatenate(
                 [_softened(errors, drops_outliers) * self._scales * is_used, unknowns * stiffness]
             )
@@ -125,9 +129,17 @@ def _softened(errors: Floats, drops_outliers: bool) -> Floats:
     return np.asarray(errors * np.sqrt(2 / (1 + np.hypot(1, errors / _NOISE))))
 
 
+def _source(row: MeasuredTime) -> str | None:
+    """The name of the row's offset, if it may have one."""
+    return None if row.is_exact else f"{row.source} do_bench".strip() if row.added else row.source
+
+
 def _offset_sources(rows: Sequence[MeasuredTime]) -> list[str]:
-    """All sources but the reference, which is the one with most rows timed in a graph, or else most rows."""
-    counts = Counter(row.source for row in rows if not row.is_exact)
+    """All sources but the reference, which is the one with most rows timed in a graph, or else most rows.
+
+    A method that is known to add something is never the reference.
+    """
+    counts = Counter(row.source for row in rows if not (row.is_exact or row.added))
     in_graphs = Counter(row.source for row in rows if row.launch == "graph")
     reference = max(counts, key=lambda source: (in_graphs[source], counts[source]), default=None)
-    return [source for source in counts if source != reference]
+    return [each for each in dict.fromkeys(map(_source, rows)) if each is not None and each != reference]

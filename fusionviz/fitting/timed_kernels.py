@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.cost.rules import cost_model
-from fusionviz.fitting.timings import MeasuredTime
+from fusionviz.fitting.timings import DO_BENCH_SECONDS, MeasuredTime
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Schedule, kernel_label
@@ -29,7 +29,13 @@ def timed_kernels(project: Project) -> dict[int, MeasuredTime]:
             copies = all(graph.op[name].kind != "scatter" for name in flow.placements()[index].in_place)
             schedule = Schedule((replace(kernel, copy=copies),))
             rows[index] = MeasuredTime(
-                kernel_label(index), alone, schedule, time.seconds, "stream", timings.tf32
+                kernel_label(index),
+                alone,
+                schedule,
+                time.seconds,
+                "stream",
+                timings.tf32,
+                added=DO_BENCH_SECONDS,
             )
     return rows
 

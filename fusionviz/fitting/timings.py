@@ -28,8 +28,13 @@ from fusionviz.ir.tensor import canonical_dtype
 _NO_TIMES = "a line must name the columns, among them time_us and either workload or graph"
 _HEADER = re.compile(r'(^|[,;\t])[ "]*time_us[ "]*([,;\t]|\s*$)', re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"(\d+|[1-9]\d{0,2}([.\s]\d{3})+)(,\d+)?([eE][-+]?\d+)?")
-_LAUNCHES = {"graph": "graph", "events": "stream", "host": "eager"}
+_LAUNCHES = {"graph": "graph", "events": "stream", "host": "eager", "do_bench": "stream"}
 """The launch mode that each method of timing implies."""
+DO_BENCH_SECONDS = 4e-6
+"""About what Triton's `do_bench` adds to each time, since it records an event on either side of every call.
+
+Liger's short kernels, which it timed, take 3 to 4 µs longer than their prices on an H100, and 5 on an A100.
+"""
 
 
 class _Row(Record):
@@ -41,7 +46,7 @@ class _Row(Record):
     dtype: str = "float32"
     graph: str | None = None
     kernels: Literal["fused", "unfused"] = "fused"
-    timing: Literal["graph", "events", "host"] = "graph"
+    timing: Literal["graph", "events", "host", "do_bench"] = "graph"
     source: str = ""
 
 
@@ -63,6 +68,8 @@ class MeasuredTime:
     """Whether its method is known to add nothing."""
     weight: float = 1
     """How many rows it counts as in a fit. With 0, its price is only compared with it."""
+    added: float = 0
+    """About the seconds that its method is known to add."""
 
     def used(self, hardware: Hardware) -> Hardware:
         """The hardware in this row's modes, as far as it has figures for them."""
@@ -139,8 +146,11 @@ def _measured(cells: Mapping[str, str], place: str, folder: Path) -> MeasuredTim
         parameters, tf32 = _parameters(row.params)
         graph = _graph(row, parameters, folder)
     schedule = Schedule((Kernel(tuple(graph.op)),)) if row.kernels == "fused" else one_op_per_kernel(graph)
+    added = DO_BENCH_SECONDS if row.timing == "do_bench" else 0
     launch, file = _LAUNCHES[row.timing], folder / row.graph if row.graph else None
-    return MeasuredTime(place, graph, schedule, row.time_us / 1e6, launch, tf32, row.source, file)
+    return MeasuredTime(
+        place, graph, schedule, row.time_us / 1e6, launch, tf32, row.source, file, added=added
+    )
 
 
 def _parameters(text: str) -> tuple[dict[str, Any], bool]:

@@ -11,7 +11,7 @@ from fusionviz.project.project import Project
 
 class GpuComparison(NamedTuple):
     kernels: dict[int, Timing]
-    """By index, the kernels that ran as they are priced."""
+    """By index, the kernels that ran as they are priced. Each prediction includes `DO_BENCH_SECONDS`."""
     whole: Timing | None
 
 
@@ -25,7 +25,8 @@ def compared_timings(project: Project) -> GpuComparison:
 
     def compared(row: MeasuredTime) -> Timing:
         cost = row.price(hardware)
-        return Timing.of(cost.latency, cost, [row.seconds])
+        timing = Timing.of(cost.latency, cost, [row.seconds])
+        return timing._replace(predicted=timing.predicted + row.added)
 
     seconds = timings.whole.get("schedule")
     whole = seconds and MeasuredTime(

@@ -1,6 +1,7 @@
 """`calibrate --from` finds the constants of a device whose times are worked by hand."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -55,6 +56,21 @@ def test_on_a_gpu_the_constants_that_no_row_depends_on_stay(fit):
     data, base = fit(HEAD + "".join(rows), "--json", hardware="h100").json, preset("h100")
     assert data["memory_efficiency"] == pytest.approx(0.5, rel=0.03)
     assert all(data[name] == getattr(base, name) for name in ("scalar_access_rate", "half_rate_tile"))
+
+
+@pytest.mark.parametrize("added", [2, 4, 7])
+def test_what_do_bench_adds_stays_out_of_the_device(fit, added):
+    """The device is the preset, but with a tenth less bandwidth."""
+    base = preset("h100")
+    truth = replace(base, memory_efficiency=0.9 * base.memory_efficiency).with_modes("stream")
+    table = "timing," + HEAD
+    for power in range(10, 28):
+        graph = graph_of(dict.fromkeys("xy", (1 << power,)), "z add x y", dtype="float32")
+        seconds = fusionviz.evaluate(graph, hardware=truth).seconds
+        table += "do_bench," + add_row(1 << power, seconds * 1e6 + added)
+    data = fit(table, "--json", hardware="h100").json
+    for name in ("stream_launch_cost", "memory_latency", "memory_efficiency"):
+        assert data[name] == pytest.approx(getattr(truth, name), rel=0.05), name
 
 
 def test_a_row_may_name_a_graph_and_how_it_was_timed(tmp_path):

@@ -8,6 +8,7 @@ import zlib
 import pytest
 
 import fusionviz
+from fusionviz.fitting.timed_kernels import timed_kernels
 from fusionviz.ui.downloads import make_download
 from tests.support.graphs import ROOT
 from tests.support.tabs import SKIP, Visitor, server
@@ -53,6 +54,14 @@ def test_measured_times_stand_beside_the_prices_and_survive_a_restart(visitor, t
     again = Visitor(server(tmp_path), project=visitor.id).do("view", name="explore").do("select", "h")
     assert "it took 22" in again.text("panel")
     assert "it took" not in again.do("group", "h", "y").text("panel")
+
+
+def test_a_kernel_that_takes_its_price_and_the_time_of_do_benchs_events_has_no_error(visitor):
+    visitor.upload("times.json", times_file(visitor, [11, 22, 33]))
+    rows = timed_kernels(project := visitor.project).values()
+    prices = [project.hardware.seconds(row.price(project.hardware).latency) * 1e6 for row in rows]
+    sheet = visitor.upload("again.json", times_file(visitor, [each + 4 for each in prices])).text("sheet")
+    assert re.findall(r"µs [-+](\d+)% Triton", sheet) == ["0"] * 3
 
 
 def test_times_of_other_types_are_not_compared(visitor):
