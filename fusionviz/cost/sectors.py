@@ -3,7 +3,6 @@
 from math import prod
 
 from fusionviz.cost.traffic import Transfer
-from fusionviz.ir.definition import Family
 from fusionviz.ir.tensor import DTYPE_BITS
 from fusionviz.tiling.batch import Num, maximum, minimum
 from fusionviz.tiling.kernel import KernelBody
@@ -38,18 +37,15 @@ def _run_bytes(transfer: Transfer, body: KernelBody) -> tuple[Num, Num]:
     assert region is not None
     run: Num = 1
     is_whole: Num = True
-    for span, extent in zip(reversed(region.spans), reversed(tensor.shape), strict=False):
+    shape, row = tensor.shape, None
+    for table in body.loaded_tables.values() if region.gathered else ():
+        if table.source == transfer.tensor:  # Only the elements that one index picks lie side by side.
+            shape, row = table.shape, prod(table.shape[table.axis + 1 :])
+    for span, extent in zip(reversed(region.spans), reversed(shape), strict=False):
         length = span.longest(region.nest)
         run, is_whole = run * (1 + is_whole * (length - 1)), is_whole & (length == extent)
         if is_whole is False:
             break
-    if region.gathered:
-        run, is_whole = minimum(run, _gathered_row(transfer.tensor, body)), False
+    if row is not None:
+        run, is_whole = minimum(run, row), False
     return maximum(run, 1) * (DTYPE_BITS[tensor.dtype] / 8), is_whole
-
-
-def _gathered_row(table: int, body: KernelBody) -> int:
-    """The elements that one index selects, which are all that is sure to be contiguous."""
-    readers = [body.ops[index] for index in body.readers[table]]
-    axis = max([op.attrs.get("axis", 0) for op in readers if op.family is Family.LOOKUP], default=0)
-    return prod(body.tensors[table].shape[axis + 1 :])

@@ -103,10 +103,15 @@ class _Tracer(Walker):
         self._note(target, Activity.LOADED if source.space is MemorySpace.SLOW else Activity.RESIDENT)
         if gathered is not None:  # Any row of the table may be picked.
             spans = {each.variable: span for each, span in zip(target.region, self.box(target), strict=True)}
+            corners = [{name: span[end] for name, span in spans.items()} for end in (0, -1)]
             box = [
-                spans[next(index.variables())] if isinstance(index, Affine) else range(extent)
+                range(min(map(index.evaluate, corners)), max(map(index.evaluate, corners)) + 1)
+                if isinstance(index, Affine)
+                else range(extent)
                 for index, extent in zip(gathered, source.shape, strict=True)
             ]
+            if source.shape != target.tensor.shape:  # In the tensor's own shape, those rows form no box.
+                box = list(map(range, target.tensor.shape))
             self._states[target] = self._states[target]._replace(box=box)
 
     def produce(self, statement: Produce) -> None:

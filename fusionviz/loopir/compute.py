@@ -66,6 +66,14 @@ class OperandReads:
             mapped = result_indices(len(self.op.result.shape))
         return tuple(map(self._index, mapped))
 
+    def gathered_indices(self, through: Sequence[Index]) -> tuple[Affine | Read, ...]:
+        """Where a gather's element lies in the tensor behind its table, a view with these indices."""
+        own = self.indices(0)
+        pairs = ((own[each.axis or 0], each) for each in through)
+        return tuple(
+            at.times(by.stride).plus(by.offset) if isinstance(at, Affine) else at for at, by in pairs
+        )
+
     def read(self, position: int, fill: Expr) -> Expr:
         """An operand's element, in the type of `fill`. One that can be padding is read through a view."""
         if (source := self.sources[position]) is None:

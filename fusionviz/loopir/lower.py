@@ -16,6 +16,7 @@ from fusionviz.ir.index_map import IndexMap
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Expr, Reduce, call, where
 from fusionviz.ir.schedule import TileChoice
+from fusionviz.ir.tensor import Shape
 from fusionviz.loopir.affine import Affine, constant
 from fusionviz.loopir.compute import FormulaLowering, OperandReads, band_value
 from fusionviz.loopir.names import Declarations
@@ -90,7 +91,7 @@ class _KernelLowering:
         self._tiling, self._kernel, self._body = tiling, tiling.kernel, tiling.kernel.body
         self._storage, self._typed = storage, typed
         self._declarations, self._scopes = Declarations(), LoopScopes(tiling)
-        self._whole: dict[tuple[int, MemorySpace], Buffer] = {}
+        self._whole: dict[tuple[int, MemorySpace, Shape], Buffer] = {}
         self._sources: dict[Request, Buffer | View] = {}
         self._statistics: dict[Request | None, dict[Expr, Read]] = {}
         self._log_sums: dict[TileBuffer, Expr] = {}
@@ -245,18 +246,22 @@ class _KernelLowering:
             if (request := requests[position]) is None:
                 continue
             if request not in self._sources:
-                self._load(*self._inputs[request], reads.indices(0) if request.region.gathered else None)
-                reads.is_gathered |= request.region.gathered
+                source, tiled = self._inputs[request]
+                if request.region.gathered:
+                    table = self._body.loaded_tables[index]
+                    whole, rows = self._input(source, table.shape), reads.gathered_indices(table.indices)
+                    self._scopes.place(tiled, BufferLoad(self._tile_buffer(source, tiled), whole, rows))
+                    reads.is_gathered = True
+                else:
+                    self._scopes.place(
+                        tiled, BufferLoad(self._tile_buffer(source, tiled), self._input(source))
+                    )
             reads.sources[position] = self._sources[request]
         return reads
 
-    def _load(self, index: int, tiled: TileBuffer, gathered: tuple[Affine | Read, ...] | None) -> None:
-        source = self._input(index)
-        self._scopes.place(tiled, BufferLoad(self._tile_buffer(index, tiled), source, gathered))
-
-    def _input(self, index: int) -> Buffer:
+    def _input(self, index: int, shape: Shape | None = None) -> Buffer:
         is_resident = index in self._kernel.resident
-        return self._whole_tensor(index, MemorySpace.RETAINED if is_resident else MemorySpace.SLOW)
+        return self._whole_tensor(index, MemorySpace.RETAINED if is_resident else MemorySpace.SLOW, shape)
 
     def _tile_buffer(self, index: int, tiled: TileBuffer) -> Buffer:
         nest, spans = tiled.region[:2]
@@ -282,20 +287,14 @@ class _KernelLowering:
             self._body.tensors[index], reduce.name, MemorySpace.REGISTERS, region, shape, reduce.dtype
         )
 
-    def _whole_tensor(self, index: int, space: MemorySpace) -> Buffer:
-        if (index, space) not in self._whole:
-            tensor = self._body.whole(index)
-            region = tuple(
-                Range(f"d{at}", constant(0), constant(size)) for at, size in enumerate(tensor.shape)
+    def _whole_tensor(self, index: int, space: MemorySpace, shape: Shape | None = None) -> Buffer:
+        """A gather may read the tensor in another `shape` than its own."""
+        tensor = self._body.whole(index)
+        shape = tensor.shape if shape is None else shape
+        if (key := (index, space, shape)) not in self._whole:
+            region = tuple(Range(f"d{at}", constant(0), constant(size)) for at, size in enumerate(shape))
+            suffix, dtype = "" if space is MemorySpace.SLOW else "retained", self._typed.tensors[index].dtype
+            self._whole[key] = self._declarations.buffer(
+                replace(tensor, shape=shape), suffix, space, region, shape, dtype, self._storage[index]
             )
-            suffix = "" if space is MemorySpace.SLOW else "retained"
-            self._whole[index, space] = self._declarations.buffer(
-                tensor,
-                suffix,
-                space,
-                region,
-                tensor.shape,
-                self._typed.tensors[index].dtype,
-                self._storage[index],
-            )
-        return self._whole[index, space]
+        return self._whole[key]

@@ -22,6 +22,7 @@ from fusionviz.tiling.batch import Num
 from fusionviz.tiling.dataflow import Placement
 from fusionviz.tiling.reductions import Reductions
 from fusionviz.tiling.spelled import Spelled, as_one_op, spelled_ops
+from fusionviz.tiling.tables import LoadedTable, loaded_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,12 @@ class KernelBody:
     @cached_property
     def masked_sums(self) -> dict[int, Band]:
         return {} if self.is_declared else masked_sums(self)
+
+    @cached_property
+    def loaded_tables(self) -> dict[int, LoadedTable]:
+        """By the gather that reads it."""
+        gathers = (at for at, op in enumerate(self.ops) if op.kind == "gather" and not op.declared)
+        return {at: table for at in gathers if (table := loaded_table(self, at))}
 
     @cached_property
     def scatters(self) -> frozenset[int]:

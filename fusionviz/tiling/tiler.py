@@ -179,10 +179,8 @@ class Tiling:
 
     def _bounds(self, index: int, index_map: IndexMap, wanted: Request | TileBuffer) -> Bounds:
         body, region = self._body, wanted.region
-        operands = body.operands[index]
         nest, slices = self.loops.open_reductions(index, index_map, region, wanted.tile_loop)
-        is_loaded = bool(operands) and operands[0] >= len(body.ops)
-        shapes = body.accesses[index][1]
+        shapes, is_loaded = body.accesses[index][1], index in body.loaded_tables
         return infer_bounds(self.context, body.ops[index], index_map, shapes, region, nest, slices, is_loaded)
 
     def _request_operands(
@@ -200,6 +198,8 @@ class Tiling:
             if region is None or not self._body.tensors[source].elements:
                 made.append(None)
                 continue
+            if region.gathered:  # The rows are loaded straight from the tensor behind any views.
+                source = self._body.loaded_tables[index].source
             requests = self.requests[self.kernel.same_as.get(source, source)]
             if len(requests) == MAX_REQUESTS:
                 raise TooTangledError(_TOO_TANGLED)

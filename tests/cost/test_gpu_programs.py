@@ -41,6 +41,30 @@ def test_a_split_matmul_stores_and_loads_a_partial_result_for_each_share(hardwar
     assert moved(kernel) == (4 * 48 + 48 * 6 + 3 * 24, 3 * 24 + 24)
 
 
+TABLES = {
+    "reshape": [("t reshape x", {"shape": [96, 10]})],
+    "two reshapes": [("r reshape x", {"shape": [-1]}), ("t reshape r", {"shape": [96, 10]})],
+    "transpose": [("r reshape x", {"shape": [10, 96]}), "t transpose r"],
+    "slice": [
+        ("r reshape x", {"shape": [32, 30]}),
+        ("t slice r", {"axes": [1], "starts": [28], "ends": [8], "steps": [-2]}),
+    ],
+}
+
+
+@pytest.mark.parametrize("hardware", [UNIT, STREAMING])
+@pytest.mark.parametrize("name", TABLES)
+def test_a_gather_loads_only_its_rows_through_views_of_its_table(name, hardware):
+    """The other reader takes all 960 elements once, in the tensor's own shape."""
+    ops = *TABLES[name], "y gather t rows", ("z reduce x", {"axes": [0, 1, 2], "keepdims": False})
+    specs = [
+        OpSpec(op.name, op.kind, op.inputs, op.attrs)
+        for op in floats({"x": (8, 12, 10), "rows": (6,)}, *ops).ops
+    ]
+    graph = build_graph(name, [Tensor("x", (8, 12, 10)), Tensor("rows", (6,), "int32")], [], specs)
+    assert one_kernel(graph, (2, 5), hardware=hardware).tensors["x"].loaded_bytes == (6 * 10 + 960) * 4
+
+
 def test_partial_results_are_float32_whatever_the_result_is():
     graph = graph_of({"a": (4, 48), "b": (48, 6)}, "y matmul a b", dtype="float16")
     assert one_kernel(graph, (4, 6), 8, split=3).bytes_stored == 3 * 24 * 4 + 24 * 2

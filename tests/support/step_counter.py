@@ -171,10 +171,27 @@ class StepCounter:
             steps = fills(buffer.table)
             self.compute_time += sum(self.time(op, box) for box in steps.values())
             for position, (source, table, exact, k_slices) in enumerate(self.operands(op, steps)):
-                gathered = op.kind == "gather" and position == 0 and source not in self.ops
+                gathered = op.kind == "gather" and position == 0 and self.table_of(op)
+                source = gathered or source
                 self.need(
-                    source, Need(table, buffer.loop, op.name, elementwise and exact, k_slices, gathered)
+                    source, Need(table, buffer.loop, op.name, elementwise and exact, k_slices, bool(gathered))
                 )
+
+    def table_of(self, gather):
+        """The tensor from which it loads rows: through transposes and slices of other axes, then reshapes."""
+        name, axis, ops = gather.inputs[0], gather.attrs["axis"], self.graph.op
+        while name in self.ops and (view := ops[name]).kind in ("transpose", "slice"):
+            name = view.inputs[0]
+            if view.kind == "transpose":
+                axis = view.attrs["perm"][axis]
+            elif axis in view.attrs["axes"]:
+                rows, at = range(self.graph.tensor[name].shape[axis]), view.attrs["axes"].index(axis)
+                cut = slice(*(view.attrs[each][at] for each in ("starts", "ends", "steps")))
+                if (rows[cut], cut.step) != (rows, 1):
+                    return None
+        while name in self.ops and ops[name].is_free_reshape:
+            name = ops[name].inputs[0]
+        return None if name in self.ops else name
 
     def need(self, source, need):
         if need.table:
@@ -280,7 +297,7 @@ class StepCounter:
         elif op.kind == "gather":
             axis = attrs["axis"]
             every_row = mapped(table, lambda box: (*box[:axis], (0, shapes[0][axis]), *box[axis + 1 :]))
-            yield first, every_row if first in self.ops else table, False, None
+            yield first, table if self.table_of(op) else every_row, False, None
             yield op.inputs[1], mapped(table, lambda box: [box[axis]]), False, None
         else:
             for source, shape in zip(op.inputs, shapes, strict=True):

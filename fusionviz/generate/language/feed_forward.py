@@ -57,7 +57,7 @@ def experts(step: ModelStep, block: Experts, x: str) -> str:
     indices: dict[str, str] = {}
 
     def gathered(source: str, name: str, by: str, kept_axes: int, *shape: int) -> str:
-        rows = step.table(source, f"{name}_source", -1, *(build.shape(source)[kept_axes:] or (1,)))
+        rows = step.reshape(source, f"{name}_source", -1, *(build.shape(source)[kept_axes:] or (1,)))
         indices[by] = indices.get(by) or step.given(f"{by}_indices", *shape, dtype="int64")
         return step.op("gather", rows, indices[by], name=name)
 

@@ -44,7 +44,7 @@ def latent_attention(step: ModelStep, block: LatentAttention, x: str) -> str:
         if keys > indexer.tokens and step.tokens == 1:
             picked = step.given("picked_indices", step.batch, 1, indexer.tokens, dtype="int64")
             cache = step.op(
-                "gather", step.table(cache, "picked_source", step.batch * keys, -1), picked, name="picked"
+                "gather", step.reshape(cache, "picked_source", step.batch * keys, -1), picked, name="picked"
             )
             masking = Masking()
         elif keys > indexer.tokens:

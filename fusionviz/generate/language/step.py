@@ -61,16 +61,6 @@ class ModelStep:
     def reshape(self, x: str, name: str, *shape: int) -> str:
         return self.op("reshape", x, name=name, shape=shape)
 
-    def table(self, x: str, name: str, *shape: int) -> str:
-        """A reshape for a gather. In the gather's kernel, each tile would have to load all of it."""
-        role = self._launch.role
-        self.launch(role)
-        if self._launches.get(x) != self._launch:
-            self.launch(name)
-        reshaped = self.reshape(x, name, *shape)
-        self.launch(role)
-        return reshaped
-
     def split(self, x: str, **sizes: int) -> list[str]:
         return composite.split(self.build, x, -1, list(sizes.values()), list(sizes))
 
