@@ -114,7 +114,7 @@ def _candidates(
 ) -> list[list[str]]:
     """An op may have had its own name, or its node's: as an opaque op, or after an export to ONNX."""
     keys, node = [stem(op.name)], graph.node_of[op.name]
-    if former := _FORMER_NAMES.get(operator_of(node), {}).get(operator_of(op.name)):
+    if not graph.profile and (former := _FORMER_NAMES.get(operator_of(node), {}).get(operator_of(op.name))):
         keys = [f"{op.scope}/{former}".removeprefix("/")]
     elif names.keys().isdisjoint(siblings := graph.node_ops[node]) and (op.macs or op.name == siblings[-1]):
         operator = operator_of(node)

@@ -128,13 +128,26 @@ def _matmul(emit, op, gradient, wanted):
 def _convolution(emit, op, gradient, wanted):
     """As the importer gives `convolution_backward`."""
     (x, weight, *_), rank, attrs = op.inputs, len(op.result.shape) - 2, op.attrs
-    strides, pads, dilations, groups = attrs["strides"], attrs["pads"][:rank], attrs["dilations"], attrs["group"]
+    strides, pads, dilations, groups = (
+        attrs["strides"],
+        attrs["pads"][:rank],
+        attrs["dilations"],
+        attrs["group"],
+    )
     first, image, taps = len(emit.ops), emit.shape(x)[2:], emit.shape(weight)[2:]
     with emit.call():
         found = [
             wanted[0]
             and transposed_convolution(
-                emit, gradient, weight, None, image, strides=strides, crops=pads, dilations=dilations, groups=groups
+                emit,
+                gradient,
+                weight,
+                None,
+                image,
+                strides=strides,
+                crops=pads,
+                dilations=dilations,
+                groups=groups,
             ),
             wanted[1] and filter_gradient(emit, x, gradient, taps, Window(strides, pads, dilations, groups)),
         ]

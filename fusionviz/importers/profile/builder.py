@@ -51,7 +51,7 @@ class ProfileBuilder:
                     continue
             emit.ops = {}
             self._add_opaque(node)
-        needed, outputs, kernels = set[str](), [], []
+        needed, outputs, kernels = set[str](), list[str](), []
         for owner, ops, results in reversed(self._kernels):
             unread = [each for each in results if each not in needed] if owner else []
             if owner and "backward" not in owner.name:  # A gradient is computed even if nothing reads it.
