@@ -24,6 +24,7 @@ display(graph, fusionviz.evaluate(graph, spill), fusionviz.compare(graph))""",
     """fusionviz.register_fuser("mine", lambda graph, hardware: spill)
 other = fusionviz.explore(graph, spill)
 print('other:', fusionviz.evaluate(graph, other.schedule).latency, other.address)""",
+    "print('last:', fusionviz.explore().address == page.address)",
 ]
 
 
@@ -118,6 +119,9 @@ def test_values_display_themselves_and_an_edit_in_the_cell_is_read_back(lab, tmp
     page_in(first).locator('[data-op="a"]').click()  # The first cell has found the new server.
     lab.keyboard.press("r")
     expect(frame.locator("[data-total=latency]")).to_contain_text(f"{SPILL:,}")
+
+    expect(frame.locator(".fv")).to_have_attribute("aria-busy", "false")
+    expect(run(4)).to_contain_text("last: True")
 
     port = int(output.locator("iframe").get_attribute("src").split(":")[2].partition("/")[0])
     store = ProjectStore(tmp_path / "FUSIONVIZ_DATA_DIR")

@@ -87,7 +87,8 @@ class ReaderViews:
             return None
         names = list(self.captions)
         place = names.index(shown) if shown in names else None
-        slowest = max(self.entries[name].cost.latency for name in names) or 1
+        costs = [self.entries[name].cost for name in names]
+        slowest = max((cost.latency for cost in costs if cost.feasible), default=0) or 1
 
         def mark(number: int, name: str) -> h.Element:
             cost = self.entries[name].cost

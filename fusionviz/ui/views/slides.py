@@ -46,8 +46,8 @@ def slides_card(tab: Tab) -> h.Element:
     """For the Export view."""
     if count := len(tab.state.project.slides):
         text = f"The HTML file plays your {count_text(count, 'slide')} with the arrow keys."
+        action = download("slides", "html")
     else:
         text = "To make a demonstration for the HTML file, press “Add slide” above the graph at each step."
-    return h.section(".fv-card")[
-        h.h2["Slides"], hint(text), button("Go to the graph", send("view", name="explore"))
-    ]
+        action = button("Go to the graph", send("view", name="explore"))
+    return h.section(".fv-card")[h.h2["Slides"], hint(text), action]
