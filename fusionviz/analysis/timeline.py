@@ -12,30 +12,22 @@ from fusionviz.tiling.dataflow import Dataflow
 class Moment:
     """What memory holds while one kernel runs. Times are in cycles."""
 
-    kernel: int
     start: float
     duration: float
     resident: dict[str, int]
     """Bytes by tensor, in the order in which the tensors arrived."""
-    buffer_bytes: int
     slow_bytes: int
     """Inputs still to be loaded, results stored for later, and outputs. Weights are left out."""
-    fast_bytes: int
-    """What one core holds: its buffers, and its share of the resident tensors unless a cache holds those."""
 
 
 def memory_timeline(flow: Dataflow, cost: ScheduleCost) -> list[Moment]:
     starts = accumulate((kernel.latency for kernel in cost.kernels), initial=0.0)
     moments = []
     arrived: dict[str, int] = {}
-    for index, (kernel, start, slow) in enumerate(
-        zip(cost.kernels, starts, slow_memory_use(flow, cost), strict=False)
-    ):
+    for kernel, start, slow in zip(cost.kernels, starts, slow_memory_use(flow, cost), strict=False):
         staying = [name for name in arrived if name in kernel.resident]
         arrived = {name: flow.graph.tensor[name].nbytes for name in (*staying, *kernel.resident)}
-        peak = kernel.peak_fast_bytes
-        buffers = peak - kernel.retained_fast_bytes
-        moments.append(Moment(index, start, kernel.latency, arrived, buffers, slow, peak))
+        moments.append(Moment(start, kernel.latency, arrived, slow))
     return moments
 
 

@@ -46,11 +46,6 @@ COSTS = (
 _HEAT = ("#8fb8de", "#9cc7c4", "#b5d3a0", "#d9d97c", "#f2cf5b", "#f7b044", "#f58f35", "#ee6c2b")
 
 
-def translucent(colour: str, opacity: float) -> str:
-    red, green, blue = bytes.fromhex(colour.removeprefix("#"))
-    return f"rgba({red},{green},{blue},{opacity})"
-
-
 def heat(share: float) -> str:
     """From cool at 0 to hot at 1. The root spreads the many small values."""
     return _HEAT[min(int(share**0.5 * len(_HEAT)), len(_HEAT) - 1)]

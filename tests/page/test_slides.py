@@ -6,6 +6,7 @@ import json
 import re
 from base64 import b64encode
 from dataclasses import replace
+from random import Random
 
 import pytest
 
@@ -14,6 +15,7 @@ from fusionviz.ui.downloads import make_download
 from fusionviz.workspace.links import link_text, read_link
 from tests.support.graphs import ROOT, WORKED, worked
 from tests.support.html_files import blocks, with_slides
+from tests.support.random_visits import FILES
 from tests.support.tabs import RETAIN, SPILL, Visitor, server
 
 HOSTILE = '</script><img src=x onerror="alert(1)"> &amp; <!--'
@@ -139,15 +141,12 @@ def test_a_file_that_was_saved_again_opens_and_a_damaged_one_says_why(run, expor
 
 
 @pytest.mark.parametrize(
-    "opening",
-    [
-        ("open-text", "Softmax by hand"),
-        ("open-lesson", "skip"),
-        pytest.param(("open-example", "Llama 3 8B"), marks=pytest.mark.slow),
-    ],
+    "name", ["typed.py", "lesson.json", "profile.json", pytest.param("config.json", marks=pytest.mark.slow)]
 )
-def test_every_control_in_the_file_works_without_a_server(visitor, opening):
-    visitor.do(opening[0], name=opening[1]).do("fuser-option", fuser="search", name="time_limit", value="0")
+def test_every_control_in_the_file_works_without_a_server(visitor, name):
+    content = FILES[name](Random(0))
+    visitor.upload(name, content.encode() if isinstance(content, str) else content)
+    visitor.do("fuser-option", fuser="search", name="time_limit", value="0")
     add(visitor, "Start").finish_jobs()
     recorded = blocks(make_download(visitor.tab, "html").content)
     markup = json.dumps(recorded).replace('\\"', '"')
