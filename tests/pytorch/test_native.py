@@ -52,6 +52,30 @@ def test_a_meta_module_has_familiar_names_a_causal_band_and_pytorch_s_macs():
     assert graph.macs == 2 * 16 * (matrices + 2 * 2 * 16 * 64)  # Two layers of two products with 16 keys.
 
 
+def _by_comparing(n):
+    places = torch.arange(n)
+    return (places <= places[:, None]) & (places > places[:, None] - 1024)
+
+
+def _by_distance(n):
+    distance = torch.arange(n)[:, None] - torch.arange(n)
+    return torch.where((distance >= 0) & (distance < 1024), 0.0, -torch.inf)[None, None]
+
+
+def _by_triangles(n):
+    return torch.ones(n, n, dtype=torch.bool).tril().triu(-1023)
+
+
+@pytest.mark.parametrize("mask", [_by_comparing, _by_distance, _by_triangles])
+def test_the_window_of_a_long_sequence_becomes_a_band(mask):
+    """As an array, its 17 billion elements would not fit in memory."""
+    attend, x = nn.functional.scaled_dot_product_attention, torch.empty(1, 1, 131_072, 8, device="meta")
+    with torch.device("meta"):
+        graph = fusionviz.from_torch(lambda x: attend(x, x, x, mask(x.shape[2])), x)
+    assert [weight.band[:2] for weight in graph.weights if weight.band] == [(-1023, 0)]
+    assert len(graph.ops) == 4  # The two matmuls, the mask's op and the softmax.
+
+
 def test_a_fused_schedule_verifies_against_pytorch():
     graph = fusionviz.from_torch(*torch_modules.encoder())
     result = fusionviz.verify(graph, fusionviz.fuse(graph, "tvm"))
@@ -323,6 +347,7 @@ def test_the_listed_schemas_are_those_of_pytorch():
         ("shared-heads-backward", "shared_heads", True, ("scores", "masked", "attention")),
         ("shared-heads-backward", "shared_heads", True, ("backward/key_gradient", "backward/value_gradient")),
         ("encoder-backward", "encoder", True, ("layers/1/linear1/addmm", "layers/1/relu")),
+        ("long-window", "long_window", False, ("scores", "context")),
         ("classifier-backward", "classifier", True, ("grouped/convolution", "avg_pool2d", "head/addmm")),
         ("convolutions-backward", "convolutions", True, ("backward/filter_gradient", "backward/as_filters")),
     ],

@@ -187,7 +187,7 @@ def test_a_cross_entropys_gradient_fills_no_tensor_with_zeros(name):
         whole = [
             op.kind for op in graph.ops if op.is_backward and op.result.elements == graph.inputs[0].elements
         ]
-        assert [kind for kind in whole if kind != "reshape"] == ["equal", "exp", "sub", "mul"]
+        assert [kind for kind in whole if kind != "reshape"] == ["exp", "equal", "sub", "mul"]
 
 
 def long_step(dropout=0.0):

@@ -86,3 +86,14 @@ def encoder():
 
 def classifier():
     return Classifier(), (torch.randn(2, 3, 16, 16), torch.tensor([1, 4]))
+
+
+class LongWindow(nn.Module):
+    def forward(self, x):
+        places = torch.arange(x.shape[-2], device=x.device)
+        is_seen = (places <= places[:, None]) & (places > places[:, None] - 1024)
+        return F.scaled_dot_product_attention(x.relu(), x, x, is_seen[None, None])
+
+
+def long_window():
+    return LongWindow(), (torch.empty(1, 2, 8192, 64, device="meta"),)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fusionviz.importers import diagonals
 from fusionviz.importers.aten.program import AtenNode, TorchName
 from fusionviz.importers.masks import MOST_ELEMENTS, with_bands
 from fusionviz.ir.definition import Family
@@ -18,6 +19,9 @@ from fusionviz.ir.source import Array
 from fusionviz.ir.tensor import Tensor
 from fusionviz.ops.builder import GraphBuilder
 from fusionviz.ops.evaluation import evaluate
+
+_RELATIVE = ("sub", "equal", "less", "lessorequal", "greater", "greaterorequal")
+"""The ops whose result depends only on the difference of their operands."""
 
 
 class AtenEmitter(GraphBuilder):
@@ -126,7 +130,7 @@ class AtenEmitter(GraphBuilder):
 
     def uniform_value(self, name: str) -> float | None:
         """The value of a constant whose elements are all the same."""
-        values = _compact(self.known[name]) if name in self.known else np.empty(0)
+        values = _distinct(self.known[name]) if name in self.known else np.empty(0)
         return values.flat[0].item() * 1 if values.size and (values == values.flat[0]).all() else None
 
     def graph(
@@ -155,12 +159,12 @@ class AtenEmitter(GraphBuilder):
 
     def _know(self, name: str, values: Array | float) -> None:
         """Integers are held exactly, and floats in 64 bits. Half floats are rounded first."""
-        dtype, array = self.tensor(name).dtype, _compact(np.asarray(values))
+        dtype, array = self.tensor(name).dtype, _distinct(given := np.asarray(values))
         if dtype in HALF_FLOATS or not is_float(dtype):
             array = converted(array, dtype)
-        self.known[name] = np.broadcast_to(
-            array.astype(float) if is_float(dtype) else array, self.shape(name)
-        )
+        array = array.astype(float) if is_float(dtype) else array
+        spread = diagonals.from_diagonals if array.ndim < given.ndim else np.broadcast_to
+        self.known[name] = spread(array, self.shape(name))
 
     def _folded(self, op: Op) -> Array | None:
         reference = op.definition.reference
@@ -169,6 +173,10 @@ class AtenEmitter(GraphBuilder):
         operands = [self.known[each] for each in op.inputs]
         if op.is_strided_view:
             return np.asarray(reference(op, *operands))
+        if op.result.elements > MOST_ELEMENTS and (mask := _as_long_mask(op, operands)) is not None:
+            return mask
+        if any(_compact(each).size > MOST_ELEMENTS for each in operands):
+            return None
         # A mask is small only while it stays broadcast, so it is widened here and not by `evaluate`.
         compact = [
             each.astype(np.int64) if each.dtype.kind in "bi" else each for each in map(_compact, operands)
@@ -188,6 +196,29 @@ class AtenEmitter(GraphBuilder):
 def _compact(array: Array) -> Array:
     """The array with extent 1 on the axes over which it is only broadcast."""
     return np.asarray(array[tuple(slice(None) if stride else slice(1) for stride in array.strides)])
+
+
+def _distinct(array: Array) -> Array:
+    """As `_compact`, but a view that repeats a value along each diagonal gives just those values."""
+    compact = _compact(array)
+    is_matrix = compact.ndim > 1 and compact.size == prod(compact.shape[-2:]) and min(compact.shape[-2:]) > 1
+    is_repeated = is_matrix and compact.strides[-2] == -compact.strides[-1]
+    found = diagonals.diagonals_of(compact) if is_repeated else None
+    return compact if found is None else found
+
+
+def _as_long_mask(op: Op, operands: Sequence[Array]) -> Array | None:
+    """A step towards the mask of a long sequence, as a view of one value for each diagonal."""
+    shape = op.result.shape
+    if op.kind == "reshape" and operands[0].squeeze().shape == tuple(each for each in shape if each != 1):
+        return operands[0].reshape(shape)
+    if op.family is not Family.ELEMENTWISE or "axis" in op.attrs or len(shape) < 2:
+        return None
+    if min(np.broadcast_shapes((1, 1), *(_compact(each).shape for each in operands))[-2:]) == 1:
+        return None  # It is broadcast, and so is small anyway.
+    return diagonals.elementwise(
+        lambda *edges: evaluate(op, edges), operands, shape, is_relative=op.kind in _RELATIVE
+    )
 
 
 def _before_readers(specs: Sequence[OpSpec]) -> Iterator[OpSpec]:

@@ -9,6 +9,7 @@ from fusionviz.importers.aten.emitter import AtenEmitter
 from fusionviz.importers.aten.operators.arithmetic import fine_step
 from fusionviz.importers.aten.operators.images import Sides, any_batch, each_axis
 from fusionviz.importers.aten.operators.table import translates
+from fusionviz.ir.tensor import Shape
 from fusionviz.ops.composite import reshaped
 from fusionviz.ops.image_gradients import (
     Extents,
@@ -142,10 +143,13 @@ def _likelihood_backward(
         valid = emit("where", is_ignored, emit.operand(0, "int64"), labels, name="valid")
         slope = fine_step(emit, "mul", slope, emit("gather", weight, valid, name="weights"))
     slope = fine_step(emit, "where", is_ignored, 0, fine_step(emit, "neg", slope))
-    classes = emit.table(
-        "classes", np.arange(shape[axis]).reshape(-1, *[1] * len(shape[axis + 1 :])), "int32"
-    )
-    return emit.typed("where", emit("equal", classes, labels, name="is_label"), slope, 0, name="at_label")
+    return emit.typed("where", _is_label(emit, labels, shape), slope, 0, name="at_label")
+
+
+def _is_label(emit: AtenEmitter, labels: str, scores: Shape) -> str:
+    """For each score, whether its class is the label. The classes lie on the second axis, or the only one."""
+    classes = np.arange(scores[:2][-1]).reshape(-1, *[1] * len(scores[2:]))
+    return emit("equal", emit.table("classes", classes, "int32"), labels, name="is_label")
 
 
 @translates("_log_softmax_backward_data")
@@ -155,11 +159,15 @@ def _log_softmax_backward(emit: AtenEmitter, gradient: str, logs: str, dim: int,
     while (op := emit.ops.get(given)) and op.kind in ("cast", "reshape"):
         given = op.inputs[0]
     shape, own = emit.shape(logs), emit.shape(given)
-    is_of_loss = op and op.kind == "where" and emit.owners[given].startswith("nll_loss")
+    is_of_loss = (
+        op and op.kind == "where" and op.inputs[0] in emit.ops and emit.owners[given].startswith("nll_loss")
+    )
     if op and is_of_loss and own[:2] == shape[:2] and emit.axis(logs, dim) == min(len(shape) - 1, 1):
-        is_label, slope = (
-            reshaped(emit, each, (*emit.shape(each)[:2], *shape[2:]), "view") for each in op.inputs[:2]
+        by_position = emit.ops[op.inputs[0]].inputs[1], op.inputs[1]
+        labels, slope = (
+            reshaped(emit, each, (*emit.shape(each)[:2], *shape[2:]), "view") for each in by_position
         )
+        is_label = _is_label(emit, labels, shape)
         return emit.typed("mul", fine_step(emit, "sub", is_label, shares), slope, name="mul")
     total = fine_step(emit, "reduce", gradient, name="sum", axes=[dim]) if shape else gradient
     return emit.typed("sub", gradient, fine_step(emit, "mul", shares, total), name="sub")
