@@ -13,13 +13,13 @@ _LARGEST_HEAD = 512
 """A product with more terms than this costs more to compute again than to store."""
 
 
-class Scores(NamedTuple):
+class RecomputedScores(NamedTuple):
     ops: Ops
     """The products that give the scores, and the elementwise ops on them. None of them is worth storing."""
     readers: Ops
 
 
-def recomputed_scores(graph: Graph) -> Iterator[Scores]:
+def recomputed_scores(graph: Graph) -> Iterator[RecomputedScores]:
     """The scores around each exponential that several kernels sum up, by rows and by columns."""
     seen: set[str] = set()
     for op in graph.ops:
@@ -32,7 +32,7 @@ def recomputed_scores(graph: Graph) -> Iterator[Scores]:
                 and all(_sums_blocks(graph.op[name]) for name in readers)
                 and graph.output_set.isdisjoint(ops)
             ):
-                yield Scores(graph.in_order(ops), readers)
+                yield RecomputedScores(graph.in_order(ops), readers)
 
 
 def _of_one_shape(graph: Graph, start: Op) -> list[str]:

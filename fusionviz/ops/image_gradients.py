@@ -62,7 +62,7 @@ def max_pool_gradient(emit: Emitter, gradient: str, places: str, shape: Shape, r
     return reshaped(emit, spread, shape, "images")
 
 
-class Extents(NamedTuple):
+class PoolWindows(NamedTuple):
     """Along one axis, where each window of a pool starts and ends. Both may lie outside the image."""
 
     starts: Array
@@ -70,7 +70,7 @@ class Extents(NamedTuple):
 
 
 def average_pool_gradient(
-    emit: Emitter, gradient: str, image: Shape, windows: Sequence[Extents], divisors: Array
+    emit: Emitter, gradient: str, image: Shape, windows: Sequence[PoolWindows], divisors: Array
 ) -> str:
     """Each pixel gets a share from every window that holds it. `divisors` has a number for each window."""
     dtype, sides, steps = emit.tensor(gradient).dtype, list[int](), list[int]()
@@ -96,7 +96,7 @@ def average_pool_gradient(
     return emit("pad", spread, name="unseen", pads=[0] * (len(image) + 4) + unseen) if any(unseen) else spread
 
 
-def _windows_over(size: int, windows: Extents) -> Taps:
+def _windows_over(size: int, windows: PoolWindows) -> Taps:
     """For each pixel, the windows that hold it."""
     first, stop = (np.searchsorted(each, np.arange(size), "right")[:, None] for each in reversed(windows))
     numbers = first + np.arange(max((stop - first).max(), 1))

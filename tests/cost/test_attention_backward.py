@@ -11,12 +11,12 @@ import pytest
 import fusionviz
 from fusionviz import Kernel, Schedule
 from fusionviz.cost.rules import cost_model
-from fusionviz.fusers.view_links import ViewLinks
 from fusionviz.generate.builder import Builder
 from fusionviz.ir.presets import preset
 from fusionviz.ir.tensor import Band
 from fusionviz.ops.attention import Masking, attention_gradients, trained_attention
 from fusionviz.search.bound import lower_bound
+from tests.support.attention import flash_schedule
 from tests.support.graphs import UNIT
 from tests.support.running import verified
 
@@ -35,15 +35,6 @@ def step(queries, keys, size, band, heads=(1, 1), dtype="float32", mask=None):
     emit.scope = "backward"
     attention_gradients(emit, gradient, query, key, value, context, sums, masking)
     return emit.finish()
-
-
-def flash_schedule(graph, hardware, choose):
-    """One kernel forwards, one for the queries' gradient, and one for those of the keys and the values."""
-    links = ViewLinks(cost_model(graph, hardware))
-    forward = tuple(name for name in links.sources if not graph.op[name].is_backward)
-    pair = ("backward/value_gradient", "backward/key_gradient")
-    others = [pair if name in pair else (name,) for name in links.sources if name not in forward]
-    return links.schedule(choose(links.with_views(ops)) for ops in dict.fromkeys([forward, *others]))
 
 
 def kernels(band, depth=4, split=None):

@@ -8,7 +8,8 @@ import pytest
 import fusionviz
 from fusionviz.analysis.training import kept_for_backward
 from fusionviz.cost.rules import cost_model
-from fusionviz.execute.verification import starting_values
+from fusionviz.fusers.agglomeration import Agglomeration
+from tests.support.attention import flash_schedule
 from tests.support.running import plain_values
 from tests.support.triton_files import Exported, torch
 
@@ -35,30 +36,39 @@ def autograd(function, inputs, graph):
     ]
 
 
-def assert_gradients(function, inputs, folder=None, fuser="search"):
-    """With a `folder`, the exported Triton of the fuser's schedule is checked too."""
+def in_blocks_of_16(graph):
+    """With 40 tokens, each kernel has a ragged tile and takes several steps, of which a mask skips some."""
+
+    def choose(ops):
+        shape = graph.tensor[ops[-1]].shape
+        return fusionviz.Kernel(ops, (*shape[:-2], 16, 16)[-len(shape) :], 16)
+
+    return flash_schedule(graph, graph.machine("h100"), choose)
+
+
+def by_inductor(graph):
+    return fusionviz.fuse(graph, "inductor", hardware="h100")
+
+
+def assert_gradients(function, inputs, schedule_of, folder=None):
+    """With a `folder`, the schedule's exported Triton is checked too. Returns the graph."""
     graph = fusionviz.from_torch(function, inputs, backward=True)
     values, expected = plain_values(graph), autograd(function, inputs, graph)
     assert graph.opaque_ops == ()
     for name, value in zip(graph.outputs, expected, strict=True):
         np.testing.assert_allclose(values[name], value, atol=2e-5, rtol=1e-4, err_msg=name)
-    options = {"iterations": 1} if fuser == "search" else {}
-    schedule = fusionviz.fuse(graph, fuser, hardware="h100", **options)
-    result = fusionviz.verify(graph, schedule, hardware="h100")
+    result = fusionviz.verify(graph, schedule := schedule_of(graph), hardware="h100")
     assert (result.problems, result.checks[-1].against) == ([], "PyTorch")
     if folder:
-        exported, given = (
-            Exported(folder, graph, schedule),
-            starting_values(graph, graph.open_source(), 0, []),
-        )
+        exported = Exported(folder, graph, schedule)
         tensors = {
-            name: torch.tensor(np.array(given[name])).to(each.dtype)
+            name: torch.tensor(np.array(values[name])).to(each.dtype)
             for name, each in exported.tensors().items()
         }
         for found, value in zip(exported.module["run"](**tensors).values(), expected, strict=True):
             np.testing.assert_allclose(found, value, atol=1e-4, rtol=1e-3)
-        return graph, exported
-    return graph, None
+        assert "pytorch" not in exported.runs_in or "conv2d" in {op.kind for op in graph.ops}
+    return graph
 
 
 def window(queries, width):
@@ -108,8 +118,7 @@ ATTENTIONS = {
 @pytest.mark.parametrize("name", ATTENTIONS)
 def test_attention_has_pytorchs_gradients(name, tmp_path):
     function, inputs = ATTENTIONS[name]
-    _, exported = assert_gradients(function, inputs(), tmp_path)
-    assert "PyTorch" not in str(exported.runs_in)
+    assert_gradients(function, inputs(), in_blocks_of_16, tmp_path)
 
 
 def convolution(function, image, filters, **options):
@@ -175,13 +184,13 @@ LOSSES = {
 @pytest.mark.parametrize("name", WINDOWS)
 def test_a_convolution_or_a_pool_has_pytorchs_gradients(name, tmp_path):
     function, inputs = WINDOWS[name]
-    assert_gradients(function, inputs(), tmp_path if name in ("strided", "max") else None, "inductor")
+    assert_gradients(function, inputs(), by_inductor, tmp_path if name in ("strided", "max 1d") else None)
 
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_cross_entropys_gradient_fills_no_tensor_with_zeros(name):
     function, inputs = LOSSES[name]
-    graph, _ = assert_gradients(function, inputs(), fuser="inductor")
+    graph = assert_gradients(function, inputs(), by_inductor)
     assert "scatter" not in {op.kind for op in graph.ops}
     if name not in ("smoothed", "likelihood"):
         whole = [
@@ -199,16 +208,18 @@ def long_step(dropout=0.0):
     )
 
 
+def by_merging(graph):
+    """The search's first schedule. Its later steps would run the real Inductor, which is slow."""
+    return list(Agglomeration(cost_model(graph, graph.machine("h100"))).usual_merges())[-1]
+
+
 @pytest.mark.parametrize("dropout", [0.0, 0.1])
 @pytest.mark.parametrize(
-    ("fuser", "options"), [("eager", {}), ("inductor", {}), ("search", {"iterations": 1})]
+    "schedule_of", [lambda graph: fusionviz.fuse(graph, "eager", hardware="h100"), by_inductor, by_merging]
 )
-def test_attention_keeps_no_scores_for_its_backward_pass(fuser, options, dropout):
+def test_attention_keeps_no_scores_for_its_backward_pass(schedule_of, dropout):
     graph = long_step(dropout)
-    model, schedule = (
-        cost_model(graph, graph.machine("h100")),
-        fusionviz.fuse(graph, fuser, hardware="h100", **options),
-    )
+    model, schedule = cost_model(graph, graph.machine("h100")), schedule_of(graph)
     cost = model.price(schedule)
     kept = [graph.tensor[name].elements for name in kept_for_backward(model.dataflow(schedule), cost)]
     assert cost.feasible and 32 * 8192 in kept and max(kept) <= 32 * 8192 * 128

@@ -12,7 +12,7 @@ from fusionviz.importers.aten.operators.table import translates
 from fusionviz.ir.tensor import Shape
 from fusionviz.ops.composite import reshaped
 from fusionviz.ops.image_gradients import (
-    Extents,
+    PoolWindows,
     Window,
     average_pool_gradient,
     convolved,
@@ -92,7 +92,7 @@ def _average_pool_backward(
     sides = (each_axis(each, len(counts)) for each in (kernel, stride or kernel, padding))
     for count, size, taps, step, pad in zip(counts, image, *sides, strict=True):
         starts, margin = np.arange(count) * step - pad, pad if count_include_pad else 0
-        windows.append(Extents(starts, starts + taps))
+        windows.append(PoolWindows(starts, starts + taps))
         lengths.append(np.minimum(starts + taps, size + margin) - np.maximum(starts, -margin))
     divisors = np.array(divisor) if divisor else reduce(np.multiply.outer, lengths)
     return average_pool_gradient(emit, gradient, image, windows, divisors)
@@ -104,7 +104,7 @@ def _adaptive_average_pool_backward(emit: AtenEmitter, gradient: str, x: str) ->
     counts = emit.shape(gradient)[2:]
     image = emit.shape(x)[-len(counts) :]
     windows = [
-        Extents(np.arange(count) * size // count, -(-np.arange(1, count + 1) * size // count))
+        PoolWindows(np.arange(count) * size // count, -(-np.arange(1, count + 1) * size // count))
         for count, size in zip(counts, image, strict=True)
     ]
     divisors = reduce(np.multiply.outer, [ends - starts for starts, ends in windows])
