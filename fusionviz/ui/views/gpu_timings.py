@@ -3,6 +3,7 @@
 import htpy as h
 
 from fusionviz.execute.measurement import Timing, agreement
+from fusionviz.fitting.timings import DO_BENCH_SECONDS
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.project.gpu_timings import GpuTimings
@@ -42,7 +43,8 @@ def measured_note(tab: Tab, index: int) -> h.Node:
         ):
             return hint(
                 f"Alone and with a cold cache, it took {seconds_text(timing.measured)} on {timings.device}, "
-                f"against a price of {seconds_text(timing.predicted)}."
+                f"against a price of {seconds_text(timing.predicted)}, "
+                f"which includes the timer's {seconds_text(DO_BENCH_SECONDS)}."
             )
     return None
 
@@ -86,7 +88,8 @@ def _results(tab: Tab, timings: GpuTimings) -> h.Node:
     summary = compared.kernels and (
         f"Over {count_text(len(compared.kernels), 'kernel')}, the prices for {device} have a median error of "
         f"{percent_text(agreement(list(compared.kernels.values())).median_error)}. "
-        "Each kernel was timed alone with a cold cache, and is priced so here."
+        "Each kernel was timed alone with a cold cache, and is priced so here, "
+        f"with the {seconds_text(DO_BENCH_SECONDS)} that Triton's do_bench adds."
     )
     return [
         table(wholes),
