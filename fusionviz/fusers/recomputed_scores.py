@@ -20,33 +20,42 @@ class RecomputedScores(NamedTuple):
 
 
 def recomputed_scores(graph: Graph) -> Iterator[RecomputedScores]:
-    """The scores around each exponential that several kernels sum up, by rows and by columns."""
-    seen: set[str] = set()
+    """The scores around each exponential that several kernels sum up, or that a backward pass does."""
+    scores, seen = _scores(graph), set[str]()
     for op in graph.ops:
-        if op.kind == "exp" and op.name not in seen and len(op.result.shape) > 1:
-            seen.update(ops := _of_one_shape(graph, op))
+        if op.kind == "exp" and op.name in scores and op.name not in seen:
+            ops = [op.name]
+            for name in ops:  # The loop appends to the list that it walks.
+                near = (*graph.op[name].inputs, *graph.readers[name])
+                ops += [
+                    each
+                    for each in dict.fromkeys(near)
+                    if each not in ops and _are_joined(graph, scores, name, each)
+                ]
+            seen.update(ops)
             readers = graph.in_order({each for name in ops for each in graph.readers[name]} - set(ops))
-            if (
-                len(readers) > 1
-                and any(graph.op[name].kind == "matmul" for name in ops)
-                and all(_sums_blocks(graph.op[name]) for name in readers)
-                and graph.output_set.isdisjoint(ops)
-            ):
+            are_sums = all(_sums_blocks(graph.op[name]) for name in readers)
+            if are_sums and (readers[1:] or op.is_backward) and graph.output_set.isdisjoint(ops):
                 yield RecomputedScores(graph.in_order(ops), readers)
 
 
-def _of_one_shape(graph: Graph, start: Op) -> list[str]:
-    """The elementwise ops of this op's shape that are connected to it, and the products that they read."""
-    found = [start.name]
-    for name in found:  # The loop appends to the list that it walks.
-        op = graph.op[name]
-        sources = () if op.kind == "matmul" else op.inputs
-        for other in (graph.op[each] for each in (*sources, *graph.readers[name]) if each in graph.op):
-            is_product = other.kind == "matmul" and other.name in sources and other.terms <= _LARGEST_HEAD
-            is_part = is_product or other.family is Family.ELEMENTWISE
-            if is_part and other.result.shape == start.result.shape and other.name not in found:
-                found.append(other.name)
+def _scores(graph: Graph) -> set[str]:
+    """The short products, and the elementwise ops that pass their elements on one to one."""
+    found: set[str] = set()
+    for op in graph.ops:
+        passed = (name in found and graph.tensor[name].shape == op.result.shape for name in op.inputs)
+        if (op.kind == "matmul" and op.terms <= _LARGEST_HEAD) or (
+            op.family is Family.ELEMENTWISE and any(passed)
+        ):
+            found.add(op.name)
     return found
+
+
+def _are_joined(graph: Graph, scores: set[str], first: str, second: str) -> bool:
+    """Whether one of two neighbours takes the other's scores element by element."""
+    source, reader = (first, second) if second in graph.readers[first] else (second, first)
+    is_alike = second in scores and graph.tensor[source].shape == graph.tensor[reader].shape
+    return is_alike and graph.op[reader].family is Family.ELEMENTWISE
 
 
 def _sums_blocks(op: Op) -> bool:

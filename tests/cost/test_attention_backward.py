@@ -11,6 +11,7 @@ import pytest
 import fusionviz
 from fusionviz import Kernel, Schedule
 from fusionviz.cost.rules import cost_model
+from fusionviz.fusers.recomputed_scores import recomputed_scores
 from fusionviz.generate.builder import Builder
 from fusionviz.ir.presets import preset
 from fusionviz.ir.tensor import Band
@@ -28,7 +29,10 @@ def step(queries, keys, size, band, heads=(1, 1), dtype="float32", mask=None):
     emit = Builder("step", random.Random(0), dtype)
     query, gradient = (emit.input(name, 1, heads[0], queries, size) for name in ("query", "gradient"))
     key, value = (emit.input(name, 1, heads[1], keys, size) for name in ("key", "value"))
-    masking = Masking(mask and emit.input("mask", 1, heads[0], queries, keys, dtype=mask), band)
+    mask = mask and emit(
+        "not" if mask == "bool" else "neg", emit.input("mask", 1, heads[0], queries, keys, dtype=mask)
+    )
+    masking = Masking(mask, band)
     context, sums = trained_attention(emit, query, key, value, masking, scale=None, dropout=0)
     if heads[0] != heads[1]:
         context, sums = (emit("reshape", each, shape=[1, heads[0], queries, -1]) for each in (context, sums))
@@ -79,6 +83,14 @@ def test_no_block_is_skipped_in_a_loop_that_stores_the_gradient_of_the_scores():
     assert verified(graph, schedule, STREAMING).problems == []
     cost = fusionviz.evaluate(graph, schedule, hardware=STREAMING).kernels[2]
     assert cost.tensors["backward/scores"].passes == 1
+
+
+@pytest.mark.parametrize("size", [2, 16])
+def test_the_scores_are_recomputed_beside_a_mask_of_their_own_shape_that_both_passes_read(size):
+    graph = step(16, 16, size, None, mask="float32")
+    (scores,) = recomputed_scores(graph)
+    names = "scores", "biased", "shifted", "weights", "weight_gradient", "score_gradient"
+    assert scores.ops == tuple(f"backward/{each}" for each in names)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -3,15 +3,19 @@
 Each expected figure is worked out by hand. An element is 4 bytes, and so is a partial result.
 """
 
+import random
 from dataclasses import replace
 
 import pytest
 
 import fusionviz
 from fusionviz import FusionvizError, Kernel, Schedule
+from fusionviz.cost.rules import cost_model
 from fusionviz.ir.graph import build_graph
 from fusionviz.ir.op import OpSpec
+from fusionviz.ir.presets import preset
 from fusionviz.ir.tensor import Band, Tensor
+from fusionviz.search.bound import lower_bound
 from tests.support.graphs import UNIT, graph_of, price
 from tests.support.running import verified
 
@@ -221,3 +225,22 @@ def test_automatic_tiles_depths_and_splits_on_a_gpu_are_powers_of_two_or_whole_a
     whole = {extent for shape in tensors.values() for extent in shape}
     sizes = {*kernel.tile, kernel.depth or 1, kernel.split or 1} - whole
     assert all(size.bit_count() == 1 for size in sizes)
+
+
+def test_the_depth_slices_the_window_of_a_filters_gradient():
+    """Each of 4 steps takes 2 rows of the 8 × 8 gradient, and so 4 rows of the image, or 3 at an edge."""
+    attrs = {"pads": 1, "sliced_window": True}
+    graph = floats({"x": (1, 1, 8, 8), "g": (1, 1, 8, 8)}, ("y conv2d x g", attrs))
+    assert moved(one_kernel(graph, (1, 1, 3, 3), 16)) == ((3 + 4 + 4 + 3) * 8 + 64, 9)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_sliced_window_gives_the_right_values_and_bytes_with_any_tile(seed):
+    rng = random.Random(seed)
+    groups, hardware = rng.choice([1, 2]), rng.choice([UNIT, STREAMING, preset("h100")])
+    attrs = {name: [rng.choice([1, 2]) for _ in "yx"] for name in ("strides", "dilations", "pads")}
+    attrs |= {"group": groups, "sliced_window": True}
+    graph = floats({"x": (2, 3 * groups, 13, 12), "g": (4, 3, 6, 5)}, ("y conv2d x g", attrs))
+    tile, depth = tuple(rng.choice([1, 2, 64]) for _ in range(4)), rng.choice([1, 2, 4, 16, 64])
+    kernel = one_kernel(graph, tile, depth, split=rng.choice([None, 2, 3]), hardware=hardware)
+    assert kernel.latency >= lower_bound(cost_model(graph, hardware))
