@@ -7,7 +7,6 @@ second pass over a tensor hits only as far as the cache still holds what the fir
 """
 
 from collections.abc import Mapping, Sequence
-from math import isqrt
 from typing import NamedTuple
 
 from fusionviz.cost.gpu.warm_cache import warm_share
@@ -41,9 +40,12 @@ def misses(
     missed = []
     for load, (once, repeats) in zip(loads, passes, strict=True):
         times: Num = 1
-        for loop_id, (steps, _) in repeats.items():
+        tiles: Num = 1
+        for loop_id, (steps, _) in reversed(repeats.items()):
             if hardware.runs_thread_blocks and loop_id[0] in context.parallel:
-                steps = ceil_div(steps, isqrt(hardware.cores))
+                # One side of a group runs over all these loops together, as over a batch and its rows.
+                side, inner, tiles = hardware.tile_group, tiles, tiles * steps
+                steps = ceil_div(tiles, side) / ceil_div(inner, side)
             times = times * (steps - (steps - 1) * minimum(room / (spans[loop_id] + 1e-9), 1))
         # Halos and other buffers of the tensor overlap what was read just before, so they hit the cache.
         first = minimum(

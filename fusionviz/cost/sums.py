@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum, round_up
+from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum, power_of_two, round_up
 from fusionviz.tiling.bounds import Bounds
 from fusionviz.tiling.regions import Loop, LoopContext, Nest, Region, Span
 
@@ -25,6 +25,14 @@ def largest(region: Region) -> Num:
     total: Num = 1
     for span in region.spans:
         total = total * span.longest(region.nest)
+    return total
+
+
+def block(region: Region) -> Num:
+    """The same with each axis rounded up to a power of two, as in a block of a GPU's compiler."""
+    total: Num = 1
+    for span in region.spans:
+        total = total * power_of_two(span.longest(region.nest))
     return total
 
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from fusionviz.cost import sums
 from fusionviz.cost.cache import CachedLoad, misses
-from fusionviz.cost.gpu.matrix_tile import MatrixTile, idle_columns, matrix_tile
+from fusionviz.cost.gpu.matrix_tile import MatrixTile, idle_columns, matrix_tile, registers_a_sum
 from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor
 from fusionviz.ops.partial_reads import opaque_read_bytes
-from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum, nearest, round_up
+from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum, nearest, power_of_two, round_up
 from fusionviz.tiling.buffers import TileBuffer, share
 from fusionviz.tiling.kernel import PlacedKernel, TileSizes
 from fusionviz.tiling.regions import LoopContext, Region
@@ -286,7 +286,10 @@ class Traffic:
         matrix = None
         if op.access.contracts:
             if hardware.cores > 1:
-                counted, size = self.tensors[index], sums.largest(region)
+                counted = self.tensors[index]
+                size = sums.largest(region)
+                if hardware.runs_thread_blocks:
+                    size = sums.block(region) * registers_a_sum(self.body.dtypes[index], hardware)
                 self.accumulators, counted.accumulators = (
                     self.accumulators + size,
                     counted.accumulators + size,
@@ -323,6 +326,10 @@ class Traffic:
                 unstacked = sums.padded_elements(self._context, buffer.region, groups[1:])
                 padded = maximum(padded * minimum(saving, 1), unstacked)
             computed = padded
+        if matrix:  # The matrix units also work on the padding of a block.
+            elements = sums.elements(self._context, buffer.region)
+            blocks = elements * sums.block(buffer.region) / maximum(sums.largest(buffer.region), 1)
+            computed = maximum(computed, blocks)
         native, extent = hardware.native_depth, index_map.reductions[0]
         if native == 1 or not extent or not buffer.bounds:
             return computed
@@ -331,6 +338,8 @@ class Traffic:
             size, extent = prod([each.hi for each in buffer.bounds.reductions]), prod(index_map.reductions)
             computed = computed * idle
         full = ceil_div(extent, size) - 1
+        if matrix and len(index_map.reductions) == 1:
+            return computed * ((full + 1) * maximum(power_of_two(size), native) / extent)
         return computed * ((full * round_up(size, native) + round_up(extent - full * size, native)) / extent)
 
 

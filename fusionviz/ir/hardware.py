@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import inf
+from math import inf, isqrt
 from typing import Annotated, Any
 
 from fusionviz.ir.attributes import Attributes
@@ -259,6 +259,11 @@ class Hardware:
         if self.cores == 1:  # Pooled cores do not run a tile as one block.
             return inf
         return min(self.registers or inf, _REGISTERS_A_THREAD * (self.threads_per_block or inf)) / 2
+
+    @property
+    def tile_group(self) -> int:
+        """The side of the square groups in which a GPU runs its tiles, with one tile on each core."""
+        return isqrt(self.cores)
 
     def core_share(self, resident_bytes: int) -> int:
         """What retained tensors take from each core's fast memory."""

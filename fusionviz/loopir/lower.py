@@ -1,7 +1,7 @@
 """Builds a kernel's loop nest from its tiling."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from math import inf, prod
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Expr, Reduce, call, where
 from fusionviz.ir.schedule import TileChoice
 from fusionviz.ir.tensor import Shape
-from fusionviz.loopir.affine import Affine, constant
+from fusionviz.loopir.affine import Affine, constant, variable
 from fusionviz.loopir.compute import FormulaLowering, OperandReads, band_value
 from fusionviz.loopir.names import Declarations
 from fusionviz.loopir.nodes import (
@@ -37,10 +37,11 @@ from fusionviz.loopir.nodes import (
     Stage,
     View,
 )
-from fusionviz.loopir.partials import PartialTensors, combined, one_step, terms_of_part
+from fusionviz.loopir.partials import PartialTensors, combined, steps_of, terms_of_part
 from fusionviz.loopir.scopes import LoopScopes, reduction_loops
 from fusionviz.tiling.buffers import Request, TileBuffer, share
 from fusionviz.tiling.dataflow import Dataflow
+from fusionviz.tiling.final_pass import parts_per_step
 from fusionviz.tiling.kernel import KernelBody, PlacedKernel, Roles, TileSizes, number_kernel, numbered_depths
 from fusionviz.tiling.regions import LoopContext, LoopId
 from fusionviz.tiling.stages import partial_results, reductions_in
@@ -48,11 +49,17 @@ from fusionviz.tiling.tiler import Tiling
 
 
 def lower(
-    flow: Dataflow, index: int, hardware: Hardware, choice: TileChoice, typed: Graph | None = None
+    flow: Dataflow,
+    index: int,
+    hardware: Hardware,
+    choice: TileChoice,
+    typed: Graph | None = None,
+    ragged: Collection[int] = (),
 ) -> LoopNest:
     """The nest of the kernel at `index`, with a tile as it was priced. Raises `RunError` if it has none.
 
     `typed` is the graph with the types that the values are to have, if not with those of `Graph.typed`.
+    The tiles of an axis whose extent is in `ragged` are clamped at its end, even where they divide it.
     """
     ops, boundary = flow.kernels[index].ops, flow.boundaries[index]
     if not boundary.size:
@@ -70,7 +77,9 @@ def lower(
     assert isinstance(choice.tile, tuple)
     sizes = TileSizes(choice.tile, choice.depth, choice.split, numbered_depths(names, body, choice.depths))
     values = number_kernel(typed or flow.graph.typed, ops, boundary.reads)[1].simplified(roles)
-    return _KernelLowering(Tiling(kernel, hardware, LoopContext(), sizes), storage, values).build()
+    return _KernelLowering(
+        Tiling(kernel, hardware, LoopContext(), sizes), hardware, storage, values, ragged
+    ).build()
 
 
 class _Production(NamedTuple):
@@ -87,10 +96,17 @@ class _Production(NamedTuple):
 class _KernelLowering:
     """Visits the ops in topological order, so each statement is placed after those that it depends on."""
 
-    def __init__(self, tiling: Tiling, storage: Sequence[str], typed: KernelBody) -> None:
+    def __init__(
+        self,
+        tiling: Tiling,
+        hardware: Hardware,
+        storage: Sequence[str],
+        typed: KernelBody,
+        ragged: Collection[int],
+    ) -> None:
         self._tiling, self._kernel, self._body = tiling, tiling.kernel, tiling.kernel.body
-        self._storage, self._typed = storage, typed
-        self._declarations, self._scopes = Declarations(), LoopScopes(tiling)
+        self._hardware, self._storage, self._typed = hardware, storage, typed
+        self._declarations, self._scopes = Declarations(), LoopScopes(tiling, ragged)
         self._whole: dict[tuple[int, MemorySpace, Shape], Buffer] = {}
         self._sources: dict[Request, Buffer | View] = {}
         self._statistics: dict[Request | None, dict[Expr, Read]] = {}
@@ -183,11 +199,13 @@ class _KernelLowering:
         slices = [(self._scopes.range(f"r{at}", span, nest), span.hi) for at, span in enumerate(spans)]
         wanted: list[Expr] = [formula] if stage is Stage.RESULT else [*reductions]
         if combines := tiling.combines(index, tiled):
-            parts = Range(next(self._scopes.unused_variables), constant(0), constant(tiling.loops.split))
-            slices = [(one_step(parts.variable), 1)]
-            loads, values = self._workspace(index).loads(target, slices[0][0])
+            split = tiling.loops.split
+            size = parts_per_step(prod(target.shape), split, self._hardware)
+            parts = Range(next(self._scopes.unused_variables), constant(0), constant(-(-split // size)))
+            slices = [(steps_of(parts.variable, size, split), size)]
+            loads, values = self._workspace(index).loads(target, *slices[0])
             for count in (each for each in reductions if each.is_count):
-                values[count.name] = IndexValue(self._terms_of_part(index, slices[0][0].start), count.dtype)
+                values[count.name] = IndexValue(self._terms_of_part(index, variable("r0")), count.dtype)
             wanted = [combined(each, values) for each in wanted]
         in_steps, known = combines or bool(reduction_loops(tiled)), self._statistics.get(tiled.statistics, {})
         lowering = FormulaLowering(reads, target, slices, in_steps=in_steps, known=known)

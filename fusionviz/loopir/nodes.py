@@ -5,7 +5,7 @@ A buffer is indexed in its tensor's coordinates: the offset into it is the index
 Values are the scalar expressions of `ir.scalar`, with the nodes here in place of operands and reductions.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -131,11 +131,24 @@ class Fold(Expr):
         return self.body.dtype
 
 
+class Cut(NamedTuple):
+    """An axis of `extent` elements, which a loop takes in pieces of `size`."""
+
+    extent: int
+    size: int
+    split: int = 1
+    """The tiles to which the pieces are dealt in turn."""
+    is_shortened: bool = False
+    """Whether a mask ends the loop before the last piece."""
+
+
 class For(NamedTuple):
     range: Range
     body: "Block"
     parallel: bool = False
     """Whether its steps may run on different cores. Each core then has its own buffers."""
+    cut: Cut | None = None
+    """What its number of steps follows from, unless it runs over the parts of a split or over groups."""
 
 
 class If(NamedTuple):
@@ -215,6 +228,14 @@ Statement = For | If | TileBody | BufferLoad | BufferStore | Scatter | Produce |
 Block = tuple[Statement, ...]
 
 
+def statements(block: Block) -> Iterator[Statement]:
+    """The block's statements, and all those inside them."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, For | If | TileBody | Produce):
+            yield from statements(statement.body)
+
+
 class LoopNest(NamedTuple):
     buffers: tuple[Buffer, ...]
     views: tuple[View, ...]
@@ -224,3 +245,8 @@ class LoopNest(NamedTuple):
     """Each result that is updated in place, with the tensor whose memory and values it starts with."""
     skips_blocks: bool = False
     """Whether a mask shortens a loop. A buffer may then never be filled to the size that it has."""
+
+    @property
+    def is_split(self) -> bool:
+        """Whether its first tile loop leaves partial results, so that the others need their own launch."""
+        return any(each.space is MemorySpace.WORKSPACE for each in self.buffers)

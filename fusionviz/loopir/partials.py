@@ -19,7 +19,7 @@ class PartialTensors:
     def __init__(
         self, declarations: Declarations, op: Op, results: Sequence[PartialResult], split: int
     ) -> None:
-        self._declarations, self._results = declarations, results
+        self._declarations, self._results, self._split = declarations, results, split
         self._tensors = []
         for result in results:
             tensor = result.tensor(op, split)
@@ -36,33 +36,34 @@ class PartialTensors:
         """Store the value of each reduction, for the region of `tile`."""
         block: Block = ()
         for result, whole in zip(self._results, self._tensors, strict=True):
-            part = self._part(result, whole, tile, one_step(SPLIT))
+            part = self._part(result, whole, tile, steps_of(SPLIT, 1, self._split), 1)
             block += Assign(part, values[result.reduce]), BufferStore(whole, part)
         return block
 
-    def loads(self, tile: Buffer, step: Range) -> tuple[Block, dict[str, Expr]]:
-        """Load what one tile of the split has stored. Also gives its value for each reduction's name."""
+    def loads(self, tile: Buffer, step: Range, size: int) -> tuple[Block, dict[str, Expr]]:
+        """Load what `size` tiles of the split have stored. Also gives the value for each reduction's name."""
         loads, values = [], dict[str, Expr]()
         for result, whole in zip(self._results, self._tensors, strict=True):
-            part = self._part(result, whole, tile, step)
+            part = self._part(result, whole, tile, step, size)
             loads.append(BufferLoad(part, whole))
             values[result.reduce.name] = read_of(part)
         return tuple(loads), values
 
-    def _part(self, result: PartialResult, whole: Buffer, tile: Buffer, step: Range) -> Buffer:
+    def _part(self, result: PartialResult, whole: Buffer, tile: Buffer, step: Range, count: int) -> Buffer:
         collapsed = [f"d{axis}" for axis in result.collapsed]
         axes = [
             each for each in zip(tile.region, tile.shape, strict=True) if each[0].variable not in collapsed
         ]
-        region, shape = (step, *[each for each, _ in axes]), (1, *[size for _, size in axes])
+        region, shape = (step, *[each for each, _ in axes]), (count, *[size for _, size in axes])
         return self._declarations.buffer(
             whole.tensor, "tile", MemorySpace.REGISTERS, region, shape, whole.dtype
         )
 
 
-def one_step(name: str) -> Range:
-    """The split's axis, at the tile that a loop variable names."""
-    return Range("r0", variable(name), variable(name).plus(1))
+def steps_of(name: str, size: int, split: int) -> Range:
+    """The split's axis, at the `size` tiles that a loop variable names."""
+    start = variable(name).times(size)
+    return Range("r0", start, start.plus(size).apply("min", split) if split % size else start.plus(size))
 
 
 def terms_of_part(part: Affine, extents: Sequence[int], axis: int, depth: int, split: int) -> Affine:

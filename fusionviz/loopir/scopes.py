@@ -1,13 +1,13 @@
 """The loops of a nest while it is built: their variables and bounds, and the statements in each."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import count, groupby
 from math import prod
 from operator import itemgetter
 
 from fusionviz.loopir.affine import Affine, constant, variable
-from fusionviz.loopir.nodes import Block, For, If, Range, Statement, TileBody, Within
+from fusionviz.loopir.nodes import Block, Cut, For, If, Range, Statement, TileBody, Within
 from fusionviz.tiling.buffers import TileBuffer
 from fusionviz.tiling.regions import FusedLoop, Loop, LoopId, Nest, Span
 from fusionviz.tiling.tiler import Tiling
@@ -19,7 +19,7 @@ SPLIT = "s0"
 class LoopScopes:
     """Each buffer is filled in the innermost loop of its region."""
 
-    def __init__(self, tiling: Tiling) -> None:
+    def __init__(self, tiling: Tiling, ragged: Collection[int] = ()) -> None:
         self._tiles, self._context, self._split = tiling.loops.tiles, tiling.context, tiling.loops.split
         self._statements: dict[LoopId | int, list[tuple[tuple[Within, ...], Statement]]] = defaultdict(list)
         """The guarded statements in each loop's body. A tile loop's number stands for what precedes it."""
@@ -31,6 +31,10 @@ class LoopScopes:
             }
         buffers = [each for index in tiling.loops.order for each in tiling.computed(index)]
         sliced = sorted({loop_id for each in buffers for loop_id in reduction_loops(each)})
+        spans = [span for region in self._tiles.values() for span in region.spans]
+        spans += [span for each in buffers if each.bounds for span in each.bounds.reductions]
+        self._cuts = {span.loop_id: span for span in spans}
+        self._ragged = {each.loop_id for each in spans if each.ceiling in ragged and each.stride > 1}
         self.unused_variables: Iterator[str] = (f"k{number}" for number in count())
         self._variables |= dict(zip(sliced, self.unused_variables, strict=False))
 
@@ -47,7 +51,7 @@ class LoopScopes:
         assert tiled.bounds is not None
         for loop_id in reversed(reduction_loops(tiled)):
             operands = self._block(loop_id, self._placement(tiled)[1])
-            step = (For(self._steps(loop_id, tiled.bounds.nest), (*operands, *step)),)
+            step = (self._loop(loop_id, tiled.bounds.nest, (*operands, *step)),)
         return step
 
     def first_time(self, tiled: TileBuffer) -> list[Within]:
@@ -64,7 +68,7 @@ class LoopScopes:
         start, stop = moved.plus(span.lo), moved.plus(span.hi)
         if span.lo + loop.first * span.stride < span.floor:
             start = start.apply("max", span.floor)
-        if span.hi + (loop.stop - 1) * span.stride > span.ceiling:
+        if span.hi + (loop.stop - 1) * span.stride > span.ceiling or span.loop_id in self._ragged:
             stop = stop.apply("min", span.ceiling)
         for loop_id, stride in span.outer:
             base = base.plus(self._step(loop_id), stride)
@@ -74,8 +78,7 @@ class LoopScopes:
         if not any(self._statements[loop_id] for loop_id, _ in loops):
             return (TileBody(self._block(scope), prod(loop.trips for _, loop in loops)),)
         (loop_id, loop), *inner = loops
-        body, is_parallel = self._tile_loops(loop_id, inner), loop_id[0] in self._context.parallel
-        return *self._block(scope), For(self._steps(loop_id, {loop_id: loop}), body, is_parallel)
+        return *self._block(scope), self._loop(loop_id, {loop_id: loop}, self._tile_loops(loop_id, inner))
 
     def _block(self, scope: LoopId | int, known: Sequence[Within] = ()) -> Block:
         """A scope's statements, under those of their conditions that are not `known` to hold already."""
@@ -86,8 +89,10 @@ class LoopScopes:
             block += [If(unknown, statements)] if unknown else statements
         return tuple(block)
 
-    def _steps(self, loop_id: LoopId, nest: Nest) -> Range:
+    def _loop(self, loop_id: LoopId, nest: Nest, body: Block) -> For:
         first, stop = constant(0), constant(nest[loop_id].trips)
+        span, is_dealt = self._cuts.get(loop_id), loop_id[0] in self._context.dealt
+        cut = span and Cut(span.ceiling, span.stride, self._split if is_dealt else 1)
         for blocks in self._context.live_blocks:
             band, rows, columns = blocks.band, blocks.rows, blocks.columns
             if columns.loop_id == loop_id:
@@ -97,12 +102,15 @@ class LoopScopes:
                 if band.upper is not None:
                     end = bottom.plus(band.upper).apply("min", columns.ceiling)
                     stop = end.plus(columns.stride - 1).apply("//", columns.stride)
-        if loop_id[0] in self._context.dealt:
+                    cut = cut and cut._replace(is_shortened=stop != constant(nest[loop_id].trips))
+        if is_dealt:
             first, stop = (
                 (self._turns_before(first) if first != Affine() else first),
                 self._turns_before(stop),
             )
-        return Range(self._variables[loop_id], first, stop)
+        return For(
+            Range(self._variables[loop_id], first, stop), body, loop_id[0] in self._context.parallel, cut
+        )
 
     def _turns_before(self, step: Affine) -> Affine:
         """How many of the steps before this one are dealt to the current tile of the split."""

@@ -53,14 +53,14 @@ def recombined(offset: Affine, bounds: VariableBounds) -> Affine:
             quotient, _ = _divided(atom.left, atom.right.constant, bounds)
             remainder = atom.left.plus(quotient, -atom.right.constant)
             simpler = offset.plus(Affine(((atom, 1),)), -factor).plus(remainder, factor)
-            if _divisions(simpler) < _divisions(offset):
+            if divisions(simpler) < divisions(offset):
                 return recombined(simpler, bounds)
     return offset
 
 
-def _divisions(index: Affine) -> int:
+def divisions(index: Affine) -> int:
     calls = [atom for atom, _ in index.terms if isinstance(atom, IndexCall)]
-    return sum((call.function in ("//", "%")) + _divisions(call.left) for call in calls)
+    return sum((call.function in ("//", "%")) + divisions(call.left) for call in calls)
 
 
 def _extreme(function: str, left: Affine, right: Affine, bounds: VariableBounds) -> Affine:

@@ -1,6 +1,7 @@
 """Arithmetic for one tile, as exact Python integers, or for a batch of candidates, as NumPy arrays."""
 
 from collections.abc import Callable, Sequence
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,13 @@ def nearest(a: Num) -> Num:
 
 def round_up(a: Num, multiple: int) -> Num:
     return a if multiple == 1 else ceil_div(a, multiple) * multiple
+
+
+def power_of_two(a: Num) -> Num:
+    """The least power of two that is no smaller. A GPU's compiler pads each axis of a block to it."""
+    if type(a) is ndarray:
+        return np.ldexp(1.0, np.frexp(np.maximum(a, 1) - 1.0)[1])
+    return 1 << max(ceil(a) - 1, 0).bit_length()
 
 
 def tabulated(function: Callable[..., Sequence[int]], *numbers: Num) -> Sequence[Num]:

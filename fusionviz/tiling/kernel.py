@@ -100,6 +100,17 @@ class KernelBody:
         return found | {index for index, op in enumerate(self.ops) if op.kind == "transpose"}
 
     @cached_property
+    def in_registers(self) -> set[int]:
+        """What a GPU's threads compute, or compute with, apart from a contraction's factors and its sums."""
+        found: set[int] = set()
+        for index, op in reversed(list(enumerate(self.ops))):
+            if op.access.contracts:
+                found.update(self.operands[index][2:])
+            elif op.family is not Family.VIEW or index in found or index not in self.exchanged:
+                found.update([index, *self.operands[index]])
+        return {at for at in found if at >= len(self.ops) or not self.ops[at].access.contracts}
+
+    @cached_property
     def read_by_rows(self) -> set[int]:
         """The tensors around a matmul or a reduction of rows, which cannot move as flat arrays."""
         found: set[int] = set()

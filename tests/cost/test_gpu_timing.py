@@ -216,11 +216,18 @@ def test_the_exponentials_of_an_element_follow_from_the_ops_formula(op, count):
     assert kernel.latency == about(count * 4 * 8192)
 
 
-def test_the_final_pass_of_a_split_is_spread_over_all_cores_after_a_launch_of_its_own():
-    """Two tiles add 512 elements each. Then two partial sums are added, at the rate of both cores."""
+def test_the_final_pass_of_a_split_has_its_own_launch_and_only_the_cores_that_its_tiles_use():
+    """Two tiles add 512 elements each. Then one tile adds the two partial sums, at the rate of one core."""
     graph = graph_of({"x": (1024,)}, ("y reduce x", {"axes": [0]}))
     kernel = only(graph, (1,), 256, 2, kernel_launch_cost=10, memory_latency=1, **NO_MEMORY_TIME)
-    assert kernel.latency == about((10 + 1 + 1024) + (10 + 1 + 2))
+    assert kernel.latency == about((10 + 1 + 1024) + (10 + 1 + 4))
+
+
+def test_a_final_pass_waits_for_each_block_of_partial_results():
+    """A tile of 4,096 elements loads its 9 parts one by one, on one of the two cores."""
+    graph = graph_of({"x": (9, 4096)}, ("y reduce x", {"axes": [0]}))
+    final = only(graph, (1, 4096), 1, 9, **ONLY_LATENCY).time.demands[1]
+    assert (final.loads, final.utilisation) == (9, 0.5)
 
 
 @pytest.mark.parametrize(("cache", "share_read_again"), [(8192, 0), (6144, 0.5), (4096, 1)])

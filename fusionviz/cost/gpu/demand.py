@@ -2,6 +2,7 @@
 
 from math import gcd
 
+from fusionviz.cost import sums
 from fusionviz.cost.demand import LoopDemand, add_transfer, add_work
 from fusionviz.cost.gpu.footprint import footprint, resident_tiles
 from fusionviz.cost.gpu.warm_cache import warm_share
@@ -11,6 +12,7 @@ from fusionviz.ir.graph import COLLECTIVES
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.tensor import DTYPE_BITS, NARROW_FLOATS, Tensor
 from fusionviz.tiling.batch import Num, ceil_div, maximum
+from fusionviz.tiling.final_pass import parts_per_step
 from fusionviz.tiling.kernel import KernelBody
 
 LOADS_IN_FLIGHT = 4
@@ -36,8 +38,11 @@ def gpu_demands(traffic: Traffic, hardware: Hardware) -> list[LoopDemand]:
             demand.core_bytes = demand.core_bytes - _shared_in_clusters(loop, body, hardware.cluster_size)
         room = footprint(loop, body, hardware.pipeline_stages)
         demand.buffer_bytes, demand.shared_bytes, demand.largest_in_registers, loads = room
-        # The final pass of a split has a grid of its own, which is spread over all cores.
-        if loop.tile is not None and (demand.chain or not is_final_pass):
+        if loop.tile is not None:
+            for work in loop.work:
+                if is_final_pass and work.combines and work.buffer:
+                    parts = parts_per_step(sums.largest(work.buffer.region), traffic.split, hardware)
+                    loads = maximum(loads, ceil_div(traffic.split, parts))
             waves = ceil_div(loop.parallel_tiles, hardware.cores)
             demand.utilisation = loop.full_tiles / ((waves + loop.imbalance) * hardware.cores)
             resident = resident_tiles(

@@ -9,7 +9,7 @@ from fusionviz.cost import sums
 from fusionviz.cost.traffic import Allocation, LoopTraffic, Traffic
 from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
-from fusionviz.tiling.batch import Num, maximum, minimum
+from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum
 from fusionviz.tiling.kernel import KernelBody
 
 _MOST_TILES_A_CORE = 8
@@ -41,16 +41,19 @@ class Room(NamedTuple):
 
 def rooms(loop: LoopTraffic, body: KernelBody, stages: int) -> Iterator[Room]:
     for allocation in loop.allocations:
-        index, nbytes, loads = allocation.tensor, allocation.nbytes, 1
+        (index, buffer, nbytes), loads = allocation, 1
+        elements = sums.largest(buffer.region)
+        # A window loads its image tap by tap, and never as one block.
+        if index < len(body.ops) or all(body.ops[x].family is not Family.WINDOW for x in body.readers[index]):
+            padded = sums.block(buffer.region)
+            nbytes, elements = ceil_div(nbytes * padded, maximum(elements, 1)), padded
         if index >= len(body.ops):
             loads = _loads_a_tile(allocation, loop)
             nbytes = nbytes * minimum(loads, stages)
         elif _needs_no_room(body, index):
             nbytes = 0
-        is_block = not (
-            index in body.exchanged or (index < len(body.ops) and body.ops[index].access.contracts)
-        )
-        yield Room(index, nbytes, loads, sums.largest(allocation.buffer.region) if is_block else 0)
+        is_block = index in body.in_registers
+        yield Room(index, nbytes, loads, elements if is_block else 0)
 
 
 def footprint(loop: LoopTraffic, body: KernelBody, stages: int) -> Footprint:
@@ -64,8 +67,7 @@ def footprint(loop: LoopTraffic, body: KernelBody, stages: int) -> Footprint:
             most_loads = maximum(most_loads, loads)
         if index in body.exchanged:
             shared = shared + nbytes
-        else:
-            largest = maximum(largest, in_registers)
+        largest = maximum(largest, in_registers)
     return Footprint(total, shared, largest, most_loads)
 
 

@@ -37,6 +37,11 @@ def matrix_tile(tiling: Tiling, index: int, buffer: TileBuffer) -> MatrixTile:
     return MatrixTile(rows, columns, stacked, prod(body.accesses[index][1][1][:-2]) > 1)
 
 
+def registers_a_sum(dtype: str, hardware: Hardware) -> int:
+    """Without matrix units a thread also holds its share of both factors, which takes as much again."""
+    return 2 if dtype == "float64" or (dtype == "float32" and not hardware.tf32) else 1
+
+
 def idle_columns(body: KernelBody, index: int, hardware: Hardware) -> float:
     """How many times longer a convolution takes, if its groups have too few filters to fill a matrix unit.
 
