@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fusionviz.analysis.comparison import compare_project, run_fuser
+from fusionviz.analysis.comparison import compare_project, price_entry, run_fuser
 from fusionviz.cost.dtypes import retyped, retyped_like, with_dtypes
 from fusionviz.cost.protocol import CostModel
 from fusionviz.cost.results import ScheduleCost
@@ -262,6 +262,28 @@ def _explore_in_cell(subject: Project | Opening, port: int | None) -> "Explorati
     from fusionviz.notebook import explore_in_cell  # Only a notebook should wait for the page's modules.
 
     return explore_in_cell(subject, port)
+
+
+def export_triton(
+    graph: Graph,
+    schedule: Schedule,
+    path: str | Path,
+    *,
+    only: str | None = None,
+    autotune: bool = False,
+    hardware: Hardware | str | Path | None = None,
+    tf32: bool | None = None,
+) -> None:
+    """Write a Python file of Triton kernels. Each way in which it differs from the schedule draws a warning.
+
+    `only` names a kernel, as in "K3", or a module. `autotune` lets Triton time the best few tiles.
+    """
+    from fusionviz.tasks.exports import EXPORTS, Subject  # Other calls start sooner without it.
+
+    entry, notes = price_entry(_model(graph, hardware, None, tf32), schedule), list[str]()
+    write_file(Path(path), EXPORTS["triton"](Subject(entry, notes.append, only, autotune)))
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
 
 
 def _model(

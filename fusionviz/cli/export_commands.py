@@ -23,7 +23,7 @@ from fusionviz.formats.graph_file import graph_data
 from fusionviz.formats.text import dump_json
 from fusionviz.generate import TEMPLATES
 from fusionviz.generate import generate as generate_graph
-from fusionviz.ir.errors import located
+from fusionviz.ir.errors import FusionvizError, located
 from fusionviz.tasks.exports import EXPORTS, Subject
 
 
@@ -61,13 +61,23 @@ def export(
     ],
     output_path: Output,
     schedule: SchedulePath = None,
+    only: Annotated[
+        str | None,
+        typer.Option(metavar="K3|MODULE", help="For triton: export one kernel, or one module's kernels."),
+    ] = None,
+    autotune: Annotated[
+        bool,
+        typer.Option("--autotune", help="For triton: let Triton time the best few tiles of each kernel."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a schedule in another form."""
+    if (only is not None or autotune) and export_format is not ExportFormat.TRITON:
+        raise FusionvizError("--only and --autotune are for --format triton")
     refuse_overwriting(output_path, [graph, schedule, flags.hardware])
     project = flags.open_project(graph, schedule)
     entry = price_entry(cost_model(project.graph, project.hardware), project.schedule)
-    subject, cost = Subject(entry, output.print_warning), entry.cost
+    subject, cost = Subject(entry, output.print_warning, only, autotune), entry.cost
     with located(graph):
         if export_format is ExportFormat.HTML:
             from fusionviz.ui.offline.document import project_html  # No other command loads the page's views.

@@ -6,10 +6,9 @@ from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.cost.rules import cost_model
 from fusionviz.fitting.timings import DO_BENCH_SECONDS, MeasuredTime
 from fusionviz.ir.errors import FusionvizError
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.graph import subgraph
 from fusionviz.ir.schedule import Schedule, kernel_label
 from fusionviz.project.project import Project
-from fusionviz.tiling.dataflow import Dataflow
 
 
 def timed_kernels(project: Project) -> dict[int, MeasuredTime]:
@@ -19,15 +18,17 @@ def timed_kernels(project: Project) -> dict[int, MeasuredTime]:
         raise FusionvizError("it has no timings; run an exported Triton file on a GPU to get them")
     if not timings.are_for(graph):
         raise FusionvizError("the times are for other sizes or data types than the graph has now")
-    flow, types, rows = cost_model(graph, project.hardware).dataflow(timings.schedule), StoredTypes(graph), {}
+    flow, types, rows = (
+        cost_model(graph, project.hardware).dataflow(timings.schedule),
+        StoredTypes(graph, project.hardware),
+        {},
+    )
     for index, (kernel, time) in enumerate(zip(flow.kernels, timings.kernels, strict=True)):
         if time.runs_in != "triton" or not time.seconds or not flow.placements()[index].stored:
             continue
-        alone = _alone(flow, index)
-        if all(types.of(name) == tensor.dtype for name, tensor in alone.tensor.items()):
-            # The exported code updates in place with a scatter, but copies in order to append.
-            copies = all(graph.op[name].kind != "scatter" for name in flow.placements()[index].in_place)
-            schedule = Schedule((replace(kernel, copy=copies),))
+        alone = replace(subgraph(graph, kernel.ops), outputs=flow.placements()[index].stored)
+        if all(map(types.is_as_priced, alone.tensor)):
+            schedule = Schedule((replace(kernel, copy=not flow.placements()[index].in_place),))
             rows[index] = MeasuredTime(
                 kernel_label(index),
                 alone,
@@ -38,11 +39,3 @@ def timed_kernels(project: Project) -> dict[int, MeasuredTime]:
                 added=DO_BENCH_SECONDS,
             )
     return rows
-
-
-def _alone(flow: Dataflow, index: int) -> Graph:
-    graph, reads = flow.graph, flow.boundaries[index].reads
-    ops = tuple(graph.op[name] for name in graph.in_order(flow.kernels[index].ops))
-    inputs = tuple(graph.tensor[name] for name in reads if name not in graph.weight_names)
-    weights = tuple(graph.tensor[name] for name in reads if name in graph.weight_names)
-    return Graph(graph.name, inputs, weights, ops, flow.placements()[index].stored, ops)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -50,7 +50,7 @@ from fusionviz.importers.typed.importer import read_text
 from fusionviz.importers.typed.limits import MAX_CHARACTERS
 from fusionviz.importers.unbound import SizesNeededError
 from fusionviz.ir.errors import FormatError, HardwareError, listing, located, unknown
-from fusionviz.ir.graph import Graph
+from fusionviz.ir.graph import Graph, NamedSizes
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.limits import MAX_JSON_BYTES
 from fusionviz.ir.presets import PRESET_NAMES, preset
@@ -226,6 +226,11 @@ class Document:
                 return Project(graph, graph.machine())
             if self.kind == "exported program":
                 graph = read_archive(self._data, stem, sizes)
+                reread = partial(_archive_at, self._data, stem, sizes)
+                graph = replace(
+                    graph,
+                    archive_sizes=NamedSizes(sizes.dims, reread, are_symbolic=True) if sizes.dims else None,
+                )
                 return Project(graph, graph.machine())
             if self.kind == "PyTorch text":
                 if sizes.shapes:
@@ -429,3 +434,7 @@ def _json_kind(data: Any) -> FileKind:
         "deployment or performance database, nor a contest problem or solution, nor a profile, "
         "nor a model's config with a model_type"
     )
+
+
+def _archive_at(data: Any, name: str, sizes: Sizes, changed: Mapping[str, int]) -> Graph:
+    return read_archive(data, name, replace(sizes, dims={**sizes.dims, **changed}))

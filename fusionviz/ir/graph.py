@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -38,6 +38,16 @@ class Recipe(NamedTuple):
     template: str
     settings: Mapping[str, Any]
     seed: int
+
+
+class NamedSizes(NamedTuple):
+    """The sizes that a user has named, such as the batch."""
+
+    values: Mapping[str, int]
+    graph_at: "Callable[[Mapping[str, int]], Graph]"
+    """Builds the graph again, with some of them changed."""
+    are_symbolic: bool = False
+    """Whether they are a model's symbolic dimensions, which cannot change the shapes of its parameters."""
 
 
 class Decomposition(NamedTuple):
@@ -100,6 +110,8 @@ class Graph:
     """`IMPORT_REVISION` at the time when it was imported from a model. It is 0 for any other graph."""
     dims: Mapping[str, int] = field(default_factory=dict, compare=False)
     """The sizes that its ONNX model's symbolic dimensions were given, or that its text assigns."""
+    archive_sizes: NamedSizes | None = field(default=None, compare=False, repr=False)
+    """The dynamic dimensions that were given for its `.pt2` file."""
     text: TypedText | None = field(default=None, repr=False)
     from_pytorch: bool = field(default=False, compare=False)
     """Whether its nodes are the operators that a PyTorch program called."""
@@ -254,6 +266,30 @@ class Graph:
         if choice is None and self.hardware is not None:
             return self.hardware
         return preset(choice or DEFAULT_PRESET, self.tensor_bytes)
+
+
+def subgraph(graph: Graph, names: Collection[str]) -> Graph:
+    """Some of the ops as a graph. What they read is its input, and what others read of them its output."""
+    ops = tuple(op for op in graph.ops if op.name in names)
+    reads = {name for op in ops for name in op.inputs if name not in names}
+    tensors = (graph if graph.original else graph.typed).tensor
+    inputs = tuple(each for name, each in tensors.items() if name in reads and name not in graph.weight_names)
+    outputs = [
+        op.name
+        for op in ops
+        if op.name in graph.output_set or any(x not in names for x in graph.readers[op.name])
+    ]
+    return Graph(
+        graph.name,
+        inputs,
+        tuple(each for each in graph.weights if each.name in reads),
+        ops,
+        tuple(outputs or [op.name for op in ops[-1:]]),
+        ops,
+        what_if_dtype=graph.what_if_dtype,
+        what_if_weight_dtype=graph.what_if_weight_dtype,
+        original=graph.original and subgraph(graph.original, names),
+    )
 
 
 def build_graph(

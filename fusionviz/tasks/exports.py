@@ -4,7 +4,6 @@ The HTML file holds a whole project and the page itself, so `ui/offline` writes 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from fusionviz.analysis.comparison import Entry
@@ -14,7 +13,6 @@ from fusionviz.cost.protocol import Feature
 from fusionviz.cost.rules import rules_of
 from fusionviz.formats.contest import saved_schedule_data
 from fusionviz.formats.priced_for import PricedFor
-from fusionviz.formats.project_file import project_data
 from fusionviz.formats.schedule_file import with_priced_for
 from fusionviz.formats.text import dump_json
 from fusionviz.formats.trace import trace_data
@@ -22,9 +20,6 @@ from fusionviz.formats.weights_archive import weights_archive
 from fusionviz.importers.model_file import ModelFile
 from fusionviz.ir.errors import FormatError, listing
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.schedule import Schedule
-from fusionviz.project.gpu_timings import GpuTimings, sizes_digest
-from fusionviz.project.project import Project
 from fusionviz.render.export.csv_tables import kernel_csv
 from fusionviz.render.export.dot import schedule_dot, schedule_svg
 from fusionviz.render.export.loops import schedule_loops
@@ -38,6 +33,9 @@ class Subject(NamedTuple):
 
     entry: Entry
     warn: Callable[[str], None] = lambda warning: None
+    only: str | None = None
+    """For Triton, the kernel or the module to export alone."""
+    autotune: bool = False
 
     @property
     def priced_for(self) -> PricedFor:
@@ -123,20 +121,9 @@ def _loops(subject: Subject) -> str:
 
 
 def _triton(subject: Subject) -> str:
-    from fusionviz.codegen.triton import triton_file  # Other commands start sooner without it.
+    from fusionviz.tasks.triton_export import triton_text  # Other commands start sooner without it.
 
-    flow, cost = subject.entry.flow, subject.entry.cost
-    graph, pairs = flow.graph, zip(flow.kernels, cost.kernels, strict=True)
-    tiled = Schedule(tuple(kernel.with_choice(priced.choice) for kernel, priced in pairs))
-    run = Schedule(tuple(replace(kernel, retain=(), release=()) for kernel in tiled.kernels))
-    timings = GpuTimings(run, sizes_digest(graph), cost.hardware.tf32)
-    project = Project(
-        replace(graph, source=None, profile=None), cost.hardware, {"timed": tiled}, timings=timings
-    )
-    code = triton_file(flow, cost, subject.priced_for.sentence, project_data(project))
-    for warning in code.warnings:
-        subject.warn(warning)
-    return code.text
+    return triton_text(subject.entry, subject.warn, subject.only, autotune=subject.autotune)
 
 
 def _c(subject: Subject) -> str:

@@ -12,10 +12,6 @@ from fusionviz.cost.dtypes import retyped_like
 from fusionviz.cost.protocol import CostModel, Feature
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.formats.graph_file import graph_data, read_graph
-from fusionviz.generate import TEMPLATES, regenerated, true_recipe
-from fusionviz.importers.document import Document
-from fusionviz.importers.model_file import ModelFile, Sizes
-from fusionviz.importers.typed.importer import read_text
 from fusionviz.ir.errors import FusionvizError, HardwareError, located, unknown
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import DIMENSIONS, Hardware
@@ -32,6 +28,7 @@ from fusionviz.render.hardware.sweep_tables import (
     swept_figure,
     value_text,
 )
+from fusionviz.tasks.resizing import named_sizes
 
 POINTS = 13
 _SPAN = 8
@@ -56,24 +53,12 @@ def dimensions(graph: Graph) -> dict[str, GraphDimension]:
     """The sizes that can be swept: an ONNX model's symbolic dimensions, a text's or a template's sizes,
     or else the inputs' extents.
     """
-    if isinstance(file := graph.open_source, ModelFile) and file.sizes.dims:
-        return {
-            name: GraphDimension(size, partial(_reloaded, file, name))
-            for name, size in file.sizes.dims.items()
-        }
-    if graph.text and graph.dims:
-        code = graph.text.code
-        return {
-            name: GraphDimension(size, partial(_reparsed, code, graph.name, name))
-            for name, size in graph.dims.items()
-        }
-    if recipe := true_recipe(graph):
+    if named := named_sizes(graph):
 
         def graph_at(name: str, size: int) -> Graph:
-            return regenerated(recipe, **{name: size})
+            return named.graph_at({name: size})
 
-        sizes = {name: recipe.settings.get(name) for name in TEMPLATES[recipe.template].sizes}
-        return {name: GraphDimension(size, partial(graph_at, name)) for name, size in sizes.items() if size}
+        return {name: GraphDimension(size, partial(graph_at, name)) for name, size in named.values.items()}
     if not rules_of(graph).supports(Feature.RESIZING) or any(op.declared for op in graph.ops):
         return {}
     return {
@@ -81,15 +66,6 @@ def dimensions(graph: Graph) -> dict[str, GraphDimension]:
         for tensor in graph.inputs
         for axis, size in enumerate(tensor.shape)
     }
-
-
-def _reloaded(file: ModelFile, name: str, size: int) -> Graph:
-    document = Document("the model", file.place) if isinstance(file.place, bytes) else Document(file.place)
-    return document.project(Sizes({**file.sizes.dims, name: size}, file.sizes.shapes)).graph
-
-
-def _reparsed(code: str, graph_name: str, name: str, size: int) -> Graph:
-    return read_text(code, graph_name, {name: size})
 
 
 def _resized(graph: Graph, name: str, axis: int, size: int) -> Graph:

@@ -89,6 +89,7 @@ def make_download(tab: Tab, name: str) -> Download:
         state.wait_for_fusers(check_tab_is_open)
         return assess_runtimes(state)
 
+    name, _, option = name.partition(":")  # Triton takes "autotune", or what to export alone after "only=".
     if name in EXPORTS or name == "html":
         ending = (
             f"{rules_of(project.graph).schedule_format}.json" if name == "json" else _ENDINGS.get(name, name)
@@ -98,7 +99,8 @@ def make_download(tab: Tab, name: str) -> Download:
             state.wait_for_fusers(check_tab_is_open)
             content: str | bytes = state_html(state, opened.row.name, warnings.append, give_way)
         else:
-            content = EXPORTS[name](Subject(state.entry, warnings.append))
+            only = option.removeprefix("only=") if option.startswith("only=") else None
+            content = EXPORTS[name](Subject(state.entry, warnings.append, only, option == "autotune"))
         made = Download(f"{stem}.{ending}", content)
         with tab.library.lock:
             tab.notice = _warnings_notice(made.file_name, warnings) if warnings else None

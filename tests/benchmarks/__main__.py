@@ -3,6 +3,7 @@ import sys
 from tests.benchmarks import (
     accuracy,
     advice,
+    compiled_models,
     compilers,
     contest,
     devices,
@@ -44,6 +45,7 @@ BENCHMARKS = {
     "devices": devices,
     "accuracy": accuracy,
     "shared-memory": shared_memory,
+    "compiled-models": compiled_models,
     "measuring": measuring,
     "strangers": strangers,
 }

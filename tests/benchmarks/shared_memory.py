@@ -4,12 +4,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.support.compiled_kernels import ARCHITECTURES, MOST_SHARED, kernels
+from tests.support.compiled_kernels import ARCHITECTURES, MOST_SHARED, MOST_SPILLED, kernels
 
 _ROUNDING = 1024
 """A kernel takes a few more bytes for its barriers and reductions."""
-_MOST_SPILLED = 128
-"""A thread that spills more bytes than this has lost a good part of its registers."""
 
 
 def compared(folder, cases, device):
@@ -22,7 +20,7 @@ def compared(folder, cases, device):
         files, compiled([each.path for each in files], [ARCHITECTURES[device]]), strict=True
     ):
         priced = file.entry.cost.kernels[0]
-        fits = real["shared"] <= MOST_SHARED[device] and real["spilled"] <= _MOST_SPILLED
+        fits = real["shared"] <= MOST_SHARED[device] and real["spilled"] <= MOST_SPILLED
         yield priced, real, abs(priced.shared_bytes - real["shared"]) <= _ROUNDING, priced.fits == fits
 
 

@@ -91,7 +91,9 @@ def test_its_times_open_as_a_project_and_calibrate_a_device(tmp_path, monkeypatc
     monkeypatch.setattr(triton.testing, "do_bench_cudagraph", timer)
     monkeypatch.setattr(torch, "compile", lambda function: function)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Test GPU")
-    exported.write_timings(file.tensors(), file.module["PROJECT"], path := tmp_path / "times.json")
+    file.module["write_timings"](
+        exported, file.tensors(), file.module["PROJECT"], path := tmp_path / "times.json"
+    )
 
     project = fusionviz.load_project(path)
     assert [round(each.seconds * 1e6) for each in project.timings.kernels] == [40, 60]
@@ -106,17 +108,16 @@ def test_its_times_open_as_a_project_and_calibrate_a_device(tmp_path, monkeypatc
 def test_each_difference_from_the_schedule_has_a_comment_and_a_warning(tmp_path):
     graph = graph_of(
         {"x": (1, 3, 6, 6)},
-        "c conv2d x w",
+        "c prefixsum x",
         "r relu c",
         "e exp r",
         "y mystery e",
-        weights={"w": (4, 3, 3, 3)},
         dtype="float32",
     )
     kernels = [Kernel(("c",)), Kernel(("r",), (1, 3, 4, 4), retain=("r",)), Kernel(("e",)), Kernel(("y",))]
     file = Exported(tmp_path, graph, Schedule(kernels))
     for label, words in [
-        ("K1", "'c' is a convolution"),
+        ("K1", "'c' is a cumulative sum"),
         ("K2", "'r' is not retained"),
         ("K2", "masked: 3 to 4"),
         ("K4", "put your own in OPAQUE"),
@@ -200,4 +201,4 @@ def test_the_models_shared_memory_and_fit_are_the_compilers(tmp_path, device):
     results = list(compared(tmp_path, cases, device))
     assert [(same_size, same_fit) for _, _, same_size, same_fit in results] == [(True, True)] * len(cases)
     assert [real["uses_matrix_units"] for _, real, _, _ in results] == [True] * 4 + [False] * 2
-    assert [priced.fits for priced, *_ in results] == [True] * 5 + [False]
+    assert [priced.fits for priced, *_ in results] == [True, device != "l40s", True, True, True, False]

@@ -39,7 +39,7 @@ def test_every_op_in_ragged_tiles(tmp_path, case):
     graph = one_op(*case)
     file = Exported(tmp_path, graph, fused(graph, (3,) * len(graph.ops[0].result.shape), 3))
     assert max(file.errors()) < 1e-5
-    expected = {"conv2d": "pytorch", "prefixsum": "pytorch", "reshape": "nothing"}.get(case[0], "triton")
+    expected = {"prefixsum": "pytorch", "reshape": "nothing"}.get(case[0], "triton")
     if case[2].get("reduction") == "max" and graph.inputs[0].dtype == "float32":
         expected = "pytorch"  # Triton's atomic maximum can lose a NaN.
     assert file.runs_in == [expected] or not all(each.elements for each in graph.inputs)
@@ -52,9 +52,7 @@ def test_random_graphs_and_schedules(tmp_path, seed):
     file = Exported(tmp_path, graph, with_random_splits(schedule, seed) if seed % 2 else schedule, hardware)
     assert max(file.errors(erfc)) < 1e-6
     for kernel, runs_in in zip(schedule.kernels, file.runs_in, strict=True):
-        assert (runs_in == "pytorch") == any(
-            graph.op[name].kind in ("conv2d", "opaque") for name in kernel.ops
-        )
+        assert (runs_in == "pytorch") == any(graph.op[name].kind == "opaque" for name in kernel.ops)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -71,7 +69,7 @@ def test_attention_with_shared_keys_uses_the_matrix_units(tmp_path, dtype, toler
     graph = generate("attention", sizes | {"causal": queries > 1, "dtype": dtype})
     file = Exported(tmp_path, graph, fused(graph, (1, 2, 32, 24), 32, split=split))
     assert max(file.errors()) < tolerance
-    assert (file.text.count("tl.dot("), file.text.count("def k1_kernel")) == (2, 2 if split else 1)
+    assert (file.text.count("tl.dot("), file.text.count("def attention_kernel")) == (2, 2 if split else 1)
 
 
 def test_blocks_that_a_causal_mask_removes_are_not_read(tmp_path):

@@ -6,9 +6,11 @@ from fusionviz import Kernel, Schedule
 from fusionviz.generate import generate
 from tests.support.graphs import graph_of
 
-ARCHITECTURES = {"a100": 80, "h100": 90}
-MOST_SHARED = {"a100": 163 * 1024, "h100": 227 * 1024}
+ARCHITECTURES = {"a100": 80, "l40s": 89, "h100": 90}
+MOST_SHARED = {"a100": 163 * 1024, "l40s": 99 * 1024, "h100": 227 * 1024}
 """What a thread block may use, by the CUDA programming guide's table of compute capabilities."""
+MOST_SPILLED = 128
+"""A thread that spills more bytes than this has lost a good part of its registers."""
 
 
 class Tiled(NamedTuple):

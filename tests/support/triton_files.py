@@ -25,10 +25,10 @@ _NUMBERS = count()
 
 
 class Exported:
-    def __init__(self, folder, graph, schedule, hardware="h100"):
+    def __init__(self, folder, graph, schedule, hardware="h100", **options):
         self.graph, self.warnings = graph, []
         self.entry = price_entry(cost_model(graph, graph.machine(hardware)), schedule)
-        self.text = EXPORTS["triton"](Subject(self.entry, warn=self.warnings.append))
+        self.text = EXPORTS["triton"](Subject(self.entry, self.warnings.append, **options))
         self.path = folder / f"kernels_{next(_NUMBERS)}.py"
         self.path.write_text(self.text, encoding="utf-8")
         self.module = runpy.run_path(str(self.path))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from math import prod
 
 import numpy as np
 
@@ -10,17 +9,12 @@ from fusionviz.codegen.triton.blocks import (
     Axis,
     BlockValue,
     InexpressibleError,
-    check_size,
     converted,
     filled,
     literal,
-    permuted,
-    reshaped,
-    shape_of,
-    widened,
 )
 from fusionviz.codegen.triton.scope import Scope
-from fusionviz.ir.dtypes import is_float, register_type
+from fusionviz.ir.dtypes import is_float
 from fusionviz.ir.scalar import COMBINERS, PRIMITIVES
 from fusionviz.ir.tensor import DTYPE_BITS
 from fusionviz.loopir import evaluator
@@ -55,10 +49,6 @@ _OF_FLOATS = {name: f"tl.{name}imum({{}}, {{}}, tl.PropagateNan.ALL)" for name i
 _OF_FLOAT32 = _OF_FLOATS | {"exact_div": "tl.div_rn({}, {})", "sqrt": "tl.sqrt_rn({})"}
 _REDUCTIONS = {name: f"tl.{name}({{}}, {{}})" for name in ("sum", "max", "min")}
 _REDUCTIONS["prod"] = "tl.reduce({}, {}, _multiply)"
-_LONGEST_EXACT_DOT = 256
-"""A float32 holds the sum of this many products of 8-bit integers, less their zero points."""
-_SHORTEST_DOT, _SHORTEST_INT8_DOT = 16, 32
-_ROWS_OF_A_WARPGROUP = 64
 
 
 def apply(scope: Scope, function: str, operands: Sequence[BlockValue], dtype: str) -> BlockValue:
@@ -120,45 +110,3 @@ def reduced(
         axes.remove(axis)
         terms = BlockValue(text, tuple(axes), terms.dtype)
     return terms
-
-
-def dot(
-    scope: Scope, left: BlockValue, right: BlockValue, depth: Axis, dtype: str, precision: str
-) -> BlockValue | None:
-    """The sum of products along `depth` as a `tl.dot` of factors in `dtype`. None if there can be none."""
-    result = register_type(dtype)
-    if all(each.dtype == "int8" for each in (left, right)) and depth.block >= _SHORTEST_INT8_DOT:
-        dtype = "int8"
-    elif not is_float(dtype):
-        if DTYPE_BITS[dtype] > 8 or depth.block > _LONGEST_EXACT_DOT:
-            return None
-        dtype = "float16"
-    batch = [axis for axis in left.axes if axis in right.axes and axis != depth]
-    rows, columns = (
-        [axis for axis in a.axes if axis not in b.axes] for a, b in ((left, right), (right, left))
-    )
-    if depth not in left.axes or depth not in right.axes or depth.block < _SHORTEST_DOT:
-        return None
-    is_narrow = dtype in ("float16", "bfloat16", "int8") or (dtype, precision) == ("float32", "tf32")
-    # A single row is worth padding for the matrix units, since only a dot's loads are pipelined.
-    if not (columns and (rows or (is_narrow and prod(shape_of(columns)) >= _SHORTEST_DOT))):
-        return None
-    check_size(axes := (*batch, *rows, *columns))
-    scope.largest_block = max(scope.largest_block, prod(shape_of(axes)))
-    scope.dots.append(is_narrow and not batch and prod(shape_of(rows)) >= _ROWS_OF_A_WARPGROUP)
-    operands = []
-    for operand, groups in ((left, (batch, rows, [depth])), (right, (batch, [depth], columns))):
-        if depth.mask and depth not in operand.zeroed:
-            wide = widened(operand)
-            operand = apply(scope, "where", [scope.mask(depth), wide, literal(0, wide.dtype)], wide.dtype)
-        operand = permuted(operand, [axis for group in groups for axis in group])
-        text = reshaped(operand, [prod(shape_of(group)) for group in groups[0 if batch else 1 :]])
-        if dtype == "bfloat16":
-            operands.append(f"({text}).to(DOT_BFLOAT16)")
-        else:
-            operands.append(converted(operand._replace(text=text), dtype).text)
-    options = {"float32": f", input_precision={precision!r}", "float64": ", out_dtype=tl.float64"}
-    text = f"tl.dot({', '.join(operands)}{options.get(dtype, '')})"
-    if len(batch) > 1 or len(rows) != 1 or len(columns) != 1:
-        text = f"tl.reshape({text}, {shape_of(axes)})"
-    return converted(BlockValue(text, axes, register_type(dtype)), result)

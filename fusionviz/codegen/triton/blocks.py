@@ -5,6 +5,7 @@ An expression's text brackets all its operands. `tidy` removes the brackets that
 
 import ast
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from math import isfinite, prod
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from fusionviz.loopir.affine import Affine
 
 MOST_ELEMENTS = 2**20
 """Triton refuses a larger block."""
+_EMULATED = ("bfloat16", "float8")
+"""Triton's interpreter converts these only to and from float32, and does not round as a GPU does."""
 
 
 class InexpressibleError(RunError):
@@ -30,6 +33,8 @@ class Axis(NamedTuple):
     size: int
     mask: str
     """The variable that says which of its indices are valid, or "" if all of them always are."""
+    block_name: str
+    """The constant that holds `block`."""
 
     @property
     def block(self) -> int:
@@ -61,9 +66,10 @@ def literal(number: float, dtype: str = "bool") -> BlockValue:
 
 
 def triton_type(dtype: str) -> str:
-    return "tl.int1" if dtype == "bool" else f"tl.{dtype}"
+    return {"bool": "tl.int1", "float8": "tl.float8e4nv"}.get(dtype, f"tl.{dtype}")
 
 
+@lru_cache(maxsize=4096)
 def tidy(statement: str) -> str:
     match node := ast.parse(statement).body[0]:
         case ast.Assign([ast.Name(name) as target], ast.BinOp(ast.Name(left), operator, right)) if (
@@ -75,6 +81,15 @@ def tidy(statement: str) -> str:
 
 def shape_of(axes: Iterable[Axis]) -> list[int]:
     return [axis.block for axis in axes]
+
+
+def shape_text(axes: Iterable[Axis]) -> str:
+    return joined_shape([axis] for axis in axes)
+
+
+def joined_shape(groups: Iterable[Sequence[Axis]]) -> str:
+    """A block's shape, in which each group of axes is joined into one."""
+    return f"[{', '.join(' * '.join(axis.block_name for axis in group) or '1' for group in groups)}]"
 
 
 def check_size(axes: Sequence[Axis]) -> None:
@@ -91,10 +106,12 @@ def converted(value: BlockValue, dtype: str) -> BlockValue:
     if value.literal is not None:
         return converted(filled(value, ()), dtype)
     text = f"({value.text}) != 0" if dtype == "bool" else f"({value.text}).to(tl.{dtype})"
-    if dtype == "bfloat16":
-        text = f"_bfloat16({converted(value, 'float32').text})"
-    elif value.dtype == "bfloat16" and dtype != "float32":  # Triton's interpreter knows only this conversion.
+    if dtype in _EMULATED:
+        text = f"_{dtype}({converted(value, 'float32').text})"
+    elif value.dtype in _EMULATED and dtype != "float32":
         return converted(widened(value), dtype)
+    elif value.dtype == "float8":
+        text = f"_from_float8({value.text})"
     return value._replace(text=text, dtype=dtype)
 
 
@@ -126,13 +143,21 @@ def filled(value: BlockValue, axes: Sequence[Axis]) -> BlockValue:
     """The value as a block that has all these axes."""
     check_size(axes)
     if value.literal is not None:
-        text = f"tl.full({shape_of(axes)}, {value.text}, {triton_type(value.dtype)})"
+        text = f"tl.full({shape_text(axes)}, {value.text}, {triton_type(value.dtype)})"
     elif len(value.axes) < len(axes):
-        text = f"tl.broadcast_to({aligned(value, axes)}, {shape_of(axes)})"
+        text = f"tl.broadcast_to({aligned(value, axes)}, {shape_text(axes)})"
     else:
         text = aligned(value, axes)
     return BlockValue(text, tuple(axes), value.dtype, zeroed=value.zeroed)
 
 
-def reshaped(value: BlockValue, shape: Sequence[int]) -> str:
-    return value.text if shape_of(value.axes) == list(shape) else f"tl.reshape({value.text}, {list(shape)})"
+def reshaped(value: BlockValue, groups: Sequence[Sequence[Axis]]) -> str:
+    """The value's elements in their order, as a block with one axis for each group."""
+    is_same = shape_of(value.axes) == [prod(shape_of(group)) for group in groups]
+    return value.text if is_same else f"tl.reshape({value.text}, {joined_shape(groups)})"
+
+
+def separated(text: str, groups: Sequence[Sequence[Axis]], dtype: str) -> BlockValue:
+    """A block that has one axis for each group, with the groups' own axes again."""
+    axes, is_plain = tuple(axis for each in groups for axis in each), all(len(each) == 1 for each in groups)
+    return BlockValue(text if is_plain else f"tl.reshape({text}, {shape_text(axes)})", axes, dtype)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from fusionviz.codegen.triton.arithmetic import apply, dot, reduced
+from fusionviz.codegen.triton.arithmetic import apply, reduced
 from fusionviz.codegen.triton.blocks import (
     Axis,
     BlockValue,
@@ -13,7 +13,8 @@ from fusionviz.codegen.triton.blocks import (
     literal,
     widened,
 )
-from fusionviz.codegen.triton.memory import Pointer, rearranged
+from fusionviz.codegen.triton.memory import Pointer, gathered, in_order
+from fusionviz.codegen.triton.products import Dot, dot
 from fusionviz.codegen.triton.scope import Indices, Scope
 from fusionviz.ir.scalar import Call, Const, Expr, cast
 from fusionviz.loopir.affine import Affine
@@ -32,9 +33,13 @@ class Usage:
     """Those that a loop or a branch changes. Triton needs their types and shapes fixed."""
     outliving: set[Buffer] = field(default_factory=set)
     """Those that are read after the loop or the branch that first fills them."""
+    multiplied: set[Buffer] = field(default_factory=set)
+    """The inputs' buffers that a Hopper GPU can multiply straight from shared memory."""
+    joined: dict[Buffer, tuple[tuple[int, ...], ...]] = field(default_factory=dict)
+    """The accumulators that are kept in the shape of their `tl.dot`, with the axes that each of its joins."""
 
     def copy(self) -> "Usage":
-        return Usage(set(self.loaded), set(self.widened), set(self.carried), set(self.outliving))
+        return Usage(**{name: each.copy() for name, each in vars(self).items()})
 
 
 class Expressions:
@@ -48,6 +53,13 @@ class Expressions:
         """All the axes of each buffer that are longer than one."""
         self.origins: dict[Buffer, Buffer] = {}
         """For an input's buffer, the whole tensor."""
+        self.definitions: dict[Buffer, Expr] = {}
+        """The formulas of the buffers that are filled once, and with no reduction."""
+        self.scaled: set[Buffer] = set()
+        """The results that are float8 values times the scales of their blocks."""
+        self._factors: list[Buffer] = []
+        self._gathers = 0
+        """How often a block of several axes has had to be gathered from."""
         self.was_loaded: set[Buffer] = set()
         self.dot_dtype: str | None = None
         """The type in which the current op multiplies, if it is a matmul."""
@@ -67,19 +79,22 @@ class Expressions:
                 return block if is_moved else converted(block, value.dtype)
             case Call("pow", (base, exponent), dtype) if (number := _constant(exponent)) is not None:
                 return apply(scope, "pow", [self.value(base, indices), literal(number, dtype)], dtype)
+            case Call("float8", (inner,)) if is_moved:
+                return converted(self.value(inner, indices), "float8")
             case Call(function, operands, dtype):
                 return apply(scope, function, [self.value(each, indices) for each in operands], dtype)
             case Fold():
-                return self._fold(value, indices)
+                found = self.fold(value, indices, {})
+                return converted(found.value, value.dtype) if isinstance(found, Dot) else found
             case Piecewise():
-                return self._piecewise(value, indices)
+                return self._piecewise(value, indices, is_moved)
             case IndexValue(index, dtype):
-                found = scope.index(scope.simplified(index, indices))
-                if found.literal is not None:
-                    return literal(found.literal, dtype)
+                place = scope.index(scope.simplified(index, indices))
+                if place.literal is not None:
+                    return literal(place.literal, dtype)
                 # In Triton's interpreter, a loop's variable is a plain integer.
-                plain = BlockValue(f"tl.cast({found.text}, tl.{dtype})", dtype=dtype)
-                return converted(found, dtype) if found.axes else plain
+                plain = BlockValue(f"tl.cast({place.text}, tl.{dtype})", dtype=dtype)
+                return converted(place, dtype) if place.axes else plain
         assert isinstance(value, Const)
         return literal(value.value, value.dtype)
 
@@ -104,9 +119,7 @@ class Expressions:
             for axis, index in enumerate(read.indices)
         )
         if isinstance(source, View):
-            return self.value(
-                source.value, {f"d{at}": each for at, each in enumerate(places)}, is_moved=is_moved
-            )
+            return self.value(source.value, _element(places), is_moved=is_moved)
         if (key := (source, places, self._conditions, is_moved)) not in self._reads:
             self._reads[key] = self._elements(source, places, is_moved)
         return self._reads[key]
@@ -120,6 +133,7 @@ class Expressions:
             )
         if whole:
             self._usage.loaded.add(buffer)
+            self._factors.append(buffer)
         if not is_moved:
             self._usage.widened.add(buffer)
         if (block := self.blocks.get(buffer)) is None:
@@ -130,8 +144,17 @@ class Expressions:
             return block
         long = [place for place, size in zip(places, buffer.shape, strict=True) if size > 1]
         at = dict(zip(self.axes[buffer], long, strict=True))
-        value = rearranged(scope, block, [at[axis].plus(axis.start, -1) for axis in block.axes])
-        return scope.named(buffer.name, value) if "tl.gather" in value.text else value
+        own = [at[axis].plus(axis.start, -1) for axis in block.axes]
+        if found := in_order(scope, block, own):
+            return found
+        # Computing the elements again is far cheaper than moving them between threads.
+        if definition := self.definitions.get(buffer):
+            at_places = {each.variable: place for each, place in zip(buffer.region, places, strict=True)}
+            gathers, again = self._gathers, self.value(definition, at_places, is_moved=is_moved)
+            if self._gathers == gathers:
+                return scope.named(buffer.name, again)
+        self._gathers += len(block.axes) > 1
+        return scope.named(buffer.name, gathered(scope, block, own))
 
     def _lies_as_read(self, buffer: Buffer, places: Sequence[Affine]) -> bool:
         """Whether each of the buffer's axes is read along an axis of the statement with the same range."""
@@ -143,7 +166,7 @@ class Expressions:
                 used.append(next((axis for axis in same if place == Affine(((axis.name, 1),))), None))
         return None not in used and len(set(used)) == len(used)
 
-    def _piecewise(self, value: Piecewise, indices: Indices) -> BlockValue:
+    def _piecewise(self, value: Piecewise, indices: Indices, is_moved: bool) -> BlockValue:
         scope, outer = self._scope, self._conditions
         result = self.value(value.fill, indices)
         for conditions, piece in reversed(value.pieces):
@@ -152,29 +175,78 @@ class Expressions:
                 continue
             inside = scope.named("inside", scope.all_of([test for test in tests if test.literal is None]))
             self._conditions = outer if inside.literal else (*outer, inside)
-            result = apply(scope, "where", [inside, self.value(piece, indices), result], value.dtype)
+            if result.literal == 0 and not value.pieces[1:] and (load := self._load(piece, indices)):
+                result = load if is_moved else widened(load)  # Its mask gives the zeros.
+            else:
+                result = apply(scope, "where", [inside, self.value(piece, indices), result], value.dtype)
         self._conditions = outer
         return result
 
-    def _fold(self, fold: Fold, indices: Indices) -> BlockValue:
+    def _load(self, value: Expr, indices: Indices) -> BlockValue | None:
+        """The value as a load under the present conditions, if it is an element of an input."""
+        if isinstance(value, Read) and isinstance(value.source, Buffer) and value.source in self.origins:
+            whole = self.origins[value.source]
+            return self._read(Read(whole, value.indices), indices, is_moved=True)
+        return None
+
+    def fold(self, fold: Fold, indices: Indices, derived: Indices) -> BlockValue | Dot:
+        """`derived` has the variables that follow from those of the fold's ranges."""
         scope, outer_axes, outer = self._scope, list(self._scope.order), self._conditions
         sizes = [scope.longest(each) for each in fold.over]
         inner, over = scope.open(fold.over, sizes)
-        indices = {**indices, **inner}
+        indices = {**indices, **inner, **{name: scope.simplified(x, inner) for name, x in derived.items()}}
         guards = scope.guards(fold.over, sizes)
         self._conditions = (*outer, *guards)
         match fold:
-            case Fold("sum", Call("mul", operands)) if self.dot_dtype and len(over) == 1 and not guards:
-                left, right = (self.value(each, indices, is_moved=True) for each in operands)
-                if result := dot(scope, left, right, over[0], self.dot_dtype, self._precision):
-                    result = converted(result, fold.dtype)
-                else:
-                    factors = [converted(each, fold.dtype) for each in (left, right)]
-                    result = reduced(scope, "sum", apply(scope, "mul", factors, fold.dtype), over, guards)
+            case Fold(_, Call(_, operands)) if (
+                is_product(fold) and self.dot_dtype and len(over) == 1 and not guards
+            ):
+                result = self._product(operands, indices, over[0], fold.dtype)
             case _:
                 result = reduced(scope, fold.combiner, self.value(fold.body, indices), over, guards)
         scope.order, self._conditions = outer_axes, outer
         return result
+
+    def _product(
+        self, operands: Sequence[Expr], indices: Indices, depth: Axis, dtype: str
+    ) -> BlockValue | Dot:
+        assert self.dot_dtype
+        scope, self._factors = self._scope, []
+        unscaled = [self._unscaled(each, indices, depth) for each in operands]
+        scales = [each[1] for each in unscaled if each] if all(unscaled) else []
+        left, right = (
+            each[0] if scales and each else self.value(operand, indices, is_moved=True)
+            for operand, each in zip(operands, unscaled, strict=True)
+        )
+        if product := dot(scope, left, right, depth, self.dot_dtype, self._precision):
+            self._usage.multiplied.update(self._factors if product.is_asynchronous else ())
+            if not scales:
+                return product
+            total = converted(product.value, dtype)
+        else:
+            terms = apply(scope, "mul", [converted(each, dtype) for each in (left, right)], dtype)
+            total = reduced(scope, "sum", terms, [depth], [])
+        return apply(scope, "mul", [total, *scales], dtype) if scales else total
+
+    def _unscaled(self, value: Expr, indices: Indices, depth: Axis) -> tuple[BlockValue, BlockValue] | None:
+        """A factor's float8 values, and their scales if each holds for all of the depth."""
+        match value:
+            case Read(source, places) if isinstance(source, View) or source in self.scaled:
+                inner = source.value if isinstance(source, View) else self.definitions[source]
+                own = [self._scope.simplified(x, indices) for x in places if isinstance(x, Affine)]
+                return self._unscaled(inner, _element(own), depth) if len(own) == len(places) else None
+            case Call("mul", (Call("sub", (values, Const(0))), scales)):
+                factors = self.value(values, indices, is_moved=True), self.value(scales, indices)
+                return None if depth in factors[1].axes else factors
+        return None
+
+
+def is_product(fold: Fold) -> bool:
+    return fold.combiner == "sum" and isinstance(fold.body, Call) and fold.body.function == "mul"
+
+
+def _element(places: Sequence[Affine]) -> Indices:
+    return {f"d{axis}": each for axis, each in enumerate(places)}
 
 
 def _constant(value: Expr) -> float | None:

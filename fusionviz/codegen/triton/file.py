@@ -5,34 +5,33 @@ import json
 import re
 import zlib
 from base64 import b64encode
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection
 from importlib.resources import files
-from math import inf
 from textwrap import wrap
 from typing import Any
 
-from fusionviz.codegen.triton.blocks import number_text
 from fusionviz.codegen.triton.dtypes import StoredTypes
-from fusionviz.codegen.triton.kernel import KernelCode, KernelPrinter
+from fusionviz.codegen.triton.kernel import KernelWriter
 from fusionviz.codegen.triton.names import Identifiers, comment
 from fusionviz.codegen.triton.pytorch import plain_expression
+from fusionviz.codegen.triton.sharing import KernelFunctions
+from fusionviz.codegen.triton.sizes import variable_sizes
+from fusionviz.codegen.triton.tables import described_outputs, described_tensors, tables_text
+from fusionviz.codegen.triton.torch_formulas import in_type
 from fusionviz.cost.results import ScheduleCost
-from fusionviz.ir.errors import located
-from fusionviz.ir.graph import Graph
-from fusionviz.ir.scalar import nearest
-from fusionviz.ir.schedule import kernel_label
-from fusionviz.ir.tensor import Tensor
-from fusionviz.loopir.listing import Listing
-from fusionviz.ops.samples import sample_range
+from fusionviz.ir.graph import Graph, NamedSizes
+from fusionviz.loopir.listing import Line, Listing
+from fusionviz.loopir.names import identifier_stem
 from fusionviz.tiling.dataflow import Dataflow
 
 _DOCSTRING = '''"""A schedule as Triton kernels, written by fusionviz.
 
 `run(**tensors)` takes the graph's inputs and weights by name, and returns its outputs by name. `TENSORS`
-lists them. `reference(**tensors)` does the same in plain PyTorch.
+lists them, and `SIZES` the sizes that may differ from those. `reference(**tensors)` does the same in plain
+PyTorch. `op(*tensors)` runs the kernels as one `torch.library` operator, and `bind(model)` gives that
+operator with the weights of a module.
 
-As a script, this file checks the one against the other. On a GPU it also times each kernel, eager PyTorch
+As a script, this file checks the kernels against PyTorch. On a GPU it also times each kernel, eager PyTorch
 and torch.compile, and writes a JSON file that fusionviz opens. Without a GPU it uses Triton's interpreter.
 """'''
 
@@ -58,63 +57,100 @@ try:
     import triton.language as tl
     import triton.testing
     from triton.language.extra import libdevice
+    from triton.tools.tensor_descriptor import TensorDescriptor
 except ModuleNotFoundError as error:
     print("This file needs PyTorch and Triton, on Linux: pip install torch triton", file=sys.stderr)
     raise SystemExit(2) if __name__ == "__main__" else error"""
 
-_ENTRY_POINTS = """def run(**tensors):
-    return SCHEDULE.run(SCHEDULE.prepared(tensors))
+_ENTRY_POINTS = """SCHEDULE = ExportedSchedule(TENSORS, OUTPUTS, SIZES, resized, KERNELS, plain)
+OPERATOR = as_operator(SCHEDULE, {name!r})
+
+
+def run(**tensors):
+    return SCHEDULE.results(tensors)
 
 
 def reference(**tensors):
-    return plain(SCHEDULE.prepared(tensors, with_masks=True))"""
+    return SCHEDULE.reference(SCHEDULE.prepared(tensors, with_masks=True))
+
+
+def op(*tensors):
+    \"\"\"It takes the tensors that are `Supplied` in `TENSORS`, in that order.\"\"\"
+    return call_operator(OPERATOR, tensors)
+
+
+def bind(model):
+    return bound(op, model, SCHEDULE.supplied[{inputs}:])"""
 
 _MAIN = """if __name__ == "__main__":
-    sys.exit(SCHEDULE.main(tolerance={tolerance}, allows_tf32={allows_tf32}, packed_project=PROJECT))
+    sys.exit(main(SCHEDULE, tolerance={tolerance}, allows_tf32={allows_tf32}, packed_project=PROJECT))
 """
 
 _WORTH_FREEING = 2**24
 """The plain version frees a result of this many bytes after its last use."""
 
 
-def triton_file(flow: Dataflow, cost: ScheduleCost, heading: str, project: Any) -> Listing:
+def triton_file(
+    flow: Dataflow,
+    cost: ScheduleCost,
+    heading: str,
+    project: Any,
+    named: NamedSizes | None = None,
+    *,
+    autotune: bool = False,
+) -> Listing:
     """`project` is the JSON to which the file adds its timings. Raises `RunError` if there can be no code."""
-    graph, printer, kernels = flow.graph, KernelPrinter(flow, cost), []
-    for index in range(len(flow.kernels)):
-        with located(f"kernel {kernel_label(index)}"):
-            kernels.append(printer.kernel(index))
-    types, code = printer.types, Listing()
-    code.warnings = [*types.warnings(), *_grouped_warnings(kernels)]
-    notes = [heading, *(f"{text.capitalize()}." for text in types.warnings())]
-    body = "\n\n\n".join([*(each.listing.text for each in kernels), _plain(graph, types)])
+    graph, hardware, notes = flow.graph, cost.hardware, list[str]()
+    writer = KernelWriter(graph, flow.schedule, hardware)
+    types = writer.types
+    notes += types.warnings()
+
+    def outline(
+        other: Graph, sizes: Collection[str] = ()
+    ) -> tuple[list[Line], dict[str, str], dict[str, str]]:
+        own = StoredTypes(other, hardware)
+        return (
+            _plain(other, own, sizes, graph),
+            described_tensors(other, own, writer),
+            described_outputs(other, own),
+        )
+
+    probes = named and variable_sizes(graph, named, outline, notes.append)
+    writer.sizes = sizes = probes.sizes if probes else {}
+    functions = KernelFunctions(flow, cost, writer, probes, autotune=autotune)
+    plain, tensors, outputs = outline(graph, sizes)
+    resized: dict[str, str] = {}
+    if probes:
+        versions = [outline(each, sizes) for each in probes.graphs]
+        priced = outputs | tensors
+        plain, *general = probes.formulas.unified(versions)
+        resized = {name: text for name, text in (general[1] | general[0]).items() if text != priced[name]}
+    body = "\n".join([functions.code.text, *(line.text for line in plain)])
+    supplied = [name for name, text in tensors.items() if text.startswith("Supplied")]
     is_narrow = any(types.of(name).endswith(("float16", "int8")) for name in graph.tensor)
-    tolerance = 0.05 if is_narrow else 0.01 if cost.hardware.tf32 else 0.001
+    tolerance = 0.05 if is_narrow else 0.01 if hardware.tf32 else 0.001
+    sentences = [heading, *(f"{text[0].upper()}{text[1:]}." for text in notes)]
+    tables = tables_text(tensors, outputs, sizes, resized, functions.calls)
     sections = [
         "\n\n".join(
-            [_DOCSTRING, "\n".join(comment(line) for note in notes for line in wrap(note, 100)), _IMPORTS]
+            [_DOCSTRING, "\n".join(comment(x) for each in sentences for x in wrap(each, 100)), _IMPORTS]
         ),
         *_definitions("functions", used_in=body),
         body,
-        *_definitions("driver"),
-        _tables(graph, types, kernels),
-        _ENTRY_POINTS,
+        *(part for module in ("tensors", "driver", "library", "script") for part in _definitions(module)),
+        tables,
+        _ENTRY_POINTS.format(
+            # Two files that one program imports must not give their operators the same name.
+            name=f"fusionviz::{identifier_stem(graph.name)}_{zlib.crc32((body + tables).encode()):08x}",
+            inputs=sum(name not in graph.weight_names for name in supplied),
+        ),
         _packed(project),
-        _MAIN.format(tolerance=tolerance, allows_tf32=cost.hardware.tf32),
+        _MAIN.format(tolerance=tolerance, allows_tf32=hardware.tf32),
     ]
+    code = Listing()
+    code.warnings = [*notes, *functions.code.warnings]
     code.add("\n\n\n".join(sections))
     return code
-
-
-def _grouped_warnings(kernels: Sequence[KernelCode]) -> list[str]:
-    """The warnings of repeated layers differ only in the numbers in their names, and are given once."""
-    alike = defaultdict(list)
-    for index, kernel in enumerate(kernels):
-        for text in kernel.listing.warnings:
-            alike[re.sub("'[^']*'", lambda name: re.sub(r"\d+", "", name[0]), text)].append((index, text))
-    return [
-        f"{kernel_label(index)}{f' and {len(others)} more' if others else ''}: {text}"
-        for (index, text), *others in alike.values()
-    ]
 
 
 def _definitions(module: str, used_in: str | None = None) -> list[str]:
@@ -132,10 +168,13 @@ def _definitions(module: str, used_in: str | None = None) -> list[str]:
     return needed
 
 
-def _plain(graph: Graph, types: StoredTypes) -> str:
-    code, identifiers = Listing(), Identifiers()
-    names = {each.name: f"tensors[{each.name!a}]" for each in (*graph.inputs, *graph.weights)}
-    with code.indented("def plain(tensors):"):
+def _plain(graph: Graph, types: StoredTypes, sizes: Collection[str], priced: Graph) -> list[Line]:
+    code, identifiers = Listing(), Identifiers(sizes)
+    names = {
+        each.name: in_type(f"tensors[{each.name!a}]", types.in_torch(each.name), types.of(each.name))
+        for each in (*graph.inputs, *graph.weights)
+    }
+    with code.indented(f"def plain({', '.join(['tensors', *sizes])}):"):
         code.add('"""The graph in plain PyTorch, one op at a time."""')
         for op in graph.ops:
             names[op.name] = identifiers.new(op.name)
@@ -145,49 +184,12 @@ def _plain(graph: Graph, types: StoredTypes) -> str:
                 names[each]
                 for each in dict.fromkeys(op.inputs)
                 if each in graph.op and each not in graph.output_set and graph.readers[each][-1] == op.name
-                if graph.tensor[each].nbytes >= _WORTH_FREEING
+                if priced.tensor[each].nbytes >= _WORTH_FREEING
             ]
             if done:
                 code.add(f"del {', '.join(done)}")
         code.add(f"return {{{', '.join(f'{name!a}: {names[name]}' for name in graph.outputs)}}}")
-    return code.text
-
-
-def _tables(graph: Graph, types: StoredTypes, kernels: Sequence[KernelCode]) -> str:
-    code = Listing()
-    with code.indented("TENSORS = {", "}"):
-        code.add(
-            *(f"{each.name!a}: {_described(graph, types, each)}," for each in (*graph.inputs, *graph.weights))
-        )
-    with code.indented("KERNELS = [", "]"):
-        for number, (_, reads, writes, runs_in) in enumerate(kernels, 1):
-            code.add(f"KernelCall(k{number}, {reads!a}, {writes!a}, {runs_in!r}),")
-    code.add(f"SCHEDULE = ExportedSchedule(TENSORS, KERNELS, {list(graph.outputs)!a}, plain)")
-    return code.text
-
-
-def _described(graph: Graph, types: StoredTypes, tensor: Tensor) -> str:
-    def numbers(*values: float) -> str:
-        return ", ".join(number_text(each) for each in values)
-
-    form = f"{tensor.shape}, torch.{types.of(tensor.name)}"
-    if tensor.values is not None:
-        values = numbers(*(_held(each, types.typed.tensor[tensor.name].dtype) for each in tensor.values))
-        return f"BuiltIn({form}, [{values}])"
-    if band := tensor.band:
-        lower, upper = -inf if band.lower is None else band.lower, inf if band.upper is None else band.upper
-        return f"BandMask({form}, {numbers(lower, upper, band.inside, band.outside)})"
-    original = graph.typed
-    low, high, distinct_along, _ = sample_range(original, original.tensor[tensor.name])
-    more = "" if distinct_along is None else f", distinct_along={distinct_along}"
-    ends = [float(f"{end:.3g}") if isinstance(end, float) else end for end in (low, high)]
-    return f"Supplied({form}, {ends[0]}, {ends[1]}{more})"
-
-
-def _held(value: float, dtype: str) -> float:
-    """An int64 holds the bits of a uint64."""
-    number = nearest(value, dtype)
-    return number - 2**64 if dtype == "uint64" and number >= 2**63 else number
+    return code.lines
 
 
 def _packed(project: Any) -> str:

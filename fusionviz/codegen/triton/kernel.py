@@ -1,236 +1,208 @@
-"""One kernel of a schedule: its `@triton.jit` functions, and the Python function that launches them."""
+"""One kernel of a schedule as a `Program`: what its launch allocates, and its `@triton.jit` functions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
-from fusionviz.codegen.triton.blocks import InexpressibleError
+from fusionviz.codegen.triton.blocks import InexpressibleError, block_extent
 from fusionviz.codegen.triton.dtypes import StoredTypes
-from fusionviz.codegen.triton.function import JitFunction, jit_functions
-from fusionviz.codegen.triton.names import Identifiers, comment
+from fusionviz.codegen.triton.function import Printed, Target, jit_functions
+from fusionviz.codegen.triton.joining import joined
+from fusionviz.codegen.triton.launcher import Program, Variable
+from fusionviz.codegen.triton.names import Identifiers
 from fusionviz.codegen.triton.pytorch import plain_expression
+from fusionviz.codegen.triton.torch_formulas import in_type
 from fusionviz.cost.protocol import Feature
-from fusionviz.cost.results import ScheduleCost
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.ir.definition import Family
-from fusionviz.ir.errors import RunError, listing
-from fusionviz.ir.schedule import Schedule, kernel_label
-from fusionviz.loopir.listing import Line, Listing
+from fusionviz.ir.errors import RunError
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
+from fusionviz.ir.schedule import Schedule, TileChoice
+from fusionviz.ir.tensor import Shape
+from fusionviz.loopir.listing import Line
 from fusionviz.loopir.lower import lower
-from fusionviz.loopir.nodes import BufferLoad, LoopNest, MemorySpace
-from fusionviz.tiling.dataflow import Dataflow
+from fusionviz.loopir.nodes import Buffer, BufferLoad, LoopNest, MemorySpace, Produce, statements
 
-_LARGEST_FOR_FOUR_WARPS = 128 * 64
 _LARGEST_FOR_A_CORE = 256 * 256
 """A block of more elements does not fit the registers of a GPU's core."""
 
 
-class KernelCode(NamedTuple):
-    listing: Listing
-    reads: tuple[str, ...]
-    writes: tuple[str, ...]
-    runs_in: str
+class Written(NamedTuple):
+    program: Program
+    warnings: Sequence[str] = ()
+    """The ways in which it differs from the schedule."""
+    form: frozenset[object] = frozenset()
+    """Its passes and its blocks. Two programs with the same form do the same work."""
+    index_dtype: str = "int32"
 
 
-def triton_kernel(flow: Dataflow, cost: ScheduleCost, index: int) -> Listing:
-    """The code of one kernel. Raises `RunError`, with the reason, if it has none."""
-    return KernelPrinter(flow, cost).kernel(index).listing
+class KernelWriter:
+    """Writes the kernels of a schedule for one graph.
 
+    Its variables avoid the identifiers in `sizes`. An axis with an extent in `ragged` always gets a mask.
+    The tensors in `caches` may have room to grow, even if this graph would not append to them in place.
+    """
 
-class KernelPrinter:
-    def __init__(self, flow: Dataflow, cost: ScheduleCost) -> None:
-        rules_of(flow.graph).require(Feature.EXECUTION, RunError)
-        self._priced_flow, self._cost, self._graph = flow, cost, flow.graph
-        self.types = StoredTypes(flow.graph)
+    def __init__(
+        self,
+        graph: Graph,
+        schedule: Schedule,
+        hardware: Hardware,
+        sizes: Collection[str] = (),
+        ragged: Collection[int] = (),
+        caches: Collection[str] = (),
+    ) -> None:
+        rules_of(graph).require(Feature.EXECUTION, RunError)
+        self.graph, self.types, self.model = graph, StoredTypes(graph, hardware), cost_model(graph, hardware)
+        # Nothing stays in a GPU's core between kernels, so a retained tensor is stored like any other.
+        kernels = (replace(kernel, retain=(), release=()) for kernel in schedule.kernels)
+        self.flow, self.sizes, self._ragged = self.model.dataflow(Schedule(tuple(kernels))), sizes, ragged
+        # On a device with one core the tiles would share their buffers, and so could not run side by side.
+        self._hardware = replace(hardware, cores=max(hardware.cores, 2))
+        updates = [graph.op[name] for each in self.flow.placements() for name in each.in_place]
+        self.appends = {op.inputs[0]: op for op in updates if op.kind == "concat"}
+        """For each cache, the op that appends to it in place."""
+        self.overwritten = [self.flow.storage(op.inputs[0]) for op in updates if op.kind != "concat"]
+        self.caches = {*caches, *self.appends, *(op.name for op in self.appends.values())}
 
-    @cached_property
-    def _flow(self) -> Dataflow:
-        """Nothing stays in a GPU's core between kernels, so a retained tensor is stored like any other."""
-        flow = self._priced_flow
-        if not flow.live_ranges:
-            return flow
-        schedule = Schedule(tuple(replace(kernel, retain=(), release=()) for kernel in flow.kernels))
-        return cost_model(flow.graph, self._cost.hardware).dataflow(schedule)
-
-    def kernel(self, index: int) -> KernelCode:
-        graph, flow, priced = self._graph, self._flow, self._cost.kernels[index]
-        for op in map(graph.op.__getitem__, priced.ops):
+    def written(self, index: int, choice: TileChoice, index_dtype: str | None = None) -> Written:
+        for op in map(self.graph.op.__getitem__, self.flow.kernels[index].ops):
             if op.declared:
                 raise RunError(f"a node list declares the result of {op.name!r} and leaves operands out")
             if error := op.parameter_error:
                 raise RunError(error)
-        if not flow.boundaries[index].size:
-            return self._reshapes(index)
-        code = Listing()
-        split = f", split {priced.choice.split}" if (priced.choice.split or 1) > 1 else ""
-        depth = f", depth {priced.choice.depth}" if priced.choice.depth else ""
-        code.add(comment(f"{kernel_label(index)}: {listing(priced.ops, 4)}"))
-        code.add(comment(f"Tile {list(priced.tile)}{depth}{split}."))
-        if retained := [
-            name
-            for name, lives in self._priced_flow.live_ranges.items()
-            if index in [each.first for each in lives]
-        ]:
-            _warn(code, f"{listing(retained, 3)} is not retained, but stored and left to the cache")
+        if not self.flow.boundaries[index].size:
+            return Written(self._reshapes(index))
         try:
-            nest = self._nest(index)
-            precision = "tf32" if self._cost.hardware.tf32 else "ieee"
-            functions = list(jit_functions(nest, self.types, precision))
+            return self._in_triton(index, self._nest(index, choice), index_dtype)
         except InexpressibleError as error:
-            _warn(code, f"it calls PyTorch op by op, because {error}")
-            return self._plain(index, code)
-        return self._launches(index, code, nest, [each for each in functions if each.pointers])
+            program, warnings, *_ = self.in_pytorch(index)
+            return Written(program, [f"it calls PyTorch op by op, because {error}", *warnings])
 
-    def _nest(self, index: int) -> LoopNest:
-        graph, priced, hardware = self._graph, self._cost.kernels[index], self._cost.hardware
-        for op in map(graph.op.__getitem__, priced.ops):
+    def _nest(self, index: int, choice: TileChoice) -> LoopNest:
+        graph = self.graph
+        for op in map(graph.op.__getitem__, self.flow.kernels[index].ops):
             if op.family is Family.OPAQUE or op.kind == "pointwise":
                 raise InexpressibleError(f"{op.name!r} ({op.label}) is opaque")
-            if op.kind in ("conv2d", "prefixsum"):
-                what = "a convolution" if op.kind == "conv2d" else "a cumulative sum"
-                raise InexpressibleError(f"{op.name!r} is {what}, which is not written in Triton")
+            if op.kind == "prefixsum":
+                raise InexpressibleError(f"{op.name!r} is a cumulative sum, which is not written in Triton")
             needed = (op.name,) if op.kind == "concat" else (op.name, *op.inputs)
             if not all(graph.tensor[name].elements for name in needed):
                 raise InexpressibleError(f"{op.name!r} has an empty tensor")
-        # On a device with one core the tiles would share their buffers, and so could not run side by side.
-        hardware = replace(hardware, cores=max(hardware.cores, 2))
-        return lower(self._flow, index, hardware, priced.choice, self.types.typed)
+        return lower(self.flow, index, self._hardware, choice, self.types.unrounded, self._ragged)
 
-    def _launches(
-        self, index: int, code: Listing, nest: LoopNest, functions: Sequence[JitFunction]
-    ) -> KernelCode:
-        for difference in _differences(nest, functions):
-            _warn(code, difference)
-        stem = f"k{index + 1}"
-        host, calls = _Host(self._flow.placements()[index].stored), []
-        allocations = list(self._allocations(code, nest, host))
-        for number, function in enumerate(functions, 1):
-            name = f"{stem}_kernel" + (f"_{number}" if functions[1:] else "")
-            code.add("@triton.jit")
-            with code.indented(f"def {name}({', '.join(function.pointers.values())}):"):
-                code.extend(function.body.lines)
-            code.add("", "")
-            warps = 8 if function.largest_block > _LARGEST_FOR_FOUR_WARPS else 4
-            arguments = [host.variable(each.storage) for each in function.pointers]
-            options = f"num_warps={warps}, num_stages={self._stages(function)}"
-            options += ", debug=True, sanitize_overflow=False" if function.checks_indices else ""
-            calls.append(Line(f"{name}[({function.programs},)]({', '.join(arguments)}, {options})"))
-        return host.function(code, stem, [*allocations, *calls], "triton")
-
-    def _stages(self, function: JitFunction) -> str:
-        """Triton keeps one stage in registers, unless a Hopper GPU multiplies straight from shared memory."""
-        copies = self._cost.hardware.pipeline_stages
-        if not function.dots:
-            return str(copies)
-        return f"{copies} + BEFORE_HOPPER" if all(function.dots) else str(copies + 1)
-
-    def _allocations(self, code: Listing, nest: LoopNest, host: "_Host") -> Iterator[Line]:
-        updated = dict(nest.in_place)
-        copied = {
+    def _in_triton(self, index: int, nest: LoopNest, index_dtype: str | None) -> Written:
+        is_large = any(each.tensor.elements >= 2**31 for each in nest.buffers)
+        index_dtype = index_dtype or ("int64" if is_large else "int32")
+        target = Target(self.types, self._hardware, self.caches, index_dtype, self.sizes, self._ragged)
+        functions, host = jit_functions(nest, target), self._host(index)
+        warnings, overwritten = list(_differences(functions)), []
+        starts = dict(nest.in_place) | {
             each.target: each.source
             for each in nest.body
             if isinstance(each, BufferLoad) and each.target.storage
         }
         for whole in nest.buffers:
-            if whole.space is not MemorySpace.WORKSPACE and whole.storage not in (
-                *host.writes,
-                *(each.storage for each in copied),
-            ):
-                continue
-            name, dtype = host.result(whole.storage), f"torch.{self.types.of_buffer(whole)}"
-            old = updated.get(whole) or copied.get(whole)
-            if old and old.shape == whole.shape:
-                copy = ", copy=True" if whole in copied else ""
-                yield Line(
-                    f"{name} = {host.variable(old.storage)}.to({dtype}{copy}).view({whole.shape})",
-                    whole.storage,
-                )
-                if whole in updated and old.storage not in self._graph.op:
-                    _warn(
-                        code, f"it updates the input {old.storage!r} in place, so pass a clone to keep that"
-                    )
-                continue
-            yield Line(f"{name} = torch.empty({whole.shape}, dtype={dtype}, device=device)", whole.storage)
-            if old:
-                _warn(code, f"it first copies {old.storage!r}, which the price appends to in place")
-                cuts = ", ".join(f":{extent}" for extent in old.shape)
-                yield Line(f"{name}[{cuts}] = {host.variable(old.storage)}", whole.storage)
+            if whole.space is MemorySpace.WORKSPACE or whole.storage in host.writes or whole in starts:
+                old, is_in_place = starts.get(whole), whole in dict(nest.in_place)
+                host.assign(whole.storage, whole.shape, self._allocation(host, whole, old, is_in_place))
+                if old and old.shape == whole.shape:
+                    overwritten.append(whole.storage)
+                    if is_in_place and old.storage not in self.graph.op:
+                        warnings.append(
+                            f"it updates the input {old.storage!r} in place, so pass a clone to keep that"
+                        )
+        tensors = dict.fromkeys(x.storage for each in functions for x in each.function.arguments.values())
+        names = [host.variable(name) for name in tensors]
+        extents = {extent for each in nest.buffers if each.storage for extent in each.shape}
+        if index_dtype == "int32" and (not extents.isdisjoint(self._ragged) or self.caches & tensors.keys()):
+            host.lines.append(Line(f"_check_offsets({', '.join(names)})"))
+        # Only the end of a launch lets a split's final pass see what all the tiles have stored.
+        passes = functions[: nest.is_split], functions[nest.is_split :]
+        launches = [joined([each.function for each in own]) for own in passes if own]
+        program = host.program("triton")._replace(functions=launches, overwritten=overwritten)
+        return Written(program, warnings, _form(nest), index_dtype)
 
-    def _plain(self, index: int, code: Listing) -> KernelCode:
-        graph, flow = self._graph, self._flow
-        host, lines = _Host(flow.placements()[index].stored), []
-        names = {name: host.variable(flow.storage(name)) for name in flow.boundaries[index].reads}
-        names |= {
-            name: f"{names[name]}.view({graph.tensor[name].shape})" for name in names if name in flow.aliases
-        }
+    def _allocation(self, host: "_Host", whole: Buffer, old: Buffer | None, is_in_place: bool) -> str:
+        dtype = f"torch.{self.types.of_buffer(whole).replace('float8', 'float8_e4m3fn')}"
+        if not old:
+            return f"torch.empty({whole.shape}, dtype={dtype}, device=device)"
+        if old.shape != whole.shape:
+            return f"_grown({host.variable(old.storage)}.to({dtype}), {whole.shape})"
+        copy = "" if is_in_place else ", copy=True"
+        return f"{host.variable(old.storage)}.to({dtype}{copy}).contiguous().view({whole.shape})"
+
+    def in_pytorch(self, index: int) -> Written:
+        graph, flow, types, host, warnings = self.graph, self.flow, self.types, self._host(index), []
+        names = {}
+        for name in flow.boundaries[index].reads:
+            shape = f".reshape({graph.tensor[name].shape})" if name in flow.aliases else ""
+            names[name] = (
+                in_type(host.variable(flow.storage(name)), types.in_torch(name), types.of(name)) + shape
+            )
         for op in map(graph.op.__getitem__, graph.in_order(flow.kernels[index].ops)):
-            text = plain_expression(self.types, op.name, [names[name] for name in op.inputs])
+            text = plain_expression(types, op.name, [names[name] for name in op.inputs])
             if "_opaque(" in text:
-                _warn(code, f"PyTorch has no function for {op.name!r}, so put your own in OPAQUE")
-            names[op.name] = host.result(op.name)
-            lines.append(Line(f"{names[op.name]} = {text}", op.name))
-            if op.name in host.writes:
-                # A later kernel addresses it by rows, and may update it in place.
-                copy = (
-                    "clone(memory_format=torch.contiguous_format)"
-                    if op.family is Family.VIEW or op.kind == "cast"
-                    else "contiguous()"
-                )
-                lines.append(Line(f"{names[op.name]} = {names[op.name]}.{copy}", op.name))
-        return host.function(code, f"k{index + 1}", lines, "pytorch")
+                warnings.append(f"PyTorch has no function for {op.name!r}, so put your own in OPAQUE")
+            names[op.name] = host.assign(op.name, op.result.shape, text)
+        for op in map(graph.op.__getitem__, host.writes):
+            # A later kernel addresses it by rows, and may update it in place.
+            is_alias = op.family is Family.VIEW or op.kind == "cast"
+            copy = "clone(memory_format=torch.contiguous_format)" if is_alias else "contiguous()"
+            typed = in_type(names[op.name], types.of(op.name), types.in_torch(op.name))
+            host.lines.append(Line(f"{names[op.name]} = {typed}.{copy}", op.name))
+        return Written(host.program("pytorch"), warnings)
 
-    def _reshapes(self, index: int) -> KernelCode:
+    def _reshapes(self, index: int) -> Program:
         """Later kernels read the original tensor, so only an output needs its new shape."""
-        graph, flow, code = self._graph, self._flow, Listing()
-        code.add(comment(f"{kernel_label(index)} only reshapes, so it launches nothing."))
-        outputs = [
-            name for name in flow.kernels[index].ops if name in graph.output_set and flow.home[name] == index
-        ]
-        host, lines = _Host(tuple(outputs)), []
-        for name in outputs:
-            original = host.variable(flow.storage(name))
-            lines.append(Line(f"{host.result(name)} = {original}.view({graph.tensor[name].shape})", name))
-        return host.function(code, f"k{index + 1}", lines, "nothing")
+        graph, flow = self.graph, self.flow
+        ops = flow.kernels[index].ops
+        host = _Host(graph, [x for x in ops if x in graph.output_set and flow.home[x] == index], self.sizes)
+        for name in host.writes:
+            shape = graph.tensor[name].shape
+            host.assign(name, shape, f"{host.variable(flow.storage(name))}.reshape({shape})")
+        return host.program("nothing")
+
+    def _host(self, index: int) -> "_Host":
+        return _Host(self.graph, self.flow.placements()[index].stored, self.sizes)
 
 
 class _Host:
-    """The variables of the Python function that runs a kernel. Those that it does not make are parameters."""
+    """The Python function that runs a kernel. The variables that it does not assign are its parameters."""
 
-    def __init__(self, writes: tuple[str, ...]) -> None:
-        self.writes, self._identifiers = writes, Identifiers()
-        self._parameters: dict[str, str] = {}
-        self._results: dict[str, str] = {}
+    def __init__(self, graph: Graph, writes: Sequence[str], sizes: Collection[str]) -> None:
+        self._graph, self.writes, self._identifiers = graph, tuple(writes), Identifiers(sizes)
+        self._variables: dict[str, Variable] = {}
+        self._reads: list[str] = []
+        self.lines: list[Line] = []
 
     def variable(self, tensor: str) -> str:
-        if tensor not in self._results and tensor not in self._parameters:
-            self._parameters[tensor] = self._identifiers.new(tensor)
-        return self._results.get(tensor) or self._parameters[tensor]
+        if tensor not in self._variables:
+            self._variables[tensor] = Variable(
+                self._identifiers.new(tensor), self._graph.tensor[tensor].shape
+            )
+            self._reads.append(tensor)
+        return self._variables[tensor].name
 
-    def result(self, tensor: str) -> str:
-        self._results[tensor] = self._identifiers.new(tensor)
-        return self._results[tensor]
+    def assign(self, tensor: str, shape: Shape, text: str) -> str:
+        self._variables[tensor] = Variable(name := self._identifiers.new(tensor), shape)
+        self.lines.append(Line(f"{name} = {text}", tensor))
+        return name
 
-    def function(self, code: Listing, name: str, body: Sequence[Line], runs_in: str) -> KernelCode:
-        results = [self._results[each] for each in self.writes]
-        with code.indented(f"def {name}({', '.join(['device', *self._parameters.values()])}):"):
-            code.extend(body)
-            code.add(f"return ({', '.join(results)}{',' if len(results) == 1 else ''})")
-        return KernelCode(code, tuple(self._parameters), self.writes, runs_in)
+    def program(self, runs_in: str) -> Program:
+        return Program(runs_in, tuple(self._reads), self.writes, self._variables, self.lines)
 
 
-def _differences(nest: LoopNest, functions: Sequence[JitFunction]) -> Iterator[str]:
+def _form(nest: LoopNest) -> frozenset[object]:
+    passes = {(each.op.name, each.stage) for each in statements(nest.body) if isinstance(each, Produce)}
+    blocks = (each for each in nest.buffers if each.space is MemorySpace.FAST)
+    return frozenset(passes | {(each.tensor.name, *map(block_extent, each.shape)) for each in blocks})
+
+
+def _differences(functions: Sequence[Printed]) -> Iterator[str]:
     if roundings := sorted({pair for each in functions for pair in each.roundings.items()}):
         sizes = ", ".join(f"{size} to {block}" for size, block in roundings)
         yield f"blocks are rounded up to powers of two, and masked: {sizes}"
     if (largest := max((each.largest_block for each in functions), default=0)) > _LARGEST_FOR_A_CORE:
         yield f"a block of {largest:,} elements is too large for a GPU's core, so it may not compile"
-    if any(each.space is MemorySpace.WORKSPACE for each in nest.buffers):
-        yield f"it takes {len(functions)} launches, since its split has a final pass"
-    elif len(functions) > 1:
-        yield f"it takes {len(functions)} launches, one for each tile loop"
-
-
-def _warn(code: Listing, text: str) -> None:
-    code.warnings.append(text)
-    code.add(comment(f"{text[0].upper()}{text[1:]}."))

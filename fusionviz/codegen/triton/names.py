@@ -3,7 +3,7 @@
 import builtins
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 from fusionviz.loopir.names import identifier_stem
@@ -19,16 +19,22 @@ _RESERVED = {
     "pid",
     "tensors",
     "device",
+    "tile",
+    "grid",
+    "row",
+    "column",
 }
-_OURS = re.compile(r"[dgikrs]\d+(_\d+|_kernel.*)?|[A-Z0-9_]{4,}")
+_OURS = re.compile(r"[dgikrs]\d+(_\d+|_tiles)?|program\d+|.*_kernel(_\d+)?|[A-Z0-9_]{4,}")
 """The names of loops, axes, kernels and the file's constants."""
+STEM = "\0"
+"""Stands for a kernel's name until it has one. No text from a graph reaches the code with this character."""
 
 
 class Identifiers:
     """The names in one function."""
 
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
 
     def new(self, text: str) -> str:
         """A name that resembles any text."""
@@ -36,11 +42,11 @@ class Identifiers:
         return self._free(f"t_{stem}" if stem in _RESERVED or _OURS.fullmatch(stem) else stem)
 
     def index(self, variable: str) -> str:
-        """A name for the indices of a nest's `d` or `r` variable."""
+        """A name like one of our own, such as a nest's `d` or `r` variable."""
         return self._free(variable)
 
     def _free(self, stem: str) -> str:
-        self._taken.add(name := next(each for each in _numbered(stem) if each not in self._taken))
+        self.taken.add(name := next(each for each in _numbered(stem) if each not in self.taken))
         return name
 
 

@@ -1,5 +1,6 @@
 """Each op as plain PyTorch, for the file's reference and for the kernels that Triton cannot express."""
 
+import re
 from collections.abc import Callable, Sequence
 from math import inf, prod
 
@@ -29,6 +30,14 @@ _NATIVE_MODES = ("sum", "mean", "logsumexp")
 
 def plain_expression(types: StoredTypes, name: str, operands: Sequence[str]) -> str:
     """The op of this name. `operands` are the variables that hold its inputs."""
+    # Repeated layers then give the same text, which has to be tidied only once.
+    text = _expression(types, name, [f"OPERAND{at}" for at in range(len(operands))])
+    if "_opaque(" in text:
+        return _expression(types, name, operands)
+    return re.sub(r"OPERAND(\d+)", lambda found: operands[int(found[1])], text)
+
+
+def _expression(types: StoredTypes, name: str, operands: Sequence[str]) -> str:
     graph, dtype = types.typed, types.of(name)
     op, tensors = graph.op[name], [graph.tensor[each] for each in graph.op[name].inputs]
     given, shapes = list(map(types.of, op.inputs)), [each.shape for each in tensors]

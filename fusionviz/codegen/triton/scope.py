@@ -1,6 +1,6 @@
 """The body of one `@triton.jit` function while it is printed: its variables, indices and masks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from fusionviz.codegen.triton.blocks import (
     Axis,
     BlockValue,
     aligned,
+    block_extent,
     check_size,
     converted,
     literal,
@@ -18,12 +19,13 @@ from fusionviz.codegen.triton.blocks import (
 from fusionviz.codegen.triton.names import Identifiers
 from fusionviz.loopir.affine import Affine, IndexCall, interval, variable
 from fusionviz.loopir.listing import Line, Listing
-from fusionviz.loopir.nodes import Range, Within
+from fusionviz.loopir.nodes import Cut, Range, Within
 from fusionviz.loopir.simplify import decided, greatest, simplified
 
 Indices = Mapping[str, Affine]
 """What each of a statement's `d` and `r` variables stands for."""
 
+LANE = " lane"
 _LONGEST_OPERAND = 100
 
 
@@ -34,14 +36,21 @@ class _Level(NamedTuple):
 
 
 class Scope:
-    def __init__(self, identifiers: Identifiers, index_dtype: str) -> None:
+    def __init__(self, identifiers: Identifiers, index_dtype: str, ragged: Collection[int]) -> None:
+        self._ragged = ragged
         self.listing, self.identifiers, self.index_dtype = Listing(), identifiers, index_dtype
         self.bounds: dict[str, tuple[int, int]] = {}
         self.variables: dict[str, BlockValue] = {}
         """What can stand in an index: the loops' variables, the axes' indices, and indices that were read."""
         self.order: list[Axis] = []
         """The axes of the current statement. Every block in it has its axes in this order."""
+        self.tile: dict[str, int] = {}
+        """The named sizes of the tiles and the blocks, which the launch passes."""
+        self._cuts: dict[str, tuple[int, str]] = {}
+        """For a loop's variable, the size of its pieces and that constant's name."""
         self.largest_block = 1
+        self.accumulators = 0
+        """The results of all the dots. Without matrix units each counts twice, for its factors' registers."""
         self.roundings: dict[int, int] = {}
         """The extents that were rounded up to a power of two."""
         self.dots: list[bool] = []
@@ -70,15 +79,48 @@ class Scope:
         with self.listing.indented(tidy(f"{header}: pass").removesuffix("\n    pass")):
             self._levels.append(_Level(loop_variable, lines[-1], set()))
             yield
-            if self._levels.pop().header is lines[-1]:
-                self.listing.add("pass")
+            self._levels.pop()
 
     def declare(self, name: str, value: BlockValue, low: int, high: int) -> Affine:
         self.variables[name], self.bounds[name] = value, (low, max(low, high))
         return variable(name)
 
+    def cut(self, loop_variable: str, size: int) -> str:
+        """Name the size of a loop's pieces."""
+        if size == 1:
+            return "1"
+        if self._cuts.get(loop_variable, (0,))[0] != size:
+            stem = f"{'BLOCK' if size == block_extent(size) else 'TILE'}_{loop_variable.upper()}"
+            self._cuts[loop_variable] = size, self.constant(stem, size)
+        return self._cuts[loop_variable][1]
+
+    def constant(self, stem: str, value: int) -> str:
+        self.tile[name := self.identifiers.index(stem)] = value
+        return name
+
+    def may_overhang(self, cut: Cut | None) -> bool:
+        """Whether a loop's pieces divide its axis by chance. A further step in its bounds keeps the mask."""
+        return bool(cut and cut.extent in self._ragged and cut.size > 1 and cut.extent % cut.size == 0)
+
     def simplified(self, index: Affine, indices: Mapping[str, Affine] = {}) -> Affine:
-        return simplified(index, self.bounds, indices)
+        """A quotient that is the same all along a block's axes becomes a scalar."""
+        index = simplified(index, self.bounds, indices)
+        for atom, factor in index.terms:
+            if isinstance(atom, IndexCall) and atom.function in ("//", "%"):
+                quotient = self.by_lane(atom.left.apply("//", atom.right))
+                if not any(name.endswith(LANE) for name in quotient.variables()) and any(
+                    axis.name in set(atom.left.variables()) for axis in self.order
+                ):
+                    own = (
+                        quotient if atom.function == "//" else atom.left.plus(quotient, -atom.right.constant)
+                    )
+                    index = index.plus(Affine(((atom, 1),)), -factor).plus(own, factor)
+        return index
+
+    def by_lane(self, index: Affine) -> Affine:
+        """With each axis of the statement as its start plus a variable that ends in `LANE`."""
+        bounds = self.bounds | {axis.name + LANE: (0, axis.size - 1) for axis in self.order}
+        return simplified(index, bounds, {x.name: x.start.plus(variable(x.name + LANE)) for x in self.order})
 
     def open(
         self, ranges: Sequence[Range], sizes: Sequence[int]
@@ -102,9 +144,12 @@ class Scope:
         for axis in self._axes:
             if (axis.start, axis.stop, axis.size) == (start, stop, size) and axis not in self.order:
                 return axis
-        axis = Axis(name := self.identifiers.index(indices.variable), start, stop, size, "")
-        lanes = converted(BlockValue(f"tl.arange(0, {axis.block})", dtype="int32"), self.index_dtype).text
-        loops = {*start.variables(), *stop.variables()}
+        name, loops = self.identifiers.index(indices.variable), {*start.variables(), *stop.variables()}
+        moving = (self._cuts[each] for each in start.variables() if each in self._cuts)
+        block = next((text for own, text in moving if own == block_extent(size)), None)
+        block = block or self.constant(f"BLOCK_{name.upper()}", block_extent(size))
+        axis = Axis(name, start, stop, size, "", block)
+        lanes = converted(BlockValue(f"tl.arange(0, {block})", dtype="int32"), self.index_dtype).text
         self._definitions[name] = f"{self.index(start).text} + {lanes}" if start != Affine() else lanes, loops
         ends = [
             end for end in _choices(stop, "min") if interval(end.plus(start, -1), self.bounds)[0] < axis.block
@@ -169,11 +214,17 @@ class Scope:
         if not index.terms:
             return literal(index.constant, self.index_dtype)
         terms = [
-            ("- " if factor < 0 else "+ ") + (f"{abs(factor)} * {{}}" if abs(factor) != 1 else "{}")
-            for _, factor in index.terms
+            ("- " if factor < 0 else "+ ") + self._multiple(atom, abs(factor)) for atom, factor in index.terms
         ]
         template = " ".join([*terms, f"{index.constant:+}" if index.constant else ""]).removeprefix("+ ")
         return self.combine(template, [self._atom(atom) for atom, _ in index.terms], self.index_dtype)
+
+    def _multiple(self, atom: str | IndexCall, factor: int) -> str:
+        """The template of a term. A loop's variable is multiplied by the name of its pieces' size."""
+        if isinstance(atom, str) and atom in self._cuts and factor % self._cuts[atom][0] == 0:
+            size, name = self._cuts[atom]
+            return f"{{}} * {name}" + (f" * {factor // size}" if factor > size else "")
+        return f"{factor} * {{}}" if factor != 1 else "{}"
 
     def _atom(self, atom: str | IndexCall) -> BlockValue:
         if isinstance(atom, str):

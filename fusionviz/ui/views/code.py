@@ -10,6 +10,7 @@ from fusionviz.codegen.c import c_kernel
 from fusionviz.codegen.triton import triton_kernel
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.ir.errors import FusionvizError
+from fusionviz.ir.schedule import kernel_label
 from fusionviz.loopir.listing import Listing
 from fusionviz.render.export.loops import kernel_loops
 from fusionviz.render.units import sentence
@@ -56,6 +57,7 @@ def code_page(tab: Tab, index: int) -> h.Node:
             switch,
             h.span(".fv-grow"),
             button("Copy", {"data-copy": code.text}),
+            chosen == "triton" and download("this kernel", f"triton:only={kernel_label(index)}"),
             download("all kernels", chosen),
         ],
         h.pre(".fv-code", tabindex=0, aria_label=f"{title} code")[_lines(code, lexer, tab)],

@@ -25,6 +25,10 @@ from fusionviz.workspace.tab import Tab
 _MAIN_FILES = ("triton", "json", "project.json", "html")
 _FILES = {
     "triton": ("Triton kernels", "A Python file that runs, checks and times the schedule on a GPU"),
+    "triton:autotune": (
+        "autotuned Triton",
+        "The same, with the best few tiles of each kernel for Triton to time",
+    ),
     "weights": ("weights", "The model's weights as .npz, under the names that the generated code takes"),
     "md": ("kernel notes", "Markdown for whoever writes the kernels: loops, buffers and traffic"),
     "loops": ("loop nests", "Every kernel's loop nest, as text"),
@@ -79,7 +83,7 @@ def _files_card(tab: Tab) -> h.Element:
 
 
 def _is_offered(name: str, graph: Graph) -> bool:
-    if name in ("triton", "c"):
+    if name in ("triton", "triton:autotune", "c"):
         is_declared = any(op.declared for op in graph.ops)
         return rules_of(graph).supports(Feature.EXECUTION) and not (is_declared or code_obstacle(graph))
     if name == "weights":

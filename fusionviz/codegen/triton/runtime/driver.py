@@ -1,75 +1,29 @@
-"""Runs, checks and times the kernels. Every file gets all of this."""
+"""Runs the kernels in their order. Every file gets all of this."""
 
-import argparse
-import base64
 import functools
-import json
-import math
-import sys
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import triton
-import triton.testing
 
-NamedTensors = dict[str, torch.Tensor]
-
-
-class Supplied(NamedTuple):
-    """An input or a weight that `run` must be given. The check draws it from `low` up to below `high`.
-
-    If `high` is an integer, so are the values.
-    """
-
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-    low: float
-    high: float
-    distinct_along: int | None = None
-    """For the indices of a scatter, the axis along which they must differ."""
-
-    def make(self, device: torch.device) -> torch.Tensor:
-        shares = torch.rand(self.shape, device=device)
-        if isinstance(self.high, float):
-            return (self.low + (self.high - self.low) * shares).to(self.dtype)
-        if self.distinct_along is None:
-            return torch.randint(int(self.low), self.high, self.shape, device=device).to(self.dtype)
-        if math.prod(self.shape) <= self.high:
-            return shares.flatten().argsort().view(self.shape).to(self.dtype)
-        return (shares.argsort(self.distinct_along) % self.high).to(self.dtype)
+from fusionviz.codegen.triton.runtime.tensors import (
+    BandMask,
+    BuiltIn,
+    NamedTensors,
+    Output,
+    Size,
+    Supplied,
+    _has_room,
+)
 
 
-class BuiltIn(NamedTuple):
-    """A small constant of the graph."""
-
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-    values: tuple[float, ...]
-
-    def make(self, device: torch.device) -> torch.Tensor:
-        exact = torch.float64 if self.dtype.is_floating_point else torch.int64
-        return torch.tensor(self.values, dtype=exact).to(device, self.dtype).view(self.shape)
-
-
-class BandMask(NamedTuple):
-    """A mask that is `inside` where `lower <= column - row <= upper`. Kernels compute it from indices."""
-
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-    lower: float
-    upper: float
-    inside: float
-    outside: float
-
-    def make(self, device: torch.device) -> torch.Tensor:
-        rows, columns = (torch.arange(extent, device=device) for extent in self.shape[-2:])
-        distance = columns - rows[:, None]
-        both = torch.tensor([self.outside, self.inside], dtype=torch.float64).to(device, self.dtype)
-        mask = torch.where((self.lower <= distance) & (distance <= self.upper), both[1], both[0])
-        return mask.expand(self.shape).contiguous()
+def default_device() -> torch.device:
+    return (
+        torch.device("cpu")
+        if triton.knobs.runtime.interpret
+        else torch.device("cuda", torch.cuda.current_device())
+    )
 
 
 class KernelCall(NamedTuple):
@@ -80,19 +34,63 @@ class KernelCall(NamedTuple):
     writes: tuple[str, ...]
     runs_in: str
     """It is "triton", "pytorch", or "nothing" for a kernel that only reshapes."""
+    sizes: tuple[str, ...] = ()
+    """Those that its function takes after the tensors."""
+    as_priced: "KernelCall | None" = None
+    """What runs in its place at the priced sizes."""
+
+    def unless_as_priced(self, call: "KernelCall") -> "KernelCall":
+        return self._replace(as_priced=call)
+
+
+class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
+    """Ties results to their operands, so that asking for a gradient is an error."""
+
+    @staticmethod
+    def forward(context: Any, function: Callable[..., Any], *tensors: torch.Tensor) -> Any:
+        return tuple(function(*tensors))
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> Any:
+        raise RuntimeError(NO_GRADIENT)
+
+
+NO_GRADIENT = "These kernels have no backward pass. To train with them, export a graph with backward=True."
 
 
 class ExportedSchedule:
     def __init__(
         self,
         tensors: dict[str, Supplied | BuiltIn | BandMask],
+        outputs: dict[str, Output],
+        sizes: dict[str, Size],
+        resized: Callable[..., dict[str, Any]],
         kernels: list[KernelCall],
-        outputs: list[str],
-        plain: Callable[[NamedTensors], NamedTensors],
+        plain: Callable[..., NamedTensors],
     ) -> None:
-        self.tensors, self.kernels, self.outputs, self.plain = tensors, kernels, outputs, plain
-        self._last_reader = {name: at for at, kernel in enumerate(kernels) for name in kernel.reads}
-        self._constant = functools.cache(lambda name, device: tensors[name].make(device))
+        self.tensors, self.outputs, self.sizes, self.resized = tensors, outputs, sizes, resized
+        self.priced = {name: size.priced for name, size in sizes.items()}
+        self.supplied = [name for name, each in tensors.items() if isinstance(each, Supplied)]
+        self._kernels, self._plain = kernels, plain
+        self.constant = functools.lru_cache(len(tensors) + 64)(lambda _, each, device: each.make(device))
+
+    def sizes_of(self, tensors: NamedTensors) -> dict[str, int]:
+        """A size whose tensor is missing, or has too few axes, is left for `prepared` to refuse."""
+        return {
+            name: tensors[tensor].shape[axis] if tensor in tensors and tensors[tensor].ndim > axis else priced
+            for name, (_, priced, tensor, axis, _, _) in self.sizes.items()
+        }
+
+    def tensors_at(self, sizes: dict[str, int]) -> dict[str, Any]:
+        for name, size in self.sizes.items():
+            if not size.least <= sizes[name] <= size.most:
+                limits = f"from {size.least:,} to {size.most:,}"
+                raise ValueError(f"The size {size.name!r} must be {limits}, not {sizes[name]:,}.")
+        changed = {} if sizes == self.priced else self.resized(**sizes)
+        return {name: changed.get(name, each) for name, each in self.tensors.items()}
+
+    def kernels_at(self, sizes: dict[str, int]) -> list[KernelCall]:
+        return [each.as_priced if each.as_priced and sizes == self.priced else each for each in self._kernels]
 
     def prepared(self, given: NamedTensors, *, with_masks: bool = False) -> NamedTensors:
         """The given tensors, contiguous and in the kernels' types, with the constants that were not given."""
@@ -100,18 +98,17 @@ class ExportedSchedule:
             raise ValueError(f"The graph has no input or weight called {sorted(unknown)}.")
         if len(devices := {tensor.device for tensor in given.values()}) > 1:
             raise ValueError(f"The tensors must be on one device, but are on {sorted(map(str, devices))}.")
-        device, tensors = next(iter(devices), default_device()), {}
-        for name, wanted in self.tensors.items():
-            if name in given and given[name].shape != wanted.shape:
-                raise ValueError(
-                    f"{name!r} must have the shape {wanted.shape}, not {tuple(given[name].shape)}."
-                )
+        device, sizes, tensors = next(iter(devices), default_device()), self.sizes_of(given), {}
+        needed = {name for kernel in self.kernels_at(sizes) for name in kernel.reads} | self.outputs.keys()
+        for name, wanted in self.tensors_at(sizes).items():
             if name in given:
-                tensors[name] = given[name].detach().to(wanted.dtype).contiguous()
+                tensors[name] = _as_wanted(name, given[name], wanted)
             elif isinstance(wanted, Supplied):
                 raise ValueError(f"The tensor {name!r} is missing.")
-            elif with_masks or name in self._last_reader or name in self.outputs:
-                tensors[name] = self._constant(name, device)
+            elif isinstance(wanted, BuiltIn):
+                tensors[name] = self.constant(name, wanted, device)
+            elif with_masks or name in needed:
+                tensors[name] = wanted.make(device)
         return tensors
 
     def run(
@@ -122,99 +119,34 @@ class ExportedSchedule:
             raise ValueError(
                 "The tensors are not on a GPU. To use Triton's interpreter, set TRITON_INTERPRET=1."
             )
+        kernels = self.kernels_at(sizes := self.sizes_of(tensors))
+        last_reader = {name: at for at, kernel in enumerate(kernels) for name in kernel.reads}
         with torch.cuda.device_of(first):
-            for at, kernel in enumerate(self.kernels):
-                results = call(kernel, first.device, *[tensors[name] for name in kernel.reads])
-                tensors.update(zip(kernel.writes, results, strict=True))
+            for at, kernel in enumerate(kernels):
+                operands = [tensors[name] for name in kernel.reads] + [sizes[name] for name in kernel.sizes]
+                tensors.update(zip(kernel.writes, call(kernel, first.device, *operands), strict=True))
                 for name in kernel.reads:
-                    if self._last_reader[name] == at and name not in self.outputs:
+                    if last_reader[name] == at and name not in self.outputs:
                         del tensors[name]
         return {name: tensors[name] for name in self.outputs}
 
-    def check(self, tensors: NamedTensors, tolerance: float) -> bool:
-        """An error is the largest difference, as a share of the largest value."""
-        expected = {name: each.clone() for name, each in self.plain(tensors).items()}
-        # Integers must be equal, unless they may have been worked out from floats.
-        is_exact, is_right = not any(each.is_floating_point() for each in tensors.values()), True
-        for name, found in self.run(tensors).items():
-            wanted = expected[name].double()
-            finite = wanted[wanted.isfinite()]
-            scale = max(finite.abs().max().item() if finite.numel() else 0, 1e-3)
-            agrees = torch.isclose(found.double(), wanted, rtol=0, atol=tolerance * scale, equal_nan=True)
-            if is_exact and not found.is_floating_point():
-                agrees = found == expected[name]
-            error = (found - wanted)[wanted.isfinite()].abs().max().item() / scale if finite.numel() else 0
-            print(f"{name!a}: error {error:.2g}, {'which passes' if agrees.all() else 'which FAILS'}")
-            is_right &= bool(agrees.all())
-        return is_right
+    def results(self, given: NamedTensors) -> NamedTensors:
+        def forward(*tensors: torch.Tensor) -> Any:
+            return self.run(self.prepared(dict(zip(given, tensors, strict=True)))).values()
 
-    def timings(self, tensors: NamedTensors) -> dict[str, Any]:
-        """Seconds. A kernel is timed alone with a cold cache, and a whole graph by replaying a CUDA graph."""
-        kernels: list[dict[str, Any]] = []
+        if not (torch.is_grad_enabled() and any(each.requires_grad for each in given.values())):
+            return self.run(self.prepared(given))
+        return dict(zip(self.outputs, _NoGradient.apply(forward, *given.values()), strict=True))
 
-        def timed(kernel: KernelCall, *given: Any) -> Any:
-            seconds = 0.0
-            if kernel.runs_in != "nothing":
-                seconds = triton.testing.do_bench(lambda: kernel.function(*given), return_mode="median") / 1e3
-                print(f"K{len(kernels) + 1}, in {kernel.runs_in}: {seconds * 1e6:.1f} us")
-            kernels.append({"seconds": seconds, "runs_in": kernel.runs_in})
-            return kernel.function(*given)
-
-        self.run(tensors, timed)
-        totals = {}
-        for name, whole in {
-            "schedule": self.run,
-            "eager": self.plain,
-            "compiled": torch.compile(self.plain),
-        }.items():
-            try:
-                seconds = (
-                    triton.testing.do_bench_cudagraph(functools.partial(whole, tensors), return_mode="median")
-                    / 1e3
-                )
-            except Exception as error:  # The other times are still worth keeping.
-                print(f"The whole graph ({name}) could not be timed: {error}", file=sys.stderr)
-            else:
-                totals[name] = seconds
-                print(f"The whole graph ({name}): {seconds * 1e6:.1f} us")
-        versions = f"PyTorch {torch.__version__}, Triton {triton.__version__}"
-        return {
-            "device": torch.cuda.get_device_name(),
-            "software": versions,
-            "kernels": kernels,
-            "whole": totals,
-        }
-
-    def write_timings(self, tensors: NamedTensors, packed_project: str, path: Path) -> None:
-        project = json.loads(zlib.decompress(base64.b64decode(packed_project)))
-        project["timings"] |= self.timings(tensors)
-        path.write_text(json.dumps(project), encoding="utf-8")
-        print(f"Open {path} in fusionviz to see these times beside the prices.")
-
-    def main(self, tolerance: float, allows_tf32: bool, packed_project: str) -> int:
-        parser = argparse.ArgumentParser(
-            description="Check the kernels against PyTorch. On a GPU, time them too."
-        )
-        output = Path(sys.argv[0]).with_suffix(".timings.json").name
-        parser.add_argument(
-            "-o", "--output", type=Path, default=output, help="for the times (default: %(default)s)"
-        )
-        parser.add_argument("--seed", type=int, default=0, help="for the inputs and weights")
-        options, device = parser.parse_args(), default_device()
-        torch.manual_seed(options.seed)
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allows_tf32
-        given = {name: each.make(device) for name, each in self.tensors.items() if isinstance(each, Supplied)}
-        tensors = self.prepared(given, with_masks=True)
-        if not self.check(tensors, tolerance):
-            print("The kernels do not agree with PyTorch.")
-            return 1
-        print("The kernels agree with PyTorch.")
-        if triton.knobs.runtime.interpret:
-            print("They ran in Triton's interpreter. To time them, run this file on a GPU.")
-            return 0
-        self.write_timings(tensors, packed_project, options.output)
-        return 0
+    def reference(self, tensors: NamedTensors) -> NamedTensors:
+        found = self._plain(tensors, **self.sizes_of(tensors))
+        return {name: found[name].to(each.dtype) for name, each in self.outputs.items()}
 
 
-def default_device() -> torch.device:
-    return torch.device("cpu" if triton.knobs.runtime.interpret else "cuda")
+def _as_wanted(name: str, tensor: torch.Tensor, wanted: Any) -> torch.Tensor:
+    if tensor.shape != wanted.shape:
+        raise ValueError(f"{name!r} must have the shape {wanted.shape}, not {tuple(tensor.shape)}.")
+    if wanted.dtype == torch.float8_e4m3fn and tensor.dtype != wanted.dtype:
+        return tensor.to(torch.float16).contiguous()  # It may be in a format that has other numbers.
+    is_cache = getattr(wanted, "grows_along", None) is not None and _has_room(tensor)
+    return tensor.to(wanted.dtype) if is_cache else tensor.to(wanted.dtype).contiguous()

@@ -7,6 +7,7 @@ import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
@@ -53,6 +54,45 @@ def _bfloat16(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _converted(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    return x.to(dtype)
+
+
+def _interpreted_float8(x: tl.tensor, dtype: Any) -> tl.tensor:
+    """Triton's interpreter rounds ties up and does not know float8's NaN, so PyTorch stands in for it."""
+    values = torch.tensor(x.handle.data)
+    if dtype.is_fp8():
+        values = values.clamp(-448, 448).to(torch.float8_e4m3fn).view(torch.uint8)
+    else:
+        values = (values.view(torch.float8_e4m3fn) if x.dtype.is_fp8() else values).float()
+    return tl.tensor(
+        type(x.handle)(values.numpy(), dtype), tl.block_type(dtype, x.type.shape) if x.shape else dtype
+    )
+
+
+_convert_float8 = _interpreted_float8 if INTERPRETED else _converted
+
+
+@triton.jit
+def _float8(x: tl.tensor) -> tl.tensor:
+    """Rounds a float32 to the nearest, and saturates."""
+    return _convert_float8(x, tl.float8e4nv)
+
+
+@triton.jit
+def _from_float8(x: tl.tensor) -> tl.tensor:
+    return _convert_float8(x, tl.float32)
+
+
+@triton.jit
+def _float8_factors(x: tl.tensor, y: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """A float8 input may be given in a wider type. Both factors are then multiplied in float16."""
+    if INTERPRETED or not (x.dtype.is_fp8() and y.dtype.is_fp8()):
+        x, y = _from_float8(x).to(tl.float16), _from_float8(y).to(tl.float16)
+    return x, y
+
+
+@triton.jit
 def _maximum(x: tl.tensor, y: tl.tensor) -> tl.tensor:
     return tl.maximum(x, y, tl.PropagateNan.ALL)
 
@@ -94,7 +134,7 @@ def _pow(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _checked(index: tl.tensor, extent: tl.constexpr, is_used: tl.tensor) -> tl.tensor:
+def _checked(index: tl.tensor, extent: int, is_used: tl.tensor) -> tl.tensor:
     """An index from a tensor, where -1 is the last. As in PyTorch, one out of range stops the kernel."""
     is_inside = ((index >= -extent) & (index < extent)).to(tl.int32)
     is_fine = is_inside | (1 - is_used.to(tl.int32))
@@ -102,12 +142,39 @@ def _checked(index: tl.tensor, extent: tl.constexpr, is_used: tl.tensor) -> tl.t
         assert is_fine.handle.data.all(), "an index is out of range"
     else:
         tl.device_assert(is_fine != 0, "an index is out of range")
-    return tl.where(index < 0, index + extent, index) * is_inside
+    return tl.where(index < 0, index + extent, index) * (is_inside & is_fine)
 
 
 @triton.jit
 def _multiply(x: tl.tensor, y: tl.tensor) -> tl.tensor:
     return x * y
+
+
+def _descriptor(tensor: torch.Tensor, block_shape: list[int]) -> TensorDescriptor:
+    """A Hopper GPU copies its blocks to shared memory without the threads' help. Others use plain loads."""
+    return TensorDescriptor.from_tensor(tensor.clone() if tensor.data_ptr() % 16 else tensor, block_shape)
+
+
+def _autotune(tiles: Sequence[dict[str, int]], descriptors: dict[str, list[str]], **options: Any) -> Any:
+    """Times the tiles at the first launch, and keeps the fastest. Triton's interpreter takes the first."""
+
+    def set_block_shapes(arguments: dict[str, Any]) -> None:
+        for name, block in descriptors.items():
+            arguments[name].block_shape = [arguments.get(each, 1) for each in block]
+
+    def config(num_warps: int, num_stages: int, **tile: int) -> triton.Config:
+        return triton.Config(tile, num_warps, num_stages, pre_hook=set_block_shapes)
+
+    return triton.autotune([config(**tile) for tile in tiles[: 1 if INTERPRETED else None]], **options)
+
+
+def _check_offsets(*tensors: torch.Tensor) -> None:
+    for tensor in tensors:
+        if sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)) >= 2**31:
+            raise ValueError(
+                f"A tensor of the shape {tuple(tensor.shape)} is too large for this kernel's 32-bit offsets. "
+                "Export the schedule at these sizes."
+            )
 
 
 def _integer_quotient(x: torch.Tensor, y: torch.Tensor) -> Any:

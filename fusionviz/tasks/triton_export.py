@@ -1,0 +1,74 @@
+"""Writes a schedule as Triton: all of it, one kernel, or one module's kernels."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from fusionviz.analysis.comparison import Entry, price_entry
+from fusionviz.analysis.scopes import Scopes
+from fusionviz.codegen.triton import triton_file
+from fusionviz.cost.rules import cost_model
+from fusionviz.formats.priced_for import PricedFor
+from fusionviz.formats.project_file import project_data
+from fusionviz.ir.errors import FusionvizError, unknown
+from fusionviz.ir.graph import subgraph
+from fusionviz.ir.schedule import Kernel, Schedule, kernel_label
+from fusionviz.project.gpu_timings import GpuTimings, sizes_digest
+from fusionviz.project.project import Project
+from fusionviz.tasks.resizing import named_sizes
+
+
+def triton_text(
+    entry: Entry, warn: Callable[[str], None], only: str | None = None, *, autotune: bool = False
+) -> str:
+    """`only` names a kernel, as in "K3", or a module."""
+    named = named_sizes(entry.flow.graph)
+    if only is not None:
+        ops, whole = _chosen_ops(entry, only), named
+        entry = _part(entry, ops, warn)
+        named = whole and whole._replace(graph_at=lambda sizes: subgraph(whole.graph_at(sizes), ops))
+    flow, cost, graph = entry.flow, entry.cost, entry.flow.graph
+    tiled = _tiled(entry)
+    run = Schedule(tuple(replace(kernel, retain=(), release=()) for kernel in tiled.kernels))
+    timings = GpuTimings(run, sizes_digest(graph), cost.hardware.tf32)
+    project = Project(
+        replace(graph, source=None, profile=None), cost.hardware, {"timed": tiled}, timings=timings
+    )
+    heading = PricedFor.of(graph, cost.hardware).sentence
+    code = triton_file(flow, cost, heading, project_data(project), named, autotune=autotune)
+    for warning in code.warnings:
+        warn(warning)
+    return code.text
+
+
+def _tiled(entry: Entry) -> Schedule:
+    pairs = zip(entry.flow.kernels, entry.cost.kernels, strict=True)
+    return Schedule(tuple(kernel.with_choice(priced.choice) for kernel, priced in pairs))
+
+
+def _chosen_ops(entry: Entry, only: str) -> frozenset[str]:
+    """A module's name may have dots, as in PyTorch, or slashes, as in the graph."""
+    kernels, paths = entry.flow.kernels, Scopes(entry.flow.graph).path
+    if number := re.fullmatch(r"[Kk](\d{1,9})", only):
+        if not 1 <= int(number[1]) <= len(kernels):
+            raise FusionvizError(f"there is no kernel {only}; the last is {kernel_label(len(kernels) - 1)}")
+        return frozenset(kernels[int(number[1]) - 1].ops)
+    modules: dict[str, list[str]] = {}
+    for name, path in paths.items():
+        for depth in range(1, len(path) + 1):
+            modules.setdefault(".".join(path[:depth]), []).append(name)
+    if (wanted := only.strip("/").replace("/", ".")) not in modules:
+        raise FusionvizError(unknown("kernel or module", only, modules))
+    return frozenset(modules[wanted])
+
+
+def _part(entry: Entry, ops: Collection[str], warn: Callable[[str], None]) -> Entry:
+    """The ops as a graph of their own. A kernel that has other ops too is cut, and gets a new tile."""
+    graph, kernels = subgraph(entry.flow.graph, ops), []
+    for index, kernel in enumerate(_tiled(entry).kernels):
+        if (own := tuple(name for name in kernel.ops if name in ops)) == kernel.ops:
+            kernels.append(replace(kernel, retain=(), release=()))
+        elif own:
+            warn(f"{kernel_label(index)} has ops outside the module too, which are left out")
+            kernels.append(Kernel(own, copy=kernel.copy))
+    return price_entry(cost_model(graph, entry.cost.hardware), Schedule(tuple(kernels)))

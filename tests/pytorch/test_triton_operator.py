@@ -1,0 +1,100 @@
+"""The exported kernels as a `torch.library` operator, in the place of the module that they came from."""
+
+from importlib import import_module
+
+import pytest
+
+import fusionviz
+from fusionviz import Kernel, Schedule
+from fusionviz.ir.graph import build_graph
+from fusionviz.ir.op import OpSpec
+from fusionviz.ir.tensor import Tensor
+from tests.support.torch_modules import llama, mlp
+from tests.support.triton_files import Exported, torch
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:K\\d+:UserWarning")
+
+
+def test_it_replaces_a_module_of_a_transformers_model_and_is_compiled_with_it(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    model, inputs = llama()
+    graph, expected = fusionviz.from_torch(model.eval(), inputs), model(**inputs).logits
+    schedule = fusionviz.fuse(graph, hardware="h100")
+    fusionviz.export_triton(
+        graph, schedule, tmp_path / "llama_mlp.py", only="model.layers.1.mlp", hardware="h100"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    model.model.layers[1].mlp.forward = import_module("llama_mlp").bind(model)
+    graphs = []
+
+    def backend(traced, _):
+        graphs.append(traced)
+        return traced
+
+    torch.testing.assert_close(model(**inputs).logits, expected, atol=1e-5, rtol=1e-4)
+    with torch.no_grad():
+        found = torch.compile(model, fullgraph=True, backend=backend)(**inputs).logits
+        torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
+        model.model.layers[1].mlp.down_proj.weight.zero_()
+        assert not torch.allclose(model(**inputs).logits, expected, atol=1e-5)
+    assert sum("fusionviz" in str(node.target) for node in graphs[0].graph.nodes) == 1
+
+
+@pytest.fixture
+def small(tmp_path):
+    module, inputs = mlp()
+    graph = fusionviz.from_torch(module, inputs)
+    return (
+        module,
+        inputs["input"],
+        Exported(tmp_path, graph, fusionviz.fuse(graph, "inductor", hardware="h100")),
+    )
+
+
+def test_a_gradient_is_an_error_wherever_it_is_asked_for(small):
+    module, x, file = small
+    bound, named = file.module["bind"](module), {"input": x, **dict(module.named_parameters())}
+    for function in (
+        bound,
+        torch.compile(bound, fullgraph=True, backend="aot_eager"),
+        lambda _: next(iter(file.module["run"](**named).values())),
+    ):
+        torch.testing.assert_close(result := function(x), module(x))
+        with pytest.raises(RuntimeError, match="no backward pass"):
+            result.sum().backward()
+
+
+def test_bind_names_a_weight_that_the_model_lacks(small):
+    with pytest.raises(ValueError, match=r"no tensor '0\.weight'"):
+        small[2].module["bind"](torch.nn.Linear(1, 1))
+
+
+def test_one_kernel_alone_passes_pytorchs_checks_of_an_operator(small, tmp_path):
+    module, x, whole = small
+    file = Exported(tmp_path, whole.graph, whole.entry.schedule, only="K1")
+    operands = [x, module[0].weight.detach(), module[0].bias.detach()]
+    assert len(file.module["KERNELS"]) == 1
+    torch.testing.assert_close(file.module["op"](*operands), module[0](x))
+    torch.library.opcheck(file.module["OPERATOR"], (operands,))
+
+
+def test_the_operator_changes_and_aliases_no_operand(tmp_path):
+    tensors = [Tensor("cache", (2, 8, 4)), Tensor("new", (2, 1, 4)), Tensor("at", (2, 1, 1), "int64")]
+    ops = [
+        OpSpec("y", "scatter", ["cache", "new", "at"], {"axes": [1]}),
+        OpSpec("z", "reshape", ["new"], {"shape": [8]}),
+    ]
+    file = Exported(tmp_path, build_graph("g", tensors, [], ops), Schedule([Kernel(("y",)), Kernel(("z",))]))
+    operands = [torch.zeros(2, 8, 4), torch.ones(2, 1, 4), torch.tensor([3, 5]).view(2, 1, 1)]
+    torch.library.opcheck(file.module["OPERATOR"], (operands,), test_utils=["test_schema", "test_faketensor"])
+    assert (file.module["op"](*operands)[0].sum(), operands[0].sum()) == (8, 0)
+
+
+@pytest.mark.parametrize(
+    ("only", "message"), [("K99", "the last is K"), ("decoder", "kernel or module 'decoder'")]
+)
+def test_an_unknown_part_is_refused(run, tmp_path, only, message):
+    graph = tmp_path / "graph.json"
+    assert run("generate", "transformer", "-o", graph).status == 0
+    result = run("export", graph, "--format", "triton", "--only", only, "-o", tmp_path / "kernels.py")
+    assert (result.status, message in result.err) == (2, True)
