@@ -30,7 +30,8 @@ def test_the_python_examples_run(monkeypatch):
 
 def test_the_example_files_work_together(tmp_path):
     paths = [tmp_path / name for name in ("graph", "schedule", "hardware")]
-    for path, text in zip(paths, blocks(DOCS / "formats.md", "json"), strict=False):
+    texts = [*blocks(DOCS / "formats.md", "json"), blocks(DOCS / "hardware.md", "json")[0]]
+    for path, text in zip(paths, texts, strict=True):
         path.write_text(text)
     graph = fusionviz.load(paths[0])
     cost = fusionviz.evaluate(graph, fusionviz.load_schedule(paths[1], graph), hardware=paths[2])
@@ -79,14 +80,15 @@ def test_the_tutorials_commands_print_what_it_says(run, tmp_path, monkeypatch):
 
 def test_the_example_lesson_and_database_open():
     lesson, database = (
-        Document(name, blocks(DOCS / name, "json")[0].encode()) for name in ("lessons.md", "measuring.md")
+        Document(name, blocks(DOCS / name, "json")[0].encode())
+        for name in ("lessons-and-hosting.md", "verifying-and-measuring.md")
     )
     assert lesson.project().lesson.title == "Two ops"
     assert database.pattern_options({}, "")["measured"] == {"attention": pytest.approx(1.3)}
 
 
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in (ROOT / "README.md", *DOCS.glob("*.md")):
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *DOCS.glob("*.md")):
         for path, anchor in re.findall(
             r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
         ):

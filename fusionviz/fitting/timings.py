@@ -1,4 +1,4 @@
-"""Reads a CSV table of measured times. docs/measuring.md describes its columns."""
+"""Reads a CSV table of measured times. docs/verifying-and-measuring.md describes its columns."""
 
 import csv
 import io

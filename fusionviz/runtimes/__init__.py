@@ -1,1 +1,1 @@
-"""What a schedule costs where it is deployed, and which runtime to choose. See docs/runtimes.md."""
+"""What a schedule costs where it is deployed, and which runtime to choose. See docs/hardware.md."""

@@ -38,7 +38,8 @@ def hosted(tmp_path_factory):
     """The public address, and fusionviz's own. The configuration is the manual's."""
     if not ((nginx := shutil.which("nginx") or shutil.which("/usr/sbin/nginx")) and shutil.which("openssl")):
         absent("it needs nginx and openssl (on Debian: apt-get install nginx openssl)")
-    folder, manual = tmp_path_factory.mktemp("nginx"), (ROOT / "docs/projects.md").read_text(encoding="utf-8")
+    folder = tmp_path_factory.mktemp("nginx")
+    manual = (ROOT / "docs/lessons-and-hosting.md").read_text(encoding="utf-8")
     location, frame = (re.search(f"(?s)```{kind}\n(.*?)```", manual)[1] for kind in ("nginx", "html"))
     certify = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem -out cert.pem"
     subprocess.run(["openssl", *certify.split()], cwd=folder, check=True, capture_output=True)

@@ -1,4 +1,4 @@
-"""The rules of docs/gpu-timing.md, each worked by hand on a GPU of two cores.
+"""The rules of docs/gpu-cost-model.md, each worked by hand on a GPU of two cores.
 
 Unless a test says otherwise, an element is a byte, and a byte or a flop takes a cycle.
 """

@@ -1,1 +1,1 @@
-"""The rules of the MLSys 2026 graph-scheduling contest. docs/contest.md states them."""
+"""The rules of the MLSys 2026 graph-scheduling contest. docs/cost-model.md states them."""

@@ -1,1 +1,1 @@
-"""How a GPU's thread blocks fit and are timed. docs/gpu-timing.md states the rules."""
+"""How a GPU's thread blocks fit and are timed. docs/gpu-cost-model.md states the rules."""
