@@ -70,6 +70,7 @@ TEXTS = {
     "MLP layers": "mlp",
 }
 """The texts to start typing from, with their files in `examples/typed`."""
+FIRST_TEXT = "SwiGLU"
 WELCOME_EXAMPLE = "Attention"
 _RESNET = "onnx/backend/test/data/light/light_resnet50.onnx"
 

@@ -78,7 +78,8 @@ def test_the_replay_of_stream_shows_its_queue_and_flushes(explorer):
 
 
 def test_a_long_search_can_be_stopped_with_its_best(explorer):
-    explorer.menu("Project", "Generate a graph…")
+    explorer.menu("Project", "All projects, lessons and examples")
+    explorer.page.get_by_role("button", name="Generate a graph…").click()
     explorer.field("Layers").fill("1")
     explorer.click("Generate")
     explorer.click("Compare")

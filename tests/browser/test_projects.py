@@ -210,7 +210,8 @@ def test_markup_in_a_name_stays_text(explorer, tmp_path):
 
 
 def test_a_graph_is_generated_and_its_kernels_move(explorer):
-    explorer.menu("Project", "Generate a graph…")
+    explorer.menu("Project", "All projects, lessons and examples")
+    explorer.page.get_by_role("button", name="Generate a graph…").click()
     explorer.choose("Template", "diamond")
     explorer.field("Branches").fill("3")
     explorer.click("Generate")

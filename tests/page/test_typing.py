@@ -49,3 +49,10 @@ def test_an_edit_keeps_the_device_and_the_what_if_type(tmp_path):
     project = visitor.do("type-text", code=f"{TEXT}d = c.relu()").project
     assert (project.hardware.name, project.graph.tensor["d"].dtype) == ("a100", "float16")
     assert Visitor(server(tmp_path), project=visitor.id).parts["text"]["code"].endswith("relu()")
+
+
+def test_the_first_screen_leads_to_the_editor_in_a_project_of_the_users_own(tmp_path):
+    visitor = Visitor(server(tmp_path))
+    assert "Type a graph" in visitor.text("notice") and "Type a graph" in visitor.text("header")
+    visitor.send(visitor.control("open-text")).do("type-text", code=TEXT)
+    assert (visitor.tab.project.row.name, kernels(visitor)) == ("My graph", [("a",), ("b",), ("c",)])

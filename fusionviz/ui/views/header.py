@@ -55,7 +55,7 @@ def _project_menu(tab: Tab) -> h.Element:
     items = [
         menu_item("All projects, lessons and examples", send("view", name=START)),
         menu_item("Open a file…", {"data-upload": True}),
-        menu_item("Generate a graph…", send("dialog", name="generate")),
+        menu_item("Type a graph in PyTorch", send("open-text")),
         h.hr,
         has_dims and menu_item("Change sizes…", send("dialog", name="sizes")),
         graph.recipe

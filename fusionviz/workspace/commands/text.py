@@ -17,8 +17,10 @@ _MOST_STORED = 10 * MAX_CHARACTERS
 
 
 @command("open-text")
-def open_text(tab: Tab, name: str) -> None:
-    graph = read_text(gallery.example_text(name), name)
+def open_text(tab: Tab, name: str | None = None) -> None:
+    """With no example named, the text is there to be replaced, so the project does not take its name."""
+    code, name = gallery.example_text(name or gallery.FIRST_TEXT), name or "My graph"
+    graph = read_text(code, name)
     graph = replace(graph, hardware=graph.machine(gallery.EXAMPLE_DEVICE))
     intake.start_project(tab, name, intake.on_present_device(tab, Project(graph, graph.machine())))
 
