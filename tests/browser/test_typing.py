@@ -51,3 +51,7 @@ def test_enter_keeps_the_indentation_and_can_be_undone(visit, server):
     expect(explorer.page.locator("[data-op]")).to_have_count(4)
     explorer.press("Control+z")
     assert not text.input_value().endswith("x.exp()")
+
+    text.fill("x = torch.randn(8, 8)\n")
+    text.press_sequentially("def act(x):\nreturn x.relu()\ny = act(x)")
+    assert text.input_value().splitlines()[2:] == ["    return x.relu()", "y = act(x)"]

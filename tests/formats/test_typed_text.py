@@ -111,6 +111,20 @@ def test_a_text_without_a_graph_is_refused(text):
         read_text(text, "bad")
 
 
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ("", "line 2: act is never called; add y = act(x, by) at the end"),
+        ("    y = act(x, 2)", "line 2: act is never called"),
+        ("def outer(x):\n    return act(x, 2)", "line 4: outer is never called"),
+        ("y = act(1, 2)", "the text computes nothing from an input"),
+    ],
+)
+def test_a_function_that_is_never_called_is_named(rest, message):
+    with pytest.raises(TextError, match=f"^{re.escape(message)}"):
+        read_text(f"{X}def act(x, by):\n    return x * by\n{rest}", "bad")
+
+
 def test_huge_constants_are_not_computed():
     text = """n = 500_000
 a = torch.ones(n, n)

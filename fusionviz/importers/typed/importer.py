@@ -1,5 +1,6 @@
 """Turns a text into a graph whose ops are named after its variables."""
 
+import ast
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -36,7 +37,7 @@ def read_text(text: str, name: str, dims: Mapping[str, int] | None = None) -> Gr
     ]
     unread = [each.name for each in items_in(values) if isinstance(each, Traced) and not each.is_read]
     if not (outputs := [each for each in unread if each in tracer.ops]):
-        raise TextError("the text computes nothing from an input; try x = torch.randn(64, 64) and y = x @ x")
+        raise _nothing_computed(module)
     needed = tracer.ancestors(outputs)
     inputs, weights = (
         [
@@ -66,6 +67,19 @@ def read_text(text: str, name: str, dims: Mapping[str, int] | None = None) -> Gr
         import_revision=IMPORT_REVISION,
         from_pytorch=True,
     )
+
+
+def _nothing_computed(module: ast.Module) -> TextError:
+    """A pasted function often comes without a call. Its use of its own name does not count as one."""
+    uses = Counter(each.id for each in ast.walk(module) if isinstance(each, ast.Name))
+    for node in reversed(module.body):
+        if isinstance(node, ast.FunctionDef):
+            own = sum(isinstance(each, ast.Name) and each.id == node.name for each in ast.walk(node))
+            if uses[node.name] == own:
+                call = f"{node.name}({', '.join(each.arg for each in node.args.args)})"
+                advice = f"add y = {call} at the end, not indented"
+                return TextError(f"{node.name} is never called; {advice}", node.lineno)
+    return TextError("the text computes nothing from an input; try x = torch.randn(64, 64) and y = x @ x")
 
 
 def _final_names(graph: Graph, tracer: Tracer) -> dict[str, str]:

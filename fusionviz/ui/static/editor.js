@@ -42,13 +42,15 @@ export class Editor {
   }
 
   /**
-   * A new line starts as far in as the last one, and further after a colon.
+   * A new line starts as far in as the last one, further after a colon, and less far after a return.
    * @param {KeyboardEvent} event
    */
   indent(event) {
     if (event.key !== "Enter" || event.isComposing || this.field.readOnly) return;
     const line = this.field.value.slice(0, this.field.selectionStart).split("\n").at(-1) ?? "";
-    const spaces = (line.match(/^[ \t]*/)?.[0] ?? "") + (/^[^#]*:\s*(#.*)?$/.test(line) ? "    " : "");
+    let spaces = line.match(/^[ \t]*/)?.[0] ?? "";
+    if (/^[^#]*:\s*(#.*)?$/.test(line)) spaces += "    ";
+    else if (/^\s*return\b/.test(line) && line.split(/[([]/).length === line.split(/[)\]]/).length) spaces = spaces.replace(/( {1,4}|\t)$/, "");
     // Setting the field's value would empty the browser's own undo history, and this command does not.
     if (spaces && document.execCommand("insertText", false, `\n${spaces}`)) event.preventDefault();
   }
