@@ -28,7 +28,7 @@ class Pupil:
     def take_best_tile(self, op):
         self.explorer.select(op)
         self.explorer.open_tab("Tiles")
-        self.explorer.panel.locator(".fv-tile-map button:not(.unfit)", has_text="1.0").last.click()
+        self.explorer.panel.locator(".fv-tile-map button", has_text="best").last.click()
 
     def type(self, label, text):
         field = self.explorer.panel.get_by_label(label)

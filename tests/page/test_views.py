@@ -146,3 +146,28 @@ def test_a_reload_returns_to_the_open_module(visitor, tmp_path):
     module = visitor.do("open-group", key="encoder/layer.3/attention").parts["module"]
     back = Visitor(server(tmp_path / "data"), project=visitor.id, module=module)
     assert back.text("breadcrumb") == "model › layer.3 › attention"
+
+
+@pytest.fixture
+def fused(tmp_path):
+    """A matmul and two more ops in one kernel on an H100, with its heat map open."""
+    code = "x = torch.randn(4096, 4096, dtype=torch.half)\nh = x @ x\na = h.relu()\ny = a + 1"
+    visitor = Visitor(server(tmp_path)).do("open-text").do("type-text", code=code)
+    return visitor.do("group", "h", "a", "y").do("choose", "y", inspector="tiles")
+
+
+def tile_cells(visitor):
+    return dict(re.findall(r'aria-label="Tile ([\d×]+):[^>]*>([^<]*)<', visitor.parts["region:panel"]))
+
+
+def test_the_heat_map_names_its_best_tile_and_stays_put(fused):
+    cells, best = tile_cells(fused), "×".join(map(str, fused.tab.state.cost.kernels[0].tile))
+    assert (cells[best], cells["512×512"]) == ("best", "")
+    assert "1.0" not in cells.values()
+    assert f"The present tile, {best}, is the best of these." in fused.text("panel")
+    depth = fused.tab.state.cost.kernels[0].depth
+    fused.do("loops", "y", tile=[512, 512], depth=depth)
+    assert tile_cells(fused) == cells
+    assert re.search(r"The best of these is (\S+),", fused.text("panel"))[1] in {
+        tile for tile, text in cells.items() if text == "best"
+    }

@@ -7,6 +7,7 @@ import htpy as h
 from fusionviz.analysis.accuracy import kernel_error
 from fusionviz.cost.results import KernelCost
 from fusionviz.ir.definition import Family
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.ir.tensor import Shape
 from fusionviz.render import palette
@@ -66,8 +67,10 @@ def kernel_panel(tab: Tab, index: int) -> h.Element:
             title,
             [time_text(priced.latency, hardware), margin and h.span(".fv-faint")[f" {margin}"]],
         ),
-        not priced.fits and h.p(".fv-problem")[f"Does not fit: {excess_text(priced)}."],
-        h.p(".fv-verdict")[verdict(tab.graph, priced, hardware)],
+        h.p(".fv-verdict.fv-steady")[
+            not priced.fits and h.span(".fv-problem")[f"Does not fit: {excess_text(priced)}. "],
+            verdict(tab.graph, priced, hardware),
+        ],
         measured_time(tab, index),
         kernel.locked and hint("Locked: its ops stay together, and Improve leaves it as it is."),
         tabs("Inspector", "inspector", {name: title for name, (title, _) in PAGES.items()}, page),
@@ -160,13 +163,13 @@ def _heat_map(tab: Tab, index: int) -> h.Node:
         return hint("This kernel has no tile to choose.")
     grid = tile_grid(state.bench.model, state.entry, index)
     order = state.flow.kernels[index].order if isinstance(now.order, str) else None
-    costs = [cost for row in grid for _, cost in row if cost]
-    best = min(cost.latency for cost in [each for each in costs if each.fits] or costs or [now]) or 1
+    fitting = [cost for row in grid for _, cost in row if cost and cost.fits]
+    best = min(fitting, key=lambda cost: (cost.latency, cost.tile != now.tile), default=None)
 
     def cell(tile: Shape, cost: KernelCost | None) -> h.Node:
         if cost is None:
             return None
-        ratio = cost.latency / best
+        ratio = cost.latency / best.latency if best and best.latency else 1
         title = f"Tile {shape_text(tile)}: {time_text(cost.latency, state.cost.hardware)}"
         title += "" if cost.fits else f", {excess_text(cost)}"
         choice = now.choice._replace(tile=tile, order=order)
@@ -179,7 +182,7 @@ def _heat_map(tab: Tab, index: int) -> h.Node:
             aria_pressed=str(tile == now.tile).lower(),
             class_={"unfit": not cost.fits},
             style=cost.fits and f"background:{palette.heat(max(ratio - 1, 0) / (_HOTTEST - 1))}",
-        )[f"{ratio:.1f}" if ratio < 9.95 else f"{ratio:.0f}"]
+        )[_ratio_text(ratio) if cost.fits else None]
 
     return [
         h.h3["Latency ÷ the best, by the tile's rows and columns"],
@@ -187,12 +190,26 @@ def _heat_map(tab: Tab, index: int) -> h.Node:
             h.tr[h.th, [h.th[tile[-1]] for tile, _ in grid[0]]],
             [h.tr[h.th[(1, *row[0][0])[-2]], [h.td[cell(*each)] for each in row]] for row in grid],
         ],
+        h.p[_best_tile_sentence(best, now, state.cost.hardware)],
         hint(
             not tab.is_read_only and "Click a tile to apply it. ",
             f"Grey does not fit. The rest stays: {loops_text(now)}.",
         ),
         not tab.is_read_only and button("Play it tile by tile", send("choose", dock="player"), "fv-wide"),
     ]
+
+
+def _ratio_text(ratio: float) -> str:
+    """Many tiles are near the best, and a second decimal tells them apart."""
+    return "best" if ratio == 1 else f"{ratio:.{2 if ratio < 1.095 else 1 if ratio < 9.95 else 0}f}"
+
+
+def _best_tile_sentence(best: KernelCost | None, now: KernelCost, hardware: Hardware) -> str:
+    if best is None:
+        return "None of these tiles fits."
+    if best.tile == now.tile:
+        return f"The present tile, {shape_text(now.tile)}, is the best of these."
+    return f"The best of these is {shape_text(best.tile)}, at {time_text(best.latency, hardware)}."
 
 
 def _memory(tab: Tab, index: int) -> h.Node:
