@@ -110,5 +110,8 @@ def _welcome(tab: Tab) -> None:
     intake.start_project(tab, gallery.WELCOME_EXAMPLE, Project(graph, graph.machine()))
     tab.notice = Notice(
         "Each op is a kernel of its own, so the scores go through slow memory. Try the best next step.",
-        offers=(Offer("Type a graph", "open-text"), Offer("Open a model or a lesson", "view", {"name": START})),
+        offers=(
+            Offer("Type a graph", "open-text"),
+            Offer("Open a model or a lesson", "view", {"name": START}),
+        ),
     )

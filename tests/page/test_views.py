@@ -171,3 +171,15 @@ def test_the_heat_map_names_its_best_tile_and_stays_put(fused):
     assert re.search(r"The best of these is (\S+),", fused.text("panel"))[1] in {
         tile for tile, text in cells.items() if text == "best"
     }
+
+
+def test_the_graph_shows_a_fused_kernels_tile_and_says_once_that_it_does_not_fit(fused):
+    def notes():
+        return [note for note in fused.parts["panes"][0]["notes"].values() if note]
+
+    fused.do("tile", "y", tile=64)
+    assert notes() == ["tile 64×64", "output"] and "if it did fit" not in fused.text("totals")
+    fused.do("tile", "y", tile=512)
+    assert notes() == ["tile 512×512", "does not fit · output"] and "if it did fit" in fused.text("totals")
+    fused.do("ungroup", "y").do("tile", "h", "a", "y", tile=None)
+    assert notes() == ["output"]

@@ -45,6 +45,7 @@ def schedule_totals(
     if not (cost.feasible and before.feasible):
         earlier = cost.latency
     device, lower_bound = _device_text(hardware, entry.expected_error), lower_bound_sentence(entry.flow.graph)
+    device += "" if cost.feasible else ", if it did fit"
     where = "peak in a core" if hardware.cores > 1 else "peak fast memory"
     return [
         Total(

@@ -13,11 +13,19 @@ from fusionviz.analysis.measured import slowness
 from fusionviz.edits import EdgeRoute, edge_route
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.hardware import Hardware
-from fusionviz.ir.schedule import kernel_label
+from fusionviz.ir.schedule import Kernel, kernel_label
 from fusionviz.render import palette
 from fusionviz.render.graph.folding import Node
 from fusionviz.render.graph.layout import Link, card_rows
-from fusionviz.render.units import bytes_text, count_text, percent_text, rounded_text, time_text, time_unit
+from fusionviz.render.units import (
+    bytes_text,
+    count_text,
+    percent_text,
+    rounded_text,
+    shape_text,
+    time_text,
+    time_unit,
+)
 
 COLOURINGS = {"latency": "Latency", "bytes": "Bytes moved", "bound": "What bounds it", "kernel": "Kernel"}
 
@@ -140,11 +148,18 @@ def _both_times(measured: float, price: float, hardware: Hardware) -> str:
     return f"{rounded_text(measured / cycles, 3)} / {rounded_text(price / cycles, 3)} {unit}"
 
 
+def _shows_tile(kernel: Kernel) -> bool:
+    """A tile is shown if the kernel is fused or the user chose it. A library's tile is only a guess."""
+    return not kernel.stock and (len(kernel.ops) > 1 or not (kernel.tile is None or kernel.tuned))
+
+
 def _remarks(graph: Graph, pane: Pane, nodes: Sequence[Node]) -> dict[str, Any]:
     """The words under each box, and the boxes that do not fit, are retained, are recomputed or are faded."""
     over, locked, retained = set[str](), set[str](), set[str]()
     copies: dict[str, list[int]] = {}
     slow: dict[str, str] = {}
+    tiles: dict[str, str] = {}
+    last = set[str]()
     if (entry := pane.entry) is not None:
         over = {name for kernel in entry.cost.kernels if kernel.excess_bytes for name in kernel.ops}
         locked = {name for kernel in entry.flow.kernels if kernel.locked for name in kernel.ops}
@@ -152,16 +167,22 @@ def _remarks(graph: Graph, pane: Pane, nodes: Sequence[Node]) -> dict[str, Any]:
         for index, kernel in enumerate(entry.cost.kernels):
             for name in kernel.copies:
                 copies.setdefault(name, []).append(index)
+            own = [name for name in kernel.ops if name not in kernel.copies]
+            last.update(own[-1:])
+            if own and kernel.tile and not kernel.is_free and _shows_tile(entry.flow.kernels[index]):
+                tiles[own[0]] = f"tile {shape_text(kernel.tile)}"
             if entry.has_measured_times and (found := slowness(graph, entry.cost.hardware, kernel)):
                 slow[kernel.ops[-1]] = f"slow: could be {time_text(found.good, entry.cost.hardware)}"
     remarkable = over | locked | retained | graph.output_set | copies.keys() | pane.notes.keys() | slow.keys()
+    remarkable |= tiles.keys()
     noted = {at: node for at, node in enumerate(nodes) if not remarkable.isdisjoint(node.ops)}
     ops = {at: node.ops[0] for at, node in noted.items() if node.key is None}
 
     def note(at: int, node: Node) -> str:
         also_in = ", ".join(map(kernel_label, copies.get(ops.get(at, ""), ())))
         words = {
-            "does not fit": not over.isdisjoint(node.ops),
+            tiles.get(ops.get(at, ""), ""): ops.get(at) in tiles,
+            "does not fit": not over.isdisjoint(node.ops) and (at not in ops or ops[at] in last),
             slow.get(ops.get(at, ""), ""): ops.get(at) in slow,
             "locked": locked.issuperset(node.ops),
             "retained": ops.get(at) in retained,
