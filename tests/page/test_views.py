@@ -164,13 +164,12 @@ def test_the_heat_map_names_its_best_tile_and_stays_put(fused):
     cells, best = tile_cells(fused), "×".join(map(str, fused.tab.state.cost.kernels[0].tile))
     assert (cells[best], cells["512×512"]) == ("best", "")
     assert "1.0" not in cells.values()
-    assert f"The present tile, {best}, is the best of these." in fused.text("panel")
+    sentence = re.search(r"The best is (.*?), at \S+", fused.text("panel"))
+    assert best in sentence[1]
     depth = fused.tab.state.cost.kernels[0].depth
     fused.do("loops", "y", tile=[512, 512], depth=depth)
     assert tile_cells(fused) == cells
-    assert re.search(r"The best of these is (\S+),", fused.text("panel"))[1] in {
-        tile for tile, text in cells.items() if text == "best"
-    }
+    assert sentence[0] in fused.text("panel")
 
 
 def test_the_graph_shows_a_fused_kernels_tile_and_says_once_that_it_does_not_fit(fused):

@@ -7,7 +7,6 @@ import htpy as h
 from fusionviz.analysis.accuracy import kernel_error
 from fusionviz.cost.results import KernelCost
 from fusionviz.ir.definition import Family
-from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.schedule import kernel_label
 from fusionviz.ir.tensor import Shape
 from fusionviz.render import palette
@@ -164,12 +163,13 @@ def _heat_map(tab: Tab, index: int) -> h.Node:
     grid = tile_grid(state.bench.model, state.entry, index)
     order = state.flow.kernels[index].order if isinstance(now.order, str) else None
     fitting = [cost for row in grid for _, cost in row if cost and cost.fits]
-    best = min(fitting, key=lambda cost: (cost.latency, cost.tile != now.tile), default=None)
+    best = min((cost.latency for cost in fitting), default=0)
+    best_tiles = [shape_text(cost.tile) for cost in fitting if cost.latency == best]
 
     def cell(tile: Shape, cost: KernelCost | None) -> h.Node:
         if cost is None:
             return None
-        ratio = cost.latency / best.latency if best and best.latency else 1
+        ratio = cost.latency / best if best else 1
         title = f"Tile {shape_text(tile)}: {time_text(cost.latency, state.cost.hardware)}"
         title += "" if cost.fits else f", {excess_text(cost)}"
         choice = now.choice._replace(tile=tile, order=order)
@@ -190,7 +190,11 @@ def _heat_map(tab: Tab, index: int) -> h.Node:
             h.tr[h.th, [h.th[tile[-1]] for tile, _ in grid[0]]],
             [h.tr[h.th[(1, *row[0][0])[-2]], [h.td[cell(*each)] for each in row]] for row in grid],
         ],
-        h.p[_best_tile_sentence(best, now, state.cost.hardware)],
+        h.p[
+            f"The best is {' or '.join(best_tiles[:3])}, at {time_text(best, state.cost.hardware)}."
+            if best_tiles
+            else "None of these tiles fits."
+        ],
         hint(
             not tab.is_read_only and "Click a tile to apply it. ",
             f"Grey does not fit. The rest stays: {loops_text(now)}.",
@@ -202,14 +206,6 @@ def _heat_map(tab: Tab, index: int) -> h.Node:
 def _ratio_text(ratio: float) -> str:
     """Many tiles are near the best, and a second decimal tells them apart."""
     return "best" if ratio == 1 else f"{ratio:.{2 if ratio < 1.095 else 1 if ratio < 9.95 else 0}f}"
-
-
-def _best_tile_sentence(best: KernelCost | None, now: KernelCost, hardware: Hardware) -> str:
-    if best is None:
-        return "None of these tiles fits."
-    if best.tile == now.tile:
-        return f"The present tile, {shape_text(now.tile)}, is the best of these."
-    return f"The best of these is {shape_text(best.tile)}, at {time_text(best.latency, hardware)}."
 
 
 def _memory(tab: Tab, index: int) -> h.Node:
