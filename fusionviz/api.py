@@ -272,6 +272,7 @@ def export_triton(
     only: str | None = None,
     autotune: bool = False,
     hardware: Hardware | str | Path | None = None,
+    launch: str | None = None,
     tf32: bool | None = None,
 ) -> None:
     """Write a Python file of Triton kernels. Each way in which it differs from the schedule draws a warning.
@@ -280,7 +281,7 @@ def export_triton(
     """
     from fusionviz.tasks.exports import EXPORTS, Subject  # Other calls start sooner without it.
 
-    entry, notes = price_entry(_model(graph, hardware, None, tf32), schedule), list[str]()
+    entry, notes = price_entry(_model(graph, hardware, launch, tf32), schedule), list[str]()
     write_file(Path(path), EXPORTS["triton"](Subject(entry, notes.append, only, autotune)))
     for note in notes:
         warnings.warn(note, stacklevel=2)

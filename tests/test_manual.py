@@ -1,5 +1,6 @@
 """The manual's examples run, and its tables say what the code does."""
 
+import inspect
 import re
 import shutil
 
@@ -36,6 +37,14 @@ def test_the_example_files_work_together(tmp_path):
     graph = fusionviz.load(paths[0])
     cost = fusionviz.evaluate(graph, fusionviz.load_schedule(paths[1], graph), hardware=paths[2])
     assert [kernel.bytes_stored for kernel in cost.kernels] == [0, 512 * 384 * 4]
+
+
+def test_every_public_function_is_in_the_reference_and_takes_the_devices_modes():
+    reference = (DOCS / "commands-and-python.md").read_text(encoding="utf-8")
+    for name, function in inspect.getmembers(fusionviz, inspect.isfunction):
+        assert f"`{name}" in reference
+        parameters = set(inspect.signature(function).parameters)
+        assert "hardware" not in parameters or {"launch", "tf32"} <= parameters, name
 
 
 def test_every_op_has_its_flops_in_the_manual():
