@@ -11,6 +11,7 @@ from fusionviz.execute.nests import dataflow_of, loop_nest
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import Schedule
+from fusionviz.ir.tensor import Shape
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.evaluator import Box
 from fusionviz.loopir.interpreter import Walker
@@ -32,6 +33,8 @@ class Activity(StrEnum):
 
 class BufferState(NamedTuple):
     tensor: str
+    shape: Shape
+    """The shape that the box lies in. After a reshape in the kernel, it is not the tensor's own."""
     box: Box
     activity: Activity
     elements: int
@@ -44,16 +47,20 @@ class PlaybackStep(NamedTuple):
 
 
 class Playback(NamedTuple):
-    tensors: tuple[str, ...]
-    """The matrices that are read, then the results, then the vectors that are read, which show least."""
+    tensors: tuple[tuple[str, Shape], ...]
+    """Each tensor once for every shape in which the kernel uses it.
+
+    First come the matrices that are read, then the results, then the vectors that are read, which show least.
+    """
     steps: list[PlaybackStep]
     is_whole: bool
 
-    def earlier(self, index: int, tensor: str) -> Iterator[BufferState]:
+    def earlier(self, index: int, tensor: tuple[str, Shape]) -> Iterator[BufferState]:
         """What was loaded or computed of a tensor before the step at `index`."""
         for step in self.steps[:index]:
             for state in step.buffers:
-                if state.tensor == tensor and state.activity in (Activity.LOADED, Activity.COMPUTED):
+                is_new = state.activity in (Activity.LOADED, Activity.COMPUTED)
+                if is_new and (state.tensor, state.shape) == tensor:
                     yield state
 
 
@@ -66,9 +73,13 @@ def play(graph: Graph, schedule: Schedule, cost: ScheduleCost, index: int) -> Pl
     with suppress(_LongEnoughError):
         tracer.run(nest.body)
         is_whole = True
-    tensors = {buffer.tensor.name: buffer.tensor for buffer in nest.buffers if not buffer.storage}
-    tensors = {name: tensor for name, tensor in tensors.items() if name in cost.kernels[index].tensors}
-    order = sorted(tensors, key=lambda name: 1 if name in ops else 2 if len(tensors[name].shape) < 2 else 0)
+    used = cost.kernels[index].tensors
+    tensors = dict.fromkeys(
+        (each.tensor.name, each.tensor.shape)
+        for each in nest.buffers
+        if not each.storage and each.tensor.name in used
+    )
+    order = sorted(tensors, key=lambda each: 1 if each[0] in ops else 2 if len(each[1]) < 2 else 0)
     return Playback(tuple(order), tracer.steps, is_whole)
 
 
@@ -139,7 +150,9 @@ class _Tracer(Walker):
 
     def _note(self, buffer: Buffer, activity: Activity) -> None:
         box = self.box(buffer)
-        self._states[buffer] = BufferState(buffer.tensor.name, box, activity, prod(map(len, box)))
+        self._states[buffer] = BufferState(
+            buffer.tensor.name, buffer.tensor.shape, box, activity, prod(map(len, box))
+        )
 
     def _end_step(self) -> None:
         if len(self.steps) == MOST_STEPS:

@@ -5,6 +5,7 @@ import pytest
 import fusionviz
 from fusionviz import Kernel, Schedule
 from fusionviz.execute.playback import MOST_STEPS, Activity, play
+from fusionviz.importers.typed.importer import read_text
 from fusionviz.render.export.player import step_html
 from tests.support.graphs import UNIT, graph_of, worked
 from tests.support.random_attention import random_attention
@@ -91,3 +92,11 @@ def test_splits_and_skipped_blocks_play_to_their_end():
         playback = play(graph, schedule, cost, 0)
         last = len(playback.steps) - 1
         assert f"Step {last + 1:,} of" in step_html(graph, cost.kernels[0], playback, last)
+
+
+def test_a_tensor_that_is_read_through_a_reshape_is_drawn_in_that_shape():
+    graph = read_text("x = torch.randn(4, 64)\ny = x.view(4, 2, 32).transpose(0, 1).relu()", "heads")
+    schedule = Schedule([Kernel(tuple(graph.op), (1, 2, 32))])
+    cost = fusionviz.evaluate(graph, schedule, hardware="h100")
+    drawn = step_html(graph, cost.kernels[0], play(graph, schedule, cost, 0), 0)
+    assert "<b>x</b> 4×2×32" in drawn and "[0:2, 0, :]" in drawn

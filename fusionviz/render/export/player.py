@@ -1,13 +1,14 @@
 """One step of the tile player: each tensor as a rectangle of its last two axes, with its regions marked."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from html import escape
 from math import prod
 
 from fusionviz.cost.results import KernelCost
 from fusionviz.execute.playback import Activity, BufferState, Playback
 from fusionviz.ir.graph import Graph
-from fusionviz.ir.tensor import Shape
+from fusionviz.ir.tensor import Shape, Tensor
 from fusionviz.loopir.evaluator import Box
 from fusionviz.render.units import bytes_text, shape_text, short_name, times_text
 
@@ -27,13 +28,12 @@ def step_html(graph: Graph, kernel: KernelCost, playback: Playback, index: int) 
     step = playback.steps[index]
     cards = [
         _card(
-            graph,
+            replace(graph.tensor[name], shape=shape),
             kernel,
-            name,
-            [each for each in step.buffers if each.tensor == name],
-            list(playback.earlier(index, name)),
+            [each for each in step.buffers if (each.tensor, each.shape) == (name, shape)],
+            list(playback.earlier(index, (name, shape))),
         )
-        for name in playback.tensors
+        for name, shape in playback.tensors
     ]
     legend = "".join(f'<span><i class="{name}"></i>{text}</span>' for name, text in _LEGEND.items())
     rest = "" if playback.is_whole else f" Only the first {len(playback.steps):,} steps are played."
@@ -46,10 +46,8 @@ def step_html(graph: Graph, kernel: KernelCost, playback: Playback, index: int) 
     )
 
 
-def _card(
-    graph: Graph, kernel: KernelCost, name: str, regions: list[BufferState], earlier: list[BufferState]
-) -> str:
-    tensor = graph.tensor[name]
+def _card(tensor: Tensor, kernel: KernelCost, regions: list[BufferState], earlier: list[BufferState]) -> str:
+    name = tensor.name
     before = list({tuple(region.box): region.box for region in earlier}.values())
     marks, activities = [], []
     for region in regions:
