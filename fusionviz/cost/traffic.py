@@ -12,7 +12,7 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.tensor import DTYPE_BITS, Tensor
 from fusionviz.ops.partial_reads import opaque_read_bytes
-from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum, nearest, power_of_two, round_up
+from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum, nearest, round_up
 from fusionviz.tiling.buffers import TileBuffer, share
 from fusionviz.tiling.kernel import PlacedKernel, TileSizes
 from fusionviz.tiling.regions import LoopContext, Region
@@ -338,8 +338,6 @@ class Traffic:
             size, extent = prod([each.hi for each in buffer.bounds.reductions]), prod(index_map.reductions)
             computed = computed * idle
         full = ceil_div(extent, size) - 1
-        if matrix and len(index_map.reductions) == 1:
-            return computed * ((full + 1) * maximum(power_of_two(size), native) / extent)
         return computed * ((full * round_up(size, native) + round_up(extent - full * size, native)) / extent)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from fusionviz.codegen.triton.arithmetic import apply, reduced
 from fusionviz.codegen.triton.blocks import (
@@ -181,6 +182,21 @@ class Expressions:
                 result = apply(scope, "where", [inside, self.value(piece, indices), result], value.dtype)
         self._conditions = outer
         return result
+
+    def leaves(self, value: Expr, *, through_formulas: bool) -> set[Buffer]:
+        """The buffers that a value reads, looking through views, and perhaps through `definitions` too."""
+        follow = partial(self.leaves, through_formulas=through_formulas)
+        match value:
+            case Read(View() as view):
+                return follow(view.value)
+            case Read(Buffer() as source):
+                is_followed = through_formulas and source in self.definitions
+                return follow(self.definitions[source]) if is_followed else {source}
+            case Call(_, operands):
+                return set().union(*map(follow, operands))
+            case Piecewise(pieces):
+                return set().union(*(follow(piece) for _, piece in pieces))
+        return set()
 
     def _load(self, value: Expr, indices: Indices) -> BlockValue | None:
         """The value as a load under the present conditions, if it is an element of an input."""

@@ -226,10 +226,12 @@ class _Printer:
 
     def _in_steps(self, fold: Fold, variable: str) -> Steps | None:
         assert self._producing
-        deepest = deepest_dot(self._producing, self._target.types, tf32=self._target.hardware.tf32)
-        return in_steps(
-            self._scope, self._producing.op, fold, deepest if is_product(fold) else None, variable
-        )
+        produce, target, deepest = self._producing, self._target, None
+        if is_product(fold) and produce.op.access.contracts and fold.over:
+            deepest = deepest_dot(
+                produce, fold, self._scope, self._expressions, target.types, target.hardware
+            )
+        return in_steps(self._scope, produce.op, fold, deepest, variable)
 
     @contextmanager
     def _loop(self, loop: For) -> Iterator[None]:

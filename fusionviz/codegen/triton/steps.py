@@ -3,18 +3,23 @@
 from math import gcd, prod
 from typing import NamedTuple
 
+from fusionviz.codegen.triton.blocks import block_extent
 from fusionviz.codegen.triton.dtypes import StoredTypes
+from fusionviz.codegen.triton.expressions import Expressions
 from fusionviz.codegen.triton.products import LONGEST_FLOAT8_SUM, SHORTEST_DOT
 from fusionviz.codegen.triton.scope import Indices, Scope
+from fusionviz.ir.graph import Graph
+from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.op import Op
 from fusionviz.ir.scalar import Call, Expr, identity
+from fusionviz.ir.tensor import DTYPE_BITS
 from fusionviz.loopir.affine import Affine, constant, variable
 from fusionviz.loopir.nodes import Fold, Piecewise, Produce, Range, Within
 
 _CONVOLUTION_STEP = 32
 """Each element of a step has an address of its own, since a window's taps are not side by side."""
-_LONGEST_DOT = 1024
-"""The compiler unrolls a dot, and a longer one spills its factors."""
+_SHORTEST_STEP, _LONGEST_DOT = 32, 1024
+"""The compiler unrolls a dot, and a longer one spills its factors. Computed factors spill at half of it."""
 _MOST_POOLED_TAPS = 32
 """A larger window is most of its image, and is reduced as one block."""
 
@@ -65,16 +70,40 @@ def in_steps(scope: Scope, op: Op, fold: Fold, deepest: int | None, step: str) -
     return Steps(loop, Fold(fold.combiner, body, (terms,)), derived)
 
 
-def deepest_dot(produce: Produce, types: StoredTypes, *, tf32: bool) -> int | None:
-    """The most terms that one `tl.dot` of an op may take. None if there is no limit."""
-    op, graph = produce.op, types.typed
-    if types.of_product(op) in ("float64", *["float32"] * (not tf32)):
+def deepest_dot(
+    produce: Produce,
+    fold: Fold,
+    scope: Scope,
+    expressions: Expressions,
+    types: StoredTypes,
+    hardware: Hardware,
+) -> int | None:
+    """The most terms that one `tl.dot` of a contraction may take. None if it is a plain sum of products."""
+    op, shape, terms = produce.op, produce.target.shape, scope.longest(fold.over[0])
+    if types.of_product(op) in ("float64", *["float32"] * (not hardware.tf32)):
         # Without matrix units, a thread holds its rows and columns of both factors in registers.
-        is_matrix = prod(produce.target.shape) > max(produce.target.shape, default=1)
-        return SHORTEST_DOT if is_matrix else None
-    if op.kind != "matmul" or op.attrs.get("scaled") != "float8":
-        return _LONGEST_DOT if op.access.contracts and prod(produce.target.shape) >= SHORTEST_DOT else None
-    blocks = []  # Each step has one scale for each row and each column.
+        return SHORTEST_DOT if prod(shape) > max(shape, default=1) else None
+    if op.kind == "matmul" and op.attrs.get("scaled") == "float8":
+        return _scale_block(types.typed, op)
+    if prod(shape) < SHORTEST_DOT:
+        return None
+    direct, all_read = (expressions.leaves(fold.body, through_formulas=each) for each in (False, True))
+    limits = [_LONGEST_DOT if direct <= expressions.origins.keys() else _LONGEST_DOT // 2]
+    if op.kind == "matmul" and all_read <= expressions.origins.keys():
+        wholes = [expressions.origins[each] for each in all_read]
+        # An input that is kept wider than it is priced must not take more shared memory for that.
+        widening = max(
+            (DTYPE_BITS[types.of_buffer(x)] // DTYPE_BITS[x.tensor.dtype] for x in wholes), default=1
+        )
+        limits.append(max(block_extent(terms) // block_extent(max(widening, 1)), _SHORTEST_STEP))
+        # Three steps of 64 spare the matrix units the padding of 192 terms to 256.
+        limits += [size] if (size := terms & -terms) >= _SHORTEST_STEP else []
+    return min(limits)
+
+
+def _scale_block(graph: Graph, op: Op) -> int:
+    """The terms that share one scale for each row and each column."""
+    blocks = []
     for name in op.inputs[:2]:
         while name in graph.op and graph.op[name].kind == "reshape":
             name = graph.op[name].inputs[0]
