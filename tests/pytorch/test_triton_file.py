@@ -49,6 +49,14 @@ def test_as_a_script_it_checks_itself_and_notices_a_wrong_kernel(tmp_path):
     assert (result.returncode, "do not agree" in result.stdout) == (1, True)
 
 
+def test_without_a_gpu_it_says_when_it_is_too_late_for_the_interpreter(tmp_path):
+    file = Exported(tmp_path, MLP, TWO_KERNELS)
+    (late := tmp_path / "late.py").write_text(
+        f"import triton, {file.path.stem} as k\nk.main(k.SCHEDULE, 1, False, '')"
+    )
+    assert "start Python with TRITON_INTERPRET=1" in script(late, CUDA_VISIBLE_DEVICES="").stderr
+
+
 def test_without_triton_it_says_what_to_install(tmp_path):
     file = Exported(tmp_path, MLP, TWO_KERNELS)
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError('torch')")

@@ -51,7 +51,7 @@ try:
     import torch
     import torch.nn.functional as F
 
-    if not torch.cuda.is_available():
+    if not torch.cuda.is_available() and "triton" not in sys.modules:  # Later, the switch would be too late.
         os.environ.setdefault("TRITON_INTERPRET", "1")
     import triton
     import triton.language as tl

@@ -19,11 +19,9 @@ from fusionviz.codegen.triton.runtime.tensors import (
 
 
 def default_device() -> torch.device:
-    return (
-        torch.device("cpu")
-        if triton.knobs.runtime.interpret
-        else torch.device("cuda", torch.cuda.current_device())
-    )
+    if triton.knobs.runtime.interpret or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 class KernelCall(NamedTuple):
@@ -117,7 +115,7 @@ class ExportedSchedule:
         first, tensors = next(iter(tensors.values()), torch.empty(0, device=default_device())), dict(tensors)
         if not (first.is_cuda or triton.knobs.runtime.interpret):
             raise ValueError(
-                "The tensors are not on a GPU. To use Triton's interpreter, set TRITON_INTERPRET=1."
+                "The tensors are not on a GPU. For Triton's interpreter, start Python with TRITON_INTERPRET=1."
             )
         kernels = self.kernels_at(sizes := self.sizes_of(tensors))
         last_reader = {name: at for at, kernel in enumerate(kernels) for name in kernel.reads}
