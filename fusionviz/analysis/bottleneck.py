@@ -132,7 +132,7 @@ def _matrix_rate(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:
             "Bound by the matrix rate, of which a thin tile reaches only a part: "
             "a larger, squarer tile would help."
         )
-    return "Bound by the matrix rate: fusion gains little, and a faster data type would help."
+    return "Bound by the matrix rate: more fusion gains little, and a faster data type would help."
 
 
 def _vector_rate(graph: Graph, kernel: KernelCost, hardware: Hardware) -> str:

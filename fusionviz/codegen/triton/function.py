@@ -26,7 +26,7 @@ from fusionviz.codegen.triton.names import Identifiers, comment
 from fusionviz.codegen.triton.products import Dot
 from fusionviz.codegen.triton.pruning import pruned, words
 from fusionviz.codegen.triton.scope import Indices, Scope
-from fusionviz.codegen.triton.steps import Steps, deepest_dot, in_steps
+from fusionviz.codegen.triton.steps import SteppedFold, deepest_dot, in_steps
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.scalar import COMBINERS, Call, Expr, call, identity, where
 from fusionviz.loopir.affine import Affine, interval, variable
@@ -224,7 +224,7 @@ class _Printer:
             case _:
                 self._simple(statement, {})
 
-    def _in_steps(self, fold: Fold, variable: str) -> Steps | None:
+    def _in_steps(self, fold: Fold, variable: str) -> SteppedFold | None:
         assert self._producing
         produce, target, deepest = self._producing, self._target, None
         if is_product(fold) and produce.op.access.contracts and fold.over:

@@ -68,7 +68,9 @@ def printed(program: Program, sizes: Collection[str] = (), others: Sequence[Prog
         programs = re.sub(r"tl\.cdiv\((.*?), (\w+)\)", r"triton.cdiv(\1, tile['\2'])", function.programs)
         launches.add(f"grid = {'lambda tile: ' if tiles[1:] else ''}({programs},)")
         launches.add(
-            _wrapped(launches, f"{name}[grid]", [*arguments, *own, *["**tile"][: len(tiles) == 1], *options])
+            _wrapped(
+                launches, f"{name}[grid]", [*arguments, *own, *([] if tiles[1:] else ["**tile"]), *options]
+            )
         )
     parameters = ["device", *(variables[name].name for name in program.reads), *program.used(sizes)]
     results = [variables[name].name for name in program.writes]

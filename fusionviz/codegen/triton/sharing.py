@@ -77,7 +77,14 @@ class KernelFunctions:
             parts += op.label, op.attrs, op.parameters, [number[each] for each in op.inputs], depths.get(name)
             parts += name in placement.stored, name in placement.in_place
             parts.append(is_view and name in graph.output_set and flow.home[name] == index)
-            parts.append("_opaque(" in plain_expression(types, name, ["x"] * len(op.inputs)) and name)
+            # The user supplies the function for an opaque op under its name.
+            parts.append(
+                name
+                if op.declared
+                or op.parameter_error
+                or "_opaque(" in plain_expression(types, name, ["x"] * len(op.inputs))
+                else ""
+            )
         return repr(parts)
 
     def _add(self, indices: Sequence[int], notes: Sequence[str]) -> list[str]:

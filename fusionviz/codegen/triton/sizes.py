@@ -18,7 +18,7 @@ _MOST = 2**17
 _MOST_SIZES, _PROBES = 5, 5
 
 
-class Size(NamedTuple):
+class VariableSize(NamedTuple):
     name: str
     priced: int
     tensor: str
@@ -31,7 +31,7 @@ class Size(NamedTuple):
 class Probes(NamedTuple):
     """The graph at other sizes. Code that suits all of them serves any size within the limits."""
 
-    sizes: dict[str, Size]
+    sizes: dict[str, VariableSize]
     """By their identifiers."""
     graphs: Sequence[Graph]
     formulas: Formulas
@@ -45,7 +45,7 @@ def variable_sizes(
     graph: Graph, named: NamedSizes, outline: Callable[[Graph], object], warn: Callable[[str], None]
 ) -> Probes | None:
     """`outline` gives the text that says what a graph computes. None if every size has to stay as it is."""
-    search, identifiers, sizes = _Search(graph, named, outline), Identifiers(), dict[str, Size]()
+    search, identifiers, sizes = _Search(graph, named, outline), Identifiers(), dict[str, VariableSize]()
     for name in named.values:
         try:
             if (size := search.size(name)) and len(sizes) < _MOST_SIZES:
@@ -79,7 +79,7 @@ def variable_sizes(
     return None
 
 
-def _probes(sizes: Mapping[str, Size]) -> list[dict[str, int]]:
+def _probes(sizes: Mapping[str, VariableSize]) -> list[dict[str, int]]:
     """The first is at the limits, since the printer simplifies by the ranges of its indices.
 
     They are odd, so that no reshape happens to line up with a tile, and no two sizes are equal by chance.
@@ -120,7 +120,7 @@ class _Search:
             return False
         return True
 
-    def with_last_position(self, size: Size) -> Size:
+    def with_last_position(self, size: VariableSize) -> VariableSize:
         """At the full length of a table of positions, a model only lacks its slice of the table."""
         if size.most >= _MOST or not (last := self._loaded({size.name: size.most + 1})):
             return size
@@ -133,7 +133,7 @@ class _Search:
         except FusionvizError:
             return None
 
-    def size(self, name: str) -> Size | None:
+    def size(self, name: str) -> VariableSize | None:
         """None for a size that no input has, and for the width of a layer, which nobody expects to vary."""
         graph, priced = self._graph, self._named.values[name]
         start, step = max(priced, 2), 1 if self._loaded({name: priced + 3}) else -1
@@ -166,7 +166,7 @@ class _Search:
             raise _FixedError("the graph's constants or attributes do not follow it by a simple formula")
         # As in PyTorch, what holds for 2 is taken to hold for 1, where a graph may lack a mask or a reshape.
         least, most = (_farthest(holds, start, end) for end in (2, max(_MOST, 2 * priced)))
-        return Size(name, priced, *places[0], 1 if least == 2 or priced == 1 else least, most)
+        return VariableSize(name, priced, *places[0], 1 if least == 2 or priced == 1 else least, most)
 
 
 def _farthest(holds: Callable[[int], bool], good: int, bad: int) -> int:

@@ -20,11 +20,12 @@ _CONVOLUTION_STEP = 32
 """Each element of a step has an address of its own, since a window's taps are not side by side."""
 _SHORTEST_STEP, _LONGEST_DOT = 32, 1024
 """The compiler unrolls a dot, and a longer one spills its factors. Computed factors spill at half of it."""
+_MOST_VECTOR_PRODUCTS = 64 * 64 * 32
 _MOST_POOLED_TAPS = 32
 """A larger window is most of its image, and is reduced as one block."""
 
 
-class Steps(NamedTuple):
+class SteppedFold(NamedTuple):
     loop: Range
     fold: Fold
     """Over the terms of one step, which lie along one axis."""
@@ -32,7 +33,7 @@ class Steps(NamedTuple):
     """The variables of the original fold, in terms of that axis."""
 
 
-def in_steps(scope: Scope, op: Op, fold: Fold, deepest: int | None, step: str) -> Steps | None:
+def in_steps(scope: Scope, op: Op, fold: Fold, deepest: int | None, step: str) -> SteppedFold | None:
     """A convolution becomes an implicit GEMM. `step` is the new loop's variable."""
     sizes = [scope.longest(each) for each in fold.over]
     has_window = prod(sizes[op.kind == "conv2d" :]) > 1
@@ -67,7 +68,7 @@ def in_steps(scope: Scope, op: Op, fold: Fold, deepest: int | None, step: str) -
 
     body = fold.body
     body = body.mapped(masked) if isinstance(body, Call) and op.access.contracts else masked(body)
-    return Steps(loop, Fold(fold.combiner, body, (terms,)), derived)
+    return SteppedFold(loop, Fold(fold.combiner, body, (terms,)), derived)
 
 
 def deepest_dot(
@@ -80,14 +81,16 @@ def deepest_dot(
 ) -> int | None:
     """The most terms that one `tl.dot` of a contraction may take. None if it is a plain sum of products."""
     op, shape, terms = produce.op, produce.target.shape, scope.longest(fold.over[0])
+    direct, all_read = (expressions.leaves(fold.body, through_formulas=each) for each in (False, True))
     if types.of_product(op) in ("float64", *["float32"] * (not hardware.tf32)):
         # Without matrix units, a thread holds its rows and columns of both factors in registers.
-        return SHORTEST_DOT if prod(shape) > max(shape, default=1) else None
+        is_plain = op.kind == "matmul" and direct <= expressions.origins.keys()
+        longest = min(_MOST_VECTOR_PRODUCTS // prod(map(block_extent, shape)), 64) if is_plain else 0
+        return max(longest, SHORTEST_DOT) if prod(shape) > max(shape, default=1) else None
     if op.kind == "matmul" and op.attrs.get("scaled") == "float8":
         return _scale_block(types.typed, op)
     if prod(shape) < SHORTEST_DOT:
         return None
-    direct, all_read = (expressions.leaves(fold.body, through_formulas=each) for each in (False, True))
     limits = [_LONGEST_DOT if direct <= expressions.origins.keys() else _LONGEST_DOT // 2]
     if op.kind == "matmul" and all_read <= expressions.origins.keys():
         wholes = [expressions.origins[each] for each in all_read]

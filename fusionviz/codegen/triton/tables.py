@@ -6,7 +6,7 @@ from math import inf
 from fusionviz.codegen.triton.blocks import number_text
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.codegen.triton.kernel import KernelWriter
-from fusionviz.codegen.triton.sizes import Size
+from fusionviz.codegen.triton.sizes import VariableSize
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.scalar import nearest
 from fusionviz.ir.schedule import kernel_label
@@ -18,7 +18,7 @@ from fusionviz.ops.samples import sample_range
 def tables_text(
     tensors: Mapping[str, str],
     outputs: Mapping[str, str],
-    sizes: Mapping[str, Size],
+    sizes: Mapping[str, VariableSize],
     resized: Mapping[str, str],
     calls: Sequence[str],
 ) -> str:
@@ -30,7 +30,10 @@ def tables_text(
 
     table("TENSORS =", tensors)
     table("OUTPUTS =", outputs)
-    table("SIZES =", {name: ascii(size) for name, size in sizes.items()})
+    table(
+        "SIZES =",
+        {name: ascii(size).replace("VariableSize", "SizeArgument", 1) for name, size in sizes.items()},
+    )
     with code.indented("KERNELS = [", "]"):
         code.add(*(f"{call},  # {kernel_label(index)}" for index, call in enumerate(calls)))
     code.add("", "")
@@ -41,7 +44,7 @@ def tables_text(
 
 
 def described_outputs(graph: Graph, types: StoredTypes) -> dict[str, str]:
-    return {name: f"Output({_form(types, graph.tensor[name])})" for name in graph.outputs}
+    return {name: f"Returned({_form(types, graph.tensor[name])})" for name in graph.outputs}
 
 
 def described_tensors(graph: Graph, types: StoredTypes, writer: KernelWriter) -> dict[str, str]:
@@ -51,7 +54,7 @@ def described_tensors(graph: Graph, types: StoredTypes, writer: KernelWriter) ->
         name, form = tensor.name, _form(types, tensor)
         if tensor.values is not None:
             values = _numbers(*(_held(each, types.typed.tensor[name].dtype) for each in tensor.values))
-            found[name] = f"BuiltIn({form}, ({values}{',' * (len(tensor.values) == 1)}))"
+            found[name] = f"BuiltIn({form}, ({values}{',' if tensor.values else ''}))"
         elif band := tensor.band:
             ends = -inf if band.lower is None else band.lower, inf if band.upper is None else band.upper
             found[name] = f"BandMask({form}, {_numbers(*ends, band.inside, band.outside)})"

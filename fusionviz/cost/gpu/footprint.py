@@ -52,8 +52,13 @@ def rooms(loop: LoopTraffic, body: KernelBody, stages: int) -> Iterator[Room]:
             nbytes = nbytes * minimum(loads, stages)
         elif _needs_no_room(body, index):
             nbytes = 0
-        is_block = index in body.in_registers
-        yield Room(index, nbytes, loads, elements if is_block else 0)
+        if (
+            index in body.exchanged
+            and index >= len(body.ops)
+            and any(body.ops[x].family is Family.REDUCTION for x in body.readers[index])
+        ):
+            elements = elements * 2  # A row that is normalised for a matmul is live beside its result.
+        yield Room(index, nbytes, loads, elements if index in body.in_registers else 0)
 
 
 def footprint(loop: LoopTraffic, body: KernelBody, stages: int) -> Footprint:

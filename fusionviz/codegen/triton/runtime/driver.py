@@ -11,8 +11,8 @@ from fusionviz.codegen.triton.runtime.tensors import (
     BandMask,
     BuiltIn,
     NamedTensors,
-    Output,
-    Size,
+    Returned,
+    SizeArgument,
     Supplied,
     _has_room,
 )
@@ -60,8 +60,8 @@ class ExportedSchedule:
     def __init__(
         self,
         tensors: dict[str, Supplied | BuiltIn | BandMask],
-        outputs: dict[str, Output],
-        sizes: dict[str, Size],
+        outputs: dict[str, Returned],
+        sizes: dict[str, SizeArgument],
         resized: Callable[..., dict[str, Any]],
         kernels: list[KernelCall],
         plain: Callable[..., NamedTensors],
@@ -115,7 +115,7 @@ class ExportedSchedule:
         first, tensors = next(iter(tensors.values()), torch.empty(0, device=default_device())), dict(tensors)
         if not (first.is_cuda or triton.knobs.runtime.interpret):
             raise ValueError(
-                "The tensors are not on a GPU. For Triton's interpreter, start Python with TRITON_INTERPRET=1."
+                "The tensors are not on a GPU. For the interpreter, start Python with TRITON_INTERPRET=1."
             )
         kernels = self.kernels_at(sizes := self.sizes_of(tensors))
         last_reader = {name: at for at, kernel in enumerate(kernels) for name in kernel.reads}

@@ -67,12 +67,12 @@ class BandMask(NamedTuple):
         return mask.expand(self.shape).contiguous()
 
 
-class Output(NamedTuple):
+class Returned(NamedTuple):
     shape: tuple[int, ...]
     dtype: torch.dtype
 
 
-class Size(NamedTuple):
+class SizeArgument(NamedTuple):
     """A size that may be anything from `least` to `most`. It is the extent of an `axis` of a `tensor`."""
 
     name: str
@@ -104,5 +104,5 @@ def _grown(cache: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     axis = next(at for at, extent in enumerate(shape) if extent != cache.shape[at])
     if not _has_room(cache) or cache.untyped_storage().room[axis] < shape[axis]:
         cache = with_room(cache, axis, shape[axis] + max(shape[axis] // 4, 64))
-    cache.untyped_storage().filled = torch.Size(shape), cache.stride(), 0
+    cache.untyped_storage().filled = torch.SizeArgument(shape), cache.stride(), 0
     return cache.as_strided(shape, cache.stride())
