@@ -104,5 +104,5 @@ def _grown(cache: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     axis = next(at for at, extent in enumerate(shape) if extent != cache.shape[at])
     if not _has_room(cache) or cache.untyped_storage().room[axis] < shape[axis]:
         cache = with_room(cache, axis, shape[axis] + max(shape[axis] // 4, 64))
-    cache.untyped_storage().filled = torch.SizeArgument(shape), cache.stride(), 0
+    cache.untyped_storage().filled = torch.Size(shape), cache.stride(), 0
     return cache.as_strided(shape, cache.stride())
