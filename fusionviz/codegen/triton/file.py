@@ -59,7 +59,7 @@ try:
     from triton.language.extra import libdevice
     from triton.tools.tensor_descriptor import TensorDescriptor
 except ModuleNotFoundError as error:
-    print("This file needs PyTorch and Triton, on Linux: pip install torch triton", file=sys.stderr)
+    print("This needs Linux, PyTorch and Triton 3.4 or later: pip install torch triton", file=sys.stderr)
     raise SystemExit(2) if __name__ == "__main__" else error"""
 
 _ENTRY_POINTS = """SCHEDULE = ExportedSchedule(TENSORS, OUTPUTS, SIZES, resized, KERNELS, plain)
