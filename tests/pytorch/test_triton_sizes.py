@@ -121,6 +121,12 @@ def test_a_size_that_the_file_cannot_follow_is_fixed_and_refused(tmp_path):
         file.module["run"](x=torch.ones(4, 65))
 
 
+def test_a_size_of_one_that_is_squeezed_away_stays_fixed(tmp_path):
+    graph = read_text("rows = 1\nx = torch.randn(rows, 1, 8)\ny = x.relu().squeeze()", "squeezed", {})
+    file = Exported(tmp_path, graph, Schedule([Kernel(tuple(graph.op))]))
+    assert file.module["run"](x=torch.ones(1, 1, 8))["y"].shape == (8,)
+
+
 def test_a_table_of_positions_limits_the_length(tmp_path):
     text = "tokens = 16\nx = torch.randn(tokens, 8)\nw = torch.nn.Parameter(torch.randn(130, 8))\n"
     text += "y = x + w[:tokens]"

@@ -44,6 +44,8 @@ class StoredTypes:
     def unrounded(self) -> Graph:
         """`typed` without the arithmetic that rounds to float8, for which the kernels have an instruction."""
         rounded = {name for name in self.float8 & self.typed.op.keys() if self.is_rounded(name)}
+        if not rounded:
+            return self.typed
         return with_value_types(
             self._graph, lambda each: "float32" if each.name in rounded else self._value_type(each)
         )

@@ -137,7 +137,7 @@ class _Search:
         """None for a size that no input has, and for the width of a layer, which nobody expects to vary."""
         graph, priced = self._graph, self._named.values[name]
         start, step = max(priced, 2), 1 if self._loaded({name: priced + 3}) else -1
-        if not (other := self._loaded({name: priced + step})):
+        if priced < 1 or not (other := self._loaded({name: priced + step})):
             return None
         pairs = [(each, other.tensor[each.name]) for each in graph.inputs if each.name in other.tensor]
         places = [
@@ -155,7 +155,8 @@ class _Search:
                 return None
             raise _FixedError(f"the shape of {weights[0]!r} depends on it")
         self.resized_weights.update(each.name for each in resized)
-        if other.fingerprint != graph.fingerprint:
+        ranks = [[len(x.tensor[each].shape) for each in x.outputs] for x in (graph, other)]
+        if other.fingerprint != graph.fingerprint or ranks[0] != ranks[1]:
             raise _FixedError(f"the graph has other ops at {priced + step:,}")
         near = [{name: start + step * distance} for distance in range(3)]
 
