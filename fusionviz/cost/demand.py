@@ -53,6 +53,8 @@ class LoopDemand:
     """How often a core takes on a new set of resident tiles."""
     loads: Num = 1
     """The most loads that a tile makes into one buffer."""
+    pieces: Num = 1
+    """Into how many thread blocks the final pass of a split cuts each of its tiles."""
     buffer_bytes: Num = 0
     shared_bytes: Num = 0
     largest_in_registers: Num = 0

@@ -285,18 +285,18 @@ class Traffic:
         self.tensors[index].passes = self.tensors[index].passes + computed * terms / full
         matrix = None
         if op.access.contracts:
+            if region.share_of is None:
+                matrix = matrix_tile(tiling, index, buffer) if hardware.runs_thread_blocks else None
+                computed = self._padded(index, buffer, computed, matrix)
             if hardware.cores > 1:
                 counted = self.tensors[index]
                 size = sums.largest(region)
                 if hardware.runs_thread_blocks:
-                    size = sums.block(region) * registers_a_sum(self.body.dtypes[index], hardware)
+                    size = sums.block(region) * registers_a_sum(self.body, index, matrix, hardware)
                 self.accumulators, counted.accumulators = (
                     self.accumulators + size,
                     counted.accumulators + size,
                 )
-            if region.share_of is None:
-                matrix = matrix_tile(tiling, index, buffer) if hardware.runs_thread_blocks else None
-                computed = self._padded(index, buffer, computed, matrix)
         elif hardware.cores > 1 and hardware.warp_size:
             whole_warps = (
                 sums.fills(context, region.nest) * hardware.warp_size / (op.terms or 1) / maximum(terms, 1)

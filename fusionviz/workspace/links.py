@@ -15,6 +15,7 @@ from typing import Any
 from fusionviz.cost.dtypes import retyped
 from fusionviz.formats.graph_file import RecipeEntry, graph_data, without_none
 from fusionviz.formats.project_file import project_data, read_project
+from fusionviz.formats.schedule_file import schedule_data
 from fusionviz.formats.schema import Record, check
 from fusionviz.formats.text import parse_json
 from fusionviz.generate import generate, true_recipe
@@ -89,6 +90,9 @@ def link_text(project: Project) -> str | None:
         project = replace(project, schedules={}, active=None)
     data = project_data(replace(project, performance=()), with_graph=False)
     if recipe:
+        # One op per kernel needs no list of the ops, which is most of a link.
+        unfused = one_op_per_kernel(graph)
+        data["schedules"] |= {name: None for name, each in project.schedules.items() if each == unfused}
         dtypes = without_none(dtype=graph.what_if_dtype, weight_dtype=graph.what_if_weight_dtype)
         return pack({"project": data, "recipe": recipe._asdict(), **dtypes})
     return pack({"project": data | {"graph": graph_data(replace(graph, source=None))}})
@@ -103,4 +107,7 @@ def read_link(text: str) -> Project:
             if recipe
             else None
         )
+        if graph and isinstance(schedules := link.project.get("schedules"), dict):
+            unfused = schedule_data(one_op_per_kernel(graph), graph)
+            schedules |= {name: unfused for name, each in schedules.items() if each is None}
         return read_project(link.project, "shared", graph)

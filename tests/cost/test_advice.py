@@ -27,5 +27,4 @@ def test_attention_is_faster_as_one_kernel_than_cut_anywhere(device, batch, quer
         price(graph, *[Kernel(tuple(ops)) for ops in kernels.split()], hardware=device).latency
         for kernels in ("spo", "s po", "sp o", "s p o")
     )
-    # One query over 2,048 keys needs a split. That is a second launch on few cores, so it ties with a cut.
-    assert fused < min(cut) * (1.02 if (batch, queries, keys) == (1, 1, 2048) else 1)
+    assert fused < min(cut)

@@ -223,11 +223,11 @@ def test_the_final_pass_of_a_split_has_its_own_launch_and_only_the_cores_that_it
     assert kernel.latency == about((10 + 1 + 1024) + (10 + 1 + 4))
 
 
-def test_a_final_pass_waits_for_each_block_of_partial_results():
-    """A tile of 4,096 elements loads its 9 parts one by one, on one of the two cores."""
+def test_a_final_pass_cuts_a_large_tile_to_fill_the_cores():
+    """Each of the two cores takes 2,048 results, and loads their 9 parts two at a time."""
     graph = graph_of({"x": (9, 4096)}, ("y reduce x", {"axes": [0]}))
     final = only(graph, (1, 4096), 1, 9, **ONLY_LATENCY).time.demands[1]
-    assert (final.loads, final.utilisation) == (9, 0.5)
+    assert (final.pieces, final.loads, final.utilisation) == (2, 5, 1)
 
 
 @pytest.mark.parametrize(("cache", "share_read_again"), [(8192, 0), (6144, 0.5), (4096, 1)])

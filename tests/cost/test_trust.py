@@ -29,7 +29,7 @@ SUM = ("y reduce x", {"axes": [0]})
         (
             {"x": (16, 5185, 64), "w": (16, 64, 5185)},
             "y matmul x w",
-            {},
+            {"stock": True},
             "misaligned rows",
             "y from 5,185 to 5,192",
         ),

@@ -88,6 +88,14 @@ def test_results_of_several_shapes_take_one_launch_and_a_split_two(tmp_path):
         assert (file.text.count("[grid]("), max(file.errors()) < 1e-5) == (launches, True)
 
 
+def test_a_final_pass_has_the_programs_that_were_priced(tmp_path):
+    """Its one tile of 512 results is cut into 16 pieces, since a piece has at least 32."""
+    graph = graph_of({"x": (24, 512)}, ("y reduce x", {"axes": [0]}), dtype="float32")
+    file = Exported(tmp_path, graph, whole(graph, (1, 512), 2, split=6))
+    assert file.entry.cost.kernels[0].time.demands[1].utilisation == 16 / 132
+    assert re.findall(r"dict\(BLOCK_I1=(\d+)", file.text) == ["32"] and max(file.errors()) < 1e-5
+
+
 @pytest.mark.parametrize(
     "options",
     [

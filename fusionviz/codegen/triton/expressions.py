@@ -122,7 +122,8 @@ class Expressions:
         if isinstance(source, View):
             return self.value(source.value, _element(places), is_moved=is_moved)
         if (key := (source, places, self._conditions, is_moved)) not in self._reads:
-            self._reads[key] = self._elements(source, places, is_moved)
+            with scope.listing.about(source.tensor.name):
+                self._reads[key] = self._elements(source, places, is_moved)
         return self._reads[key]
 
     def _elements(self, buffer: Buffer, places: Sequence[Affine], is_moved: bool) -> BlockValue:

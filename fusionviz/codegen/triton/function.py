@@ -227,7 +227,7 @@ class _Printer:
     def _in_steps(self, fold: Fold, variable: str) -> SteppedFold | None:
         assert self._producing
         produce, target, deepest = self._producing, self._target, None
-        if is_product(fold) and produce.op.access.contracts and fold.over:
+        if target.hardware.gpu_rules and is_product(fold) and produce.op.access.contracts and fold.over:
             deepest = deepest_dot(
                 produce, fold, self._scope, self._expressions, target.types, target.hardware
             )

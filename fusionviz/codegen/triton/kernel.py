@@ -13,6 +13,7 @@ from fusionviz.codegen.triton.names import Identifiers
 from fusionviz.codegen.triton.pytorch import plain_expression
 from fusionviz.codegen.triton.torch_formulas import in_type
 from fusionviz.cost.protocol import Feature
+from fusionviz.cost.results import KernelCost
 from fusionviz.cost.rules import cost_model, rules_of
 from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import RunError
@@ -22,7 +23,17 @@ from fusionviz.ir.schedule import Schedule, TileChoice
 from fusionviz.ir.tensor import Shape
 from fusionviz.loopir.listing import Line
 from fusionviz.loopir.lower import lower
-from fusionviz.loopir.nodes import Buffer, BufferLoad, LoopNest, MemorySpace, Produce, statements
+from fusionviz.loopir.nodes import (
+    Buffer,
+    BufferLoad,
+    BufferStore,
+    LoopNest,
+    MemorySpace,
+    Produce,
+    Scatter,
+    statements,
+)
+from fusionviz.tiling.final_pass import piece
 
 _LARGEST_FOR_A_CORE = 256 * 256
 """A block of more elements does not fit the registers of a GPU's core."""
@@ -35,6 +46,8 @@ class Written(NamedTuple):
     form: frozenset[object] = frozenset()
     """Its passes and its blocks. Two programs with the same form do the same work."""
     index_dtype: str = "int32"
+    pieces: int = 1
+    """Of each tile of a split's final pass."""
 
 
 class KernelWriter:
@@ -66,7 +79,8 @@ class KernelWriter:
         self.overwritten = [self.flow.storage(op.inputs[0]) for op in updates if op.kind != "concat"]
         self.caches = {*caches, *self.appends, *(op.name for op in self.appends.values())}
 
-    def written(self, index: int, choice: TileChoice, index_dtype: str | None = None) -> Written:
+    def written(self, index: int, choice: TileChoice, like: Written | None = None) -> Written:
+        """`like` is the same kernel at the priced sizes, whose offsets and final pass this one is to have."""
         for op in map(self.graph.op.__getitem__, self.flow.kernels[index].ops):
             if op.declared:
                 raise RunError(f"a node list declares the result of {op.name!r} and leaves operands out")
@@ -75,7 +89,7 @@ class KernelWriter:
         if not self.flow.boundaries[index].size:
             return Written(self._reshapes(index))
         try:
-            return self._in_triton(index, self._nest(index, choice), index_dtype)
+            return self._in_triton(index, choice, like)
         except InexpressibleError as error:
             program, warnings, *_ = self.in_pytorch(index)
             return Written(program, [f"it calls PyTorch op by op, because {error}", *warnings])
@@ -92,11 +106,22 @@ class KernelWriter:
                 raise InexpressibleError(f"{op.name!r} has an empty tensor")
         return lower(self.flow, index, self._hardware, choice, self.types.unrounded, self._ragged)
 
-    def _in_triton(self, index: int, nest: LoopNest, index_dtype: str | None) -> Written:
+    def _in_triton(self, index: int, choice: TileChoice, like: Written | None) -> Written:
+        nest, pieces = self._nest(index, choice), 1
         is_large = any(each.tensor.elements >= 2**31 for each in nest.buffers)
-        index_dtype = index_dtype or ("int64" if is_large else "int32")
+        index_dtype = like.index_dtype if like else "int64" if is_large else "int32"
         target = Target(self.types, self._hardware, self.caches, index_dtype, self.sizes, self._ragged)
         functions, host = jit_functions(nest, target), self._host(index)
+        if nest.is_split and (pieces := like.pieces if like else self._pieces(index, choice)) > 1:
+            # The partial results lie in memory in the same way, whatever the tile.
+            last = [each for each in statements(nest.body) if isinstance(each, BufferStore | Scatter)][
+                -1
+            ].source.shape
+            tile = self.price(index, choice).tile
+            finer = self._nest(
+                index, choice._replace(tile=(*tile[: len(tile) - len(last)], *piece(last, pieces)))
+            )
+            functions[1:] = jit_functions(finer, target)[1:]
         warnings, overwritten = list(_differences(functions)), []
         starts = dict(nest.in_place) | {
             each.target: each.source
@@ -122,7 +147,15 @@ class KernelWriter:
         passes = functions[: nest.is_split], functions[nest.is_split :]
         launches = [joined([each.function for each in own]) for own in passes if own]
         program = host.program("triton")._replace(functions=launches, overwritten=overwritten)
-        return Written(program, warnings, _form(nest), index_dtype)
+        return Written(program, warnings, _form(nest), index_dtype, pieces)
+
+    def price(self, index: int, choice: TileChoice) -> KernelCost:
+        return self.model.price_placed(
+            self.flow.kernels[index].with_choice(choice), self.flow.placements()[index]
+        )
+
+    def _pieces(self, index: int, choice: TileChoice) -> int:
+        return int(max(each.pieces for each in self.price(index, choice._replace(stock=False)).time.demands))
 
     def _allocation(self, host: "_Host", whole: Buffer, old: Buffer | None, is_in_place: bool) -> str:
         dtype = f"torch.{self.types.of_buffer(whole).replace('float8', 'float8_e4m3fn')}"

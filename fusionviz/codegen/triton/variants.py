@@ -72,7 +72,7 @@ class Variants:
     def _general(self, index: int, choice: TileChoice, exact: Written) -> Written | None:
         assert self._probes
         try:
-            versions = [each.written(index, choice, exact.index_dtype) for each in self._probed]
+            versions = [each.written(index, choice, exact) for each in self._probed]
             program = self._probes.formulas.unified([each.program for each in versions])
         except (NoFormulaError, FusionvizError):
             return None
@@ -88,7 +88,7 @@ class Variants:
             return
         for choice in dict.fromkeys([pinned, pinned._replace(split=None), TileChoice(split=1)]):
             try:
-                cost = _price(probed, index, choice)
+                cost = probed.price(index, choice)
             except FusionvizError:
                 continue
             if cost.fits or not priced.fits:
@@ -100,7 +100,7 @@ class Variants:
             return choice
         graph, probed = self._writer.graph, self._probed[0]
         try:
-            extents = _price(probed, index, choice).extents
+            extents = probed.price(index, choice).extents
         except FusionvizError:
             return choice
         tile = tuple(
@@ -117,9 +117,9 @@ class Variants:
 
     def _rivals(self, index: int, priced: KernelCost) -> list[TileChoice]:
         """The fastest tiles that fit, of those near the priced one and near the automatic one."""
-        best = _price(self._writer, index, TileChoice(split=priced.split or 1)).choice
+        best = self._writer.price(index, TileChoice(split=priced.split or 1)).choice
         choices = dict.fromkeys(each for start in (priced.choice, best) for each in _neighbours(start))
-        costs = [_price(self._writer, index, each) for each in choices]
+        costs = [self._writer.price(index, each) for each in choices]
         ranked = sorted((each for each in costs if each.fits), key=lambda each: each.latency)
         return list(dict.fromkeys(each.choice for each in ranked if each.choice != priced.choice))[
             :_MOST_TRIED
@@ -170,11 +170,6 @@ def _with_others(program: Program, candidates: Iterator[Program]) -> Variant:
         return other.statements == program.statements and any(has_same_code(*each) for each in pairs)
 
     return Variant(program, list(islice(filter(is_alike, candidates), _MOST_TUNED)))
-
-
-def _price(writer: KernelWriter, index: int, choice: TileChoice) -> KernelCost:
-    flow = writer.flow
-    return writer.model.price_placed(flow.kernels[index].with_choice(choice), flow.placements()[index])
 
 
 def _extents(graph: Graph) -> set[int]:

@@ -16,6 +16,7 @@ _LARGEST_BLOCK, _LONGEST_STEP = 2**20, 2**17
 """In elements. They do not depend on the device's memory, so that more of it never gives a slower tile."""
 _SPLIT_SCALES = (0.25, 0.5, 1, 2, 4, 8)
 """A split is tried that gives about so many tiles to each core."""
+_STEPS_OF_AN_ODD_SPLIT = 4
 _SHORT, _LONG = 256, 1024
 """A short reduction inside another is always held whole, and a long contraction never is."""
 _SHORT_ROW = 4096
@@ -106,9 +107,11 @@ def _split(rows: Candidates, kernel: PlacedKernel, cores: int) -> Candidates:
         own in (1, each) for own, each in zip(shape, extents, strict=True)
     )
     tiles = ceil_div(np.array(shape if lines_up or result in kernel.tile_loops else extents), rows[:, :-2])
-    to_fill = 2 ** np.floor(np.log2(cores / tiles.prod(axis=1, dtype=float)))
-    splits = np.outer(_SPLIT_SCALES, to_fill).astype(np.int64)
-    lengths = reductions.extents[lead]
+    to_fill, lengths = cores // tiles.prod(axis=1, dtype=float), reductions.extents[lead]
+    # Any other number than a power of two leaves some tiles a step more, so each must have several.
+    exact = np.where(to_fill * rows[:, -2] * _STEPS_OF_AN_ODD_SPLIT <= prod(lengths), to_fill, 0)
+    rounded = 2 ** np.floor(np.log2(cores / tiles.prod(axis=1, dtype=float)))
+    splits = np.vstack([np.outer(_SPLIT_SCALES, rounded), exact * (exact != rounded)]).astype(np.int64)
     scales, places = np.nonzero(
         (splits > 1) & (splits <= max(lengths)) & (splits * rows[:, -2] < 2 * prod(lengths))
     )

@@ -8,11 +8,12 @@ from fusionviz.cost.gpu.footprint import footprint, resident_tiles
 from fusionviz.cost.gpu.warm_cache import warm_share
 from fusionviz.cost.sectors import sector_factor
 from fusionviz.cost.traffic import LoopTraffic, Traffic, Transfer, Work
+from fusionviz.ir.definition import Family
 from fusionviz.ir.graph import COLLECTIVES
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.tensor import DTYPE_BITS, NARROW_FLOATS, Tensor
 from fusionviz.tiling.batch import Num, ceil_div, maximum
-from fusionviz.tiling.final_pass import parts_per_step
+from fusionviz.tiling.final_pass import parts_per_step, pieces_of_a_tile
 from fusionviz.tiling.kernel import KernelBody
 
 LOADS_IN_FLIGHT = 4
@@ -39,17 +40,33 @@ def gpu_demands(traffic: Traffic, hardware: Hardware) -> list[LoopDemand]:
         room = footprint(loop, body, hardware.pipeline_stages)
         demand.buffer_bytes, demand.shared_bytes, demand.largest_in_registers, loads = room
         if loop.tile is not None:
-            for work in loop.work:
-                if is_final_pass and work.combines and work.buffer:
-                    parts = parts_per_step(sums.largest(work.buffer.region), traffic.split, hardware)
-                    loads = maximum(loads, ceil_div(traffic.split, parts))
-            waves = ceil_div(loop.parallel_tiles, hardware.cores)
-            demand.utilisation = loop.full_tiles / ((waves + loop.imbalance) * hardware.cores)
+            if is_final_pass:
+                demand.pieces, loads = _final_pass(loop, traffic, hardware, loads)
+            waves = ceil_div(loop.parallel_tiles * demand.pieces, hardware.cores)
+            demand.utilisation = loop.full_tiles * demand.pieces / ((waves + loop.imbalance) * hardware.cores)
             resident = resident_tiles(
-                demand.buffer_bytes, traffic.accumulators if demand.chain else 0, hardware
+                demand.buffer_bytes / demand.pieces, traffic.accumulators if demand.chain else 0, hardware
             )
             demand.waves, demand.rounds, demand.loads = waves, maximum(waves / resident, 1), loads
     return demands
+
+
+def _final_pass(loop: LoopTraffic, traffic: Traffic, hardware: Hardware, loads: Num) -> tuple[Num, Num]:
+    """The pieces of each tile, and the most loads of one. A pass that reduces again keeps its tiles whole."""
+    ops, tiles = traffic.body.ops, [each for each in traffic.loops[1:] if each.tile]
+    work = [each for own in tiles for each in own.work if not each.combines]
+    pieces: Num = 1
+    if (
+        all(ops[each.op].family in (Family.ELEMENTWISE, Family.VIEW) for each in work)
+        and len(tiles) == 1
+        and loop.tile
+    ):
+        pieces = pieces_of_a_tile(sums.block(loop.tile), loop.parallel_tiles, hardware.cores)
+    for each in loop.work:
+        if each.combines and each.buffer:
+            elements = ceil_div(sums.largest(each.buffer.region), pieces)
+            loads = maximum(loads, ceil_div(traffic.split, parts_per_step(elements, traffic.split, hardware)))
+    return pieces, loads
 
 
 def _add_transfer(demand: LoopDemand, transfer: Transfer, traffic: Traffic, hardware: Hardware) -> None:

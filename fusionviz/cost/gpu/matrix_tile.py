@@ -37,9 +37,12 @@ def matrix_tile(tiling: Tiling, index: int, buffer: TileBuffer) -> MatrixTile:
     return MatrixTile(rows, columns, stacked, prod(body.accesses[index][1][1][:-2]) > 1)
 
 
-def registers_a_sum(dtype: str, hardware: Hardware) -> int:
-    """Without matrix units a thread also holds its share of both factors, which takes as much again."""
-    return 2 if dtype == "float64" or (dtype == "float32" and not hardware.tf32) else 1
+def registers_a_sum(body: KernelBody, index: int, tile: MatrixTile | None, hardware: Hardware) -> Num:
+    """How many registers each running sum of a contraction takes."""
+    if body.dtypes[index] == "float64" or (body.dtypes[index] == "float32" and not hardware.tf32):
+        return 2  # Without matrix units, a thread also holds its share of both factors.
+    # The factor of a further matmul is dealt to eight warps by rows, of which each warp needs 16.
+    return 1 + (tile.rows * tile.stacked == 64) if tile and index in body.exchanged else 1
 
 
 def idle_columns(body: KernelBody, index: int, hardware: Hardware) -> float:
