@@ -131,7 +131,7 @@ def test_the_compiler_vectorises_the_inner_loops(tmp_path):
 
 @needs_compiler
 def test_the_manuals_kernel_is_what_is_written_and_its_program_runs(tmp_path):
-    program, kernel = re.findall("```c\n(.*?)```", (ROOT / "docs/c.md").read_text("utf-8"), re.DOTALL)
+    program, kernel = re.findall("```c\n(.*?)```", (ROOT / "docs/exports.md").read_text("utf-8"), re.DOTALL)
     graph = worked("matmul")
     text = exported_c(graph, fusionviz.load_schedule(WORKED / "matmul/tile-128.schedule.json", graph)).text
     assert kernel in text

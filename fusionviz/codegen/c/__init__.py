@@ -1,4 +1,4 @@
-"""The C back end. docs/c.md describes the file that it writes.
+"""The C back end. docs/exports.md describes the file that it writes.
 
 A kernel's nest is flattened into `steps`, which are sped up and then printed.
 """
