@@ -42,7 +42,9 @@ def registers_a_sum(body: KernelBody, index: int, tile: MatrixTile | None, hardw
     if body.dtypes[index] == "float64" or (body.dtypes[index] == "float32" and not hardware.tf32):
         return 2  # Without matrix units, a thread also holds its share of both factors.
     # The factor of a further matmul is dealt to eight warps by rows, of which each warp needs 16.
-    return 1 + (tile.rows * tile.stacked == 64) if tile and index in body.exchanged else 1
+    if tile and index in body.exchanged:
+        return 1 + ((tile.rows * tile.stacked == 64) & (tile.columns > 128))
+    return 1
 
 
 def idle_columns(body: KernelBody, index: int, hardware: Hardware) -> float:
