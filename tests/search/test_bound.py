@@ -89,14 +89,14 @@ def test_masked_attention_still_loads_every_key_and_value_once(mask):
 
 
 def test_a_tile_that_is_no_power_of_two_beats_the_proof_but_not_the_bound():
-    graph = graph_of({"x": (768, 2048), "w": (2048, 1000)}, "h matmul x w", dtype="float32")
-    found = fusionviz.explain(graph, "search", hardware="rtx-4090")
-    by_hand = fusionviz.evaluate(graph, Schedule([Kernel(("h",), (48, 128), 64)]), hardware="rtx-4090")
+    graph = graph_of({"x": (768, 2048), "w": (2048, 1000)}, "h matmul x w", dtype="float16")
+    found = fusionviz.explain(graph, "search", hardware="h100")
+    by_hand = fusionviz.evaluate(graph, Schedule([Kernel(("h",), (60, 128), 64)]), hardware="h100")
     assert found.optimal
     assert (
         found.lower_bound
         <= by_hand.latency
-        < fusionviz.evaluate(graph, found.schedule, hardware="rtx-4090").latency
+        < fusionviz.evaluate(graph, found.schedule, hardware="h100").latency
     )
 
 
