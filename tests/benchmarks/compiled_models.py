@@ -3,6 +3,7 @@
 A kernel that the price says fits must stay within the shared memory, and spill at most 128 bytes a thread.
 """
 
+import json
 import os
 from dataclasses import replace
 from importlib.util import find_spec
@@ -19,19 +20,25 @@ from tests.support.models import minilm
 FUSERS = ("eager", "inductor", "greedy", "search")
 
 
-def _on_one_gpu(graph):
-    """Exported code cannot exchange data between GPUs."""
-    return regenerated(graph.recipe, tp=1) if graph.gpus > 1 else graph
+def _shortened(graph):
+    """Exported code cannot exchange data between GPUs, and later layers only repeat the first six."""
+    if not graph.is_language_model:
+        return graph
+    config = json.loads(graph.recipe.settings["config"])
+    text = config.get("text_config", config)
+    text["num_hidden_layers"] = 6
+    text |= {key: text[key][:6] for key in ["layer_types"] if key in text}
+    return regenerated(graph.recipe, tp=1, config=json.dumps(config))
 
 
 def _models():
     dims = {"batch_size": 8, "sequence_length": 128}
     yield "MiniLM", lambda: retyped(fusionviz.load(minilm(), dims=dims), "float16")
     for name in (*EXAMPLE_MODELS, *LANGUAGE_MODELS):
-        yield name, lambda name=name: _on_one_gpu(example_graph(name))
+        yield name, lambda name=name: _shortened(example_graph(name))
     yield (
         "Llama 3 8B, prefill",
-        lambda: regenerated(example_graph("Llama 3 8B").recipe, tokens=2048, context=0),
+        lambda: regenerated(_shortened(example_graph("Llama 3 8B")).recipe, tokens=2048, context=0),
     )
 
 

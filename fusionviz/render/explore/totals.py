@@ -60,7 +60,7 @@ def schedule_totals(
         Total(
             "kernels",
             f"{len(cost.kernels):,}",
-            ", ".join(filter(None, ("kernels", free_text(cost)))),
+            ", ".join(filter(None, ("kernel" if len(cost.kernels) == 1 else "kernels", free_text(cost)))),
             _change(len(cost.kernels), len(before.kernels), "{:,.0f}".format)[0],
             tooltip="A free kernel only reshapes a tensor, and launches nothing.",
         ),
