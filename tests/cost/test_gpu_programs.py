@@ -5,6 +5,7 @@ Each expected figure is worked out by hand. An element is 4 bytes, and so is a p
 
 import random
 from dataclasses import replace
+from math import prod
 
 import pytest
 
@@ -221,9 +222,13 @@ def test_appending_to_a_cache_moves_only_the_new_rows_unless_a_copy_is_asked_for
     ],
 )
 def test_automatic_tiles_depths_and_splits_on_a_gpu_are_powers_of_two_or_whole_axes(tensors, op):
+    """A split sizes the grid and no block, so it may also be the one that just fills the 132 cores."""
     (kernel,) = fusionviz.evaluate(floats(tensors, op), hardware="h100").kernels
     whole = {extent for shape in tensors.values() for extent in shape}
-    sizes = {*kernel.tile, kernel.depth or 1, kernel.split or 1} - whole
+    filling = 132 // prod(
+        -(-extent // side) for extent, side in zip(kernel.extents, kernel.tile, strict=True)
+    )
+    sizes = {*kernel.tile, kernel.depth or 1} - whole | {kernel.split or 1} - {filling}
     assert all(size.bit_count() == 1 for size in sizes)
 
 

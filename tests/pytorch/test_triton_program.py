@@ -220,6 +220,15 @@ class TestWhatFitsCompiles:
         assert (cost.shared_bytes, cost.fits) == (2 * 128 * 512 * 2, False)
         assert broken(tmp_path, graph, whole(graph, None), "h100") == (1, [])
 
+    @pytest.mark.parametrize(("keys", "fits"), [(2047, True), (2048, False)])
+    def test_a_second_step_takes_a_second_copy(self, tmp_path, keys, fits):
+        """512 keys are 128 KiB. A 2,049th key gives one of the four tiles a second step."""
+        tensors = {"q": (16, 128), "cache": (keys, 128), "new": (1, 128), "v": (keys + 1, 32)}
+        ops = ("k concat cache new", {"axis": 0}), ("s matmul q k", {"transpose_b": True})
+        graph = graph_of(tensors, *ops, "p softmax s", "y matmul p v", dtype="float16")
+        schedule = whole(graph, (16, 32), 512, split=4)
+        assert broken(tmp_path, graph, schedule, "h100") == (2 * fits, [])
+
     @pytest.mark.parametrize(("device", "fuser"), [("h100", "greedy"), ("l40s", "inductor")])
     def test_minilm(self, tmp_path, device, fuser):
         graph = retyped(fusionviz.load(minilm(), dims={"batch_size": 8, "sequence_length": 128}), "float16")

@@ -208,6 +208,18 @@ class TestCache:
             places.add(tensors[name].data_ptr())
         assert len(places) == 1
 
+    def test_keys_that_pass_through_the_concat_stay_in_triton(self, tmp_path):
+        text = "n = 64\nq, new = torch.randn(4, 16), torch.randn(1, 16)\ncache = torch.randn(n, 16)\n"
+        graph = read_text(
+            text + "keys = torch.cat([cache, new])\ny = (q @ keys.T).softmax(-1) @ keys", "decode", {}
+        )
+        file = Exported(tmp_path, graph, Schedule([Kernel(tuple(graph.op), (4, 16), 16, split=2)]))
+        assert file.runs_in == ["triton"]
+        for context in (1, 15, 16, 64, 70):
+            q, new, cache = torch.randn(4, 16), torch.randn(1, 16), torch.randn(context, 16)
+            keys, found = torch.cat([cache, new]), file.module["run"](q=q, new=new, cache=cache)["y"]
+            torch.testing.assert_close(found, (q @ keys.T).softmax(-1) @ keys, atol=1e-4, rtol=1e-4)
+
     def test_an_earlier_state_or_a_slice_is_copied_and_overwrites_nothing(self, file):
         name, first = "layers.0/self_attn/key_cache", self.step(file, file.tensors())
         later = self.step(file, first)[name]

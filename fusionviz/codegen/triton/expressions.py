@@ -14,7 +14,7 @@ from fusionviz.codegen.triton.blocks import (
     literal,
     widened,
 )
-from fusionviz.codegen.triton.memory import Pointer, gathered, in_order
+from fusionviz.codegen.triton.memory import Pointer, gathered, in_order, load_any
 from fusionviz.codegen.triton.products import Dot, dot
 from fusionviz.codegen.triton.scope import Indices, Scope
 from fusionviz.ir.scalar import Call, Const, Expr, cast
@@ -169,20 +169,36 @@ class Expressions:
         return None not in used and len(set(used)) == len(used)
 
     def _piecewise(self, value: Piecewise, indices: Indices, is_moved: bool) -> BlockValue:
-        scope, outer = self._scope, self._conditions
-        result = self.value(value.fill, indices)
-        for conditions, piece in reversed(value.pieces):
+        scope, outer, pieces = self._scope, self._conditions, []
+        for conditions, piece in value.pieces:
             tests = [scope.condition(each, indices) for each in conditions]
-            if any(test.literal == 0 for test in tests):
-                continue
-            inside = scope.named("inside", scope.all_of([test for test in tests if test.literal is None]))
-            self._conditions = outer if inside.literal else (*outer, inside)
-            if result.literal == 0 and not value.pieces[1:] and (load := self._load(piece, indices)):
-                result = load if is_moved else widened(load)  # Its mask gives the zeros.
-            else:
-                result = apply(scope, "where", [inside, self.value(piece, indices), result], value.dtype)
+            if all(test.literal != 0 for test in tests):
+                inside = scope.named("inside", scope.all_of([test for test in tests if test.literal is None]))
+                pieces.append((inside, outer if inside.literal else (*outer, inside), piece))
+        result = self.value(value.fill, indices)
+        sources = [(*source, own) for _, own, piece in pieces if (source := self._source(piece, indices))]
+        if (
+            pieces
+            and len(sources) == len(pieces)
+            and result.literal == 0
+            and (load := load_any(scope, sources))
+        ):
+            return load if is_moved else widened(load)
+        for inside, self._conditions, piece in reversed(pieces):
+            result = apply(scope, "where", [inside, self.value(piece, indices), result], value.dtype)
         self._conditions = outer
         return result
+
+    def _source(self, value: Expr, indices: Indices) -> tuple[Pointer, list[Affine]] | None:
+        """Where a value lies, if it is an element of an input."""
+        if not isinstance(value, Read):
+            return None
+        places = [self._scope.simplified(each, indices) for each in value.indices if isinstance(each, Affine)]
+        if len(places) < len(value.indices):
+            return None
+        if isinstance(value.source, View):
+            return self._source(value.source.value, _element(places))
+        return (self._pointer(self.origins[value.source]), places) if value.source in self.origins else None
 
     def leaves(self, value: Expr, *, through_formulas: bool) -> set[Buffer]:
         """The buffers that a value reads, looking through views, and perhaps through `definitions` too."""
@@ -198,13 +214,6 @@ class Expressions:
             case Piecewise(pieces):
                 return set().union(*(follow(piece) for _, piece in pieces))
         return set()
-
-    def _load(self, value: Expr, indices: Indices) -> BlockValue | None:
-        """The value as a load under the present conditions, if it is an element of an input."""
-        if isinstance(value, Read) and isinstance(value.source, Buffer) and value.source in self.origins:
-            whole = self.origins[value.source]
-            return self._read(Read(whole, value.indices), indices, is_moved=True)
-        return None
 
     def fold(self, fold: Fold, indices: Indices, derived: Indices) -> BlockValue | Dot:
         """`derived` has the variables that follow from those of the fold's ranges."""

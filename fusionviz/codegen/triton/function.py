@@ -29,7 +29,7 @@ from fusionviz.codegen.triton.scope import Indices, Scope
 from fusionviz.codegen.triton.steps import SteppedFold, deepest_dot, in_steps
 from fusionviz.ir.hardware import Hardware
 from fusionviz.ir.scalar import COMBINERS, Call, Expr, call, identity, where
-from fusionviz.loopir.affine import Affine, interval, variable
+from fusionviz.loopir.affine import Affine, constant, interval, variable
 from fusionviz.loopir.compute import read_of
 from fusionviz.loopir.grid import grid_of
 from fusionviz.loopir.listing import Line
@@ -243,7 +243,8 @@ class _Printer:
             bounds = 0, -(-cut.extent // (cut.size * cut.split)) - 1
         scope.declare(name, BlockValue(name, dtype="int32"), bounds[0], bounds[1] + scope.may_overhang(cut))
         count = step_count(scope, loop)
-        if not cut or cut.is_shortened:
+        # The compiler keeps no second copy of a buffer for a loop that it knows to have one step.
+        if not cut or cut.is_shortened or (stop == constant(1) and cut.extent not in self._target.ragged):
             count = scope.index(stop).text
         elif cut.split > 1:
             count = f"tl.cdiv({count} - {scope.index(scope.simplified(variable(SPLIT))).text}, {cut.split})"

@@ -48,7 +48,7 @@ class Pointer:
     """A whole tensor, as the kernel addresses it. One that `has_room` is a part of a larger one."""
 
     def __init__(self, scope: Scope, whole: Buffer, dtype: str, *, has_room: bool) -> None:
-        self._scope, self._shape, self._dtype, self._has_room = scope, whole.shape, dtype, has_room
+        self._scope, self._shape, self.dtype, self._has_room = scope, whole.shape, dtype, has_room
         self._stem, self._argument = whole.name, Argument(whole.storage, whole.shape, has_room)
         self._name = scope.identifiers.new(f"{whole.name}_ptr")
         self.arguments = {self._name: self._argument}
@@ -58,14 +58,11 @@ class Pointer:
 
     def load(self, indices: Sequence[Affine], conditions: Sequence[BlockValue]) -> BlockValue:
         """The elements are zero where a mask or a condition leaves them out."""
-        operands, zero = self._address(indices, conditions, ()), 0.0 if is_float(self._dtype) else 0
-        template = f"tl.load({{}}, mask={{}}, other={zero})" if operands[1:] else "tl.load({})"
-        value = self._scope.combine(template, operands, self._dtype)
-        return value._replace(zeroed=frozenset(value.axes))
+        return _loaded(self._scope, self.address(indices, conditions, ()), self.dtype)
 
     def described_load(self, indices: Sequence[Affine]) -> BlockValue | None:
         """The same through a tensor descriptor, which gives zeros outside the tensor. None if none can."""
-        scope, bits = self._scope, DTYPE_BITS[self._dtype]
+        scope, bits = self._scope, DTYPE_BITS[self.dtype]
         along = {variable(axis.name): axis for axis in scope.order}
         starts = [along[each].start if each in along else each for each in indices]
         axes = tuple(along[each] for each in indices if each in along)
@@ -86,7 +83,7 @@ class Pointer:
         }
         zeroed = frozenset(axis for axis in axes if axis.stop == edges[axis])
         text = text if len(axes) == len(block) else f"tl.reshape({text}, {shape_text(axes)})"
-        return BlockValue(text, axes, self._dtype, zeroed=zeroed)
+        return BlockValue(text, axes, self.dtype, zeroed=zeroed)
 
     def store(
         self,
@@ -95,19 +92,19 @@ class Pointer:
         conditions: Sequence[BlockValue],
         combiner: str | None = None,
     ) -> None:
-        if combiner and self._dtype not in _ATOMICS.get(combiner, ()):
-            raise InexpressibleError(f"Triton has no atomic {combiner} of {self._dtype}")
-        address, *mask = self._address(indices, conditions, self._scope.order)
+        if combiner and self.dtype not in _ATOMICS.get(combiner, ()):
+            raise InexpressibleError(f"Triton has no atomic {combiner} of {self.dtype}")
+        address, *mask = self.address(indices, conditions, self._scope.order)
         if value.literal is not None:
             value = filled(value, ())
         # Otherwise the store converts it.
-        if self._dtype in ("bool", "bfloat16") or "float8" in (self._dtype, value.dtype) or combiner:
-            value = converted(value, self._dtype)
+        if self.dtype in ("bool", "bfloat16") or "float8" in (self.dtype, value.dtype) or combiner:
+            value = converted(value, self.dtype)
         name = f"tl.atomic_{combiner.replace('sum', 'add')}" if combiner else "tl.store"
         call = f"{name}({{}}, {{}}{', mask={}' if mask else ''})"
         self._scope.listing.add(tidy(self._scope.combine(call, [address, value, *mask], "").text))
 
-    def _address(
+    def address(
         self, indices: Sequence[Affine], conditions: Sequence[BlockValue], least: Sequence[Axis]
     ) -> list[BlockValue]:
         """The address, with at least these axes, and the mask if there is one."""
@@ -150,6 +147,33 @@ class Pointer:
             else:
                 self.strides[name] = stride
         return self._stride_names[axis]
+
+
+def load_any(
+    scope: Scope, sources: Sequence[tuple[Pointer, Sequence[Affine], Sequence[BlockValue]]]
+) -> BlockValue | None:
+    """One load for the pieces of a concat or a pad, each with its indices and its conditions.
+
+    It chooses among addresses, so the compiler can copy the block straight to shared memory. None if the
+    pieces may differ in type.
+    """
+    dtypes = {pointer.dtype for pointer, _, _ in sources}
+    if sources[1:] and (len(dtypes) > 1 or "float8" in dtypes or not all(each[2] for each in sources)):
+        return None
+    operands, *others = (pointer.address(indices, own, ()) for pointer, indices, own in sources)
+    for address, mask in others:
+        chosen = scope.combine("tl.where({}, {}, {})", [mask, address, operands[0]], "")
+        operands = [scope.named("pointers", chosen), scope.combine("{} | {}", [operands[1], mask], "bool")]
+    return _loaded(scope, operands, dtypes.pop())
+
+
+def _loaded(scope: Scope, operands: Sequence[BlockValue], dtype: str) -> BlockValue:
+    """`operands` are the address, and the mask if there is one."""
+    zero = 0.0 if is_float(dtype) else 0
+    value = scope.combine(
+        f"tl.load({{}}, mask={{}}, other={zero})" if operands[1:] else "tl.load({})", operands, dtype
+    )
+    return value._replace(zeroed=frozenset(value.axes))
 
 
 def in_order(scope: Scope, block: BlockValue, places: Sequence[Affine]) -> BlockValue | None:

@@ -1,12 +1,12 @@
 """The room that a tile takes on a GPU's core, and how many tiles the core then holds at once."""
 
 from collections import Counter
-from collections.abc import Iterator
-from math import ceil
+from collections.abc import Iterator, Sequence
+from math import ceil, prod
 from typing import NamedTuple
 
 from fusionviz.cost import sums
-from fusionviz.cost.traffic import Allocation, LoopTraffic, Traffic
+from fusionviz.cost.traffic import LoopTraffic, Traffic
 from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
 from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum
@@ -48,8 +48,10 @@ def rooms(loop: LoopTraffic, body: KernelBody, stages: int) -> Iterator[Room]:
             padded = sums.block(buffer.region)
             nbytes, elements = ceil_div(nbytes * padded, maximum(elements, 1)), padded
         if index >= len(body.ops):
-            loads = _loads_a_tile(allocation, loop)
-            nbytes = nbytes * minimum(loads, stages)
+            loops = buffer.region.nest.values()
+            loads = _for_each_tile([each.steps for each in loops], loop)
+            # The compiler pipelines a loop's load, even if only one of its steps needs it.
+            nbytes = nbytes * minimum(_for_each_tile([each.trips for each in loops], loop), stages)
         elif _needs_no_room(body, index):
             nbytes = 0
         if (
@@ -103,11 +105,9 @@ def resident_tiles(buffer_bytes: Num, accumulators: Num, hardware: Hardware) -> 
     return maximum(tiles, 1)
 
 
-def _loads_a_tile(allocation: Allocation, loop: LoopTraffic) -> Num:
-    fills: Num = 1.0
-    for each in allocation.buffer.region.nest.values():
-        fills = fills * each.steps
-    return maximum(-(-fills // loop.parallel_tiles), 1)
+def _for_each_tile(counts: Sequence[Num], loop: LoopTraffic) -> Num:
+    """One tile's share of the steps of some nested loops."""
+    return maximum(-(-prod(counts, start=1.0) // loop.parallel_tiles), 1)
 
 
 def _needs_no_room(body: KernelBody, index: int) -> bool:
