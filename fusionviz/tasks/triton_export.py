@@ -11,7 +11,7 @@ from fusionviz.cost.rules import cost_model
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.project_file import project_data
 from fusionviz.ir.errors import FusionvizError, unknown
-from fusionviz.ir.graph import subgraph
+from fusionviz.ir.graph import Graph, subgraph
 from fusionviz.ir.schedule import Kernel, Schedule, kernel_label
 from fusionviz.project.gpu_timings import GpuTimings, sizes_digest
 from fusionviz.project.project import Project
@@ -26,7 +26,7 @@ def triton_text(
     if only is not None:
         ops, whole = _chosen_ops(entry, only), named
         entry = _part(entry, ops, warn)
-        named = whole and whole._replace(graph_at=lambda sizes: subgraph(whole.graph_at(sizes), ops))
+        named = whole and whole._replace(graph_at=lambda sizes: _alone(whole.graph_at(sizes), ops))
     flow, cost, graph = entry.flow, entry.cost, entry.flow.graph
     tiled = _tiled(entry)
     run = Schedule(tuple(replace(kernel, retain=(), release=()) for kernel in tiled.kernels))
@@ -62,9 +62,16 @@ def _chosen_ops(entry: Entry, only: str) -> frozenset[str]:
     return frozenset(modules[wanted])
 
 
+def _alone(graph: Graph, ops: Collection[str]) -> Graph:
+    """The inputs come in the order in which the ops first read them, as a module's arguments usually do."""
+    part = subgraph(graph, ops)
+    reads = [name for op in part.ops for name in op.inputs]
+    return replace(part, inputs=tuple(sorted(part.inputs, key=lambda each: reads.index(each.name))))
+
+
 def _part(entry: Entry, ops: Collection[str], warn: Callable[[str], None]) -> Entry:
     """The ops as a graph of their own. A kernel that has other ops too is cut, and gets a new tile."""
-    graph, kernels = subgraph(entry.flow.graph, ops), []
+    graph, kernels = _alone(entry.flow.graph, ops), []
     for index, kernel in enumerate(_tiled(entry).kernels):
         if (own := tuple(name for name in kernel.ops if name in ops)) == kernel.ops:
             kernels.append(replace(kernel, retain=(), release=()))

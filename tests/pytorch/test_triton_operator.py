@@ -40,6 +40,28 @@ def test_it_replaces_a_module_of_a_transformers_model_and_is_compiled_with_it(tm
     assert sum("fusionviz" in str(node.target) for node in graphs[0].graph.nodes) == 1
 
 
+def test_a_module_takes_its_inputs_in_the_order_in_which_it_reads_them(tmp_path):
+    """The residual is computed first and passed last, as in BERT."""
+
+    class Output(torch.nn.Linear):
+        def forward(self, hidden, residual):
+            return super().forward(hidden) + residual
+
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.output = Output(8, 8)
+
+        def forward(self, x):
+            return self.output(x.relu(), x)
+
+    model, x = Layer(), torch.randn(4, 8)
+    graph, expected = fusionviz.from_torch(model, (x,)), model(x)
+    file = Exported(tmp_path, graph, fusionviz.fuse(graph, "unfused", hardware="h100"), only="output")
+    model.output.forward = file.module["bind"](model)
+    torch.testing.assert_close(model(x), expected)
+
+
 @pytest.fixture
 def small(tmp_path):
     module, inputs = mlp()

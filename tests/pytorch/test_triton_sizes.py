@@ -45,6 +45,11 @@ batch, tokens = 2, 32
 x = torch.randn(batch, tokens, 8)
 y = torch.cat([x[:, :1], x[:, 1:] - x[:, :-1]], 1).relu().flatten(0, 1).sum(-1)
 """,
+    "flattened": """
+batch, tokens = 2, 32
+x = torch.randn(batch, tokens)
+y = x.flatten().exp().sum() + x
+""",
     "convolution": """
 batch, tokens = 2, 32
 x = torch.randn(batch, 4, tokens)

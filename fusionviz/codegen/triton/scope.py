@@ -212,7 +212,8 @@ class Scope:
     def index(self, index: Affine) -> BlockValue:
         """A simplified index as an expression."""
         if not index.terms:
-            return literal(index.constant, self.index_dtype)
+            # It is not clamped to its type, since a larger number is to become a formula in the sizes.
+            return literal(index.constant, "int64")._replace(dtype=self.index_dtype)
         terms = [
             ("- " if factor < 0 else "+ ") + self._multiple(atom, abs(factor)) for atom, factor in index.terms
         ]
