@@ -91,6 +91,32 @@ def test_bind_names_a_weight_that_the_model_lacks(small):
         small[2].module["bind"](torch.nn.Linear(1, 1))
 
 
+def test_bind_takes_a_constant_that_is_no_attribute_of_the_model(tmp_path):
+    table = torch.randn(40, 8)
+
+    class Shifted(torch.nn.Module):
+        def forward(self, x):
+            return x + table
+
+    model, x = Shifted(), torch.randn(40, 8)
+    graph = fusionviz.from_torch(model, (x,))
+    bind = Exported(tmp_path, graph, fusionviz.fuse(graph, hardware="h100")).module["bind"]
+    with pytest.raises(ValueError, match="pass it to bind by name"):
+        bind(model)
+    torch.testing.assert_close(bind(model, **{graph.weights[0].name: table})(x), x + table)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_kernels_of_a_what_if_type_give_the_model_its_own_type(tmp_path, dtype):
+    model, x = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 8)), torch.randn(4, 8)
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "model.pt2")
+    graph = fusionviz.load(tmp_path / "model.pt2", dtype="float16")
+    file = Exported(tmp_path, graph, fusionviz.fuse(graph, "unfused", hardware="h100"), only="0")
+    expected = model.to(dtype)(x.to(dtype))
+    model[0].forward = file.module["bind"](model)
+    torch.testing.assert_close(model(x.to(dtype)), expected, atol=1e-2, rtol=1e-2)
+
+
 def test_one_kernel_alone_passes_pytorchs_checks_of_an_operator(small, tmp_path):
     module, x, whole = small
     file = Exported(tmp_path, whole.graph, whole.entry.schedule, only="K1")

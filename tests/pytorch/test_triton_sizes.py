@@ -132,6 +132,13 @@ def test_a_size_of_one_that_is_squeezed_away_stays_fixed(tmp_path):
     assert file.module["run"](x=torch.ones(1, 1, 8))["y"].shape == (8,)
 
 
+@pytest.mark.parametrize("name", ["num_warps", "Supplied"])
+def test_a_size_may_have_a_name_that_the_file_or_triton_uses(tmp_path, name):
+    graph = read_text(f"{name} = 8\nx = torch.randn({name}, 4)\ny = x.amax(0)", "named", {})
+    file, x = Exported(tmp_path, graph, Schedule([Kernel(("y",))])), torch.randn(5, 4)
+    torch.testing.assert_close(file.module["run"](x=x)["y"], x.amax(0))
+
+
 def test_a_table_of_positions_limits_the_length(tmp_path):
     text = "tokens = 16\nx = torch.randn(tokens, 8)\nw = torch.nn.Parameter(torch.randn(130, 8))\n"
     text += "y = x + w[:tokens]"

@@ -45,6 +45,7 @@ import sys
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 try:
@@ -79,8 +80,8 @@ def op(*tensors):
     return call_operator(OPERATOR, tensors)
 
 
-def bind(model):
-    return bound(op, model, SCHEDULE.supplied[{inputs}:])"""
+def bind(model, /, **constants):
+    return bound(SCHEDULE, OPERATOR, {inputs}, model, constants)"""
 
 _MAIN = """if __name__ == "__main__":
     sys.exit(main(SCHEDULE, tolerance={tolerance}, allows_tf32={allows_tf32}, packed_project=PROJECT))

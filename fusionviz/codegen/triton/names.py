@@ -23,6 +23,10 @@ _RESERVED = {
     "grid",
     "row",
     "column",
+    # A size is a parameter beside these classes of the file, and beside these names of Triton's launcher.
+    *("Supplied", "BuiltIn", "BandMask", "Returned"),
+    *("num_warps", "num_stages", "num_ctas", "maxnreg", "debug", "sanitize_overflow", "warmup"),
+    *("options", "params", "backend", "specialization"),
 }
 _OURS = re.compile(r"[dgikrs]\d+(_\d+|_tiles)?|program\d+|.*_kernel(_\d+)?|[A-Z0-9_]{4,}")
 """The names of loops, axes, kernels and the file's constants."""

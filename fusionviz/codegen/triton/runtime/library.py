@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from fusionviz.codegen.triton.runtime.driver import NO_GRADIENT, ExportedSchedule, default_device
-from fusionviz.codegen.triton.runtime.tensors import BuiltIn, Supplied
+from fusionviz.codegen.triton.runtime.tensors import BuiltIn, NamedTensors, Supplied
 
 
 def as_operator(schedule: ExportedSchedule, name: str) -> Any:
@@ -62,13 +63,34 @@ def call_operator(defined: Any, tensors: Sequence[torch.Tensor]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def bound(op: Callable[..., Any], model: torch.nn.Module, weights: Sequence[str]) -> Callable[..., Any]:
-    """A function of the inputs alone. It looks the weights up in `model` by their names, at each call."""
-    places = []
-    for name in weights:
+def bound(
+    schedule: ExportedSchedule, defined: Any, inputs: int, model: torch.nn.Module, constants: NamedTensors
+) -> Callable[..., Any]:
+    """A function of the first `inputs` tensors. It looks the others up by their names, at each call."""
+    places, held = [], SimpleNamespace(**constants)
+    for name in schedule.supplied[inputs:]:
         *path, last = name.split(".")
         owner = functools.reduce(lambda module, part: getattr(module, part, None), path, model)
-        if not hasattr(owner, last):
-            raise ValueError(f"The model has no tensor {name!r}. Pass the module that was imported.")
-        places.append((owner, last))
-    return lambda *inputs: op(*inputs, *[getattr(owner, last) for owner, last in places])
+        if name not in constants and not hasattr(owner, last):
+            raise ValueError(
+                f"The model has no tensor {name!r}. Pass the module that was imported. "
+                "If the tensor is a constant that is not one of its attributes, pass it to bind by name."
+            )
+        places.append((held, name) if name in constants else (owner, last))
+    wanted = [schedule.tensors[name].dtype for name in schedule.supplied]
+
+    def forward(*given: torch.Tensor) -> Any:
+        if len(given) != inputs:
+            raise ValueError(f"It takes the inputs {schedule.supplied[:inputs]}, but was given {len(given)}.")
+        tensors = [*given, *[getattr(owner, last) for owner, last in places]]
+        # The kernels may have another float type than the model, whose next module expects its own.
+        own = {wanted[at]: each.dtype for at, each in reversed(list(enumerate(tensors))) if _is_wide(each)}
+        results = [x.to(own.get(x.dtype, x.dtype)) if _is_wide(x) else x for x in defined(tensors)]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return forward
+
+
+def _is_wide(tensor: torch.Tensor) -> bool:
+    """Whether it is a float of 16 bits or more."""
+    return bool(tensor.is_floating_point() and tensor.element_size() > 1)
