@@ -10,9 +10,11 @@ from fusionviz.codegen.triton import triton_file
 from fusionviz.cost.rules import cost_model
 from fusionviz.formats.priced_for import PricedFor
 from fusionviz.formats.project_file import project_data
+from fusionviz.importers.aten.source import AtenSource
 from fusionviz.ir.errors import FusionvizError, unknown
 from fusionviz.ir.graph import Graph, subgraph
 from fusionviz.ir.schedule import Kernel, Schedule, kernel_label
+from fusionviz.ir.source import Array
 from fusionviz.project.gpu_timings import GpuTimings, sizes_digest
 from fusionviz.project.project import Project
 from fusionviz.tasks.resizing import named_sizes
@@ -35,10 +37,18 @@ def triton_text(
         replace(graph, source=None, profile=None), cost.hardware, {"timed": tiled}, timings=timings
     )
     heading = PricedFor.of(graph, cost.hardware).sentence
-    code = triton_file(flow, cost, heading, project_data(project), named, autotune=autotune)
+    code = triton_file(flow, cost, heading, project_data(project), named, _folded, autotune=autotune)
     for warning in code.warnings:
         warn(warning)
     return code.text
+
+
+def _folded(graph: Graph) -> dict[str, Array]:
+    """The constants that an import from PyTorch worked out, such as positions. The model lacks them."""
+    if not isinstance(source := graph.open_source, AtenSource):
+        return {}
+    own = {each.name for each in source.program.weights}
+    return {name: values for name, values in source.values.items() if name not in own}
 
 
 def _tiled(entry: Entry) -> Schedule:
@@ -66,7 +76,8 @@ def _alone(graph: Graph, ops: Collection[str]) -> Graph:
     """The inputs come in the order in which the ops first read them, as a module's arguments usually do."""
     part = subgraph(graph, ops)
     reads = [name for op in part.ops for name in op.inputs]
-    return replace(part, inputs=tuple(sorted(part.inputs, key=lambda each: reads.index(each.name))))
+    inputs = tuple(sorted(part.inputs, key=lambda each: reads.index(each.name)))
+    return replace(part, inputs=inputs, open_source=graph.open_source)
 
 
 def _part(entry: Entry, ops: Collection[str], warn: Callable[[str], None]) -> Entry:

@@ -106,6 +106,21 @@ def test_bind_takes_a_constant_that_is_no_attribute_of_the_model(tmp_path):
     torch.testing.assert_close(bind(model, **{graph.weights[0].name: table})(x), x + table)
 
 
+@pytest.mark.parametrize("only", [None, "0"])
+def test_the_file_holds_the_positions_that_the_import_worked_out(tmp_path, only):
+    class Positions(torch.nn.Embedding):
+        def forward(self, x):
+            return x + super().forward(torch.arange(len(x))) * torch.linspace(0, 1, len(x))[:, None]
+
+    model, x = torch.nn.Sequential(Positions(300, 4), torch.nn.Identity()), torch.randn(200, 4)
+    graph = fusionviz.from_torch(model, (x,))
+    module = Exported(tmp_path, graph, fusionviz.fuse(graph, hardware="h100"), only=only).module
+    bound = torch.compile(module["bind"](model), fullgraph=True, backend="eager")
+    assert module["FOLDED"]
+    torch.testing.assert_close(bound(x), model(x))
+    torch.testing.assert_close([*module["run"](input=x, **model.state_dict()).values()], [model(x)])
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_kernels_of_a_what_if_type_give_the_model_its_own_type(tmp_path, dtype):
     model, x = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 8)), torch.randn(4, 8)

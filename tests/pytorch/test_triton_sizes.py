@@ -139,6 +139,15 @@ def test_a_size_may_have_a_name_that_the_file_or_triton_uses(tmp_path, name):
     torch.testing.assert_close(file.module["run"](x=x)["y"], x.amax(0))
 
 
+def test_a_size_of_one_is_refused_if_it_would_cut_a_slice_short(tmp_path):
+    text = "rows = 8\nx = torch.randn(rows, 2)\ny = x.flatten()[:3].sum()"
+    graph = read_text(text, "short", {})
+    run = Exported(tmp_path, graph, Schedule([Kernel(tuple(graph.op))])).module["run"]
+    assert run(x=torch.ones(2, 2))["y"] == 3
+    with pytest.raises(ValueError, match="'rows' must be from 2"):
+        run(x=torch.ones(1, 2))
+
+
 def test_a_table_of_positions_limits_the_length(tmp_path):
     text = "tokens = 16\nx = torch.randn(tokens, 8)\nw = torch.nn.Parameter(torch.randn(130, 8))\n"
     text += "y = x + w[:tokens]"

@@ -5,10 +5,12 @@ import json
 import re
 import zlib
 from base64 import b64encode
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib.resources import files
 from textwrap import wrap
 from typing import Any
+
+import numpy as np
 
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.codegen.triton.kernel import KernelWriter
@@ -20,6 +22,7 @@ from fusionviz.codegen.triton.tables import described_outputs, described_tensors
 from fusionviz.codegen.triton.torch_formulas import in_type
 from fusionviz.cost.results import ScheduleCost
 from fusionviz.ir.graph import Graph, NamedSizes
+from fusionviz.ir.source import Array
 from fusionviz.loopir.listing import Line, Listing
 from fusionviz.loopir.names import identifier_stem
 from fusionviz.tiling.dataflow import Dataflow
@@ -63,7 +66,7 @@ except ModuleNotFoundError as error:
     print("This needs Linux, PyTorch and Triton 3.4 or later: pip install torch triton", file=sys.stderr)
     raise SystemExit(2) if __name__ == "__main__" else error"""
 
-_ENTRY_POINTS = """SCHEDULE = ExportedSchedule(TENSORS, OUTPUTS, SIZES, resized, KERNELS, plain)
+_ENTRY_POINTS = """SCHEDULE = ExportedSchedule(TENSORS, OUTPUTS, SIZES, resized, KERNELS, plain, FOLDED)
 OPERATOR = as_operator(SCHEDULE, {name!r})
 
 
@@ -89,6 +92,8 @@ _MAIN = """if __name__ == "__main__":
 
 _WORTH_FREEING = 2**24
 """The plain version frees a result of this many bytes after its last use."""
+_MOST_FOLDED = 2**20
+"""A folded constant of more elements is not kept in the file."""
 
 
 def triton_file(
@@ -97,10 +102,15 @@ def triton_file(
     heading: str,
     project: Any,
     named: NamedSizes | None = None,
+    folded: Callable[[Graph], Mapping[str, Array]] = lambda _: {},
     *,
     autotune: bool = False,
 ) -> Listing:
-    """`project` is the JSON to which the file adds its timings. Raises `RunError` if there can be no code."""
+    """Raises `RunError` if there can be no code.
+
+    `project` is the JSON to which the file adds its timings. `folded` gives the values of the weights that
+    a graph's import worked out.
+    """
     graph, hardware, notes = flow.graph, cost.hardware, list[str]()
     writer = KernelWriter(graph, flow.schedule, hardware)
     types = writer.types
@@ -140,6 +150,7 @@ def triton_file(
         body,
         *(part for module in ("tensors", "driver", "library", "script") for part in _definitions(module)),
         tables,
+        _folded_table(supplied, [folded(each) for each in (graph, *(probes.graphs if probes else ()))]),
         _ENTRY_POINTS.format(
             # Two files that one program imports must not give their operators the same name.
             name=f"fusionviz::{identifier_stem(graph.name)}_{zlib.crc32((body + tables).encode()):08x}",
@@ -193,8 +204,25 @@ def _plain(graph: Graph, types: StoredTypes, sizes: Collection[str], priced: Gra
     return code.lines
 
 
+def _folded_table(names: Sequence[str], versions: Sequence[Mapping[str, Array]]) -> str:
+    """`versions` has the constants at several sizes. One that changes with them has to be passed."""
+    lines = ["# The constants that the import worked out, as compressed 64-bit numbers.", "FOLDED = {"]
+    for name in names:
+        if (values := versions[0].get(name)) is None or not 0 < values.size <= _MOST_FOLDED:
+            continue
+        if all(name in each and np.array_equal(each[name], values) for each in versions):
+            content = values.astype("<f8" if values.dtype.kind == "f" else "<i8").tobytes()
+            exact = "float64" if values.dtype.kind == "f" else "int64"
+            lines += [f'    {name!a}: (torch.{exact}, """', *_compressed(content), '"""),']
+    return "\n".join([*lines, "}"])
+
+
+def _compressed(content: bytes) -> list[str]:
+    text = b64encode(zlib.compress(content)).decode()
+    return [text[start : start + 100] for start in range(0, len(text), 100)]
+
+
 def _packed(project: Any) -> str:
-    text = b64encode(zlib.compress(json.dumps(project, separators=(",", ":")).encode())).decode()
-    lines = [text[start : start + 100] for start in range(0, len(text), 100)]
+    lines = _compressed(json.dumps(project, separators=(",", ":")).encode())
     note = "# The graph, the device and the schedule, as compressed JSON. The timings are added to it."
     return "\n".join([note, 'PROJECT = """', *lines, '"""'])

@@ -60,6 +60,10 @@ def variable_sizes(
         if search.agree(points):
             if not search.agree([*points, {size.name: max(size.least, 2) for size in sizes.values()}]):
                 sizes = {name: size._replace(least=size.priced) for name, size in sizes.items()}
+            elif search.clamps_a_slice({size.name: size.least for size in sizes.values()}):
+                sizes = {
+                    x: size._replace(least=max(size.least, min(size.priced, 2))) for x, size in sizes.items()
+                }
             first = search.graph_at(points[0])
             resized = [
                 x for x in sorted(search.resized_weights) if first.tensor[x].shape != graph.tensor[x].shape
@@ -119,6 +123,32 @@ class _Search:
         except (FusionvizError, NoFormulaError):
             return False
         return True
+
+    def clamps_a_slice(self, least: Mapping[str, int]) -> bool:
+        """Whether a slice is cut short once the sizes that may be 1 are 1, as `cat([x, x])[:3]` is.
+
+        The graph may have other ops there, so the extents are extrapolated from those at 2, 3 and 4.
+        """
+        slices = [op for op in self._graph.ops if op.kind == "slice"]
+        if not slices or 1 not in least.values():
+            return False
+        loaded = [self._loaded({x: at if own == 1 else own for x, own in least.items()}) for at in (2, 3, 4)]
+        graphs = [each for each in loaded if each and each.fingerprint == self._graph.fingerprint]
+        if len(graphs) < len(loaded):
+            return False
+        for op in slices:
+            for at, axis in enumerate(op.attrs["axes"]):
+                rows = []
+                for each in graphs:
+                    extent, attrs = each.tensor[op.inputs[0]].shape[axis], each.op[op.name].attrs
+                    taken = range(extent)[attrs["starts"][at] : attrs["ends"][at] : attrs["steps"][at]]
+                    rows.append(
+                        (extent, len(taken), taken.start, taken.start + (len(taken) - 1) * taken.step)
+                    )
+                extent, count, *ends = (3 * a - 3 * b + c for a, b, c in zip(*rows, strict=True))
+                if count < 0 or (count and not all(0 <= end < extent for end in ends)):
+                    return True
+        return False
 
     def with_last_position(self, size: VariableSize) -> VariableSize:
         """At the full length of a table of positions, a model only lacks its slice of the table."""

@@ -1,6 +1,8 @@
 """Runs the kernels in their order. Every file gets all of this."""
 
+import base64
 import functools
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -65,12 +67,19 @@ class ExportedSchedule:
         resized: Callable[..., dict[str, Any]],
         kernels: list[KernelCall],
         plain: Callable[..., NamedTensors],
+        folded: dict[str, tuple[torch.dtype, str]],
     ) -> None:
         self.tensors, self.outputs, self.sizes, self.resized = tensors, outputs, sizes, resized
         self.priced = {name: size.priced for name, size in sizes.items()}
         self.supplied = [name for name, each in tensors.items() if isinstance(each, Supplied)]
         self._kernels, self._plain = kernels, plain
         self.constant = functools.lru_cache(len(tensors) + 64)(lambda _, each, device: each.make(device))
+        self.folded, self.unpacked = folded, functools.cache(self._unpacked)
+
+    def _unpacked(self, name: str, device: torch.device) -> torch.Tensor:
+        (exact, text), wanted = self.folded[name], self.tensors[name]
+        values = torch.frombuffer(bytearray(zlib.decompress(base64.b64decode(text))), dtype=exact)
+        return values.view(wanted.shape).to(device, wanted.dtype)
 
     def sizes_of(self, tensors: NamedTensors) -> dict[str, int]:
         """A size whose tensor is missing, or has too few axes, is left for `prepared` to refuse."""
@@ -101,6 +110,8 @@ class ExportedSchedule:
         for name, wanted in self.tensors_at(sizes).items():
             if name in given:
                 tensors[name] = _as_wanted(name, given[name], wanted)
+            elif name in self.folded:
+                tensors[name] = self.unpacked(name, device)
             elif isinstance(wanted, Supplied):
                 raise ValueError(f"The tensor {name!r} is missing.")
             elif isinstance(wanted, BuiltIn):

@@ -67,6 +67,8 @@ def bound(
     schedule: ExportedSchedule, defined: Any, inputs: int, model: torch.nn.Module, constants: NamedTensors
 ) -> Callable[..., Any]:
     """A function of the first `inputs` tensors. It looks the others up by their names, at each call."""
+    device = next((each.device for each in (*model.parameters(), *model.buffers())), default_device())
+    constants = {name: schedule.unpacked(name, device) for name in schedule.folded} | constants
     places, held = [], SimpleNamespace(**constants)
     for name in schedule.supplied[inputs:]:
         *path, last = name.split(".")
@@ -77,14 +79,14 @@ def bound(
                 "If the tensor is a constant that is not one of its attributes, pass it to bind by name."
             )
         places.append((held, name) if name in constants else (owner, last))
-    wanted = [schedule.tensors[name].dtype for name in schedule.supplied]
+    wanted = [(at, schedule.tensors[x].dtype) for at, x in enumerate(schedule.supplied) if x not in constants]
 
     def forward(*given: torch.Tensor) -> Any:
         if len(given) != inputs:
             raise ValueError(f"It takes the inputs {schedule.supplied[:inputs]}, but was given {len(given)}.")
         tensors = [*given, *[getattr(owner, last) for owner, last in places]]
         # The kernels may have another float type than the model, whose next module expects its own.
-        own = {wanted[at]: each.dtype for at, each in reversed(list(enumerate(tensors))) if _is_wide(each)}
+        own = {dtype: tensors[at].dtype for at, dtype in reversed(wanted) if _is_wide(tensors[at])}
         results = [x.to(own.get(x.dtype, x.dtype)) if _is_wide(x) else x for x in defined(tensors)]
         return results[0] if len(results) == 1 else tuple(results)
 
