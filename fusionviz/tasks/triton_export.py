@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 from fusionviz.analysis.comparison import Entry, price_entry
 from fusionviz.analysis.scopes import Scopes
@@ -26,9 +27,10 @@ def triton_text(
     """`only` names a kernel, as in "K3", or a module."""
     named = named_sizes(entry.flow.graph)
     if only is not None:
-        ops, whole = _chosen_ops(entry, only), named
-        entry = _part(entry, ops, warn)
-        named = whole and whole._replace(graph_at=lambda sizes: _alone(whole.graph_at(sizes), ops))
+        whole, (kernels, outputs) = named, _chosen(entry, only, warn)
+        alone = partial(_alone, ops={name for each in kernels for name in each.ops}, outputs=outputs)
+        entry = price_entry(cost_model(alone(entry.flow.graph), entry.cost.hardware), Schedule(kernels))
+        named = whole and whole._replace(graph_at=lambda sizes: alone(whole.graph_at(sizes)))
     flow, cost, graph = entry.flow, entry.cost, entry.flow.graph
     tiled = _tiled(entry)
     run = Schedule(tuple(replace(kernel, retain=(), release=()) for kernel in tiled.kernels))
@@ -56,37 +58,48 @@ def _tiled(entry: Entry) -> Schedule:
     return Schedule(tuple(kernel.with_choice(priced.choice) for kernel, priced in pairs))
 
 
-def _chosen_ops(entry: Entry, only: str) -> frozenset[str]:
-    """A module's name may have dots, as in PyTorch, or slashes, as in the graph."""
-    kernels, paths = entry.flow.kernels, Scopes(entry.flow.graph).path
+def _chosen(
+    entry: Entry, only: str, warn: Callable[[str], None]
+) -> tuple[tuple[Kernel, ...], tuple[str, ...]]:
+    """The kernels to export. A single kernel comes with what it stores, since it may recompute the rest."""
+    kernels = [replace(each, retain=(), release=()) for each in _tiled(entry).kernels]
     if number := re.fullmatch(r"[Kk](\d{1,9})", only):
-        if not 1 <= int(number[1]) <= len(kernels):
+        if not 0 <= (index := int(number[1]) - 1) < len(kernels):
             raise FusionvizError(f"there is no kernel {only}; the last is {kernel_label(len(kernels) - 1)}")
-        return frozenset(kernels[int(number[1]) - 1].ops)
+        flow = cost_model(entry.flow.graph, entry.cost.hardware).dataflow(Schedule(tuple(kernels)))
+        return (kernels[index],), tuple(flow.placements()[index].stored)
+    ops, chosen = _module_ops(entry.flow.graph, only), []
+    for index, kernel in enumerate(kernels):
+        if (own := tuple(name for name in kernel.ops if name in ops)) == kernel.ops:
+            chosen.append(kernel)
+        elif own:
+            warn(f"{kernel_label(index)} has ops outside the module too, which are left out")
+            chosen.append(Kernel(own, copy=kernel.copy))
+    return tuple(chosen), ()
+
+
+def _module_ops(graph: Graph, module: str) -> frozenset[str]:
+    """A module's name may have dots, as in PyTorch, or slashes, as in the graph."""
     modules: dict[str, list[str]] = {}
-    for name, path in paths.items():
+    for name, path in Scopes(graph).path.items():
         for depth in range(1, len(path) + 1):
             modules.setdefault(".".join(path[:depth]), []).append(name)
-    if (wanted := only.strip("/").replace("/", ".")) not in modules:
-        raise FusionvizError(unknown("kernel or module", only, modules))
+    if (wanted := module.strip("/").replace("/", ".")) not in modules:
+        raise FusionvizError(unknown("kernel or module", module, modules))
     return frozenset(modules[wanted])
 
 
-def _alone(graph: Graph, ops: Collection[str]) -> Graph:
-    """The inputs come in the order in which the ops first read them, as a module's arguments usually do."""
+def _alone(graph: Graph, ops: Collection[str], outputs: tuple[str, ...]) -> Graph:
+    """The ops as a graph. Without `outputs`, it gives all that other ops read.
+
+    The inputs come in the order in which the ops first read them, as a module's arguments usually do.
+    """
     part = subgraph(graph, ops)
     reads = [name for op in part.ops for name in op.inputs]
-    inputs = tuple(sorted(part.inputs, key=lambda each: reads.index(each.name)))
-    return replace(part, inputs=inputs, open_source=graph.open_source)
-
-
-def _part(entry: Entry, ops: Collection[str], warn: Callable[[str], None]) -> Entry:
-    """The ops as a graph of their own. A kernel that has other ops too is cut, and gets a new tile."""
-    graph, kernels = _alone(entry.flow.graph, ops), []
-    for index, kernel in enumerate(_tiled(entry).kernels):
-        if (own := tuple(name for name in kernel.ops if name in ops)) == kernel.ops:
-            kernels.append(replace(kernel, retain=(), release=()))
-        elif own:
-            warn(f"{kernel_label(index)} has ops outside the module too, which are left out")
-            kernels.append(Kernel(own, copy=kernel.copy))
-    return price_entry(cost_model(graph, entry.cost.hardware), Schedule(tuple(kernels)))
+    return replace(
+        part,
+        inputs=tuple(sorted(part.inputs, key=lambda each: reads.index(each.name))),
+        outputs=outputs or part.outputs,
+        original=graph.original and _alone(graph.original, ops, outputs),
+        open_source=graph.open_source,
+    )

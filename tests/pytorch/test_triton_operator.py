@@ -141,6 +141,14 @@ def test_one_kernel_alone_passes_pytorchs_checks_of_an_operator(small, tmp_path)
     torch.library.opcheck(file.module["OPERATOR"], (operands,))
 
 
+def test_one_kernel_neither_stores_what_it_recomputes_nor_brings_another_along(tmp_path):
+    ops = [OpSpec("a", "exp", ["x"]), OpSpec("y", "neg", ["a"]), OpSpec("z", "sqrt", ["a"])]
+    graph, x = build_graph("g", [Tensor("x", (4, 8))], [], ops), torch.randn(4, 8)
+    file = Exported(tmp_path, graph, Schedule([Kernel(("a", "y")), Kernel(("a", "z"))]), only="K1")
+    assert (file.warnings, len(file.module["KERNELS"])) == ([], 1)
+    torch.testing.assert_close(file.module["run"](x=x), {"y": -x.exp()})
+
+
 def test_the_operator_changes_and_aliases_no_operand(tmp_path):
     tensors = [Tensor("cache", (2, 8, 4)), Tensor("new", (2, 1, 4)), Tensor("at", (2, 1, 1), "int64")]
     ops = [
