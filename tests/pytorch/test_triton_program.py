@@ -220,6 +220,17 @@ class TestWhatFitsCompiles:
         assert (cost.shared_bytes, cost.fits) == (2 * 128 * 512 * 2, False)
         assert broken(tmp_path, graph, whole(graph, None), "h100") == (1, [])
 
+    def test_a_product_that_two_tile_loops_share(self, tmp_path):
+        ops = (
+            "h matmul x w",
+            ("r reshape h", {"shape": [16, 4]}),
+            ("s slice r", {"axes": [1], "starts": [2], "ends": [4]}),
+        )
+        ops += ("f reshape s", {"shape": [32]}), "y relu f"
+        graph = graph_of({"x": (1, 2048), "w": (2048, 64)}, *ops, outputs=["r", "y"], dtype="float16")
+        cost = fusionviz.evaluate(graph, whole(graph, (1, 32), 1024), hardware="h100").kernels[0]
+        assert (cost.shared_bytes, cost.fits) == (2 * (1 + 64) * 1024 * 2, False)
+
     @pytest.mark.parametrize(("keys", "fits"), [(2047, True), (2048, False)])
     def test_a_second_step_takes_a_second_copy(self, tmp_path, keys, fits):
         """512 keys are 128 KiB. A 2,049th key gives one of the four tiles a second step."""

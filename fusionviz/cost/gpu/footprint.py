@@ -11,6 +11,7 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.hardware import Hardware
 from fusionviz.tiling.batch import Num, ceil_div, maximum, minimum
 from fusionviz.tiling.kernel import KernelBody
+from fusionviz.tiling.regions import Region
 
 _MOST_TILES_A_CORE = 8
 """Apart from its accumulators, a tile takes this part of the registers: 256 threads with 32 each."""
@@ -51,7 +52,9 @@ def rooms(loop: LoopTraffic, body: KernelBody, stages: int) -> Iterator[Room]:
             loops = buffer.region.nest.values()
             loads = _for_each_tile([each.steps for each in loops], loop)
             # The compiler pipelines a loop's load, even if only one of its steps needs it.
-            nbytes = nbytes * minimum(_for_each_tile([each.trips for each in loops], loop), stages)
+            trips = [each.trips for each in loops]
+            copies = _for_each_tile(trips, loop) if _is_in_tiles(buffer.region, loop) else prod(trips)
+            nbytes = nbytes * minimum(copies, stages)
         elif _needs_no_room(body, index):
             nbytes = 0
         if (
@@ -103,6 +106,13 @@ def resident_tiles(buffer_bytes: Num, accumulators: Num, hardware: Hardware) -> 
     if registers := hardware.registers:
         tiles = minimum(tiles, registers // (accumulators + registers / _MOST_TILES_A_CORE))
     return maximum(tiles, 1)
+
+
+def _is_in_tiles(region: Region, loop: LoopTraffic) -> bool:
+    """False for a buffer that is filled ahead of the tile loop, which each of a GPU's tiles does anew."""
+    tiles = loop.tile.nest if loop.tile else {}
+    is_split = bool(loop.tile and tiles.keys() - loop.tile.moving)
+    return is_split or not {each[0] for each in tiles}.isdisjoint(each[0] for each in region.nest)
 
 
 def _for_each_tile(counts: Sequence[Num], loop: LoopTraffic) -> Num:
