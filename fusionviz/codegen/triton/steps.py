@@ -19,7 +19,7 @@ from fusionviz.loopir.nodes import Fold, Piecewise, Produce, Range, Within
 _CONVOLUTION_STEP = 32
 """Each element of a step has an address of its own, since a window's taps are not side by side."""
 _SHORTEST_STEP, _LONGEST_DOT = 32, 1024
-"""The compiler unrolls a dot, and a longer one spills its factors. Computed factors spill at half of it."""
+"""The compiler unrolls a dot, and a longer one spills its factors. Without a pipeline, half of it does."""
 _MOST_VECTOR_PRODUCTS = 64 * 64 * 32
 _MOST_POOLED_TAPS = 32
 """A larger window is most of its image, and is reduced as one block."""
@@ -91,16 +91,15 @@ def deepest_dot(
         return _scale_block(types.typed, op)
     if prod(shape) < SHORTEST_DOT:
         return None
-    limits = [_LONGEST_DOT if direct <= expressions.origins.keys() else _LONGEST_DOT // 2]
-    if op.kind == "matmul" and all_read <= expressions.origins.keys():
-        wholes = [expressions.origins[each] for each in all_read]
-        # An input that is kept wider than it is priced must not take more shared memory for that.
-        widening = max(
-            (DTYPE_BITS[types.of_buffer(x)] // DTYPE_BITS[x.tensor.dtype] for x in wholes), default=1
-        )
-        limits.append(max(block_extent(terms) // block_extent(max(widening, 1)), _SHORTEST_STEP))
-        # Three steps of 64 spare the matrix units the padding of 192 terms to 256.
-        limits += [size] if (size := terms & -terms) >= _SHORTEST_STEP else []
+    is_in_loop = any(name.startswith("k") for name in scope.simplified(fold.over[0].start).variables())
+    limits = [_LONGEST_DOT if is_in_loop and direct <= expressions.origins.keys() else _LONGEST_DOT // 2]
+    # An input that is kept wider than it is priced must not take more shared memory for that.
+    wholes = [expressions.origins[each] for each in all_read & expressions.origins.keys()]
+    widening = max((DTYPE_BITS[types.of_buffer(x)] // DTYPE_BITS[x.tensor.dtype] for x in wholes), default=1)
+    if op.kind == "matmul" and widening > 1:
+        limits.append(max(block_extent(terms) // block_extent(widening), _SHORTEST_STEP))
+    if op.kind == "matmul" and len(wholes) == len(all_read) and (size := terms & -terms) >= _SHORTEST_STEP:
+        limits.append(size)  # Three steps of 64 spare the matrix units the padding of 192 terms to 256.
     return min(limits)
 
 

@@ -54,7 +54,7 @@ def rooms(loop: LoopTraffic, body: KernelBody, stages: int) -> Iterator[Room]:
             # The compiler pipelines a loop's load, even if only one of its steps needs it.
             trips = [each.trips for each in loops]
             copies = _for_each_tile(trips, loop) if _is_in_tiles(buffer.region, loop) else prod(trips)
-            nbytes = nbytes * minimum(copies, stages)
+            nbytes = nbytes * (minimum(copies, stages) + _is_merged(body, index))
         elif _needs_no_room(body, index):
             nbytes = 0
         if (
@@ -106,6 +106,12 @@ def resident_tiles(buffer_bytes: Num, accumulators: Num, hardware: Hardware) -> 
     if registers := hardware.registers:
         tiles = minimum(tiles, registers // (accumulators + registers / _MOST_TILES_A_CORE))
     return maximum(tiles, 1)
+
+
+def _is_merged(body: KernelBody, index: int) -> bool:
+    """Whether a concat joins an input and a computed block into a factor, which then needs its own copy."""
+    concats = (at for at in body.readers[index] if body.ops[at].kind == "concat" and at in body.exchanged)
+    return any(min(body.operands[at]) < len(body.ops) for at in concats)
 
 
 def _is_in_tiles(region: Region, loop: LoopTraffic) -> bool:
