@@ -13,6 +13,7 @@ from fusionviz.ir.dtypes import register_type
 from fusionviz.ir.errors import RunError
 from fusionviz.ir.scalar import nearest
 from fusionviz.loopir.affine import Affine
+from fusionviz.tiling.batch import power_of_two
 
 MOST_ELEMENTS = 2**20
 """Triton refuses a larger block."""
@@ -38,7 +39,7 @@ class Axis(NamedTuple):
 
     @property
     def block(self) -> int:
-        return block_extent(self.size)
+        return int(power_of_two(self.size))
 
 
 class BlockValue(NamedTuple):
@@ -50,11 +51,6 @@ class BlockValue(NamedTuple):
     """Its value, if it is a constant. The text is then a plain number."""
     zeroed: frozenset[Axis] = frozenset()
     """The axes along which it is known to be zero where the mask is false."""
-
-
-def block_extent(size: int) -> int:
-    """Triton's blocks have extents that are powers of two."""
-    return 1 << (size - 1).bit_length()
 
 
 def number_text(number: float) -> str:

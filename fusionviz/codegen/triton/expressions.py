@@ -8,7 +8,6 @@ from fusionviz.codegen.triton.arithmetic import apply, reduced
 from fusionviz.codegen.triton.blocks import (
     Axis,
     BlockValue,
-    block_extent,
     converted,
     filled,
     literal,
@@ -20,6 +19,7 @@ from fusionviz.codegen.triton.scope import Indices, Scope
 from fusionviz.ir.scalar import Call, Const, Expr, cast
 from fusionviz.loopir.affine import Affine
 from fusionviz.loopir.nodes import Buffer, Fold, IndexValue, Piecewise, Read, View
+from fusionviz.tiling.batch import power_of_two
 
 
 @dataclass
@@ -163,7 +163,7 @@ class Expressions:
         scope, used = self._scope, []
         for indices, size, place in zip(buffer.region, buffer.shape, places, strict=True):
             if size > 1:
-                own = scope.simplified(indices.start), block_extent(size)
+                own = scope.simplified(indices.start), power_of_two(size)
                 same = [axis for axis in scope.order if (axis.start, axis.block) == own]
                 used.append(next((axis for axis in same if place == Affine(((axis.name, 1),))), None))
         return None not in used and len(set(used)) == len(used)

@@ -9,7 +9,6 @@ from fusionviz.codegen.triton.arithmetic import apply
 from fusionviz.codegen.triton.blocks import (
     Axis,
     BlockValue,
-    block_extent,
     converted,
     filled,
     joined_shape,
@@ -55,6 +54,7 @@ from fusionviz.loopir.nodes import (
 )
 from fusionviz.loopir.printer import describe
 from fusionviz.loopir.scopes import SPLIT
+from fusionviz.tiling.batch import power_of_two
 
 _LARGEST_FOR_FOUR_WARPS = 128 * 64
 _LARGEST_ROUNDED_TO_FLOAT8 = 464
@@ -157,7 +157,7 @@ class _Printer:
         find_tile(scope, grid, self._target.hardware.tile_group)
         for buffer in sorted(usage.outliving, key=lambda buffer: buffer.name):
             usage.carried.add(buffer)
-            shape = [block_extent(size) for size in buffer.shape if size > 1]
+            shape = [power_of_two(size) for size in buffer.shape if size > 1]
             shape = [prod(shape[at] for at in group) for group in usage.joined.get(buffer, ())] or shape
             with scope.listing.about(buffer.tensor.name):
                 scope.assign(self._name(buffer), f"tl.zeros({shape}, {triton_type(buffer.dtype)})")

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fusionviz.codegen.triton.blocks import InexpressibleError, block_extent
+from fusionviz.codegen.triton.blocks import InexpressibleError
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.codegen.triton.function import Printed, Target, jit_functions
 from fusionviz.codegen.triton.joining import joined
@@ -33,6 +33,7 @@ from fusionviz.loopir.nodes import (
     Scatter,
     statements,
 )
+from fusionviz.tiling.batch import power_of_two
 from fusionviz.tiling.final_pass import piece
 
 _LARGEST_FOR_A_CORE = 256 * 256
@@ -47,7 +48,7 @@ class Written(NamedTuple):
     """Its passes and its blocks. Two programs with the same form do the same work."""
     index_dtype: str = "int32"
     pieces: int = 1
-    """Of each tile of a split's final pass."""
+    """Into how many programs a split's final pass cuts each of its tiles."""
 
 
 class KernelWriter:
@@ -80,7 +81,11 @@ class KernelWriter:
         self.caches = {*caches, *self.appends, *(op.name for op in self.appends.values())}
 
     def written(self, index: int, choice: TileChoice, like: Written | None = None) -> Written:
-        """`like` is the same kernel at the priced sizes, whose offsets and final pass this one is to have."""
+        """Write the kernel at `index` with this tile.
+
+        `like` is the same kernel at the priced sizes. If it is given, this one copies its type of offsets and
+        the pieces of its final pass, so that the two differ only in their sizes.
+        """
         for op in map(self.graph.op.__getitem__, self.flow.kernels[index].ops):
             if op.declared:
                 raise RunError(f"a node list declares the result of {op.name!r} and leaves operands out")
@@ -114,9 +119,8 @@ class KernelWriter:
         functions, host = jit_functions(nest, target), self._host(index)
         if nest.is_split and (pieces := like.pieces if like else self._pieces(index, choice)) > 1:
             # The partial results lie in memory in the same way, whatever the tile.
-            last = [each for each in statements(nest.body) if isinstance(each, BufferStore | Scatter)][
-                -1
-            ].source.shape
+            stores = [each for each in statements(nest.body) if isinstance(each, BufferStore | Scatter)]
+            last = stores[-1].source.shape
             tile = self.price(index, choice).tile
             finer = self._nest(
                 index, choice._replace(tile=(*tile[: len(tile) - len(last)], *piece(last, pieces)))
@@ -230,7 +234,7 @@ class _Host:
 def _form(nest: LoopNest) -> frozenset[object]:
     passes = {(each.op.name, each.stage) for each in statements(nest.body) if isinstance(each, Produce)}
     blocks = (each for each in nest.buffers if each.space is MemorySpace.FAST)
-    return frozenset(passes | {(each.tensor.name, *map(block_extent, each.shape)) for each in blocks})
+    return frozenset(passes | {(each.tensor.name, *map(power_of_two, each.shape)) for each in blocks})
 
 
 def _differences(functions: Sequence[Printed]) -> Iterator[str]:

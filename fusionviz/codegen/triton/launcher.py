@@ -115,7 +115,7 @@ def _without_constexpr(body: Sequence[Line], sizes: Collection[str]) -> Iterator
 
 
 def _argument(argument: Argument, variable: Variable) -> str:
-    """A free reshape gives a tensor several shapes. Only a plain pointer is the same for all of them."""
+    """What the launch passes. Strides and descriptors are those of the shape in which the kernel reads."""
     needs_shape = argument.block or argument.has_room
     tensor = variable.name + (
         f".reshape({argument.shape})" if needs_shape and argument.shape != variable.shape else ""

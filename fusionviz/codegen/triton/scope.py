@@ -9,7 +9,6 @@ from fusionviz.codegen.triton.blocks import (
     Axis,
     BlockValue,
     aligned,
-    block_extent,
     check_size,
     converted,
     literal,
@@ -21,6 +20,7 @@ from fusionviz.loopir.affine import Affine, IndexCall, interval, variable
 from fusionviz.loopir.listing import Line, Listing
 from fusionviz.loopir.nodes import Cut, Range, Within
 from fusionviz.loopir.simplify import decided, greatest, simplified
+from fusionviz.tiling.batch import power_of_two
 
 Indices = Mapping[str, Affine]
 """What each of a statement's `d` and `r` variables stands for."""
@@ -90,7 +90,7 @@ class Scope:
         if size == 1:
             return "1"
         if self._cuts.get(loop_variable, (0,))[0] != size:
-            stem = f"{'BLOCK' if size == block_extent(size) else 'TILE'}_{loop_variable.upper()}"
+            stem = f"{'BLOCK' if size == power_of_two(size) else 'TILE'}_{loop_variable.upper()}"
             self._cuts[loop_variable] = size, self.constant(stem, size)
         return self._cuts[loop_variable][1]
 
@@ -146,8 +146,8 @@ class Scope:
                 return axis
         name, loops = self.identifiers.index(indices.variable), {*start.variables(), *stop.variables()}
         moving = (self._cuts[each] for each in start.variables() if each in self._cuts)
-        block = next((text for own, text in moving if own == block_extent(size)), None)
-        block = block or self.constant(f"BLOCK_{name.upper()}", block_extent(size))
+        block = next((text for own, text in moving if own == power_of_two(size)), None)
+        block = block or self.constant(f"BLOCK_{name.upper()}", power_of_two(size))
         axis = Axis(name, start, stop, size, "", block)
         lanes = converted(BlockValue(f"tl.arange(0, {block})", dtype="int32"), self.index_dtype).text
         self._definitions[name] = f"{self.index(start).text} + {lanes}" if start != Affine() else lanes, loops

@@ -112,7 +112,7 @@ class KernelFunctions:
         return warnings
 
     def _call(self, name: str, variant: Variant, first: int, index: int) -> str:
-        """The program was written for the kernel `first`, and gets the tensors of that at `index`."""
+        """The table entry that runs the kernel `index` with the function that was written for `first`."""
         program, same = variant.program, dict(zip(self._tensors(first), self._tensors(index), strict=True))
         reads, writes = (tuple(map(same.__getitem__, each)) for each in (program.reads, program.writes))
         sizes = f", {used!r}" if (used := program.used(self._writer.sizes)) else ""

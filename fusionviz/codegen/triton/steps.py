@@ -3,7 +3,6 @@
 from math import gcd, prod
 from typing import NamedTuple
 
-from fusionviz.codegen.triton.blocks import block_extent
 from fusionviz.codegen.triton.dtypes import StoredTypes
 from fusionviz.codegen.triton.expressions import Expressions
 from fusionviz.codegen.triton.products import LONGEST_FLOAT8_SUM, SHORTEST_DOT
@@ -15,12 +14,14 @@ from fusionviz.ir.scalar import Call, Expr, identity
 from fusionviz.ir.tensor import DTYPE_BITS
 from fusionviz.loopir.affine import Affine, constant, variable
 from fusionviz.loopir.nodes import Fold, Piecewise, Produce, Range, Within
+from fusionviz.tiling.batch import power_of_two
 
 _CONVOLUTION_STEP = 32
 """Each element of a step has an address of its own, since a window's taps are not side by side."""
 _SHORTEST_STEP, _LONGEST_DOT = 32, 1024
-"""The compiler unrolls a dot, and a longer one spills its factors. Without a pipeline, half of it does."""
+"""The compiler unrolls a dot, so a long one spills. The limit is halved if its loads are not pipelined."""
 _MOST_VECTOR_PRODUCTS = 64 * 64 * 32
+"""Rows × columns × depth of the largest dot that the registers hold without matrix units."""
 _MOST_POOLED_TAPS = 32
 """A larger window is most of its image, and is reduced as one block."""
 
@@ -85,7 +86,7 @@ def deepest_dot(
     if types.of_product(op) in ("float64", *["float32"] * (not hardware.tf32)):
         # Without matrix units, a thread holds its rows and columns of both factors in registers.
         is_plain = op.kind == "matmul" and direct <= expressions.origins.keys()
-        longest = min(_MOST_VECTOR_PRODUCTS // prod(map(block_extent, shape)), 64) if is_plain else 0
+        longest = min(_MOST_VECTOR_PRODUCTS // prod(map(power_of_two, shape)), 64) if is_plain else 0
         return max(longest, SHORTEST_DOT) if prod(shape) > max(shape, default=1) else None
     if op.kind == "matmul" and op.attrs.get("scaled") == "float8":
         return _scale_block(types.typed, op)
@@ -97,7 +98,7 @@ def deepest_dot(
     wholes = [expressions.origins[each] for each in all_read & expressions.origins.keys()]
     widening = max((DTYPE_BITS[types.of_buffer(x)] // DTYPE_BITS[x.tensor.dtype] for x in wholes), default=1)
     if op.kind == "matmul" and widening > 1:
-        limits.append(max(block_extent(terms) // block_extent(widening), _SHORTEST_STEP))
+        limits.append(max(power_of_two(terms) // power_of_two(widening), _SHORTEST_STEP))
     if op.kind == "matmul" and len(wholes) == len(all_read) and (size := terms & -terms) >= _SHORTEST_STEP:
         limits.append(size)  # Three steps of 64 spare the matrix units the padding of 192 terms to 256.
     return min(limits)

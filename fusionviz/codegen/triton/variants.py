@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
-from fusionviz.codegen.triton.blocks import block_extent
 from fusionviz.codegen.triton.formulas import NoFormulaError
 from fusionviz.codegen.triton.kernel import KernelWriter, Written
 from fusionviz.codegen.triton.launcher import Program, has_same_code
@@ -14,6 +13,7 @@ from fusionviz.ir.definition import Family
 from fusionviz.ir.errors import FusionvizError
 from fusionviz.ir.graph import Graph
 from fusionviz.ir.schedule import TileChoice
+from fusionviz.tiling.batch import power_of_two
 
 _MOST_TUNED, _MOST_TRIED = 4, 24
 """How many other tiles the autotuner gets, and how many are printed in order to find those."""
@@ -43,7 +43,7 @@ class Variants:
         ]
 
     def shapes(self, names: Sequence[str]) -> list[object]:
-        """Those of some tensors at other sizes. Two kernels may be alike only at the priced ones."""
+        """The tensors' shapes at other sizes, which tell apart kernels that are alike only by chance."""
         return [
             (tensor.shape, tensor.band, tensor.values, name in each.graph.op and each.graph.op[name].attrs)
             for each in self._probed[:1]
@@ -104,7 +104,7 @@ class Variants:
         except FusionvizError:
             return choice
         tile = tuple(
-            block_extent(own) if size >= own != other else size
+            power_of_two(own) if size >= own != other else size
             for size, own, other in zip(choice.tile, priced.extents, extents, strict=False)
         )
         depths = dict(choice.depths)
@@ -112,7 +112,7 @@ class Variants:
             own, other = (max(x.op[name].terms, x.op[name].reduced_elements) for x in (graph, probed.graph))
             if own != other:
                 depth = min(depths.get(name) or choice.depth or own, -(-own // (choice.split or 1)))
-                depths[name] = depth if depth < own else block_extent(own)
+                depths[name] = depth if depth < own else power_of_two(own)
         return choice._replace(tile=tile, depths=tuple(sorted(depths.items())))
 
     def _rivals(self, index: int, priced: KernelCost) -> list[TileChoice]:

@@ -115,7 +115,7 @@ def _is_merged(body: KernelBody, index: int) -> bool:
 
 
 def _is_in_tiles(region: Region, loop: LoopTraffic) -> bool:
-    """False for a buffer that is filled ahead of the tile loop, which each of a GPU's tiles does anew."""
+    """Whether a buffer is filled inside the tile loop. If it is not, each GPU tile repeats all its loads."""
     tiles = loop.tile.nest if loop.tile else {}
     is_split = bool(loop.tile and tiles.keys() - loop.tile.moving)
     return is_split or not {each[0] for each in tiles}.isdisjoint(each[0] for each in region.nest)
